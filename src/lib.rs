@@ -1,0 +1,2 @@
+mod dtype;
+mod error;
