@@ -1,0 +1,224 @@
+//! Byte and bit shuffles: the first byte (or bit) of every item, then the second of every item, and so on.
+
+use super::Level;
+
+/// The most planes that `interleave` takes.
+pub(crate) const MAX_PLANES: usize = 16;
+
+/// Bytes past the last whole item are copied as they are.
+pub(crate) fn shuffle(level: Level, item: usize, src: &[u8], dst: &mut [u8]) {
+    assert_eq!(src.len(), dst.len());
+    let whole = src.len() - src.len() % item;
+    dst[whole..].copy_from_slice(&src[whole..]);
+    let (src, dst) = (&src[..whole], &mut dst[..whole]);
+    match item {
+        _ if whole == 0 => {}
+        1 => dst.copy_from_slice(src),
+        2 => split::<2>(level, src, dst),
+        4 => split::<4>(level, src, dst),
+        8 => split::<8>(level, src, dst),
+        16 => split::<16>(level, src, dst),
+        _ => {
+            for (byte, plane) in dst.chunks_exact_mut(whole / item).enumerate() {
+                plane.iter_mut().zip(src.chunks_exact(item)).for_each(|(out, item)| *out = item[byte]);
+            }
+        }
+    }
+}
+
+pub(crate) fn unshuffle(level: Level, item: usize, src: &[u8], dst: &mut [u8]) {
+    assert_eq!(src.len(), dst.len());
+    let count = src.len() / item;
+    let (dst, rest) = dst.split_at_mut(count * item);
+    rest.copy_from_slice(&src[count * item..]);
+    if count > 0 {
+        interleave(level, &src.chunks_exact(count).take(item).collect::<Planes>(), dst);
+    }
+}
+
+pub(crate) type Planes<'a> = smallvec::SmallVec<[&'a [u8]; MAX_PLANES]>;
+
+/// Unshuffles planes that need not lie together.
+pub(crate) fn interleave(level: Level, planes: &[&[u8]], dst: &mut [u8]) {
+    assert!(planes.iter().all(|plane| plane.len() * planes.len() == dst.len()));
+    match planes.len() {
+        1 => dst.copy_from_slice(planes[0]),
+        2 => join::<2>(level, planes, dst),
+        4 => join::<4>(level, planes, dst),
+        8 => join::<8>(level, planes, dst),
+        16 => join::<16>(level, planes, dst),
+        item => {
+            for (byte, plane) in planes.iter().enumerate() {
+                dst.chunks_exact_mut(item).zip(*plane).for_each(|(item, value)| item[byte] = *value);
+            }
+        }
+    }
+}
+
+/// Blosc's bit shuffle, of a nonzero multiple of 8 items. `spare` is as long as the others.
+pub(crate) fn bitshuffle(level: Level, item: usize, src: &[u8], spare: &mut [u8], dst: &mut [u8]) {
+    shuffle(level, item, src, spare);
+    let count = src.len() / item;
+    for (plane, rows) in spare.chunks_exact_mut(count).zip(dst.chunks_exact_mut(count)) {
+        transpose_bits(plane);
+        shuffle(level, 8, plane, rows);
+    }
+}
+
+pub(crate) fn bitunshuffle(level: Level, item: usize, src: &[u8], spare: &mut [u8], dst: &mut [u8]) {
+    let count = src.len() / item;
+    for (plane, rows) in spare.chunks_exact_mut(count).zip(src.chunks_exact(count)) {
+        unshuffle(level, 8, rows, plane);
+        transpose_bits(plane);
+    }
+    unshuffle(level, item, spare, dst);
+}
+
+/// Transposes each 8 bytes as a square of bits, by exchanging ever larger corners.
+fn transpose_bits(bytes: &mut [u8]) {
+    for square in bytes.as_chunks_mut().0 {
+        let mut bits = u64::from_le_bytes(*square);
+        for (distance, corner) in [(7, 0x00aa_00aa_00aa_00aa), (14, 0x0000_cccc_0000_cccc), (28, 0xf0f0_f0f0)] {
+            let differing = (bits ^ bits >> distance) & corner;
+            bits ^= differing | differing << distance;
+        }
+        *square = bits.to_le_bytes();
+    }
+}
+
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+fn split<const N: usize>(level: Level, src: &[u8], dst: &mut [u8]) {
+    let items = src.as_chunks::<N>().0;
+    let done = match () {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: the level has AVX2.
+        () if level.has_avx2() => unsafe { avx2::split::<N>(src, dst) },
+        () => 0,
+    };
+    for (byte, plane) in dst.chunks_exact_mut(items.len()).enumerate() {
+        plane[done..].iter_mut().zip(&items[done..]).for_each(|(out, item)| *out = item[byte]);
+    }
+}
+
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+fn join<const N: usize>(level: Level, planes: &[&[u8]], dst: &mut [u8]) {
+    let count = dst.len() / N;
+    let planes: [&[u8]; N] = std::array::from_fn(|byte| &planes[byte][..count]);
+    let done = match () {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: the level has AVX2.
+        () if level.has_avx2() => unsafe { avx2::join(planes, dst) },
+        () => 0,
+    };
+    for (index, item) in dst.as_chunks_mut::<N>().0.iter_mut().enumerate().skip(done) {
+        *item = planes.map(|plane| plane[index]);
+    }
+}
+
+/// Each function does 32 items at a time and gives the number of items that it did. The two halves
+/// of a vector hold separate runs of 16 items, so that no step crosses between them.
+#[cfg(target_arch = "x86_64")]
+mod avx2 {
+    use std::arch::x86_64::*;
+
+    #[target_feature(enable = "avx2")]
+    pub fn split<const N: usize>(src: &[u8], dst: &mut [u8]) -> usize {
+        let count = src.len() / N;
+        assert!(dst.len() >= count * N);
+        let low = _mm256_set1_epi16(0xff);
+        for (step, items) in src.chunks_exact(32 * N).enumerate() {
+            let mut vectors = [low; N];
+            for (index, vector) in vectors.iter_mut().enumerate() {
+                let half = |index: usize| items[16 * index..][..16].as_ptr().cast();
+                // SAFETY: both pointers are to 16 bytes.
+                *vector = unsafe { _mm256_loadu2_m128i(half(N + index), half(index)) };
+            }
+            // Dealing out even and odd bytes log2(N) times leaves each plane in its own vector.
+            for _ in 0..N.ilog2() {
+                let before = vectors;
+                for (pair, &[a, b]) in before.as_chunks().0.iter().enumerate() {
+                    vectors[pair] = _mm256_packus_epi16(_mm256_and_si256(a, low), _mm256_and_si256(b, low));
+                    vectors[N / 2 + pair] = _mm256_packus_epi16(_mm256_srli_epi16(a, 8), _mm256_srli_epi16(b, 8));
+                }
+            }
+            for (byte, vector) in vectors.into_iter().enumerate() {
+                // SAFETY: `32 * (step + 1) <= count` and `byte < N`, so the store ends within `count * N` bytes.
+                unsafe { _mm256_storeu_si256(dst.as_mut_ptr().add(byte * count + 32 * step).cast(), vector) };
+            }
+        }
+        count - count % 32
+    }
+
+    #[target_feature(enable = "avx2")]
+    pub fn join<const N: usize>(planes: [&[u8]; N], dst: &mut [u8]) -> usize {
+        let count = dst.len() / N;
+        assert!(planes.iter().all(|plane| plane.len() >= count));
+        for (step, items) in dst.chunks_exact_mut(32 * N).enumerate() {
+            let mut vectors = [_mm256_setzero_si256(); N];
+            for (vector, plane) in vectors.iter_mut().zip(planes) {
+                // SAFETY: `32 * (step + 1) <= count`, and each plane has `count` bytes.
+                *vector = unsafe { _mm256_loadu_si256(plane.as_ptr().add(32 * step).cast()) };
+            }
+            for _ in 0..N.ilog2() {
+                let before = vectors;
+                for pair in 0..N / 2 {
+                    vectors[2 * pair] = _mm256_unpacklo_epi8(before[pair], before[N / 2 + pair]);
+                    vectors[2 * pair + 1] = _mm256_unpackhi_epi8(before[pair], before[N / 2 + pair]);
+                }
+            }
+            for (pair, &[a, b]) in vectors.as_chunks().0.iter().enumerate() {
+                let mut store = |index: usize, vector| {
+                    // SAFETY: the pointer is to 32 bytes.
+                    unsafe { _mm256_storeu_si256(items[32 * index..][..32].as_mut_ptr().cast(), vector) }
+                };
+                store(pair, _mm256_permute2x128_si256(a, b, 0x20));
+                store(N / 2 + pair, _mm256_permute2x128_si256(a, b, 0x31));
+            }
+        }
+        count - count % 32
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn noise(len: usize) -> Vec<u8> {
+        (0..len as u64).map(|index| ((index + 1).pow(2).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as u8).collect()
+    }
+
+    #[test]
+    fn bytes_go_where_the_definition_says_and_come_back() {
+        for level in Level::available() {
+            for item in [1, 2, 3, 4, 8, 12, 16, 17] {
+                for len in (0..70 * item).chain([1000 * item + 1]) {
+                    let src = &noise(len + 1)[1..];
+                    let (count, mut expected) = (len / item, src.to_vec());
+                    (0..count * item).for_each(|at| expected[at % item * count + at / item] = src[at]);
+                    let (mut shuffled, mut back) = (vec![0; len], vec![0; len]);
+                    shuffle(level, item, src, &mut shuffled);
+                    unshuffle(level, item, &shuffled, &mut back);
+                    assert_eq!((&shuffled, &back[..]), (&expected, src), "{level:?}, {len} bytes in items of {item}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn bits_go_where_the_definition_says_and_come_back() {
+        for level in Level::available() {
+            for (item, count) in [(1, 8), (2, 264), (3, 40), (4, 520), (8, 16)] {
+                let (src, len) = (noise(item * count), item * count);
+                let mut expected = vec![0; len];
+                for bit in 0..8 * len {
+                    let to = bit % (8 * item) * count + bit / (8 * item);
+                    expected[to / 8] |= (src[bit / 8] >> (bit % 8) & 1) << (to % 8);
+                }
+                let (mut shuffled, mut spare, mut back) = (vec![0; len], vec![0; len], vec![0; len]);
+                bitshuffle(level, item, &src, &mut spare, &mut shuffled);
+                bitunshuffle(level, item, &shuffled, &mut spare, &mut back);
+                assert_eq!((shuffled, back), (expected, src));
+            }
+        }
+    }
+}

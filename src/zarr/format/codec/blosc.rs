@@ -1,0 +1,337 @@
+//! The Blosc 1 container.
+//!
+//! A 16-byte header, the offset of each block, then the blocks. A block is shuffled, and then stored as
+//! one stream or split into one for each byte of the type. A stream follows its length, and is
+//! uncompressed where that is its decoded length.
+
+use super::{Contexts, blosclz, copy, corrupt, lz4, read_u32, stream, trailing, truncated, write_u32, zstd};
+use crate::error::{Error, Result};
+use crate::kernel::shuffle::{self, MAX_PLANES, Planes};
+use crate::kernel::{Buffer, Level};
+
+pub(super) const HEADER: usize = 16;
+pub(super) const MAX_INPUT: usize = i32::MAX as usize - HEADER;
+const VERSION: u8 = 2;
+const STREAM_VERSION: u8 = 1;
+const SHUFFLED: u8 = 1;
+const UNCOMPRESSED: u8 = 2;
+const BITSHUFFLED: u8 = 4;
+const RESERVED: u8 = 8;
+const UNSPLIT: u8 = 16;
+/// Nothing shorter is compressed, and no block is split into shorter streams.
+const MIN_STREAM: usize = 128;
+/// Well within the greatest block that c-blosc reads.
+const MAX_BLOCK: usize = 512 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Cname {
+    BloscLz,
+    Lz4,
+    Lz4Hc,
+    Snappy,
+    Zlib,
+    Zstd,
+}
+
+impl Cname {
+    pub const ALL: [Self; 6] = [Self::BloscLz, Self::Lz4, Self::Lz4Hc, Self::Snappy, Self::Zlib, Self::Zstd];
+
+    pub fn name(self) -> &'static str {
+        ["blosclz", "lz4", "lz4hc", "snappy", "zlib", "zstd"][self as usize]
+    }
+
+    /// The number in the top three bits of the header's flags.
+    fn code(self) -> u8 {
+        [0, 1, 1, 2, 3, 4][self as usize]
+    }
+}
+
+/// In the order of v2's numbers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Shuffle {
+    None,
+    Bytes,
+    Bits,
+}
+
+impl Shuffle {
+    pub const ALL: [Self; 3] = [Self::None, Self::Bytes, Self::Bits];
+
+    pub fn name(self) -> &'static str {
+        ["noshuffle", "shuffle", "bitshuffle"][self as usize]
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Blosc {
+    pub cname: Cname,
+    pub level: u32,
+    pub shuffle: Shuffle,
+    pub typesize: usize,
+    /// 0 leaves the choice to the encoder.
+    pub blocksize: usize,
+}
+
+impl Blosc {
+    /// The header has one byte for the type's size.
+    fn item(&self) -> usize {
+        if (1..=255).contains(&self.typesize) { self.typesize } else { 1 }
+    }
+
+    fn splits(&self) -> bool {
+        self.cname != Cname::Zstd && self.item() <= MAX_PLANES
+    }
+
+    fn zstd_level(&self) -> i32 {
+        if self.level < 9 { 2 * self.level as i32 - 1 } else { 22 }
+    }
+
+    /// The block that c-blosc chooses at this level, so that a level means the same ratio here.
+    fn block(&self, len: usize) -> usize {
+        let thorough = matches!(self.cname, Cname::Lz4Hc | Cname::Zlib | Cname::Zstd);
+        let kib = [8, 16, 32, 64, 128, 128, 256, 256, 256, if thorough { 512 } else { 256 }][self.level as usize];
+        let mut block = match self.blocksize {
+            0 => kib << (10 + u32::from(thorough)),
+            asked => asked.clamp(MIN_STREAM, MAX_BLOCK),
+        };
+        if self.splits() {
+            block = (block.min(256 << 10) * self.item()).clamp(64 << 10, 1 << 20);
+        }
+        let block = block.max(self.item()).min(len);
+        if block > self.item() { block - block % self.item() } else { block.max(1) }
+    }
+
+    fn block_memory(&self, len: u64) -> u64 {
+        self.block(len.min(MAX_INPUT as u64) as usize) as u64 * self.shuffle as u64
+    }
+
+    pub(super) fn decode_memory(&self, len: u64) -> u64 {
+        self.block_memory(len)
+            + match self.cname {
+                Cname::Zstd => zstd::DECODE_MEMORY,
+                Cname::Zlib => stream::INFLATE_MEMORY,
+                _ => 0,
+            }
+    }
+
+    pub(super) fn encode_memory(&self, len: u64) -> u64 {
+        self.block_memory(len)
+            + match self.cname {
+                Cname::Zstd => {
+                    zstd::encode_memory(self.zstd_level(), self.block(len.min(MAX_INPUT as u64) as usize) as u64)
+                }
+                Cname::Zlib => stream::DEFLATE_MEMORY,
+                Cname::Lz4Hc | Cname::Snappy => lz4::HIGH_ENCODE_MEMORY,
+                Cname::Lz4 | Cname::BloscLz => lz4::ENCODE_MEMORY,
+            }
+    }
+
+    pub(super) fn encode(&self, contexts: &mut Contexts, src: &[u8], dst: &mut [u8]) -> Result<usize> {
+        let shuffle = [0, SHUFFLED, BITSHUFFLED][self.shuffle as usize];
+        let (item, block) = (self.item(), self.block(src.len()));
+        let split = self.splits() && block / item >= MIN_STREAM;
+        let flags = self.cname.code() << 5 | shuffle | if split { 0 } else { UNSPLIT };
+        let mut header = Header { flags, item, len: src.len(), block };
+        let worthwhile = self.level > 0 && src.len() >= MIN_STREAM.max(item);
+        let mut blocks = std::mem::take(&mut contexts.blocks);
+        let encoded = if worthwhile { self.encode_blocks(contexts, &mut blocks, &header, src, dst) } else { Ok(None) };
+        contexts.blocks = blocks;
+        let len = encoded?.unwrap_or_else(|| {
+            header.flags |= UNCOMPRESSED;
+            dst[HEADER..].copy_from_slice(src);
+            dst.len()
+        });
+        dst[..4].copy_from_slice(&[VERSION, STREAM_VERSION, header.flags, item as u8]);
+        for (at, value) in [(4, src.len()), (8, block), (12, len)] {
+            write_u32(dst, at, value);
+        }
+        Ok(len)
+    }
+
+    /// `None` if they take more room than the plain bytes.
+    fn encode_blocks(
+        &self,
+        contexts: &mut Contexts,
+        [shuffled, spare]: &mut Blocks,
+        header: &Header,
+        src: &[u8],
+        dst: &mut [u8],
+    ) -> Result<Option<usize>> {
+        let (level, item) = (Level::detect()?, header.item);
+        let mut at = HEADER + 4 * header.blocks();
+        for (index, mut block) in src.chunks(header.block).enumerate() {
+            write_u32(dst, HEADER + 4 * index, at);
+            let shuffle = header.shuffle(block.len());
+            if shuffle != Shuffle::None {
+                shuffled.resize(block.len())?;
+                if shuffle == Shuffle::Bytes {
+                    shuffle::shuffle(level, item, block, shuffled);
+                } else {
+                    let whole = block.len() - block.len() % item;
+                    spare.resize(whole)?;
+                    shuffle::bitshuffle(level, item, &block[..whole], spare, &mut shuffled[..whole]);
+                    shuffled[whole..].copy_from_slice(&block[whole..]);
+                }
+                block = shuffled;
+            }
+            for stream in block.chunks(block.len() / header.streams(block.len())) {
+                let Some(room) = dst.get_mut(at + 4..) else { return Ok(None) };
+                let limit = room.len().min(stream.len() - 1);
+                let len = self.compress(contexts, stream, &mut room[..limit])?.or_else(|| copy(stream, room));
+                let Some(len) = len else { return Ok(None) };
+                write_u32(dst, at, len);
+                at += 4 + len;
+            }
+        }
+        Ok(Some(at))
+    }
+
+    fn compress(&self, contexts: &mut Contexts, src: &[u8], dst: &mut [u8]) -> Result<Option<usize>> {
+        match self.cname {
+            Cname::BloscLz => Ok(blosclz::encode(src, dst)),
+            Cname::Lz4 => contexts.lz4.encode(10 - self.level as i32, src, dst),
+            Cname::Lz4Hc => Ok(lz4::encode_high(self.level, src, dst)),
+            Cname::Snappy => Ok(snap::raw::Encoder::new().compress_vec(src).ok().and_then(|bytes| copy(&bytes, dst))),
+            Cname::Zlib => stream::deflate(self.level, true, src, dst),
+            Cname::Zstd => contexts.zstd.encode(self.zstd_level(), false, src, dst),
+        }
+    }
+}
+
+type Blocks = [Buffer; 2];
+
+struct Header {
+    flags: u8,
+    item: usize,
+    /// Decoded bytes in all, and in each block but the last.
+    len: usize,
+    block: usize,
+}
+
+impl Header {
+    fn read(src: &[u8]) -> Result<Self> {
+        let stored = read_u32(src, 12)?;
+        let header = Self { flags: src[2], item: src[3].into(), len: read_u32(src, 4)?, block: read_u32(src, 8)? };
+        if src[0] != VERSION || header.flags & RESERVED != 0 {
+            return Err(Error::data(format!("the chunk is corrupt, or not Blosc 1: its format is {}", src[0])));
+        }
+        if stored != src.len() {
+            return Err(if stored > src.len() { truncated() } else { trailing(src.len() - stored) });
+        }
+        let consistent = match header.flags & UNCOMPRESSED {
+            0 if header.len > 0 => (1..=header.len).contains(&header.block) && header.item > 0,
+            _ => header.len == stored - HEADER,
+        };
+        if consistent && header.len <= MAX_INPUT { Ok(header) } else { Err(corrupt("its header is invalid")) }
+    }
+
+    fn blocks(&self) -> usize {
+        if self.flags & UNCOMPRESSED != 0 || self.len == 0 { 0 } else { self.len.div_ceil(self.block) }
+    }
+
+    /// How many streams a block of `len` bytes has.
+    fn streams(&self, len: usize) -> usize {
+        let split = self.flags & UNSPLIT == 0 && self.item <= MAX_PLANES && len / self.item >= MIN_STREAM;
+        if split && len == self.block { self.item } else { 1 }
+    }
+
+    /// What is done to a block of `len` bytes. Bits are shuffled only in whole groups of eight items.
+    fn shuffle(&self, len: usize) -> Shuffle {
+        if self.flags & SHUFFLED != 0 && self.item > 1 {
+            Shuffle::Bytes
+        } else if self.flags & BITSHUFFLED != 0 && len >= self.item && (len / self.item).is_multiple_of(8) {
+            Shuffle::Bits
+        } else {
+            Shuffle::None
+        }
+    }
+
+    /// The stored streams of one block.
+    fn locate<'a>(&self, src: &'a [u8], index: usize) -> Result<Planes<'a>> {
+        let len = self.block.min(self.len - index * self.block);
+        let outside = || corrupt(format!("block {index} lies outside it"));
+        let mut at = read_u32(src, HEADER + 4 * index).map_err(|_| outside())?;
+        if at < HEADER + 4 * self.blocks() || !len.is_multiple_of(self.streams(len)) {
+            return Err(outside());
+        }
+        let mut streams = Planes::new();
+        for _ in 0..self.streams(len) {
+            let stored = read_u32(src, at).map_err(|_| outside())?;
+            streams.push(src[at + 4..].get(..stored).ok_or_else(outside)?);
+            at += 4 + stored;
+        }
+        Ok(streams)
+    }
+}
+
+/// The decoded length, once every stream is seen to lie within the chunk.
+pub(super) fn framed_len(src: &[u8]) -> Result<u64> {
+    let header = Header::read(src)?;
+    (0..header.blocks()).try_for_each(|index| header.locate(src, index).map(drop))?;
+    Ok(header.len as u64)
+}
+
+pub(super) fn decode(contexts: &mut Contexts, src: &[u8], dst: &mut [u8]) -> Result<Option<usize>> {
+    let header = Header::read(src)?;
+    if header.blocks() == 0 {
+        return Ok(copy(&src[HEADER..], dst));
+    }
+    let Some(dst) = dst.get_mut(..header.len) else { return framed_len(src).map(|_| None) };
+    let mut blocks = std::mem::take(&mut contexts.blocks);
+    let decoded = dst.chunks_mut(header.block).enumerate().try_for_each(|(index, block)| {
+        decode_block(contexts, &mut blocks, &header, &header.locate(src, index)?, block)
+    });
+    contexts.blocks = blocks;
+    decoded.map(|()| Some(header.len))
+}
+
+fn decode_block(
+    contexts: &mut Contexts,
+    [shuffled, spare]: &mut Blocks,
+    header: &Header,
+    streams: &[&[u8]],
+    block: &mut [u8],
+) -> Result<()> {
+    let (level, item, shuffle) = (Level::detect()?, header.item, header.shuffle(block.len()));
+    let len = block.len() / streams.len();
+    if shuffle == Shuffle::None {
+        return streams.iter().zip(block.chunks_mut(len)).try_for_each(|(src, dst)| expand(contexts, header, src, dst));
+    }
+    shuffled.resize(block.len())?;
+    if shuffle == Shuffle::Bytes && streams.len() == item {
+        // Planes that are stored as they are, as noisy ones are, are read where they lie.
+        let mut room = shuffled.chunks_mut(len);
+        let mut planes = Planes::from_slice(streams);
+        for (plane, dst) in planes.iter_mut().filter(|plane| plane.len() != len).zip(&mut room) {
+            expand(contexts, header, plane, dst)?;
+            *plane = dst;
+        }
+        shuffle::interleave(level, &planes, block);
+        return Ok(());
+    }
+    streams.iter().zip(shuffled.chunks_mut(len)).try_for_each(|(src, dst)| expand(contexts, header, src, dst))?;
+    if shuffle == Shuffle::Bytes {
+        shuffle::unshuffle(level, item, shuffled, block);
+    } else {
+        let whole = block.len() - block.len() % item;
+        spare.resize(whole)?;
+        shuffle::bitunshuffle(level, item, &shuffled[..whole], spare, &mut block[..whole]);
+        block[whole..].copy_from_slice(&shuffled[whole..]);
+    }
+    Ok(())
+}
+
+/// Decodes a stream of exactly `dst`'s length.
+fn expand(contexts: &mut Contexts, header: &Header, src: &[u8], dst: &mut [u8]) -> Result<()> {
+    let len = dst.len();
+    let decoded = match Cname::ALL.into_iter().find(|cname| cname.code() == header.flags >> 5) {
+        _ if src.len() == len => copy(src, dst),
+        Some(Cname::BloscLz) => blosclz::decode(src, dst).map(|()| len),
+        Some(Cname::Lz4 | Cname::Lz4Hc) => return lz4::decode(src, dst),
+        Some(Cname::Snappy) => snap::raw::Decoder::new().decompress(src, dst).ok(),
+        Some(Cname::Zlib) => contexts.inflater.zlib(src, dst)?,
+        Some(Cname::Zstd) => contexts.zstd.decode(src, dst)?,
+        None => return Err(corrupt(format!("its header names compressor {}", header.flags >> 5))),
+    };
+    if decoded == Some(len) { Ok(()) } else { Err(corrupt("a block does not decode to its length")) }
+}

@@ -1,0 +1,243 @@
+//! Runs a pipeline over one chunk, with buffers and contexts that last from one chunk to the next.
+
+mod items;
+mod nested;
+
+use std::ops::Range;
+
+use super::codec::{Contexts, Size, Stage};
+use super::element::{mask, widen};
+use super::pipeline::Serializer;
+use super::{ArrayMeta, Element, Pipeline};
+use crate::error::{Error, Result};
+use crate::kernel::Buffer;
+
+/// The room first given to a result of unknown length. It doubles until the result fits.
+const FIRST_GUESS: u64 = 64 << 10;
+
+/// One for each worker, for any number of arrays.
+#[derive(Default)]
+pub(crate) struct Coder {
+    contexts: Contexts,
+    spare: Vec<Buffer>,
+}
+
+/// A chunk of an array, or of a nested shard.
+#[derive(Clone, Copy)]
+struct Chunk<'a> {
+    codecs: &'a Pipeline,
+    shape: &'a [u64],
+    element: &'a Element,
+    fill: Option<&'a [u8]>,
+}
+
+impl<'a> Chunk<'a> {
+    fn of(meta: &'a ArrayMeta) -> Self {
+        Self { codecs: &meta.codecs, shape: &meta.chunks, element: &meta.element, fill: meta.fill.as_deref() }
+    }
+
+    fn elements(self) -> u64 {
+        super::meta::product(self.shape)
+    }
+
+    /// The decoded bytes, counting a string as one.
+    fn len(self) -> u64 {
+        self.elements().saturating_mul(self.element.size().unwrap_or(1) as u64)
+    }
+
+    fn size_before(self, stage: usize) -> Size {
+        self.codecs.size_before(stage, self.len())
+    }
+
+    fn expect_len(self, len: usize) -> Result<()> {
+        if self.element.size().is_none() || len as u64 != self.len() {
+            return Err(Error::data(format!(
+                "{len} bytes are not a chunk of {:?} {}",
+                self.shape,
+                self.element.name()
+            )));
+        }
+        Ok(())
+    }
+}
+
+/// Bytes part of the way through a pipeline: in the caller's input until a stage has written its own.
+struct Held<'a> {
+    input: &'a [u8],
+    buffer: Option<Buffer>,
+    range: Range<usize>,
+}
+
+impl<'a> Held<'a> {
+    fn new(input: &'a [u8]) -> Self {
+        Self { input, buffer: None, range: 0..input.len() }
+    }
+
+    fn bytes(&self) -> &[u8] {
+        &self.buffer.as_deref().unwrap_or(self.input)[self.range.clone()]
+    }
+}
+
+impl Coder {
+    /// `out` is exactly one chunk. It comes back little-endian, in the pipeline's `order`.
+    pub fn decode(&mut self, meta: &ArrayMeta, encoded: &[u8], out: &mut [u8]) -> Result<()> {
+        Chunk::of(meta).expect_len(out.len())?;
+        self.decode_chunk(Chunk::of(meta), encoded, out)
+    }
+
+    /// Gives the length of the encoded chunk, which is at the start of `out`.
+    pub fn encode(&mut self, meta: &ArrayMeta, chunk: &[u8], out: &mut Buffer) -> Result<usize> {
+        Chunk::of(meta).expect_len(chunk.len())?;
+        self.encode_chunk(Chunk::of(meta), chunk, out)
+    }
+
+    /// The cheapest test that finds a truncated chunk, one of the wrong size, and a bad checksum.
+    pub fn check(&mut self, meta: &ArrayMeta, encoded: &[u8]) -> Result<()> {
+        let (chunk, stages) = (Chunk::of(meta), &meta.codecs.stages);
+        match &meta.codecs.serializer {
+            Serializer::Objects(_) => {}
+            _ if meta.element.size().is_none() => return self.decode_items(meta, encoded).map(drop),
+            Serializer::Shard(_) => {
+                let mut out = self.buffer(chunk.len())?;
+                self.decode_chunk(chunk, encoded, &mut out)?;
+                self.spare.push(out);
+                return Ok(());
+            }
+            _ => {}
+        }
+        // Below the innermost compressor or checksum, only the length can be wrong.
+        let guards = |stage: &Stage| stage.is_compressor() || matches!(stage, Stage::Checksum(_));
+        let innermost = stages.iter().position(guards).unwrap_or(stages.len());
+        let end = stages.len().min(innermost + 1);
+        let mut held = Held::new(encoded);
+        self.undo(chunk, end..stages.len(), &mut held)?;
+        match stages.get(innermost).map(|stage| stage.framed_len(held.bytes())).transpose()?.flatten() {
+            Some(len) => expect(len, chunk.size_before(innermost))?,
+            None => self.undo(chunk, innermost..end, &mut held)?,
+        }
+        self.spare.extend(held.buffer);
+        Ok(())
+    }
+
+    fn decode_chunk(&mut self, chunk: Chunk, encoded: &[u8], out: &mut [u8]) -> Result<()> {
+        let stages = &chunk.codecs.stages;
+        let mut held = Held::new(encoded);
+        if let Some(nested) = chunk.codecs.nested() {
+            self.undo(chunk, 0..stages.len(), &mut held)?;
+            self.decode_shard(chunk, nested, held.bytes(), out)?;
+        } else {
+            if !stages.is_empty() {
+                self.undo(chunk, 1..stages.len(), &mut held)?;
+                let len = stages[0].decode(&mut self.contexts, held.bytes(), out)?;
+                expect(len.ok_or_else(|| oversized(chunk.len()))? as u64, chunk.size_before(0))?;
+            } else {
+                expect(encoded.len() as u64, chunk.size_before(0))?;
+                out.copy_from_slice(encoded);
+            }
+            if chunk.codecs.reshapes(chunk.element) {
+                chunk.codecs.byte_order().swap(chunk.element, out);
+                chunk.element.dtype().inspect(|&dtype| widen(dtype, out));
+            }
+        }
+        self.spare.extend(held.buffer);
+        Ok(())
+    }
+
+    /// Decodes `held` through a run of stages, checking its length before and after each.
+    fn undo(&mut self, chunk: Chunk, stages: Range<usize>, held: &mut Held) -> Result<()> {
+        expect(held.range.len() as u64, chunk.size_before(stages.end))?;
+        for index in stages.rev() {
+            let size = chunk.size_before(index);
+            match &chunk.codecs.stages[index] {
+                Stage::Checksum(checksum) => {
+                    let body = checksum.verify(held.bytes())?;
+                    held.range = held.range.start + body.start..held.range.start + body.end;
+                }
+                stage => {
+                    let (buffer, len) = self.undo_stage(stage, size, held.bytes())?;
+                    self.hold(held, buffer, len);
+                }
+            }
+            expect(held.range.len() as u64, size)?;
+        }
+        Ok(())
+    }
+
+    fn undo_stage(&mut self, stage: &Stage, size: Size, src: &[u8]) -> Result<(Buffer, usize)> {
+        let mut room = if size.exact { size.len } else { size.len.min(FIRST_GUESS.max(4 * src.len() as u64)) };
+        loop {
+            let mut buffer = self.buffer(room)?;
+            match stage.decode(&mut self.contexts, src, &mut buffer)? {
+                Some(len) => return Ok((buffer, len)),
+                None if room == size.len => return Err(oversized(size.len)),
+                None => room = size.len.min(2 * room),
+            }
+            self.spare.push(buffer);
+        }
+    }
+
+    fn encode_chunk(&mut self, chunk: Chunk, values: &[u8], out: &mut Buffer) -> Result<usize> {
+        let mut held = Held::new(values);
+        if chunk.codecs.reshapes(chunk.element) {
+            let direct = chunk.codecs.stages.is_empty();
+            let mut buffer = if direct { std::mem::take(out) } else { self.buffer(0)? };
+            let len = if let Some(nested) = chunk.codecs.nested() {
+                self.encode_shard(chunk, nested, values, &mut buffer)?
+            } else {
+                buffer.resize(values.len())?;
+                buffer.copy_from_slice(values);
+                chunk.codecs.byte_order().swap(chunk.element, &mut buffer);
+                chunk.element.dtype().inspect(|&dtype| mask(dtype, &mut buffer));
+                values.len()
+            };
+            if direct {
+                *out = buffer;
+                return Ok(len);
+            }
+            self.hold(&mut held, buffer, len);
+        }
+        self.apply(&chunk.codecs.stages, held, out)
+    }
+
+    fn apply(&mut self, stages: &[Stage], mut held: Held, out: &mut Buffer) -> Result<usize> {
+        let Some((last, stages)) = stages.split_last() else {
+            out.resize(held.range.len())?;
+            out.copy_from_slice(held.bytes());
+            return Ok(out.len());
+        };
+        for stage in stages {
+            let mut buffer = self.buffer(stage.bound(held.range.len() as u64))?;
+            let len = stage.encode(&mut self.contexts, held.bytes(), &mut buffer)?;
+            self.hold(&mut held, buffer, len);
+        }
+        out.resize(last.bound(held.range.len() as u64) as usize)?;
+        let len = last.encode(&mut self.contexts, held.bytes(), out);
+        self.spare.extend(held.buffer);
+        len
+    }
+
+    fn hold(&mut self, held: &mut Held, buffer: Buffer, len: usize) {
+        held.range = 0..len;
+        self.spare.extend(held.buffer.replace(buffer));
+    }
+
+    fn buffer(&mut self, len: u64) -> Result<Buffer> {
+        let mut buffer = self.spare.pop().unwrap_or_default();
+        buffer.resize(usize::try_from(len).unwrap_or(usize::MAX))?;
+        Ok(buffer)
+    }
+}
+
+fn expect(len: u64, size: Size) -> Result<()> {
+    if len > size.len {
+        Err(oversized(size.len))
+    } else if size.exact && len < size.len {
+        Err(Error::data(format!("the chunk is truncated: it holds {len} bytes, not {}", size.len)))
+    } else {
+        Ok(())
+    }
+}
+
+fn oversized(limit: u64) -> Error {
+    Error::data(format!("the chunk is oversized: it holds more than {limit} bytes"))
+}

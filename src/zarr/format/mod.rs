@@ -1,0 +1,29 @@
+//! The Zarr format without any I/O: array metadata, chunk keys, codecs and the shard index.
+
+mod codec;
+mod coder;
+mod element;
+mod fill;
+pub(crate) mod json;
+mod keys;
+mod meta;
+mod pipeline;
+mod sharding;
+mod type_names;
+
+pub(crate) use coder::Coder;
+pub(crate) use element::Element;
+pub(crate) use keys::KeyEncoding;
+pub(crate) use meta::ArrayMeta;
+pub(crate) use pipeline::Pipeline;
+pub(crate) use sharding::Sharding;
+
+/// A JSON object that keeps its keys in order.
+pub(crate) type Attributes = serde_json::Map<String, serde_json::Value>;
+
+/// The version of the Zarr specification.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Format {
+    V2,
+    V3,
+}

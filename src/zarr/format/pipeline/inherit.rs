@@ -1,0 +1,153 @@
+//! What an output keeps of its input's codecs.
+
+use super::super::codec::{Filter, PackBits, Stage, Wire};
+use super::super::element::{ByteOrder, Element, Fixed, is_narrow};
+use super::super::meta::product;
+use super::super::{ArrayMeta, Format};
+use super::settings::Input;
+use super::{Nested, Pipeline, Serializer};
+use crate::dtype::DType;
+use crate::error::{Error, Result};
+
+impl Pipeline {
+    /// The very same encoding in `format`, so that chunks move without being decoded.
+    pub fn carried(&self, meta: &ArrayMeta, format: Format) -> Option<Self> {
+        (self.nested().is_none() && (format == meta.format || self.suits(&meta.element, format))).then(|| self.clone())
+    }
+
+    /// The codecs for chunks that are encoded afresh. They never change a value.
+    pub fn rewritten(
+        &self,
+        from: &Element,
+        to: &Element,
+        chunks: &[u64],
+        same_values: bool,
+        format: Format,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self> {
+        if to.is_opaque() {
+            return if format == Format::V2 { Ok(self.clone()) } else { Err(opaque()) };
+        }
+        let mut pipeline = Self::plain_for(to);
+        pipeline.order = self.order.clone().filter(|order| order.len() == chunks.len());
+
+        if let Some(nested) = self.nested() {
+            let shape = pipeline.arrange(chunks);
+            let divides =
+                shape.len() == nested.chunks.len() && shape.iter().zip(&nested.chunks).all(|(a, b)| a % b == 0);
+            match to.size() {
+                Some(size) if divides && format == Format::V3 => {
+                    let codecs = nested.codecs.rewritten(from, to, &nested.chunks, same_values, format, warnings)?;
+                    let chunk_bytes = product(&nested.chunks).saturating_mul(size as u64);
+                    pipeline.serializer = Serializer::Shard(Box::new(Nested { codecs, chunk_bytes, ..nested.clone() }));
+                }
+                _ => return self.flattened(nested).rewritten(from, to, chunks, same_values, format, warnings),
+            }
+        }
+        if format == Format::V2 && pipeline.order.take_if(|order| !order.iter().rev().is_sorted()).is_some() {
+            warnings.push("the codec transpose is dropped: Zarr v2 has only C and F order".into());
+        }
+
+        let was_packed = matches!(self.stages.first(), Some(Stage::PackBits(_)));
+        let mut unchanged = same_values && from == to;
+        for (index, stage) in self.stages.iter().enumerate() {
+            let is_first = index == 0;
+            let kept = match stage {
+                _ if stage.is_lossy() => Err("it would change the values"),
+                Stage::Filter(filter) if is_first && unchanged && to.dtype() == Some(filter.decoded.dtype) => {
+                    let wire = Wire::new(filter.decoded.dtype, false);
+                    Ok(Some(Stage::Filter(Filter { decoded: wire, encoded: wire, ..filter.clone() })))
+                }
+                Stage::Filter(_) => Err("it is bound to the old values"),
+                Stage::PackBools => Ok((is_first && to.dtype() == Some(DType::Bool)).then_some(stage.clone())),
+                Stage::PackBits(_) if format == Format::V2 && from == to => Err("Zarr v2 does not have it"),
+                Stage::PackBits(_) => Ok((is_first && from == to).then_some(stage.clone())),
+                _ => Ok(Some(stage.clone())),
+            };
+            unchanged &= matches!(kept, Ok(Some(_)));
+            match kept {
+                Ok(kept) => pipeline.stages.extend(kept),
+                Err(why) => warnings.push(format!("the codec {} is dropped: {why}", stage.name())),
+            }
+        }
+        if (from != to || was_packed) && pipeline.nested().is_none() {
+            pipeline.pack_narrow(to, format);
+        }
+        if !unchanged {
+            pipeline.follow_type(to);
+        }
+        while let Some(index) = pipeline.uneven_shuffle(to, chunks) {
+            pipeline.stages.remove(index);
+            warnings.push("the codec shuffle is dropped: its element size does not divide the new chunks".into());
+        }
+        Ok(pipeline)
+    }
+
+    pub(super) fn plain_for(element: &Element) -> Self {
+        Self {
+            serializer: if element.size().is_some() { Self::plain().serializer } else { Serializer::Items },
+            ..Self::plain()
+        }
+    }
+
+    /// Whether `format` can say this in a way that its readers agree on.
+    pub(super) fn suits(&self, element: &Element, format: Format) -> bool {
+        if format == Format::V2 {
+            return self.write_v2(element).is_some();
+        }
+        // zarr-python ignores v3's byte order in a structure, and gives filters the bytes unswapped.
+        let big_structure =
+            matches!(element, Element::Fixed(Fixed::Struct(_))) && *self.byte_order() != ByteOrder::Little;
+        let mut input = Input::of(element, false);
+        let typed = self.stages.iter().all(|stage| {
+            let given = input.wire;
+            input = input.after(stage);
+            match stage {
+                Stage::Filter(filter) => given == Some(filter.decoded) && !filter.encoded.big,
+                Stage::PackBools => given.is_some_and(|wire| wire.dtype == DType::Bool),
+                _ => true,
+            }
+        });
+        typed && !big_structure && self.write_v3(element).is_some()
+    }
+
+    /// Puts `packbits` in front for a type narrower than a byte.
+    fn pack_narrow(&mut self, element: &Element, format: Format) {
+        let packed = matches!(self.stages.first(), Some(Stage::PackBits(_)));
+        if let Some(dtype) = element.dtype().filter(|&dtype| is_narrow(dtype) && format == Format::V3 && !packed) {
+            self.stages.insert(0, Stage::PackBits(PackBits::whole(dtype)));
+        }
+    }
+
+    /// The first `shuffle` that numcodecs would refuse, because it is not given whole elements.
+    pub(super) fn uneven_shuffle(&self, element: &Element, chunks: &[u64]) -> Option<usize> {
+        let decoded = product(chunks).saturating_mul(element.size().unwrap_or(1) as u64);
+        self.stages.iter().enumerate().position(|(index, stage)| {
+            let size = self.size_before(index, decoded);
+            matches!(*stage, Stage::Shuffle(item @ 2..) if !size.exact || !size.len.is_multiple_of(item as u64))
+        })
+    }
+
+    fn follow_type(&mut self, element: &Element) {
+        let mut input = Input::of(element, false);
+        for stage in &mut self.stages {
+            match stage {
+                Stage::Blosc(blosc) => blosc.typesize = input.item,
+                Stage::Shuffle(item) => *item = input.item,
+                _ => input = input.after(stage),
+            }
+        }
+    }
+
+    /// The codecs within a shard and those around it, without the shard.
+    fn flattened(&self, nested: &Nested) -> Self {
+        let mut flat = Self { order: self.order.clone(), ..nested.codecs.clone() };
+        flat.transpose(&nested.codecs.order(nested.chunks.len()));
+        flat.stages.extend(self.stages.iter().cloned());
+        flat
+    }
+}
+
+pub(super) fn opaque() -> Error {
+    Error::usage("an array of Python objects can only be copied as it is, in Zarr v2; leave it out with --var")
+}
