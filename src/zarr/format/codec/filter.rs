@@ -110,7 +110,7 @@ impl Filter {
             FilterKind::Delta => {
                 let integers = encoded.kind() <= Kind::Integer && decoded.kind() == Kind::Integer;
                 steps.cast(if integers { decoded } else { decoded.promote(encoded) });
-                steps.list.push(Step::Sum(0));
+                steps.list.push(Ok(Step::Sum(0)));
             }
             FilterKind::FixedScaleOffset { scale, offset } => {
                 // Python's numbers take the type of a float array, and integers divide in `float64`.
@@ -124,14 +124,14 @@ impl Filter {
             }
             FilterKind::ScaleOffset { scale, offset } => match (scale.number(), offset.number()) {
                 (scale, offset) if scale.to_f64() == 1.0 && offset.to_f64() == 0.0 => {}
-                (Number::Int(scale), Number::Int(offset)) => steps.list.push(Step::Unscale(scale, offset)),
+                (Number::Int(scale), Number::Int(offset)) => steps.list.push(Ok(Step::Unscale(scale, offset))),
                 (scale, offset) => steps.unscale(decoded, scale.to_f64(), offset.to_f64()),
             },
             FilterKind::CastValue { rule, .. } => steps.cast_by(decoded, *rule),
             FilterKind::AsType | FilterKind::Quantize { .. } | FilterKind::BitRound { .. } => {}
         }
         steps.cast(decoded);
-        Ok(steps.list)
+        steps.list.into_iter().collect()
     }
 
     pub(super) fn decode(&self, [now, next]: &mut [Buffer; 2], src: &[u8], dst: &mut [u8]) -> Result<Option<usize>> {
@@ -213,7 +213,7 @@ impl Filter {
 
 /// Steps so far, and the type that they end in.
 struct Steps {
-    list: SmallVec<[Step; 8]>,
+    list: SmallVec<[Result<Step>; 8]>,
     dtype: DType,
     level: Level,
 }
@@ -222,7 +222,7 @@ impl Steps {
     fn cast_by(&mut self, to: DType, rule: CastRule) {
         let from = std::mem::replace(&mut self.dtype, to);
         if from != to {
-            self.list.push(Step::Cast(Kernel::new(Op::Cast { from, to, rule }, self.level), to));
+            self.list.push(Kernel::new(Op::Cast { from, to, rule }, self.level).map(|kernel| Step::Cast(kernel, to)));
         }
     }
 
@@ -234,7 +234,7 @@ impl Steps {
     fn unscale(&mut self, work: DType, scale: f64, offset: f64) {
         for step in [Step::Divide(scale), Step::Add(offset)] {
             self.cast(DType::Float64);
-            self.list.push(step);
+            self.list.push(Ok(step));
             self.cast(work);
         }
     }
