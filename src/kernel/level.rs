@@ -53,6 +53,9 @@ impl Isa {
 pub(crate) struct Level(Isa);
 
 impl Level {
+    /// The level that every CPU has.
+    pub(super) const PORTABLE: Self = Self(Isa::Scalar);
+
     /// The best level, capped by `ZARR_CONVERT_SIMD`.
     pub fn detect() -> Result<Self> {
         static BEST: OnceLock<Result<Level>> = OnceLock::new();

@@ -1,9 +1,99 @@
 //! Loops over slices: casts, arithmetic, reductions and strided copies.
+//!
+//! Buffers are little-endian bytes of any alignment. No loop fuses a multiplication with an addition
+//! or lets an element depend on its neighbours, so every `Level` gives the same bits.
 
+#[macro_use]
+mod dispatch;
+#[macro_use]
+mod element;
+
+pub(crate) mod bits;
 mod buffer;
+mod cast;
+mod checked;
+mod complex;
+mod float;
+mod fold;
+mod integer;
 mod level;
+mod logic;
+pub(crate) mod math;
 mod op;
+pub(crate) mod shuffle;
+mod strided;
+mod transpose;
 
 pub(crate) use buffer::Buffer;
+pub(crate) use fold::Accumulator;
 pub(crate) use level::Level;
 pub(crate) use op::*;
+pub(crate) use strided::{copy_strided, fill, is_filled};
+
+use crate::dtype::{Kind, Scalar};
+use crate::error::{Error, Result};
+use dispatch::{Routine, routine};
+
+/// An operation with its loop chosen.
+#[derive(Clone)]
+pub(crate) struct Kernel(Routine);
+
+impl Kernel {
+    pub fn new(op: Op, level: Level) -> Result<Self> {
+        choose(op, level).map(Self).ok_or_else(|| Error::usage(format!("there is no loop for {op:?}")))
+    }
+
+    /// Fills `out`, from as many elements of each argument. Unused arguments may be empty.
+    #[inline]
+    pub fn run(&self, args: [&[u8]; 3], out: &mut [u8], tally: &mut Tally) {
+        (self.0)(args, out, tally);
+    }
+}
+
+fn choose(op: Op, level: Level) -> Option<Routine> {
+    match op {
+        Op::Constant(value) => Some(routine(move |_, out, _| fill(out, value.bytes()))),
+        Op::Cast { from, to, rule } => cast::cast(from, to, rule, level),
+        Op::Pack { from, to, scale, offset, rule } => {
+            cast::pack(from, to, cast::Packing::new(scale, offset), rule, level)
+        }
+        Op::KeepBits { dtype, bits, overflow } => cast::keep_bits(dtype, bits, overflow, level),
+        Op::Unary(op, dtype) => match dtype.kind() {
+            Kind::Bool => logic::unary(op, level),
+            Kind::Integer => integer::unary(op, dtype, level),
+            Kind::Float => with_real!(dtype, |F| float::unary::<F>(op, level)),
+            Kind::Complex => with_real!(dtype.part(), |F| complex::unary::<F>(op, level)),
+        },
+        Op::Binary(op, dtype) => match dtype.kind() {
+            Kind::Bool => logic::bitwise(op, level),
+            Kind::Integer => integer::binary(op, dtype, level),
+            Kind::Float => with_real!(dtype, |F| float::binary::<F>(op, level)),
+            Kind::Complex => with_real!(dtype.part(), |F| complex::binary::<F>(op, level)),
+        },
+        Op::Checked { op, left, right, out } => checked::binary(op, [left, right, out], level),
+        Op::Compare(op, left, right) => logic::compare(op, left, right, level),
+        Op::Select(dtype) => logic::select(dtype, level),
+        Op::Note(event, dtype) => Some(logic::note(event, dtype, level)),
+    }
+}
+
+/// Why the first element of `args` has no result, if it has none.
+pub(crate) fn fault_of(op: Op, args: [&[u8]; 3]) -> Option<Fault> {
+    let argument = |index: usize, dtype| Scalar::from_bytes(dtype, args[index]);
+    match op {
+        Op::Cast { from, to, rule } => cast::cast_fault(argument(0, from), to, rule),
+        Op::Pack { from, to, scale, offset, rule } => {
+            cast::cast_fault(cast::Packing::new(scale, offset).steps_of(argument(0, from)), to, rule)
+        }
+        Op::KeepBits { dtype, bits, overflow } => cast::keep_bits_fault(argument(0, dtype), bits, overflow),
+        Op::Binary(Binary::Power, dtype) if dtype.is_signed_integer() => {
+            (argument(1, dtype).number().whole()? < 0).then_some(Fault::NegativePower)
+        }
+        Op::Checked { op, left, right, out } => {
+            let (left, right) = (argument(0, left).number().whole()?, argument(1, right).number().whole()?);
+            checked::exact(op, left, right, out.limits()?).err()
+        }
+        Op::Note(Event::Fault(fault), _) => (args[0][0] != 0).then_some(fault),
+        _ => None,
+    }
+}

@@ -1,0 +1,63 @@
+//! Rounding floats to fewer mantissa bits within their own type.
+
+use super::pipeline::{LONGEST_RUN, Seen, Stage};
+use crate::dtype::{DType, Kind, Scalar};
+use crate::kernel::dispatch::{Routine, routine};
+use crate::kernel::element::Integer;
+use crate::kernel::{Fault, Level, Overflow};
+
+#[derive(Clone, Copy)]
+struct Trimmer<T> {
+    dropped: u32,
+    sign: T,
+    infinity: T,
+    /// What a value that rounds to infinity becomes.
+    ceiling: T,
+}
+
+impl<T: Integer> Trimmer<T> {
+    fn new(dtype: DType, bits: u32, overflow: Overflow) -> Option<Self> {
+        let format = dtype.float_format().filter(|_| dtype.kind() == Kind::Float)?;
+        let (dropped, infinity) = (format.mantissa_bits.saturating_sub(bits), format.infinity()?);
+        let ceiling = if overflow == Overflow::Numpy { infinity } else { infinity - (1 << dropped) };
+        Some(Self { dropped, sign: T::wrap(format.sign_bit()), infinity: T::wrap(infinity), ceiling: T::wrap(ceiling) })
+    }
+
+    /// The rounded code, and whether it overflowed.
+    #[inline(always)]
+    fn trim(self, code: T) -> (T, bool) {
+        let (step, sign) = (1u64 << self.dropped, code.word() & self.sign.word());
+        let magnitude = T::wrap(code.word() ^ sign);
+        let odd = T::wrap(code.word() & step & !1) != T::wrap(0);
+        let rounded = T::wrap((magnitude.word() + ((step - 1) >> 1) + u64::from(odd)) & step.wrapping_neg());
+        let finite = magnitude < self.infinity;
+        let trimmed = T::wrap(rounded.min(self.ceiling).word() | sign);
+        (if finite { trimmed } else { code }, finite & (rounded == self.infinity))
+    }
+}
+
+pub(in crate::kernel) fn keep_bits(dtype: DType, bits: u32, overflow: Overflow, level: Level) -> Option<Routine> {
+    fn trimming<T: Integer>(trimmer: Trimmer<T>, level: Level) -> Stage {
+        stage!(level, |code: T, seen: Seen<T::Count>| -> T {
+            let (trimmed, overflowed) = trimmer.trim(code);
+            seen.outside(overflowed);
+            trimmed
+        })
+    }
+    let stage = with_unsigned!(dtype, |T| trimming(Trimmer::<T>::new(dtype, bits, overflow)?, level));
+    Some(routine(move |[source, ..], out, tally| {
+        for (source, out) in source.chunks(LONGEST_RUN).zip(out.chunks_mut(LONGEST_RUN)) {
+            let overflowed = (stage.run)(source, out).outside;
+            match overflow {
+                Overflow::Error | Overflow::Wrap => tally.faults += overflowed,
+                Overflow::Clamp => tally.clamped += overflowed,
+                Overflow::Numpy => {}
+            }
+        }
+    }))
+}
+
+pub(in crate::kernel) fn keep_bits_fault(value: Scalar, bits: u32, overflow: Overflow) -> Option<Fault> {
+    let (_, overflowed) = Trimmer::<u64>::new(value.dtype(), bits, overflow)?.trim(value.bits() as u64);
+    (overflowed && matches!(overflow, Overflow::Error | Overflow::Wrap)).then_some(Fault::OutOfRange)
+}

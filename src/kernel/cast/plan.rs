@@ -1,0 +1,183 @@
+//! Which stages a cast takes, tier by tier.
+
+use super::pipeline::{Stage, Tier};
+use super::{Target, small, to_float, to_integer};
+use crate::dtype::{DType, Kind, Rounding};
+use crate::kernel::{Level, Overflow};
+
+fn is_small_float(dtype: DType) -> bool {
+    dtype.kind() == Kind::Float && dtype.size() == 1
+}
+
+pub(super) fn tiers(from: DType, target: Target, level: Level) -> Option<Vec<Tier>> {
+    let to = target.dtype;
+    if from == to && to.kind() >= Kind::Float {
+        return Some(vec![match target.marker.filter(|_| to.has_nan()) {
+            Some(marker) => vec![to_float::mark_nan(to, marker, level)?],
+            None => vec![Stage::copy(to.size())],
+        }]);
+    }
+    if is_small_float(from) {
+        let mut tiers = tiers(DType::Float32, target, level)?;
+        for tier in &mut tiers {
+            tier.insert(0, small::decode(from)?);
+        }
+        return Some(tiers);
+    }
+    let whole = from.kind() <= Kind::Integer;
+    match to.kind() {
+        Kind::Bool if !target.exact => Some(vec![to_bool(from, target, level)?]),
+        Kind::Bool | Kind::Integer if whole => Some(vec![between_integers(from, target, level)?]),
+        Kind::Bool | Kind::Integer => float_to_integer(from, target, level),
+        Kind::Complex if from.kind() == Kind::Complex => between_complex(from, target, level),
+        Kind::Float | Kind::Complex => any_to_float(from, target, level),
+    }
+}
+
+/// The stage, if one is needed, that makes `float32` or `float64` of an ordinary type, and which it makes.
+fn widen(from: DType, target: Target, level: Level) -> Option<(Tier, DType)> {
+    let wide = if DType::Float32.holds(from.part()) { DType::Float32 } else { DType::Float64 };
+    let stage = match from {
+        DType::Float32 | DType::Float64 => return Some((Vec::new(), wide)),
+        DType::Complex64 | DType::Complex128 => with_real!(wide, |F| to_float::real_part::<F>(target, level)),
+        DType::Int64 => to_float::from_long::<i64>(target, level),
+        DType::UInt64 => to_float::from_long::<u64>(target, level),
+        _ => to_float::nearest(from, wide, false, level)?,
+    };
+    Some((vec![stage], wide))
+}
+
+fn to_bool(from: DType, target: Target, level: Level) -> Option<Tier> {
+    if from.kind() <= Kind::Integer {
+        return Some(vec![with_unsigned!(from, |S| to_integer::integer_to_bool::<S>(level))]);
+    }
+    let Some(marker) = target.marker else {
+        return Some(vec![with_float!(from, |S| to_integer::float_to_bool::<S>(level))]);
+    };
+    // An imaginary part counts here, even under NumPy's rule.
+    let (mut tier, wide) = widen(from, Target { overflow: Overflow::Error, ..target }, level)?;
+    tier.push(with_real!(wide, |F| to_integer::float_to_marked_bool::<F>(marker != 0, level)));
+    Some(tier)
+}
+
+fn between_integers(from: DType, target: Target, level: Level) -> Option<Tier> {
+    let (to, (least, greatest)) = (target.dtype, from.limits()?);
+    let resize = || {
+        Some(if from != DType::Bool && from.size() == to.size() {
+            Stage::copy(to.size())
+        } else {
+            with_whole!(from, |S| with_unsigned!(to, |T| to_integer::resize::<S, T>(level)))
+        })
+    };
+    if target.least <= least && greatest <= target.greatest {
+        return Some(vec![resize()?]);
+    }
+    if target.overflow == Overflow::Clamp {
+        return Some(vec![with_whole!(from, |S| to_integer::clamp::<S>(from, target, level)), resize()?]);
+    }
+    let counting =
+        with_whole!(from, |S| with_unsigned!(to, |T| to_integer::resize_counting::<S, T>(from, target, level)));
+    finish_wrapping(vec![counting], target, level)
+}
+
+/// After a stage that wrapped to whole bytes: wraps to fewer bits, and doubts the reserved value.
+fn finish_wrapping(mut tier: Tier, target: Target, level: Level) -> Option<Tier> {
+    let (to, (least, greatest)) = (target.dtype, target.dtype.limits()?);
+    if target.wraps() && to.bits() < 8 {
+        tier.push(to_integer::wrap_narrow(to, level));
+    }
+    if target.wraps() && (least, greatest) != (target.least, target.greatest) {
+        let reserved = if least == target.least { greatest } else { least };
+        tier.push(with_unsigned!(to, |T| to_integer::refuse::<T>(reserved, level)));
+    }
+    Some(tier)
+}
+
+fn float_to_integer(from: DType, target: Target, level: Level) -> Option<Vec<Tier>> {
+    let (to, mut tiers) = (target.dtype, Vec::new());
+    // Data that has a marker usually has NaN too, on which the pair's own loop would be wasted.
+    if !target.exact && target.marker.is_none() {
+        if target.rounding == Rounding::NearestEven {
+            let quick = with_float!(from, |S| with_unsigned!(to, |T| to_integer::quick::<S, T, false>(target, level)));
+            tiers.push(vec![quick]);
+        } else if target.rounding == Rounding::TowardsZero {
+            let quick = with_float!(from, |S| with_unsigned!(to, |T| to_integer::quick::<S, T, true>(target, level)));
+            tiers.push(if target.is_numpy() {
+                finish_wrapping(vec![quick], target, level)?
+            } else {
+                vec![quick.doubting()]
+            });
+        }
+    }
+    let (mut tier, wide) = widen(from, target, level)?;
+    if target.needs_rounding() && !target.is_numpy() {
+        tier.push(with_real!(wide, |F| to_float::round::<F>(target, level)));
+    }
+    tiers.extend(rounded_to_integer(tier, wide, target, level)?);
+    Some(tiers)
+}
+
+/// The tiers that go on from `stages`, which leave floats that need no directed rounding.
+pub(super) fn rounded_to_integer(mut stages: Tier, wide: DType, target: Target, level: Level) -> Option<Vec<Tier>> {
+    let to = target.dtype;
+    let mut clamping = stages.clone();
+    clamping.push(with_real!(wide, |F| with_unsigned!(to, |T| to_integer::saturate::<F, T>(target, level))));
+    if !target.wraps() {
+        return Some(vec![clamping]);
+    }
+    stages.push(with_real!(wide, |F| with_unsigned!(to, |T| to_integer::wrap::<F, T>(target, level))));
+    let wrapping = finish_wrapping(stages, target, level)?;
+    if target.is_numpy() {
+        return Some(vec![wrapping]);
+    }
+    // Wrapping cannot tell a marked NaN from a value that lands on the marker, so it is the last resort.
+    let last = clamping.pop()?.doubting();
+    clamping.push(last);
+    Some(vec![clamping, wrapping])
+}
+
+fn between_complex(from: DType, target: Target, level: Level) -> Option<Vec<Tier>> {
+    let parts = Target { dtype: target.dtype.part(), marker: None, ..target };
+    let mut tiers = Vec::new();
+    for tier in any_to_float(from.part(), parts, level)? {
+        let mut tier: Tier = tier.into_iter().map(Stage::on_parts).collect();
+        if let Some(marker) = target.marker {
+            // A clamped or rounded part of a missing element is doubted, and so never counted.
+            tier.push(to_float::mark_nan(target.dtype, marker, level)?);
+        }
+        tiers.push(tier);
+    }
+    Some(tiers)
+}
+
+fn any_to_float(from: DType, target: Target, level: Level) -> Option<Vec<Tier>> {
+    let (to, format) = (target.dtype, target.dtype.float_format()?);
+    let lossless = to.holds(from.part());
+    let rounds = target.needs_rounding() && !lossless;
+    let marker = target.marker.filter(|_| from.has_nan());
+
+    let (mut careful, wide) = widen(from, target, level)?;
+    if rounds && format.mantissa_bits > 0 && to.part() != wide {
+        careful.push(with_real!(wide, |F| to_float::round::<F>(target, level)));
+    }
+    if is_small_float(to) {
+        careful.push(with_real!(wide, |F| small::encode::<F>(format, target, level)));
+        return Some(vec![careful]);
+    }
+    if !target.is_numpy() && !to.holds(wide) {
+        careful.push(with_real!(wide, |F| to_float::clamp::<F>(format, level)));
+    }
+    careful.push(to_float::nearest(wide, to, false, level)?);
+
+    let mut tiers = vec![careful];
+    // The pair's own loop would not see a NaN in the imaginary part.
+    if !(rounds || marker.is_some() && from.kind() == Kind::Complex) {
+        tiers.insert(0, vec![to_float::nearest(from, to, !target.is_numpy(), level)?]);
+    }
+    if let Some(marker) = marker {
+        for tier in &mut tiers {
+            tier.push(to_float::mark_nan(to, marker, level)?);
+        }
+    }
+    Some(tiers)
+}

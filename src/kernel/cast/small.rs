@@ -1,0 +1,99 @@
+//! Floats of a byte or less, and the rounding that they share with the 16-bit ones.
+
+use super::pipeline::{Seen, Stage};
+use super::to_float::least_overflowing;
+use super::{Target, one};
+use crate::dtype::{DType, FloatFormat, Scalar, Specials};
+use crate::kernel::Level;
+use crate::kernel::element::Real;
+
+/// Rounds magnitudes to a narrower format, ties to even.
+#[derive(Clone, Copy)]
+pub(super) struct Encoder<F: Real> {
+    dropped: usize,
+    /// Changes the exponent's bias, and adds just under half a step.
+    addend: F::Bits,
+    least_normal: F,
+    /// A number whose last bit is worth the format's least subnormal.
+    subnormal_rounder: F,
+}
+
+impl<F: Real> Encoder<F> {
+    #[inline(always)]
+    pub fn new(mantissa_bits: u32, bias: i32) -> Self {
+        let dropped = F::MANTISSA - mantissa_bits as usize;
+        Self {
+            dropped,
+            addend: F::bits_of((1 << (dropped - 1)) - 1) - F::power_of_two(-bias).bits(),
+            // With the same bias, subnormals line up as normal numbers do.
+            least_normal: if bias == F::BIAS { F::zero() } else { F::power_of_two(1 - bias) },
+            subnormal_rounder: F::power_of_two(1 - bias + dropped as i32),
+        }
+    }
+
+    /// The code, as if the exponent had no upper bound.
+    #[inline(always)]
+    pub fn nearest(self, magnitude: F) -> F::Bits {
+        let odd = magnitude.bits() >> self.dropped & F::bits_of(1);
+        let normal = (magnitude.bits() + self.addend + odd) >> self.dropped;
+        let subnormal = (magnitude + self.subnormal_rounder).bits() - self.subnormal_rounder.bits();
+        if magnitude < self.least_normal { subnormal } else { normal }
+    }
+}
+
+/// To `float32`, by a table of every code.
+pub(super) fn decode(from: DType) -> Option<Stage> {
+    let format = from.float_format()?;
+    let table: [f32; 256] = std::array::from_fn(|code| match format.decode(code as u64) {
+        value if value.is_nan() => {
+            let nan = one::nan(Scalar::from_bits(from, code as u128), DType::Float32, false);
+            nan.map_or(f32::NAN, |bits| f32::from_bits(bits as u32))
+        }
+        value => value as f32,
+    });
+    Some(Stage::new(size_of::<f32>(), move |source, out| {
+        each!([source], out, |code: u8| -> f32 { table[usize::from(code)] });
+        Seen::nothing()
+    }))
+}
+
+/// To nearest, with the target's rules for NaN and for values out of range.
+pub(super) fn encode<F: Real>(format: FloatFormat, target: Target, level: Level) -> Stage {
+    if format.specials == Specials::PowersOfTwo {
+        return encode_power_of_two::<F>(format, target, level);
+    }
+    let bits = F::bits_of;
+    let encoder = Encoder::<F>::new(format.mantissa_bits, format.bias);
+    let too_large = least_overflowing::<F>(format);
+    let overflowed = bits(if target.is_numpy() { one::numpy_overflow(format) } else { format.greatest() });
+    let (kept_infinity, infinity) = format.infinity().map_or((F::nan(), bits(0)), |code| (F::infinity(), bits(code)));
+    let (sign_bit, sign_shift) = (bits(format.sign_bit()), 8 * F::SIZE - 1 - format.sign_bit().ilog2() as usize);
+    let zero_sign = if format.specials == Specials::NanNegativeZero { bits(0) } else { sign_bit };
+    let (nan, nan_sign) = match target.marker {
+        Some(marker) => (bits(marker as u64), bits(0)),
+        None => (bits(format.nan().unwrap_or(format.sign_bit())), zero_sign),
+    };
+    let loses_nan = target.marker.is_some() || format.nan().is_none();
+    let stage = stage!(level, |x: F, seen: Seen<F::Word>| -> u8 {
+        let (magnitude, sign) = (x.abs(), (x.bits() & F::SIGN) >> sign_shift);
+        let (large, kept) = (magnitude >= too_large, magnitude == kept_infinity);
+        seen.outside(large & !kept);
+        seen.nan(x.is_nan());
+        let code = if large { overflowed } else { encoder.nearest(magnitude) };
+        let code = if kept { infinity } else { code };
+        let code = code | sign & if code == F::bits_of(0) { zero_sign } else { sign_bit };
+        F::word_of(if x.is_nan() { nan ^ (sign & nan_sign) } else { code }) as u8
+    });
+    if loses_nan { stage } else { Stage::new(1, move |source, out| Seen { nan: 0, ..(stage.run)(source, out) }) }
+}
+
+/// Handles only values well within range. A tie goes up, because each significand is 1, which is odd.
+fn encode_power_of_two<F: Real>(format: FloatFormat, target: Target, level: Level) -> Stage {
+    let least = if target.needs_rounding() { F::infinity() } else { F::power_of_two(1 - format.bias) };
+    let too_large = F::of(1.5 * format.decode(format.greatest()));
+    let addend = F::bits_of(1 << (F::MANTISSA - 1)) - F::power_of_two(-format.bias).bits();
+    stage!(level, |x: F, seen: Seen<F::Word>| -> u8 {
+        seen.doubt(!((x >= least) & (x < too_large)));
+        F::word_of((x.bits() + addend) >> F::MANTISSA) as u8
+    })
+}

@@ -1,0 +1,195 @@
+//! Stages that give integers and `bool`. A target's sign matters only to its limits, so each loop
+//! is made for the unsigned type of its size.
+
+use num_traits::{Float, Zero};
+
+use super::Target;
+use super::pipeline::{Seen, Stage};
+use super::types::Source;
+use crate::dtype::{DType, Rounding};
+use crate::kernel::Level;
+use crate::kernel::element::{Integer, Real};
+
+/// The values of `from` that the target can hold. There is always one: the marker is at most one of 0 and 1.
+fn shared_range<S: Integer>(from: DType, target: Target) -> (S, S) {
+    let (least, greatest) = from.limits().unwrap_or_default();
+    (S::wrap(least.max(target.least) as u64), S::wrap(greatest.min(target.greatest) as u64))
+}
+
+/// Keeps the low bits, unchecked.
+pub(super) fn resize<S: Integer, T: Integer>(level: Level) -> Stage {
+    stage!(level, |x: S| -> T { T::wrap(x.word()) })
+}
+
+/// Keeps the low bits, and counts the values out of range.
+pub(super) fn resize_counting<S: Integer, T: Integer>(from: DType, target: Target, level: Level) -> Stage {
+    let (least, greatest) = shared_range::<S>(from, target);
+    stage!(level, |x: S, seen: Seen<S::Count>| -> T {
+        seen.outside((x < least) | (x > greatest));
+        T::wrap(x.word())
+    })
+}
+
+pub(super) fn clamp<S: Integer>(from: DType, target: Target, level: Level) -> Stage {
+    let (least, greatest) = shared_range::<S>(from, target);
+    stage!(level, |x: S, seen: Seen<S::Count>| -> S {
+        let clamped = x.max(least).min(greatest);
+        seen.outside(clamped != x);
+        clamped
+    })
+}
+
+/// Wraps bytes to a type narrower than a byte.
+pub(super) fn wrap_narrow(to: DType, level: Level) -> Stage {
+    let mask = (1u8 << to.bits()) - 1;
+    let sign = if to.is_signed_integer() { mask / 2 + 1 } else { 0 };
+    stage!(level, |x: u8| -> u8 { (x & mask ^ sign).wrapping_sub(sign) })
+}
+
+pub(super) fn integer_to_bool<S: Integer>(level: Level) -> Stage {
+    stage!(level, |x: S| -> bool { x.word() != 0 })
+}
+
+pub(super) fn float_to_bool<S: Source>(level: Level) -> Stage {
+    stage!(level, |x: S| -> bool { (x.wide() != S::Wide::zero()) | x.has_imaginary() })
+}
+
+pub(super) fn float_to_marked_bool<F: Real>(marker: bool, level: Level) -> Stage {
+    stage!(level, |x: F, seen: Seen<F::Word>| -> bool {
+        seen.nan(x.is_nan());
+        if x.is_nan() { marker } else { x != F::zero() }
+    })
+}
+
+/// The float nearest to `limit` that is no further from zero.
+fn inward<F: Real>(limit: i128) -> F {
+    let nearest = F::of(limit as f64);
+    if (nearest.double() as i128).abs() > limit.abs() { F::from_bits(nearest.bits() - F::bits_of(1)) } else { nearest }
+}
+
+/// The pair's own loop, which rounds to nearest or truncates. It doubts NaN, and values out of range
+/// or too large for one conversion instruction; but truncation to 16 bits or fewer wraps and counts.
+pub(super) fn quick<S: Source, T: Integer, const TRUNCATE: bool>(target: Target, level: Level) -> Stage {
+    let by_instruction = |truncate, size, single| size < 8 && if size == 4 { single } else { truncate };
+    let reach = if by_instruction(TRUNCATE, T::SIZE, S::Wide::IS_SINGLE) { (1 << 31) - 1 } else { 1 << 50 };
+    let counts = const { TRUNCATE && T::SIZE < 4 };
+    let (least, greatest) =
+        if counts { (-reach, reach) } else { (target.least.max(-reach), target.greatest.min(reach)) };
+    // Both bounds are exclusive, so rounding them to floats lets in nothing that it should not.
+    let slack = if TRUNCATE { 1.0 } else { 0.5 };
+    let low = S::Wide::of(least as f64 - if TRUNCATE && least > 0 { f64::EPSILON } else { slack });
+    let high = S::Wide::of(greatest as f64 + slack);
+    let (first, span, strict) = (target.least as i32, (target.greatest - target.least) as u32, !target.is_numpy());
+    stage!(level, |value: S, seen: Seen<<S::Wide as Real>::Word>| -> T {
+        let x = value.wide();
+        let inside = if const { TRUNCATE && T::SIZE < 4 } { x.abs() < high } else { (x > low) & (x < high) };
+        seen.doubt(!inside | strict & value.has_imaginary());
+        if by_instruction(TRUNCATE, T::SIZE, S::Wide::IS_SINGLE) {
+            let rounded = if TRUNCATE { x } else { x.rint() };
+            // SAFETY: `low` and `high` are at most 2^31 from zero, and what lies between rounds to an `i32`.
+            let whole = unsafe { (if inside { rounded } else { S::Wide::zero() }).to_i32_unchecked() };
+            seen.outside(const { TRUNCATE && T::SIZE < 4 } && whole.wrapping_sub(first) as u32 > span);
+            T::wrap(whole as u64)
+        } else {
+            let x = if TRUNCATE { x.trunc() } else { x };
+            if T::SIZE < 8 {
+                low_bits(x)
+            } else {
+                T::wrap((x.double() + f64::ROUNDER).to_bits().wrapping_sub(ROUNDER_BITS))
+            }
+        }
+    })
+}
+
+const ROUNDER_BITS: u64 = f64::ROUNDER.to_bits();
+
+/// The low bits of the integer nearest to `x`, for `|x| <= 2^T::BITS`.
+#[inline(always)]
+fn low_bits<F: Real, T: Integer>(x: F) -> T {
+    #[inline(always)]
+    fn in_halves<F: Real>(x: F) -> u64 {
+        let half = 4 * F::SIZE;
+        let upper = x * F::power_of_two(-(half as i32)) + F::ROUNDER;
+        let lower = x - (upper - F::ROUNDER) * F::power_of_two(half as i32) + F::ROUNDER;
+        F::word_of((upper.bits() << half) + lower.bits() - F::ROUNDER.bits())
+    }
+    T::wrap(if T::SIZE < F::SIZE {
+        F::word_of((x + F::ROUNDER).bits())
+    } else if T::SIZE == F::SIZE {
+        in_halves(x)
+    } else {
+        in_halves(x.double())
+    })
+}
+
+/// An integer target's limits and marker, for a loop over floats.
+#[derive(Clone, Copy)]
+pub(super) struct Bounds<F, T> {
+    pub low: F,
+    pub high: F,
+    least: T,
+    greatest: T,
+    marker: T,
+    /// The marker too, where the float holds it.
+    float_marker: F,
+}
+
+impl<F: Real, T: Integer> Bounds<F, T> {
+    pub fn new(target: Target) -> Self {
+        let marker = T::wrap(target.marker.unwrap_or(0) as u64);
+        Self {
+            low: inward(target.least),
+            high: inward(target.greatest),
+            least: T::wrap(target.least as u64),
+            greatest: T::wrap(target.greatest as u64),
+            marker,
+            float_marker: F::of(marker.word() as f64),
+        }
+    }
+
+    /// The whole number `x` clamped, or the marker for NaN.
+    #[inline(always)]
+    pub fn saturate(self, x: F, seen: &mut Seen<F::Word>) -> T {
+        let (below, above, nan) = (x < self.low, x > self.high, x.is_nan());
+        seen.outside(below | above);
+        seen.nan(nan);
+        if T::SIZE < F::SIZE {
+            return low_bits(if nan { self.float_marker } else { x.at_least(self.low).at_most(self.high) });
+        }
+        let whole = if below { self.least } else { low_bits(x) };
+        let whole = if above { self.greatest } else { whole };
+        if nan { self.marker } else { whole }
+    }
+}
+
+/// Rounds to nearest and clamps.
+pub(super) fn saturate<F: Real, T: Integer>(target: Target, level: Level) -> Stage {
+    let bounds = Bounds::<F, T>::new(target);
+    stage!(level, |x: F, seen: Seen<F::Word>| -> T { bounds.saturate(x.rint(), seen) })
+}
+
+/// Truncates or rounds to nearest, and wraps. An infinity is 0 under NumPy's rule and doubtful otherwise.
+pub(super) fn wrap<F: Real, T: Integer>(target: Target, level: Level) -> Stage {
+    let bounds = Bounds::<F, T>::new(target);
+    let truncate = target.rounding == Rounding::TowardsZero;
+    let refused = if target.is_numpy() { F::nan() } else { F::infinity() };
+    stage!(level, |x: F, seen: Seen<F::Word>| -> T {
+        let whole = if truncate { x.trunc() } else { x.rint() };
+        seen.outside((whole < bounds.low) | (whole > bounds.high));
+        seen.nan(x.is_nan());
+        seen.doubt(x.abs() == refused);
+        let bits = T::BITS as i32;
+        let rest = whole - (whole * F::power_of_two(-bits)).rint() * F::power_of_two(bits);
+        let wrapped = low_bits(if rest.is_nan() { F::zero() } else { rest });
+        if x.is_nan() { bounds.marker } else { wrapped }
+    })
+}
+
+/// Doubts a value of the target's type that is its reserved one, or stands for NaN and looks the same.
+pub(super) fn refuse<T: Integer>(reserved: i128, level: Level) -> Stage {
+    let reserved = T::wrap(reserved as u64);
+    stage!(level, |x: T, seen: Seen<T::Count>| -> T {
+        seen.doubt(x == reserved);
+        x
+    })
+}

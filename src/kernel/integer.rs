@@ -1,0 +1,95 @@
+//! Integer arithmetic that wraps.
+
+use num_traits::{AsPrimitive, PrimInt};
+
+use super::dispatch::{Routine, routine};
+use super::element::{Integer, Real};
+use super::{Binary, Level, Unary, checked, logic};
+use crate::dtype::DType;
+
+pub(super) fn unary(op: Unary, dtype: DType, level: Level) -> Option<Routine> {
+    if dtype.ordinary() != dtype {
+        return None;
+    }
+    Some(match op {
+        Unary::Negate => with_unsigned!(dtype, |T| vector!(level, |x: T| -> T { x.wrapping_neg() })),
+        Unary::Invert => vector!(level, |x: u8| -> u8 { !x }),
+        Unary::Abs => with_integer!(dtype, |T| abs::<T>(level)),
+        Unary::Sign => with_integer!(dtype, |T| sign::<T>(level)),
+        _ => return None,
+    })
+}
+
+fn abs<T: Integer + PrimInt>(level: Level) -> Routine {
+    vector!(level, |x: T| -> T { if x < T::zero() { T::wrap(x.word().wrapping_neg()) } else { x } })
+}
+
+fn sign<T: Integer + PrimInt>(level: Level) -> Routine {
+    vector!(level, |x: T| -> T { if x < T::zero() { !T::zero() } else { x.min(T::one()) } })
+}
+
+pub(super) fn binary(op: Binary, dtype: DType, level: Level) -> Option<Routine> {
+    if dtype.ordinary() != dtype {
+        return None;
+    }
+    Some(match op {
+        Binary::And | Binary::Or | Binary::Xor => logic::bitwise(op, level)?,
+        Binary::Add => with_unsigned!(dtype, |T| vector!(level, |x: T, y: T| -> T { x.wrapping_add(y) })),
+        Binary::Subtract => with_unsigned!(dtype, |T| vector!(level, |x: T, y: T| -> T { x.wrapping_sub(y) })),
+        Binary::Multiply => with_unsigned!(dtype, |T| vector!(level, |x: T, y: T| -> T { x.wrapping_mul(y) })),
+        Binary::ShiftLeft => with_unsigned!(dtype, |T| shift_left::<T>(level)),
+        _ => with_integer!(dtype, |T| by_sign::<T>(op, level)?),
+    })
+}
+
+fn shift_left<T: Integer + PrimInt>(level: Level) -> Routine {
+    vector!(level, |x: T, count: T| -> T {
+        if count < T::wrap(T::BITS.into()) { x << count.word() as usize } else { T::zero() }
+    })
+}
+
+/// The operations in which signed and unsigned types differ.
+fn by_sign<T: Integer + PrimInt + AsPrimitive<f64> + AsPrimitive<i128>>(op: Binary, level: Level) -> Option<Routine> {
+    Some(match op {
+        Binary::Minimum => vector!(level, |x: T, y: T| -> T { x.min(y) }),
+        Binary::Maximum => vector!(level, |x: T, y: T| -> T { x.max(y) }),
+        Binary::ShiftRight => vector!(level, |x: T, count: T| -> T {
+            let all_out = if x < T::zero() { !T::zero() } else { T::zero() };
+            if count.word() < T::BITS.into() { x >> count.word() as usize } else { all_out }
+        }),
+        Binary::FloorDivide if const { T::SIZE < 8 } => vector!(level, |x: T, y: T| -> T { floor_divide(x, y) }),
+        Binary::Remainder if const { T::SIZE < 8 } => vector!(level, |x: T, y: T| -> T {
+            let product = floor_divide(x, y).word().wrapping_mul(y.word());
+            if y == T::zero() { y } else { T::wrap(x.word().wrapping_sub(product)) }
+        }),
+        Binary::FloorDivide => scalar!(|x: T, y: T| -> T { T::wrap(checked::divide(x.as_(), y.as_()).0 as u64) }),
+        Binary::Remainder => scalar!(|x: T, y: T| -> T { T::wrap(checked::divide(x.as_(), y.as_()).1 as u64) }),
+        Binary::Power => routine(|args, out, tally| {
+            each!(args, out, |base: T, exponent: T| -> T {
+                tally.faults += u64::from(exponent < T::zero());
+                T::wrap(power(base.word(), exponent.max(T::zero()).word()))
+            })
+        }),
+        _ => return None,
+    })
+}
+
+/// No CPU divides integers in vectors, but a `f64` quotient of 32-bit numbers never rounds across
+/// a whole number.
+#[inline(always)]
+fn floor_divide<T: Integer + PrimInt + AsPrimitive<f64>>(x: T, y: T) -> T {
+    let quotient = (x.as_() / y.as_()).floor();
+    if y == T::zero() { y } else { T::wrap((quotient + f64::ROUNDER).to_bits()) }
+}
+
+fn power(mut base: u64, mut exponent: u64) -> u64 {
+    let mut result = 1u64;
+    while exponent != 0 {
+        if exponent & 1 == 1 {
+            result = result.wrapping_mul(base);
+        }
+        base = base.wrapping_mul(base);
+        exponent >>= 1;
+    }
+    result
+}
