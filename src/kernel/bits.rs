@@ -118,7 +118,7 @@ mod tests {
     fn every_length_packs_bit_by_bit_and_comes_back() {
         for level in Level::available() {
             for (bits, signed) in [(1, false), (2, false), (2, true), (4, false), (4, true), (6, false)] {
-                for len in (0..140).chain([1001]) {
+                for len in (0..140usize).chain([1001]) {
                     let top =
                         (1..=len as u64).map(|index| (index.pow(2).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as u8);
                     let narrow = |top: u8| if signed { (top as i8 >> (8 - bits)) as u8 } else { top >> (8 - bits) };

@@ -10,16 +10,22 @@ pub(crate) fn shuffle(level: Level, item: usize, src: &[u8], dst: &mut [u8]) {
     assert_eq!(src.len(), dst.len());
     let whole = src.len() - src.len() % item;
     dst[whole..].copy_from_slice(&src[whole..]);
-    let (src, dst) = (&src[..whole], &mut dst[..whole]);
+    if whole > 0 {
+        deinterleave(level, item, &src[..whole], &mut dst[..whole], whole / item);
+    }
+}
+
+/// Shuffles a nonzero number of whole items into planes that start `stride` bytes apart.
+pub(crate) fn deinterleave(level: Level, item: usize, src: &[u8], dst: &mut [u8], stride: usize) {
+    let dst = &mut dst[..(item - 1) * stride + src.len() / item];
     match item {
-        _ if whole == 0 => {}
         1 => dst.copy_from_slice(src),
-        2 => split::<2>(level, src, dst),
-        4 => split::<4>(level, src, dst),
-        8 => split::<8>(level, src, dst),
-        16 => split::<16>(level, src, dst),
+        2 => split::<2>(level, src, dst, stride),
+        4 => split::<4>(level, src, dst, stride),
+        8 => split::<8>(level, src, dst, stride),
+        16 => split::<16>(level, src, dst, stride),
         _ => {
-            for (byte, plane) in dst.chunks_exact_mut(whole / item).enumerate() {
+            for (byte, plane) in dst.chunks_mut(stride).enumerate() {
                 plane.iter_mut().zip(src.chunks_exact(item)).for_each(|(out, item)| *out = item[byte]);
             }
         }
@@ -87,15 +93,15 @@ fn transpose_bits(bytes: &mut [u8]) {
 }
 
 #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
-fn split<const N: usize>(level: Level, src: &[u8], dst: &mut [u8]) {
+fn split<const N: usize>(level: Level, src: &[u8], dst: &mut [u8], stride: usize) {
     let items = src.as_chunks::<N>().0;
     let done = match () {
         #[cfg(target_arch = "x86_64")]
         // SAFETY: the level has AVX2.
-        () if level.has_avx2() => unsafe { avx2::split::<N>(src, dst) },
+        () if level.has_avx2() => unsafe { avx2::split::<N>(src, dst, stride) },
         () => 0,
     };
-    for (byte, plane) in dst.chunks_exact_mut(items.len()).enumerate() {
+    for (byte, plane) in dst.chunks_mut(stride).enumerate() {
         plane[done..].iter_mut().zip(&items[done..]).for_each(|(out, item)| *out = item[byte]);
     }
 }
@@ -122,9 +128,9 @@ mod avx2 {
     use std::arch::x86_64::*;
 
     #[target_feature(enable = "avx2")]
-    pub fn split<const N: usize>(src: &[u8], dst: &mut [u8]) -> usize {
+    pub fn split<const N: usize>(src: &[u8], dst: &mut [u8], stride: usize) -> usize {
         let count = src.len() / N;
-        assert!(dst.len() >= count * N);
+        assert!(stride <= dst.len() && dst.len() >= (N - 1) * stride + count);
         let low = _mm256_set1_epi16(0xff);
         for (step, items) in src.chunks_exact(32 * N).enumerate() {
             let mut vectors = [low; N];
@@ -142,8 +148,8 @@ mod avx2 {
                 }
             }
             for (byte, vector) in vectors.into_iter().enumerate() {
-                // SAFETY: `32 * (step + 1) <= count` and `byte < N`, so the store ends within `count * N` bytes.
-                unsafe { _mm256_storeu_si256(dst.as_mut_ptr().add(byte * count + 32 * step).cast(), vector) };
+                // SAFETY: `32 * (step + 1) <= count` and `byte < N`, so the store ends within the length asserted.
+                unsafe { _mm256_storeu_si256(dst.as_mut_ptr().add(byte * stride + 32 * step).cast(), vector) };
             }
         }
         count - count % 32

@@ -83,7 +83,7 @@ impl ArrayMeta {
     /// What would keep zarr-python 3 from opening the array.
     pub fn warnings(&self) -> Vec<String> {
         let mut unknown = self.codecs.beyond_zarr_python();
-        if !type_names::is_in_zarr_python(&self.element) {
+        if !type_names::is_in_zarr_python(&self.element, self.format) {
             unknown.insert(0, format!("the type {}", self.element.name()));
         }
         let warning = || format!("zarr-python 3.1 cannot open an array with {}", unknown.join(" or "));

@@ -9,6 +9,8 @@ mod keys;
 mod meta;
 mod pipeline;
 mod sharding;
+#[cfg(test)]
+mod tests;
 mod type_names;
 
 pub(crate) use coder::Coder;

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::Format;
 use super::element::{ByteOrder, Element, Field, Fixed, Variable, time_suffix};
 use super::json::brief;
 use crate::dtype::DType;
@@ -181,13 +182,14 @@ pub(super) fn write_v3(element: &Element) -> Result<Value> {
     })
 }
 
-/// Whether zarr-python 3 has a type for this.
-pub(super) fn is_in_zarr_python(element: &Element) -> bool {
+/// Whether zarr-python 3 reads this type in `format`.
+pub(super) fn is_in_zarr_python(element: &Element, format: Format) -> bool {
     match element {
         Element::Number(dtype) => dtype.numpy_code().is_some() || *dtype == DType::UInt1,
-        Element::Fixed(Fixed::Struct(fields)) => {
-            fields.iter().all(|field| field.shape.is_empty() && is_in_zarr_python(&field.element))
-        }
+        Element::Fixed(Fixed::Struct(fields)) => fields.iter().all(|field| {
+            let nested_in_v2 = format == Format::V2 && matches!(field.element, Element::Fixed(Fixed::Struct(_)));
+            field.shape.is_empty() && !nested_in_v2 && is_in_zarr_python(&field.element, format)
+        }),
         _ => !element.is_opaque(),
     }
 }

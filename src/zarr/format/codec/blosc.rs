@@ -20,6 +20,8 @@ const RESERVED: u8 = 8;
 const UNSPLIT: u8 = 16;
 /// Nothing shorter is compressed, and no block is split into shorter streams.
 const MIN_STREAM: usize = 128;
+/// Our LZ4 encoder leaves the last bytes of a plane as literals, which a shorter one would feel.
+const MIN_PLANE: usize = 8 << 10;
 /// Well within the greatest block that c-blosc reads.
 const MAX_BLOCK: usize = 512 << 20;
 
@@ -82,6 +84,11 @@ impl Blosc {
         self.cname != Cname::Zstd && self.item() <= MAX_PLANES
     }
 
+    /// Our LZ4 encoder is made for byte planes, and for the ratio of levels up to 5.
+    fn is_for_plane_encoder(&self, stream: usize) -> bool {
+        self.shuffle == Shuffle::Bytes && self.splits() && self.level <= 5 && stream >= MIN_PLANE
+    }
+
     fn zstd_level(&self) -> i32 {
         if self.level < 9 { 2 * self.level as i32 - 1 } else { 22 }
     }
@@ -101,95 +108,122 @@ impl Blosc {
         if block > self.item() { block - block % self.item() } else { block.max(1) }
     }
 
-    fn block_memory(&self, len: u64) -> u64 {
-        self.block(len.min(MAX_INPUT as u64) as usize) as u64 * self.shuffle as u64
-    }
-
     pub(super) fn decode_memory(&self, len: u64) -> u64 {
-        self.block_memory(len)
-            + match self.cname {
-                Cname::Zstd => zstd::DECODE_MEMORY,
-                Cname::Zlib => stream::INFLATE_MEMORY,
-                _ => 0,
-            }
+        let context = match self.cname {
+            Cname::Zstd => zstd::DECODE_MEMORY,
+            Cname::Zlib => stream::INFLATE_MEMORY,
+            _ => 0,
+        };
+        // A byte shuffle goes through one block, and a bit shuffle through two.
+        context + self.block(len.min(MAX_INPUT as u64) as usize) as u64 * self.shuffle as u64
     }
 
     pub(super) fn encode_memory(&self, len: u64) -> u64 {
-        self.block_memory(len)
-            + match self.cname {
-                Cname::Zstd => {
-                    zstd::encode_memory(self.zstd_level(), self.block(len.min(MAX_INPUT as u64) as usize) as u64)
-                }
-                Cname::Zlib => stream::DEFLATE_MEMORY,
-                Cname::Lz4Hc | Cname::Snappy => lz4::HIGH_ENCODE_MEMORY,
-                Cname::Lz4 | Cname::BloscLz => lz4::ENCODE_MEMORY,
-            }
+        let header = self.header(len.min(MAX_INPUT as u64) as usize);
+        let context = match self.cname {
+            Cname::Zstd => zstd::encode_memory(self.zstd_level(), header.block as u64),
+            Cname::Zlib => stream::DEFLATE_MEMORY,
+            Cname::Lz4Hc | Cname::Snappy => lz4::HIGH_ENCODE_MEMORY,
+            Cname::Lz4 | Cname::BloscLz => lz4::ENCODE_MEMORY,
+        };
+        let spare = if self.shuffle == Shuffle::Bits { header.block } else { 0 };
+        context + (header.block / header.streams(header.block) + spare) as u64
+    }
+
+    fn header(&self, len: usize) -> Header {
+        let (item, block) = (self.item(), self.block(len));
+        let shuffle = [0, SHUFFLED, BITSHUFFLED][self.shuffle as usize];
+        let split = self.splits() && block / item >= MIN_STREAM;
+        Header { flags: self.cname.code() << 5 | shuffle | if split { 0 } else { UNSPLIT }, item, len, block }
+    }
+
+    /// The length of a chunk in which no stream shrinks. One that ends up so long is stored plain.
+    pub(super) fn room(&self, len: u64) -> u64 {
+        let header = self.header(len.min(MAX_INPUT as u64) as usize);
+        len.saturating_add((HEADER + 4 * header.blocks() * (1 + header.streams(header.block))) as u64)
     }
 
     pub(super) fn encode(&self, contexts: &mut Contexts, src: &[u8], dst: &mut [u8]) -> Result<usize> {
-        let shuffle = [0, SHUFFLED, BITSHUFFLED][self.shuffle as usize];
-        let (item, block) = (self.item(), self.block(src.len()));
-        let split = self.splits() && block / item >= MIN_STREAM;
-        let flags = self.cname.code() << 5 | shuffle | if split { 0 } else { UNSPLIT };
-        let mut header = Header { flags, item, len: src.len(), block };
-        let worthwhile = self.level > 0 && src.len() >= MIN_STREAM.max(item);
-        let mut blocks = std::mem::take(&mut contexts.blocks);
-        let encoded = if worthwhile { self.encode_blocks(contexts, &mut blocks, &header, src, dst) } else { Ok(None) };
-        contexts.blocks = blocks;
-        let len = encoded?.unwrap_or_else(|| {
-            header.flags |= UNCOMPRESSED;
-            dst[HEADER..].copy_from_slice(src);
-            dst.len()
-        });
-        dst[..4].copy_from_slice(&[VERSION, STREAM_VERSION, header.flags, item as u8]);
-        for (at, value) in [(4, src.len()), (8, block), (12, len)] {
+        let (mut header, plain) = (self.header(src.len()), HEADER + src.len());
+        let mut len = plain;
+        if self.level > 0 && src.len() >= MIN_STREAM.max(header.item) {
+            let mut blocks = std::mem::take(&mut contexts.blocks);
+            len = HEADER + 4 * header.blocks();
+            for (index, block) in src.chunks(header.block).enumerate() {
+                write_u32(dst, HEADER + 4 * index, len);
+                len += self.encode_block(contexts, &mut blocks, &header, block, &mut dst[len..])?;
+            }
+            contexts.blocks = blocks;
+        }
+        if len >= plain {
+            (header.flags, len) = (header.flags | UNCOMPRESSED, plain);
+            dst[HEADER..plain].copy_from_slice(src);
+        }
+        dst[..4].copy_from_slice(&[VERSION, STREAM_VERSION, header.flags, header.item as u8]);
+        for (at, value) in [(4, src.len()), (8, header.block), (12, len)] {
             write_u32(dst, at, value);
         }
         Ok(len)
     }
 
-    /// `None` if they take more room than the plain bytes.
-    fn encode_blocks(
+    /// Lays the block out in `dst` as if no stream shrank, then replaces each one that does. The
+    /// noisy low bytes of numbers come first, and so are never copied again.
+    fn encode_block(
         &self,
         contexts: &mut Contexts,
-        [shuffled, spare]: &mut Blocks,
+        [compressed, spare]: &mut Blocks,
         header: &Header,
-        src: &[u8],
+        block: &[u8],
         dst: &mut [u8],
-    ) -> Result<Option<usize>> {
-        let (level, item) = (Level::detect()?, header.item);
-        let mut at = HEADER + 4 * header.blocks();
-        for (index, mut block) in src.chunks(header.block).enumerate() {
-            write_u32(dst, HEADER + 4 * index, at);
-            let shuffle = header.shuffle(block.len());
-            if shuffle != Shuffle::None {
-                shuffled.resize(block.len())?;
-                if shuffle == Shuffle::Bytes {
-                    shuffle::shuffle(level, item, block, shuffled);
-                } else {
-                    let whole = block.len() - block.len() % item;
-                    spare.resize(whole)?;
-                    shuffle::bitshuffle(level, item, &block[..whole], spare, &mut shuffled[..whole]);
-                    shuffled[whole..].copy_from_slice(&block[whole..]);
-                }
-                block = shuffled;
+    ) -> Result<usize> {
+        let (level, item, streams) = (Level::detect()?, header.item, header.streams(block.len()));
+        let (len, whole) = (block.len() / streams, block.len() - block.len() % item);
+        let mut spread = true;
+        match header.shuffle(block.len()) {
+            Shuffle::Bytes if streams > 1 => shuffle::deinterleave(level, item, block, &mut dst[4..], 4 + len),
+            Shuffle::Bytes => shuffle::shuffle(level, item, block, &mut dst[4..4 + len]),
+            Shuffle::Bits => {
+                spare.resize(whole)?;
+                let shuffled = &mut dst[4 * streams..][..block.len()];
+                shuffle::bitshuffle(level, item, &block[..whole], spare, &mut shuffled[..whole]);
+                shuffled[whole..].copy_from_slice(&block[whole..]);
+                spread = false;
             }
-            for stream in block.chunks(block.len() / header.streams(block.len())) {
-                let Some(room) = dst.get_mut(at + 4..) else { return Ok(None) };
-                let limit = room.len().min(stream.len() - 1);
-                let len = self.compress(contexts, stream, &mut room[..limit])?.or_else(|| copy(stream, room));
-                let Some(len) = len else { return Ok(None) };
-                write_u32(dst, at, len);
-                at += 4 + len;
+            Shuffle::None => {
+                dst[4 * streams..][..block.len()].copy_from_slice(block);
+                spread = false;
             }
         }
-        Ok(Some(at))
+        compressed.resize(len - 1)?;
+        let mut at = 0;
+        for stream in 0..streams {
+            let start = 4 * if spread { stream + 1 } else { streams } + stream * len;
+            let stored = self.compress(contexts, &dst[start..start + len], compressed)?;
+            match stored {
+                Some(stored) => dst[at + 4..][..stored].copy_from_slice(&compressed[..stored]),
+                None if start == at + 4 => {}
+                None => dst.copy_within(start..start + len, at + 4),
+            }
+            write_u32(dst, at, stored.unwrap_or(len));
+            at += 4 + stored.unwrap_or(len);
+        }
+        Ok(at)
     }
 
     fn compress(&self, contexts: &mut Contexts, src: &[u8], dst: &mut [u8]) -> Result<Option<usize>> {
         match self.cname {
             Cname::BloscLz => Ok(blosclz::encode(src, dst)),
-            Cname::Lz4 => contexts.lz4.encode(10 - self.level as i32, src, dst),
+            Cname::Lz4 if self.is_for_plane_encoder(src.len()) => {
+                // A plane that barely shrinks is far quicker to write and to read as it is.
+                let limit = dst.len().min(src.len() - src.len() / 64);
+                Ok(contexts.planes.get_or_insert_default().encode(
+                    Level::detect()?,
+                    5 - self.level as usize,
+                    src,
+                    &mut dst[..limit],
+                ))
+            }
+            Cname::Lz4 => Ok(lz4::encode(10 - self.level as i32, src, dst)),
             Cname::Lz4Hc => Ok(lz4::encode_high(self.level, src, dst)),
             Cname::Snappy => Ok(snap::raw::Encoder::new().compress_vec(src).ok().and_then(|bytes| copy(&bytes, dst))),
             Cname::Zlib => stream::deflate(self.level, true, src, dst),

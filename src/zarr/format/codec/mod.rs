@@ -23,14 +23,14 @@ pub(super) use packbits::{PackBits, Padding};
 pub(super) use zstd::levels as zstd_levels;
 
 use crate::error::{Error, Result};
-use crate::kernel::{Buffer, Level, shuffle};
+use crate::kernel::{self, Buffer, Level, shuffle};
 
 /// What the codecs keep from one chunk to the next. Each part is made on first use.
 #[derive(Default)]
 pub(super) struct Contexts {
     zstd: zstd::Contexts,
     inflater: stream::Inflater,
-    lz4: lz4::Encoder,
+    planes: Option<kernel::lz4::Encoder>,
     /// One Blosc block, or a filter's elements.
     blocks: [Buffer; 2],
 }
@@ -70,7 +70,7 @@ impl Stage {
         !matches!(self, Self::Filter(_) | Self::PackBits(_) | Self::PackBools | Self::Shuffle(_) | Self::Checksum(_))
     }
 
-    /// The most that `encode` writes, which is exactly what it writes unless it compresses.
+    /// The room that `encode` needs, which is exactly what it writes unless it compresses.
     pub fn bound(&self, len: u64) -> u64 {
         match self {
             Self::Filter(filter) => (len / filter.decoded.size()).saturating_mul(filter.encoded.size()),
@@ -78,7 +78,7 @@ impl Stage {
             Self::PackBools => len.div_ceil(8) + 1,
             Self::Shuffle(_) => len,
             Self::Checksum(_) => len.saturating_add(Checksum::LEN as u64),
-            Self::Blosc(_) => len.saturating_add(blosc::HEADER as u64),
+            Self::Blosc(blosc) => blosc.room(len),
             Self::Zstd { .. } | Self::Lz4 { .. } => len.saturating_add(len / 255 + 128),
             Self::Bz2(_) => len.saturating_add(len / 64 + 1024),
             // Deflate's fixed codes and LZMA1 have no stored form to fall back on.
@@ -181,7 +181,7 @@ impl Stage {
             Self::Gzip(level) => stream::encode_gzip(*level, src, dst).and_then(fitted),
             Self::Zlib(level) => stream::deflate(*level, true, src, dst).and_then(fitted),
             Self::Bz2(level) => stream::encode_bz2(*level, src, dst).and_then(fitted),
-            Self::Lz4 { acceleration } => contexts.lz4.encode_sized(*acceleration, src, dst).and_then(fitted),
+            Self::Lz4 { acceleration } => fitted(lz4::encode_sized(*acceleration, src, dst)),
             Self::Lzma(lzma) => lzma.encode(src, dst).and_then(fitted),
         };
         encoded.map_err(|error| error.at(self.name()))

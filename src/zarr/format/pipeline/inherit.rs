@@ -1,6 +1,6 @@
 //! What an output keeps of its input's codecs.
 
-use super::super::codec::{Filter, PackBits, Stage, Wire};
+use super::super::codec::{Filter, FilterKind, PackBits, Stage, Wire};
 use super::super::element::{ByteOrder, Element, Fixed, is_narrow};
 use super::super::meta::product;
 use super::super::{ArrayMeta, Format};
@@ -103,6 +103,10 @@ impl Pipeline {
             let given = input.wire;
             input = input.after(stage);
             match stage {
+                // It also takes the result of `quantize` to have the type that went in.
+                Stage::Filter(filter) if matches!(filter.kind, FilterKind::Quantize { .. }) => {
+                    given == Some(filter.decoded) && filter.encoded == filter.decoded
+                }
                 Stage::Filter(filter) => given == Some(filter.decoded) && !filter.encoded.big,
                 Stage::PackBools => given.is_some_and(|wire| wire.dtype == DType::Bool),
                 _ => true,

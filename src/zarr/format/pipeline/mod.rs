@@ -215,7 +215,7 @@ impl Stage {
         matches!(self, Self::Filter(_) | Self::PackBools)
     }
 
-    fn is_lossy(&self) -> bool {
+    pub(super) fn is_lossy(&self) -> bool {
         match self {
             Self::Filter(filter) => !filter.is_lossless(),
             Self::PackBits(packing) => !packing.is_lossless(),
