@@ -86,6 +86,8 @@ impl<T: Element> Element for Complex<T> {
 pub(super) trait Integer: Element + Ord {
     /// A counter that fills a vector lane as this type does, so that counting needs no shuffles.
     type Count: Integer;
+    /// The signed integer of the same size.
+    type Signed: Integer;
     const BITS: u32 = 8 * Self::SIZE as u32;
 
     /// The low bits of `word`.
@@ -95,9 +97,10 @@ pub(super) trait Integer: Element + Ord {
 }
 
 macro_rules! integers {
-    ($($type:ty: $count:ty),*) => {$(
+    ($($type:ty: $count:ty, $signed:ty);*) => {$(
         impl Integer for $type {
             type Count = $count;
+            type Signed = $signed;
 
             #[inline(always)]
             fn wrap(word: u64) -> Self {
@@ -111,10 +114,12 @@ macro_rules! integers {
         }
     )*};
 }
-integers!(i8: u16, i16: u16, i32: u32, i64: u64, u8: u16, u16: u16, u32: u32, u64: u64);
+integers!(i8: u16, i8; i16: u16, i16; i32: u32, i32; i64: u64, i64);
+integers!(u8: u16, i8; u16: u16, i16; u32: u32, i32; u64: u64, i64);
 
 impl Integer for bool {
     type Count = u16;
+    type Signed = i8;
 
     #[inline(always)]
     fn wrap(word: u64) -> Self {
@@ -162,10 +167,6 @@ pub(super) trait Real: Element + Float + FloatConst {
     fn word_of(bits: Self::Bits) -> u64;
     fn rint(self) -> Self;
     fn pick(table: &Table) -> &'static [Self];
-
-    /// # Safety
-    /// The whole part must be a value of `i32`.
-    unsafe fn to_i32_unchecked(self) -> i32;
 
     /// `2^exponent`, for the exponent of a normal number.
     #[inline(always)]
@@ -255,12 +256,6 @@ macro_rules! real {
             #[inline(always)]
             fn pick(table: &Table) -> &'static [Self] {
                 table.$column
-            }
-
-            #[inline(always)]
-            unsafe fn to_i32_unchecked(self) -> i32 {
-                // SAFETY: the caller's promise is the one that the conversion asks for.
-                unsafe { self.to_int_unchecked() }
             }
         }
     };

@@ -3,36 +3,73 @@
 use num_complex::Complex;
 
 use super::dispatch::{Routine, routine};
-use super::element::{Element, Real, items, items_mut};
+use super::element::{Real, items, items_mut};
 use super::{Binary, Level, Unary, math};
+
+/// A `Routine` that runs one of `math`'s two steps over a short run and then the other. In one loop
+/// the chain of dependent operations is too long for the CPU to overlap enough elements.
+macro_rules! in_two_steps {
+    ($level:expr, |$($x:ident),+| $first:expr, |$midway:ident| $second:expr) => {
+        routine(move |[$($x,)+ ..], out, _| {
+            let mut midway = Midway::new();
+            for (run, out) in items_mut::<F>(out).chunks_mut(RUN).enumerate() {
+                let args = [$(&items::<F>($x, run * RUN + out.len())[run * RUN..]),+];
+                $level.run((args, out.len()), &mut midway, #[inline(always)] |([$($x),+], len), midway| {
+                    let len = len.min(RUN);
+                    $(let $x = &$x[..len];)+
+                    for index in 0..len {
+                        $(#[allow(unused_variables)] let $x = F::load(&$x[index]);)+
+                        midway.set(index, $first);
+                    }
+                });
+                $level.run((args, &midway), out, #[inline(always)] |([$($x),+], midway), out| {
+                    let len = out.len().min(RUN);
+                    $(let $x = &$x[..len];)+
+                    let out = &mut out[..len];
+                    for index in 0..len {
+                        $(let $x = F::load(&$x[index]);)+
+                        let $midway = midway.get(index);
+                        out[index] = F::canonical($second).store();
+                    }
+                });
+            }
+        })
+    };
+}
+
+/// Short enough for what is handed on to stay in the L1 cache.
+const RUN: usize = 256;
+
+/// What a first step hands on for each element of a run.
+#[repr(align(64))]
+struct Midway<F, const N: usize>([[F; RUN]; N]);
+
+impl<F: Real, const N: usize> Midway<F, N> {
+    #[inline(always)]
+    fn new() -> Self {
+        Self([[F::zero(); RUN]; N])
+    }
+
+    #[inline(always)]
+    fn set(&mut self, index: usize, values: [F; N]) {
+        for (column, value) in self.0.iter_mut().zip(values) {
+            column[index] = value;
+        }
+    }
+
+    #[inline(always)]
+    fn get(&self, index: usize) -> [F; N] {
+        std::array::from_fn(|column| self.0[column][index])
+    }
+}
 
 pub(super) fn unary<F: Real>(op: Unary, level: Level) -> Option<Routine> {
     macro_rules! of {
         ($function:path) => {
             vector!(level, |x: F| -> F { $function(x).canonical() })
         };
-    }
-    // Huge angles need a long reduction, which is left to a second, scalar pass over just those.
-    macro_rules! of_angle {
-        ($function:path, $for_huge:path) => {
-            routine(move |args, out, _| {
-                let huge = level.run(
-                    args,
-                    out,
-                    #[inline(always)]
-                    |args, out| {
-                        let mut huge = false;
-                        each!(args, out, |x: F| -> F {
-                            huge |= math::is_huge_angle(x);
-                            $function(x).canonical()
-                        });
-                        huge
-                    },
-                );
-                if huge {
-                    redo_huge_angles::<F>(args[0], out, $for_huge);
-                }
-            })
+        ($first:path, $second:path) => {
+            in_two_steps!(level, |x| $first(x), |reduced| $second(x, reduced))
         };
     }
     Some(match op {
@@ -44,34 +81,46 @@ pub(super) fn unary<F: Real>(op: Unary, level: Level) -> Option<Routine> {
         Unary::Ceil => of!(F::ceil),
         Unary::Trunc => of!(F::trunc),
         Unary::Rint => of!(F::rint),
-        Unary::Cbrt => of!(math::cbrt),
-        Unary::Exp => of!(math::exp),
-        Unary::Exp2 => of!(math::exp2),
-        Unary::Expm1 => of!(math::expm1),
-        Unary::Log => of!(math::log),
-        Unary::Log2 => of!(math::log2),
-        Unary::Log10 => of!(math::log10),
-        Unary::Log1p => of!(math::log1p),
-        Unary::Sin => of_angle!(math::sin, libm::sin),
-        Unary::Cos => of_angle!(math::cos, libm::cos),
-        Unary::Tan => of_angle!(math::tan, libm::tan),
+        Unary::Cbrt => of!(math::reduce_for_cbrt, math::cbrt),
+        Unary::Exp => of!(math::reduce_for_exp, math::exp),
+        Unary::Exp2 => of!(math::reduce_for_exp2, math::exp),
+        Unary::Expm1 => of!(math::reduce_for_expm1, math::expm1),
+        Unary::Log => of!(math::reduce_for_log, math::log),
+        Unary::Log2 => of!(math::reduce_for_log, math::log2),
+        Unary::Log10 => of!(math::reduce_for_log, math::log10),
+        Unary::Log1p => of!(math::reduce_for_log1p, math::log1p),
+        Unary::Sin => with_huge_angles::<F>(of!(math::reduce_angle, math::sin), libm::sin, level),
+        Unary::Cos => with_huge_angles::<F>(of!(math::reduce_angle, math::cos), libm::cos, level),
+        Unary::Tan => with_huge_angles::<F>(of!(math::reduce_angle, math::tan), libm::tan, level),
         Unary::Arcsin => of!(math::arcsin),
         Unary::Arccos => of!(math::arccos),
-        Unary::Arctan => of!(math::arctan),
-        Unary::Sinh => of!(math::sinh),
-        Unary::Cosh => of!(math::cosh),
-        Unary::Tanh => of!(math::tanh),
+        Unary::Arctan => in_two_steps!(level, |y| math::slope(y, F::one()), |slope| math::arctan2(y, F::one(), slope)),
+        Unary::Sinh => of!(math::reduce_magnitude, math::sinh),
+        Unary::Cosh => of!(math::reduce_magnitude, math::cosh),
+        Unary::Tanh => of!(math::reduce_for_tanh, math::tanh),
         Unary::Invert | Unary::Real | Unary::Imag => return None,
     })
 }
 
-fn redo_huge_angles<F: Real>(angles: &[u8], out: &mut [u8], function: fn(f64) -> f64) {
-    let out = items_mut::<F>(out);
-    for (angle, result) in items::<F>(angles, out.len()).iter().map(F::load).zip(out) {
-        if math::is_huge_angle(angle) {
-            *result = Element::store(F::of(function(angle.double())).canonical());
+/// `usual`, and then `function` for each angle that needs a long reduction.
+fn with_huge_angles<F: Real>(usual: Routine, function: fn(f64) -> f64, level: Level) -> Routine {
+    routine(move |args, out, tally| {
+        usual(args, out, tally);
+        let out = items_mut::<F>(out);
+        let angles = items::<F>(args[0], out.len());
+        let any_huge = level.run(
+            angles,
+            &mut (),
+            #[inline(always)]
+            |angles, _| angles.iter().fold(false, |any, angle| any | math::is_huge_angle(F::load(angle))),
+        );
+        if any_huge {
+            for (angle, result) in angles.iter().map(F::load).zip(out).filter(|(angle, _)| math::is_huge_angle(*angle))
+            {
+                *result = F::of(function(angle.double())).canonical().store();
+            }
         }
-    }
+    })
 }
 
 pub(super) fn binary<F: Real>(op: Binary, level: Level) -> Option<Routine> {
@@ -85,8 +134,8 @@ pub(super) fn binary<F: Real>(op: Binary, level: Level) -> Option<Routine> {
         Binary::Subtract => of!(|x, y| x - y),
         Binary::Multiply => of!(|x, y| x * y),
         Binary::Divide => of!(|x, y| x / y),
-        Binary::Power => of!(|x, y| math::pow(x, y)),
-        Binary::Arctan2 => of!(|y, x| math::arctan2(y, x)),
+        Binary::Power => in_two_steps!(level, |x, y| math::log_for_pow(x), |log| math::pow(x, y, log)),
+        Binary::Arctan2 => in_two_steps!(level, |y, x| math::slope(y, x), |slope| math::arctan2(y, x, slope)),
         Binary::Hypot => of!(|x, y| math::hypot(x, y)),
         Binary::Minimum => of!(|x, y| if (x < y) | x.is_nan() { x } else { y }),
         Binary::Maximum => of!(|x, y| if (x > y) | x.is_nan() { x } else { y }),

@@ -57,11 +57,8 @@ fn by_sign<T: Integer + PrimInt + AsPrimitive<f64> + AsPrimitive<i128>>(op: Bina
             let all_out = if x < T::zero() { !T::zero() } else { T::zero() };
             if count.word() < T::BITS.into() { x >> count.word() as usize } else { all_out }
         }),
-        Binary::FloorDivide if const { T::SIZE < 8 } => vector!(level, |x: T, y: T| -> T { floor_divide(x, y) }),
-        Binary::Remainder if const { T::SIZE < 8 } => vector!(level, |x: T, y: T| -> T {
-            let product = floor_divide(x, y).word().wrapping_mul(y.word());
-            if y == T::zero() { y } else { T::wrap(x.word().wrapping_sub(product)) }
-        }),
+        Binary::FloorDivide if const { T::SIZE < 8 } => vector!(level, |x: T, y: T| -> T { divide(x, y).0 }),
+        Binary::Remainder if const { T::SIZE < 8 } => vector!(level, |x: T, y: T| -> T { divide(x, y).1 }),
         Binary::FloorDivide => scalar!(|x: T, y: T| -> T { T::wrap(checked::divide(x.as_(), y.as_()).0 as u64) }),
         Binary::Remainder => scalar!(|x: T, y: T| -> T { T::wrap(checked::divide(x.as_(), y.as_()).1 as u64) }),
         Binary::Power => routine(|args, out, tally| {
@@ -74,12 +71,14 @@ fn by_sign<T: Integer + PrimInt + AsPrimitive<f64> + AsPrimitive<i128>>(op: Bina
     })
 }
 
-/// No CPU divides integers in vectors, but a `f64` quotient of 32-bit numbers never rounds across
-/// a whole number.
+/// The quotient and the remainder. Vectors cannot divide integers, but a `f64` quotient of 32-bit
+/// numbers never rounds across a whole number.
 #[inline(always)]
-fn floor_divide<T: Integer + PrimInt + AsPrimitive<f64>>(x: T, y: T) -> T {
-    let quotient = (x.as_() / y.as_()).floor();
-    if y == T::zero() { y } else { T::wrap((quotient + f64::ROUNDER).to_bits()) }
+fn divide<T: Integer + AsPrimitive<f64>>(x: T, y: T) -> (T, T) {
+    let (x, y) = (x.as_(), y.as_());
+    let quotient = (x / y).floor();
+    let whole = |value: f64| T::wrap((if y == 0.0 { 0.0 } else { value } + f64::ROUNDER).to_bits());
+    (whole(quotient), whole(x - quotient * y))
 }
 
 fn power(mut base: u64, mut exponent: u64) -> u64 {

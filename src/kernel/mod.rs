@@ -1,7 +1,7 @@
 //! Loops over slices: casts, arithmetic, reductions and strided copies.
 //!
-//! Buffers are little-endian bytes of any alignment. No loop fuses a multiplication with an addition
-//! or lets an element depend on its neighbours, so every `Level` gives the same bits.
+//! Buffers are little-endian bytes of any alignment. No result depends on a fused multiply-add or on
+//! an element's neighbours, so every `Level` gives the same bits.
 
 #[macro_use]
 mod dispatch;
@@ -18,10 +18,13 @@ mod fold;
 mod integer;
 mod level;
 mod logic;
+pub(crate) mod lz4;
 pub(crate) mod math;
 mod op;
 pub(crate) mod shuffle;
 mod strided;
+#[cfg(test)]
+mod tests;
 mod transpose;
 
 pub(crate) use buffer::Buffer;

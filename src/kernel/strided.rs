@@ -6,6 +6,9 @@ use smallvec::SmallVec;
 
 use super::transpose;
 
+const READS_OUTSIDE: &str = "a strided copy reads outside its source";
+const WRITES_OUTSIDE: &str = "a strided copy writes outside its target";
+
 /// One axis of a copy, with its strides in bytes.
 #[derive(Clone, Copy)]
 pub(super) struct Axis {
@@ -38,8 +41,16 @@ pub(crate) fn copy_strided(
         return;
     }
     let (src_strides, dst_strides) = (&src_strides[..shape.len()], &dst_strides[..shape.len()]);
-    assert!(is_within(item, shape, src_offset, src_strides, src.len()), "a strided copy reads outside its source");
-    assert!(is_within(item, shape, dst_offset, dst_strides, dst.len()), "a strided copy writes outside its target");
+    if let Some(len) = contiguous_len(item, shape, src_strides, dst_strides) {
+        let from = src.get(src_offset..).and_then(|src| src.get(..len)).expect(READS_OUTSIDE);
+        return dst
+            .get_mut(dst_offset..)
+            .and_then(|dst| dst.get_mut(..len))
+            .expect(WRITES_OUTSIDE)
+            .copy_from_slice(from);
+    }
+    assert!(is_within(item, shape, src_offset, src_strides, src.len()), "{READS_OUTSIDE}");
+    assert!(is_within(item, shape, dst_offset, dst_strides, dst.len()), "{WRITES_OUTSIDE}");
 
     let mut from = src.as_ptr().wrapping_add(src_offset);
     let mut to = dst.as_mut_ptr().wrapping_add(dst_offset);
@@ -79,6 +90,13 @@ pub(crate) fn copy_strided(
     };
     // SAFETY: the axes reach only items that `is_within` found inside the slices, which cannot overlap.
     unsafe { copy_planes(item, &axes, outer, inner, from, to) }
+}
+
+/// The bytes to copy, if both sides are one run in C order.
+fn contiguous_len(item: usize, shape: &[usize], src_strides: &[isize], dst_strides: &[isize]) -> Option<usize> {
+    shape.iter().zip(src_strides).zip(dst_strides).try_rfold(item, |len, ((&count, &src), &dst)| {
+        (count == 1 || (src == dst && usize::try_from(src) == Ok(len))).then(|| len.saturating_mul(count))
+    })
 }
 
 fn is_within(item: usize, shape: &[usize], offset: usize, strides: &[isize], len: usize) -> bool {

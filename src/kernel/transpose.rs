@@ -75,6 +75,7 @@ unsafe fn turn_tile<const ITEM: usize>(
 ) {
     let square = VECTOR / ITEM;
     let mut tile = [[MaybeUninit::<Vector>::uninit(); TILE / VECTOR]; TILE];
+    #[allow(clippy::needless_range_loop)] // With iterators the loops are not unrolled.
     for across in 0..columns / square {
         for down in 0..rows / square {
             let mut vectors = [[0; VECTOR]; VECTOR];
@@ -91,8 +92,8 @@ unsafe fn turn_tile<const ITEM: usize>(
                         interleave::<ITEM>(before[index], before[index + square / 2]);
                 }
             }
-            for (index, vector) in vectors[..square].iter().enumerate() {
-                tile[down * square + index][across].write(*vector);
+            for index in 0..square {
+                tile[down * square + index][across].write(vectors[index]);
             }
         }
     }

@@ -1,5 +1,7 @@
 //! Rounding floats to fewer mantissa bits within their own type.
 
+use num_traits::PrimInt;
+
 use super::pipeline::{LONGEST_RUN, Seen, Stage};
 use crate::dtype::{DType, Kind, Scalar};
 use crate::kernel::dispatch::{Routine, routine};
@@ -8,36 +10,39 @@ use crate::kernel::{Fault, Level, Overflow};
 
 #[derive(Clone, Copy)]
 struct Trimmer<T> {
-    dropped: u32,
+    /// The bits that go.
+    dropped: T,
+    /// The lowest bit that stays, unless all do.
+    parity: T,
     sign: T,
     infinity: T,
     /// What a value that rounds to infinity becomes.
     ceiling: T,
 }
 
-impl<T: Integer> Trimmer<T> {
+impl<T: Integer + PrimInt> Trimmer<T> {
     fn new(dtype: DType, bits: u32, overflow: Overflow) -> Option<Self> {
         let format = dtype.float_format().filter(|_| dtype.kind() == Kind::Float)?;
-        let (dropped, infinity) = (format.mantissa_bits.saturating_sub(bits), format.infinity()?);
-        let ceiling = if overflow == Overflow::Numpy { infinity } else { infinity - (1 << dropped) };
-        Some(Self { dropped, sign: T::wrap(format.sign_bit()), infinity: T::wrap(infinity), ceiling: T::wrap(ceiling) })
+        let (step, infinity) = (1 << format.mantissa_bits.saturating_sub(bits), format.infinity()?);
+        let ceiling = if overflow == Overflow::Numpy { infinity } else { infinity - step };
+        let [dropped, parity, sign, infinity, ceiling] =
+            [step - 1, step & !1, format.sign_bit(), infinity, ceiling].map(T::wrap);
+        Some(Self { dropped, parity, sign, infinity, ceiling })
     }
 
     /// The rounded code, and whether it overflowed.
     #[inline(always)]
     fn trim(self, code: T) -> (T, bool) {
-        let (step, sign) = (1u64 << self.dropped, code.word() & self.sign.word());
-        let magnitude = T::wrap(code.word() ^ sign);
-        let odd = T::wrap(code.word() & step & !1) != T::wrap(0);
-        let rounded = T::wrap((magnitude.word() + ((step - 1) >> 1) + u64::from(odd)) & step.wrapping_neg());
+        let magnitude = code & !self.sign;
+        let odd = (code & self.parity).min(T::one());
+        let rounded = (magnitude + (self.dropped >> 1) + odd) & !self.dropped;
         let finite = magnitude < self.infinity;
-        let trimmed = T::wrap(rounded.min(self.ceiling).word() | sign);
-        (if finite { trimmed } else { code }, finite & (rounded == self.infinity))
+        (if finite { rounded.min(self.ceiling) | code & self.sign } else { code }, finite & (rounded == self.infinity))
     }
 }
 
 pub(in crate::kernel) fn keep_bits(dtype: DType, bits: u32, overflow: Overflow, level: Level) -> Option<Routine> {
-    fn trimming<T: Integer>(trimmer: Trimmer<T>, level: Level) -> Stage {
+    fn trimming<T: Integer + PrimInt>(trimmer: Trimmer<T>, level: Level) -> Stage {
         stage!(level, |code: T, seen: Seen<T::Count>| -> T {
             let (trimmed, overflowed) = trimmer.trim(code);
             seen.outside(overflowed);

@@ -12,6 +12,8 @@ mod f16c;
 mod keep_bits;
 mod one;
 mod pack;
+#[cfg(target_arch = "x86_64")]
+mod pack_avx2;
 mod plan;
 mod small;
 mod to_float;

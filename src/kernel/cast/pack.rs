@@ -12,8 +12,8 @@ use crate::kernel::{CastRule, Level};
 
 #[derive(Clone, Copy)]
 pub(in crate::kernel) struct Packing {
-    scale: f64,
-    offset: f64,
+    pub(super) scale: f64,
+    pub(super) offset: f64,
 }
 
 impl Packing {
@@ -27,7 +27,7 @@ impl Packing {
     }
 
     #[inline(always)]
-    fn steps(self, x: f64) -> f64 {
+    pub(super) fn steps(self, x: f64) -> f64 {
         (x - self.offset) / self.scale
     }
 
@@ -58,7 +58,10 @@ pub(in crate::kernel) fn pack(
         let scaled = with_real!(from, |F| scale::<F>(packing, target, level));
         plan::rounded_to_integer(vec![scaled], DType::Float64, target, level)?
     } else {
-        vec![vec![with_real!(from, |F| with_unsigned!(to, |T| fused::<F, T>(packing, target, level)))]]
+        let fused = with_real!(from, |F| with_unsigned!(to, |T| fused::<F, T>(packing, target, level)));
+        #[cfg(target_arch = "x86_64")]
+        let fused = super::pack_avx2::accelerate(fused, from, packing, target, level);
+        vec![vec![fused]]
     };
     Some(pipeline::drive(from, target, tiers, move |value, tally| {
         let (x, steps) = (value.number().to_f64(), packing.steps_of(value));

@@ -93,19 +93,24 @@ fn finish_wrapping(mut tier: Tier, target: Target, level: Level) -> Option<Tier>
     Some(tier)
 }
 
+fn quick<const TRUNCATE: bool>(from: DType, target: Target, level: Level) -> Option<Stage> {
+    Some(with_float!(from, |S| with_unsigned!(target.dtype, |T| to_integer::quick::<S, T, TRUNCATE>(target, level))))
+}
+
 fn float_to_integer(from: DType, target: Target, level: Level) -> Option<Vec<Tier>> {
-    let (to, mut tiers) = (target.dtype, Vec::new());
+    let mut tiers = Vec::new();
     // Data that has a marker usually has NaN too, on which the pair's own loop would be wasted.
     if !target.exact && target.marker.is_none() {
-        if target.rounding == Rounding::NearestEven {
-            let quick = with_float!(from, |S| with_unsigned!(to, |T| to_integer::quick::<S, T, false>(target, level)));
-            tiers.push(vec![quick]);
-        } else if target.rounding == Rounding::TowardsZero {
-            let quick = with_float!(from, |S| with_unsigned!(to, |T| to_integer::quick::<S, T, true>(target, level)));
-            tiers.push(if target.is_numpy() {
-                finish_wrapping(vec![quick], target, level)?
-            } else {
-                vec![quick.doubting()]
+        let quick = match target.rounding {
+            Rounding::NearestEven => Some(quick::<false>(from, target, level)?),
+            Rounding::TowardsZero => Some(quick::<true>(from, target, level)?),
+            _ => None,
+        };
+        if let Some(quick) = quick {
+            tiers.push(match target.overflow {
+                Overflow::Error => vec![quick],
+                Overflow::Clamp | Overflow::Wrap => vec![quick.doubting()],
+                Overflow::Numpy => finish_wrapping(vec![quick], target, level)?,
             });
         }
     }

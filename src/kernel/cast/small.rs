@@ -11,33 +11,25 @@ use crate::kernel::element::Real;
 #[derive(Clone, Copy)]
 pub(super) struct Encoder<F: Real> {
     dropped: usize,
-    /// Changes the exponent's bias, and adds just under half a step.
-    addend: F::Bits,
     least_normal: F,
-    /// A number whose last bit is worth the format's least subnormal.
-    subnormal_rounder: F,
+    /// Turns a power of two into a number whose last bit is worth a step of the format there, and
+    /// whose low bits take away the difference between the two biases.
+    to_rounder: F::Bits,
 }
 
 impl<F: Real> Encoder<F> {
     #[inline(always)]
     pub fn new(mantissa_bits: u32, bias: i32) -> Self {
-        let dropped = F::MANTISSA - mantissa_bits as usize;
-        Self {
-            dropped,
-            addend: F::bits_of((1 << (dropped - 1)) - 1) - F::power_of_two(-bias).bits(),
-            // With the same bias, subnormals line up as normal numbers do.
-            least_normal: if bias == F::BIAS { F::zero() } else { F::power_of_two(1 - bias) },
-            subnormal_rounder: F::power_of_two(1 - bias + dropped as i32),
-        }
+        let (dropped, least_normal) = (F::MANTISSA - mantissa_bits as usize, F::power_of_two(1 - bias));
+        let rebias = (F::bits_of(0) - (least_normal.bits() >> dropped)) & F::bits_of(0xffff);
+        Self { dropped, least_normal, to_rounder: F::bits_of(dropped as u64) << F::MANTISSA | rebias }
     }
 
-    /// The code, as if the exponent had no upper bound.
+    /// Has the code in its low 16 bits. `magnitude` must be far below the greatest `F`.
     #[inline(always)]
     pub fn nearest(self, magnitude: F) -> F::Bits {
-        let odd = magnitude.bits() >> self.dropped & F::bits_of(1);
-        let normal = (magnitude.bits() + self.addend + odd) >> self.dropped;
-        let subnormal = (magnitude + self.subnormal_rounder).bits() - self.subnormal_rounder.bits();
-        if magnitude < self.least_normal { subnormal } else { normal }
+        let power = F::from_bits(magnitude.bits() & F::infinity().bits()).at_least(self.least_normal).bits();
+        (magnitude + F::from_bits(power + self.to_rounder)).bits() + (power >> self.dropped)
     }
 }
 
@@ -65,26 +57,29 @@ pub(super) fn encode<F: Real>(format: FloatFormat, target: Target, level: Level)
     let bits = F::bits_of;
     let encoder = Encoder::<F>::new(format.mantissa_bits, format.bias);
     let too_large = least_overflowing::<F>(format);
-    let overflowed = bits(if target.is_numpy() { one::numpy_overflow(format) } else { format.greatest() });
+    // The code that NumPy's rule gives on overflow is the greatest or the one after it.
+    let past = if target.is_numpy() { one::numpy_overflow(format) - format.greatest() } else { 0 };
+    let (greatest, before) = (format.decode(format.greatest()), format.decode(format.greatest() - 1));
+    let ceiling = F::of(greatest + past as f64 * (greatest - before));
     let (kept_infinity, infinity) = format.infinity().map_or((F::nan(), bits(0)), |code| (F::infinity(), bits(code)));
     let (sign_bit, sign_shift) = (bits(format.sign_bit()), 8 * F::SIZE - 1 - format.sign_bit().ilog2() as usize);
-    let zero_sign = if format.specials == Specials::NanNegativeZero { bits(0) } else { sign_bit };
+    let one_zero = format.specials == Specials::NanNegativeZero;
+    let signless_up_to = if one_zero { F::of(format.decode(1) / 2.0) } else { -F::one() };
     let (nan, nan_sign) = match target.marker {
         Some(marker) => (bits(marker as u64), bits(0)),
-        None => (bits(format.nan().unwrap_or(format.sign_bit())), zero_sign),
+        None => (bits(format.nan().unwrap_or(format.sign_bit())), if one_zero { bits(0) } else { sign_bit }),
     };
-    let loses_nan = target.marker.is_some() || format.nan().is_none();
+    let replaces_nan = target.marker.is_some() || format.nan().is_none();
     let stage = stage!(level, |x: F, seen: Seen<F::Word>| -> u8 {
         let (magnitude, sign) = (x.abs(), (x.bits() & F::SIGN) >> sign_shift);
         let (large, kept) = (magnitude >= too_large, magnitude == kept_infinity);
         seen.outside(large & !kept);
         seen.nan(x.is_nan());
-        let code = if large { overflowed } else { encoder.nearest(magnitude) };
-        let code = if kept { infinity } else { code };
-        let code = code | sign & if code == F::bits_of(0) { zero_sign } else { sign_bit };
+        let code = if kept { infinity } else { encoder.nearest(magnitude.at_most(ceiling)) };
+        let code = if magnitude <= signless_up_to { code } else { code | sign };
         F::word_of(if x.is_nan() { nan ^ (sign & nan_sign) } else { code }) as u8
     });
-    if loses_nan { stage } else { Stage::new(1, move |source, out| Seen { nan: 0, ..(stage.run)(source, out) }) }
+    if replaces_nan { stage } else { Stage::new(1, move |source, out| Seen { nan: 0, ..(stage.run)(source, out) }) }
 }
 
 /// Handles only values well within range. A tie goes up, because each significand is 1, which is odd.

@@ -8,12 +8,31 @@ use super::pipeline::{Seen, Stage};
 use super::types::Source;
 use crate::dtype::{DType, Rounding};
 use crate::kernel::Level;
-use crate::kernel::element::{Integer, Real};
+use crate::kernel::element::{Element, Integer, Real};
 
 /// The values of `from` that the target can hold. There is always one: the marker is at most one of 0 and 1.
 fn shared_range<S: Integer>(from: DType, target: Target) -> (S, S) {
     let (least, greatest) = from.limits().unwrap_or_default();
     (S::wrap(least.max(target.least) as u64), S::wrap(greatest.min(target.greatest) as u64))
+}
+
+/// A range of words, moved to start at the least signed one, so that one comparison checks both ends.
+#[derive(Clone, Copy)]
+struct Span<W> {
+    addend: W,
+    last: W,
+}
+
+impl<W: Integer> Span<W> {
+    fn new(least: u64, greatest: u64) -> Self {
+        let addend = (1u64 << (W::BITS - 1)).wrapping_sub(least);
+        Self { addend: W::wrap(addend), last: W::wrap(greatest.wrapping_add(addend)) }
+    }
+
+    #[inline(always)]
+    fn excludes(self, word: u64) -> bool {
+        W::wrap(word.wrapping_add(self.addend.word())) > self.last
+    }
 }
 
 /// Keeps the low bits, unchecked.
@@ -24,8 +43,9 @@ pub(super) fn resize<S: Integer, T: Integer>(level: Level) -> Stage {
 /// Keeps the low bits, and counts the values out of range.
 pub(super) fn resize_counting<S: Integer, T: Integer>(from: DType, target: Target, level: Level) -> Stage {
     let (least, greatest) = shared_range::<S>(from, target);
+    let span = Span::<S::Signed>::new(least.word(), greatest.word());
     stage!(level, |x: S, seen: Seen<S::Count>| -> T {
-        seen.outside((x < least) | (x > greatest));
+        seen.outside(span.excludes(x.word()));
         T::wrap(x.word())
     })
 }
@@ -67,41 +87,54 @@ fn inward<F: Real>(limit: i128) -> F {
     if (nearest.double() as i128).abs() > limit.abs() { F::from_bits(nearest.bits() - F::bits_of(1)) } else { nearest }
 }
 
-/// The pair's own loop, which rounds to nearest or truncates. It doubts NaN, and values out of range
-/// or too large for one conversion instruction; but truncation to 16 bits or fewer wraps and counts.
+/// The pair's own loop, which rounds to nearest or truncates, and counts the values out of range.
+/// Those that it truncates it also wraps, unless it doubts them for being NaN or very large.
 pub(super) fn quick<S: Source, T: Integer, const TRUNCATE: bool>(target: Target, level: Level) -> Stage {
-    let by_instruction = |truncate, size, single| size < 8 && if size == 4 { single } else { truncate };
-    let reach = if by_instruction(TRUNCATE, T::SIZE, S::Wide::IS_SINGLE) { (1 << 31) - 1 } else { 1 << 50 };
-    let counts = const { TRUNCATE && T::SIZE < 4 };
-    let (least, greatest) =
-        if counts { (-reach, reach) } else { (target.least.max(-reach), target.greatest.min(reach)) };
-    // Both bounds are exclusive, so rounding them to floats lets in nothing that it should not.
-    let slack = if TRUNCATE { 1.0 } else { 0.5 };
-    let low = S::Wide::of(least as f64 - if TRUNCATE && least > 0 { f64::EPSILON } else { slack });
-    let high = S::Wide::of(greatest as f64 + slack);
-    let (first, span, strict) = (target.least as i32, (target.greatest - target.least) as u32, !target.is_numpy());
-    stage!(level, |value: S, seen: Seen<<S::Wide as Real>::Word>| -> T {
-        let x = value.wide();
-        let inside = if const { TRUNCATE && T::SIZE < 4 } { x.abs() < high } else { (x > low) & (x < high) };
-        seen.doubt(!inside | strict & value.has_imaginary());
-        if by_instruction(TRUNCATE, T::SIZE, S::Wide::IS_SINGLE) {
-            let rounded = if TRUNCATE { x } else { x.rint() };
-            // SAFETY: `low` and `high` are at most 2^31 from zero, and what lies between rounds to an `i32`.
-            let whole = unsafe { (if inside { rounded } else { S::Wide::zero() }).to_i32_unchecked() };
-            seen.outside(const { TRUNCATE && T::SIZE < 4 } && whole.wrapping_sub(first) as u32 > span);
-            T::wrap(whole as u64)
-        } else {
-            let x = if TRUNCATE { x.trunc() } else { x };
-            if T::SIZE < 8 {
-                low_bits(x)
-            } else {
-                T::wrap((x.double() + f64::ROUNDER).to_bits().wrapping_sub(ROUNDER_BITS))
-            }
-        }
+    if const { S::Wide::IS_SINGLE && T::SIZE <= 4 && (TRUNCATE || T::SIZE == 4) } {
+        by_conversion::<S, T, TRUNCATE>(target, level)
+    } else if const { T::SIZE < S::Wide::SIZE } {
+        by_addition::<S, S::Wide, T, TRUNCATE>(target, level)
+    } else {
+        by_addition::<S, f64, T, TRUNCATE>(target, level)
+    }
+}
+
+/// Whether `x` is NaN or at least `2^exponent` from zero. Integers compare faster than floats do.
+#[inline(always)]
+fn reaches<F: Real>(x: F, exponent: i32) -> bool {
+    let signed = |x: F| F::Signed::wrap(F::word_of(x.bits()));
+    signed(x.abs()) >= signed(F::power_of_two(exponent))
+}
+
+fn by_conversion<S: Source, T: Integer, const TRUNCATE: bool>(target: Target, level: Level) -> Stage {
+    let span = Span::<i32>::new(target.least as u64, target.greatest.min(i32::MAX.into()) as u64);
+    let strict = !target.is_numpy();
+    stage!(level, |value: S, seen: Seen<u32>| -> T {
+        let x = value.nearest_single();
+        let rounded = if TRUNCATE { x } else { x.rint() };
+        let large = reaches(rounded, 31);
+        // SAFETY: a number that is less than 2^31 from zero truncates to an `i32`.
+        let whole = unsafe { (if large { 0.0 } else { rounded }).to_int_unchecked::<i32>() };
+        seen.doubt(large | strict & value.has_imaginary());
+        seen.outside(span.excludes(whole.word()));
+        T::wrap(whole.word())
     })
 }
 
-const ROUNDER_BITS: u64 = f64::ROUNDER.to_bits();
+/// Rounds by adding `F::ROUNDER`.
+fn by_addition<S: Source, F: Real, T: Integer, const TRUNCATE: bool>(target: Target, level: Level) -> Stage {
+    let (reach, zero) = (1 << (F::MANTISSA - 2), i128::from(F::word_of(F::ROUNDER.bits())));
+    let span =
+        Span::<F::Signed>::new((zero + target.least.max(-reach)) as u64, (zero + target.greatest.min(reach)) as u64);
+    let strict = !target.is_numpy();
+    stage!(level, |value: S, seen: Seen<F::Word>| -> T {
+        let x = F::of((if TRUNCATE { value.wide().trunc() } else { value.wide() }).double());
+        let shifted = (x + F::ROUNDER).bits();
+        seen.doubt((TRUNCATE && reaches(x, F::MANTISSA as i32 - 2)) | strict & value.has_imaginary());
+        seen.outside(span.excludes(F::word_of(shifted)));
+        T::wrap(F::word_of(shifted - F::ROUNDER.bits()))
+    })
+}
 
 /// The low bits of the integer nearest to `x`, for `|x| <= 2^T::BITS`.
 #[inline(always)]
@@ -185,7 +218,7 @@ pub(super) fn wrap<F: Real, T: Integer>(target: Target, level: Level) -> Stage {
     })
 }
 
-/// Doubts a value of the target's type that is its reserved one, or stands for NaN and looks the same.
+/// Doubts the reserved value, even where it stands for NaN.
 pub(super) fn refuse<T: Integer>(reserved: i128, level: Level) -> Stage {
     let reserved = T::wrap(reserved as u64);
     stage!(level, |x: T, seen: Seen<T::Count>| -> T {

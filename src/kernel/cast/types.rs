@@ -183,8 +183,13 @@ impl<F: Real + FloatTarget> FloatTarget for Complex<F> {
 /// The code of `x` in a 16-bit IEEE format, given the code to use if `x` is a NaN.
 #[inline(always)]
 fn narrow<F: Real>(x: F, mantissa_bits: u32, bias: i32, nan: F::Bits) -> u16 {
-    let overflowing = if bias < F::BIAS { F::power_of_two(bias + 1) } else { F::infinity() };
-    let magnitude = Encoder::<F>::new(mantissa_bits, bias).nearest(x.abs().at_most(overflowing));
+    let magnitude = if bias < F::BIAS {
+        Encoder::<F>::new(mantissa_bits, bias).nearest(x.abs().at_most(F::power_of_two(bias + 1)))
+    } else {
+        // With the same exponent, the code is the upper half of the bits, subnormal or not.
+        let bits = x.abs().bits();
+        (bits + F::bits_of(0x7fff) + (bits >> 16 & F::bits_of(1))) >> 16
+    };
     let sign = (x.bits() & F::SIGN) >> (8 * F::SIZE - 16);
     F::word_of(sign | if x.is_nan() { nan } else { magnitude }) as u16
 }

@@ -146,7 +146,7 @@ pub(super) fn cosh(z: Complex) -> Complex {
 
 pub(super) fn tanh(z: Complex) -> Complex {
     let (sine, cosine) = libm::sincos(z.im);
-    if z.re.abs() > 22.0 {
+    if z.re.is_infinite() || (z.re.abs() > 22.0 && z.im.is_finite()) {
         let im = if z.im.is_finite() { 4.0 * sine * cosine * libm::exp(-2.0 * z.re.abs()) } else { 0.0 };
         return Complex::new(z.re.signum(), im);
     }

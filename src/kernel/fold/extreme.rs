@@ -3,10 +3,64 @@
 
 use num_complex::Complex;
 
-use super::Reducer;
+use super::{Bytes, Reducer};
 use crate::dtype::DType;
 use crate::kernel::complex::has_nan;
-use crate::kernel::element::{Integer, Real};
+use crate::kernel::element::{Element, Integer, Real};
+
+pub(super) trait Order: Copy + Send + 'static {
+    type Value: Element;
+    type Key: Integer;
+
+    /// The key that no value loses to.
+    fn loser(self) -> Self::Key;
+    fn key(self, value: Self::Value) -> Self::Key;
+    fn value(self, key: Self::Key) -> Self::Value;
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Least<O>(pub O);
+
+impl<O: Order> Least<O> {
+    /// Between a key and a state. If they were the same, the compiler would update a state with a
+    /// masked store, which is very slow on AMD's CPUs.
+    #[inline(always)]
+    fn recode(self, key: O::Key) -> O::Key {
+        O::Key::wrap(key.word() ^ self.0.loser().word())
+    }
+}
+
+impl<O: Order> Reducer for Least<O> {
+    type Input = O::Value;
+    type State = O::Key;
+    type Output = O::Value;
+
+    fn empty(self) -> O::Key {
+        self.recode(self.0.loser())
+    }
+
+    #[inline(always)]
+    fn add(self, state: O::Key, value: O::Value) -> O::Key {
+        self.recode(self.recode(state).min(self.0.key(value)))
+    }
+
+    #[inline(always)]
+    fn add_all(self, state: O::Key, values: &[Bytes<Self>]) -> O::Key {
+        let mut least = self.recode(state);
+        for value in values {
+            least = least.min(self.0.key(Element::load(value)));
+        }
+        self.recode(least)
+    }
+
+    fn merge(self, left: O::Key, right: O::Key) -> O::Key {
+        self.recode(self.recode(left).min(self.recode(right)))
+    }
+
+    fn finish(self, state: O::Key) -> Option<O::Value> {
+        Some(self.0.value(self.recode(state)))
+    }
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct OfIntegers<T> {
@@ -21,33 +75,24 @@ impl<T: Integer> OfIntegers<T> {
         let (winner, loser) = if greatest { (high, low) } else { (low, high) };
         Some(Self { flipped: T::wrap(winner as u64), loser: T::wrap(loser as u64) })
     }
-
-    #[inline(always)]
-    fn flip(self, value: T) -> T {
-        T::wrap(value.word() ^ self.flipped.word())
-    }
 }
 
-impl<T: Integer> Reducer for OfIntegers<T> {
-    type Input = T;
-    type State = T;
-    type Output = T;
+impl<T: Integer> Order for OfIntegers<T> {
+    type Value = T;
+    type Key = T;
 
-    fn empty(self) -> T {
-        self.flip(self.loser)
+    #[inline(always)]
+    fn loser(self) -> T {
+        self.key(self.loser)
     }
 
     #[inline(always)]
-    fn add(self, key: T, value: T) -> T {
-        key.min(self.flip(value))
+    fn key(self, value: T) -> T {
+        T::wrap(value.word() ^ self.flipped.word())
     }
 
-    fn merge(self, left: T, right: T) -> T {
-        left.min(right)
-    }
-
-    fn finish(self, key: T) -> Option<T> {
-        Some(self.flip(key))
+    fn value(self, key: T) -> T {
+        self.key(key)
     }
 }
 
@@ -71,6 +116,16 @@ impl<F: Real> OfFloats<F> {
     fn reorder(bits: F::Bits) -> F::Bits {
         bits ^ (F::bits_of(0) - (bits >> (8 * F::SIZE - 1))) >> 1
     }
+}
+
+impl<F: Real> Order for OfFloats<F> {
+    type Value = F;
+    type Key = F::Signed;
+
+    #[inline(always)]
+    fn loser(self) -> F::Signed {
+        self.empty
+    }
 
     #[inline(always)]
     fn key(self, value: F) -> F::Signed {
@@ -79,29 +134,6 @@ impl<F: Real> OfFloats<F> {
 
     fn value(self, key: F::Signed) -> F {
         F::from_bits(Self::reorder(F::bits_of(key.word())) ^ self.negation).canonical()
-    }
-}
-
-impl<F: Real> Reducer for OfFloats<F> {
-    type Input = F;
-    type State = F::Signed;
-    type Output = F;
-
-    fn empty(self) -> F::Signed {
-        self.empty
-    }
-
-    #[inline(always)]
-    fn add(self, key: F::Signed, value: F) -> F::Signed {
-        key.min(self.key(value))
-    }
-
-    fn merge(self, left: F::Signed, right: F::Signed) -> F::Signed {
-        left.min(right)
-    }
-
-    fn finish(self, key: F::Signed) -> Option<F> {
-        Some(self.value(key))
     }
 }
 

@@ -10,6 +10,7 @@ use super::element::{Element, all_items, items_mut};
 use super::{Fold, Level};
 use crate::dtype::{DType, Kind};
 use crate::error::{Error, Result};
+use extreme::{Least, OfComplex, OfFloats, OfIntegers};
 
 /// One kind of reduction. Its methods are inlined into loops, and so must be `#[inline(always)]`.
 trait Reducer: Copy + Send + 'static {
@@ -166,13 +167,11 @@ fn choose(fold: Fold, input: DType, level: Level) -> Option<Box<dyn States>> {
             let greatest = matches!(fold, Fold::Max { .. });
             match input.kind() {
                 Kind::Bool | Kind::Integer => {
-                    with_unsigned!(input, |T| running!(extreme::OfIntegers::<T>::new(input, greatest)?))
+                    with_unsigned!(input, |T| running!(Least(OfIntegers::<T>::new(input, greatest)?)))
                 }
-                Kind::Float => with_real!(input, |F| running!(extreme::OfFloats::<F>::new(greatest, skip_nan))),
+                Kind::Float => with_real!(input, |F| running!(Least(OfFloats::<F>::new(greatest, skip_nan)))),
                 Kind::Complex => {
-                    with_real!(input.part(), |F| running!(extreme::OfComplex(extreme::OfFloats::<F>::new(
-                        greatest, skip_nan
-                    ))))
+                    with_real!(input.part(), |F| running!(OfComplex(OfFloats::<F>::new(greatest, skip_nan))))
                 }
             }
         }

@@ -60,11 +60,17 @@ pub(super) fn expm1_near_zero<F: Real>(r: F, series: &[F]) -> F {
     r + r * r * polynomial(r, series)
 }
 
-/// `k` and `p`, for `x` within `exp_limit`.
+/// The first step: `k` as an `Exponent` holds it, and the `r` for which `x = k ln(2) + r`.
 #[inline(always)]
-fn reduce<F: Real>(x: F) -> (Exponent<F>, F) {
+fn reduce<F: Real>(x: F) -> [F; 2] {
     let (k, ln2) = (Exponent::nearest(x * F::LOG2_E()), F::pick(&LN_2));
-    (k, expm1_near_zero(x - k.value() * ln2[0] - k.value() * ln2[1], F::pick(&EXP)))
+    [k.0, x - k.value() * ln2[0] - k.value() * ln2[1]]
+}
+
+/// `k` and `p`.
+#[inline(always)]
+fn expand<F: Real>([k, r]: [F; 2]) -> (Exponent<F>, F) {
+    (Exponent(k), expm1_near_zero(r, F::pick(&EXP)))
 }
 
 #[inline(always)]
@@ -79,43 +85,63 @@ fn halved<F: Real>(k: Exponent<F>, p: F) -> F {
 }
 
 #[inline(always)]
-pub(in crate::kernel) fn exp<F: Real>(x: F) -> F {
-    let (k, p) = reduce(x.at_least(-exp_limit::<F>()).at_most(exp_limit()));
+pub(in crate::kernel) fn reduce_for_exp<F: Real>(x: F) -> [F; 2] {
+    reduce(x.at_least(-exp_limit::<F>()).at_most(exp_limit()))
+}
+
+#[inline(always)]
+pub(in crate::kernel) fn reduce_for_exp2<F: Real>(x: F) -> [F; 2] {
+    let x = x.at_least(-exp2_limit::<F>()).at_most(exp2_limit());
+    let k = Exponent::nearest(x);
+    [k.0, (x - k.value()) * F::LN_2()]
+}
+
+#[inline(always)]
+pub(in crate::kernel) fn exp<F: Real>(_: F, reduced: [F; 2]) -> F {
+    let (k, p) = expand(reduced);
     k.scale(F::one() + p)
 }
 
 #[inline(always)]
-pub(in crate::kernel) fn exp2<F: Real>(x: F) -> F {
-    let x = x.at_least(-exp2_limit::<F>()).at_most(exp2_limit());
-    let k = Exponent::nearest(x);
-    k.scale(F::one() + expm1_near_zero((x - k.value()) * F::LN_2(), F::pick(&EXP)))
+pub(in crate::kernel) fn reduce_for_expm1<F: Real>(x: F) -> [F; 2] {
+    reduce(x.at_least(-swamping::<F>()).at_most(exp_limit()))
 }
 
 #[inline(always)]
-pub(in crate::kernel) fn expm1<F: Real>(x: F) -> F {
-    let (k, p) = reduce(x.at_least(-swamping::<F>()).at_most(exp_limit()));
+pub(in crate::kernel) fn expm1<F: Real>(x: F, reduced: [F; 2]) -> F {
+    let (k, p) = expand(reduced);
     let (large, small) = (k.scale(F::one() + p), minus_one(k, p));
     (if x > swamping() { large } else { small }).copysign(x)
 }
 
 #[inline(always)]
-pub(in crate::kernel) fn sinh<F: Real>(x: F) -> F {
-    let (k, p) = reduce(x.abs().at_most(exp_limit()));
+pub(in crate::kernel) fn reduce_magnitude<F: Real>(x: F) -> [F; 2] {
+    reduce(x.abs().at_most(exp_limit()))
+}
+
+#[inline(always)]
+pub(in crate::kernel) fn sinh<F: Real>(x: F, reduced: [F; 2]) -> F {
+    let (k, p) = expand(reduced);
     let grown = minus_one(k, p);
     let (large, small) = (halved(k, p), F::of(0.5) * (grown + grown / (grown + F::one())));
     (if x.abs() > swamping() { large } else { small }).copysign(x)
 }
 
 #[inline(always)]
-pub(in crate::kernel) fn cosh<F: Real>(x: F) -> F {
-    let (k, p) = reduce(x.abs().at_most(exp_limit()));
+pub(in crate::kernel) fn cosh<F: Real>(_: F, reduced: [F; 2]) -> F {
+    let (k, p) = expand(reduced);
     let half = halved(k, p);
     half + F::of(0.25) / half
 }
 
 #[inline(always)]
-pub(in crate::kernel) fn tanh<F: Real>(x: F) -> F {
-    let (k, p) = reduce((x.abs() + x.abs()).at_most(swamping::<F>() + F::one()));
+pub(in crate::kernel) fn reduce_for_tanh<F: Real>(x: F) -> [F; 2] {
+    reduce((x.abs() + x.abs()).at_most(swamping::<F>() + F::one()))
+}
+
+#[inline(always)]
+pub(in crate::kernel) fn tanh<F: Real>(x: F, reduced: [F; 2]) -> F {
+    let (k, p) = expand(reduced);
     let grown = minus_one(k, p);
     (grown / (grown + F::of(2.0))).copysign(x)
 }

@@ -21,49 +21,64 @@ pub(super) fn split<F: Real>(x: F) -> (F, F) {
     (exponent - if subnormal { F::of(F::MANTISSA as f64) } else { F::zero() }, f)
 }
 
-/// `2 atanh(s)` for `s = f / (2 + f)`, arranged so that the exact `f` is the leading term.
+/// `s`, for which `log(1 + f) = 2 atanh(s)`.
 #[inline(always)]
-pub(super) fn log1p_near_zero<F: Real>(f: F, series: &[F]) -> F {
-    let s = f / (F::of(2.0) + f);
+pub(super) fn ratio<F: Real>(f: F) -> F {
+    f / (F::of(2.0) + f)
+}
+
+/// Arranged so that the exact `f` is the leading term.
+#[inline(always)]
+pub(super) fn log1p_near_zero<F: Real>(f: F, s: F, series: &[F]) -> F {
     f - s * (f - s * s * polynomial(s * s, series))
 }
 
-/// `result` where `x` is positive and finite, and what any logarithm gives elsewhere.
+/// Where `x` is not positive and finite, any logarithm of it stands in for the exponent, and
+/// swamps what is added to that.
 #[inline(always)]
-fn with_specials<F: Real>(x: F, result: F) -> F {
-    let result = if x < F::infinity() { result } else { x };
-    let result = if x == F::zero() { F::neg_infinity() } else { result };
-    if x < F::zero() { F::nan() } else { result }
+fn with_specials<F: Real>(x: F, exponent: F) -> F {
+    let special = if x < F::zero() { F::nan() } else { x };
+    let special = if x == F::zero() { F::neg_infinity() } else { special };
+    if special.abs() < F::infinity() { exponent } else { special }
 }
 
-/// `exponent * unit + rest`, where `unit` is a head and a tail.
+/// `exponent * unit + rest`, where `unit` is a head and a tail, both positive.
 #[inline(always)]
 fn combine<F: Real>(exponent: F, unit: &[F], rest: F) -> F {
     exponent * unit[0] + (rest + exponent * unit[1])
 }
 
+/// The first step: `e`, `f` and `s`.
 #[inline(always)]
-pub(in crate::kernel) fn log<F: Real>(x: F) -> F {
+pub(in crate::kernel) fn reduce_for_log<F: Real>(x: F) -> [F; 3] {
     let (exponent, f) = split(x);
-    with_specials(x, combine(exponent, F::pick(&LN_2), log1p_near_zero(f, F::pick(&LOG))))
+    [with_specials(x, exponent), f, ratio(f)]
 }
 
 #[inline(always)]
-pub(in crate::kernel) fn log2<F: Real>(x: F) -> F {
-    let (exponent, f) = split(x);
-    with_specials(x, exponent + log1p_near_zero(f, F::pick(&LOG)) * F::LOG2_E())
+pub(in crate::kernel) fn log<F: Real>(_: F, [exponent, f, s]: [F; 3]) -> F {
+    combine(exponent, F::pick(&LN_2), log1p_near_zero(f, s, F::pick(&LOG)))
 }
 
 #[inline(always)]
-pub(in crate::kernel) fn log10<F: Real>(x: F) -> F {
-    let (exponent, f) = split(x);
-    with_specials(x, combine(exponent, F::pick(&LOG10_2), log1p_near_zero(f, F::pick(&LOG)) * F::LOG10_E()))
+pub(in crate::kernel) fn log2<F: Real>(_: F, [exponent, f, s]: [F; 3]) -> F {
+    exponent + log1p_near_zero(f, s, F::pick(&LOG)) * F::LOG2_E()
 }
 
 #[inline(always)]
-pub(in crate::kernel) fn log1p<F: Real>(x: F) -> F {
+pub(in crate::kernel) fn log10<F: Real>(_: F, [exponent, f, s]: [F; 3]) -> F {
+    combine(exponent, F::pick(&LOG10_2), log1p_near_zero(f, s, F::pick(&LOG)) * F::LOG10_E())
+}
+
+#[inline(always)]
+pub(in crate::kernel) fn reduce_for_log1p<F: Real>(x: F) -> [F; 3] {
+    let (exponent, f) = split_normal(F::one() + x);
+    [with_specials(F::one() + x, exponent), f, ratio(f)]
+}
+
+#[inline(always)]
+pub(in crate::kernel) fn log1p<F: Real>(x: F, [exponent, f, s]: [F; 3]) -> F {
     let sum = F::one() + x;
-    let lost = (x - (sum - F::one())) / sum;
-    let (exponent, f) = split_normal(sum);
-    with_specials(sum, combine(exponent, F::pick(&LN_2), log1p_near_zero(f, F::pick(&LOG)) + lost)).copysign(x)
+    let lost = if exponent.abs() < F::infinity() { (x - (sum - F::one())) / sum } else { F::zero() };
+    combine(exponent, F::pick(&LN_2), log1p_near_zero(f, s, F::pick(&LOG)) + lost).copysign(x)
 }

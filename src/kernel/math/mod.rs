@@ -1,5 +1,7 @@
 //! Elementary functions without branches or fused operations, so that a loop over them vectorises
 //! and gives the same bits on any machine. `docs/accuracy.md` has their errors.
+//!
+//! Most come as two steps, of which the second takes the argument and the first one's result.
 
 mod exp;
 mod log;
@@ -7,10 +9,7 @@ mod power;
 pub(crate) mod tables;
 mod trig;
 
-pub(super) use exp::{cosh, exp, exp2, expm1, sinh, tanh};
-pub(super) use log::{log, log1p, log2, log10};
-pub(super) use power::{cbrt, hypot, pow};
-pub(super) use trig::{arccos, arcsin, arctan, arctan2, cos, is_huge_angle, sin, tan};
+pub(super) use {exp::*, log::*, power::*, trig::*};
 
 use super::element::Real;
 

@@ -1,19 +1,26 @@
 //! Powers and roots.
 
-use super::exp::{Exponent, exp_limit, exp2, expm1_near_zero};
-use super::log::{log1p_near_zero, split, split_normal};
+use super::exp::{Exponent, exp, exp_limit, expm1_near_zero, reduce_for_exp2};
+use super::log::{log1p_near_zero, log2, ratio, split, split_normal};
 use super::polynomial;
-use super::tables::{EXP, LN_2, LOG, POW_DOUBLE_LOG, POW_SINGLE_EXP, POW_SINGLE_LOG};
+use super::tables::{EXP, LN_2, POW_DOUBLE_LOG, POW_SINGLE_EXP, POW_SINGLE_LOG};
 use crate::kernel::element::Real;
 
+/// The first step: a logarithm of `|x|`, as a head and a tail. For `f32`, to which `f64` has bits
+/// and range to spare, it is to base 2 and all in the head.
 #[inline(always)]
-pub(in crate::kernel) fn pow<F: Real>(x: F, y: F) -> F {
+pub(in crate::kernel) fn log_for_pow<F: Real>(x: F) -> [f64; 2] {
+    if !F::IS_SINGLE {
+        return long_log(x.abs().double());
+    }
+    let (exponent, f) = split_normal(x.abs().double());
+    [exponent + log1p_near_zero(f, ratio(f), POW_SINGLE_LOG) * std::f64::consts::LOG2_E, 0.0]
+}
+
+#[inline(always)]
+pub(in crate::kernel) fn pow<F: Real>(x: F, y: F, log: [f64; 2]) -> F {
     let (zero, one, base) = (F::zero(), F::one(), x.abs());
-    let result = F::of(if F::IS_SINGLE {
-        positive_pow_single(base.double(), y.double())
-    } else {
-        positive_pow_double(base.double(), y.double())
-    });
+    let result = F::of(if F::IS_SINGLE { short_exp2(y.double() * log[0]) } else { exp_of_product(y.double(), log) });
     let whole = is_whole(y);
     let result = if (x < zero) & !whole { F::nan() } else { result };
     let extreme = if (base == zero) == (y < zero) { F::infinity() } else { zero };
@@ -31,14 +38,11 @@ fn is_whole<F: Real>(x: F) -> bool {
     (x.abs() >= all_whole) | (x.abs() + all_whole - all_whole == x.abs())
 }
 
-/// `f64` has bits and range to spare for `f32` arguments.
 #[inline(always)]
-fn positive_pow_single(x: f64, y: f64) -> f64 {
-    let (exponent, f) = split_normal(x);
-    let log2 = exponent + log1p_near_zero(f, POW_SINGLE_LOG) * std::f64::consts::LOG2_E;
-    let product = (y * log2).at_least(-200.0).at_most(200.0);
-    let k = Exponent::nearest(product);
-    k.power() * (1.0 + expm1_near_zero((product - k.value()) * std::f64::consts::LN_2, POW_SINGLE_EXP))
+fn short_exp2(x: f64) -> f64 {
+    let x = x.at_least(-200.0).at_most(200.0);
+    let k = Exponent::nearest(x);
+    k.power() * (1.0 + expm1_near_zero((x - k.value()) * std::f64::consts::LN_2, POW_SINGLE_EXP))
 }
 
 /// The leading `bits` bits. Products of such heads are exact without a fused multiply-add.
@@ -49,7 +53,7 @@ fn head(x: f64, bits: u32) -> f64 {
 
 /// `log(x)` to about 64 bits, as a head of 26 bits and a tail.
 #[inline(always)]
-fn long_log(x: f64) -> (f64, f64) {
+fn long_log(x: f64) -> [f64; 2] {
     let (exponent, f) = split(x);
     let reciprocal = 1.0 / (2.0 + f);
     // With 17 bits, the cube of the head is exact.
@@ -63,12 +67,12 @@ fn long_log(x: f64) -> (f64, f64) {
     let tail = exponent * LN_2.double[1] + (2.0 * s_tail + cubic_tail) + higher;
     let octaves = exponent * LN_2.double[0];
     let log_head = head(octaves + 2.0 * s_head + cubic_head + tail, 26);
-    (log_head, octaves - log_head + 2.0 * s_head + cubic_head + tail)
+    [log_head, octaves - log_head + 2.0 * s_head + cubic_head + tail]
 }
 
 #[inline(always)]
-fn positive_pow_double(x: f64, y: f64) -> f64 {
-    let ((log_head, log_tail), y_head, limit) = (long_log(x), head(y, 26), exp_limit::<f64>());
+fn exp_of_product(y: f64, [log_head, log_tail]: [f64; 2]) -> f64 {
+    let (y_head, limit) = (head(y, 26), exp_limit::<f64>());
     let (product, rest) = (y_head * log_head, (y - y_head) * log_head + y * log_tail);
     let rest = if product.abs() < limit { rest } else { 0.0 };
     let product = product.at_least(-limit).at_most(limit);
@@ -79,11 +83,17 @@ fn positive_pow_double(x: f64, y: f64) -> f64 {
     k.scale(leading + (1.0 - leading + r_head + r_tail + r * r * polynomial(r, EXP.double)))
 }
 
+/// The first step: a third of the logarithm, ready for `exp`.
 #[inline(always)]
-pub(in crate::kernel) fn cbrt<F: Real>(x: F) -> F {
-    let (magnitude, third) = (x.abs(), F::of(1.0 / 3.0));
-    let (exponent, f) = split(magnitude);
-    let guess = exp2((exponent + log1p_near_zero(f, F::pick(&LOG)) * F::LOG2_E()) * third);
+pub(in crate::kernel) fn reduce_for_cbrt<F: Real>(x: F) -> [F; 2] {
+    let (exponent, f) = split(x.abs());
+    reduce_for_exp2(log2(x, [exponent, f, ratio(f)]) * F::of(1.0 / 3.0))
+}
+
+/// A step of Newton's method makes up for the rounding of the logarithm.
+#[inline(always)]
+pub(in crate::kernel) fn cbrt<F: Real>(x: F, reduced: [F; 2]) -> F {
+    let (magnitude, third, guess) = (x.abs(), F::of(1.0 / 3.0), exp(x, reduced));
     let root = guess - (guess - magnitude / (guess * guess)) * third;
     if (magnitude > F::zero()) & (magnitude < F::infinity()) { root.copysign(x) } else { x }
 }

@@ -16,52 +16,45 @@ fn odd_series<F: Real>(x: F, square: F, table: &Table) -> F {
     x + x * square * polynomial(square, F::pick(table))
 }
 
-/// `|x|` as a count of quarter turns, and the sine and cosine of what is left.
+/// The first step: `|x|` as whole quarter turns and a rest. The last two bits of the count are the
+/// first two of a float, so that it is negative past a half turn, and nonzero for an odd count.
 #[inline(always)]
-fn reduce<F: Real>(x: F) -> (F::Bits, F, F) {
+pub(in crate::kernel) fn reduce_angle<F: Real>(x: F) -> [F; 2] {
     let angle = x.abs().double();
     let shifted = angle * std::f64::consts::FRAC_2_PI + f64::ROUNDER;
     let turns = shifted - f64::ROUNDER;
-    let rest = F::of(if F::IS_SINGLE {
+    let rest = if F::IS_SINGLE {
         angle - turns * HALF_PI_FOR_SINGLE[0] - turns * HALF_PI_FOR_SINGLE[1]
     } else {
         let (first, second) = (angle - turns * HALF_PI_FOR_DOUBLE[0], turns * HALF_PI_FOR_DOUBLE[1]);
         let head = first - second;
         head + (first - head - second - turns * HALF_PI_FOR_DOUBLE[2]) - turns * HALF_PI_FOR_DOUBLE[3]
-    });
+    };
+    [F::from_bits(F::bits_of(shifted.to_bits()) << (8 * F::SIZE - 2)), F::of(rest)]
+}
+
+/// The sine and the cosine of the angle less its whole half turns.
+#[inline(always)]
+fn within_half_turn<F: Real>([quadrant, rest]: [F; 2]) -> (F, F) {
     let square = rest * rest;
-    let cosine = F::one() + square * polynomial(square, F::pick(&COS));
-    (F::bits_of(shifted.to_bits()), odd_series(rest, square, &SIN), cosine)
+    let (sine, cosine) = (odd_series(rest, square, &SIN), F::one() + square * polynomial(square, F::pick(&COS)));
+    if quadrant == F::zero() { (sine, cosine) } else { (cosine, -sine) }
 }
 
 #[inline(always)]
-fn is_odd<F: Real>(turns: F::Bits) -> bool {
-    turns & F::bits_of(1) != F::bits_of(0)
-}
-
-/// The sine of the angle that is `turns` quarter turns further on.
-#[inline(always)]
-fn turned<F: Real>(turns: F::Bits, sine: F, cosine: F) -> F {
-    (if is_odd::<F>(turns) { cosine } else { sine }).times_sign_of(F::from_bits(turns << (8 * F::SIZE - 2)))
+pub(in crate::kernel) fn sin<F: Real>(x: F, reduced: [F; 2]) -> F {
+    within_half_turn(reduced).0.times_sign_of(reduced[0].times_sign_of(x))
 }
 
 #[inline(always)]
-pub(in crate::kernel) fn sin<F: Real>(x: F) -> F {
-    let (turns, sine, cosine) = reduce(x);
-    turned(turns, sine, cosine).times_sign_of(x)
+pub(in crate::kernel) fn cos<F: Real>(_: F, reduced: [F; 2]) -> F {
+    within_half_turn(reduced).1.times_sign_of(reduced[0])
 }
 
 #[inline(always)]
-pub(in crate::kernel) fn cos<F: Real>(x: F) -> F {
-    let (turns, sine, cosine) = reduce(x);
-    turned(turns + F::bits_of(1), sine, cosine)
-}
-
-#[inline(always)]
-pub(in crate::kernel) fn tan<F: Real>(x: F) -> F {
-    let (turns, sine, cosine) = reduce(x);
-    let (above, below) = if is_odd::<F>(turns) { (-cosine, sine) } else { (sine, cosine) };
-    (above / below).times_sign_of(x)
+pub(in crate::kernel) fn tan<F: Real>(x: F, reduced: [F; 2]) -> F {
+    let (sine, cosine) = within_half_turn(reduced);
+    (sine / cosine).times_sign_of(x)
 }
 
 /// `quarter_turns * pi / 2 - angle`.
@@ -93,22 +86,18 @@ pub(in crate::kernel) fn arccos<F: Real>(x: F) -> F {
     if large { near_an_end } else { short_of(1.0, angle.copysign(x)) }
 }
 
+/// The first step: the lesser magnitude over the greater.
 #[inline(always)]
-pub(in crate::kernel) fn arctan<F: Real>(x: F) -> F {
-    let steep = x.abs() > F::one();
-    let slope = if steep { x.abs().recip() } else { x.abs() };
-    let angle = odd_series(slope, slope * slope, &ARCTAN);
-    (if steep { short_of(1.0, angle) } else { angle }).copysign(x)
+pub(in crate::kernel) fn slope<F: Real>(y: F, x: F) -> [F; 1] {
+    let (lesser, greater) = if y.abs() > x.abs() { (x.abs(), y.abs()) } else { (y.abs(), x.abs()) };
+    // Two zeros or two infinities have an angle but no quotient.
+    let on_diagonal = if greater == F::zero() { F::zero() } else { F::one() };
+    [if lesser == greater { on_diagonal } else { lesser / greater }]
 }
 
 #[inline(always)]
-pub(in crate::kernel) fn arctan2<F: Real>(y: F, x: F) -> F {
-    let steep = y.abs() > x.abs();
-    let (lesser, greater) = if steep { (x.abs(), y.abs()) } else { (y.abs(), x.abs()) };
-    // Two zeros or two infinities have an angle but no quotient.
-    let on_diagonal = if greater == F::zero() { F::zero() } else { F::one() };
-    let slope = if lesser == greater { on_diagonal } else { lesser / greater };
+pub(in crate::kernel) fn arctan2<F: Real>(y: F, x: F, [slope]: [F; 1]) -> F {
     let angle = odd_series(slope, slope * slope, &ARCTAN);
     let shallow = if x.is_sign_negative() { short_of(2.0, angle) } else { angle };
-    (if steep { short_of(1.0, angle.times_sign_of(x)) } else { shallow }).copysign(y)
+    (if y.abs() > x.abs() { short_of(1.0, angle.times_sign_of(x)) } else { shallow }).copysign(y)
 }
