@@ -5,6 +5,8 @@ use super::{LONG, MIN_MATCH};
 use crate::kernel::Level;
 
 const HASH_BITS: u32 = 13;
+/// The bytes that are hashed in a plane of runs.
+const RUN_KEY: usize = 8;
 /// The most bytes compared, or literals copied, at once.
 const WINDOW: usize = 64;
 const HALF: usize = WINDOW / 2;
@@ -61,12 +63,13 @@ impl Encoder {
     #[inline(always)]
     fn encode_with(&mut self, haste: usize, src: &[u8], dst: &mut [u8], compare: impl Compare) -> Option<usize> {
         self.table.fill(0);
-        // The strides and growths are the quickest that keep to the size that liblz4 gives under c-blosc.
+        // These are the quickest settings that keep to the size that liblz4 gives under c-blosc.
         let (anchor, len) = if has_runs(src) {
-            self.sequences::<true>(4 + haste, 4, src, dst, compare)
+            self.sequences::<RUN_KEY>(4 + haste, 4, src, dst, compare)
+        } else if src.len() <= 32 << 10 {
+            self.sequences::<4>(5 + haste, 5, src, dst, compare)
         } else {
-            let (stride, growth) = if src.len() <= 32 << 10 { (3, 5) } else { (5, 4) };
-            self.sequences::<false>(stride + haste, growth, src, dst, compare)
+            self.sequences::<5>(4 + haste, 4, src, dst, compare)
         }?;
         put_literals(dst, len, 0, &src[anchor..])
     }
@@ -74,7 +77,7 @@ impl Encoder {
     /// Writes all but the last literals, and gives where those start in `src` and in `dst`. A miss
     /// moves on by `stride`, and by one more for each `2^growth` literals, so noise is passed quickly.
     #[inline(always)]
-    fn sequences<const RUNS: bool>(
+    fn sequences<const KEY: usize>(
         &mut self,
         stride: usize,
         growth: u32,
@@ -84,6 +87,7 @@ impl Encoder {
     ) -> Option<(usize, usize)> {
         // So every entry in the table is before the next probe, and no distance reaches before `src`.
         assert!(stride > NEIGHBOURS && MIN_MATCH > NEIGHBOURS);
+        let runs = KEY == RUN_KEY;
         let last = src.len().saturating_sub(WINDOW + LAST_LITERALS);
         let window = |at: usize| {
             debug_assert!(at <= last);
@@ -94,19 +98,18 @@ impl Encoder {
         let half =
             |a: usize, b: usize, half: usize| compare(&window(a).as_chunks().0[half], &window(b).as_chunks().0[half]);
         let common = |a, b| (u64::from(half(a, b, 0)) | u64::from(half(a, b, 1)) << HALF).trailing_ones() as usize;
-        let key_bytes = if RUNS { 8 } else { 5 };
         let slot =
-            |word: u64| (word.wrapping_mul(0x9e37_79b9_7f4a_7c15 << (64 - 8 * key_bytes)) >> (64 - HASH_BITS)) as usize;
+            |word: u64| (word.wrapping_mul(0x9e37_79b9_7f4a_7c15 << (64 - 8 * KEY)) >> (64 - HASH_BITS)) as usize;
 
         let (mut at, mut anchor, mut len) = (1, 0, 0);
         while at < last {
             let key = word(at);
             let seen = std::mem::replace(&mut self.table[slot(key)], at as u16);
-            for after in (1..=NEIGHBOURS).filter(|_| !RUNS) {
+            for after in (1..=NEIGHBOURS).filter(|_| !runs) {
                 self.table[slot(key >> (8 * after))] = (at + after) as u16;
             }
             let distance = usize::from((at as u16).wrapping_sub(seen));
-            let same = if RUNS {
+            let same = if runs {
                 common(at, at - distance)
             } else {
                 (key ^ word(at - distance)).trailing_zeros() as usize / 8
@@ -115,13 +118,13 @@ impl Encoder {
                 at += stride + ((at - anchor) >> growth).min(MAX_SKIP);
                 continue;
             }
-            let (mut end, mut open) = (at + same, same == if RUNS { WINDOW } else { 8 });
+            let (mut end, mut open) = (at + same, same == if runs { WINDOW } else { 8 });
             while open {
                 let from = end.min(last);
                 end = from + common(from, from - distance);
                 open = end == from + WINDOW && from < last;
             }
-            if RUNS && at == anchor && end - at < MIN_MATCH + LONG + 255 {
+            if runs && at == anchor && end - at < MIN_MATCH + LONG + 255 {
                 let extra = end - at - MIN_MATCH;
                 let sequence = extra.min(LONG) | distance << 8 | extra.wrapping_sub(LONG) << 24;
                 *dst.get_mut(len..)?.first_chunk_mut()? = (sequence as u32).to_le_bytes();

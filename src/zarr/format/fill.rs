@@ -28,6 +28,9 @@ pub(super) fn read(element: &Element, order: &ByteOrder, value: &Value) -> Resul
 fn bytes(element: &Element, order: &ByteOrder, value: &Value) -> Option<Vec<u8>> {
     let text = || value.as_str().map(String::from).or_else(|| value.is_number().then(|| value.to_string()));
     let mut bytes = match element {
+        Element::Number(DType::Float4E2M1Fn) if value.as_str().is_some_and(|text| text.ends_with('=')) => {
+            binary(value)?.iter().map(|code| code & 0xf).collect()
+        }
         Element::Number(dtype) => scalar(*dtype, value)?.bytes().to_vec(),
         Element::Fixed(Fixed::Time { .. }) if value == "NaT" => NOT_A_TIME.to_le_bytes().to_vec(),
         Element::Fixed(Fixed::Time { .. }) => scalar(DType::Int64, value)?.bytes().to_vec(),
@@ -100,6 +103,8 @@ pub(super) fn write(element: &Element, order: &ByteOrder, fill: Option<&[u8]>, f
     let mut bytes = fill.unwrap_or_default().to_vec();
     bytes.resize(element.size().unwrap_or(bytes.len()), 0);
     Ok(match element {
+        // TensorStore, the one reader of this type in v2, takes its fill as bytes.
+        Element::Number(DType::Float4E2M1Fn) if format == Format::V2 => BASE64.encode(bytes).into(),
         Element::Number(dtype) => scalar_value(Scalar::from_bytes(*dtype, &bytes), format),
         Element::Fixed(Fixed::Time { .. }) => scalar_value(Scalar::from_bytes(DType::Int64, &bytes), format),
         Element::Fixed(Fixed::Utf32(_)) | Element::Variable(Variable::Utf8) => {

@@ -57,6 +57,9 @@ fn fills_are_read_as_real_writers_leave_them() {
     assert_eq!(written(&v3_with(json!({"fill_value": "0x7fc00001"})).unwrap())["fill_value"], "0x7fc00001");
     assert_eq!(v2(json!({"dtype": "<u1", "fill_value": 7.0})).unwrap().fill, Some(vec![7]));
     assert_eq!(v2(json!({"dtype": "<M8[s]"})).unwrap().fill, Some(i64::MIN.to_le_bytes().to_vec()));
+    let float4 = v2(json!({"dtype": "float4_e2m1fn", "fill_value": "Ag=="})).unwrap();
+    assert_eq!(written(&float4)["fill_value"], "Ag==");
+    assert_eq!(written(&in_format(&float4, Format::V3))["fill_value"], 1.0);
     assert_fails(v2(json!({"fill_value": 40000})), "not a value of int16");
 }
 
