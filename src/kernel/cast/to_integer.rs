@@ -99,23 +99,16 @@ pub(super) fn quick<S: Source, T: Integer, const TRUNCATE: bool>(target: Target,
     }
 }
 
-/// Whether `x` is NaN or at least `2^exponent` from zero. Integers compare faster than floats do.
-#[inline(always)]
-fn reaches<F: Real>(x: F, exponent: i32) -> bool {
-    let signed = |x: F| F::Signed::wrap(F::word_of(x.bits()));
-    signed(x.abs()) >= signed(F::power_of_two(exponent))
-}
-
 fn by_conversion<S: Source, T: Integer, const TRUNCATE: bool>(target: Target, level: Level) -> Stage {
     let span = Span::<i32>::new(target.least as u64, target.greatest.min(i32::MAX.into()) as u64);
     let strict = !target.is_numpy();
     stage!(level, |value: S, seen: Seen<u32>| -> T {
         let x = value.nearest_single();
         let rounded = if TRUNCATE { x } else { x.rint() };
-        let large = reaches(rounded, 31);
+        let small = rounded.abs() < f32::power_of_two(31);
         // SAFETY: a number that is less than 2^31 from zero truncates to an `i32`.
-        let whole = unsafe { (if large { 0.0 } else { rounded }).to_int_unchecked::<i32>() };
-        seen.doubt(large | strict & value.has_imaginary());
+        let whole = unsafe { (if small { rounded } else { 0.0 }).to_int_unchecked::<i32>() };
+        seen.doubt(!small | strict & value.has_imaginary());
         seen.outside(span.excludes(whole.word()));
         T::wrap(whole.word())
     })
@@ -130,7 +123,8 @@ fn by_addition<S: Source, F: Real, T: Integer, const TRUNCATE: bool>(target: Tar
     stage!(level, |value: S, seen: Seen<F::Word>| -> T {
         let x = F::of((if TRUNCATE { value.wide().trunc() } else { value.wide() }).double());
         let shifted = (x + F::ROUNDER).bits();
-        seen.doubt((TRUNCATE && reaches(x, F::MANTISSA as i32 - 2)) | strict & value.has_imaginary());
+        let small = x.abs() < F::power_of_two(F::MANTISSA as i32 - 2);
+        seen.doubt(TRUNCATE & !small | strict & value.has_imaginary());
         seen.outside(span.excludes(F::word_of(shifted)));
         T::wrap(F::word_of(shifted - F::ROUNDER.bits()))
     })

@@ -1,7 +1,7 @@
 """Derives the constants of the elementary functions: python tables.py | rustfmt > tables.rs"""
 
 import numpy as np
-from mpmath import asin, atan, atanh, chebyfit, cos, expm1, floor, log, mp, mpf, pi, sin, sqrt
+from mpmath import asin, atan, atanh, chebyfit, cos, expm1, floor, log, mp, mpf, pi, sin, sqrt, tan
 
 mp.dps = 120
 
@@ -59,6 +59,7 @@ series("EXP", "`exp(r) = 1 + r + r^2 P(r)` for `|r| <= ln(2) / 2`.", exp_tail, -
 series("LOG", "`2 atanh(s) = 2s + s^3 P(s^2)` for `|s| <= 3 - 2 sqrt(2)`.", log_tail, 0, log_end, 3, 7)
 series("SIN", "`sin(r) = r + r^3 P(r^2)` for `|r| <= pi / 4`.", of_root(lambda r: (sin(r) - r) / r**3), 0, trig_end, 3, 6)
 series("COS", "`cos(r) = 1 + r^2 P(r^2)` for `|r| <= pi / 4`.", of_root(lambda r: (cos(r) - 1) / r**2), 0, trig_end, 4, 7)
+series("TAN", "`tan(r) = r + r^3 P(r^2)` for `|r| <= pi / 4`.", of_root(lambda r: (tan(r) - r) / r**3), 0, trig_end, 7, 15)
 series("ARCTAN", "`atan(t) = t + t^3 P(t^2)` for `|t| <= 1`.", of_root(lambda t: (atan(t) - t) / t**3), 0, 1, 9, 21)
 series("ARCSIN", "`asin(t) = t + t^3 P(t^2)` for `|t| <= 1/2`.", of_root(lambda t: (asin(t) - t) / t**3), 0, 0.25, 5, 13)
 doubles("POW_SINGLE_EXP", "As `EXP`, to the 35 bits that a `float32` power needs.", fit(exp_tail, -half_ln2, half_ln2, 7))

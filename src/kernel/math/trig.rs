@@ -1,7 +1,7 @@
 //! The circular functions and their inverses.
 
 use super::polynomial;
-use super::tables::{ARCSIN, ARCTAN, COS, HALF_PI, HALF_PI_FOR_DOUBLE, HALF_PI_FOR_SINGLE, SIN, Table};
+use super::tables::{ARCSIN, ARCTAN, COS, HALF_PI, HALF_PI_FOR_DOUBLE, HALF_PI_FOR_SINGLE, SIN, TAN, Table};
 use crate::kernel::element::Real;
 
 /// Whether `x` is past what `sin`, `cos` and `tan` can reduce.
@@ -51,10 +51,11 @@ pub(in crate::kernel) fn cos<F: Real>(_: F, reduced: [F; 2]) -> F {
     within_half_turn(reduced).1.times_sign_of(reduced[0])
 }
 
+/// The quotient of the sine and the cosine would be just over 4 ULP.
 #[inline(always)]
-pub(in crate::kernel) fn tan<F: Real>(x: F, reduced: [F; 2]) -> F {
-    let (sine, cosine) = within_half_turn(reduced);
-    (sine / cosine).times_sign_of(x)
+pub(in crate::kernel) fn tan<F: Real>(x: F, [quadrant, rest]: [F; 2]) -> F {
+    let tangent = odd_series(rest, rest * rest, &TAN);
+    (if quadrant == F::zero() { tangent } else { -tangent.recip() }).times_sign_of(x)
 }
 
 /// `quarter_turns * pi / 2 - angle`.
@@ -97,7 +98,10 @@ pub(in crate::kernel) fn slope<F: Real>(y: F, x: F) -> [F; 1] {
 
 #[inline(always)]
 pub(in crate::kernel) fn arctan2<F: Real>(y: F, x: F, [slope]: [F; 1]) -> F {
-    let angle = odd_series(slope, slope * slope, &ARCTAN);
+    // The even and the odd terms cancel, so the largest are summed in their order.
+    let (square, series) = (slope * slope, F::pick(&ARCTAN));
+    let tail = series[0] + square * (series[1] + square * (series[2] + square * polynomial(square, &series[3..])));
+    let angle = slope + slope * square * tail;
     let shallow = if x.is_sign_negative() { short_of(2.0, angle) } else { angle };
     (if y.abs() > x.abs() { short_of(1.0, angle.times_sign_of(x)) } else { shallow }).copysign(y)
 }
