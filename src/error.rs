@@ -39,7 +39,11 @@ impl Error {
 
     /// Puts the key, array or flag that the failure is about in front of the message.
     pub(crate) fn at(self, place: impl fmt::Display) -> Self {
-        Self { kind: self.kind, message: format!("{place}: {}", self.message) }
+        self.reword(|message| format!("{place}: {message}"))
+    }
+
+    pub(crate) fn reword(self, change: impl FnOnce(&str) -> String) -> Self {
+        Self { kind: self.kind, message: change(&self.message) }
     }
 
     /// Whose fault this is.
@@ -55,3 +59,15 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::data(error.to_string())
+    }
+}
+
+/// A name from a store, with whatever a terminal would act on spelled out.
+pub(crate) fn printable(name: &str) -> String {
+    let acts = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    name.chars().map(|c| if acts(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}

@@ -20,9 +20,7 @@ impl DType {
             (_, _, Some(outer), Some(inner)) => outer.0 <= inner.0 && inner.1 <= outer.1,
             _ if self.size() == 1 => false,
             (Some(format), _, _, Some(inner)) => inner.1.max(-inner.0) <= 2 << format.mantissa_bits,
-            (Some(outer), Some(inner), ..) => {
-                outer.mantissa_bits >= inner.mantissa_bits && outer.bias >= inner.bias
-            }
+            (Some(outer), Some(inner), ..) => outer.mantissa_bits >= inner.mantissa_bits && outer.bias >= inner.bias,
             _ => false,
         }
     }

@@ -105,7 +105,9 @@ impl Scalar {
             _ => format.encode(number.to_f64(), Rounding::NearestEven),
         }?;
         let imaginary = match dtype.kind() {
-            Kind::Complex => u128::from(format.encode(number.imaginary(), Rounding::NearestEven)?) << (dtype.bits() / 2),
+            Kind::Complex => {
+                u128::from(format.encode(number.imaginary(), Rounding::NearestEven)?) << (dtype.bits() / 2)
+            }
             _ if number.imaginary() == 0.0 => 0,
             _ => return None,
         };

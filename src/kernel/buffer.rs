@@ -46,6 +46,7 @@ impl Buffer {
         Ok(())
     }
 
+    #[cfg(test)]
     pub fn capacity(&self) -> usize {
         self.capacity
     }

@@ -147,18 +147,37 @@ pub(crate) enum Op {
     /// No argument; any type.
     Constant(Scalar),
     /// Any type to any type. Between equal types only `nan` and `reserved` can change a value.
-    Cast { from: DType, to: DType, rule: CastRule },
+    Cast {
+        from: DType,
+        to: DType,
+        rule: CastRule,
+    },
     /// `(x - offset) / scale` in `float64`, from `float32` or `float64`, cast to an integer type.
     /// `scale` and `offset` are `float64`. Keeps `Tally::max_error`.
-    Pack { from: DType, to: DType, scale: Scalar, offset: Scalar, rule: CastRule },
+    Pack {
+        from: DType,
+        to: DType,
+        scale: Scalar,
+        offset: Scalar,
+        rule: CastRule,
+    },
     /// Rounds any IEEE float type to this many mantissa bits, ties to even. NaN and the infinities
     /// pass; a finite value that would round to infinity follows `overflow`.
-    KeepBits { dtype: DType, bits: u32, overflow: Overflow },
+    KeepBits {
+        dtype: DType,
+        bits: u32,
+        overflow: Overflow,
+    },
     Unary(Unary, DType),
     Binary(Binary, DType),
     /// Exact integer arithmetic from and to `int64` or `uint64` in any mix. A result that `out`
     /// cannot hold is a fault. A zero divisor gives 0.
-    Checked { op: Binary, left: DType, right: DType, out: DType },
+    Checked {
+        op: Binary,
+        left: DType,
+        right: DType,
+        out: DType,
+    },
     /// Arguments of one type, or `int64` and `uint64` in either order.
     Compare(Compare, DType, DType),
     /// `where(condition, yes, no)` on any type, bits untouched.
@@ -216,17 +235,27 @@ pub(crate) enum Fold {
     /// `float32` or `float64` to `float64`; compensated for `float64`.
     FloatSum,
     /// `int64` or `uint64` to the same. Unless `wrap`, a total that does not fit is a fault.
-    IntegerSum { wrap: bool },
+    IntegerSum {
+        wrap: bool,
+    },
     /// `int64`, `uint64`, `float64` or `complex128` to the same. Unless `wrap`, an integer product
     /// that does not fit is a fault.
-    Product { wrap: bool },
+    Product {
+        wrap: bool,
+    },
     /// Any type that arithmetic sees, to the same. NaN wins, or with `skip_nan` loses.
-    Min { skip_nan: bool },
-    Max { skip_nan: bool },
+    Min {
+        skip_nan: bool,
+    },
+    Max {
+        skip_nan: bool,
+    },
     /// `bool` to the `int64` count of true.
     Count,
     /// `float64` to the `float64` sum of squared distances from the mean.
-    Spread { skip_nan: bool },
+    Spread {
+        skip_nan: bool,
+    },
 }
 
 impl Fold {

@@ -29,6 +29,11 @@ impl KeyEncoding {
         if format == self.format { self.clone() } else { Self::default_for(format) }
     }
 
+    /// A folder for each dimension, as OME-Zarr asks.
+    pub fn nested(format: Format) -> Self {
+        Self { separator: ChunkKeySeparator::Slash, ..Self::default_for(format) }
+    }
+
     pub fn key(&self, coords: &[u64]) -> String {
         let key = if self.prefixed {
             DefaultChunkKeyEncoding::new(self.separator).encode(coords)

@@ -21,6 +21,10 @@ impl Sharding {
         Self { shape, index: IndexFormat::default() }
     }
 
+    pub fn with_shape(&self, shape: Vec<u64>) -> Self {
+        Self { shape, index: self.index.clone() }
+    }
+
     pub fn index_at_start(&self) -> bool {
         self.index.at_start
     }

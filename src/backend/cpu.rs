@@ -1,0 +1,179 @@
+//! The tape on one block, with its registers in the L1 cache.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use smallvec::SmallVec;
+
+use super::failure::Failure;
+use crate::dtype::Scalar;
+use crate::error::Result;
+use crate::expr::{Slot, Step, Tape};
+use crate::kernel::{Buffer, Fault, Kernel, Level, Tally, fault_of};
+
+/// What all the registers of a block may take together.
+const CACHE_BYTES: usize = 16 * 1024;
+/// Keeps registers from starting at the same place in a page, where loads would wait on stores.
+const SKEW: usize = 192;
+
+/// One tally for each output.
+pub(crate) type Tallies = SmallVec<[Tally; 1]>;
+
+/// A tape with its kernels chosen.
+pub(crate) struct Program {
+    pub tape: Tape,
+    /// The most elements of one block.
+    pub(super) block: usize,
+    id: u64,
+    kernels: Vec<Kernel>,
+    /// The outputs that depend on each step, whose tallies it counts in.
+    owners: Vec<SmallVec<[usize; 2]>>,
+    /// Where each register starts, and where the last one ends.
+    offsets: Vec<usize>,
+}
+
+impl Program {
+    pub fn new(tape: Tape, level: Level) -> Result<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let kernels = tape.prelude.iter().chain(&tape.steps).map(|step| Kernel::new(step.op, level));
+        let slots = tape.inputs.iter().chain(&tape.outputs).map(|dtype| dtype.size());
+        let width: usize = slots.chain(tape.registers.iter().copied()).sum();
+        let block = if tape.steps.len() == 1 { 4096 } else { (CACHE_BYTES / width.max(1) / 64 * 64).clamp(256, 4096) };
+        let mut offsets = vec![0];
+        for size in &tape.registers {
+            offsets.push(offsets[offsets.len() - 1] + size * block + SKEW);
+        }
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        Ok(Self { kernels: kernels.collect::<Result<_>>()?, owners: owners(&tape), tape, block, id, offsets })
+    }
+
+    /// The bytes of the registers, and of a block of each input and output.
+    pub fn memory(&self) -> u64 {
+        let slots: usize = self.tape.inputs.iter().chain(&self.tape.outputs).map(|dtype| dtype.size()).sum();
+        (self.offsets[self.offsets.len() - 1] + slots * self.block) as u64
+    }
+
+    pub fn tallies(&self) -> Tallies {
+        Tallies::from_elem(Tally::default(), self.tape.outputs.len())
+    }
+}
+
+fn owners(tape: &Tape) -> Vec<SmallVec<[usize; 2]>> {
+    let mut registers = vec![SmallVec::<[usize; 2]>::new(); tape.registers.len()];
+    let mut outputs: Vec<SmallVec<[usize; 2]>> = (0..tape.outputs.len()).map(|n| [n][..].into()).collect();
+    let mut owners = Vec::new();
+    for step in tape.steps.iter().rev() {
+        let these = match step.target {
+            Slot::Register(n) => std::mem::take(&mut registers[n]),
+            Slot::Output(n) | Slot::Input(n) => std::mem::take(&mut outputs[n]),
+        };
+        for (slot, _) in &step.args {
+            let readers = match *slot {
+                Slot::Register(n) => &mut registers[n],
+                Slot::Output(n) => &mut outputs[n],
+                Slot::Input(_) => continue,
+            };
+            readers.extend_from_slice(&these);
+            readers.sort_unstable();
+            readers.dedup();
+        }
+        owners.push(these);
+    }
+    owners.reverse();
+    owners
+}
+
+#[derive(Default)]
+pub(super) struct Registers {
+    bytes: Buffer,
+    /// The program whose constants are in place.
+    loaded: u64,
+}
+
+impl Registers {
+    pub fn load(&mut self, program: &Program) -> Result<()> {
+        if self.loaded != program.id {
+            self.bytes.resize(program.offsets[program.offsets.len() - 1])?;
+            for (step, kernel) in program.tape.prelude.iter().zip(&program.kernels) {
+                self.step(program, step, &[], &mut [], program.block, |args, out| {
+                    kernel.run(args, out, &mut Tally::default());
+                });
+            }
+            self.loaded = program.id;
+        }
+        Ok(())
+    }
+
+    /// Runs the tape on `len` elements. A failure's position is its element's place in the block.
+    pub fn evaluate(
+        &mut self,
+        program: &Program,
+        inputs: &[&[u8]],
+        outputs: &mut [&mut [u8]],
+        len: usize,
+        tallies: &mut [Tally],
+    ) -> Result<(), Box<Failure>> {
+        let kernels = &program.kernels[program.tape.prelude.len()..];
+        for ((step, kernel), owners) in program.tape.steps.iter().zip(kernels).zip(&program.owners) {
+            self.step(program, step, inputs, outputs, len, |args, out| {
+                let mut tally = Tally::default();
+                kernel.run(args, out, &mut tally);
+                if tally.faults > 0 {
+                    return Err(find_fault(step, args, len, owners.first().copied().unwrap_or(0)));
+                }
+                if tally != Tally::default() {
+                    owners.iter().for_each(|&owner| tallies[owner].add(&tally, 1));
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Hands `work` the step's arguments and target.
+    #[inline(always)]
+    fn step<T>(
+        &mut self,
+        program: &Program,
+        step: &Step,
+        inputs: &[&[u8]],
+        outputs: &mut [&mut [u8]],
+        len: usize,
+        work: impl FnOnce([&[u8]; 3], &mut [u8]) -> T,
+    ) -> T {
+        let (start, end) = match step.target {
+            Slot::Register(n) => (program.offsets[n], program.offsets[n + 1]),
+            _ => (0, 0),
+        };
+        let (before, rest) = self.bytes.split_at_mut(start);
+        let (register, after) = rest.split_at_mut(end - start);
+        let mut output: &mut [u8] = &mut [];
+        if let Slot::Output(n) = step.target {
+            output = std::mem::take(&mut outputs[n]);
+        }
+        let mut args: [&[u8]; 3] = [&[]; 3];
+        for (arg, &(slot, dtype)) in args.iter_mut().zip(&step.args) {
+            let bytes = match slot {
+                Slot::Input(n) => inputs[n],
+                Slot::Output(n) => &*outputs[n],
+                Slot::Register(n) if program.offsets[n] < start => &before[program.offsets[n]..],
+                Slot::Register(n) => &after[program.offsets[n] - end..],
+            };
+            *arg = &bytes[..len * dtype.size()];
+        }
+        let Slot::Output(n) = step.target else {
+            return work(args, &mut register[..len * step.op.dtype().size()]);
+        };
+        let result = work(args, output);
+        outputs[n] = output;
+        result
+    }
+}
+
+#[cold]
+fn find_fault(step: &Step, args: [&[u8]; 3], len: usize, output: usize) -> Box<Failure> {
+    let element = |i: usize| args.map(|arg| &arg[i * (arg.len() / len)..][..arg.len() / len]);
+    let found = (0..len).find_map(|i| fault_of(step.op, element(i)).map(|fault| (i, fault)));
+    let (i, fault) = found.unwrap_or((0, Fault::OutOfRange));
+    let values = step.args.iter().zip(element(i)).map(|(&(_, dtype), bytes)| Scalar::from_bytes(dtype, bytes));
+    Box::new(Failure { position: [i as u64][..].into(), output, fault, op: Some(step.op), values: values.collect() })
+}

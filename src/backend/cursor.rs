@@ -1,0 +1,120 @@
+//! Steps through strided elements in C order, a block at a time.
+
+use smallvec::SmallVec;
+
+use crate::grid::Strides;
+use crate::kernel::copy_strided;
+
+/// Elements in a buffer, at byte strides of any size or sign.
+#[derive(Clone)]
+pub(crate) struct Strided<B> {
+    pub bytes: B,
+    pub offset: usize,
+    pub strides: Strides,
+}
+
+impl<B> Strided<B> {
+    /// The offset of the element at `position`.
+    pub(super) fn offset_of(&self, position: impl IntoIterator<Item = u64>) -> usize {
+        let moved = position.into_iter().zip(&self.strides).map(|(at, stride)| at as isize * stride).sum();
+        self.offset.wrapping_add_signed(moved)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Wheel {
+    len: usize,
+    stride: isize,
+    at: usize,
+}
+
+pub(super) struct Cursor {
+    /// At least two axes, fastest first, merged wherever one continues another.
+    wheels: SmallVec<[Wheel; 4]>,
+    offset: usize,
+    item: usize,
+}
+
+/// Whole rows, or a part of one.
+pub(super) struct Run {
+    pub offset: usize,
+    pub shape: [usize; 2],
+    pub strides: [isize; 2],
+}
+
+impl Cursor {
+    pub fn new(shape: &[usize], offset: usize, strides: &[isize], item: usize) -> Self {
+        let mut wheels = SmallVec::<[Wheel; 4]>::new();
+        for (&len, &stride) in shape.iter().zip(strides).rev().filter(|&(&len, _)| len != 1) {
+            match wheels.last_mut() {
+                Some(last) if last.stride * last.len as isize == stride => last.len *= len,
+                _ => wheels.push(Wheel { len, stride, at: 0 }),
+            }
+        }
+        while wheels.len() < 2 {
+            wheels.push(Wheel { len: 1, stride: item as isize, at: 0 });
+        }
+        Self { wheels, offset, item }
+    }
+
+    /// Whether the next `len` elements lie side by side.
+    pub fn is_packed(&self, len: usize) -> bool {
+        let row = self.wheels[0];
+        row.stride == self.item as isize && len <= row.len - row.at
+    }
+
+    /// The next run, of at most `most` elements.
+    pub fn next(&mut self, most: usize) -> Run {
+        let [row, rows] = [self.wheels[0], self.wheels[1]];
+        let (offset, strides) = (self.offset, [rows.stride, row.stride]);
+        if row.at == 0 && most >= row.len {
+            let count = (most / row.len).min(rows.len - rows.at);
+            self.turn(1, count);
+            return Run { offset, shape: [count, row.len], strides };
+        }
+        let count = most.min(row.len - row.at);
+        self.turn(0, count);
+        Run { offset, shape: [1, count], strides }
+    }
+
+    fn turn(&mut self, first: usize, mut by: usize) {
+        for wheel in &mut self.wheels[first..] {
+            wheel.at += by;
+            self.offset = self.offset.wrapping_add_signed(wheel.stride * by as isize);
+            if wheel.at < wheel.len {
+                return;
+            }
+            self.offset = self.offset.wrapping_add_signed(-wheel.stride * wheel.len as isize);
+            (wheel.at, by) = (0, 1);
+        }
+    }
+
+    /// The next `len` elements: in place if they lie side by side, or else copied into `spare`.
+    pub fn read<'a>(&mut self, bytes: &'a [u8], len: usize, spare: &'a mut [u8]) -> &'a [u8] {
+        let item = self.item;
+        if self.is_packed(len) {
+            return &bytes[self.next(len).offset..][..len * item];
+        }
+        self.each_run(len, |run, done, packed| {
+            copy_strided(item, &run.shape, bytes, run.offset, &run.strides, spare, done, packed);
+        });
+        &spare[..len * item]
+    }
+
+    pub fn write(&mut self, bytes: &mut [u8], len: usize, values: &[u8]) {
+        let item = self.item;
+        self.each_run(len, |run, done, packed| {
+            copy_strided(item, &run.shape, values, done, packed, bytes, run.offset, &run.strides);
+        });
+    }
+
+    /// Visits the next `len` elements' runs, each with its offset and strides in a packed block.
+    fn each_run(&mut self, len: usize, mut visit: impl FnMut(&Run, usize, &[isize])) {
+        let mut done = 0;
+        while done < len {
+            let run = self.next(len - done);
+            visit(&run, done * self.item, &[(run.shape[1] * self.item) as isize, self.item as isize]);
+            done += run.shape[0] * run.shape[1];
+        }
+    }
+}

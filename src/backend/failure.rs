@@ -1,0 +1,103 @@
+//! An element that has no result, and how to tell the user.
+
+use crate::dtype::{DType, Kind, Scalar};
+use crate::error::Error;
+use crate::grid::Coords;
+use crate::kernel::{Binary, Fault, Op};
+
+#[derive(Debug)]
+pub(crate) struct Failure {
+    pub position: Coords,
+    /// One of the outputs that needed the element.
+    pub output: usize,
+    pub fault: Fault,
+    /// `None` for a reduction.
+    pub op: Option<Op>,
+    pub values: Vec<Scalar>,
+}
+
+impl Failure {
+    /// A sum or product that does not fit its type.
+    pub fn overflow(position: Coords) -> Self {
+        Self { position, output: 0, fault: Fault::Overflow, op: None, values: Vec::new() }
+    }
+
+    /// The element, its value and the ways out.
+    pub fn error(&self) -> Error {
+        Error::data(format!("element {:?}: {}", self.position.as_slice(), self.explain()))
+    }
+
+    fn explain(&self) -> String {
+        let value = self.values.last().map_or(String::new(), Scalar::to_string);
+        let target = self.op.map_or(DType::Float64, Op::dtype);
+        match (self.fault, self.op) {
+            (Fault::OutOfRange | Fault::OnMarker, Some(Op::Cast { rule, .. } | Op::Pack { rule, .. })) => {
+                let packed = if matches!(self.op, Some(Op::Pack { .. })) { ", once packed," } else { "" };
+                let marker = rule.reserved.map_or(String::new(), |marker| format!(", where {marker} marks nodata"));
+                let finite = self.values.iter().all(|value| value.number().to_f64().is_finite());
+                let wrap = if target.kind() == Kind::Integer && finite { " or wrap" } else { "" };
+                let declare = match rule.reserved.zip(self.values.last()) {
+                    Some((marker, value)) if marker.number().same(value.number()) => {
+                        format!("; if it means missing, --in-nodata {marker}")
+                    }
+                    _ => String::new(),
+                };
+                format!(
+                    "{value}{packed} is out of range for {target} ({}{marker}); \
+                     use a wider --dtype, or --out-of-range clamp{wrap}{declare}",
+                    range_of(target)
+                )
+            }
+            (Fault::OutOfRange, _) => {
+                format!("{value} rounds out of range for {target}; use more --keepbits, or --out-of-range clamp")
+            }
+            (Fault::OnMarker, _) => format!(
+                "the valid value {value} is out of range, as it would be stored as the nodata marker; choose \
+                 another with --nodata, move the value with --out-of-range clamp, or declare it missing with --in-nodata"
+            ),
+            (Fault::Nan, _) => format!("NaN has no value in {target}; name a marker for it with --nodata"),
+            (Fault::Imaginary, _) => format!(
+                "{value} has an imaginary part, which {target} lacks; \
+                 use --expr \"real(a)\" or \"abs(a)\", or drop it with --numpy"
+            ),
+            (Fault::Inexact, _) => format!("{value} would change in {target}, which --exact forbids"),
+            (Fault::Overflow, op) => {
+                let what = match (op, &self.values[..]) {
+                    (Some(Op::Checked { op, .. }), [left, right]) => format!("{left} {} {right}", symbol(op)),
+                    _ => "the total".to_owned(),
+                };
+                format!("{what} overflows 64 bits; compute in floats, as in float64(a), or wrap with --numpy")
+            }
+            (Fault::DivisionByZero, _) => {
+                "integer division by zero; divide by where(b == 0, 1, b), use floats, or get 0 with --numpy".to_owned()
+            }
+            (Fault::NegativePower, _) => {
+                format!("an integer has no negative power {value}; compute in floats, as in float64(a)")
+            }
+            (Fault::NegativeShift, _) => format!("a shift by {value} is negative; --numpy shifts every bit out"),
+        }
+    }
+}
+
+fn range_of(dtype: DType) -> String {
+    match (dtype.limits(), dtype.float_format()) {
+        (Some((least, greatest)), _) => format!("{least} to {greatest}"),
+        (_, format) => {
+            let greatest = Scalar::from_bits(dtype.part(), format.map_or(0, |format| format.greatest()).into());
+            format!("at most {greatest}")
+        }
+    }
+}
+
+fn symbol(op: Binary) -> &'static str {
+    match op {
+        Binary::Add => "+",
+        Binary::Subtract => "-",
+        Binary::Multiply => "*",
+        Binary::Power => "**",
+        Binary::FloorDivide => "//",
+        Binary::Remainder => "%",
+        Binary::ShiftLeft => "<<",
+        _ => "with",
+    }
+}

@@ -1,0 +1,11 @@
+//! Runs a tape over buffers.
+
+mod cpu;
+mod cursor;
+mod failure;
+mod walk;
+
+pub(crate) use cpu::{Program, Tallies};
+pub(crate) use cursor::Strided;
+pub(crate) use failure::Failure;
+pub(crate) use walk::{Machine, States};

@@ -1,0 +1,239 @@
+//! Runs a program over a box of strided operands, block by block.
+
+use smallvec::SmallVec;
+
+use super::cpu::{Program, Registers};
+use super::cursor::{Cursor, Strided};
+use super::failure::Failure;
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::grid::{self, Coords};
+use crate::kernel::{Accumulator, Buffer, Tally, copy_strided};
+
+/// The elements of a box that is transposed at once, and its depth along the operand's fastest axis.
+const PATCH: usize = 32 * 1024;
+const PATCH_DEPTH: usize = 64;
+
+type Shape = SmallVec<[usize; 6]>;
+type Few<T> = SmallVec<[T; 4]>;
+
+/// The outer error is the machine's own; the inner one is an element's.
+type Outcome = Result<Result<(), Box<Failure>>>;
+
+/// Where a reduction's values go: one accumulator for each output, all laid out alike.
+pub(crate) struct States<'a> {
+    /// Offsets and strides count states, and are zero along reduced axes.
+    pub layout: Strided<&'a mut [Accumulator]>,
+    /// How many of the last axes are reduced. Rows along them are summed whole, so that the result
+    /// does not depend on how the other axes were cut.
+    pub row_axes: usize,
+}
+
+/// One thread's registers and spare blocks.
+#[derive(Default)]
+pub(crate) struct Machine {
+    registers: Registers,
+    blocks: Buffer,
+    patches: Buffer,
+}
+
+impl Machine {
+    /// The most bytes that transposing takes, beside [`Program::memory`].
+    pub fn patch_memory(program: &Program) -> u64 {
+        program.tape.inputs.iter().map(|dtype| (PATCH * dtype.size()) as u64).sum()
+    }
+
+    /// Computes every element of `shape`, whose last axis should be the outputs' fastest.
+    pub fn store(
+        &mut self,
+        program: &Program,
+        shape: &[usize],
+        inputs: &[Strided<&[u8]>],
+        outputs: &mut [Strided<&mut [u8]>],
+        tallies: &mut [Tally],
+    ) -> Outcome {
+        let Some(deep) = inputs.iter().find_map(|input| crossing_axis(shape, &input.strides)) else {
+            return self.walk(program, shape, inputs, outputs, None, tallies);
+        };
+        let mut patch = Coords::from_elem(1, shape.len());
+        patch[deep] = shape[deep].min(PATCH_DEPTH) as u64;
+        for axis in (0..shape.len()).rev() {
+            let room = PATCH as u64 / (grid::product(patch.iter().copied()) / patch[axis]);
+            patch[axis] = room.min(shape[axis] as u64).max(1);
+        }
+        let mut patches = std::mem::take(&mut self.patches);
+        patches.resize(Self::patch_memory(program) as usize)?;
+        let all = grid::whole(&shape.iter().map(|&len| len as u64).collect::<Coords>());
+        for coords in grid::positions(&grid::covering(&all, &patch)) {
+            let region = grid::intersection(&grid::cell_region(&coords, &patch), &all);
+            let (corner, extents) = (region.iter().map(|range| range.start), grid::extents(&region));
+            let part: Shape = extents.iter().map(|&len| len as usize).collect();
+            let mut sources = Few::new();
+            for ((input, dtype), spare) in
+                inputs.iter().zip(&program.tape.inputs).zip(split(&mut patches, &program.tape.inputs, PATCH))
+            {
+                let offset = input.offset_of(corner.clone());
+                if crossing_axis(shape, &input.strides).is_none() {
+                    sources.push(Strided { offset, ..input.clone() });
+                    continue;
+                }
+                let strides = grid::strides(&extents, &grid::c_order(part.len()), dtype.size());
+                copy_strided(dtype.size(), &part, input.bytes, offset, &input.strides, spare, 0, &strides);
+                sources.push(Strided { bytes: spare, offset: 0, strides });
+            }
+            let mut targets: Few<_> = outputs
+                .iter_mut()
+                .map(|out| Strided {
+                    offset: out.offset_of(corner.clone()),
+                    strides: out.strides.clone(),
+                    bytes: &mut *out.bytes,
+                })
+                .collect();
+            if let Err(mut failure) = self.walk(program, &part, &sources, &mut targets, None, tallies)? {
+                failure.position.iter_mut().zip(corner).for_each(|(at, start)| *at += start);
+                return Ok(Err(failure));
+            }
+        }
+        self.patches = patches;
+        Ok(Ok(()))
+    }
+
+    /// Computes every element of `shape` and folds it into its state.
+    pub fn fold(
+        &mut self,
+        program: &Program,
+        shape: &[usize],
+        inputs: &[Strided<&[u8]>],
+        states: States,
+        tallies: &mut [Tally],
+    ) -> Outcome {
+        self.walk(program, shape, inputs, &mut [], Some(states), tallies)
+    }
+
+    fn walk(
+        &mut self,
+        program: &Program,
+        shape: &[usize],
+        inputs: &[Strided<&[u8]>],
+        outputs: &mut [Strided<&mut [u8]>],
+        states: Option<States>,
+        tallies: &mut [Tally],
+    ) -> Outcome {
+        let (tape, block) = (&program.tape, program.block);
+        self.registers.load(program)?;
+        let width = |dtypes: &[DType]| dtypes.iter().map(|dtype| dtype.size() * block).sum::<usize>();
+        self.blocks.resize(width(&tape.inputs) + width(&tape.outputs))?;
+        let (input_blocks, output_blocks) = self.blocks.split_at_mut(width(&tape.inputs));
+        let mut input_blocks: Few<_> = split(input_blocks, &tape.inputs, block).collect();
+        let mut output_blocks: Few<_> = split(output_blocks, &tape.outputs, block).collect();
+        let (mut readers, mut writers) = (cursors(shape, inputs, &tape.inputs), cursors(shape, outputs, &tape.outputs));
+        let mut folder = states.map(|states| Folder::new(shape, states));
+        let (total, mut done) = (shape.iter().product::<usize>(), 0);
+        while done < total {
+            let len = folder.as_ref().map_or(block, |folder| folder.block_len(block)).min(total - done);
+            let sources = readers.iter_mut().zip(inputs).zip(&mut input_blocks);
+            let sources: Few<&[u8]> =
+                sources.map(|((reader, input), spare)| reader.read(input.bytes, len, spare)).collect();
+            let mut targets: Few<&mut [u8]> = output_blocks
+                .iter_mut()
+                .zip(&tape.outputs)
+                .map(|(spare, dtype)| &mut spare[..len * dtype.size()])
+                .collect();
+            let mut scattered = Few::new();
+            for (n, (writer, output)) in writers.iter_mut().zip(outputs.iter_mut()).enumerate() {
+                if writer.is_packed(len) {
+                    targets[n] = &mut output.bytes[writer.next(len).offset..][..targets[n].len()];
+                } else {
+                    scattered.push((n, writer, &mut *output.bytes));
+                }
+            }
+            if let Err(mut failure) = self.registers.evaluate(program, &sources, &mut targets, len, tallies) {
+                let all = grid::whole(&shape.iter().map(|&len| len as u64).collect::<Coords>());
+                failure.position = grid::nth(&all, done as u64 + failure.position[0]);
+                return Ok(Err(failure));
+            }
+            for (n, writer, bytes) in scattered {
+                writer.write(bytes, len, targets[n]);
+            }
+            if let Some(folder) = &mut folder {
+                folder.fold(&targets, len);
+            }
+            done += len;
+        }
+        Ok(Ok(()))
+    }
+}
+
+fn cursors<B>(shape: &[usize], operands: &[Strided<B>], dtypes: &[DType]) -> Few<Cursor> {
+    operands.iter().zip(dtypes).map(|(one, dtype)| Cursor::new(shape, one.offset, &one.strides, dtype.size())).collect()
+}
+
+/// `len` elements of `bytes` for each type.
+fn split<'a>(mut bytes: &'a mut [u8], dtypes: &[DType], len: usize) -> impl Iterator<Item = &'a mut [u8]> {
+    dtypes.iter().map_while(move |dtype| bytes.split_off_mut(..len * dtype.size()))
+}
+
+/// An operand's fastest axis, where that is not the one being walked fastest.
+fn crossing_axis(shape: &[usize], strides: &[isize]) -> Option<usize> {
+    let mut moving = (0..shape.len()).filter(|&axis| shape[axis] > 1);
+    let last = moving.next_back()?;
+    let faster = moving.filter(|&axis| strides[axis] != 0 && strides[axis].abs() < strides[last].abs());
+    faster.min_by_key(|&axis| strides[axis].abs())
+}
+
+/// Feeds blocks to accumulators.
+struct Folder<'a> {
+    accumulators: &'a mut [Accumulator],
+    /// Moves one state for each row.
+    cursor: Cursor,
+    row: usize,
+    done_in_row: usize,
+    state: usize,
+}
+
+impl<'a> Folder<'a> {
+    fn new(shape: &[usize], States { layout, row_axes }: States<'a>) -> Self {
+        let (outer, row) = shape.split_at(shape.len() - row_axes);
+        let cursor = Cursor::new(outer, layout.offset, &layout.strides[..outer.len()], 1);
+        Self { accumulators: layout.bytes, cursor, row: row.iter().product(), done_in_row: 0, state: 0 }
+    }
+
+    /// Blocks hold whole rows, or start at a multiple of `block` within one.
+    fn block_len(&self, block: usize) -> usize {
+        if self.row <= block { block / self.row * self.row } else { block.min(self.row - self.done_in_row) }
+    }
+
+    fn fold(&mut self, values: &[&mut [u8]], len: usize) {
+        let sizes: Few<usize> = values.iter().map(|values| values.len() / len).collect();
+        let mut feed = |first: usize, count: usize, state: usize, all_into_one: bool| {
+            for ((accumulator, values), size) in self.accumulators.iter_mut().zip(values).zip(&sizes) {
+                let values = &values[first * size..][..count * size];
+                if all_into_one { accumulator.fold_all(state, values) } else { accumulator.fold_each(state, values) }
+            }
+        };
+        let mut done = 0;
+        while done < len && self.row > 1 {
+            if self.done_in_row == 0 {
+                self.state = self.cursor.next(1).offset;
+            }
+            let count = (len - done).min(self.row);
+            feed(done, count, self.state, true);
+            self.done_in_row += count;
+            if self.done_in_row == self.row {
+                self.done_in_row = 0;
+            }
+            done += count;
+        }
+        while done < len {
+            let run = self.cursor.next(len - done);
+            let together = if run.strides[1] == 1 { run.shape[1] } else { 1 };
+            for row in 0..run.shape[0] as isize {
+                for column in (0..run.shape[1] as isize).step_by(together) {
+                    let state = run.offset.wrapping_add_signed(row * run.strides[0] + column * run.strides[1]);
+                    feed(done, together, state, false);
+                    done += together;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! The flags as they are typed.
+
+use std::path::PathBuf;
+
+use clap::{Parser, ValueEnum};
+
+use crate::dtype::Rounding;
+use crate::views::OutOfRange;
+
+const EXAMPLES: &str = "\
+Convert, rechunk and compute on Zarr stores, without changing a value silently.
+
+Examples:
+  zarr-convert in.zarr out.zarr --dtype f32
+  zarr-convert nir.zarr red.zarr ndvi.zarr --expr \"(a-b)/(a+b)\"
+  zarr-convert scene.zarr out.zarr --expr \"ndvi=(b08-b04)/(b08+b04)\" --dtype i16 --pack scale=1e-4
+  zarr-convert era5.zarr series.zarr --chunks time=-1,lat=20,lon=20 --max-memory 2GiB
+  zarr-convert sst.zarr - --expr \"nanmean(sst)\"
+  zarr-convert --info in.zarr";
+
+const EXIT: &str = "Exit status: 0 done; 1 the data or a store is at fault; 2 the command is; 128+N on signal N.";
+
+#[derive(Parser)]
+#[command(name = "zarr-convert", version, about = EXAMPLES, after_help = EXIT, override_usage = "zarr-convert [OPTIONS] IN... OUT")]
+#[command(arg_required_else_help = true, max_term_width = 110)]
+pub(super) struct Flags {
+    /// Arrays or groups to read, then the one to write; an OUT of - prints the result
+    #[arg(value_name = "IN... OUT", value_hint = clap::ValueHint::AnyPath)]
+    pub paths: Vec<PathBuf>,
+
+    /// The output's type, such as u8, i16, f32, bf16, complex64, int4 or float8_e4m3fn
+    #[arg(long, value_name = "TYPE", help_heading = "Types")]
+    pub dtype: Option<String>,
+    /// How inexact values are rounded [default: nearest-even]
+    #[arg(long, value_name = "MODE", ignore_case = true, help_heading = "Types")]
+    pub rounding: Option<Rounding>,
+    /// What becomes of a value that the type cannot hold [default: error]
+    #[arg(long, value_name = "RULE", ignore_case = true, help_heading = "Types")]
+    pub out_of_range: Option<OutOfRange>,
+    /// Make any change of value an error, rounding included
+    #[arg(long, conflicts_with = "numpy", help_heading = "Types")]
+    pub exact: bool,
+    /// Do what NumPy 2 does: truncate, wrap, and overflow to infinity
+    #[arg(long, conflicts_with_all = ["rounding", "out_of_range", "pack", "rescale"], help_heading = "Types")]
+    pub numpy: bool,
+
+    /// Compute "[NAME=]EXPR" in Python's syntax; named ones may repeat, and write a group
+    #[arg(long, allow_hyphen_values = true, help_heading = "Expressions")]
+    pub expr: Vec<String>,
+    /// Name an input for --expr, as NAME=PATH or NAME=PATH[SUBSCRIPT]
+    #[arg(short, long, value_name = "NAME=PATH", requires = "expr", help_heading = "Expressions")]
+    pub input: Vec<String>,
+    /// Let operands on grids of whole-number ratio meet on the finest
+    #[arg(long, value_name = "METHOD", ignore_case = true, requires = "expr", help_heading = "Expressions")]
+    pub resample: Option<Resample>,
+    /// Work on stored values, with no unpacking and no masking
+    #[arg(long, conflicts_with_all = ["unpack", "in_nodata"], help_heading = "Expressions")]
+    pub raw: bool,
+
+    /// The output's marker for missing values
+    #[arg(long, value_name = "V", allow_hyphen_values = true, help_heading = "Missing values and packing")]
+    pub nodata: Option<String>,
+    /// Take V as missing in the inputs; may repeat
+    #[arg(long, value_name = "V", allow_hyphen_values = true, help_heading = "Missing values and packing")]
+    pub in_nodata: Vec<String>,
+    /// The output's fill value, which changes what is stored and not what is read
+    #[arg(long, value_name = "V", allow_hyphen_values = true, help_heading = "Missing values and packing")]
+    pub fill_value: Option<String>,
+    /// Store physical values in place of packed ones
+    #[arg(long, conflicts_with = "pack", help_heading = "Missing values and packing")]
+    pub unpack: bool,
+    /// Pack into an integer --dtype: auto, symmetric, scale=S[,offset=O] or scale=S,zero-point=Z
+    #[arg(long, value_name = "HOW", requires = "dtype", help_heading = "Missing values and packing")]
+    pub pack: Option<String>,
+    /// Map LO:HI, or auto, onto the integer type's range, or onto 0 to 1 for a float
+    #[arg(
+        long,
+        value_name = "RANGE",
+        allow_hyphen_values = true,
+        conflicts_with = "pack",
+        help_heading = "Missing values and packing"
+    )]
+    pub rescale: Option<String>,
+    /// Round floats to N mantissa bits
+    #[arg(long, value_name = "N", conflicts_with = "pack", help_heading = "Missing values and packing")]
+    pub keepbits: Option<u32>,
+
+    /// The output's chunks: 512,512 or time=-1,lat=32 or 8MiB; -1 is the whole axis
+    #[arg(long, value_name = "SHAPE", allow_hyphen_values = true, help_heading = "Layout")]
+    pub chunks: Option<String>,
+    /// The output's shards, in the same forms, or none
+    #[arg(long, value_name = "SHAPE", allow_hyphen_values = true, help_heading = "Layout")]
+    pub shards: Option<String>,
+    /// none, zstd[:LEVEL], gzip[:LEVEL], blosc[:CNAME[:LEVEL[:SHUFFLE]]], or a JSON list
+    #[arg(long, help_heading = "Layout")]
+    pub codec: Option<String>,
+    /// The output's Zarr format
+    #[arg(long, value_name = "2|3", value_parser = clap::value_parser!(u8).range(2..=3), help_heading = "Layout")]
+    pub zarr_format: Option<u8>,
+    /// Take only a region: time=0:365,lat=100:200 or 0:10,:,5
+    #[arg(long, value_name = "REGION", allow_hyphen_values = true, help_heading = "Layout")]
+    pub select: Option<String>,
+    /// Keep only the variables that match this glob, and what they depend on; may repeat
+    #[arg(long, value_name = "NAME", help_heading = "Layout")]
+    pub var: Vec<String>,
+
+    /// Replace OUT if it is Zarr or an empty folder; OUT may be the input
+    #[arg(long, help_heading = "Safety")]
+    pub overwrite: bool,
+    /// Keep what a stopped run of the same command finished
+    #[arg(long, help_heading = "Safety")]
+    pub resume: bool,
+    /// Make the result durable before it appears
+    #[arg(long, help_heading = "Safety")]
+    pub fsync: bool,
+    /// Read the result back and compare it before it appears
+    #[arg(long, help_heading = "Safety")]
+    pub verify: bool,
+
+    /// Threads that compute [default: the cores that are allowed]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096), help_heading = "Resources")]
+    pub threads: Option<u16>,
+    /// A bound on resident memory, such as 512MiB or 2GB [default: half of what is free]
+    #[arg(long, value_name = "SIZE", help_heading = "Resources")]
+    pub max_memory: Option<String>,
+    /// Where data that does not fit in memory is staged [default: beside OUT]
+    #[arg(long, value_name = "DIR", help_heading = "Resources")]
+    pub temp_dir: Option<PathBuf>,
+
+    /// Write only share I of N, counting from 0
+    #[arg(long, value_name = "I/N", help_heading = "Clusters and buckets")]
+    pub part: Option<String>,
+    /// Check that every part is there, and write the metadata
+    #[arg(long, conflicts_with = "part", help_heading = "Clusters and buckets")]
+    pub finalize: bool,
+    /// Sign no request
+    #[arg(long, help_heading = "Clusters and buckets")]
+    pub anonymous: bool,
+    /// Allow the machine's own role to be used
+    #[arg(long, conflicts_with = "anonymous", help_heading = "Clusters and buckets")]
+    pub instance_credentials: bool,
+
+    /// Describe IN, and convert nothing
+    #[arg(long, conflicts_with_all = ["expr", "dtype", "chunks", "shards", "codec", "dry_run"], help_heading = "Reports")]
+    pub info: bool,
+    /// Print the plan, and write nothing
+    #[arg(long, help_heading = "Reports")]
+    pub dry_run: bool,
+    /// Print the report to stdout as JSON
+    #[arg(long, help_heading = "Reports")]
+    pub json: bool,
+    /// Print only errors and warnings
+    #[arg(short, long, help_heading = "Reports")]
+    pub quiet: bool,
+    /// Print a completion script
+    #[arg(long, value_name = "SHELL", exclusive = true, help_heading = "Reports")]
+    pub completions: Option<clap_complete::Shell>,
+    /// Print the manual page
+    #[arg(long, exclusive = true, help_heading = "Reports")]
+    pub man: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum Resample {
+    Nearest,
+}

@@ -1,0 +1,121 @@
+//! The small languages of flags' values.
+
+use std::path::{Path, PathBuf};
+
+use crate::dtype::Number;
+use crate::error::{Error, Result};
+use crate::expr::Selection;
+use crate::job::{Pack, Rescale, Share, Sizing, Source};
+
+/// `512MiB`, `2GB` or `2G`.
+pub(super) fn size(text: &str) -> Result<u64> {
+    let bytes = parse_size::parse_size(text.trim()).ok().filter(|&bytes| bytes > 0);
+    bytes.ok_or_else(|| Error::usage(format!("{text:?} is not a size; write it like 512MiB or 2GB")))
+}
+
+/// The inside of brackets, as shapes are pasted from Python.
+pub(super) fn unbracketed(text: &str) -> &str {
+    let inside = |[open, close]: [char; 2]| text.trim().strip_prefix(open)?.strip_suffix(close);
+    [['(', ')'], ['[', ']'], ['{', '}']].into_iter().find_map(inside).unwrap_or(text).trim()
+}
+
+pub(super) fn sizing(text: &str, may_be_none: bool) -> Result<Sizing> {
+    let text = unbracketed(text).trim_end_matches(',');
+    let extent = |part: &str| match part.parse::<Number>().ok().and_then(Number::whole) {
+        Some(-1) => Ok(None),
+        Some(extent @ 1..=0x3fff_ffff_ffff_ffff) => Ok(Some(extent as u64)),
+        _ => Err(Error::usage(format!("{:?} is not an extent; write 512,512 or time=-1,lat=32 or 8MiB", part.trim()))),
+    };
+    if may_be_none && text.eq_ignore_ascii_case("none") {
+        return Ok(Sizing::None);
+    }
+    if !text.contains(['=', ':']) {
+        let is_size = text.ends_with(char::is_alphabetic) && !text.contains(',');
+        return if is_size {
+            size(text).map(Sizing::Bytes)
+        } else {
+            text.split([',', 'x']).map(extent).collect::<Result<_>>().map(Sizing::Extents)
+        };
+    }
+    let mut named: Vec<(String, Option<u64>)> = Vec::new();
+    for part in text.split(',') {
+        let (name, value) =
+            part.rsplit_once(['=', ':']).ok_or_else(|| Error::usage("give every extent a name, or none"))?;
+        let name = name.trim().trim_matches(['"', '\'']);
+        if named.iter().any(|(known, _)| known == name) {
+            return Err(Error::usage(format!("{name:?} is given twice")));
+        }
+        named.push((name.to_owned(), extent(value)?));
+    }
+    Ok(Sizing::Named(named))
+}
+
+fn finite(text: &str) -> Result<f64> {
+    Some(text.parse::<Number>()?.to_f64())
+        .filter(|value| value.is_finite())
+        .ok_or_else(|| Error::usage(format!("{text:?} is not finite")))
+}
+
+pub(super) fn pack(text: &str) -> Result<Pack> {
+    let text = text.trim().to_ascii_lowercase();
+    let wrong = || Error::usage("write auto, symmetric, scale=S, scale=S,offset=O or scale=S,zero-point=Z");
+    let (mut scale, mut offset, mut zero_point) = (None, None, None);
+    match text.as_str() {
+        "auto" => return Ok(Pack::Auto),
+        "symmetric" => return Ok(Pack::Symmetric),
+        _ => {}
+    }
+    for part in text.split(',') {
+        let (key, value) = part.split_once('=').ok_or_else(wrong)?;
+        let place = match key.trim() {
+            "scale" | "scale_factor" => &mut scale,
+            "offset" | "add_offset" => &mut offset,
+            "zero-point" | "zero_point" => &mut zero_point,
+            _ => return Err(wrong()),
+        };
+        place.replace(finite(value)?).map_or(Ok(()), |_| Err(wrong()))?;
+    }
+    match (scale, offset, zero_point) {
+        (Some(0.0), ..) => Err(Error::usage("the scale cannot be zero")),
+        (Some(scale), offset, None) => Ok(Pack::Fixed { scale, offset: offset.unwrap_or(0.0) }),
+        (Some(scale), None, Some(zero_point)) => Ok(Pack::Fixed { scale, offset: 0.0 - zero_point * scale }),
+        _ => Err(wrong()),
+    }
+}
+
+pub(super) fn rescale(text: &str) -> Result<Rescale> {
+    if text.trim().eq_ignore_ascii_case("auto") {
+        return Ok(Rescale::Auto);
+    }
+    let (low, high) = text.split_once(':').ok_or_else(|| Error::usage("write LO:HI or auto"))?;
+    match (finite(low)?, finite(high)?) {
+        (low, high) if low == high => Err(Error::usage("LO and HI must differ")),
+        (low, high) => Ok(Rescale::Fixed(low, high)),
+    }
+}
+
+pub(super) fn part(text: &str) -> Result<Share> {
+    let numbers =
+        text.split_once('/').and_then(|(index, count)| Some((index.trim().parse().ok()?, count.trim().parse().ok()?)));
+    match numbers {
+        Some((index, count)) if index < count && count <= 1_000_000 => Ok(Share::Part { index, count }),
+        _ => Err(Error::usage(format!("{text:?} is not I/N with I from 0 to N-1, and N at most a million"))),
+    }
+}
+
+/// `NAME=PATH` or `NAME=PATH[SUBSCRIPT]`. Brackets belong to the path where such a path exists.
+pub(super) fn named_input(text: &str) -> Result<Source> {
+    let (name, path) = text
+        .split_once('=')
+        .filter(|(name, _)| !name.trim().is_empty())
+        .ok_or_else(|| Error::usage("write NAME=PATH"))?;
+    // A shell expands ~ only at the start of a word.
+    let expanded = |path: &str| {
+        path.strip_prefix("~/").zip(std::env::home_dir()).map_or(PathBuf::from(path), |(rest, home)| home.join(rest))
+    };
+    let (path, subscript) = match path.strip_suffix(']').and_then(|rest| rest.rsplit_once('[')) {
+        Some((before, inside)) if !Path::exists(&expanded(path)) => (before, Some(Selection::parse(inside)?)),
+        _ => (path, None),
+    };
+    Ok(Source { path: expanded(path), name: Some(name.trim().to_owned()), subscript })
+}

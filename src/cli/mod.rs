@@ -1,0 +1,105 @@
+//! The command: flags to a job, and progress, reports and errors to the terminal.
+
+mod flags;
+mod forms;
+mod info;
+mod resolve;
+mod show;
+mod watch;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anstyle::{AnsiColor, Style};
+use clap::{ArgMatches, CommandFactory, FromArgMatches};
+
+use self::flags::Flags;
+use crate::error::{Error, ErrorKind, Result, printable};
+use crate::report::Report;
+
+/// The whole command.
+pub fn main() -> ExitCode {
+    // Other threads may be waiting on the one that failed, so the process ends here.
+    std::panic::set_hook(Box::new(|panic| {
+        complain(
+            "error",
+            AnsiColor::Red,
+            &format!("a bug in zarr-convert stopped the run, and nothing was published: {panic}"),
+        );
+        std::process::exit(1);
+    }));
+    let matches = Flags::command().get_matches();
+    let flags = Flags::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let Err(error) = command(&flags, &matches) else { return ExitCode::SUCCESS };
+    complain("error", AnsiColor::Red, &error.to_string());
+    ExitCode::from(match (watch::signal(), error.kind()) {
+        (Some(signal), _) => 128 + signal,
+        (None, ErrorKind::Usage) => 2,
+        (None, _) => 1,
+    })
+}
+
+/// Writes to stderr. If that is closed there is nowhere left to say so.
+fn complain(label: &str, colour: AnsiColor, message: &str) {
+    let style = Style::new().bold().fg_color(Some(colour.into()));
+    let lines: Vec<_> = message.trim_end().lines().map(printable).collect();
+    writeln!(anstream::stderr(), "{style}{label}:{style:#} {}", lines.join("\n")).ok();
+}
+
+fn print(text: impl AsRef<[u8]>) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    stdout
+        .write_all(text.as_ref())
+        .and_then(|()| stdout.flush())
+        .map_err(|error| Error::from(error).at("cannot write to stdout"))
+}
+
+fn json(value: &impl serde::Serialize) -> Result<String> {
+    Ok(serde_json::to_string(value).map_err(io::Error::from)? + "\n")
+}
+
+fn command(flags: &Flags, matches: &ArgMatches) -> Result<()> {
+    let mut text = Vec::new();
+    if let Some(shell) = flags.completions {
+        clap_complete::generate(shell, &mut Flags::command(), "zarr-convert", &mut text);
+        return print(text);
+    }
+    if flags.man {
+        let summary = "convert, rechunk and compute on Zarr stores";
+        let command = Flags::command();
+        let examples = command.get_about().cloned().unwrap_or_default();
+        clap_mangen::Man::new(command.about(summary).long_about(examples)).render(&mut text)?;
+        return print(text);
+    }
+    if flags.info {
+        if flags.paths.is_empty() {
+            return Err(Error::usage("--info needs a store to describe"));
+        }
+        return flags.paths.iter().try_for_each(|path| {
+            let info = info::Info::read(&resolve::opener(flags), path)?;
+            print(if flags.json { json(&info)? } else { info.text() })
+        });
+    }
+    let job = resolve::job(flags, matches)?;
+    let report = if flags.dry_run {
+        crate::plan(&job)?
+    } else {
+        watch::watched(!flags.quiet, |monitor| crate::convert(&job, monitor))?
+    };
+    present(flags, &report)
+}
+
+fn present(flags: &Flags, report: &Report) -> Result<()> {
+    report.warnings.iter().for_each(|warning| complain("warning", AnsiColor::Yellow, warning));
+    match &report.result {
+        // The result is already JSON, but may hold a NaN, which no JSON library will pass on.
+        Some(result) if flags.json => {
+            print(format!("{},\"result\":{result}}}\n", json(report)?.trim_end().strip_suffix('}').unwrap_or("{")))
+        }
+        Some(result) => print(format!("{result}\n")),
+        None if flags.json => print(json(report)?),
+        None if flags.dry_run => print(show::report(report)),
+        None if flags.quiet => Ok(()),
+        None => Ok(io::stderr().write_all(show::report(report).as_bytes()).unwrap_or(())),
+    }
+}

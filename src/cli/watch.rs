@@ -1,0 +1,54 @@
+//! The progress bar and the signals, while a job runs.
+
+use std::io::IsTerminal;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock, mpsc};
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::flag;
+
+use crate::error::Result;
+use crate::run::Monitor;
+
+const TICK: Duration = Duration::from_millis(20);
+const BAR: &str = "{wide_bar} {binary_bytes}/{binary_total_bytes}  {binary_bytes_per_sec}  {eta} left";
+
+static SIGNAL: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
+
+/// The signal that asked the run to stop.
+pub(super) fn signal() -> Option<u8> {
+    Some(SIGNAL.load(Ordering::Relaxed) as u8).filter(|&signal| signal != 0)
+}
+
+/// Runs `job` until it ends or a signal halts it. A second signal ends the process at once.
+pub(super) fn watched<T>(shows_bar: bool, job: impl FnOnce(&Monitor) -> Result<T>) -> Result<T> {
+    let signalled = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        flag::register_conditional_shutdown(signal, 128 + signal, signalled.clone())?;
+        flag::register(signal, signalled.clone())?;
+        flag::register_usize(signal, SIGNAL.clone(), signal as usize)?;
+    }
+    // Caught, a file size limit is an error from the write, with the file's name.
+    flag::register(SIGXFSZ, Arc::default())?;
+    let (monitor, (running, ended)) = (&Monitor::default(), mpsc::channel::<()>());
+    std::thread::scope(|scope| {
+        std::thread::Builder::new().spawn_scoped(scope, move || {
+            let (shows_bar, mut bar) = (shows_bar && std::io::stderr().is_terminal(), None);
+            while ended.recv_timeout(TICK) == Err(mpsc::RecvTimeoutError::Timeout) {
+                signal().iter().for_each(|_| monitor.halt());
+                if let (true, (done, total @ 1..)) = (shows_bar, monitor.progress()) {
+                    let style = || ProgressStyle::with_template(BAR).unwrap_or_else(|_| ProgressStyle::default_bar());
+                    let bar = bar.get_or_insert_with(|| ProgressBar::new(total).with_style(style()));
+                    bar.set_length(total);
+                    bar.set_position(done);
+                }
+            }
+            bar.iter().for_each(ProgressBar::finish_and_clear);
+        })?;
+        let result = job(monitor);
+        drop(running);
+        result
+    })
+}

@@ -1,0 +1,231 @@
+//! OME-Zarr 0.4 and 0.5: images' levels, and their attributes under a change.
+
+use std::collections::HashMap;
+
+use serde_json::{Value, json};
+
+use crate::error::{Error, Result};
+use crate::expr::{Pick, Ramp};
+use crate::zarr::Group;
+use crate::zarr::format::{Attributes, Format};
+use crate::zarr::store::{join, split};
+
+/// The keys that 0.5 nests under `ome`. In 0.4 the first five carry the version.
+const KEYS: [&str; 8] =
+    ["multiscales", "omero", "plate", "well", "image-label", "labels", "bioformats2raw.layout", "series"];
+const TRANSFORMS: &str = "coordinateTransformations";
+
+fn section(attributes: &Attributes) -> &Attributes {
+    attributes.get("ome").and_then(Value::as_object).unwrap_or(attributes)
+}
+
+fn part_mut<'a>(attributes: &'a mut Attributes, key: &str) -> Option<&'a mut Value> {
+    if attributes.contains_key("ome") { attributes.get_mut("ome")?.get_mut(key) } else { attributes.get_mut(key) }
+}
+
+fn items(value: Option<&Value>) -> &[Value] {
+    value.and_then(Value::as_array).map_or(&[], Vec::as_slice)
+}
+
+fn items_mut(value: Option<&mut Value>) -> &mut [Value] {
+    value.and_then(Value::as_array_mut).map_or(&mut [], Vec::as_mut_slice)
+}
+
+/// One array of a multiscale image.
+#[derive(Clone, Debug)]
+pub(crate) struct Level {
+    /// The path of the image's group.
+    pub image: String,
+    /// The path of the image's level 0.
+    pub finest: String,
+    pub axes: Vec<Option<String>>,
+    /// The size of an element along each axis, where it is given.
+    pub scale: Option<Vec<f64>>,
+    pub channel_axis: Option<usize>,
+    pub channels: Vec<String>,
+    pub is_label: bool,
+}
+
+/// Every image's levels, by their paths.
+pub(crate) fn levels(groups: &[Group]) -> HashMap<String, Level> {
+    let mut levels = HashMap::new();
+    for group in groups {
+        let ome = section(&group.attributes);
+        let is_label =
+            ome.contains_key("image-label") || group.path.split('/').rev().skip(1).any(|part| part == "labels");
+        let channels = items(ome.get("omero").and_then(|omero| omero.get("channels")));
+        let channels: Vec<_> =
+            channels.iter().map(|channel| channel["label"].as_str().unwrap_or("").to_owned()).collect();
+        for multiscale in items(ome.get("multiscales")) {
+            let (axes, datasets) = (items(multiscale.get("axes")), items(multiscale.get("datasets")));
+            let path = |dataset: &Value| join(&group.path, dataset["path"].as_str().unwrap_or("").trim_matches('/'));
+            let name = |axis: &Value| axis.get("name").unwrap_or(axis).as_str().map(str::to_owned);
+            for dataset in datasets {
+                levels.entry(path(dataset)).or_insert_with(|| Level {
+                    image: group.path.clone(),
+                    finest: path(&datasets[0]),
+                    axes: axes.iter().map(name).collect(),
+                    scale: transform(dataset, "scale"),
+                    channel_axis: axes
+                        .iter()
+                        .position(|axis| axis["type"] == "channel" || name(axis).as_deref() == Some("c")),
+                    channels: channels.clone(),
+                    is_label,
+                });
+            }
+        }
+    }
+    levels
+}
+
+fn transform(holder: &Value, kind: &str) -> Option<Vec<f64>> {
+    items(holder.get(TRANSFORMS)).iter().find_map(|one| one.get(kind)?.as_array()?.iter().map(Value::as_f64).collect())
+}
+
+/// Drops the attributes that make a group an image, for one that will hold other arrays.
+pub(crate) fn drop_all(attributes: &mut Attributes) {
+    attributes.retain(|key, _| key != "ome" && !KEYS.contains(&key.as_str()));
+}
+
+/// Whether a group holds tables, whose arrays are not pixels.
+pub(crate) fn is_table(group: &Group) -> bool {
+    group.attributes.contains_key("encoding-type")
+        || (split(&group.path).1 == "tables" && group.attributes.contains_key("tables"))
+}
+
+/// The objects that carry the version in 0.4.
+fn versioned(ome: &mut Attributes) -> impl Iterator<Item = &mut Attributes> {
+    let parts = ome.iter_mut().filter(|(key, _)| KEYS[..5].contains(&key.as_str()));
+    let objects = parts.flat_map(|(_, part)| match part {
+        Value::Array(several) => several.as_mut_slice(),
+        one => std::slice::from_mut(one),
+    });
+    objects.filter_map(Value::as_object_mut)
+}
+
+/// Whether these 0.4 attributes are OME's, and not a user's that happen to share a name.
+fn is_ome(group: &Group) -> bool {
+    let has = |key: &str, part: &str| group.attributes.get(key).is_some_and(|value| value.get(part).is_some());
+    let is_list = |key: &str, folder: &str| {
+        group.attributes.get(key).is_some_and(Value::is_array) && [folder, ""].contains(&split(&group.path).1)
+    };
+    items(group.attributes.get("multiscales")).iter().any(|one| one.get("datasets").is_some())
+        || has("plate", "wells")
+        || has("well", "images")
+        || group.attributes.contains_key("bioformats2raw.layout")
+        || (!group.path.is_empty() && (is_list("labels", "labels") || is_list("series", "OME")))
+}
+
+/// Moves a group to another Zarr format, and its OME attributes to the version that goes with it.
+pub(crate) fn translate(group: &mut Group, format: Format) -> Result<()> {
+    let unknown = |version: &Value| {
+        Error::data(format!("OME-Zarr {version} has no form in the other Zarr format; only 0.4 and 0.5 translate"))
+    };
+    match (std::mem::replace(&mut group.format, format), format) {
+        (Format::V2, Format::V3) if is_ome(group) => {
+            let mut ome = Attributes::from_iter([("version".to_owned(), json!("0.5"))]);
+            ome.extend(KEYS.into_iter().chain(["_creator"]).filter_map(|key| group.attributes.shift_remove_entry(key)));
+            for version in versioned(&mut ome).filter_map(|part| part.shift_remove("version")) {
+                if version != "0.4" {
+                    return Err(unknown(&version));
+                }
+            }
+            group.attributes.insert("ome".to_owned(), ome.into());
+        }
+        (Format::V3, Format::V2)
+            if KEYS.iter().any(|key| group.attributes.get("ome").is_some_and(|ome| ome.get(key).is_some())) =>
+        {
+            let Some(Value::Object(mut ome)) = group.attributes.shift_remove("ome") else { return Ok(()) };
+            if let Some(version) = ome.shift_remove("version").filter(|version| version != "0.5") {
+                return Err(unknown(&version));
+            }
+            versioned(&mut ome).for_each(|part| drop(part.insert("version".to_owned(), json!("0.4"))));
+            group.attributes.extend(ome);
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+/// The elements of a level that cover `pick` of level 0, where one of them spans `factor` of those.
+pub(crate) fn coarsen(pick: Pick, factor: f64, len: u64) -> Pick {
+    // Scales are decimal fractions, so a whole ratio may come out a hair short.
+    let place = |index: u64| ((index as f64 / factor + 1e-6) as u64).min(len.saturating_sub(1));
+    match pick {
+        Pick::At(index) => Pick::At(place(index)),
+        Pick::Slice { len: count, .. } if count == 0 || len == 0 => Pick::all(0),
+        Pick::Slice { ramp, len: count } => {
+            let (first, last) = (place(ramp.at(0)), place(ramp.at(count - 1)));
+            let len = first.abs_diff(last) / ramp.step.unsigned_abs() + 1;
+            Pick::Slice { ramp: Ramp { start: first, ..ramp }, len }
+        }
+    }
+}
+
+/// Rewrites an image's axes, transforms and channels for what `picks` takes from each of its levels.
+pub(crate) fn select<'a>(group: &mut Group, picks: impl Fn(&str) -> Option<(&'a Level, &'a [Pick])>) -> Result<()> {
+    let mut channels = None;
+    for multiscale in items_mut(part_mut(&mut group.attributes, "multiscales")) {
+        let mut kept = Vec::new();
+        for dataset in items_mut(multiscale.get_mut("datasets")) {
+            let path = join(&group.path, dataset["path"].as_str().unwrap_or("").trim_matches('/'));
+            let Some((level, picks)) = picks(&path) else { continue };
+            channels = channels.or(level.channel_axis.and_then(|axis| picks.get(axis).copied()));
+            kept = picks.iter().map(|pick| matches!(pick, Pick::Slice { .. })).collect();
+            move_dataset(dataset, picks)?;
+        }
+        let only_kept = |value: Option<&mut Value>| {
+            let mut kept = kept.iter();
+            value
+                .and_then(Value::as_array_mut)
+                .into_iter()
+                .for_each(|list| list.retain(|_| kept.next() != Some(&false)));
+        };
+        only_kept(multiscale.get_mut("axes"));
+        for one in items_mut(multiscale.get_mut(TRANSFORMS)) {
+            only_kept(one.get_mut("scale"));
+            only_kept(one.get_mut("translation"));
+        }
+        if kept.contains(&false)
+            && items(multiscale.get("axes")).iter().filter(|axis| axis["type"] == "space").count() < 2
+        {
+            return Err(Error::usage("an OME image needs two space axes: select N:N+1 in place of N"));
+        }
+    }
+    let all = part_mut(&mut group.attributes, "omero").and_then(|omero| omero.get_mut("channels")?.as_array_mut());
+    if let (Some(all), Some(pick)) = (all, channels) {
+        let (ramp, len) = pick.taken();
+        *all = (0..len).filter_map(|i| all.get(ramp.at(i) as usize).cloned()).collect();
+    }
+    Ok(())
+}
+
+fn move_dataset(dataset: &mut Value, picks: &[Pick]) -> Result<()> {
+    let scale = transform(dataset, "scale").filter(|scale| scale.len() == picks.len());
+    let scale = scale.ok_or_else(|| Error::data("an OME level has no scale, so it cannot follow the selection"))?;
+    let translation = transform(dataset, "translation").unwrap_or_default();
+    let (mut scales, mut translations) = (Vec::new(), Vec::new());
+    for (axis, pick) in picks.iter().enumerate() {
+        if let Pick::Slice { ramp, .. } = pick {
+            scales.push(scale[axis] * ramp.step as f64);
+            translations.push(translation.get(axis).unwrap_or(&0.0) + scale[axis] * ramp.start as f64);
+        }
+    }
+    dataset[TRANSFORMS] =
+        json!([{"type": "scale", "scale": scales}, {"type": "translation", "translation": translations}]);
+    Ok(())
+}
+
+/// Applies `change` to each bound of each channel's display window.
+pub(crate) fn change_windows(attributes: &mut Attributes, change: impl Fn(usize, f64) -> f64) {
+    let channels = items_mut(part_mut(attributes, "omero").and_then(|omero| omero.get_mut("channels")));
+    for (channel, settings) in channels.iter_mut().enumerate() {
+        for key in ["min", "max", "start", "end"] {
+            if let Some(bound) = settings.get_mut("window").and_then(|window| window.get_mut(key))
+                && let Some(old) = bound.as_f64()
+            {
+                *bound = change(channel, old).into();
+            }
+        }
+    }
+}

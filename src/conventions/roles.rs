@@ -1,0 +1,80 @@
+//! Which arrays of a group hold data, and which describe it.
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+
+use crate::zarr::Group;
+use crate::zarr::format::{ArrayMeta, Attributes};
+use crate::zarr::store::{join, split};
+
+/// The attributes that name coordinates, bounds and grid mappings.
+const DESCRIBING: [&str; 4] = ["coordinates", "bounds", "climatology", "grid_mapping"];
+/// The attributes that name other data.
+const ACCOMPANYING: [&str; 3] = ["ancillary_variables", "cell_measures", "formula_terms"];
+/// What grid mappings are called where no attribute names them.
+pub(crate) const USUAL_GRID_MAPPINGS: [&str; 2] = ["spatial_ref", "crs"];
+
+fn named_by<'a>(attributes: &'a Attributes, keys: &'a [&str]) -> impl Iterator<Item = &'a str> {
+    let values = keys.iter().filter_map(|key| attributes.get(*key));
+    let texts = values.flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
+    texts.filter_map(Value::as_str).flat_map(str::split_whitespace).map(|name| name.trim_end_matches(':'))
+}
+
+/// The names of the coordinates, bounds and grid mappings that these attributes refer to.
+pub(crate) fn describing(attributes: &Attributes) -> impl Iterator<Item = &str> {
+    named_by(attributes, &DESCRIBING)
+}
+
+/// The names of all that an array depends on, if arrays of those names exist.
+pub(crate) fn dependencies(meta: &ArrayMeta) -> impl Iterator<Item = &str> {
+    let dimensions = meta.dimensions.iter().flatten().flatten().map(String::as_str);
+    dimensions
+        .chain(describing(&meta.attributes))
+        .chain(named_by(&meta.attributes, &ACCOMPANYING))
+        .chain(USUAL_GRID_MAPPINGS)
+}
+
+/// The paths that `name` may mean from within `folder`: CF looks in each group up to the root.
+pub(crate) fn candidates<'a>(folder: &'a str, name: &'a str) -> impl Iterator<Item = String> {
+    let first = if name.starts_with('/') { "" } else { folder };
+    let folders = std::iter::successors(Some(first), |folder| (!folder.is_empty()).then(|| split(folder).0));
+    folders.map(move |folder| join(folder, name.trim_start_matches('/').trim_start_matches("../")))
+}
+
+/// Keeps only the names in the `coordinates` attribute that `keep` allows.
+pub(crate) fn retain_coordinates(attributes: &mut Attributes, keep: impl Fn(&str) -> bool) {
+    let (kept, gone): (Vec<_>, Vec<_>) = named_by(attributes, &DESCRIBING[..1]).partition(|name| keep(name));
+    match (kept.join(" "), gone.is_empty()) {
+        (_, true) => None,
+        (kept, _) if kept.is_empty() => attributes.shift_remove(DESCRIBING[0]),
+        (kept, _) => attributes.insert(DESCRIBING[0].to_owned(), kept.into()),
+    };
+}
+
+/// Whether an array is anything but data, by what it says of itself.
+fn describes_itself(name: &str, meta: &ArrayMeta) -> bool {
+    let has = |key: &str| meta.attributes.contains_key(key);
+    let text = |key: &str| meta.attributes.get(key).and_then(Value::as_str).unwrap_or("");
+    meta.element.dtype().is_none()
+        || meta.shape.is_empty()
+        || meta.dimensions.iter().flatten().any(|dimension| dimension.as_deref() == Some(name))
+        || ["flag_values", "flag_masks", "grid_mapping_name", "crs_wkt", "encoding-type"].into_iter().any(has)
+        || text("units").contains(" since ")
+        // xarray's spelling of bools and time spans that are stored as integers.
+        || text("dtype") == "bool"
+        || text("dtype").starts_with("timedelta64")
+}
+
+/// The paths of the arrays that are not data variables. OME's labels and tables are judged elsewhere.
+pub(crate) fn not_data<'a>(groups: &[Group], arrays: &[(&'a str, &ArrayMeta)]) -> HashSet<&'a str> {
+    let paths: HashSet<&str> = arrays.iter().map(|(path, _)| *path).collect();
+    let referrers = arrays.iter().map(|(path, meta)| (split(path).0, &meta.attributes));
+    let referrers = referrers.chain(groups.iter().map(|group| (group.path.as_str(), &group.attributes)));
+    let referred = referrers.flat_map(|(folder, attributes)| {
+        describing(attributes)
+            .filter_map(|name| candidates(folder, name).find_map(|path| paths.get(path.as_str()).copied()))
+    });
+    let selves = arrays.iter().filter(|(path, meta)| describes_itself(split(path).1, meta)).map(|(path, _)| *path);
+    referred.chain(selves).collect()
+}

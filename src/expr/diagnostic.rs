@@ -1,0 +1,54 @@
+//! Errors that point at a place in an expression.
+
+use std::ops::Range;
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+
+use crate::error::Error;
+
+pub(super) type Span = Range<usize>;
+
+/// A failure that does not yet know the text that it is about.
+pub(super) struct Located {
+    pub span: Span,
+    pub error: Error,
+}
+
+pub(super) fn mistake(span: &Span, message: impl Into<String>) -> Located {
+    Located { span: span.clone(), error: Error::usage(message) }
+}
+
+pub(super) trait Locate<T> {
+    fn locate(self, span: &Span) -> Result<T, Located>;
+}
+
+impl<T> Locate<T> for Result<T, Error> {
+    fn locate(self, span: &Span) -> Result<T, Located> {
+        self.map_err(|error| Located { span: span.clone(), error })
+    }
+}
+
+impl Located {
+    /// The message's first line, the text with the place underlined, then the message's other lines.
+    pub fn underline(self, text: &str) -> Error {
+        let snippet = Snippet::source(text).annotation(AnnotationKind::Primary.span(self.span));
+        let picture = Renderer::plain().render(&[Group::with_level(Level::ERROR).element(snippet)]);
+        self.error.reword(|message| match message.split_once('\n') {
+            Some((first, rest)) => format!("{first}\n{picture}\n{rest}"),
+            None => format!("{message}\n{picture}"),
+        })
+    }
+}
+
+/// The candidate that `name` is most likely a slip for.
+pub(crate) fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let name = name.to_lowercase();
+    let allowed = name.chars().count().div_ceil(3);
+    candidates
+        .into_iter()
+        .filter(|candidate| candidate.len().abs_diff(name.len()) <= 4 * allowed)
+        .map(|candidate| (strsim::osa_distance(&name, &candidate.to_lowercase()), candidate))
+        .filter(|(distance, _)| *distance <= allowed && *distance < name.chars().count())
+        .min_by_key(|(distance, _)| *distance)
+        .map(|(_, candidate)| candidate)
+}

@@ -1,0 +1,224 @@
+//! The typed graph. Equal subexpressions are one node, and constants fold as they are added.
+
+use std::collections::{BTreeSet, HashMap};
+
+use smallvec::SmallVec;
+
+use super::view::{Axis, Index, View};
+use crate::dtype::{DType, Kind, Number, Scalar};
+use crate::error::{Error, Result};
+use crate::kernel::{CastRule, Fold, Kernel, Level, Op, Overflow, Tally};
+
+/// Subscripts copy what is under them, so named expressions that build on each other can grow fast.
+const MAX_NODES: usize = 1 << 20;
+
+/// A node's arguments always have lower ids than it has.
+pub(crate) type NodeId = usize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Source {
+    /// An array that the caller knows by this number.
+    Array(usize),
+    /// The result of an earlier pass.
+    Scratch(usize),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Node {
+    Load {
+        source: Source,
+        view: View,
+        dtype: DType,
+    },
+    Apply {
+        op: Op,
+        args: SmallVec<[NodeId; 3]>,
+    },
+    /// `arg` reduced over these axes, each with its length.
+    Fold {
+        fold: Fold,
+        arg: NodeId,
+        over: Vec<(Axis, u64)>,
+    },
+}
+
+impl Node {
+    fn args(&self) -> &[NodeId] {
+        match self {
+            Self::Load { .. } => &[],
+            Self::Apply { args, .. } => args,
+            Self::Fold { arg, .. } => std::slice::from_ref(arg),
+        }
+    }
+}
+
+/// The least and greatest value that an integer node can have.
+pub(super) type Interval = (i128, i128);
+
+struct Entry {
+    node: Node,
+    dtype: DType,
+    interval: Option<Interval>,
+    /// How deep reductions nest under and at this node.
+    folds: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct Graph {
+    entries: Vec<Entry>,
+    known: HashMap<Node, NodeId>,
+}
+
+impl Graph {
+    pub fn add(&mut self, node: Node) -> NodeId {
+        if let Some(&id) = self.known.get(&node) {
+            return id;
+        }
+        let dtype = match &node {
+            Node::Load { dtype, .. } => *dtype,
+            Node::Apply { op, .. } => op.dtype(),
+            Node::Fold { fold, arg, .. } => fold.dtype(self.dtype(*arg)),
+        };
+        let interval = match &node {
+            Node::Apply { op: Op::Constant(value), .. } if dtype.kind() <= Kind::Integer => {
+                value.number().whole().map(|value| (value, value))
+            }
+            _ => dtype.limits(),
+        };
+        let below = node.args().iter().map(|&arg| self.entries[arg].folds).max().unwrap_or(0);
+        let folds = below + u32::from(matches!(node, Node::Fold { .. }));
+        self.known.insert(node.clone(), self.entries.len());
+        self.entries.push(Entry { node, dtype, interval, folds });
+        self.entries.len() - 1
+    }
+
+    pub fn node(&self, id: NodeId) -> &Node {
+        &self.entries[id].node
+    }
+
+    pub fn dtype(&self, id: NodeId) -> DType {
+        self.entries[id].dtype
+    }
+
+    pub(super) fn interval(&self, id: NodeId) -> Option<Interval> {
+        self.entries[id].interval
+    }
+
+    pub(super) fn fold_depth(&self, id: NodeId) -> u32 {
+        self.entries[id].folds
+    }
+
+    /// Records that an integer node stays within `least..=greatest`.
+    pub(super) fn bound(&mut self, id: NodeId, (least, greatest): Interval) -> NodeId {
+        if let Some((low, high)) = &mut self.entries[id].interval
+            && least <= *high
+            && *low <= greatest
+        {
+            (*low, *high) = (least.max(*low), greatest.min(*high));
+        }
+        id
+    }
+
+    pub fn constant(&mut self, value: Scalar) -> NodeId {
+        self.add(Node::Apply { op: Op::Constant(value), args: SmallVec::new() })
+    }
+
+    /// The constant nearest to `number`.
+    pub fn number(&mut self, dtype: DType, number: Number) -> Result<NodeId> {
+        let value = Scalar::nearest(dtype, number);
+        Ok(self.constant(value.ok_or_else(|| Error::usage(format!("{number} does not fit {dtype}")))?))
+    }
+
+    pub fn as_constant(&self, id: NodeId) -> Option<Scalar> {
+        if let Node::Apply { op: Op::Constant(value), .. } = self.node(id) { Some(*value) } else { None }
+    }
+
+    pub fn apply(&mut self, op: Op, args: &[NodeId]) -> NodeId {
+        match self.folded(op, args) {
+            Some(value) => self.constant(value),
+            None => self.add(Node::Apply { op, args: args.into() }),
+        }
+    }
+
+    /// The result of `op` on constants. One that faults or counts is left for the run to meet.
+    fn folded(&self, op: Op, args: &[NodeId]) -> Option<Scalar> {
+        let values: SmallVec<[Scalar; 3]> = args.iter().map(|&arg| self.as_constant(arg)).collect::<Option<_>>()?;
+        let (mut out, mut tally) = ([0; 16], Tally::default());
+        let args = std::array::from_fn(|n| values.get(n).map_or(&[][..], Scalar::bytes));
+        Kernel::new(op, Level::detect().ok()?).ok()?.run(args, &mut out[..op.dtype().size()], &mut tally);
+        (tally == Tally::default()).then(|| Scalar::from_bytes(op.dtype(), &out))
+    }
+
+    /// A cast under `rule`.
+    pub fn cast(&mut self, id: NodeId, to: DType, rule: CastRule) -> NodeId {
+        let from = self.dtype(id);
+        if from == to && rule.nan.is_none() && rule.reserved.is_none() {
+            return id;
+        }
+        let cast = self.apply(Op::Cast { from, to, rule }, &[id]);
+        match (self.interval(id), to.limits()) {
+            (Some(have), Some(room)) if room.0 <= have.0 && have.1 <= room.1 && rule.reserved.is_none() => {
+                self.bound(cast, have)
+            }
+            _ => cast,
+        }
+    }
+
+    /// The cast that promotion implies, which never faults.
+    pub fn convert(&mut self, id: NodeId, to: DType) -> NodeId {
+        self.cast(id, to, CastRule { overflow: Overflow::Numpy, ..CastRule::default() })
+    }
+
+    /// What `roots` depend on, arguments first. The search goes under reductions only if asked.
+    pub fn reachable(&self, roots: &[NodeId], under_folds: bool) -> BTreeSet<NodeId> {
+        let (mut seen, mut pending) = (BTreeSet::new(), roots.to_vec());
+        while let Some(id) = pending.pop() {
+            if seen.insert(id) && (under_folds || !matches!(self.node(id), Node::Fold { .. })) {
+                pending.extend(self.node(id).args());
+            }
+        }
+        seen
+    }
+
+    /// A copy of `root` in which `replace` has had its say on each node.
+    pub fn rewrite(
+        &mut self,
+        root: NodeId,
+        under_folds: bool,
+        mut replace: impl FnMut(NodeId, &Node) -> Result<Option<Node>>,
+    ) -> Result<NodeId> {
+        if self.entries.len() > MAX_NODES {
+            return Err(Error::usage(format!("the expressions expand to more than {MAX_NODES} operations")));
+        }
+        let mut copies = HashMap::new();
+        for id in self.reachable(&[root], under_folds) {
+            let copy = |arg: &NodeId| copies.get(arg).copied().unwrap_or(*arg);
+            let node = match (replace(id, self.node(id))?, self.node(id)) {
+                (Some(node), _) => node,
+                (None, Node::Apply { op, args }) => Node::Apply { op: *op, args: args.iter().map(copy).collect() },
+                (None, Node::Fold { fold, arg, over }) => {
+                    Node::Fold { fold: *fold, arg: copy(arg), over: over.clone() }
+                }
+                (None, Node::Load { .. }) => continue,
+            };
+            let new = self.add(node);
+            if let Some(interval) = self.interval(id) {
+                self.bound(new, interval);
+            }
+            copies.insert(id, new);
+        }
+        Ok(copies.get(&root).copied().unwrap_or(root))
+    }
+
+    /// `root` with each ordinary axis `n` replaced by `change[n]`, down to the loads. This is how a
+    /// subscript comes to read only what it needs.
+    pub(super) fn substitute(&mut self, root: NodeId, change: &[Index]) -> Result<NodeId> {
+        self.rewrite(root, true, |_, node| {
+            let Node::Load { source, view, dtype } = node else { return Ok(None) };
+            let view = view.iter().map(|index| index.substitute(change)).collect::<Option<_>>();
+            let view =
+                view.ok_or_else(|| Error::usage("an operand with a step in its subscript cannot be resampled"))?;
+            Ok(Some(Node::Load { source: *source, view, dtype: *dtype }))
+        })
+    }
+}

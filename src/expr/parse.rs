@@ -1,0 +1,307 @@
+//! Tokens to a tree, with Python's precedence.
+
+use super::diagnostic::{Located, Span, mistake};
+use super::lex::{Token, tokens};
+use crate::dtype::Number;
+use crate::error::{Error, Result};
+
+const MAX_BYTES: usize = 64 * 1024;
+const MAX_LEVELS: usize = 256;
+
+#[derive(Debug)]
+pub(super) struct Tree {
+    pub span: Span,
+    pub syntax: Syntax,
+}
+
+#[derive(Debug)]
+pub(super) enum Syntax {
+    Number(Number),
+    Bool(bool),
+    Text(String),
+    Name(String),
+    None,
+    Ellipsis,
+    List(Vec<Tree>),
+    Slice(Box<[Option<Tree>; 3]>),
+    Prefix(&'static str, Box<Tree>),
+    /// Operators applied from left to right. It is flat so that a long sum is not a deep tree.
+    Chain(Box<Tree>, Vec<(&'static str, Tree)>),
+    Call(String, Vec<Argument>),
+    Subscript(Box<Tree>, Vec<Argument>),
+}
+
+/// One item between the brackets of a call or a subscript.
+#[derive(Debug)]
+pub(super) struct Argument {
+    pub name: Option<String>,
+    pub value: Tree,
+}
+
+/// A parsed `[NAME=]EXPR`.
+#[derive(Debug)]
+pub(crate) struct Expression {
+    pub name: Option<String>,
+    pub text: String,
+    pub(super) tree: Tree,
+}
+
+/// A parsed subscript without its brackets, such as `time=0:365,lat=100:200`.
+#[derive(Debug)]
+pub(crate) struct Selection {
+    pub(super) text: String,
+    pub(super) items: Vec<Argument>,
+}
+
+impl Expression {
+    pub fn parse(text: &str) -> Result<Self> {
+        let (name, tree) = parse_whole(text, |parser| Ok((parser.keyword(), parser.expression(0)?)))?;
+        Ok(Self { name, text: text.to_owned(), tree })
+    }
+
+    /// The names that it uses as values, each once.
+    pub fn names(&self) -> Vec<&str> {
+        let (mut names, mut pending) = (Vec::new(), vec![&self.tree]);
+        while let Some(tree) = pending.pop() {
+            match &tree.syntax {
+                Syntax::Name(name) if !names.contains(&name.as_str()) => names.push(name.as_str()),
+                Syntax::Prefix(_, operand) | Syntax::Subscript(operand, _) => pending.push(operand),
+                Syntax::Chain(first, rest) => pending.extend(rest.iter().rev().map(|(_, tree)| tree).chain([&**first])),
+                Syntax::Call(_, arguments) => pending.extend(arguments.iter().rev().map(|argument| &argument.value)),
+                _ => {}
+            }
+        }
+        names
+    }
+}
+
+impl Selection {
+    pub fn parse(text: &str) -> Result<Self> {
+        let items = parse_whole(text, |parser| parser.arguments(&Token::End))?;
+        Ok(Self { text: text.to_owned(), items })
+    }
+}
+
+fn parse_whole<T>(text: &str, rule: impl FnOnce(&mut Parser) -> Result<T, Located>) -> Result<T> {
+    if text.len() > MAX_BYTES {
+        return Err(Error::usage(format!("the expression has {} bytes; the limit is 64 KiB", text.len())));
+    }
+    let parsed = tokens(text).and_then(|tokens| {
+        let mut parser = Parser { tokens, next: 0, levels: 0 };
+        let parsed = rule(&mut parser)?;
+        if parser.peek() == &Token::End { Ok(parsed) } else { Err(parser.unexpected("an operator")) }
+    });
+    parsed.map_err(|located| located.underline(text))
+}
+
+const COMPARISON: u8 = 1;
+const PREFIX: u8 = 7;
+
+fn precedence(symbol: &str) -> Option<u8> {
+    Some(match symbol {
+        "<" | "<=" | ">" | ">=" | "==" | "!=" => COMPARISON,
+        "|" => 2,
+        "&" => 3,
+        "<<" | ">>" => 4,
+        "+" | "-" => 5,
+        "*" | "/" | "//" | "%" => 6,
+        "**" => 8,
+        _ => return None,
+    })
+}
+
+struct Parser {
+    tokens: Vec<(Token, Span)>,
+    next: usize,
+    levels: usize,
+}
+
+impl Parser {
+    fn peek(&self) -> &Token {
+        &self.tokens[self.next].0
+    }
+
+    fn span(&self) -> Span {
+        self.tokens[self.next].1.clone()
+    }
+
+    /// From `start` to the end of the last token taken.
+    fn tree(&self, start: usize, syntax: Syntax) -> Tree {
+        Tree { span: start..self.tokens[self.next - 1].1.end, syntax }
+    }
+
+    fn take(&mut self, symbol: &'static str) -> bool {
+        let found = self.peek() == &Token::Symbol(symbol);
+        self.next += usize::from(found);
+        found
+    }
+
+    fn unexpected(&self, expected: &str) -> Located {
+        let word = match self.peek() {
+            Token::Symbol(symbol) => *symbol,
+            Token::Name(name) => name,
+            _ => "",
+        };
+        let message = match word {
+            "^" => "^ is ambiguous: write ** for a power, or bitwise_xor(a, b)".to_owned(),
+            "&&" | "and" => format!("write & in place of {word}, with each side in parentheses"),
+            "||" | "or" => format!("write | in place of {word}, with each side in parentheses"),
+            "!" | "not" => format!("write ~ or logical_not(a) in place of {word}"),
+            "if" => "write where(condition, a, b) in place of if".to_owned(),
+            "=" => "write == to compare; a name and = go only at the start".to_owned(),
+            "." => "there are no methods: write mean(a) in place of a.mean()".to_owned(),
+            _ if self.peek() == &Token::End => format!("the expression ends where {expected} should follow"),
+            _ => format!("expected {expected}"),
+        };
+        mistake(&self.span(), message)
+    }
+
+    fn descend(&mut self) -> Result<(), Located> {
+        self.levels += 1;
+        if self.levels > MAX_LEVELS {
+            return Err(mistake(&self.span(), format!("the expression nests more than {MAX_LEVELS} levels deep")));
+        }
+        Ok(())
+    }
+
+    fn nested<T>(&mut self, rule: impl FnOnce(&mut Self) -> Result<T, Located>) -> Result<T, Located> {
+        self.descend()?;
+        let parsed = rule(self)?;
+        self.levels -= 1;
+        Ok(parsed)
+    }
+
+    /// Takes `NAME =` if that comes next.
+    fn keyword(&mut self) -> Option<String> {
+        let [(Token::Name(name) | Token::Path(name), _), (Token::Symbol("="), _), ..] = &self.tokens[self.next..]
+        else {
+            return None;
+        };
+        self.next += 2;
+        Some(name.clone())
+    }
+
+    /// An expression whose operators all bind tighter than `floor`.
+    fn expression(&mut self, floor: u8) -> Result<Tree, Located> {
+        let start = self.span().start;
+        let first = self.prefixed()?;
+        let mut rest: Vec<(&'static str, Tree)> = Vec::new();
+        while let &Token::Symbol(symbol) = self.peek()
+            && let Some(level) = precedence(symbol).filter(|&level| level > floor)
+        {
+            if level == COMPARISON && rest.last().is_some_and(|(last, _)| precedence(last) == Some(COMPARISON)) {
+                return Err(mistake(&self.span(), "comparisons do not chain: write (0 < a) & (a < 1)"));
+            }
+            self.next += 1;
+            let right = match symbol {
+                "**" => self.nested(|parser| parser.expression(PREFIX))?,
+                _ => self.expression(level)?,
+            };
+            rest.push((symbol, right));
+        }
+        Ok(if rest.is_empty() { first } else { self.tree(start, Syntax::Chain(Box::new(first), rest)) })
+    }
+
+    fn prefixed(&mut self) -> Result<Tree, Located> {
+        let start = self.span().start;
+        if let &Token::Symbol(symbol @ ("-" | "+" | "~")) = self.peek() {
+            self.next += 1;
+            let operand = self.nested(|parser| parser.expression(PREFIX))?;
+            return Ok(self.tree(start, Syntax::Prefix(symbol, Box::new(operand))));
+        }
+        let mut tree = self.atom()?;
+        let levels = self.levels;
+        while self.take("[") {
+            self.descend()?;
+            let items = self.bracketed("]")?;
+            tree = self.tree(start, Syntax::Subscript(Box::new(tree), items));
+        }
+        self.levels = levels;
+        Ok(tree)
+    }
+
+    fn atom(&mut self) -> Result<Tree, Located> {
+        let start = self.span().start;
+        let token = self.peek().clone();
+        let starts_value = match &token {
+            Token::Symbol(symbol) => matches!(*symbol, "(" | "[" | "..."),
+            Token::Name(name) => name != "not",
+            other => other != &Token::End,
+        };
+        if !starts_value {
+            return Err(self.unexpected("a value"));
+        }
+        self.next += 1;
+        let syntax = match token {
+            Token::Number(number) => Syntax::Number(number),
+            Token::Text(text) => Syntax::Text(text),
+            Token::Path(path) => Syntax::Name(path),
+            Token::Name(name) if self.take("(") => Syntax::Call(name, self.nested(|parser| parser.bracketed(")"))?),
+            Token::Name(name) => match name.as_str() {
+                "True" | "False" => Syntax::Bool(name == "True"),
+                "None" | "newaxis" => Syntax::None,
+                _ => Syntax::Name(name),
+            },
+            Token::Symbol("(") => self.nested(|parser| parser.list(")"))?,
+            Token::Symbol("[") => self.nested(|parser| parser.list("]"))?,
+            _ => Syntax::Ellipsis,
+        };
+        Ok(self.tree(start, syntax))
+    }
+
+    /// A list, a tuple, or one expression in parentheses.
+    fn list(&mut self, closing: &'static str) -> Result<Syntax, Located> {
+        let mut items = Vec::new();
+        while !self.take(closing) {
+            let item = self.expression(0)?;
+            if closing == ")" && items.is_empty() && self.take(")") {
+                return Ok(item.syntax);
+            }
+            items.push(item);
+            self.separator(&Token::Symbol(closing))?;
+        }
+        Ok(Syntax::List(items))
+    }
+
+    fn separator(&mut self, closing: &Token) -> Result<(), Located> {
+        match closing {
+            _ if self.take(",") || self.peek() == closing => Ok(()),
+            Token::Symbol(symbol) => Err(self.unexpected(&format!("an operator, a comma or {symbol}"))),
+            _ => Err(self.unexpected("a comma")),
+        }
+    }
+
+    fn bracketed(&mut self, closing: &'static str) -> Result<Vec<Argument>, Located> {
+        let arguments = self.arguments(&Token::Symbol(closing))?;
+        self.next += 1;
+        Ok(arguments)
+    }
+
+    /// The items up to `closing`, which is left.
+    fn arguments(&mut self, closing: &Token) -> Result<Vec<Argument>, Located> {
+        let mut arguments = Vec::new();
+        while self.peek() != closing {
+            arguments.push(Argument { name: self.keyword(), value: self.slice_or_expression()? });
+            self.separator(closing)?;
+        }
+        Ok(arguments)
+    }
+
+    fn slice_or_expression(&mut self) -> Result<Tree, Located> {
+        let start = self.span().start;
+        let mut parts = Box::new([None, None, None]);
+        if self.peek() != &Token::Symbol(":") {
+            let first = self.expression(0)?;
+            if self.peek() != &Token::Symbol(":") {
+                return Ok(first);
+            }
+            parts[0] = Some(first);
+        }
+        for part in &mut parts[1..] {
+            if self.take(":") && !matches!(self.peek(), Token::Symbol(":" | "," | "]") | Token::End) {
+                *part = Some(self.expression(0)?);
+            }
+        }
+        Ok(self.tree(start, Syntax::Slice(parts)))
+    }
+}

@@ -1,0 +1,90 @@
+//! How the position of a result's element leads to a position in an operand.
+
+use std::ops::Range;
+
+/// An axis of a value. Ordinary axes count from the last, so that broadcasting by position
+/// renames nothing. Axes that a reduction runs over have higher numbers of their own.
+pub(crate) type Axis = u32;
+
+/// The positions `(start + step * i) / repeat`, rounded down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Ramp {
+    pub start: u64,
+    pub step: i64,
+    pub repeat: u64,
+}
+
+impl Ramp {
+    pub const IDENTITY: Self = Self { start: 0, step: 1, repeat: 1 };
+
+    fn fine(self, i: u64) -> u64 {
+        self.start.wrapping_add_signed(self.step.wrapping_mul(i as i64))
+    }
+
+    pub fn at(self, i: u64) -> u64 {
+        self.fine(i) / self.repeat
+    }
+
+    /// The ramp that gives `self.at(inner.at(i))`, if there is one.
+    pub fn after(self, inner: Self) -> Option<Self> {
+        if inner.repeat == 1 {
+            return Some(Self { start: self.fine(inner.start), step: self.step.checked_mul(inner.step)?, ..self });
+        }
+        let base = self.start.checked_mul(inner.repeat)?;
+        let start = match self.step {
+            1 => base.checked_add(inner.start)?,
+            -1 => base.checked_add(inner.repeat - 1)?.checked_sub(inner.start)?,
+            _ => return None,
+        };
+        Some(Self { start, step: self.step * inner.step, repeat: self.repeat.checked_mul(inner.repeat)? })
+    }
+
+    /// The `i` in `0..len` whose position lies in `positions`.
+    pub fn within(self, positions: Range<u64>, len: u64) -> Range<u64> {
+        if self == Self::IDENTITY {
+            return positions.start.min(len)..positions.end.min(len);
+        }
+        let (start, step) = (i128::from(self.start), i128::from(self.step));
+        let [low, high] = [positions.start, positions.end].map(|edge| i128::from(edge) * i128::from(self.repeat));
+        let [first, end] = if step > 0 {
+            [low, high].map(|edge| (edge - start + step - 1).div_euclid(step))
+        } else {
+            [high, low].map(|edge| (start - edge).div_euclid(-step) + 1)
+        }
+        .map(|i| i.clamp(0, len.into()) as u64);
+        first..end
+    }
+
+    /// The first `i` after this one, up to `len`, whose position is in another chunk.
+    pub fn chunk_end(self, i: u64, chunk: u64, len: u64) -> u64 {
+        let first = self.at(i) / chunk * chunk;
+        self.within(first..first + chunk, len).end
+    }
+}
+
+/// The position along one axis of an operand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Index {
+    At(u64),
+    Along(Axis, Ramp),
+}
+
+/// One index for each axis of an operand.
+pub(crate) type View = Vec<Index>;
+
+impl Index {
+    /// An axis of length one is a fixed position, which is all that broadcasting it takes.
+    pub fn along(axis: Axis, ramp: Ramp, len: u64) -> Self {
+        if len == 1 { Self::At(ramp.at(0)) } else { Self::Along(axis, ramp) }
+    }
+
+    /// This index, once each ordinary axis `n` has been replaced by `change[n]`.
+    pub fn substitute(self, change: &[Self]) -> Option<Self> {
+        let Self::Along(axis, ramp) = self else { return Some(self) };
+        match change.get(axis as usize) {
+            None => Some(self),
+            Some(&Self::At(i)) => Some(Self::At(ramp.at(i))),
+            Some(&Self::Along(axis, inner)) => ramp.after(inner).map(|ramp| Self::Along(axis, ramp)),
+        }
+    }
+}

@@ -1,0 +1,264 @@
+//! Plans the expressions, and the coordinates that go with their results.
+
+use std::sync::Arc;
+
+use super::inputs::Input;
+use super::output::Draft;
+use super::pass::Target;
+use super::piece::Piece;
+use super::{Contents, Planner};
+use crate::conventions::{cf, geo, roles};
+use crate::dtype::{DType, Scalar};
+use crate::error::{Error, Result};
+use crate::expr::{Dim, Origin, Pick, Ramp, Value};
+use crate::grid;
+use crate::zarr::format::Attributes;
+use crate::zarr::{Array, Group, Scratch};
+
+const MAX_PRINTED: u64 = 1_000_000;
+
+/// An array that describes a result, and the part of it that applies.
+pub(super) struct Companion {
+    pub name: String,
+    pub input: Input,
+    pub picks: Vec<Pick>,
+    pub plane: Option<[geo::Taken; 2]>,
+}
+
+/// A result to print, in C order.
+pub(crate) struct Printed {
+    pub dtype: DType,
+    pub values: Arc<Scratch>,
+}
+
+impl Planner<'_> {
+    pub(super) fn compute(&self) -> Result<(Contents, Vec<Companion>)> {
+        let mut piece = Piece::new(self, String::new());
+        let (mut drafts, mut companions) = (Vec::new(), Vec::new());
+        for expression in &self.job.expressions {
+            let mut value = piece.compiler.compile(expression)?;
+            if let Some(selection) = self.job.select.as_ref().filter(|_| self.job.resample) {
+                value = piece.compiler.subscript(value, selection)?;
+            }
+            let node = piece.compiler.node_of(&value)?;
+            let used = Vec::from_iter(piece.arrays_under(node));
+            self.check_coordinates(&std::mem::take(&mut piece.compiler.meetings))?;
+            let spans = |input: &&usize| {
+                value.dims.iter().all(|dim| dim.origins.is_empty() || own_origin(dim, **input).is_some())
+            };
+            let model = used.iter().find(spans).or(used.first()).copied().unwrap_or(0);
+            piece.subject =
+                used.iter().map(|&input| self.inputs[input].array.location.to_string()).collect::<Vec<_>>().join(", ");
+            let mut attributes = self.inputs[model].array.meta.attributes.clone();
+            cf::drop_descriptions(&mut attributes);
+            let found = self.companions(model, &value.dims, &mut attributes)?;
+            let mut is_masked = false;
+            for &input in used.iter().filter(|_| !self.job.values.raw) {
+                let source = &self.inputs[input];
+                is_masked |= self.meaning(input)?.physical_type().is_some()
+                    || cf::is_variable(&source.array.meta, source.level.is_some());
+            }
+            let path = expression.name.clone().filter(|_| self.writes_group).unwrap_or_default();
+            let stored = match self.job.values.rescale {
+                Some(_) => {
+                    let dtype = self.job.values.dtype.unwrap_or(piece.compiler.graph.dtype(node));
+                    piece.rescaled(value, attributes, dtype, is_masked, &path, None)?
+                }
+                None => piece.computed(value, attributes, is_masked, &path)?,
+            };
+            drafts.push(Draft { path, stored, model, in_image: false });
+            companions.extend(found);
+        }
+        let printed = match (&self.job.output, drafts.last()) {
+            (None, Some(last)) => Some(piece.print(&last.stored.value)?),
+            _ => piece.write(&drafts).map(|()| None)?,
+        };
+        let mut contents = Contents { printed, ..piece.into() };
+        if !self.writes_group {
+            return Ok((contents, Vec::new()));
+        }
+        let home = self.inputs[drafts[0].model].home.as_ref().map(|home| &home.group);
+        let mut attributes = home.map(|home| home.attributes.clone()).unwrap_or_default();
+        crate::conventions::ome::drop_all(&mut attributes);
+        roles::retain_coordinates(&mut attributes, |name| companions.iter().any(|companion| companion.name == name));
+        if let Some(plane) = self.plane_of(drafts[0].model, &drafts[0].stored.value.dims) {
+            geo::select(&mut attributes, plane)?;
+        }
+        let is_consolidated = home.is_some_and(|home| home.is_consolidated)
+            || self.datasets[0].groups.first().is_some_and(|root| root.is_consolidated);
+        contents.groups.push(Group { path: String::new(), format: self.format, attributes, is_consolidated });
+        Ok((contents, merged(companions, &drafts)?))
+    }
+
+    /// What is taken along the model's y and x axes, unless that is all of both.
+    fn plane_of(&self, model: usize, dims: &[Dim]) -> Option<[geo::Taken; 2]> {
+        let source = &self.inputs[model];
+        let taken = |axis: usize| {
+            dims.iter().find_map(|dim| {
+                Some((dim.origins.iter().find(|origin| origin.array == model && origin.axis == axis)?.ramp, dim.len))
+            })
+        };
+        let [y, x] = geo::plane(&source.dimensions)?;
+        let plane = [taken(y)?, taken(x)?];
+        (plane != [y, x].map(|axis| (Ramp::IDENTITY, source.array.meta.shape[axis]))).then_some(plane)
+    }
+
+    /// The coordinates, bounds and grid mappings that apply to a result. `attributes` is left naming only those.
+    fn companions(&self, model: usize, dims: &[Dim], attributes: &mut Attributes) -> Result<Vec<Companion>> {
+        let source = &self.inputs[model];
+        let plane = self.plane_of(model, dims);
+        if let Some(plane) = plane {
+            geo::select(attributes, plane)?;
+        }
+        let named =
+            roles::describing(attributes).chain(roles::USUAL_GRID_MAPPINGS).map(|name| (model, name.to_owned()));
+        let mut pending: Vec<(usize, String)> = named.collect();
+        for dim in dims {
+            let mut origins: Vec<_> = dim.origins.iter().filter(|origin| origin.ramp.repeat == 1).collect();
+            origins.sort_by_key(|origin| origin.array == model);
+            pending.extend(origins.iter().filter_map(|origin| Some((origin.array, dim.name.clone()?))));
+        }
+        let mut found: Vec<Companion> = Vec::new();
+        while let Some((owner, name)) = pending.pop() {
+            let Some(home) = self.inputs[owner].home.as_ref().filter(|_| found.iter().all(|known| known.name != name))
+            else {
+                continue;
+            };
+            let Some(array) = home.member(&name)? else { continue };
+            let input = Input { is_data: false, ..Input::new(array, name.clone(), None, None) };
+            let own = &self.inputs[owner].dimensions;
+            let pick = |(dimension, &len): (&Option<String>, &u64)| match dims
+                .iter()
+                .find(|dim| dim.name == *dimension && dimension.is_some())
+            {
+                Some(dim) => {
+                    let fits = |origin: &Origin| self.inputs[owner].array.meta.shape[origin.axis] == len;
+                    own_origin(dim, owner).filter(fits).map(|origin| Pick::Slice { ramp: origin.ramp, len: dim.len })
+                }
+                // A dimension of its own, such as that of bounds, stays whole; one that the result has lost rules it out.
+                None => (!own.contains(dimension)).then_some(Pick::all(len)),
+            };
+            if let Some(picks) = input.dimensions.iter().zip(&input.array.meta.shape).map(pick).collect() {
+                pending.extend(roles::describing(&input.array.meta.attributes).map(|name| (owner, name.to_owned())));
+                found.push(Companion { name, input, picks, plane });
+            }
+        }
+        if source.home.is_some() || dims.len() != source.dimensions.len() {
+            roles::retain_coordinates(attributes, |name| found.iter().any(|companion| companion.name == name));
+        }
+        Ok(found)
+    }
+
+    /// Refuses operands that meet along a dimension whose coordinates differ between their groups.
+    fn check_coordinates(&self, meetings: &[Dim]) -> Result<()> {
+        for dim in meetings {
+            let mut found: Vec<(Arc<Array>, Ramp)> = Vec::new();
+            for origin in &dim.origins {
+                let Some(coordinate) = self.inputs[origin.array].coordinate(origin.axis)? else { continue };
+                if found.iter().all(|(known, _)| known.location.absolute() != coordinate.location.absolute()) {
+                    found.push((coordinate, origin.ramp));
+                }
+            }
+            found.sort_by_key(|(_, ramp)| ramp.repeat);
+            for other in found.iter().skip(1) {
+                if let Some(at) = first_difference(&found[0], other, dim.len)? {
+                    let why = format!(
+                        "the coordinates {} and {} differ at position {at}",
+                        found[0].0.location, other.0.location
+                    );
+                    return Err(Error::data(format!(
+                        "{why}, so the operands are not on one grid; regrid one, or subscript them to the part that they share"
+                    )));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn own_origin(dim: &Dim, input: usize) -> Option<Origin> {
+    dim.origins.iter().find(|origin| origin.array == input && origin.ramp.repeat == 1).copied()
+}
+
+/// Where two coordinates disagree. A resampled one must put each fine element within its coarse one.
+fn first_difference(fine: &(Arc<Array>, Ramp), other: &(Arc<Array>, Ramp), len: u64) -> Result<Option<u64>> {
+    let metas = [&fine.0.meta, &other.0.meta];
+    let [units, other_units] = metas.map(|meta| {
+        meta.attributes.get("units").filter(|units| units.as_str().is_some_and(|units| units.contains(" since ")))
+    });
+    if units != other_units && len > 0 {
+        return Ok(Some(0));
+    }
+    let (left, right) = (fine.0.elements()?, other.0.elements()?);
+    let pair = |i: u64| (&left[fine.1.at(i) as usize], &right[other.1.at(i) as usize]);
+    let [Some(left_type), Some(right_type)] = metas.map(|meta| meta.element.dtype()) else {
+        let text = |meta: &crate::zarr::format::ArrayMeta, item: &[u8]| {
+            meta.element.text(item).map_or(item.to_vec(), String::into_bytes)
+        };
+        return Ok((0..len).find(|&i| text(metas[0], pair(i).0) != text(metas[1], pair(i).1)));
+    };
+    let numbers = |i: u64| {
+        (Scalar::from_bytes(left_type, pair(i).0).number(), Scalar::from_bytes(right_type, pair(i).1).number())
+    };
+    let spacing = if left.len() > 1 {
+        [0, 1].map(|i| Scalar::from_bytes(left_type, &left[i]).number().to_f64())
+    } else {
+        [0.0; 2]
+    };
+    let slack = (spacing[1] - spacing[0]).abs() * other.1.repeat as f64 / fine.1.repeat as f64 / 2.0;
+    Ok((0..len).find(|&i| {
+        let (one, two) = numbers(i);
+        let narrow = |number| Scalar::nearest(DType::Float32, number);
+        let same = one.same(two) || ([left_type, right_type].contains(&DType::Float32) && narrow(one) == narrow(two));
+        !same && !(other.1.repeat > fine.1.repeat && (one.to_f64() - two.to_f64()).abs() < slack)
+    }))
+}
+
+/// Each companion once. The results must agree on every dimension, or the group would not open.
+fn merged(companions: Vec<Companion>, drafts: &[Draft]) -> Result<Vec<Companion>> {
+    let clash = |name: &str| {
+        Error::usage(format!(
+            "the results differ along {name:?}, so they cannot share a group; compute them in separate runs"
+        ))
+    };
+    let dims: Vec<&Dim> = drafts.iter().flat_map(|draft| &draft.stored.value.dims).collect();
+    for dim in &dims {
+        if let Some(name) =
+            dim.name.as_ref().filter(|_| dims.iter().any(|other| other.name == dim.name && other.len != dim.len))
+        {
+            return Err(clash(name));
+        }
+    }
+    let mut kept: Vec<Companion> = Vec::new();
+    for companion in companions {
+        if drafts.iter().any(|draft| draft.path == companion.name) {
+            return Err(Error::usage(format!(
+                "{:?} is the name of a coordinate; give the result another",
+                companion.name
+            )));
+        }
+        match kept.iter().find(|known| known.name == companion.name) {
+            Some(known) if known.picks != companion.picks => return Err(clash(&known.name)),
+            Some(_) => {}
+            None => kept.push(companion),
+        }
+    }
+    Ok(kept)
+}
+
+impl Piece<'_> {
+    pub fn print(&mut self, value: &Value) -> Result<Printed> {
+        let shape: Vec<u64> = value.dims.iter().map(|dim| dim.len).collect();
+        let count = grid::product(shape.iter().map(|&len| len.max(1)));
+        if count > MAX_PRINTED {
+            return Err(Error::usage(format!(
+                "the result has {count} elements, and - prints at most a million; name a store, or --select a part"
+            )));
+        }
+        let node = self.compiler.node_of(value)?;
+        let dtype = self.compiler.graph.dtype(node);
+        let values = Arc::new(Scratch::new(&shape, &shape, grid::c_order(shape.len()), vec![0; dtype.size()], None));
+        self.add_passes(&[node], &shape, vec![Target::Scratch(values.clone())], None)?;
+        Ok(Printed { dtype, values })
+    }
+}

@@ -1,0 +1,212 @@
+//! Fits a pass into the memory budget: its tile, its team, and whether an operand is staged.
+
+use std::sync::Arc;
+
+use num_integer::gcd;
+
+use super::cost::Limits;
+use super::pass::{Access, Cut, Operand, Pass, Schedule, Spread, Target, Work};
+use crate::expr::{Axis, Index, Ramp};
+use crate::grid::{self, Coords, product};
+use crate::kernel::Tally;
+use crate::zarr::{Chunked, Scratch};
+
+/// Requests to a remote store that are in flight at once, and the buffers that they may take for it.
+const REMOTE_WORKERS: u64 = 128;
+const REMOTE_BYTES: u64 = 512 << 20;
+/// Up to this size a tile is worth having just so that no chunk is decoded twice.
+const CHEAP_MEMORY: u64 = 1 << 30;
+/// Reading an operand this many times over is when staging it may be cheaper.
+const STAGING_THRESHOLD: f64 = 2.0;
+/// Staged chunks gain nothing from being larger than this.
+const STAGED_CHUNK_BYTES: u64 = 4 << 20;
+
+/// A pass that does not fit, and the least memory in which it would.
+pub(super) struct TooLarge {
+    pub least: u64,
+    pub pass: Box<Pass>,
+}
+
+impl Pass {
+    /// This pass with its schedule, after any that stage its operands.
+    pub(super) fn scheduled(mut self, limits: &Limits) -> Result<Vec<Self>, TooLarge> {
+        self.schedule = match self.best(limits) {
+            Ok(schedule) => schedule,
+            Err(least) => return Err(TooLarge { least, pass: Box::new(self) }),
+        };
+        let mut passes = Vec::new();
+        for n in 0..self.operands.len() {
+            let (operand, mut changed) = (&self.operands[n], self.clone());
+            let repeats = self.reads(operand, &self.schedule.tile) / operand.chunks_touched(&self.shape).max(1) as f64;
+            let is_broadcast = operand.cuts.iter().zip(&self.shape).any(|(cut, &len)| cut.is_none() && len > 1);
+            let stage = if repeats > 1.0 && is_broadcast && operand.access == Access::Gathered {
+                changed.operands[n].access = Access::Resident;
+                None
+            } else if repeats > STAGING_THRESHOLD && !is_broadcast {
+                let Some(stage) = changed.stage(n, limits) else { continue };
+                Some(stage)
+            } else {
+                continue;
+            };
+            let extra = stage.as_ref().map_or(0.0, |stage| stage.schedule.time);
+            if let Some(schedule) =
+                changed.best(limits).ok().filter(|schedule| schedule.time + extra < self.schedule.time)
+            {
+                self = Self { schedule, ..changed };
+                passes.extend(stage);
+            }
+        }
+        self.streams = self.can_stream() && !self.is_remote(limits);
+        passes.push(self);
+        passes.iter_mut().for_each(Self::find_stored_units);
+        Ok(passes)
+    }
+
+    /// The quickest schedule that fits, or else the least memory that any takes.
+    fn best(&self, limits: &Limits) -> Result<Schedule, u64> {
+        let mut most = limits.threads as u64;
+        if self.is_remote(limits) {
+            most = (REMOTE_BYTES / self.worker_memory(limits)).min(REMOTE_WORKERS).max(2 * most);
+        }
+        let teams: Vec<u64> = std::iter::successors(Some(most), |&team| (team > 1).then(|| team * 3 / 4)).collect();
+        let tiles = self.tiles();
+        let once = tiles.iter().map(|tile| self.reading_cost(tile)).fold(f64::INFINITY, f64::min);
+        let (mut best, mut least): (Option<(f64, Schedule)>, _) = (None, u64::MAX);
+        for tile in &tiles {
+            let rereading = if self.reading_cost(tile) > once * 1.0001 { 1.3 } else { 1.0 };
+            let spreads = [
+                Some(Spread::Units),
+                Some(Spread::Chunks).filter(|_| *tile == self.chunks && self.objects != self.chunks),
+                Some(Spread::Tile).filter(|_| !matches!(self.work, Work::Move | Work::Items)),
+            ];
+            for (spread, &team) in
+                spreads.into_iter().flatten().flat_map(|spread| teams.iter().map(move |team| (spread, team)))
+            {
+                let schedule = self.estimate(tile, spread, team as usize, limits);
+                least = least.min(schedule.memory);
+                let touching =
+                    0.02 * schedule.memory as f64 + 0.5 * schedule.memory.saturating_sub(CHEAP_MEMORY) as f64;
+                let weight = if limits.small_unit > 0.0 && spread == Spread::Units { 0.0 } else { 1.0 };
+                let score = schedule.time * rereading + weight * touching / limits.threads as f64;
+                if schedule.memory <= limits.memory && best.as_ref().is_none_or(|(known, _)| score <= *known) {
+                    best = Some((score, schedule));
+                }
+            }
+        }
+        best.map(|(_, schedule)| schedule).ok_or(least)
+    }
+
+    /// The least multiple of `unit` along an axis at which every operand's chunks end too.
+    fn natural(&self, axis: usize, unit: u64) -> u64 {
+        let len = self.shape[axis].max(1);
+        let cuts = self
+            .operands
+            .iter()
+            .filter(|operand| operand.access != Access::Resident)
+            .filter_map(|operand| operand.cuts[axis]);
+        let meet = |extent: u64, cut: Cut| match cut.is_aligned(len) {
+            true => (extent / gcd(extent, cut.period())).saturating_mul(cut.period()).min(len.next_multiple_of(unit)),
+            false => len.next_multiple_of(unit),
+        };
+        cuts.fold(unit, meet).next_multiple_of(unit)
+    }
+
+    /// Tiles worth considering, from one that decodes each chunk once down to a single chunk.
+    fn tiles(&self) -> Vec<Coords> {
+        if matches!(self.work, Work::Move | Work::Items) {
+            return vec![self.chunks.clone()];
+        }
+        // The next extent that cuts `len` into about a fifth more parts.
+        let smaller = |extent: u64, unit: u64, len: u64| {
+            let (have, total) = (extent / unit, len.div_ceil(unit).max(1));
+            let parts = total.div_ceil(have);
+            (have > 1).then(|| total.div_ceil(parts + 1 + parts / 5).min(have - 1) * unit)
+        };
+        let mut tile: Coords = (0..self.rank()).map(|axis| self.natural(axis, self.objects[axis])).collect();
+        let mut tiles = vec![tile.clone()];
+        loop {
+            let now = self.reading_cost(&tile);
+            let steps = (0..self.rank()).filter_map(|axis| {
+                let mut next = tile.clone();
+                next[axis] = smaller(tile[axis], self.objects[axis], self.shape[axis])?;
+                Some(((self.reading_cost(&next) - now) / (tile[axis] as f64 / next[axis] as f64).ln(), next))
+            });
+            let Some((_, next)) = steps.min_by(|one, other| one.0.total_cmp(&other.0)) else { break };
+            tile = next;
+            tiles.push(tile.clone());
+        }
+        for axis in 0..self.rank() {
+            let natural = self.natural(axis, self.chunks[axis]);
+            while let Some(extent) = smaller(tile[axis], self.chunks[axis], self.objects[axis]) {
+                tile[axis] = if (extent..tile[axis]).contains(&natural) { natural } else { extent };
+                tiles.push(tile.clone());
+            }
+        }
+        tiles
+    }
+
+    /// Makes an operand come from temporary chunks that lie between its own and the targets', and
+    /// gives the pass that writes those.
+    fn stage(&mut self, n: usize, limits: &Limits) -> Option<Self> {
+        let operand = self.operands[n].clone();
+        let reduces = matches!(self.work, Work::Reduce { .. });
+        // The lead of a reduction sets the order of its sums, which the budget must not change.
+        if operand.is_resampled() || matches!(self.work, Work::Items) || (reduces && operand.access == Access::Streamed)
+        {
+            return None;
+        }
+        let from: Coords = operand
+            .cuts
+            .iter()
+            .zip(&self.shape)
+            .map(|(cut, &len)| cut.map_or(1, Cut::period).min(len).max(1))
+            .collect();
+        let to = self.held(&self.chunks);
+        let room = (limits.memory / limits.threads as u64).saturating_sub(self.worker_memory(limits));
+        let widest = self.targets.iter().map(|target| target.fill().len()).sum::<usize>().max(operand.item());
+        let room = room / 4 * 3 / widest.max(1) as u64;
+        // A shard's chunks are written in order, which leaves a tile little choice of shape.
+        let holds_several = !reduces && self.objects == self.chunks;
+        let (read, written) =
+            (grown(&from, &to, room), if holds_several { grown(&to, &from, room) } else { to.clone() });
+        let mut chunks: Coords = read.iter().zip(&written).map(|(read, written)| *read.min(written)).collect();
+        let least: Coords = from.iter().zip(&to).map(|(from, to)| *from.min(to)).collect();
+        if product(chunks.iter().copied()).saturating_mul(operand.item() as u64) > STAGED_CHUNK_BYTES {
+            chunks = grown(&least, &chunks, STAGED_CHUNK_BYTES / operand.item() as u64);
+        }
+        let scratch = Arc::new(Scratch::new(
+            &self.shape,
+            &chunks,
+            self.order.clone(),
+            operand.fill.clone(),
+            Some(limits.temp_dir.to_owned()),
+        ));
+        let view =
+            self.shape.iter().zip(0..).map(|(&len, axis): (_, Axis)| Index::along(axis, Ramp::IDENTITY, len)).collect();
+        self.operands[n] = Operand::new(Chunked::Scratch(scratch.clone()), view, self.shape.len());
+        if !reduces {
+            self.choose_streamed();
+        }
+        let (targets, absent) = (vec![Target::Scratch(scratch)], Some(vec![Tally::default()]));
+        let stage = Self::new(self.subject.clone(), self.shape.clone(), vec![operand], Work::Copy, targets, absent);
+        Some(Self {
+            schedule: stage.best(limits).ok()?,
+            serves: self.serves.clone(),
+            is_survey: self.is_survey,
+            ..stage
+        })
+    }
+}
+
+/// A multiple of `unit` that reaches towards `goal` as far as `room` elements allow, last axes first.
+/// It divides the goal where a divisor is near, so that the two grids' ends meet.
+fn grown(unit: &[u64], goal: &[u64], room: u64) -> Coords {
+    let mut extents = Coords::from(unit);
+    for axis in (0..unit.len()).rev() {
+        let wanted = goal[axis].div_ceil(unit[axis]);
+        let most = (room / grid::product(extents.iter().copied())).clamp(1, wanted);
+        let divisor = (most.div_ceil(2)..=most).rev().take(1000).find(|times| wanted.is_multiple_of(*times));
+        extents[axis] *= divisor.unwrap_or(most);
+    }
+    extents
+}

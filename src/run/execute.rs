@@ -1,0 +1,144 @@
+//! Runs passes in order, with small ones side by side.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+
+use super::Monitor;
+use super::journal::Journal;
+use super::unit::Sweep;
+use super::worker::{Clock, Crew, Gate, Team, Worker};
+use crate::error::{Error, Result};
+use crate::grid;
+use crate::job::Share;
+use crate::plan::{Blueprint, Pass, Spread, Work};
+use crate::zarr::store::Location;
+
+/// A worker takes neighbouring units together, so that two seldom write in one folder.
+const MOST_UNITS_AT_ONCE: u64 = 64;
+
+/// Where finished objects go.
+pub(super) struct Sink<'a> {
+    pub data: Location,
+    pub journal: &'a Journal,
+    pub share: Share,
+    pub verify: bool,
+}
+
+pub(super) struct Run<'a> {
+    /// `None` where no pass has an output.
+    pub sink: Option<Sink<'a>>,
+    pub monitor: &'a Monitor,
+    pub level: crate::kernel::Level,
+    pub gate: Gate,
+    /// Set by a fault in the data, which another try would meet again.
+    pub is_hopeless: AtomicBool,
+}
+
+/// What the workers measured.
+#[derive(Default)]
+pub(super) struct Effort {
+    pub clock: Clock,
+    pub bytes_read: u64,
+    pub bytes_written: u64,
+}
+
+impl Pass {
+    /// The bytes that one element of the result counts for in the progress.
+    pub(super) fn weight(&self) -> u64 {
+        match self.work {
+            Work::Reduce { .. } => {
+                grid::product(self.shape[self.rank()..].iter().copied())
+                    * self.operands.iter().map(|operand| operand.item() as u64).sum::<u64>()
+            }
+            _ => self.targets.iter().map(|target| target.fill().len().max(1) as u64).sum(),
+        }
+    }
+}
+
+impl<'a> Run<'a> {
+    pub fn new(sink: Option<Sink<'a>>, monitor: &'a Monitor, plan: &Blueprint, passes: &[Pass]) -> Self {
+        let gate = Gate::new(plan.threads, team_size(passes));
+        Self { sink, monitor, level: plan.level, gate, is_hopeless: AtomicBool::new(false) }
+    }
+
+    pub fn is_hopeless(&self) -> bool {
+        self.is_hopeless.load(Ordering::Relaxed)
+    }
+
+    /// Passes are dropped as they end, and with them the temporary data that they read.
+    pub fn passes(&self, mut passes: Vec<Pass>, effort: &mut Effort) -> Result<()> {
+        passes.retain(|pass| self.is_needed(pass));
+        let size = team_size(&passes);
+        let pool = (size > 1).then(|| rayon::ThreadPoolBuilder::new().num_threads(size - 1).build()).transpose();
+        let pool = pool.map_err(|error| Error::data(format!("cannot start {size} threads: {error}")))?;
+        let workers: Vec<Mutex<Worker>> = (0..size).map(|_| Mutex::default()).collect();
+        self.monitor.expect(
+            passes.iter().map(|pass| pass.elements().saturating_mul(pass.weight())).fold(0, u64::saturating_add),
+        );
+        let (mut together, alone): (Vec<_>, Vec<_>) = passes.into_iter().partition(Pass::is_independent);
+        together.sort_by_key(|pass| pass.schedule.workers);
+        let mut numbered = 0;
+        let mut batch = |passes: &[Pass]| {
+            let team = Team { pool: pool.as_ref(), workers: &workers[..passes[0].schedule.workers] };
+            let outcome = self.batch(passes, numbered, team);
+            numbered += passes.len();
+            team.workers.iter().for_each(|worker| worker.lock().release());
+            outcome
+        };
+        together.chunk_by(|one, other| one.schedule.workers == other.schedule.workers).try_for_each(&mut batch)?;
+        drop(together);
+        alone.into_iter().try_for_each(|pass| batch(&[pass]))?;
+        for worker in workers.into_iter().map(Mutex::into_inner) {
+            effort.bytes_read += worker.reader.bytes_read;
+            effort.clock.read += worker.clock.read;
+            effort.clock.process += worker.clock.process;
+            effort.clock.write += worker.clock.write;
+        }
+        Ok(())
+    }
+
+    /// A pass that only feeds others is not needed once this run's share of their objects is done.
+    fn is_needed(&self, pass: &Pass) -> bool {
+        let Some(sink) = self.sink.as_ref().filter(|_| pass.targets[0].output().is_none() && !pass.serves.is_empty())
+        else {
+            return true;
+        };
+        pass.serves.iter().any(|output| sink.journal.has_work(output, sink.share))
+    }
+
+    fn batch(&self, passes: &[Pass], first_number: usize, team: Team) -> Result<()> {
+        let sweeps: Vec<Sweep> = passes
+            .iter()
+            .zip(first_number..)
+            .map(|(pass, number)| Sweep::new(self, pass, number, team))
+            .collect::<Result<_>>()?;
+        let mut crew = Crew::Team(team);
+        if passes[0].schedule.spread != Spread::Units {
+            return (0..passes[0].unit_count()).try_for_each(|n| sweeps[0].unit(&mut crew, n));
+        }
+        let mut ends = Vec::new();
+        for pass in passes {
+            ends.push(ends.last().unwrap_or(&0) + pass.unit_count());
+        }
+        let total = ends.last().copied().unwrap_or(0);
+        let at_once =
+            if passes.len() > 1 { 1 } else { (total / (32 * team.workers.len() as u64)).clamp(1, MOST_UNITS_AT_ONCE) };
+        crew.each(total.div_ceil(at_once), self.monitor, |worker, task| {
+            (task * at_once..total.min(task * at_once + at_once)).try_for_each(|n| {
+                let which = ends.partition_point(|&end| end <= n);
+                let (pass, sweep) = (&passes[which], &sweeps[which]);
+                worker.begin(sweep.number, pass.schedule.memory / pass.schedule.workers as u64);
+                sweep.unit(&mut Crew::Solo(worker), n + pass.unit_count() - ends[which])?;
+                if n + 1 == ends[which] {
+                    pass.operands.iter().filter_map(|operand| operand.source.array()).for_each(|array| array.release());
+                }
+                Ok(())
+            })
+        })
+    }
+}
+
+fn team_size(passes: &[Pass]) -> usize {
+    passes.iter().map(|pass| pass.schedule.workers).max().unwrap_or(1)
+}

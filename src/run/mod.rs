@@ -1,0 +1,22 @@
+//! Does a plan: buffers, timers, journal and commit. It decides nothing.
+
+mod commit;
+mod convert;
+mod direct;
+mod earlier;
+mod execute;
+mod gather;
+mod journal;
+mod monitor;
+mod print;
+mod reduce;
+
+mod staging;
+#[cfg(test)]
+mod tests;
+mod tile;
+mod unit;
+mod worker;
+
+pub(crate) use convert::{convert, with_pool};
+pub use monitor::Monitor;

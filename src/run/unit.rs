@@ -1,0 +1,239 @@
+//! One unit of a pass: its objects, the tiles that fill them, and their chunks' way out.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering;
+
+use smallvec::SmallVec;
+
+use super::execute::Run;
+use super::gather::Gathered;
+use super::journal::Finished;
+use super::worker::{Crew, Team, Turnstile, Worker, timed};
+use crate::backend::{Failure, Tallies};
+use crate::error::{Error, Result, printable};
+use crate::grid::{self, Coords, Region, Strides};
+use crate::job::Share;
+use crate::kernel::{Tally, is_filled};
+use crate::plan::{Access, Pass, Spread, Target, Work};
+use crate::zarr::ObjectWriter;
+
+/// A pass while it runs.
+pub(super) struct Sweep<'a> {
+    pub run: &'a Run<'a>,
+    pub pass: &'a Pass,
+    pub number: usize,
+    /// For each operand that is resident, all of it.
+    pub resident: Vec<Option<Gathered>>,
+    /// For each target: its fill, and the strides of a chunk along the result's axes.
+    pub targets: Vec<(Vec<u8>, Strides)>,
+    /// The places in the journal of the outputs that it works towards.
+    serves: Vec<usize>,
+    all_objects: Region,
+    /// Whether some cells may be passed over because all their inputs are absent.
+    pub may_skip_cells: bool,
+}
+
+/// An object of a unit, with a place for each target.
+pub(super) struct Object {
+    /// Its place in C order.
+    pub number: u64,
+    pub coords: Coords,
+    /// The chunks of it that lie within the result.
+    pub chunks: Region,
+    pub progress: Turnstile<SmallVec<[(Option<ObjectWriter>, Finished); 1]>>,
+}
+
+/// The objects of a unit that this run must write, in C order.
+pub(super) struct Unit {
+    pub objects: SmallVec<[Object; 1]>,
+}
+
+impl<'a> Sweep<'a> {
+    pub fn new(run: &'a Run<'a>, pass: &'a Pass, number: usize, team: Team) -> Result<Self> {
+        let target =
+            |target: &Target| (target.fill(), grid::strides(&pass.chunks, &pass.target_order, target.fill().len()));
+        let journal = run.sink.as_ref().map(|sink| sink.journal);
+        let mut sweep = Self {
+            run,
+            pass,
+            number,
+            resident: Vec::new(),
+            targets: pass.targets.iter().map(target).collect(),
+            serves: pass.serves.iter().filter_map(|output| journal?.place(output)).collect(),
+            all_objects: grid::covering(&pass.result(), &pass.objects),
+            may_skip_cells: pass.absent.is_some()
+                && !pass.operands.iter().any(|operand| operand.source.array().is_some_and(|array| array.is_dense())),
+        };
+        for operand in &pass.operands {
+            let is_resident = operand.access == Access::Resident && pass.unit_count() > 0;
+            let all = is_resident
+                .then(|| sweep.gather(&mut Crew::Team(team), operand, &grid::whole(&pass.shape), Default::default()));
+            sweep.resident.push(all.transpose()?);
+        }
+        Ok(sweep)
+    }
+
+    /// Counts a chunk that came from an input.
+    pub fn count_read(&self) {
+        self.run.sink.iter().for_each(|sink| self.serves.iter().for_each(|&place| sink.journal.count_read(place)));
+    }
+
+    /// Counts what happened to values that only feed the outputs.
+    pub fn count_aside(&self, tally: &Tally) {
+        if let Some(sink) = self.run.sink.as_ref().filter(|_| *tally != Tally::default()) {
+            self.serves.iter().for_each(|&place| sink.journal.count_aside(place, tally, 1));
+        }
+    }
+
+    /// The error for an element that has no result. `corner` is where the failure's position counts
+    /// from, and `order` the axes that it lists.
+    pub fn fault(&self, mut failure: Failure, corner: &[Range<u64>], order: &[usize]) -> Error {
+        self.run.is_hopeless.store(true, Ordering::Relaxed);
+        let mut position: Coords = corner.iter().map(|range| range.start).collect();
+        order.iter().zip(&failure.position).for_each(|(&axis, at)| position[axis] += at);
+        failure.position = position;
+        let output = self.pass.targets.get(failure.output).and_then(Target::output).or(self.pass.serves.first());
+        match output.filter(|output| !self.pass.subject.ends_with(&printable(&output.path))) {
+            Some(output) => failure.error().at(format!("{} from {}", printable(&output.path), self.pass.subject)),
+            None => failure.error().at(&self.pass.subject),
+        }
+    }
+
+    fn is_wanted(&self, object: u64) -> bool {
+        let Some(sink) = self.run.sink.as_ref().filter(|_| self.pass.targets[0].output().is_some()) else {
+            return true;
+        };
+        sink.journal.is_wanted(self.serves[0], object, grid::volume(&self.all_objects), sink.share)
+    }
+
+    pub fn unit(&self, crew: &mut Crew, n: u64) -> Result<()> {
+        let (pass, monitor) = (self.pass, self.run.monitor);
+        let region = pass.unit(n);
+        let object = |coords: Coords| {
+            let number = grid::ordinal(&self.all_objects, &coords);
+            let inside = grid::intersection(&grid::cell_region(&coords, &pass.objects), &region);
+            let progress = pass.targets.iter().map(|_| Default::default()).collect();
+            self.is_wanted(number).then(|| Object {
+                number,
+                coords,
+                chunks: grid::covering(&inside, &pass.chunks),
+                progress: Turnstile::new(progress),
+            })
+        };
+        let unit =
+            Unit { objects: grid::positions(&grid::covering(&region, &pass.objects)).filter_map(object).collect() };
+        if unit.objects.is_empty() {
+            monitor.advance(grid::volume(&region).saturating_mul(pass.weight()));
+            return Ok(());
+        }
+        let tiles = grid::covering(&grid::whole(&grid::extents(&region)), &pass.schedule.tile);
+        let tile = |crew: &mut Crew, n: u64| {
+            let within = grid::cell_region(&grid::nth(&tiles, n), &pass.schedule.tile);
+            let moved: Region =
+                within.iter().zip(&region).map(|(part, all)| all.start + part.start..all.start + part.end).collect();
+            let tile = grid::intersection(&moved, &region);
+            match &pass.work {
+                Work::Move => crew.leader(|worker| self.move_chunk(worker, &unit, &tile)),
+                Work::Items => crew.leader(|worker| self.regroup_items(worker, &unit, &tile)),
+                _ => self.tile(crew, &unit, &tile),
+            }
+        };
+        match pass.schedule.spread {
+            Spread::Chunks => crew.each(grid::volume(&tiles), monitor, |worker, n| tile(&mut Crew::Solo(worker), n)),
+            _ => (0..grid::volume(&tiles)).try_for_each(|n| monitor.check().and_then(|()| tile(crew, n))),
+        }
+    }
+
+    /// Encodes and stores one chunk of a target. `bytes` is `None` where every input was absent.
+    pub fn emit(
+        &self,
+        worker: &mut Worker,
+        object: &Object,
+        chunk: &[u64],
+        target: usize,
+        bytes: Option<&[u8]>,
+        tallies: &Tallies,
+    ) -> Result<()> {
+        let fill = &self.targets[target].0;
+        let output = match &self.pass.targets[target] {
+            Target::Output(output) => output,
+            Target::Scratch(scratch) => {
+                self.count_aside(&tallies[target]);
+                return bytes.map_or(Ok(()), |bytes| timed(&mut worker.clock.write, || scratch.write(chunk, bytes)));
+            }
+        };
+        let meta = &output.meta;
+        // With a null fill nothing says what an absent chunk holds, so even zeros are written.
+        let bytes = bytes.filter(|bytes| meta.fill.is_none() || !is_filled(bytes, fill));
+        let mut encoded = std::mem::take(&mut worker.encoded);
+        let stored = match bytes {
+            Some(bytes) if !meta.codecs.is_raw(&meta.element) => {
+                let Worker { reader, clock, checking, .. } = worker;
+                let verify = self.run.sink.as_ref().is_some_and(|sink| sink.verify);
+                let len = self.run.gate.timed(&mut clock.write, || {
+                    let len = reader.coder.encode(meta, bytes, &mut encoded)?;
+                    if verify {
+                        checking.resize(bytes.len())?;
+                        reader.coder.decode(meta, &encoded[..len], checking)?;
+                        if **checking != *bytes {
+                            return Err(Error::data(format!(
+                                "--verify: chunk {chunk:?} does not decode to what was computed"
+                            )));
+                        }
+                    }
+                    Ok(len)
+                });
+                Some(&encoded[..len?])
+            }
+            raw => raw,
+        };
+        self.store(worker, object, chunk, target, stored, tallies)?;
+        worker.encoded = encoded;
+        Ok(())
+    }
+
+    pub fn writer(&self, object: &Object, target: usize) -> Option<ObjectWriter> {
+        let (sink, output) = (self.run.sink.as_ref()?, self.pass.targets[target].output()?);
+        let location = sink.data.join(&output.path).join(&output.meta.keys.key(&object.coords));
+        // A part may be repeated and killed, and must then not spoil what its first run wrote.
+        Some(ObjectWriter::new(location, sink.share != Share::Whole, sink.verify))
+    }
+
+    /// Adds an encoded chunk to its object, in its turn. The object's last chunk completes it.
+    pub fn store(
+        &self,
+        worker: &mut Worker,
+        object: &Object,
+        chunk: &[u64],
+        target: usize,
+        encoded: Option<&[u8]>,
+        tallies: &Tallies,
+    ) -> Result<()> {
+        let (Some(sink), Some(output)) = (&self.run.sink, self.pass.targets[target].output()) else { return Ok(()) };
+        let (meta, targets) = (&output.meta, self.pass.targets.len() as u64);
+        let place = grid::ordinal(&object.chunks, chunk);
+        let Worker { clock, checking, .. } = worker;
+        object.progress.in_turn(place * targets + target as u64, self.run.monitor, |progress| {
+            timed(&mut clock.write, || {
+                let (writer, finished) = &mut progress[target];
+                tallies.get(target).iter().for_each(|tally| finished.tally.add(tally, 1));
+                if let Some(encoded) = encoded {
+                    *writer = writer.take().or_else(|| self.writer(object, target));
+                    writer.iter_mut().try_for_each(|writer| writer.append(meta, meta.locate(chunk).1, encoded))?;
+                    finished.chunks += 1;
+                }
+                if place + 1 < grid::volume(&object.chunks) {
+                    return Ok(());
+                }
+                finished.size = writer.take().map_or(Ok(None), |writer| writer.finish(meta, checking))?;
+                if target as u64 + 1 < targets {
+                    return Ok(());
+                }
+                sink.journal.record(
+                    object.number,
+                    self.serves.iter().copied().zip(progress.iter().map(|(_, finished)| finished)),
+                )
+            })
+        })
+    }
+}

@@ -1,0 +1,236 @@
+//! Reads a stored array's chunks, from their own objects or out of shards.
+
+use std::collections::VecDeque;
+use std::io::Read;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+
+use super::format::{ArrayMeta, Coder, Sharding};
+use super::listing::Listing;
+use super::store::{Location, Span};
+use crate::dtype::DType;
+use crate::error::{Error, Result};
+use crate::grid::{self, Coords, Region};
+use crate::kernel::Buffer;
+
+/// The most that a chunk of strings may take as it is stored.
+const MAX_ITEM_BYTES: u64 = 2 << 30;
+/// The shard indexes kept for each array: at least two, and more while they fit.
+const INDEX_CACHE_BYTES: u64 = 1 << 20;
+const MAX_CACHED_INDEXES: u64 = 256;
+
+/// Where each chunk is in a shard; `None` for an absent shard.
+type ShardIndex = Option<Vec<Option<Range<u64>>>>;
+type IndexCell = Arc<OnceLock<Result<ShardIndex>>>;
+
+/// One thread's means of reading.
+#[derive(Default)]
+pub(crate) struct ChunkReader {
+    pub coder: Coder,
+    pub encoded: Buffer,
+    pub bytes_read: u64,
+}
+
+pub(crate) struct Array {
+    pub location: Location,
+    pub meta: ArrayMeta,
+    objects: Region,
+    listing: OnceLock<Listing>,
+    indexes: Mutex<VecDeque<(u64, IndexCell)>>,
+}
+
+impl ArrayMeta {
+    /// The decoded bytes of one chunk. A string counts as the handle that it takes in memory.
+    pub fn chunk_bytes(&self) -> u64 {
+        grid::product(self.chunks.iter().copied()).saturating_mul(self.element.size().unwrap_or(64) as u64)
+    }
+
+    pub fn chunks_per_object(&self) -> u64 {
+        grid::product(self.object_shape().iter().zip(&self.chunks).map(|(object, chunk)| object / chunk))
+    }
+
+    /// What one shard's index takes while it is read or written.
+    pub fn index_memory(&self) -> u64 {
+        self.shards.as_ref().map_or(0, |_| self.chunks_per_object().saturating_mul(40))
+    }
+
+    /// What an absent element reads as.
+    pub fn fill_bytes(&self) -> Vec<u8> {
+        self.fill.clone().unwrap_or_else(|| vec![0; self.element.size().unwrap_or(0)])
+    }
+
+    /// The object that holds a chunk, and the chunk's place in it.
+    pub fn locate(&self, chunk: &[u64]) -> (Coords, u64) {
+        let Some(shards) = &self.shards else { return (chunk.into(), 0) };
+        let per_object: Coords = shards.shape.iter().zip(&self.chunks).map(|(object, chunk)| object / chunk).collect();
+        let object: Coords = chunk.iter().zip(&per_object).map(|(at, count)| at / count).collect();
+        let place = grid::ordinal(&grid::cell_region(&object, &per_object), chunk);
+        (object, place)
+    }
+}
+
+impl Array {
+    pub fn new(location: Location, meta: ArrayMeta) -> Self {
+        Self { objects: meta.object_grid(), location, meta, listing: OnceLock::new(), indexes: Mutex::default() }
+    }
+
+    /// Lists what is stored, unless that would take far longer than asking for `wanted` objects.
+    pub fn list(&self, wanted: u64) -> Result<Option<&Listing>> {
+        let limit = if wanted >= grid::volume(&self.objects) { u64::MAX } else { wanted.saturating_mul(16).max(2000) };
+        if self.listing.get().is_none()
+            && let Some(listing) = Listing::read(&self.location, &self.meta, limit)?
+        {
+            self.listing.get_or_init(|| listing);
+        }
+        Ok(self.listing())
+    }
+
+    pub fn listing(&self) -> Option<&Listing> {
+        self.listing.get()
+    }
+
+    /// Whether every chunk is known to be stored.
+    pub fn is_dense(&self) -> bool {
+        self.meta.shards.is_none()
+            && self.listing().is_some_and(|listing| listing.objects.len() == grid::volume(&self.objects))
+    }
+
+    fn cached_indexes(&self) -> u64 {
+        (INDEX_CACHE_BYTES / self.meta.index_memory().max(1)).clamp(2, MAX_CACHED_INDEXES)
+    }
+
+    pub fn cache_memory(&self) -> u64 {
+        self.meta.index_memory().saturating_mul(self.cached_indexes().min(grid::volume(&self.objects)))
+    }
+
+    /// Frees the shard indexes.
+    pub fn release(&self) {
+        *self.indexes.lock() = VecDeque::new();
+    }
+
+    /// Where an object is, unless the listing says that it is absent.
+    fn object(&self, coords: &[u64]) -> Option<Location> {
+        let absent =
+            self.listing().is_some_and(|listing| !listing.objects.contains(grid::ordinal(&self.objects, coords)));
+        (!absent).then(|| self.location.join(&self.meta.keys.key(coords)))
+    }
+
+    /// An object that was listed must still be there.
+    fn expected<T>(&self, object: &Location, found: Option<T>) -> Result<Option<T>> {
+        if found.is_none() && self.listing().is_some() { Err(vanished(object)) } else { Ok(found) }
+    }
+
+    /// Names a chunk's key in an error.
+    pub fn blame<T>(&self, chunk: &[u64], result: Result<T>) -> Result<T> {
+        result.map_err(|error| {
+            let error = if self.meta.shards.is_some() { error.at(format!("chunk {chunk:?}")) } else { error };
+            error.at(self.location.join(&self.meta.keys.key(&self.meta.locate(chunk).0)))
+        })
+    }
+
+    /// Reads a chunk as it is stored, and gives the bytes fetched. `None` if it is absent.
+    pub fn fetch(&self, chunk: &[u64], buffer: &mut Buffer) -> Result<Option<u64>> {
+        let meta = &self.meta;
+        let (coords, place) = meta.locate(chunk);
+        let Some(object) = self.object(&coords) else { return Ok(None) };
+        let limit = meta.element.size().map_or(MAX_ITEM_BYTES, |_| meta.codecs.stored_limit(meta.chunk_bytes()));
+        let Some(shards) = &meta.shards else {
+            return self.expected(&object, object.read(Span::Whole { limit }, buffer)?);
+        };
+        let cell = self.index_cell(grid::ordinal(&self.objects, &coords));
+        let index = cell.get_or_init(|| self.read_index(&object, shards)).as_ref().map_err(Clone::clone)?;
+        let Some(range) = index.as_ref().and_then(|index| index[place as usize].clone()) else { return Ok(None) };
+        let len = range.end - range.start;
+        self.blame(chunk, Span::Whole { limit }.within(len))?;
+        object.read(Span::Range(range), buffer)?.ok_or_else(|| vanished(&object))?;
+        Ok(Some(len))
+    }
+
+    fn index_cell(&self, object: u64) -> IndexCell {
+        let mut indexes = self.indexes.lock();
+        let known = indexes.iter().position(|(known, _)| *known == object).and_then(|at| indexes.remove(at));
+        let cell = known.map(|(_, cell)| cell).unwrap_or_default();
+        indexes.truncate(self.cached_indexes() as usize - 1);
+        indexes.push_front((object, cell.clone()));
+        cell
+    }
+
+    fn read_index(&self, object: &Location, shards: &Sharding) -> Result<ShardIndex> {
+        let count = self.meta.chunks_per_object();
+        let len = shards.index_len(count);
+        let mut buffer = Buffer::default();
+        let size =
+            object.read(if shards.index_at_start() { Span::Range(0..len) } else { Span::Tail(len) }, &mut buffer)?;
+        self.expected(object, size)?
+            .map(|size| object.blame(shards.decode_index(&buffer, count as usize, size)))
+            .transpose()
+    }
+
+    /// Decodes a chunk into `out`. False if it is absent.
+    pub fn read(&self, chunk: &[u64], reader: &mut ChunkReader, out: &mut Buffer) -> Result<bool> {
+        Ok(self.fetch_for(chunk, reader, out)? && self.decode(chunk, reader, out).map(|()| true)?)
+    }
+
+    /// The half of [`Self::read`] that waits on the store. A chunk with no codec lands in `out` at once.
+    pub fn fetch_for(&self, chunk: &[u64], reader: &mut ChunkReader, out: &mut Buffer) -> Result<bool> {
+        let len =
+            self.fetch(chunk, if self.meta.codecs.is_raw(&self.meta.element) { out } else { &mut reader.encoded })?;
+        reader.bytes_read += len.unwrap_or(0);
+        Ok(len.is_some())
+    }
+
+    /// The half of [`Self::read`] that computes.
+    pub fn decode(&self, chunk: &[u64], reader: &mut ChunkReader, out: &mut Buffer) -> Result<()> {
+        let meta = &self.meta;
+        if meta.codecs.is_raw(&meta.element) {
+            self.blame(chunk, reader.coder.check(meta, out))?;
+        } else {
+            self.blame(
+                chunk,
+                out.resize(meta.chunk_bytes() as usize).and_then(|()| reader.coder.decode(meta, &reader.encoded, out)),
+            )?;
+        }
+        // NumPy takes any nonzero byte for true, and the kernels take only 1.
+        if meta.element.dtype() == Some(DType::Bool) {
+            out.iter_mut().for_each(|byte| *byte = (*byte).min(1));
+        }
+        Ok(())
+    }
+
+    /// Decodes a chunk of strings.
+    pub fn read_items(&self, chunk: &[u64], reader: &mut ChunkReader) -> Result<Option<Vec<Vec<u8>>>> {
+        let Some(len) = self.fetch(chunk, &mut reader.encoded)? else { return Ok(None) };
+        reader.bytes_read += len;
+        self.blame(chunk, reader.coder.decode_items(&self.meta, &reader.encoded)).map(Some)
+    }
+
+    /// An unsharded chunk with no codec, to be read in pieces. `None` unless it is there, at its right size.
+    pub fn stream(&self, chunk: &[u64]) -> Result<Option<Box<dyn Read>>> {
+        let Some(object) = self.object(chunk) else { return Ok(None) };
+        let opened = object.blame(object.store.stream(&object.key, self.meta.chunk_bytes()))?;
+        Ok(opened.filter(|(_, size)| *size == self.meta.chunk_bytes()).map(|(stream, _)| stream))
+    }
+
+    /// Every element of an array of one dimension, such as a coordinate.
+    pub fn elements(&self) -> Result<Vec<Vec<u8>>> {
+        let (len, chunk) = (self.meta.shape[0], self.meta.chunks[0]);
+        let (mut reader, mut buffer, mut elements) = (ChunkReader::default(), Buffer::default(), Vec::new());
+        for at in 0..len.div_ceil(chunk) {
+            let count = chunk.min(len - at * chunk) as usize;
+            let found = match self.meta.element.size() {
+                None => self.read_items(&[at], &mut reader)?,
+                Some(size) => self
+                    .read(&[at], &mut reader, &mut buffer)?
+                    .then(|| buffer.chunks(size.max(1)).take(count).map(<[u8]>::to_vec).collect()),
+            };
+            elements.extend(found.unwrap_or_else(|| vec![self.meta.fill_bytes(); count]).into_iter().take(count));
+        }
+        Ok(elements)
+    }
+}
+
+fn vanished(object: &Location) -> Error {
+    Error::data("it was there when the run began, and is gone").at(object)
+}

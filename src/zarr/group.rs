@@ -1,0 +1,114 @@
+//! Groups' documents, and consolidated metadata.
+
+use serde_json::{Map, Value, json};
+
+use super::format::{ArrayMeta, Attributes, Format, json::to_bytes};
+use super::store::{Location, join, relative, split};
+use super::tree::{Document, Tree, read_json};
+use crate::error::{Error, Result};
+
+const INLINE: &str = "consolidated_metadata";
+
+#[derive(Clone)]
+pub(crate) struct Group {
+    pub path: String,
+    pub format: Format,
+    pub attributes: Attributes,
+    pub is_consolidated: bool,
+}
+
+impl Group {
+    pub fn document(&self) -> Document {
+        let (main, zattrs) = match self.format {
+            Format::V2 => (json!({"zarr_format": 2}), Some(Value::Object(self.attributes.clone()))),
+            Format::V3 => (json!({"attributes": self.attributes, "zarr_format": 3, "node_type": "group"}), None),
+        };
+        let Self { format, is_consolidated, .. } = *self;
+        Document { path: self.path.clone(), format, is_array: false, main, zattrs, is_consolidated }
+    }
+}
+
+impl Document {
+    pub fn of_array(path: &str, meta: &ArrayMeta) -> Result<Self> {
+        let mut files = meta.documents()?.into_iter().map(|(_, content)| content);
+        let (main, zattrs) = (files.next_back().unwrap_or_default(), files.next());
+        Ok(Self { path: path.to_owned(), format: meta.format, is_array: true, main, zattrs, is_consolidated: false })
+    }
+
+    pub fn group(&self) -> Group {
+        let Self { format, is_consolidated, .. } = *self;
+        Group { path: self.path.clone(), format, attributes: self.attributes(), is_consolidated }
+    }
+}
+
+/// The files of `node`, by name, with the one that makes it open last. If it is consolidated, that
+/// covers whichever of `nodes` are in it.
+pub(crate) fn consolidate(node: &Document, nodes: &[Document]) -> Vec<(&'static str, Vec<u8>)> {
+    let mut files = Vec::from_iter(node.zattrs.as_ref().map(|zattrs| (".zattrs", to_bytes(zattrs))));
+    let mut main = node.main.clone();
+    if node.is_consolidated {
+        let inline =
+            |members: Map<String, Value>| json!({"kind": "inline", "must_understand": false, "metadata": members});
+        let mut members = Map::new();
+        for member in nodes.iter().filter(|member| member.format == node.format) {
+            match (relative(&member.path, &node.path), node.format) {
+                (None, _) | (Some(""), Format::V3) => {}
+                (Some(path), Format::V2) => {
+                    members.extend(member.zattrs.clone().map(|zattrs| (join(path, ".zattrs"), zattrs)));
+                    members.insert(join(path, member.file_name()), member.main.clone());
+                }
+                (Some(path), Format::V3) => {
+                    let mut main = member.main.clone();
+                    if !member.is_array {
+                        main[INLINE] = inline(Map::new());
+                    }
+                    members.insert(path.to_owned(), main);
+                }
+            }
+        }
+        match node.format {
+            Format::V2 => {
+                files.push((".zmetadata", to_bytes(&json!({"metadata": members, "zarr_consolidated_format": 1}))))
+            }
+            Format::V3 => main[INLINE] = inline(members),
+        }
+    }
+    files.push((node.file_name(), to_bytes(&main)));
+    files
+}
+
+/// Rewrites a group's consolidated metadata from what is there now, less the node at `without`.
+pub(crate) fn refresh_consolidated(group: &Location, without: Option<&str>) -> Result<()> {
+    let Some(top) = Document::read(group)?.filter(|top| top.is_consolidated) else { return Ok(()) };
+    let mut nodes = Tree::read(group, top.clone())?.nodes;
+    nodes.retain(|node| without.is_none_or(|without| relative(&node.path, without).is_none()));
+    let holder = if top.format == Format::V2 { ".zmetadata" } else { "zarr.json" };
+    let files = consolidate(&top, &nodes);
+    files.iter().filter(|(name, _)| *name == holder).try_for_each(|(name, bytes)| group.join(name).put(bytes, true))
+}
+
+/// The nodes below `top`, as its consolidated metadata has them.
+pub(super) fn consolidated_documents(root: &Location, top: &Document) -> Result<Vec<Document>> {
+    let holder = match top.format {
+        Format::V2 => read_json(&root.join(".zmetadata"))?.unwrap_or_default(),
+        Format::V3 => top.main[INLINE].clone(),
+    };
+    let Some(members) = holder["metadata"].as_object() else {
+        let why = "this store cannot be listed, and the group has no consolidated metadata; name an array in it";
+        return root.blame(Err(Error::data(why)));
+    };
+    let mut nodes = Vec::new();
+    for (key, main) in members {
+        let (path, name) = if top.format == Format::V2 { split(key) } else { (key.as_str(), "zarr.json") };
+        if path.is_empty() || name == ".zattrs" {
+            continue;
+        }
+        if path.split('/').any(|part| matches!(part, "" | "." | "..")) {
+            return root.blame(Err(Error::data(format!("the consolidated path {path:?} leads outside the group"))));
+        }
+        let zattrs = members.get(&join(path, ".zattrs")).cloned();
+        let node = root.join(key).blame(Document::new(path, name, main.clone(), zattrs))?;
+        nodes.push(Document { is_consolidated: false, ..node });
+    }
+    Ok(nodes)
+}

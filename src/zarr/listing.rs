@@ -1,0 +1,74 @@
+//! Which of an array's objects are stored.
+
+use roaring::RoaringTreemap;
+
+use super::format::ArrayMeta;
+use super::store::{Depth, Location};
+use super::tree::{METADATA_NAMES, is_stray};
+use crate::error::{Error, Result};
+use crate::grid::{self, Region};
+
+pub(crate) struct Listing {
+    /// By their place in C order.
+    pub objects: RoaringTreemap,
+    /// What else is in the array's folder.
+    pub files: Vec<String>,
+}
+
+impl ArrayMeta {
+    /// The shape that one stored object covers: a shard, or else a chunk.
+    pub fn object_shape(&self) -> &[u64] {
+        self.shards.as_ref().map_or(&self.chunks, |shards| &shards.shape)
+    }
+
+    pub fn object_grid(&self) -> Region {
+        grid::covering(&grid::whole(&self.shape), self.object_shape())
+    }
+
+    /// The place in C order of the object with this key.
+    pub fn object_at(&self, key: &str, objects: &Region) -> Option<u64> {
+        let coords = self.keys.parse(key, self.shape.len())?;
+        coords.iter().zip(objects).all(|(at, range)| range.contains(at)).then(|| grid::ordinal(objects, &coords))
+    }
+}
+
+fn looks_like_chunk(key: &str) -> bool {
+    let numbers = key.strip_prefix("c/").or_else(|| key.strip_prefix("c.")).unwrap_or(key);
+    key == "c"
+        || numbers.split(['.', '/']).all(|part| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit()))
+}
+
+impl Listing {
+    /// `None` if the store cannot list, or there are more than `limit` objects.
+    pub(super) fn read(location: &Location, meta: &ArrayMeta, limit: u64) -> Result<Option<Self>> {
+        let mut listing = Self { objects: RoaringTreemap::new(), files: Vec::new() };
+        let (objects, mut seen) = (meta.object_grid(), 0);
+        let (mut unreachable, mut versions) = (None, 0);
+        let complete = location.list(Depth::All, |entry| {
+            let key = entry.key;
+            match meta.object_at(key, &objects) {
+                Some(_) if entry.is_folder => return Err(Error::data(format!("{key} is a folder, not a chunk"))),
+                Some(object) => drop(listing.objects.insert(object)),
+                // A key past the edge is what is left when an array shrinks.
+                None if entry.is_folder || is_stray(key) || meta.keys.parse(key, objects.len()).is_some() => {}
+                None if METADATA_NAMES.contains(&key) => versions += u32::from(matches!(key, "zarr.json" | ".zarray")),
+                None if looks_like_chunk(key) => unreachable = Some(key.to_owned()),
+                // zarr-python and TensorStore leave these when they are killed.
+                None if key.ends_with(".partial") || key.ends_with(".__lock") => {}
+                None => listing.files.push(key.to_owned()),
+            }
+            seen += 1;
+            Ok(seen <= limit)
+        })?;
+        // With both versions' metadata in one folder, each may have chunks of its own.
+        if let Some(key) = unreachable.filter(|_| versions < 2 || listing.objects.is_empty()) {
+            let example = meta.keys.key(&vec![0; meta.shape.len()]);
+            let why = format!(
+                "this looks like a chunk, but the metadata names chunks like {example}, so it cannot be reached"
+            );
+            return location.join(&key).blame(Err(Error::data(why)));
+        }
+        listing.files.sort();
+        Ok(complete.then_some(listing))
+    }
+}

@@ -1,0 +1,160 @@
+//! Finds the nodes and other files of a hierarchy.
+
+use std::path::Path;
+
+use rayon::prelude::*;
+use serde_json::Value;
+
+use super::format::{ArrayMeta, Attributes, Format, json};
+use super::group::consolidated_documents;
+use super::store::{Depth, Location, STAGING_SUFFIX, join};
+use crate::error::{Error, Result};
+
+const MAX_DOCUMENT_BYTES: u64 = 256 << 20;
+const MAX_GROUP_DEPTH: usize = 64;
+
+pub(crate) const METADATA_NAMES: [&str; 5] = ["zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"];
+
+/// The path of a node's metadata means the node.
+pub(crate) fn strip_metadata_name(path: &Path) -> &Path {
+    match path.parent() {
+        Some(parent) if METADATA_NAMES.iter().any(|name| path.ends_with(name)) => {
+            if parent.as_os_str().is_empty() {
+                Path::new(".")
+            } else {
+                parent
+            }
+        }
+        _ => path,
+    }
+}
+
+/// Whether a file manager or an unfinished run left this, so that it is no part of the store.
+pub(crate) fn is_stray(key: &str) -> bool {
+    key.split('/').any(|name| {
+        matches!(name, ".DS_Store" | "Thumbs.db" | "desktop.ini" | "__MACOSX" | ".ipynb_checkpoints")
+            || name.starts_with("._")
+            || name.ends_with(STAGING_SUFFIX)
+    })
+}
+
+pub(super) fn read_json(location: &Location) -> Result<Option<Value>> {
+    location.get(MAX_DOCUMENT_BYTES)?.map(|bytes| location.blame(json::parse(&bytes))).transpose()
+}
+
+/// One node's metadata as it is stored.
+#[derive(Clone)]
+pub(crate) struct Document {
+    /// Relative to the root of the tree.
+    pub path: String,
+    pub format: Format,
+    pub is_array: bool,
+    /// `zarr.json`, `.zarray` or `.zgroup`.
+    pub main: Value,
+    /// `.zattrs`.
+    pub zattrs: Option<Value>,
+    pub is_consolidated: bool,
+}
+
+impl Document {
+    /// The node at `location`, if there is one.
+    pub fn read(location: &Location) -> Result<Option<Self>> {
+        Self::at(location, "")
+    }
+
+    fn at(location: &Location, path: &str) -> Result<Option<Self>> {
+        let read = |name: &str| read_json(&location.join(name));
+        for name in &METADATA_NAMES[..3] {
+            let Some(main) = read(name)? else { continue };
+            let zattrs = if *name == "zarr.json" { None } else { read(".zattrs")? };
+            let mut document = location.join(name).blame(Self::new(path, name, main, zattrs))?;
+            if *name == ".zgroup" {
+                document.is_consolidated = location.join(".zmetadata").get(MAX_DOCUMENT_BYTES)?.is_some();
+            }
+            return Ok(Some(document));
+        }
+        Ok(None)
+    }
+
+    pub(super) fn new(path: &str, name: &str, main: Value, zattrs: Option<Value>) -> Result<Self> {
+        let (format, is_array) = match (name, main["zarr_format"].as_u64(), main["node_type"].as_str()) {
+            ("zarr.json", Some(3), Some(kind @ ("array" | "group"))) => (Format::V3, kind == "array"),
+            ("zarr.json", ..) => return Err(Error::data("it needs zarr_format 3, and node_type array or group")),
+            (_, Some(2), _) => (Format::V2, name == ".zarray"),
+            _ => return Err(Error::data("it needs zarr_format 2")),
+        };
+        if !matches!(zattrs.as_ref().unwrap_or(&main["attributes"]), Value::Object(_) | Value::Null) {
+            return Err(Error::data("its attributes are not a JSON object"));
+        }
+        let is_consolidated = main["consolidated_metadata"].is_object();
+        Ok(Self { path: path.to_owned(), format, is_array, main, zattrs, is_consolidated })
+    }
+
+    pub fn file_name(&self) -> &'static str {
+        match self.format {
+            Format::V3 => "zarr.json",
+            Format::V2 if self.is_array => ".zarray",
+            Format::V2 => ".zgroup",
+        }
+    }
+
+    pub fn attributes(&self) -> Attributes {
+        self.zattrs.as_ref().unwrap_or(&self.main["attributes"]).as_object().cloned().unwrap_or_default()
+    }
+
+    pub fn array_meta(&self, location: &Location) -> Result<ArrayMeta> {
+        location.join(self.file_name()).blame(match self.format {
+            Format::V2 => ArrayMeta::from_v2(&self.main, self.attributes()),
+            Format::V3 => ArrayMeta::from_v3(&self.main),
+        })
+    }
+}
+
+/// A hierarchy, in the order of its paths, so that a group comes before what is in it.
+#[derive(Default)]
+pub(crate) struct Tree {
+    pub nodes: Vec<Document>,
+    /// What is in its groups' folders and is not Zarr.
+    pub files: Vec<String>,
+}
+
+impl Tree {
+    /// What is really there. Consolidated metadata may be stale, so it serves only where the store cannot list.
+    pub fn read(root: &Location, top: Document) -> Result<Self> {
+        let mut tree = if top.is_array { None } else { Self::walk(root, "")? }.unwrap_or_default();
+        if tree.nodes.is_empty() {
+            tree.nodes = if top.is_array { Vec::new() } else { consolidated_documents(root, &top)? };
+            tree.nodes.push(top);
+        }
+        tree.nodes.sort_by(|one, other| one.path.cmp(&other.path));
+        tree.files.sort();
+        Ok(tree)
+    }
+
+    fn walk(root: &Location, path: &str) -> Result<Option<Self>> {
+        let location = root.join(path);
+        if path.split('/').count() > MAX_GROUP_DEPTH {
+            return Err(Error::data(format!("{location}: groups nest more than {MAX_GROUP_DEPTH} deep")));
+        }
+        // An array's folder may hold a million chunks, so it is not listed here.
+        let document = Document::at(&location, path)?;
+        if document.as_ref().is_some_and(|document| document.is_array) {
+            return Ok(Some(Self { nodes: Vec::from_iter(document), files: Vec::new() }));
+        }
+        let (mut folders, mut files) = (Vec::new(), Vec::new());
+        let listed = location.list(Depth::Children, |entry| {
+            if !is_stray(entry.key) && (document.is_none() || !METADATA_NAMES.contains(&entry.key)) {
+                if entry.is_folder { &mut folders } else { &mut files }.push(join(path, entry.key));
+            }
+            Ok(true)
+        })?;
+        let mut tree = Self { nodes: Vec::from_iter(document), files };
+        for below in
+            folders.par_iter().map(|folder| Self::walk(root, folder)).collect::<Result<Vec<_>>>()?.into_iter().flatten()
+        {
+            tree.nodes.extend(below.nodes);
+            tree.files.extend(below.files);
+        }
+        Ok(listed.then_some(tree))
+    }
+}
