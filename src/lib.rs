@@ -25,11 +25,15 @@ mod conventions;
 mod dtype;
 mod error;
 mod expr;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod grid;
 mod host;
 mod job;
 mod kernel;
 mod plan;
+#[doc(hidden)]
+pub mod probes;
 mod report;
 mod run;
 mod views;

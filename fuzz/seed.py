@@ -1,0 +1,59 @@
+"""Write the fuzz targets' starting inputs into fuzz/corpus. Arguments are more stores to take arrays from."""
+
+import hashlib
+import json
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import numcodecs
+import numpy as np
+import zarr
+
+HERE = Path(__file__).parent
+EXPRESSIONS = [
+    "(a-b)/(a+b)", "where(c > 0, a ** 2, nan)[::-1, 1:]", "nanstd(a * c, axis=(0,), keepdims=True, ddof=1) // 3",
+    "isin(d % 7, [1, 0x2]) & ~(b << 2 >= 1e3)", "clip(round(a, -1), None, 5) + abs(sum(b) * 2j)",
+    "uint8(exp(c[..., 0]))[None]", "time=-1,lat=32", "blosc:zstd:3:bitshuffle", "scale=1e-4,offset=2", "x=in[0:3]",
+]  # fmt: skip
+
+
+def keep(target: str, data: bytes) -> None:
+    folder = HERE / "corpus" / target
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / hashlib.sha1(data).hexdigest()).write_bytes(data)
+
+
+def write_each_codec(folder: Path) -> None:
+    values = (np.arange(2000) // 7 % 90).astype("u2")
+    blosc = [numcodecs.Blosc(name, 5, shuffle) for name in ("lz4", "zstd", "blosclz", "zlib") for shuffle in (1, 2)]
+    others = [numcodecs.get_codec({"id": name}) for name in ("zstd", "gzip", "zlib", "bz2", "lz4", "lzma")]
+    for n, codec in enumerate(blosc + others):
+        zarr.create_array(folder / str(n), data=values, chunks=values.shape, compressors=codec, zarr_format=2)
+    zarr.create_array(folder / "sharded", data=values, chunks=(500,), shards=(2000,))
+
+
+def harvest(root: Path) -> None:
+    for file in [*root.rglob("zarr.json"), *root.rglob(".zarray")]:
+        document = json.loads(file.read_bytes())
+        document.pop("consolidated_metadata", None)
+        keep("metadata", json.dumps(document).encode())
+        document.pop("attributes", None)
+        stored = [p for p in file.parent.rglob("[0-9]*") if p.is_file() and p.stat().st_size < 4000]
+        if "shape" in document and stored:
+            keep("chunk", json.dumps(document).encode() + b"\0" + stored[0].read_bytes())
+
+
+def main() -> None:
+    warnings.simplefilter("ignore")
+    for text in EXPRESSIONS:
+        keep("expression", text.encode())
+    with tempfile.TemporaryDirectory() as folder:
+        write_each_codec(Path(folder))
+        for root in [folder, HERE.parent / "tests" / "fixtures", *sys.argv[1:]]:
+            harvest(Path(root))
+
+
+if __name__ == "__main__":
+    main()

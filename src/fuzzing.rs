@@ -1,0 +1,97 @@
+//! What the fuzz targets call. Any input may be refused, and none may panic.
+#![allow(missing_docs)]
+
+use ndarray::{ArrayD, arr0, array};
+
+use crate::conventions::{cf::Meaning, geo, ome};
+use crate::dtype::DType;
+use crate::expr::{Expression, Ramp};
+use crate::kernel::Buffer;
+use crate::zarr::Group;
+use crate::zarr::format::{ArrayMeta, Coder, Format, json};
+use crate::{Job, Options, evaluate};
+
+/// The parser, the compiler and the kernels; and the same text as the value of each flag.
+pub fn expression(data: &[u8]) {
+    let Ok(text) = str::from_utf8(data) else { return };
+    let flags = [
+        "--select",
+        "--chunks",
+        "--shards",
+        "--codec",
+        "--pack",
+        "--rescale",
+        "--part",
+        "--nodata",
+        "--max-memory",
+        "--input",
+    ];
+    Job::from_args(["in", "out", "--expr=a", "--dtype=i16", &format!("{}={text}", flags[data.len() % flags.len()])])
+        .ok();
+    if Expression::parse(text).is_err() {
+        return;
+    }
+    let (a, b, c, d) =
+        (array![[0u8, 1, 255], [2, 3, 4]], array![i64::MIN, 0, i64::MAX], array![[f32::NAN], [-1.5]], arr0(u64::MAX));
+    let operands = [("a", a.view().into()), ("b", b.view().into()), ("c", c.view().into()), ("d", d.view().into())];
+    let options = Options { numpy: data.len() % 2 == 1, ..Options::default() };
+    for shape in [&[2, 3][..], &[3], &[2], &[2, 1], &[]] {
+        evaluate(text, &operands, ArrayD::<f64>::zeros(shape).view_mut(), &options).ok();
+    }
+}
+
+fn array(text: &[u8]) -> Option<ArrayMeta> {
+    let document = json::parse(text).ok()?;
+    let attributes = document["attributes"].as_object().cloned().unwrap_or_default();
+    ArrayMeta::from_v3(&document).or_else(|_| ArrayMeta::from_v2(&document, attributes)).ok()
+}
+
+/// JSON, array metadata of both formats, and the conventions in attributes.
+pub fn metadata(data: &[u8]) {
+    let Ok(document) = json::parse(data) else { return };
+    assert!(json::parse(&json::to_bytes(&document)).is_ok());
+    let attributes = document["attributes"].as_object().cloned().unwrap_or_default();
+    let mut group = Group { path: String::new(), format: Format::V3, attributes, is_consolidated: false };
+    let levels = ome::levels(std::slice::from_ref(&group));
+    let picks = [crate::expr::Pick::At(0), crate::expr::Pick::all(3), crate::expr::Pick::all(3)];
+    ome::select(&mut group, |path| Some((levels.get(path)?, &picks[..]))).ok();
+    ome::translate(&mut group, Format::V2).and_then(|()| ome::translate(&mut group, Format::V3)).ok();
+    geo::select(&mut group.attributes, [(Ramp::IDENTITY, 2); 2]).ok();
+    let Some(meta) = array(data) else { return };
+    Meaning::of(&meta, meta.element.dtype().unwrap_or(DType::Int8), false).ok();
+    meta.documents().ok();
+    meta.codecs.stored_limit(meta.chunk_bytes());
+    for format in [Format::V2, Format::V3] {
+        meta.codecs.carried(&meta, format);
+        meta.codecs.rewritten(&meta.element, &meta.element, &meta.chunks, true, format, &mut Vec::new()).ok();
+    }
+}
+
+/// An array's metadata, a zero byte, and a stored chunk or shard index. What decodes must also encode and come back.
+pub fn chunk(data: &[u8]) {
+    let Some(split) = data.iter().position(|&byte| byte == 0) else { return };
+    let (Some(meta), stored) = (array(&data[..split]), &data[split + 1..]) else { return };
+    if meta.chunk_bytes() > 1 << 18 || meta.chunks_per_object() > 1 << 12 {
+        return;
+    }
+    let coder = &mut Coder::default();
+    if let Some(shards) = &meta.shards {
+        let index = &stored[stored.len().saturating_sub(shards.index_len(meta.chunks_per_object()) as usize)..];
+        shards.decode_index(index, meta.chunks_per_object() as usize, stored.len() as u64).ok();
+    }
+    coder.check(&meta, stored).ok();
+    if meta.element.size().is_none() {
+        coder.decode_items(&meta, stored).ok();
+        return;
+    }
+    let (mut decoded, mut encoded) = (vec![0; meta.chunk_bytes() as usize], Buffer::default());
+    let rewritten =
+        meta.codecs.rewritten(&meta.element, &meta.element, &meta.chunks, true, meta.format, &mut Vec::new());
+    if let (Ok(()), Ok(codecs)) = (coder.decode(&meta, stored, &mut decoded), rewritten) {
+        let (meta, mut again) = (ArrayMeta { codecs, ..meta }, decoded.clone());
+        if let Ok(len) = coder.encode(&meta, &decoded, &mut encoded) {
+            assert!(coder.decode(&meta, &encoded[..len], &mut again).is_ok());
+            assert!(again == decoded || meta.element.dtype().is_some_and(|dtype| dtype.bits() < 8));
+        }
+    }
+}
