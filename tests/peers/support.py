@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import tempfile
 from pathlib import Path
 
 import ml_dtypes
@@ -46,6 +47,14 @@ def fail(*args, status, **options):
     return done.stderr
 
 
+def compute(folder, expressions, *args):
+    """The values of each expression, from one run that writes a group under `folder`."""
+    out = Path(tempfile.mkdtemp(dir=folder)) / "out"
+    named = [f"--expr=r{n}={text}" for n, text in enumerate(expressions)]
+    succeed(*args, out, *named, "--zarr-format", 3)
+    return [read_tensorstore(out / f"r{n}") for n in range(len(named))]
+
+
 def write(path, values, *, chunks=None, dims=None, **options):
     """Stores `values` with zarr-python, by default in one chunk. Options go to `zarr.create_array`."""
     values = np.asarray(values)
@@ -85,6 +94,22 @@ def make_group(path):
     """An empty v3 group, to write arrays into."""
     zarr.create_group(str(path))
     return path
+
+
+def write_group(path, arrays):
+    """A v3 group of these arrays, each in one chunk with no compressor."""
+    make_group(path)
+    for name, values in arrays.items():
+        write_tensorstore(path / name, values)
+    return path
+
+
+def cast_all(group, target, *args):
+    """Casts a group in one run, and gives each array's values and report by its name."""
+    out = Path(tempfile.mkdtemp(dir=group.parent)) / "out"
+    arrays = convert(group, out, "--dtype", target, *args)["arrays"]
+    assert {array["path"] for array in arrays} == {entry.name for entry in group.iterdir() if entry.is_dir()}
+    return {array["path"]: (read_tensorstore(out / array["path"]), array) for array in arrays}
 
 
 def metadata(path):
