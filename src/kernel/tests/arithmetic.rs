@@ -274,7 +274,7 @@ fn complex_functions_take_the_side_of_a_cut_from_zeros_sign_and_are_accurate_nea
 fn select_note_and_constant_leave_bits_alone() {
     let (mut random, len) = (Random(6), 77);
     let flags: Vec<u8> = (0..len).map(|_| random.below(2) as u8).collect();
-    let set = flags.iter().map(|&flag| u64::from(flag)).sum();
+    let set: u64 = flags.iter().map(|&flag| u64::from(flag)).sum();
     for dtype in [Int4, Float16, Float32, Complex64, Complex128] {
         let mut noise = || (0..len * dtype.size()).map(|_| random.next() as u8).collect::<Vec<_>>();
         let (yes, no) = (noise(), noise());
