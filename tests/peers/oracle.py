@@ -102,6 +102,8 @@ def evaluate(op, args, options, numpy):
             return Expected(cast(args[0], op, numpy))
         if op in REDUCTIONS:
             return reduction(op, args[0], options, numpy)
+        if op == "round" and kind(args[0]) == "b" and options["decimals"]:
+            raise NoOneAnswer
         numbers = args[op == "where" :]
         if not numpy and all(kind(arg) in "biu" for arg in numbers):
             if op in UNBOUNDED and not (op in LOGICAL_ON_BOOLS and all(kind(arg) == "b" for arg in numbers)):
@@ -147,7 +149,7 @@ def call(function, *args, **options):
     except TypeError:
         raise Refused("not defined for") from None
     except OverflowError:
-        raise Refused("does not fit") from None
+        raise Refused("does not fit|negative") from None
     except ValueError:
         raise Refused("negative|no elements") from None
 
@@ -163,8 +165,6 @@ def elementwise(op, args, options, numpy):
     function = INFIX.get(op) or PREFIX.get(op) or getattr(np, op)
     if op == "+x" and kind(args[0]) == "b":
         return Expected(args[0])
-    if op == "round" and kind(args[0]) == "b" and options["decimals"]:
-        raise NoOneAnswer
     value = call(function, *args, **options)
     numbers = args[op == "where" :]
     if op in (*EXTREMES, "clip") and has_both_zeros(*args):
@@ -206,6 +206,8 @@ def last_place(reference, dtype):
 
 def on_complex(op, function, args, value):
     wide = [np.asarray(arg).astype(np.result_type(value, np.complex64)) for arg in args]
+    if op == "clip" and any(np.isnan(arg).any() for arg in wide):
+        raise NoOneAnswer
     if op in ("*", "square"):
         # NumPy fuses the multiply and add on some machines, so its formula is spelled out.
         x, y = wide[0], wide[-1]
@@ -216,6 +218,10 @@ def on_complex(op, function, args, value):
     wide = [arg.astype(np.clongdouble) for arg in wide]
     reference = function(*wide)
     # The error is measured against the whole number, not each part. A power magnifies that of its logarithm.
+    if op == "log1p":
+        # NumPy's adds the 1 first, which loses small arguments even in the wider type.
+        x, y = wide[0].real, wide[0].imag
+        reference = np.where(abs(wide[0]) < 0.1, np.log1p(x * (2 + x) + y * y) / 2 + 1j * reference.imag, reference)
     if op == "exp2":
         wide.insert(0, 2)
     scale = 1 + abs(wide[1] * np.log(wide[0])) + abs(wide[1]) if len(wide) == 2 else 1

@@ -240,3 +240,8 @@ def test_an_expression_may_have_64_kib(tmp_path):
     text = "+".join("a" * 2**15) + " "
     assert json.loads(succeed(source, "-", "--expr", text)) == [2**15, 2**16]
     assert "64 KiB" in fail(source, "-", "--expr", text + " ", status=COMMAND_AT_FAULT)
+
+
+def test_reductions_of_a_scalar_may_nest(tmp_path):
+    source = write(tmp_path / "a", np.arange(6.0))
+    assert compute(tmp_path, ["max(a)", "sum(max(a))", "min(sum(max(a)))"], source) == [5, 5, 5]
