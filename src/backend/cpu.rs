@@ -11,7 +11,7 @@ use crate::expr::{Slot, Step, Tape};
 use crate::kernel::{Buffer, Fault, Kernel, Level, Tally, fault_of};
 
 /// What all the registers of a block may take together.
-const CACHE_BYTES: usize = 16 * 1024;
+const CACHE_BYTES: usize = 24 * 1024;
 /// Keeps registers from starting at the same place in a page, where loads would wait on stores.
 const SKEW: usize = 192;
 
@@ -37,7 +37,7 @@ impl Program {
         let kernels = tape.prelude.iter().chain(&tape.steps).map(|step| Kernel::new(step.op, level));
         let slots = tape.inputs.iter().chain(&tape.outputs).map(|dtype| dtype.size());
         let width: usize = slots.chain(tape.registers.iter().copied()).sum();
-        let block = if tape.steps.len() == 1 { 4096 } else { (CACHE_BYTES / width.max(1) / 64 * 64).clamp(256, 4096) };
+        let block = if tape.steps.len() == 1 { 4096 } else { (CACHE_BYTES / width.max(1) / 64 * 64).clamp(512, 4096) };
         let mut offsets = vec![0];
         for size in &tape.registers {
             offsets.push(offsets[offsets.len() - 1] + size * block + SKEW);

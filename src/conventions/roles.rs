@@ -52,6 +52,13 @@ pub(crate) fn retain_coordinates(attributes: &mut Attributes, keep: impl Fn(&str
     };
 }
 
+/// Adds a name to the `coordinates` attribute.
+pub(crate) fn add_coordinate(attributes: &mut Attributes, name: &str) {
+    let others: Vec<_> = named_by(attributes, &DESCRIBING[..1]).filter(|known| *known != name).collect();
+    let all = [&others[..], &[name]].concat().join(" ");
+    attributes.insert(DESCRIBING[0].to_owned(), all.into());
+}
+
 /// Whether an array is anything but data, by what it says of itself.
 fn describes_itself(name: &str, meta: &ArrayMeta) -> bool {
     let has = |key: &str| meta.attributes.contains_key(key);

@@ -123,11 +123,20 @@ impl Compiler<'_> {
             Function::Reciprocal => self.binary(Binary::Divide, Term::int(1), x),
             Function::Round => self.round(x, given(0)),
             Function::Clip => {
-                let mut clipped = Term::Node(self.strong(x)?);
+                let common = self.common(&Vec::from_iter([Some(x), given(0), given(1)].into_iter().flatten()));
+                let mut clipped = Term::Node(if common.kind() > Kind::Integer || self.numpy() {
+                    self.node(x, common)?
+                } else {
+                    self.strong(x)?
+                });
                 for (op, bound) in [(Binary::Maximum, given(0)), (Binary::Minimum, given(1))] {
                     let bound = match (bound, dtype.limits().filter(|_| dtype != Bool)) {
-                        (Some(Term::Weak(Number::Int(value))), Some((least, greatest))) => {
-                            Term::int(if op == Binary::Maximum { value.max(least) } else { value.min(greatest) })
+                        // NumPy drops a bound that no value of the type can pass.
+                        (Some(Term::Weak(Number::Int(value))), Some((least, greatest)))
+                            if self.numpy()
+                                && if op == Binary::Maximum { value <= least } else { value >= greatest } =>
+                        {
+                            continue;
                         }
                         (Some(bound), _) => bound,
                         (None, _) => continue,

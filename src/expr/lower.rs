@@ -53,13 +53,23 @@ pub(crate) struct Compiler<'a> {
     pub(super) resample: bool,
     pub(super) scope: &'a dyn Scope,
     results: Vec<(String, Value)>,
+    /// Whether the expression in hand has named an array.
+    has_array: bool,
     /// The dimensions along which different arrays have met, whose coordinates should agree.
     pub meetings: Vec<Dim>,
 }
 
 impl<'a> Compiler<'a> {
     pub fn new(scope: &'a dyn Scope, rule: CastRule, resample: bool) -> Self {
-        Self { graph: Graph::default(), rule, resample, scope, results: Vec::new(), meetings: Vec::new() }
+        Self {
+            graph: Graph::default(),
+            rule,
+            resample,
+            scope,
+            results: Vec::new(),
+            has_array: false,
+            meetings: Vec::new(),
+        }
     }
 
     pub(super) fn numpy(&self) -> bool {
@@ -86,9 +96,10 @@ impl<'a> Compiler<'a> {
     /// Compiles an expression. Later ones may use it by its name.
     pub fn compile(&mut self, expression: &Expression) -> Result<Value> {
         let tree = &expression.tree;
+        self.has_array = false;
         let value = self.lower(tree).and_then(|value| {
             let id = self.strong(value.term).locate(&tree.span)?;
-            if value.dims.is_empty() && self.graph.as_constant(id).is_some() {
+            if !self.has_array {
                 return Err(mistake(&tree.span, "the expression uses no array"));
             }
             Ok(Value::new(id, value.dims))
@@ -151,11 +162,11 @@ impl<'a> Compiler<'a> {
     }
 
     fn name(&mut self, name: &str) -> Result<Value> {
-        if let Some((_, value)) = self.results.iter().rfind(|(known, _)| known == name) {
-            return Ok(value.clone());
-        }
-        let scope = self.scope;
-        if let Some(value) = scope.lookup(name, self)? {
+        let (scope, earlier) = (self.scope, self.results.iter().rfind(|(known, _)| known == name));
+        if let Some(value) =
+            if let Some((_, value)) = earlier { Some(value.clone()) } else { scope.lookup(name, self)? }
+        {
+            self.has_array = true;
             return Ok(value);
         }
         Ok(Value::scalar(Term::float(match name {

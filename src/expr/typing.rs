@@ -90,7 +90,7 @@ impl Compiler<'_> {
     pub(super) fn inexact(&self, terms: &[Term]) -> DType {
         let lift = |dtype: DType| if dtype.kind() <= Kind::Integer { dtype.promote(Float16) } else { dtype };
         let common = self.promoted(terms, |dtype| dtype);
-        if common.kind() <= Kind::Integer { lift(self.promoted(terms, lift)) } else { common }
+        if common.kind() <= Kind::Integer && common != Int64 { lift(self.promoted(terms, lift)) } else { lift(common) }
     }
 
     /// The type of the result of arithmetic that NumPy does in `dtype`.

@@ -37,10 +37,13 @@ impl Buffer {
         if len > self.capacity {
             // The old memory goes first, so that the two are never resident together.
             *self = Self::default();
-            let (memory, start) = if len < MAPPED_FROM { allocate(len) } else { map(len) }.ok_or_else(|| {
-                Error::data(format!("cannot allocate {len} bytes; a lower --max-memory or fewer --threads may fit"))
-            })?;
-            *self = Self { memory, start, len, capacity: len };
+            // Encoded chunks differ a little in length, and each new mapping would fault its pages in again.
+            let capacity = if len < MAPPED_FROM { len } else { len.saturating_add(len / 4) };
+            let (memory, start) =
+                if len < MAPPED_FROM { allocate(len) } else { map(len, capacity) }.ok_or_else(|| {
+                    Error::data(format!("cannot allocate {len} bytes; a lower --max-memory or fewer --threads may fit"))
+                })?;
+            *self = Self { memory, start, len, capacity };
         }
         self.len = len;
         Ok(())
@@ -61,12 +64,12 @@ fn allocate(len: usize) -> Option<(Memory, usize)> {
     Some((Memory::Heap(bytes), start))
 }
 
-fn map(len: usize) -> Option<(Memory, usize)> {
+fn map(len: usize, capacity: usize) -> Option<(Memory, usize)> {
     if len < HUGE_PAGE || !cfg!(target_os = "linux") {
-        return Some((Memory::Mapped(MmapMut::map_anon(len).ok()?), 0));
+        return Some((Memory::Mapped(MmapMut::map_anon(capacity).ok()?), 0));
     }
     // The slack is never touched, so it costs addresses and no memory.
-    let map = MmapMut::map_anon(len.checked_add(HUGE_PAGE)?).ok()?;
+    let map = MmapMut::map_anon(capacity.checked_add(HUGE_PAGE)?).ok()?;
     let start = map.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
     #[cfg(target_os = "linux")]
     {

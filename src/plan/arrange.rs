@@ -14,7 +14,9 @@ use crate::zarr::format::ArrayMeta;
 const SLAB_DEPTH: u64 = 16;
 const SLAB_ELEMENTS: u64 = 1 << 18;
 /// A chunk up to this size stays in the cache whole.
-const STREAMED_BYTES: u64 = 128 * 1024;
+const STREAMED_ELEMENTS: u64 = 64 * 1024;
+/// A streamed reduction starts the tape afresh for each run of this many states or more.
+const STREAMED_ROW: u64 = 2048;
 
 impl Cut {
     /// The distance after which the ends of chunks repeat.
@@ -149,20 +151,30 @@ impl Pass {
         self.slabs = lengths.into_iter().enumerate().map(slab).collect();
     }
 
+    /// Whether every operand's chunks are walked from their first byte to their last, in step with the target's.
     pub(super) fn can_stream(&self) -> bool {
-        let is_plain = |meta: &ArrayMeta| {
-            let is_bool = meta.element.dtype() == Some(DType::Bool);
-            meta.shards.is_none() && meta.codecs.is_raw(&meta.element) && *meta.chunks == *self.chunks && !is_bool
-        };
+        let Some(lead) = self.lead() else { return false };
+        let has_pieces = |meta: &ArrayMeta| meta.has_pieces() && meta.element.dtype() != Some(DType::Bool);
         let in_step = |operand: &Operand| {
-            let in_place =
-                operand.view.iter().zip(0..).all(|(index, axis)| *index == Index::Along(axis, Ramp::IDENTITY));
-            in_place
-                && operand.source.order() == self.target_order
-                && operand.source.array().is_some_and(|array| is_plain(&array.meta))
+            let is_whole = operand.view.iter().all(|index| matches!(index, Index::Along(_, Ramp::IDENTITY)));
+            let is_alike = operand.view == lead.view && operand.source.chunks() == lead.source.chunks();
+            is_whole
+                && is_alike
+                && operand.axes() == self.order
+                && operand.source.array().is_some_and(|array| has_pieces(&array.meta))
         };
-        let [Target::Output(output)] = &self.targets[..] else { return false };
-        is_plain(&output.meta) && output.meta.chunk_bytes() > STREAMED_BYTES && self.operands.iter().all(in_step)
+        let chunks = || lead.cuts.iter().map(|cut| cut.map_or(0, |cut| cut.chunk));
+        let suits_targets = match (&self.work, &self.targets[..]) {
+            (Work::Compute(_), [Target::Output(output)]) => {
+                has_pieces(&output.meta) && chunks().eq(self.chunks.iter().copied())
+            }
+            (Work::Reduce { .. }, _) => {
+                self.order.is_sorted_by_key(|&axis| axis < self.rank())
+                    && grid::product(chunks().take(self.rank())) >= STREAMED_ROW
+            }
+            _ => false,
+        };
+        suits_targets && grid::product(chunks()) > STREAMED_ELEMENTS && self.operands.iter().all(in_step)
     }
 
     /// Finds the units that stored input objects fall in, so that a sparse array takes only as long as those.

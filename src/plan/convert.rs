@@ -80,6 +80,14 @@ impl Planner<'_> {
         if let Some(plane) = plane {
             source.array.location.blame(geo::select(&mut stored.attributes, plane))?;
         }
+        // A coordinate whose dimension is dropped becomes a scalar, which is a coordinate only if it is named as one.
+        for (axis, name) in source.dimensions.iter().enumerate().filter(|_| self.converts_group() && source.is_data) {
+            if let (Pick::At(_), Some(name)) = (picks[axis], name)
+                && source.coordinate(axis)?.is_some()
+            {
+                roles::add_coordinate(&mut stored.attributes, name);
+            }
+        }
         let in_image = source.level.is_some() && self.converts_group();
         let written = piece.write(&[Draft { path: path.to_owned(), stored, model: input, in_image }]);
         written.map_err(|error| {

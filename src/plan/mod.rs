@@ -4,6 +4,7 @@ mod arrange;
 mod budget;
 mod compute;
 mod convert;
+mod coordinates;
 mod cost;
 mod destination;
 mod encode;

@@ -7,7 +7,7 @@ use super::layout::{self, Request};
 use super::piece::Piece;
 use super::values::Stored;
 use crate::conventions::cf;
-use crate::dtype::{Number, Scalar};
+use crate::dtype::{Kind, Number, Scalar};
 use crate::error::{Error, Result};
 use crate::expr::{Dim, Index, Node, Ramp};
 use crate::grid;
@@ -81,7 +81,18 @@ impl Piece<'_> {
             || (*in_image && format == Format::V3)
             || (planner.writes_group && !stored.untouched && !in_image);
         let names: Vec<_> = dims.iter().map(|dim| dim.name.clone()).collect();
-        let is_named = names.iter().any(Option::is_some) || (names.is_empty() && old.dimensions.is_some());
+        // In v2, xarray wants even a scalar to list its dimensions, which a v3 scalar never does.
+        let among_variables =
+            || planner.inputs.iter().any(|input| cf::is_variable(&input.array.meta, input.level.is_some()));
+        let is_named = match names.is_empty() {
+            true => {
+                old.dimensions.is_some()
+                    || (format == Format::V2 && old.format != format || !stored.untouched)
+                        && planner.writes_group
+                        && among_variables()
+            }
+            false => has_names && names.iter().any(Option::is_some),
+        };
         let mut meta = ArrayMeta {
             format,
             shape: dims.iter().map(|dim| dim.len).collect(),
@@ -95,7 +106,7 @@ impl Piece<'_> {
             } else {
                 old.keys.for_format(format)
             },
-            dimensions: (has_names && is_named).then_some(names),
+            dimensions: is_named.then_some(names),
             attributes: stored.attributes.clone(),
         };
         // Some v3 writers repeat the names as an attribute, which must not go stale.
@@ -112,7 +123,12 @@ impl Piece<'_> {
             _ => false,
         };
         let all_stored = || source.array.list(u64::MAX).map(|_| source.array.is_dense());
-        let may_move = stored.untouched && is_whole && old.chunks == meta.chunks && (absent.is_some() || all_stored()?);
+        let has_new_fill = planner.job.values.fill.is_some() && meta.fill != old.fill;
+        let may_move = stored.untouched
+            && !has_new_fill
+            && is_whole
+            && old.chunks == meta.chunks
+            && (absent.is_some() || all_stored()?);
         let moves = self.choose_codecs(&mut meta, draft, may_move)?;
         check_limits(&meta)?;
         meta.warnings().into_iter().for_each(|warning| planner.warn(warning));
@@ -167,10 +183,14 @@ impl Piece<'_> {
             fill: stored.markers.fill.map(restored),
             missing: stored.markers.missing.iter().copied().map(restored).collect(),
         };
+        let is_own_format =
+            old.format == meta.format && old.element.dtype().is_some_and(|old| old.kind() == Kind::Complex);
         let any_value = || Scalar::exact(dtype, Number::Int(0)).or(Scalar::nan(dtype));
         let mut fill = match markers.fill {
             Some(marker) if fill_is_marker || was_marker || stored.marker_chosen => Some(marker),
             _ if was_null && meta.format == Format::V2 && computed.is_some_and(|(fill, _)| fill.bits() == 0) => None,
+            // GDAL opens a complex v2 array only if its fill value is null.
+            None if meta.format == Format::V2 && dtype.kind() == Kind::Complex && !is_own_format => None,
             None if fill_is_marker => Scalar::nan(dtype),
             // GDAL takes any v3 fill value for nodata, and NaN is the one that hides no value.
             None if was_null && is_variable && dtype.has_nan() => Scalar::nan(dtype),

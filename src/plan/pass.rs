@@ -219,7 +219,7 @@ pub(crate) struct Pass {
     pub stored_units: Option<RoaringTreemap>,
     /// Whether it measures a range, so that the rest can be planned.
     pub is_survey: bool,
-    /// Whether each chunk, having no codec on either side, can go from file to file in small pieces.
+    /// Whether chunks may go from their files through the tape in pieces that stay in the cache.
     pub streams: bool,
 }
 

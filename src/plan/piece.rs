@@ -49,6 +49,7 @@ impl<'a> Piece<'a> {
     pub fn write(&mut self, drafts: &[Draft]) -> Result<()> {
         let mut groups: Vec<(Vec<NodeId>, Vec<Arc<Output>>)> = Vec::new();
         for draft in drafts {
+            self.planner.check_joins(&draft.stored.value.dims)?;
             let (node, output) = (self.compiler.node_of(&draft.stored.value)?, self.output(draft)?);
             let layout = |output: &Arc<Output>| (output.meta.shape.clone(), Target::Output(output.clone()).grid());
             match groups.iter_mut().find(|(_, outputs)| layout(&outputs[0]) == layout(&output)) {
@@ -143,7 +144,7 @@ impl<'a> Piece<'a> {
                 parts.iter().copied().filter(|&id| !self.results.contains_key(&(id, own.clone()))).collect();
             let shape: Coords = own.iter().map(|(_, len)| *len).collect();
             let chunks = self.natural_chunks(&new, &own);
-            let mut targets = Vec::new();
+            let (mut targets, mut results) = (Vec::new(), Vec::new());
             for &id in &new {
                 let dtype = self.compiler.graph.dtype(id);
                 let is_small =
@@ -152,16 +153,18 @@ impl<'a> Piece<'a> {
                 let scratch =
                     Arc::new(Scratch::new(&shape, &chunks, grid::c_order(shape.len()), vec![0; dtype.size()], folder));
                 let view = own.iter().map(|&(axis, _)| Index::Along(axis, Ramp::IDENTITY)).collect();
-                self.results.insert(
+                results.push((
                     (id, own.clone()),
                     Node::Load { source: Source::Scratch(self.scratches.len()), view, dtype },
-                );
+                ));
                 self.scratches.push(scratch.clone());
                 targets.push(Target::Scratch(scratch));
             }
             if !new.is_empty() {
                 self.reduce(&new, own.clone(), &sweep, targets)?;
             }
+            // Only now, or a part that feeds another of this pass would be read before it is written.
+            self.results.extend(results);
             loads.extend(parts.into_iter().map(|id| (id, self.results[&(id, own.clone())].clone())));
         }
         if loads.is_empty() {

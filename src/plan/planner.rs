@@ -170,7 +170,7 @@ impl<'a> Planner<'a> {
         contents.outputs.sort_by(|one, other| one.path.cmp(&other.path));
         let identity = Identity::new(self.job, &contents, self.started)?;
         if let Some(destination) = &self.destination {
-            self.check_destination(destination, &contents, &identity)?;
+            self.check_destination(destination, &identity)?;
         }
         let memory = self.fit_budget(&mut contents)?;
         let (destination, warnings) = (self.destination.clone(), self.warnings.lock().iter().cloned().collect());
@@ -208,28 +208,11 @@ impl<'a> Planner<'a> {
         Ok(Contents { printed: Some(piece.print(&stored.value)?), ..piece.into() })
     }
 
-    /// The checks that need to know which arrays are read and what is written.
-    fn check_destination(&self, destination: &Destination, contents: &Contents, identity: &Identity) -> Result<()> {
+    /// Refuses an output that would swallow one of the arrays that turn out to be read.
+    fn check_destination(&self, destination: &Destination, identity: &Identity) -> Result<()> {
         let is_in_place = self.datasets[0].location.path().is_some_and(|input| Some(input) == destination.out.path());
         if !(is_in_place && self.converts_group()) {
             identity.arrays.iter().try_for_each(|array| destination.check_spares(&array.location))?;
-        }
-        let (Some((group, ..)), [output]) = (destination.groups.first(), &contents.outputs[..]) else { return Ok(()) };
-        let dimensions = output.meta.dimensions.iter().flatten().zip(&output.meta.shape);
-        for (name, len) in dimensions.filter(|_| !self.writes_group && destination.between.is_empty()) {
-            let Some(name) = name.as_ref().filter(|name| !name.contains('/') && **name != destination.groups[0].2)
-            else {
-                continue;
-            };
-            let coordinate = crate::zarr::Document::read(&group.join(name))?;
-            if let Some(other) =
-                coordinate.and_then(|found| found.main["shape"][0].as_u64()).filter(|other| other != len)
-            {
-                let why = format!("the result has {len} along {name:?} and the group {group} has {other}");
-                return Err(Error::usage(format!(
-                    "{why}, so xarray could no longer open it; write the result elsewhere"
-                )));
-            }
         }
         Ok(())
     }

@@ -56,7 +56,7 @@ impl Pass {
                 passes.extend(stage);
             }
         }
-        self.streams = self.can_stream() && !self.is_remote(limits);
+        self.streams = self.can_stream() && !self.is_remote(limits) && !limits.verify;
         passes.push(self);
         passes.iter_mut().for_each(Self::find_stored_units);
         Ok(passes)

@@ -12,6 +12,7 @@ mod print;
 mod reduce;
 
 mod staging;
+mod stream;
 #[cfg(test)]
 mod tests;
 mod tile;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::gather::{Cells, Inputs, distance, lengths};
+use super::gather::{Cells, Gathered, Inputs, distance, lengths};
 use super::tile::{Canvas, narrowed, walked};
 use super::unit::Sweep;
 use super::worker::{Crew, Turnstile, Worker, timed};
@@ -52,11 +52,7 @@ impl Sweep<'_> {
                     monitor.check()?;
                     let offset = distance(&cell, tile.iter().map(|range| range.start), &strides) as usize;
                     let layout = Strided { bytes: &mut partial[..], offset, strides: walked(&strides, &pass.order) };
-                    crew.leader(|worker| {
-                        self.with_inputs(worker, &cell, gathered, |worker, inputs| {
-                            self.fold_cell(worker, &cell, inputs, program, layout)
-                        })
-                    })
+                    crew.leader(|worker| self.fold_cell(worker, &cell, gathered, program, layout, count as usize))
                 })
             })?;
             total.in_turn(n, monitor, |total| {
@@ -89,22 +85,29 @@ impl Sweep<'_> {
         crew.leader(|worker| self.paint(worker, canvas, tile, &inputs, Some(finish)))
     }
 
+    /// `count` is the number of the tile's states.
     fn fold_cell(
         &self,
         worker: &mut Worker,
         cell: &[Range<u64>],
-        inputs: &Inputs,
+        gathered: &[Gathered],
         program: &Program,
         layout: Strided<&mut [Accumulator]>,
+        count: usize,
     ) -> Result<()> {
-        let (pass, order) = (self.pass, &self.pass.order[..]);
-        let row_axes = order.iter().rev().take_while(|&&axis| axis >= pass.rank()).count();
-        let (shape, inputs) = (walked(&lengths(cell), order), narrowed(inputs, cell, cell, order));
-        let (mut tallies, machine) = (program.tallies(), &mut worker.machine);
-        let outcome = self.run.gate.timed(&mut worker.clock.process, || {
-            machine.fold(program, &shape, &inputs, States { layout, row_axes }, &mut tallies)
-        });
-        outcome?.map_err(|failure| self.fault(Failure { output: 0, ..*failure }, cell, order))?;
+        let (pass, order, mut tallies) = (self.pass, &self.pass.order[..], program.tallies());
+        if !self.stream_fold(worker, cell, program, layout.bytes, count, &mut tallies)? {
+            let states =
+                States { layout, row_axes: order.iter().rev().take_while(|&&axis| axis >= pass.rank()).count() };
+            self.with_inputs(worker, cell, gathered, |Worker { machine, clock, .. }, inputs| {
+                let (shape, inputs) = (walked(&lengths(cell), order), narrowed(inputs, cell, cell, order));
+                let outcome = self
+                    .run
+                    .gate
+                    .timed(&mut clock.process, || machine.fold(program, &shape, &inputs, states, &mut tallies));
+                outcome?.map_err(|failure| self.fault(Failure { output: 0, ..*failure }, cell, order))
+            })?;
+        }
         // Several folds often share one cast, which must count once.
         let most = |count: fn(&Tally) -> u64| tallies.iter().map(count).max().unwrap_or(0);
         self.count_aside(&Tally {

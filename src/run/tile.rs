@@ -57,8 +57,8 @@ impl Sweep<'_> {
         for object in &unit.objects {
             leaving.extend(grid::positions(&grid::intersection(&object.chunks, &chunks)).map(|chunk| (object, chunk)));
         }
-        if let [(object, chunk)] = &leaving[..]
-            && crew.leader(|worker| self.stream_chunk(worker, object, chunk))?
+        if let ([(object, chunk)], 1) = (&leaving[..], grid::volume(&chunks))
+            && crew.leader(|worker| self.stream_chunk(worker, object, chunk, tile))?
         {
             return Ok(());
         }

@@ -1,13 +1,12 @@
 //! Reads a stored array's chunks, from their own objects or out of shards.
 
 use std::collections::VecDeque;
-use std::io::Read;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use super::format::{ArrayMeta, Coder, Sharding};
+use super::format::{ArrayMeta, Coder, PieceReader, Sharding};
 use super::listing::Listing;
 use super::store::{Location, Span};
 use crate::dtype::DType;
@@ -206,11 +205,12 @@ impl Array {
         self.blame(chunk, reader.coder.decode_items(&self.meta, &reader.encoded)).map(Some)
     }
 
-    /// An unsharded chunk with no codec, to be read in pieces. `None` unless it is there, at its right size.
-    pub fn stream(&self, chunk: &[u64]) -> Result<Option<Box<dyn Read>>> {
+    /// An unsharded chunk to be read in pieces, and its stored size. `None` if it is absent or has to be read whole.
+    pub fn pieces(&self, chunk: &[u64]) -> Result<Option<(PieceReader, u64)>> {
         let Some(object) = self.object(chunk) else { return Ok(None) };
-        let opened = object.blame(object.store.stream(&object.key, self.meta.chunk_bytes()))?;
-        Ok(opened.filter(|(_, size)| *size == self.meta.chunk_bytes()).map(|(stream, _)| stream))
+        let opened =
+            object.blame(object.store.stream(&object.key, self.meta.codecs.stored_limit(self.meta.chunk_bytes())))?;
+        Ok(opened.and_then(|(stream, size)| Some((PieceReader::open(&self.meta, stream, size)?, size))))
     }
 
     /// Every element of an array of one dimension, such as a coordinate.

@@ -68,9 +68,9 @@ fn a_cast_survives_every_fault() {
 #[test]
 fn a_staged_rechunk_survives_every_fault() {
     let prepare = |folder: &Path| {
-        write_u16(&folder.join("in"), &[12, 50_000], &[1, 50_000], &[0, 1], |at| (at[0] + at[1]) as u16)
+        write_u16(&folder.join("in"), &[12, 120_000], &[1, 120_000], &[0, 1], |at| (at[0] + at[1]) as u16)
     };
-    let (folder, line) = (tempfile::tempdir().unwrap(), "@in @out --chunks 12,4200 --dtype f64 --threads 1");
+    let (folder, line) = (tempfile::tempdir().unwrap(), "@in @out --chunks 12,10000 --dtype f64 --threads 1");
     prepare(folder.path());
     let budget = format!("--max-memory {}KiB", least_memory(folder.path(), line));
     let args = format!("{line} {budget}").replace('@', &format!("{}/", folder.path().display()));

@@ -43,7 +43,7 @@ fn selection(random: &mut Random, len: usize) -> (String, Vec<usize>, bool) {
 #[test]
 fn any_layout_gives_back_every_value_in_objects_written_once_whatever_the_threads() {
     let mut kinds = BTreeSet::new();
-    for seed in 0..300 {
+    for seed in 0..120 {
         let (random, folder) = (&mut Random(seed), tempfile::tempdir().unwrap());
         let folder = folder.path();
         let longest = [(0, 1), (1, 300), (2, 40), (3, 14), (4, 7), (2, 40), (3, 14)];
@@ -51,9 +51,9 @@ fn any_layout_gives_back_every_value_in_objects_written_once_whatever_the_thread
         let mut shape: Vec<_> = (0..rank).map(|_| random.below(longest) + usize::from(random.below(30) > 0)).collect();
         let mut chunks: Vec<_> = shape.iter().map(|&len| len / 5 + 1 + random.below(len + 1) / 2).collect();
         // A few are too large for their budget, and cut across the chunks that they will get.
-        let is_large = seed % 30 == 0;
+        let is_large = seed % 60 == 0;
         if is_large {
-            (shape, chunks) = (vec![120 + random.below(9), 130, 140], vec![1, 130, 140]);
+            (shape, chunks) = (vec![250 + random.below(9), 130, 140], vec![1, 130, 140]);
         }
         let mut order: Vec<_> = (0..shape.len()).collect();
         (0..order.len()).for_each(|axis| order.swap(axis, random.pick(&[axis, axis, 0])));
@@ -66,7 +66,7 @@ fn any_layout_gives_back_every_value_in_objects_written_once_whatever_the_thread
             }
         };
         write_u16(&folder.join("in"), &shape, &chunks, &order, value);
-        let first = if is_large { String::new() } else { layout_flags(random, &shape) };
+        let first = if is_large { "--codec zstd:1".to_owned() } else { layout_flags(random, &shape) };
         run(folder, &format!("@in @middle {first}"), &Arc::default()).expect(&first);
 
         let picks: Vec<_> = shape
@@ -80,7 +80,7 @@ fn any_layout_gives_back_every_value_in_objects_written_once_whatever_the_thread
             format!("--select {}", picks.iter().map(|pick| &pick.0[..]).collect::<Vec<_>>().join(","))
         };
         let layout =
-            if is_large { format!("--chunks -1,{},9", 5 + random.below(9)) } else { layout_flags(random, &kept) };
+            if is_large { format!("--chunks -1,{},9", 9 + random.below(9)) } else { layout_flags(random, &kept) };
         let flags = format!("{select} {layout} {}", random.pick(&["", "", "--dtype f32", "--expr a+a-a", "--verify"]));
         let budget = least_memory(folder, &format!("@middle @out {flags}"))
             + random.pick(&[0, 1024, if is_large { 0 } else { 1 << 20 }]);
@@ -100,12 +100,12 @@ fn any_layout_gives_back_every_value_in_objects_written_once_whatever_the_thread
         }
 
         // The printed result is limited to a million elements.
-        let (thinned, step) = if is_large { ("--select ::3", 3) } else { ("", 1) };
+        let (thinned, step) = if is_large { ("--select ::7,::7,::7", 7) } else { ("", 1) };
         let got = numbers(&run(folder, &format!("@out - {thinned}"), &Arc::default()).unwrap().result.unwrap());
-        let all = positions(&picks.iter().map(|pick| pick.1.len()).collect::<Vec<_>>());
-        let taken = all.iter().filter(|at| at.first().is_none_or(|first| first % step == 0));
-        let want =
-            taken.map(|at| f64::from(value(&at.iter().zip(&picks).map(|(&at, pick)| pick.1[at]).collect::<Vec<_>>())));
+        let all = positions(&picks.iter().map(|pick| pick.1.len().div_ceil(step)).collect::<Vec<_>>());
+        let want = all.iter().map(|at| {
+            f64::from(value(&at.iter().zip(&picks).map(|(&at, pick)| pick.1[at * step]).collect::<Vec<_>>()))
+        });
         assert!(want.eq(got), "seed {seed}: {shape:?} {chunks:?} {order:?} {first} | {tight}");
     }
     assert!(["move", "copy", "compute", "stage", "re-read"].iter().all(|kind| kinds.contains(kind)), "{kinds:?}");

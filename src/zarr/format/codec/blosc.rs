@@ -4,6 +4,10 @@
 //! one stream or split into one for each byte of the type. A stream follows its length, and is
 //! uncompressed where that is its decoded length.
 
+mod blocks;
+
+pub(crate) use blocks::{BlockEncoder, BlockTable};
+
 use super::{Contexts, blosclz, copy, corrupt, lz4, read_u32, stream, trailing, truncated, write_u32, zstd};
 use crate::error::{Error, Result};
 use crate::kernel::shuffle::{self, MAX_PLANES, Planes};
@@ -159,10 +163,7 @@ impl Blosc {
             (header.flags, len) = (header.flags | UNCOMPRESSED, plain);
             dst[HEADER..plain].copy_from_slice(src);
         }
-        dst[..4].copy_from_slice(&[VERSION, STREAM_VERSION, header.flags, header.item as u8]);
-        for (at, value) in [(4, src.len()), (8, header.block), (12, len)] {
-            write_u32(dst, at, value);
-        }
+        header.write(dst, len);
         Ok(len)
     }
 
@@ -243,14 +244,26 @@ struct Header {
 }
 
 impl Header {
+    fn write(&self, dst: &mut [u8], stored: usize) {
+        dst[..4].copy_from_slice(&[VERSION, STREAM_VERSION, self.flags, self.item as u8]);
+        for (at, value) in [(4, self.len), (8, self.block), (12, stored)] {
+            write_u32(dst, at, value);
+        }
+    }
+
     fn read(src: &[u8]) -> Result<Self> {
+        Self::parse(src, src.len())
+    }
+
+    /// `src` is the start of a chunk of `size` bytes.
+    fn parse(src: &[u8], size: usize) -> Result<Self> {
         let stored = read_u32(src, 12)?;
         let header = Self { flags: src[2], item: src[3].into(), len: read_u32(src, 4)?, block: read_u32(src, 8)? };
         if src[0] != VERSION || header.flags & RESERVED != 0 {
             return Err(Error::data(format!("the chunk is corrupt, or not Blosc 1: its format is {}", src[0])));
         }
-        if stored != src.len() {
-            return Err(if stored > src.len() { truncated() } else { trailing(src.len() - stored) });
+        if stored != size {
+            return Err(if stored > size { truncated() } else { trailing(size - stored) });
         }
         let consistent = match header.flags & UNCOMPRESSED {
             0 if header.len > 0 => (1..=header.len).contains(&header.block) && header.item > 0,
@@ -280,12 +293,20 @@ impl Header {
         }
     }
 
-    /// The stored streams of one block.
+    fn block_len(&self, index: usize) -> usize {
+        self.block.min(self.len - index * self.block)
+    }
+
+    /// The stored streams of one block of a whole chunk.
     fn locate<'a>(&self, src: &'a [u8], index: usize) -> Result<Planes<'a>> {
-        let len = self.block.min(self.len - index * self.block);
+        let start = read_u32(src, HEADER + 4 * index).ok().filter(|&start| start >= HEADER + 4 * self.blocks());
+        self.streams_at(src, start.unwrap_or(src.len()), index)
+    }
+
+    fn streams_at<'a>(&self, src: &'a [u8], mut at: usize, index: usize) -> Result<Planes<'a>> {
+        let len = self.block_len(index);
         let outside = || corrupt(format!("block {index} lies outside it"));
-        let mut at = read_u32(src, HEADER + 4 * index).map_err(|_| outside())?;
-        if at < HEADER + 4 * self.blocks() || !len.is_multiple_of(self.streams(len)) {
+        if !len.is_multiple_of(self.streams(len)) {
             return Err(outside());
         }
         let mut streams = Planes::new();

@@ -15,7 +15,7 @@ mod zstd;
 
 use std::fmt;
 
-pub(super) use blosc::{Blosc, Cname, Shuffle};
+pub(super) use blosc::{BlockEncoder, BlockTable, Blosc, Cname, Shuffle};
 pub(super) use checksum::{Algorithm, Checksum};
 pub(super) use filter::{Filter, FilterKind, Wire};
 pub(super) use lzma::Lzma;

@@ -2,6 +2,9 @@
 
 mod items;
 mod nested;
+mod pieces;
+
+pub(crate) use pieces::{PieceEncoder, PieceReader};
 
 use std::ops::Range;
 

@@ -1,0 +1,193 @@
+//! Takes large chunks from their files through the tape in pieces, so that none is ever in memory whole.
+
+use std::ops::Range;
+
+use super::gather::Inputs;
+use super::tile::walked;
+use super::unit::{Object, Sweep};
+use super::worker::{Slot, Worker, timed};
+use crate::backend::{Failure, Program, States, Strided};
+use crate::error::{Error, Result};
+use crate::grid;
+use crate::kernel::{Accumulator, Buffer, Tally, fill, is_filled};
+use crate::plan::Work;
+use crate::zarr::Array;
+use crate::zarr::format::{PieceEncoder, PieceReader};
+
+/// One chunk of each operand, read side by side. Their pieces need not be of one length.
+struct Feeds<'a> {
+    chunk: &'a [u64],
+    feeds: Vec<Feed<'a>>,
+    stored_bytes: u64,
+}
+
+struct Feed<'a> {
+    array: &'a Array,
+    pieces: PieceReader,
+    item: usize,
+    /// What is left of the piece in its slot.
+    unread: Range<usize>,
+}
+
+fn packed<B>(bytes: B, item: usize) -> Strided<B> {
+    Strided { bytes, offset: 0, strides: [item as isize][..].into() }
+}
+
+impl Feeds<'_> {
+    /// Hands `work` the next elements of every operand, `most` or fewer, and gives how many.
+    fn advance(
+        &mut self,
+        worker: &mut Worker,
+        most: usize,
+        work: impl FnOnce(&mut Worker, &Inputs, usize) -> Result<()>,
+    ) -> Result<usize> {
+        let (mut slots, mut len) = (std::mem::take(&mut worker.slots), most);
+        slots.resize_with(slots.len().max(self.feeds.len()), Slot::default);
+        for (feed, slot) in self.feeds.iter_mut().zip(&mut slots) {
+            if feed.unread.is_empty() {
+                let reader = &mut worker.reader;
+                let read = timed(&mut worker.clock.read, || {
+                    feed.pieces.next(&mut reader.coder, &mut reader.encoded, &mut slot.bytes)
+                });
+                feed.array.blame(self.chunk, read)?;
+                (slot.holds, feed.unread) = (None, 0..slot.bytes.len());
+            }
+            len = len.min(feed.unread.len() / feed.item);
+        }
+        let inputs: Inputs = self
+            .feeds
+            .iter()
+            .zip(&slots)
+            .map(|(feed, slot)| packed(&slot.bytes[feed.unread.clone()], feed.item))
+            .collect();
+        work(worker, &inputs, len)?;
+        drop(inputs);
+        self.feeds.iter_mut().for_each(|feed| feed.unread.start += len * feed.item);
+        worker.slots = slots;
+        Ok(len)
+    }
+}
+
+impl Sweep<'_> {
+    /// `None` unless the pass streams and every operand's chunk is there and has no padding.
+    fn feeds<'a>(&'a self, worker: &mut Worker, chunk: &'a [u64], cell: &[Range<u64>]) -> Result<Option<Feeds<'a>>> {
+        let mut all = Feeds { chunk, feeds: Vec::new(), stored_bytes: 0 };
+        for operand in &self.pass.operands {
+            let Some(array) = operand.source.array().filter(|array| *array.meta.chunks == *grid::extents(cell)) else {
+                return Ok(None);
+            };
+            let Some((pieces, stored)) = timed(&mut worker.clock.read, || array.pieces(chunk))? else {
+                return Ok(None);
+            };
+            all.feeds.push(Feed { array, pieces, item: operand.item(), unread: 0..0 });
+            all.stored_bytes += stored;
+        }
+        Ok(Some(all))
+    }
+
+    fn count_feeds(&self, worker: &mut Worker, feeds: &Feeds) {
+        worker.reader.bytes_read += feeds.stored_bytes;
+        feeds.feeds.iter().for_each(|_| self.count_read());
+    }
+
+    /// The error for a failure among the elements that follow the first `done` of `cell`.
+    fn fault_after(&self, mut failure: Failure, done: usize, cell: &[Range<u64>]) -> Error {
+        let extents = walked(&grid::extents(cell), &self.pass.order);
+        failure.position = grid::nth(&grid::whole(&extents), done as u64 + failure.position[0]);
+        self.fault(failure, cell, &self.pass.order)
+    }
+
+    /// Computes and writes one chunk. False if it has to go through a tile after all.
+    pub fn stream_chunk(
+        &self,
+        worker: &mut Worker,
+        object: &Object,
+        chunk: &[u64],
+        tile: &[Range<u64>],
+    ) -> Result<bool> {
+        let pass = self.pass;
+        let (true, Work::Compute(program), Some(output)) = (pass.streams, &pass.work, pass.targets[0].output()) else {
+            return Ok(false);
+        };
+        let (meta, value, total) = (&output.meta, &self.targets[0].0[..], grid::volume(tile) as usize);
+        let Some((mut feeds, mut encoder)) = self.feeds(worker, chunk, tile)?.zip(PieceEncoder::new(meta)) else {
+            return Ok(false);
+        };
+        let (mut writer, mut tallies, step) = (None, program.tallies(), encoder.len / value.len());
+        let mut head = Some(encoder.head().to_vec());
+        let mut piece = std::mem::take(&mut worker.canvas);
+        for start in (0..total).step_by(step) {
+            self.run.monitor.check()?;
+            let (end, mut done) = (total.min(start + step), start);
+            piece.resize((end - start) * value.len())?;
+            while done < end {
+                done += feeds.advance(worker, end - done, |worker, inputs, len| {
+                    let outputs = &mut [packed(&mut piece[(done - start) * value.len()..], value.len())];
+                    let outcome = timed(&mut worker.clock.process, || {
+                        worker.machine.store(program, &[len], inputs, outputs, &mut tallies)
+                    });
+                    outcome?.map_err(|failure| self.fault_after(*failure, done, tile))
+                })?;
+            }
+            // The file is begun by the first piece that is not all fill, so that a chunk of fill stays absent.
+            let (mut blank, mut blanks) = (Buffer::default(), 0);
+            if writer.is_none() && (meta.fill.is_none() || !is_filled(&piece, value)) {
+                (writer, blanks) = (self.writer(object, 0), start / step);
+                blank.resize(encoder.len * blanks.min(1))?;
+                fill(&mut blank, value);
+            }
+            let Some(writer) = &mut writer else { continue };
+            let Worker { clock, reader, encoded, .. } = worker;
+            for decoded in std::iter::repeat_n(&blank[..], blanks).chain([&piece[..]]) {
+                let bytes = timed(&mut clock.write, || encoder.encode(&mut reader.coder, decoded, encoded))?;
+                if !encoder.is_sound() {
+                    return Ok(false);
+                }
+                timed(&mut clock.write, || {
+                    head.take()
+                        .as_deref()
+                        .into_iter()
+                        .chain([bytes])
+                        .try_for_each(|bytes| writer.append(meta, 0, bytes))
+                })?;
+            }
+        }
+        worker.canvas = piece;
+        self.count_feeds(worker, &feeds);
+        self.run.monitor.advance((total * value.len()) as u64);
+        writer.iter_mut().for_each(|writer| writer.set_head(encoder.head()));
+        object.progress.with(|progress| (progress[0].1.chunks, progress[0].0) = (u64::from(writer.is_some()), writer));
+        self.store(worker, object, chunk, 0, None, &tallies).map(|()| true)
+    }
+
+    /// Folds a cell whose reduced axes come first into the states of a tile that it spans. The sums
+    /// come in the same order as from a decoded chunk. False if the cell has to be decoded whole.
+    pub fn stream_fold(
+        &self,
+        worker: &mut Worker,
+        cell: &[Range<u64>],
+        program: &Program,
+        states: &mut [Accumulator],
+        count: usize,
+        tallies: &mut [Tally],
+    ) -> Result<bool> {
+        let pass = self.pass;
+        if !pass.streams || grid::volume(&cell[..pass.rank()]) != count as u64 {
+            return Ok(false);
+        }
+        let (chunk, _) = pass.operands[0].locate(cell);
+        let Some(mut feeds) = self.feeds(worker, &chunk, cell)? else { return Ok(false) };
+        let mut done = 0;
+        while done < grid::volume(cell) as usize {
+            done += feeds.advance(worker, count - done % count, |worker, inputs, len| {
+                let states =
+                    States { layout: Strided { offset: done % count, ..packed(&mut *states, 1) }, row_axes: 0 };
+                let outcome =
+                    timed(&mut worker.clock.process, || worker.machine.fold(program, &[len], inputs, states, tallies));
+                outcome?.map_err(|failure| self.fault_after(Failure { output: 0, ..*failure }, done, cell))
+            })?;
+        }
+        self.count_feeds(worker, &feeds);
+        Ok(true)
+    }
+}

@@ -1,0 +1,97 @@
+//! A Blosc chunk one block at a time.
+
+use super::{Blosc, Contexts, HEADER, Header, UNCOMPRESSED, decode_block, read_u32, write_u32};
+use crate::error::Result;
+
+/// The header and block offsets of a stored chunk whose blocks lie in order.
+pub(crate) struct BlockTable {
+    header: Header,
+    /// Where each block starts, and where the last one ends.
+    edges: Vec<usize>,
+}
+
+impl BlockTable {
+    /// `take` gives the next so many bytes of a chunk of `stored`. `None` unless the chunk decodes to
+    /// `decoded` bytes in blocks that follow each other, which a writer with several threads need not do.
+    pub fn read(stored: usize, decoded: usize, mut take: impl FnMut(usize) -> Option<Vec<u8>>) -> Option<Self> {
+        let header = Header::parse(&take(HEADER)?, stored).ok()?;
+        let first = HEADER + 4 * header.blocks();
+        if header.len != decoded || header.flags & UNCOMPRESSED != 0 || first > stored {
+            return None;
+        }
+        let table = take(first - HEADER)?;
+        let starts = (0..header.blocks()).map(|index| read_u32(&table, 4 * index).ok());
+        let edges: Vec<usize> = starts.chain([Some(stored)]).collect::<Option<_>>()?;
+        (edges[0] == first && edges.is_sorted()).then_some(Self { header, edges })
+    }
+
+    /// The stored and the decoded length of a block.
+    pub fn lengths(&self, index: usize) -> (usize, usize) {
+        (self.edges[index + 1] - self.edges[index], self.header.block_len(index))
+    }
+
+    pub(in crate::zarr::format) fn decode(
+        &self,
+        contexts: &mut Contexts,
+        index: usize,
+        src: &[u8],
+        dst: &mut [u8],
+    ) -> Result<()> {
+        let streams = self.header.streams_at(src, 0, index)?;
+        let mut blocks = std::mem::take(&mut contexts.blocks);
+        let decoded = decode_block(contexts, &mut blocks, &self.header, &streams, dst);
+        contexts.blocks = blocks;
+        decoded
+    }
+}
+
+/// Gives the bytes that [`Blosc::encode`] gives, where that compresses.
+pub(crate) struct BlockEncoder {
+    blosc: Blosc,
+    header: Header,
+    head: Vec<u8>,
+    blocks: usize,
+    len: usize,
+}
+
+impl BlockEncoder {
+    pub fn new(blosc: &Blosc, decoded: usize) -> Option<Self> {
+        let header = blosc.header(decoded);
+        let len = HEADER + 4 * header.blocks();
+        (blosc.level > 0).then(|| Self { blosc: blosc.clone(), header, head: vec![0; len], blocks: 0, len })
+    }
+
+    pub fn block_len(&self) -> usize {
+        self.header.block
+    }
+
+    /// The room that a block needs.
+    pub fn room(&self) -> usize {
+        self.header.block + 4 * self.header.streams(self.header.block)
+    }
+
+    pub(in crate::zarr::format) fn encode(
+        &mut self,
+        contexts: &mut Contexts,
+        block: &[u8],
+        dst: &mut [u8],
+    ) -> Result<usize> {
+        let mut blocks = std::mem::take(&mut contexts.blocks);
+        let len = self.blosc.encode_block(contexts, &mut blocks, &self.header, block, dst)?;
+        contexts.blocks = blocks;
+        write_u32(&mut self.head, HEADER + 4 * self.blocks, self.len);
+        (self.blocks, self.len) = (self.blocks + 1, self.len + len);
+        Ok(len)
+    }
+
+    /// What goes before the blocks, as it stands.
+    pub fn head(&mut self) -> &[u8] {
+        self.header.write(&mut self.head, self.len);
+        &self.head
+    }
+
+    /// Whether the chunk is so far shorter than it would be uncompressed.
+    pub fn shrinks(&self) -> bool {
+        self.len < HEADER + self.header.len.min(self.blocks * self.header.block)
+    }
+}

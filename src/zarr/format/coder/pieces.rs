@@ -1,0 +1,109 @@
+//! Large chunks in pieces that stay in the cache, where the codecs allow: none, or Blosc alone.
+
+use std::io::Read;
+
+use super::Coder;
+use crate::error::{Error, Result};
+use crate::kernel::Buffer;
+use crate::zarr::format::ArrayMeta;
+use crate::zarr::format::codec::{BlockEncoder, BlockTable, Blosc, Stage};
+use crate::zarr::format::pipeline::Serializer;
+
+/// The elements of a piece that has no codec.
+const RAW_ELEMENTS: usize = 32 * 1024;
+
+impl ArrayMeta {
+    fn lone_blosc(&self) -> Option<&Blosc> {
+        match (&self.codecs.serializer, &self.codecs.stages[..]) {
+            (Serializer::Bytes(_), [Stage::Blosc(blosc)]) if !self.codecs.reshapes(&self.element) => Some(blosc),
+            _ => None,
+        }
+    }
+
+    pub fn has_pieces(&self) -> bool {
+        self.shards.is_none() && (self.codecs.is_raw(&self.element) || self.lone_blosc().is_some())
+    }
+}
+
+pub(crate) struct PieceReader {
+    stream: Box<dyn Read>,
+    table: Option<BlockTable>,
+    item: usize,
+    pieces: usize,
+    /// Decoded bytes still to come.
+    left: usize,
+}
+
+impl PieceReader {
+    /// `None` if the chunk has to be read whole, which is also how a damaged one gets its error.
+    pub fn open(meta: &ArrayMeta, mut stream: Box<dyn Read>, stored: u64) -> Option<Self> {
+        let (item, decoded) = (meta.element.size()?, meta.chunk_bytes());
+        let take = |len| {
+            let mut bytes = vec![0; len];
+            stream.read_exact(&mut bytes).ok().map(|()| bytes)
+        };
+        let table = match meta.lone_blosc() {
+            Some(_) if stored <= meta.codecs.stored_limit(decoded) => {
+                let table = BlockTable::read(stored as usize, decoded as usize, take);
+                Some(table.filter(|table| table.lengths(0).1.is_multiple_of(item))?)
+            }
+            None if stored == decoded => None,
+            _ => return None,
+        };
+        Some(Self { stream, table, item, pieces: 0, left: decoded as usize })
+    }
+
+    /// Decodes the next piece, a whole number of elements, into `out`.
+    pub fn next(&mut self, coder: &mut Coder, encoded: &mut Buffer, out: &mut Buffer) -> Result<()> {
+        if self.left == 0 {
+            return Err(Error::data("the chunk ends too soon"));
+        }
+        match &self.table {
+            Some(table) => {
+                let (stored, decoded) = table.lengths(self.pieces);
+                encoded.resize(stored).and_then(|()| out.resize(decoded))?;
+                self.stream.read_exact(encoded)?;
+                table.decode(&mut coder.contexts, self.pieces, encoded, out)?;
+            }
+            None => {
+                out.resize(self.left.min(RAW_ELEMENTS * self.item))?;
+                self.stream.read_exact(out)?;
+            }
+        }
+        (self.pieces, self.left) = (self.pieces + 1, self.left - out.len());
+        Ok(())
+    }
+}
+
+pub(crate) struct PieceEncoder {
+    blocks: Option<BlockEncoder>,
+    /// The decoded bytes of every piece but the last.
+    pub len: usize,
+}
+
+impl PieceEncoder {
+    pub fn new(meta: &ArrayMeta) -> Option<Self> {
+        let item = meta.element.size()?;
+        let Some(blosc) = meta.lone_blosc() else { return Some(Self { blocks: None, len: RAW_ELEMENTS * item }) };
+        let blocks = BlockEncoder::new(blosc, meta.chunk_bytes() as usize)?;
+        blocks.block_len().is_multiple_of(item).then(|| Self { len: blocks.block_len(), blocks: Some(blocks) })
+    }
+
+    pub fn encode<'a>(&mut self, coder: &mut Coder, piece: &'a [u8], out: &'a mut Buffer) -> Result<&'a [u8]> {
+        let Some(blocks) = &mut self.blocks else { return Ok(piece) };
+        out.resize(blocks.room())?;
+        let len = blocks.encode(&mut coder.contexts, piece, out)?;
+        Ok(&out[..len])
+    }
+
+    /// What goes before the pieces. Its length is fixed, and its contents final after the last piece.
+    pub fn head(&mut self) -> &[u8] {
+        self.blocks.as_mut().map_or(&[], BlockEncoder::head)
+    }
+
+    /// Whether the pieces so far are what encoding the chunk whole would give. Blosc stores a chunk
+    /// that does not shrink in another form.
+    pub fn is_sound(&self) -> bool {
+        self.blocks.as_ref().is_none_or(BlockEncoder::shrinks)
+    }
+}
