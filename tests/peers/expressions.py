@@ -9,6 +9,7 @@ gathered in `generator.refused`.
 """
 
 import ast
+import math
 import random
 from dataclasses import dataclass, field
 
@@ -78,12 +79,17 @@ class Generator:
             [(70,), (2100,), (5, 5), (9, 37), (33, 4), (1, 19), (3, 4, 17), (6, 6, 6), (7, 1, 9), (2, 3, 4, 5)]
         )
         self.operands = {}
+        self.fills = {}
         self.refused = []
         for name in exact.NUMPY_TYPES:
             self.operand(f"{name}_wide", self.wide_values(name, self.shape))
             self.operand(f"{name}_small", self.small_values(name, self.smaller_shape()))
 
     def operand(self, name, values):
+        """Some end in a stretch of their fill value, so that chunks are absent."""
+        self.fills[name] = values.dtype.type(self.random.choice([0, 1, 3])).item()
+        if values.ndim and self.random.random() < 0.3:
+            values[len(values) // 3 + 1 :] = self.fills[name]
         self.operands[name] = Node("operand", name, oracle.Expected(values))
 
     def smaller_shape(self):
@@ -124,10 +130,17 @@ class Generator:
         for name, node in self.operands.items():
             path, shape = folder / name, node.value.shape
             chunks = tuple(self.random.randint(-(-length // 3), length + 1) for length in shape)
+            fill = self.fills[name]
             if self.random.random() < 0.1:
-                support.write(path, node.value, chunks=chunks, zarr_format=2, order=self.random.choice("CF"))
+                order = self.random.choice("CF")
+                support.write(path, node.value, chunks=chunks, fill_value=fill, zarr_format=2, order=order)
             else:
-                support.write_tensorstore(path, node.value, chunks=chunks, codecs=self.codecs(len(shape)))
+                codecs = self.codecs(len(shape))
+                if shape and self.random.random() < 0.2:
+                    codecs = [{"name": "sharding_indexed", "configuration": {"chunk_shape": chunks, "codecs": codecs}}]
+                    chunks = tuple(2 * length for length in chunks)
+                fill = [fill.real, fill.imag] if isinstance(fill, complex) else fill
+                support.write_tensorstore(path, node.value, chunks=chunks, codecs=codecs, fill_value=fill)
             flags += ["-i", f"{name}={path}"]
         return flags
 
@@ -140,8 +153,13 @@ class Generator:
         ]
 
     def apply(self, op, *args, **options):
-        """The node, or None where NumPy has no one answer or the expression must be refused."""
+        """The node, or None if the shapes clash or multiply out, NumPy has no one answer, or it must be refused."""
         source = spelled(op, args, options)
+        try:
+            if math.prod(np.broadcast_shapes(*(np.shape(arg.value) for arg in args))) > 8 * math.prod(self.shape):
+                return None
+        except ValueError:
+            return None
         try:
             expected = oracle.evaluate(op, [arg.value for arg in args], options, self.numpy)
         except oracle.NoOneAnswer:
@@ -181,6 +199,8 @@ class Generator:
             return self.apply(op, *[first, other()][:: choice([1, 1, -1])])
         if op in ("where", "clip"):
             return self.apply(op, first, other(), other())
+        if op == "~x" and any(node.expected.any_integer for node in first.walk()):
+            return None  # Its value depends on a width that is not known until the run.
         if op == "isin":
             return self.apply(op, first, test_elements=self.random.sample([0, 1, 2, -3, 5, 255, 0.5, 0.1], 3))
         if op == "round":

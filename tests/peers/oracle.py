@@ -54,7 +54,7 @@ class Refused(Exception):
 
 
 class NoOneAnswer(Exception):
-    """NumPy's answer depends on the machine, it has none where we do, or the operands' shapes do not meet."""
+    """NumPy's answer depends on the machine, or it has none where we do."""
 
 
 @dataclass
@@ -91,10 +91,6 @@ class Expected:
 
 def evaluate(op, args, options, numpy):
     """`args` are arrays, or Python's numbers for literals."""
-    try:
-        np.broadcast_shapes(*map(np.shape, args))
-    except ValueError:
-        raise NoOneAnswer from None
     with np.errstate(all="ignore"):
         if op == "[]":
             return Expected(np.asarray(args[0][options["index"]]))
