@@ -31,6 +31,9 @@ impl Failure {
         let value = self.values.last().map_or(String::new(), Scalar::to_string);
         let target = self.op.map_or(DType::Float64, Op::dtype);
         match (self.fault, self.op) {
+            (Fault::OutOfRange, Some(Op::Cast { rule, .. } | Op::Pack { rule, .. })) if rule.exact => {
+                format!("{value} is out of range for {target} ({}), and --exact forbids changing it", range_of(target))
+            }
             (Fault::OutOfRange | Fault::OnMarker, Some(Op::Cast { rule, .. } | Op::Pack { rule, .. })) => {
                 let packed = if matches!(self.op, Some(Op::Pack { .. })) { ", once packed," } else { "" };
                 let marker = rule.reserved.map_or(String::new(), |marker| format!(", where {marker} marks nodata"));
@@ -55,7 +58,9 @@ impl Failure {
                 "the valid value {value} is out of range, as it would be stored as the nodata marker; choose \
                  another with --nodata, move the value with --out-of-range clamp, or declare it missing with --in-nodata"
             ),
-            (Fault::Nan, _) => format!("NaN has no value in {target}; name a marker for it with --nodata"),
+            (Fault::Nan, _) => format!(
+                "NaN has no value in {target}; name a marker for it with --nodata, or within an expression use nan_to_num"
+            ),
             (Fault::Imaginary, _) => format!(
                 "{value} has an imaginary part, which {target} lacks; \
                  use --expr \"real(a)\" or \"abs(a)\", or drop it with --numpy"

@@ -58,7 +58,7 @@ pub(crate) fn levels(groups: &[Group]) -> HashMap<String, Level> {
             channels.iter().map(|channel| channel["label"].as_str().unwrap_or("").to_owned()).collect();
         for multiscale in items(ome.get("multiscales")) {
             let (axes, datasets) = (items(multiscale.get("axes")), items(multiscale.get("datasets")));
-            let path = |dataset: &Value| join(&group.path, dataset["path"].as_str().unwrap_or("").trim_matches('/'));
+            let path = |dataset: &Value| level_path(&group.path, dataset);
             let name = |axis: &Value| axis.get("name").unwrap_or(axis).as_str().map(str::to_owned);
             for dataset in datasets {
                 levels.entry(path(dataset)).or_insert_with(|| Level {
@@ -78,6 +78,12 @@ pub(crate) fn levels(groups: &[Group]) -> HashMap<String, Level> {
     levels
 }
 
+/// Some writers give a level's path as a number.
+fn level_path(image: &str, dataset: &Value) -> String {
+    let path = &dataset["path"];
+    join(image, path.as_str().map_or(path.to_string(), str::to_owned).trim_matches('/'))
+}
+
 fn transform(holder: &Value, kind: &str) -> Option<Vec<f64>> {
     items(holder.get(TRANSFORMS)).iter().find_map(|one| one.get(kind)?.as_array()?.iter().map(Value::as_f64).collect())
 }
@@ -87,10 +93,11 @@ pub(crate) fn drop_all(attributes: &mut Attributes) {
     attributes.retain(|key, _| key != "ome" && !KEYS.contains(&key.as_str()));
 }
 
-/// Whether a group holds tables, whose arrays are not pixels.
-pub(crate) fn is_table(group: &Group) -> bool {
-    group.attributes.contains_key("encoding-type")
-        || (split(&group.path).1 == "tables" && group.attributes.contains_key("tables"))
+/// Whether a group holds tables or label images, whose arrays are not measurements.
+pub(crate) fn is_annotation(group: &Group) -> bool {
+    let name = split(&group.path).1;
+    let lists = |attributes: &Attributes| matches!(name, "tables" | "labels") && attributes.contains_key(name);
+    group.attributes.contains_key("encoding-type") || lists(&group.attributes) || lists(section(&group.attributes))
 }
 
 /// The objects that carry the version in 0.4.
@@ -168,7 +175,7 @@ pub(crate) fn select<'a>(group: &mut Group, picks: impl Fn(&str) -> Option<(&'a 
     for multiscale in items_mut(part_mut(&mut group.attributes, "multiscales")) {
         let mut kept = Vec::new();
         for dataset in items_mut(multiscale.get_mut("datasets")) {
-            let path = join(&group.path, dataset["path"].as_str().unwrap_or("").trim_matches('/'));
+            let path = level_path(&group.path, dataset);
             let Some((level, picks)) = picks(&path) else { continue };
             channels = channels.or(level.channel_axis.and_then(|axis| picks.get(axis).copied()));
             kept = picks.iter().map(|pick| matches!(pick, Pick::Slice { .. })).collect();
@@ -222,7 +229,7 @@ pub(crate) fn change_windows(attributes: &mut Attributes, change: impl Fn(usize,
     for (channel, settings) in channels.iter_mut().enumerate() {
         for key in ["min", "max", "start", "end"] {
             if let Some(bound) = settings.get_mut("window").and_then(|window| window.get_mut(key))
-                && let Some(old) = bound.as_f64()
+                && let Some(old) = bound.as_f64().or_else(|| bound.as_str()?.parse().ok())
             {
                 *bound = change(channel, old).into();
             }

@@ -173,14 +173,14 @@ impl Dataset {
         });
         let metas: Vec<_> = arrays.iter().map(|input| (input.path.as_str(), &input.array.meta)).collect();
         let not_data = roles::not_data(&groups, &metas);
-        let tables: std::collections::HashSet<_> =
-            groups.iter().filter(|group| ome::is_table(group)).map(|group| &group.path[..]).collect();
-        let in_table = |path: &str| roles::candidates(path, "").any(|folder| tables.contains(folder.as_str()));
+        let annotations: std::collections::HashSet<_> =
+            groups.iter().filter(|group| ome::is_annotation(group)).map(|group| &group.path[..]).collect();
+        let annotates = |path: &str| roles::candidates(path, "").any(|folder| annotations.contains(folder.as_str()));
         let is_data: Vec<bool> = arrays
             .iter()
             .map(|input| match &input.level {
                 Some(level) => !level.is_label && input.array.meta.element.dtype().is_some(),
-                None => !not_data.contains(input.path.as_str()) && !in_table(&input.path),
+                None => !not_data.contains(input.path.as_str()) && !annotates(&input.path),
             })
             .collect();
         arrays.iter_mut().zip(is_data).for_each(|(input, is_data)| input.is_data = is_data);

@@ -62,6 +62,13 @@ impl Planner<'_> {
             place.iter().for_each(|&place| dims[place] = dim.clone());
         }
         let picks = compiler.picks(&dims, selection).map_err(|error| error.at("--select"))?;
+        for (dim, _) in dims.iter().zip(&picks).filter(|(dim, pick)| dim.len > 0 && pick.taken().1 == 0) {
+            let name = dim.name.as_ref().map_or("an axis".to_owned(), |name| format!("{name:?}"));
+            self.warn(format!(
+                "--select takes nothing along {name}, of length {}; it counts positions, not coordinate values",
+                dim.len
+            ));
+        }
         let scale = |input: usize, axis: usize| self.inputs[input].level.as_ref()?.scale.as_ref()?.get(axis).copied();
         let pick = |(axis, place): (usize, Option<usize>)| {
             let len = own[axis].len;

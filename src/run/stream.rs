@@ -73,7 +73,11 @@ impl Sweep<'_> {
     fn feeds<'a>(&'a self, worker: &mut Worker, chunk: &'a [u64], cell: &[Range<u64>]) -> Result<Option<Feeds<'a>>> {
         let mut all = Feeds { chunk, feeds: Vec::new(), stored_bytes: 0 };
         for operand in &self.pass.operands {
-            let Some(array) = operand.source.array().filter(|array| *array.meta.chunks == *grid::extents(cell)) else {
+            let Some(array) = operand
+                .source
+                .array()
+                .filter(|array| grid::product(array.meta.chunks.iter().copied()) == grid::volume(cell))
+            else {
                 return Ok(None);
             };
             let Some((pieces, stored)) = timed(&mut worker.clock.read, || array.pieces(chunk))? else {
