@@ -1,0 +1,90 @@
+"""The commands in docs/recipes.md and in the README's first example run, and do what the pages say."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose, assert_array_equal
+
+from stores import CUBE, FIXTURES, IMAGE, SCENE, assert_same_dataset, gdal_raster, load, node, validate_ome
+from support import BINARY, EVERY_RUN, ROOT, read
+
+
+def examples(page):
+    """Each `sh` block, with the `text` block that directly follows it, if any."""
+    return re.findall(r"```sh\n(.*?)```\n(?:\n```text\n(.*?)```)?", (ROOT / page).read_text(), re.DOTALL)
+
+
+def checkout(folder):
+    shutil.copytree(FIXTURES, folder / "tests/fixtures")
+    return folder
+
+
+def shell(script, folder):
+    """What a script prints, with `zarr-convert` standing for the binary under test."""
+    binary = shlex.join([os.path.abspath(shutil.which(BINARY)), *EVERY_RUN])
+    command = ["bash", "-ec", f'zarr-convert() {{ {binary} "$@"; }}\n{script}']
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0 and "warning" not in done.stderr, script + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory) -> Path:
+    """The folder that the recipes write, once each has printed what the page shows."""
+    folder = checkout(tmp_path_factory.mktemp("recipes"))
+    for script, shown in examples("docs/recipes.md"):
+        assert shell(script, folder) == shown
+    return folder / "out"
+
+
+def printed(part):
+    """The number that the page shows after the command that contains `part`."""
+    (shown,) = [shown for script, shown in examples("docs/recipes.md") if part in script]
+    return float(shown)
+
+
+def test_the_satellite_scene(out):
+    nir, red = load(SCENE).nir, load(SCENE).red
+    ndvi, indices = (nir - red) / (nir + red), load(out / "indices.zarr")
+    xr.testing.assert_equal(indices.ndvi, ndvi.astype(np.float32))
+    xr.testing.assert_equal(indices.savi, (1.5 * (nir - red) / (nir + red + 0.5)).astype(np.float32))
+    window = load(out / "window.zarr", consolidated=True)
+    xr.testing.assert_allclose(window.ndvi, ndvi[40:120, 20:100], atol=0.50001e-4, rtol=0)
+    assert gdal_raster(out / "window.zarr", "ndvi")["geoTransform"] == [500200, 10, 0, 4649600, 0, -10]
+
+
+def test_the_climate_cube(out):
+    cube = load(CUBE)
+    assert_same_dataset(load(out / "series.zarr"), cube)
+    assert (node(out / "series.zarr/sst").chunks, node(out / "series.zarr/sst").shards) == ((12, 6, 6), (12, 18, 12))
+    assert_same_dataset(load(out / "summer.zarr"), cube[["sst"]].sel(time=slice("2020-06", "2020-08")).astype("f4"))
+    xr.testing.assert_allclose(load(out / "anomaly.zarr").anomaly, cube.sst - cube.sst.mean("time"))
+    july = cube.sst.sel(time="2020-07").weighted(np.cos(np.radians(cube.lat))).mean()
+    assert_allclose(printed("nansum"), july - 273.15, rtol=1e-7)
+
+
+def test_the_microscope_image(out):
+    for name in ["sharded", "8bit", "crop"]:
+        validate_ome(out / f"{name}.ome.zarr")
+    pixels, nuclei = read(IMAGE / "0"), read(IMAGE / "labels/nuclei/0")
+    assert_array_equal(read(out / "sharded.ome.zarr/0"), pixels)
+    assert node(out / "sharded.ome.zarr/0").shards == (1, 96, 128)
+    assert read(out / "8bit.ome.zarr/0").max(axis=(1, 2)).tolist() == [255, 255]
+    assert_array_equal(read(out / "crop.ome.zarr/0"), pixels[:1, 32:, 64:])
+    assert printed("GFP") == pixels[1][nuclei[0] == 1].sum()
+
+
+def test_the_readmes_first_example_computes_ndvi(tmp_path):
+    script = next(script for script, _ in examples("README.md") if "tests/fixtures" in script)
+    lines = script.replace("\\\n", "").splitlines()
+    shell("\n".join(line for line in lines if line.startswith("zarr-convert ")), checkout(tmp_path))
+    written = [path.parent for path in tmp_path.rglob("zarr.json") if "ndvi" in path.parent.name]
+    (ndvi,) = [path for path in written if hasattr(node(path), "shape")]
+    assert_allclose(read(ndvi)[0, :4], [0.778, -0.600, np.nan, 0.060], atol=0.0005)
