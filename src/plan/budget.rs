@@ -1,6 +1,7 @@
 //! Shares the memory budget out, and refuses one that is too small.
 
 use indicatif::HumanBytes;
+use rayon::prelude::*;
 
 use super::cost::Limits;
 use super::layout::{listed, resized};
@@ -11,11 +12,13 @@ use crate::error::{Error, Result};
 use crate::host;
 
 /// The program's code and libraries, and the main thread.
-const PROCESS_BYTES: u64 = 10 << 20;
+const PROCESS_BYTES: u64 = 12 << 20;
 /// The runtime, connections and certificates of a client for a remote store.
 const CLIENT_BYTES: u64 = 24 << 20;
-/// The plan of one array, beside its attributes.
-const ARRAY_BYTES: u64 = 12 << 10;
+/// The plan's share for one array, group and pass, beside their attributes, as measured on a plate of 10,000 images.
+const ARRAY_BYTES: u64 = 16 << 10;
+const GROUP_BYTES: u64 = 8 << 10;
+const PASS_BYTES: u64 = 6 << 10;
 /// The copies that a run makes of attributes, in bytes for each byte of their text.
 const ATTRIBUTE_COPIES: u64 = 24;
 /// A job this small fits any machine, which need not be asked what it has free.
@@ -35,7 +38,7 @@ impl Planner<'_> {
             .datasets
             .iter()
             .flat_map(|dataset| &dataset.groups)
-            .map(|group| ATTRIBUTE_COPIES * text(&group.attributes));
+            .map(|group| GROUP_BYTES + ATTRIBUTE_COPIES * text(&group.attributes));
         let scratches = contents.passes.iter().flat_map(|pass| &pass.targets).map(|target| match target {
             Target::Scratch(scratch) if scratch.is_in_memory() => scratch.bytes(),
             _ => 0,
@@ -44,6 +47,7 @@ impl Planner<'_> {
         let printed =
             contents.printed.iter().map(|printed| printed.values.bytes() / printed.dtype.part().size() as u64 * 64);
         PROCESS_BYTES
+            + PASS_BYTES * contents.passes.len() as u64
             + u64::from(is_remote) * CLIENT_BYTES
             + arrays.chain(groups).chain(scratches).chain(printed).sum::<u64>()
     }
@@ -65,7 +69,7 @@ impl Planner<'_> {
         let budget = self.job.max_memory.unwrap_or_else(|| if is_trifle { u64::MAX } else { host::free_memory() / 2 });
         limits.memory = budget.saturating_sub(fixed);
         let drafts = std::mem::take(&mut contents.passes);
-        let scheduled = self.each(&drafts, |pass| Ok(pass.clone().scheduled(&limits)))?;
+        let scheduled: Vec<_> = drafts.into_par_iter().map(|pass| pass.scheduled(&limits)).collect();
         let mut largest: Option<TooLarge> = None;
         for passes in scheduled {
             match passes {

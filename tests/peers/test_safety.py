@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import resource
 import shutil
 import signal
@@ -52,7 +53,8 @@ def kill_case(kind, folder):
     """Writes the input, and gives the arguments and the output's name."""
     if kind == "staged":
         zarr.create_array(folder / "in", data=noise((60, 200, 200)), chunks=(1, 200, 200), compressors=None)
-        args = ["in", "out", "--chunks", "60,50,50", "--dtype", "f32", "--max-memory", "13MiB"]
+        args = ["in", "out", "--chunks", "60,50,50", "--dtype", "f32", "--max-memory"]
+        args.append(re.search(r"--max-memory (\d+MiB)", run(*args, "1KiB", cwd=folder).stderr)[1])
         assert "stage" in succeed(*args, "--dry-run", cwd=folder).stdout
         return args, "out"
     if kind == "group":
