@@ -32,4 +32,4 @@ def pytest_collection_modifyitems(config, items):
 def has_gpu():
     """Asks the driver's tool and not the product, so that a broken back end fails and is not skipped."""
     tool = shutil.which("nvidia-smi")
-    return tool is not None and "GPU" in subprocess.run([tool, "-L"], capture_output=True, text=True).stdout
+    return tool is not None and b"GPU" in subprocess.run([tool, "-L"], capture_output=True, check=False).stdout

@@ -23,7 +23,7 @@ COMMAND_AT_FAULT = 2
 def run(*args, **options):
     """The finished process, whatever its status. Options go to `subprocess.run`."""
     command = [BINARY, *EVERY_RUN, *map(str, args)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False, **options)
     assert "panicked" not in done.stderr, done.stderr
     return done
 
@@ -128,7 +128,7 @@ def same_bits(got, expected):
     if expected.dtype.kind == "c":
         return same_bits(got.real, expected.real) & same_bits(got.imag, expected.imag)
     bits = f"u{expected.itemsize}"
-    return (got.view(bits) == expected.view(bits)) | ((got != got) & (expected != expected))
+    return (got.view(bits) == expected.view(bits)) | (np.isnan(got) & np.isnan(expected))
 
 
 def assert_same(got, expected, what="", *, given=None):

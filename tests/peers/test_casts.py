@@ -1,6 +1,7 @@
 """--dtype between all 15 types, against NumPy and exact arithmetic."""
 
 import json
+import math
 
 import numpy as np
 import pytest
@@ -79,7 +80,7 @@ def unchanged(values, target):
     results, fits, _ = exact.cast(values, target)
     pairs = zip(exact.numbers(values), exact.numbers(results), strict=True)
     parts = [[(x.real, y.real), (x.imag, y.imag)] for x, y in pairs]
-    return fits & [all(x == y or (x != x and y != y) for x, y in part) for part in parts]
+    return fits & [all(x == y or (math.isnan(x) and math.isnan(y)) for x, y in part) for part in parts]
 
 
 @pytest.mark.parametrize("flags", [[], ["--exact"]], ids=["default", "exact"])

@@ -148,3 +148,17 @@ def test_a_later_expression_uses_an_earlier_one(tmp_path):
     source = write_tensorstore(tmp_path / "a", a, chunks=(2, 2))
     support.convert(source, tmp_path / "out", "--expr", "x=a/4", "--expr", "y=x[::-1]*x-max(x)")
     assert_same(support.read(tmp_path / "out/y"), (a / 4)[::-1] * (a / 4) - 11 / 4)
+
+
+def test_clip_takes_its_type_from_all_three_operands(tmp_path):
+    arrays = {"a": np.array([1, -7], "int8"), "b": np.array([500, 0], "uint16"), "c": np.array([0.5, 9], "float32")}
+    flags = [f"-i{name}={write_tensorstore(tmp_path / name, values)}" for name, values in arrays.items()]
+    texts = ["clip(a, b, 70000)", "clip(a, 0.1, c)", "clip(c, 0.1, float64(b))", "clip(a, -999, 0)", "clip(a, None, b)"]
+    for mode in ([], ["--numpy"]):
+        for text, got in zip(texts, compute(tmp_path, texts, *flags, *mode), strict=True):
+            assert_same(got, eval(text, vars(np) | arrays), f"{text} {mode}")
+
+
+def test_a_result_that_folds_to_a_constant_still_uses_its_array(tmp_path):
+    [got] = compute(tmp_path, ["imag(max(a))"], write_tensorstore(tmp_path / "a", np.ones(3)))
+    assert_same(got, np.float64(0))

@@ -201,7 +201,7 @@ def ties_and_neighbours(name):
 
 @pytest.mark.parametrize("name", SMALL_FLOATS)
 def test_numpy_mode_encodes_as_ml_dtypes(tmp_path, name):
-    sources = {source: exact.edge_values(source) for source in ("bool", "uint8", "int8", "int16")}
+    sources = {source: exact.edge_values(source) for source in exact.TYPES}
     sources |= {"half": np.arange(2**16, dtype="uint16").view("float16"), "ties": ties_and_neighbours(name)}
     convert(write_group(tmp_path / "in", sources), tmp_path / "out", "--dtype", name, "--numpy", *A_BYTE_EACH)
     for source, values in sources.items():

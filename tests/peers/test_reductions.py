@@ -1,5 +1,6 @@
 """Reductions, broadcasting by name, what subscripts read, printing, and the messages about expressions."""
 
+import itertools
 import json
 import shlex
 
@@ -214,7 +215,7 @@ def scene(tmp_path_factory):
 def test_a_mistake_is_underlined_and_explained(scene, text, place, advice):
     message = fail(scene, "-", "--expr", text, status=COMMAND_AT_FAULT)
     lines = message.splitlines()
-    shown, marks = next(pair for pair in zip(lines, lines[1:], strict=False) if pair[0].endswith(f"| {text}"))
+    shown, marks = next(pair for pair in itertools.pairwise(lines) if pair[0].endswith(f"| {text}"))
     underlined = shown[marks.index("^") : marks.rindex("^") + 1]
     assert underlined.strip("()") == place.strip("()") and advice in message, message
 
