@@ -149,6 +149,9 @@ pub(super) struct Flags {
     /// Print the report to stdout as JSON
     #[arg(long, help_heading = "Reports")]
     pub json: bool,
+    /// Draw the result's last two dimensions, with a colour bar
+    #[arg(long, value_name = "FILE.png", conflicts_with = "info", help_heading = "Reports")]
+    pub preview: Option<PathBuf>,
     /// Print only errors and warnings
     #[arg(short, long, help_heading = "Reports")]
     pub quiet: bool,

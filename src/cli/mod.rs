@@ -3,6 +3,7 @@
 mod flags;
 mod forms;
 mod info;
+mod preview;
 mod resolve;
 mod show;
 mod watch;
@@ -14,6 +15,7 @@ use anstyle::{AnsiColor, Style};
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
 
 use self::flags::Flags;
+use self::preview::Preview;
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::report::Report;
 
@@ -81,12 +83,19 @@ fn command(flags: &Flags, matches: &ArgMatches) -> Result<()> {
         });
     }
     let job = resolve::job(flags, matches)?;
-    let report = if flags.dry_run {
-        crate::plan(&job)?
-    } else {
-        watch::watched(!flags.quiet, |monitor| crate::convert(&job, monitor))?
-    };
-    present(flags, &report)
+    // Parts and --finalize share one command line, and only the latter has a result to draw.
+    let file = flags.preview.as_ref().filter(|_| flags.part.is_none());
+    let preview = file.map(|file| Preview::plan(&job, file)).transpose()?;
+    if flags.dry_run {
+        return present(flags, &crate::plan(&job)?);
+    }
+    let (report, drawn) = watch::watched(!flags.quiet, |monitor| {
+        let report = crate::convert(&job, monitor)?;
+        let drawn = preview.map_or(Ok(()), |preview| preview.draw(job, &report, monitor));
+        Ok((report, drawn))
+    })?;
+    present(flags, &report)?;
+    drawn.map_err(|error| error.at("the result is complete, but --preview failed"))
 }
 
 fn present(flags: &Flags, report: &Report) -> Result<()> {

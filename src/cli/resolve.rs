@@ -1,6 +1,6 @@
 //! From flags to a job, refusing those that contradict each other.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
@@ -14,7 +14,7 @@ use crate::job::{Job, Layout, Pack, Safety, Share, Source, Values};
 use crate::views::{Options, OutOfRange};
 use crate::zarr::METADATA_NAMES;
 use crate::zarr::format::{Format, Pipeline};
-use crate::zarr::store::{Credentials, Opener};
+use crate::zarr::store::{Credentials, Opener, without_secrets};
 
 /// The flags that decide what is written. Journals hold their digest, so a new one goes at the end.
 #[rustfmt::skip]
@@ -30,9 +30,9 @@ impl Job {
         let usage = |error: clap::Error| Error::usage(error.to_string().trim_start_matches("error: "));
         let matches = Flags::command().try_get_matches_from(args).map_err(usage)?;
         let flags = Flags::from_arg_matches(&matches).map_err(usage)?;
-        if flags.dry_run || flags.info || flags.man || flags.completions.is_some() {
+        if flags.dry_run || flags.info || flags.man || flags.completions.is_some() || flags.preview.is_some() {
             return Err(Error::usage(
-                "--dry-run, --info, --man and --completions are no jobs; for a dry run call plan()",
+                "--dry-run, --info, --preview, --man and --completions are no jobs; for a dry run call plan()",
             ));
         }
         job(&flags, &matches)
@@ -91,11 +91,12 @@ pub(super) fn job(flags: &Flags, matches: &ArgMatches) -> Result<Job> {
         return Err(Error::usage(format!("--temp-dir {} is not a folder", folder.display())));
     }
     let given = |id: &&str| matches.value_source(id) == Some(clap::parser::ValueSource::CommandLine);
-    let raw =
-        |id| (id, matches.get_raw(id).into_iter().flatten().map(|value| value.to_string_lossy()).collect::<Vec<_>>());
+    // The identity is stored, and a token may be renewed between two runs of one job.
+    let public = |text: &OsStr| without_secrets(&text.to_string_lossy());
+    let raw = |id| (id, matches.get_raw(id).into_iter().flatten().map(public).collect::<Vec<_>>());
     let names: Vec<_> = paths
         .iter()
-        .map(|path| crate::zarr::strip_metadata_name(path).file_name().map(|name| name.to_string_lossy()))
+        .map(|path| crate::zarr::strip_metadata_name(Path::new(&public(path.as_os_str()))).file_name().map(public))
         .collect();
     let identity =
         serde_json::json!([DECIDING.into_iter().filter(given).map(raw).collect::<Vec<_>>(), names]).to_string();

@@ -9,12 +9,18 @@ use crate::zarr::format::{Attributes, json};
 /// The positions that are taken along one axis, and how many.
 pub(crate) type Taken = (Ramp, u64);
 
+fn find(names: &[Option<String>], usual: [&str; 4]) -> Option<usize> {
+    names.iter().position(|name| name.as_ref().is_some_and(|name| usual.contains(&name.to_lowercase().as_str())))
+}
+
+/// The place of the axis that has one of y's usual names.
+pub(crate) fn y_axis(names: &[Option<String>]) -> Option<usize> {
+    find(names, ["y", "lat", "latitude", "northing"])
+}
+
 /// The places of the y and x axes: by their usual names, or else the last two.
 pub(crate) fn plane(names: &[Option<String>]) -> Option<[usize; 2]> {
-    let find = |usual: [&str; 4]| {
-        names.iter().position(|name| name.as_ref().is_some_and(|name| usual.contains(&name.to_lowercase().as_str())))
-    };
-    match (find(["y", "lat", "latitude", "northing"]), find(["x", "lon", "longitude", "easting"])) {
+    match (y_axis(names), find(names, ["x", "lon", "longitude", "easting"])) {
         (Some(y), Some(x)) => Some([y, x]),
         _ => names.len().checked_sub(2).map(|y| [y, y + 1]),
     }

@@ -49,6 +49,7 @@ impl Planner<'_> {
         PROCESS_BYTES
             + PASS_BYTES * contents.passes.len() as u64
             + u64::from(is_remote) * CLIENT_BYTES
+            + self.datasets.iter().map(|dataset| dataset.location.store.memory()).sum::<u64>()
             + arrays.chain(groups).chain(scratches).chain(printed).sum::<u64>()
     }
 

@@ -85,16 +85,18 @@ impl Destination {
         if out.path().is_some_and(|path| path.exists() && !path.is_dir()) {
             return refuse("exists and is not Zarr, so it is never replaced");
         }
+        // A part in a bucket marks the output before it withdraws the node, so in this order one of them is seen.
+        let node = Document::read(out);
         let (mut is_empty, mut is_unfinished) = (true, false);
         out.list(Depth::Children, |entry| {
             is_empty = false;
             is_unfinished |= entry.key == STAGING_SUFFIX;
-            Ok(out.store.is_remote())
+            Ok(out.store.is_remote() && !is_unfinished)
         })?;
         if is_empty && !out.path().is_some_and(|path| path.exists()) {
             return Ok(false);
         }
-        match (Document::read(out), overwrite) {
+        match (node, overwrite) {
             (Ok(None), _) if is_unfinished => Ok(true),
             (Ok(None), _) if !is_empty => refuse("exists and is not Zarr, so it is never replaced"),
             (Err(error), _) => {

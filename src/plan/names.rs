@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Planner;
 use crate::error::{Error, Result, printable};
 use crate::expr::{Compiler, Pick, Scope, Selection, Value, nearest};
-use crate::zarr::store::split;
+use crate::zarr::store::{split, without_secrets};
 
 /// Names past this many are left out of a message.
 const MOST_LISTED: usize = 30;
@@ -83,7 +83,8 @@ impl<'a> Planner<'a> {
             format!("-i {} ", quoted(format!("{name}={}[{place}{at}]", input.array.location)))
         };
         let flags: String = expression.names().into_iter().filter(is_free).zip(0..).map(bind).collect();
-        let out = self.job.output.as_ref().map_or("-".to_owned(), |out| quoted(out.display().to_string()));
+        let out =
+            self.job.output.as_ref().map_or("-".to_owned(), |out| quoted(without_secrets(&out.to_string_lossy())));
         Some(format!(
             "\nif bands are meant, say which is which (axis {axis} has {}; change the positions to suit):\n  zarr-convert {flags}{out} --expr {}",
             shape[axis],

@@ -6,6 +6,7 @@ use std::io::Read;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use super::Monitor;
 use super::journal::VERSION;
 use super::staging::Staging;
 use crate::error::{Error, Result};
@@ -18,6 +19,10 @@ use crate::zarr::{Document, Group, METADATA_NAMES, consolidate, refresh_consolid
 const NOTE: &str = "commit.json";
 /// Where the replaced node waits, on a file system that cannot swap two folders.
 const OLD: &str = "old";
+/// In a bucket, marks the output as ours to replace although it is not Zarr.
+pub(super) const UNFINISHED: &str = "unfinished";
+/// In a bucket, says that the output has no metadata anywhere, so that each part need not list it all.
+pub(super) const WITHDRAWN: &str = "withdrawn";
 
 /// Written before the output is moved, so that the next run can tell how far this one got.
 #[derive(Serialize, Deserialize)]
@@ -47,7 +52,7 @@ pub(crate) fn recover(job: &Job) -> Result<Leftover> {
         return Ok(Leftover::Nothing);
     }
     destination.look_around()?;
-    let (staging, out) = (Staging::enter(&destination, false)?, &destination.out);
+    let (staging, out) = (Staging::enter(&destination, None, &Monitor::default())?, &destination.out);
     let note = file.get(1 << 20)?.and_then(|bytes| serde_json::from_slice::<Note>(&bytes).ok());
     let old = destination.staging.join(OLD);
     if let Some(disk) = out.store.disk().filter(|_| out.inode().is_none() && old.inode().is_some()) {
@@ -96,6 +101,11 @@ fn refresh_groups(destination: &Destination, with_output: bool) -> Result<()> {
 
 /// Makes what is at an output in a bucket stop opening as Zarr, before any of its objects change.
 pub(super) fn withdraw(destination: &Destination) -> Result<()> {
+    let withdrawn = destination.staging.join(WITHDRAWN);
+    if withdrawn.get(0)?.is_some() && Document::read(&destination.out)?.is_none() {
+        return Ok(());
+    }
+    destination.staging.join(UNFINISHED).put(&[], false)?;
     let mut documents = Vec::new();
     destination.out.list(Depth::All, |entry| {
         documents.extend(METADATA_NAMES.contains(&split(entry.key).1).then(|| entry.key.to_owned()));
@@ -104,8 +114,11 @@ pub(super) fn withdraw(destination: &Destination) -> Result<()> {
     if !documents.is_empty() {
         refresh_groups(destination, false)?;
     }
-    documents.sort_by_key(|key| (key.matches('/').count(), key.ends_with(".zattrs")));
-    documents.iter().try_for_each(|key| destination.out.join(key).remove())
+    // No node may open without its members, or without its attributes.
+    let turn = |key: &String| (key.matches('/').count(), key.ends_with(".zattrs"));
+    documents.sort_by_key(turn);
+    documents.chunk_by(|one, other| turn(one) == turn(other)).try_for_each(|keys| destination.out.remove_each(keys))?;
+    withdrawn.put(&[], false)
 }
 
 fn copy_file(from: &Location, to: &Location) -> Result<()> {
@@ -132,16 +145,22 @@ fn write_metadata(plan: &Blueprint, data: &Location) -> Result<()> {
             .iter()
             .try_for_each(|(name, bytes)| data.join(&node.path).join(name).put(bytes, false))
     };
-    let Some((root, rest)) = nodes.split_first() else { return Ok(()) };
-    if !rest.is_empty() {
-        rest.par_iter().try_for_each(write)?;
-    }
-    write(root)
+    // In a bucket each node opens as soon as it is written, so its members come before it.
+    let depth = |node: &&Document| node.path.split_terminator('/').count();
+    let mut rising: Vec<&Document> = nodes.iter().rev().collect();
+    rising.sort_by_key(|node| std::cmp::Reverse(depth(node)));
+    rising
+        .chunk_by(|one, other| depth(one) == depth(other))
+        .try_for_each(|level| level.par_iter().copied().try_for_each(write))
 }
 
 pub(super) fn publish(job: &Job, plan: &Blueprint, staging: Staging, may_replace: bool) -> Result<()> {
     let (destination, data) = (staging.destination, staging.data(&plan.identity.digest));
     let out = &destination.out;
+    if out.store.disk().is_none() {
+        staging.check_lease()?;
+        destination.staging.join(WITHDRAWN).remove()?;
+    }
     write_metadata(plan, &data)?;
     if let Some(disk) = out.store.disk() {
         let sync = || if job.safety.fsync { out.blame(disk.sync("")) } else { Ok(()) };

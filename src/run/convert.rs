@@ -52,7 +52,8 @@ fn run(job: &Job, may_replace: bool, monitor: &Monitor, effort: &mut Effort) -> 
     let mut plan = planner.plan(None)?;
     let destination = plan.destination.clone();
     let is_part = matches!(job.share, Share::Part { .. });
-    let staging = destination.as_ref().map(|destination| Staging::enter(destination, is_part)).transpose()?;
+    let team = is_part.then_some(plan.identity.digest.as_str());
+    let staging = destination.as_ref().map(|destination| Staging::enter(destination, team, monitor)).transpose()?;
     destination.iter().try_for_each(commit::check_recovered)?;
     if !plan.contents.surveys.is_empty() {
         let surveyed = survey(plan, monitor, effort).and_then(|ranges| planner.plan(Some(ranges)));
@@ -65,7 +66,7 @@ fn run(job: &Job, may_replace: bool, monitor: &Monitor, effort: &mut Effort) -> 
         return Ok(report);
     };
     let (name, done_name) = earlier::journal_names(job.share, &plan.identity.digest);
-    let earlier = prepare(job, &plan, &staging, &mut report.warnings)?;
+    let earlier = prepare(job, &plan, &staging, may_replace, &mut report.warnings)?;
     let written_before: u64 =
         earlier.iter().flat_map(|(arrays, _)| arrays.values()).map(|progress| progress.bytes).sum();
     let journal = Journal::new(staging.journal(&name), &plan.identity, &plan.contents.outputs, earlier);
@@ -77,8 +78,8 @@ fn run(job: &Job, may_replace: bool, monitor: &Monitor, effort: &mut Effort) -> 
             share: job.share,
             verify: job.safety.verify,
         };
-        // In a bucket the journal is also what marks the output as ours and unfinished.
-        sink.data.store.disk().map_or_else(|| journal.flush(), |_| Ok(()))?;
+        // In a bucket a part's journal also tells --finalize whose objects may be there.
+        (is_part && sink.data.store.disk().is_none()).then(|| journal.flush()).transpose()?;
         let run = Run::new(Some(sink), monitor, &plan, &passes);
         if let Err(error) = run.passes(passes, effort).and_then(|()| monitor.check()) {
             return Err(stopped(error, staging, &journal, run.is_hopeless(), is_part));
@@ -86,6 +87,7 @@ fn run(job: &Job, may_replace: bool, monitor: &Monitor, effort: &mut Effort) -> 
     }
     if is_part {
         staging.destination.out.store.disk().filter(|_| job.safety.fsync).map_or(Ok(()), |disk| disk.sync(""))?;
+        staging.check_lease()?;
         journal.flush_to(&staging.journal(&done_name))?;
     } else {
         commit::publish(job, &plan, staging, may_replace)?;
@@ -125,6 +127,7 @@ fn prepare(
     job: &Job,
     plan: &Blueprint,
     staging: &Staging,
+    may_replace: bool,
     warnings: &mut Vec<String>,
 ) -> Result<Option<(Arrays, i64)>> {
     let (destination, data) = (staging.destination, staging.data(&plan.identity.digest));
@@ -132,14 +135,16 @@ fn prepare(
     if job.share == Share::Finalize {
         return earlier::parts(plan, staging).map(Some);
     }
+    if in_bucket {
+        // Another run may have ended since this one was planned.
+        destination.check_free(may_replace)?;
+        commit::withdraw(destination)?;
+        (job.share != Share::Whole).then(|| earlier::forget_other_jobs(plan, staging)).transpose()?;
+    }
     let resumed = if job.safety.resume { earlier::resumable(plan, staging, job.share)? } else { Err(None) };
     warnings.extend(resumed.as_ref().err().cloned().flatten().map(|why| format!("--resume starts afresh: {why}")));
-    if in_bucket && (job.share == Share::Whole || job.safety.overwrite) {
-        destination.staging.join("unfinished").put(&[], false)?;
-        commit::withdraw(destination)?;
-    }
     if job.share == Share::Whole && resumed.is_err() {
-        staging.clear(&["unfinished"])?;
+        staging.clear(&[commit::UNFINISHED, commit::WITHDRAWN])?;
         in_bucket.then(|| audit(&data, &[], &Arrays::new())).transpose()?;
     }
     Ok(resumed.ok())
@@ -147,6 +152,9 @@ fn prepare(
 
 /// Keeps what another run could use, and clears away the rest.
 fn stopped(error: Error, staging: Staging, journal: &Journal, is_hopeless: bool, is_part: bool) -> Error {
+    if let Some(loss) = staging.loss() {
+        return loss;
+    }
     let has_work = journal.snapshot().values().any(|progress| !progress.done.is_empty());
     let folder = staging.destination.staging.clone();
     // The first error is the one to report, so failures in tidying up are dropped.

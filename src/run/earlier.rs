@@ -46,6 +46,16 @@ pub(super) fn resumable(
     })
 }
 
+/// In a bucket every job writes to the same keys, so other jobs' journals are about to be untrue.
+pub(super) fn forget_other_jobs(plan: &Blueprint, staging: &Staging) -> Result<()> {
+    let (journals, mut others) = (staging.destination.staging.join(JOURNALS), Vec::new());
+    journals.list(Depth::Children, |entry| {
+        others.extend((!entry.key.starts_with(&plan.identity.digest)).then(|| entry.key.to_owned()));
+        Ok(true)
+    })?;
+    journals.remove_each(&others)
+}
+
 /// The work of all the parts. It is an error unless they are all there, and made from these inputs.
 pub(super) fn parts(plan: &Blueprint, staging: &Staging) -> Result<(Arrays, i64)> {
     let (identity, destination) = (&plan.identity, staging.destination);
@@ -63,10 +73,9 @@ pub(super) fn parts(plan: &Blueprint, staging: &Staging) -> Result<(Arrays, i64)
         Ok(true)
     })?;
     let refuse = |why: String| Err(Error::data(format!("{} is not complete: {why}", destination.out)));
-    let start_again = format!("remove {} and run all the parts again", destination.staging);
     // In a bucket every job writes to the same keys.
     if foreign && destination.out.store.disk().is_none() && !found.is_empty() {
-        return refuse(format!("another command has written there too; {start_again}"));
+        return refuse(format!("another command has written there too; remove {} and start again", destination.out));
     }
     let Some((&count, names)) = found.iter().min_by_key(|(count, names)| count.saturating_sub(names.len() as u64))
     else {

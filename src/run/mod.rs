@@ -7,6 +7,7 @@ mod earlier;
 mod execute;
 mod gather;
 mod journal;
+mod lease;
 mod monitor;
 mod print;
 mod reduce;

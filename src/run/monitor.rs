@@ -1,5 +1,6 @@
 //! Watches a run from another thread, and stops it.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use crate::error::{Error, Result};
@@ -9,7 +10,7 @@ use crate::error::{Error, Result};
 pub struct Monitor {
     total: AtomicU64,
     done: AtomicU64,
-    stopped: AtomicBool,
+    stopped: Arc<AtomicBool>,
 }
 
 impl Monitor {
@@ -21,6 +22,12 @@ impl Monitor {
     /// Asks the run to end soon. It keeps its finished objects for `--resume`.
     pub fn halt(&self) {
         self.stopped.store(true, Relaxed);
+    }
+
+    /// What halts the run, for a thread that cannot borrow it.
+    pub(super) fn halter(&self) -> impl Fn() + Send + 'static {
+        let stopped = self.stopped.clone();
+        move || stopped.store(true, Relaxed)
     }
 
     pub(crate) fn check(&self) -> Result<()> {

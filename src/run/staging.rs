@@ -5,14 +5,15 @@ use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
-use rayon::prelude::*;
-
+use super::Monitor;
 use super::journal::Arrays;
+use super::lease::Lease;
 use crate::conventions::roles::candidates;
 use crate::error::{Error, Result};
 use crate::plan::{Destination, Output};
 use crate::zarr::store::{Depth, Location, STAGING_SUFFIX, relative, split};
 
+/// A file on a disk, and in a bucket the folder of the leases.
 const LOCK: &str = "lock";
 pub(super) const JOURNALS: &str = "journal";
 
@@ -20,13 +21,18 @@ pub(super) struct Staging<'a> {
     pub destination: &'a Destination,
     /// `None` in a bucket, which has no locks. The system drops it when the process dies.
     lock: Option<File>,
+    lease: Option<Lease>,
 }
 
 impl<'a> Staging<'a> {
-    /// Parts share the lock; anything else has it alone.
-    pub fn enter(destination: &'a Destination, shared: bool) -> Result<Self> {
-        let mut staging = Self { destination, lock: None };
-        let Some(folder) = destination.staging.path() else { return Ok(staging) };
+    /// Parts give their job's digest as `team`, and share the lock; anything else has it alone.
+    pub fn enter(destination: &'a Destination, team: Option<&str>, monitor: &Monitor) -> Result<Self> {
+        let mut staging = Self { destination, lock: None, lease: None };
+        let busy = || Error::data(format!("another run is writing {}; wait for it to end", destination.out));
+        let Some(folder) = destination.staging.path() else {
+            staging.lease = Some(Lease::take(&destination.staging.join(LOCK), team, monitor)?.ok_or_else(busy)?);
+            return Ok(staging);
+        };
         let blame = |error: std::io::Error| Error::from(error).at(format!("cannot write {}", destination.out));
         // A run that is ending removes the folder, so the file that was locked may be gone by then.
         for _ in 0..100 {
@@ -35,7 +41,7 @@ impl<'a> Staging<'a> {
                 Err(error) if error.kind() == std::io::ErrorKind::NotFound => continue,
                 opened => opened.map_err(blame)?,
             };
-            match if shared { file.try_lock_shared() } else { file.try_lock() } {
+            match if team.is_some() { file.try_lock_shared() } else { file.try_lock() } {
                 Err(TryLockError::WouldBlock) => break,
                 // Some cluster file systems are mounted without locks.
                 Err(TryLockError::Error(error)) if error.kind() != std::io::ErrorKind::Unsupported => {
@@ -47,7 +53,22 @@ impl<'a> Staging<'a> {
                 return Ok(staging);
             }
         }
-        Err(Error::data(format!("another run is writing {}; wait for it to end", destination.out)))
+        Err(busy())
+    }
+
+    /// Fails if another run has taken this one for dead, and has the bucket now.
+    pub fn check_lease(&self) -> Result<()> {
+        if self.lease.as_ref().map_or(Ok(true), Lease::is_held)? { Ok(()) } else { Err(self.displaced()) }
+    }
+
+    /// The error to give for a run that was halted because it lost its lease.
+    pub fn loss(&self) -> Option<Error> {
+        self.lease.as_ref().filter(|lease| lease.is_lost()).map(|_| self.displaced())
+    }
+
+    fn displaced(&self) -> Error {
+        let why = "while this one was stalled, and may hold objects of both; run the one that is wanted again";
+        Error::data(format!("another run took over {} {why} with --overwrite", self.destination.out))
     }
 
     /// Whether the folder is still the one that was entered.
@@ -114,7 +135,7 @@ pub(super) fn audit(data: &Location, outputs: &[Arc<Output>], arrays: &Arrays) -
         strays.extend(vouched.is_none().then(|| entry.key.to_owned()));
         Ok(true)
     })?;
-    strays.par_iter().try_for_each(|key| data.join(key).remove())?;
+    data.remove_each(&strays)?;
     let is_whole = |path: &str| {
         found
             .get(path)

@@ -47,7 +47,7 @@ impl ObjectWriter {
             self.index = vec![None; meta.chunks_per_object() as usize];
             if shards.index_at_start() {
                 self.len = shards.index_len(meta.chunks_per_object());
-                sink.write(&vec![0; self.len as usize])?;
+                sink.reserve(self.len)?;
             }
         }
         let range = self.len..self.len + bytes.len() as u64;

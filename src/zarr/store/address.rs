@@ -82,7 +82,8 @@ impl Address {
         }
         let key = parts.join("/");
         let key = if METADATA_NAMES.contains(&split(&key).1) { split(&key).0.to_owned() } else { key };
-        let login = login.map(|login| percent_decode_str(login).chain((!login.contains(':')).then_some(b':')).collect());
+        let login =
+            login.map(|login| percent_decode_str(login).chain((!login.contains(':')).then_some(b':')).collect());
         Ok((Self { provider, scheme, host: host.to_owned(), login, query: query.map(str::to_owned) }, key))
     }
 

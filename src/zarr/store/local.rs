@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
@@ -109,8 +109,7 @@ impl Local {
                 let kind = entry.file_type()?;
                 let is_folder = if kind.is_symlink() { self.follow(&entry.path())? } else { kind.is_dir() };
                 let metadata = (depth == Depth::AllWithStamps).then(|| fs::metadata(entry.path())).transpose()?;
-                let changed = |found: &fs::Metadata| found.ctime() * 1_000_000_000 + found.ctime_nsec();
-                Ok((is_folder, metadata.map(|found| Stamp { size: found.len(), changed: changed(&found) })))
+                Ok((is_folder, metadata.as_ref().map(Stamp::of)))
             };
             let (is_folder, stamp) = examine().map_err(|error| error.at(crate::error::printable(&key)))?;
             if !visit(Entry { key: &key, is_folder, stamp })? {

@@ -1,9 +1,13 @@
 //! Where bytes live. A key is a path with `/` between its parts.
 
+mod address;
 #[cfg(test)]
 pub(crate) mod faulty;
 mod local;
 mod open;
+mod pieces;
+mod remote;
+mod zip;
 
 use std::fmt;
 use std::io::{Cursor, Read};
@@ -11,7 +15,10 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub(crate) use open::{Credentials, Opener, is_url};
+pub(crate) use address::{is_url, without_secrets};
+pub(crate) use open::{Credentials, Opener};
+use pieces::Pieces;
+use rayon::prelude::*;
 
 use crate::error::{Error, Result};
 use crate::kernel::Buffer;
@@ -62,6 +69,13 @@ pub(crate) struct Stamp {
     pub changed: i64,
 }
 
+impl Stamp {
+    fn of(file: &std::fs::Metadata) -> Self {
+        use std::os::unix::fs::MetadataExt;
+        Self { size: file.len(), changed: file.ctime() * 1_000_000_000 + file.ctime_nsec() }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Depth {
     Children,
@@ -74,7 +88,12 @@ pub(crate) enum Depth {
 pub(crate) trait Sink: Send {
     fn write(&mut self, bytes: &[u8]) -> Result<()>;
 
-    /// Completes the object. `head` replaces its first bytes, which came in one `write`.
+    /// Leaves room for a head, before anything is written.
+    fn reserve(&mut self, len: u64) -> Result<()> {
+        self.write(&vec![0; len as usize])
+    }
+
+    /// Completes the object. `head` fills the room that was reserved.
     fn finish(self: Box<Self>, head: &[u8]) -> Result<()>;
 }
 
@@ -82,6 +101,11 @@ pub(crate) trait Sink: Send {
 pub(crate) trait Store: Send + Sync {
     /// The key as the user would write it, without secrets.
     fn describe(&self, key: &str) -> String;
+
+    /// The same text for the same place, however it was typed.
+    fn absolute(&self, key: &str) -> String {
+        self.disk().map_or_else(|| self.describe(key), |disk| disk.path(key).to_string_lossy().into_owned())
+    }
 
     /// Fills `buffer` with the span and gives the object's size, or `None` if it is not found.
     fn read(&self, key: &str, span: Span, buffer: &mut Buffer) -> Result<Option<u64>>;
@@ -103,12 +127,22 @@ pub(crate) trait Store: Send + Sync {
     /// Removes an object if it is there.
     fn remove(&self, key: &str) -> Result<()>;
 
+    /// Removes these objects, in any order.
+    fn remove_each(&self, keys: &[String]) -> Result<()> {
+        keys.par_iter().try_for_each(|key| self.remove(key))
+    }
+
     /// Removes a folder and all in it, if it is there.
     fn remove_all(&self, folder: &str) -> Result<()>;
 
     /// Whether requests wait on a network, so that many should be in flight.
     fn is_remote(&self) -> bool {
         false
+    }
+
+    /// The bytes that it holds for as long as it is open.
+    fn memory(&self) -> u64 {
+        0
     }
 
     /// The most bytes that a [`Sink`] holds while an object of `size` bytes is written.
@@ -185,9 +219,8 @@ impl Location {
         self.path()?.metadata().ok().map(|metadata| std::os::unix::fs::MetadataExt::ino(&metadata))
     }
 
-    /// The same text for the same place, however it was typed.
     pub fn absolute(&self) -> String {
-        self.path().map_or_else(|| self.store.describe(&self.key), |path| path.to_string_lossy().into_owned())
+        self.store.absolute(&self.key)
     }
 
     /// Names this key in an error.
@@ -217,6 +250,11 @@ impl Location {
 
     pub fn remove(&self) -> Result<()> {
         self.blame(self.store.remove(&self.key))
+    }
+
+    /// Removes these objects below this folder.
+    pub fn remove_each(&self, keys: &[String]) -> Result<()> {
+        self.blame(self.store.remove_each(&keys.iter().map(|key| join(&self.key, key)).collect::<Vec<_>>()))
     }
 
     pub fn remove_all(&self) -> Result<()> {

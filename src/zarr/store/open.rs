@@ -1,11 +1,18 @@
 //! From what the user typed to a store.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
+use super::address::{Address, Provider, is_url};
 use super::local::{Local, resolve};
-use super::{Location, Store};
+use super::remote::Remote;
+use super::zip::{Zip, is_zip_name};
+use super::{Location, Span, Store, relative};
 use crate::error::{Error, Result};
+use crate::kernel::Buffer;
 
 /// Whose name requests to a bucket are made in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -18,34 +25,88 @@ pub(crate) enum Credentials {
     Instance,
 }
 
-pub(crate) fn is_url(text: &Path) -> bool {
-    let scheme = text.to_str().and_then(|text| text.split_once("://")).map(|(scheme, _)| scheme);
-    scheme.is_some_and(|scheme| scheme.bytes().all(|byte| byte.is_ascii_alphanumeric()))
-}
-
 #[derive(Clone, Default)]
 pub(crate) struct Opener {
     pub credentials: Credentials,
+    /// Inputs and an output in one bucket share its connections.
+    remotes: Arc<Mutex<HashMap<Address, Arc<Remote>>>>,
     #[cfg(test)]
     pub faults: Option<Arc<super::faulty::Faults>>,
+}
+
+fn url(text: &Path) -> Result<Option<(Address, String)>> {
+    text.to_str().filter(|_| is_url(text)).map(Address::parse).transpose()
+}
+
+fn is_zip_path(path: &Path) -> bool {
+    path.to_str().is_some_and(is_zip_name)
 }
 
 impl Opener {
     /// Opens an input. Links in it that lead into `replaced` are refused when they are met.
     pub fn input(&self, text: &Path, replaced: Option<PathBuf>) -> Result<Location> {
-        let store = Local { root: resolve(text)?, shown: text.to_owned(), replaced };
-        Ok(self.location(Arc::new(store), String::new()))
+        if let Some((address, key)) = url(text)? {
+            return self.remote_input(&address, key);
+        }
+        let local = |path: &Path| -> Result<_> {
+            let store = Local { root: resolve(path)?, shown: path.to_owned(), replaced: replaced.clone() };
+            Ok(self.location(Arc::new(store), String::new()))
+        };
+        // Read part by part, a path loses a slash at its end, with which a file would not be found.
+        let mut zips = text.ancestors().map(|path| path.components().as_path()).filter(|path| is_zip_path(path));
+        let Some((zip, found)) =
+            zips.find_map(|path| Some((path, path.metadata().ok().filter(|found| found.is_file())?)))
+        else {
+            return local(text);
+        };
+        Zip::open(&local(zip)?, found.len(), &text.strip_prefix(zip).unwrap_or(text).to_string_lossy())
+    }
+
+    fn remote_input(&self, address: &Address, key: String) -> Result<Location> {
+        let root = self.remote(address, String::new())?;
+        let ends = key.match_indices('/').map(|(at, _)| at).chain([key.len()]);
+        for name in ends.map(|end| &key[..end]).filter(|name| is_zip_name(name)) {
+            let file = root.join(name);
+            if let Some(size) = file.read(Span::Range(0..1), &mut Buffer::default())? {
+                return Zip::open(&file, size, relative(&key, name).unwrap_or(""));
+            }
+        }
+        Ok(root.join(&key))
     }
 
     /// Opens the folder that holds an output, so that its staging folder is in the same store.
     pub fn output(&self, text: &Path) -> Result<Location> {
+        let zip = |shown: &dyn std::fmt::Display| {
+            Err(Error::usage(format!("{shown}: a zip file can be an input only; write a folder, and zip that")))
+        };
+        match url(text)? {
+            Some((address, key)) if address.provider == Provider::Web => {
+                let why = "a web server can be an input only; write to a folder, s3://, gs:// or az://";
+                return Err(Error::usage(format!("{}/{key}: {why}", address.root())));
+            }
+            Some((address, key)) if is_zip_name(&key) => return zip(&format!("{}/{key}", address.root())),
+            Some((address, key)) => return self.remote(&address, key),
+            None => {}
+        }
         let path = resolve(text)?;
+        if (is_zip_path(&path) && !path.is_dir()) || path.ancestors().any(|path| is_zip_path(path) && path.is_file()) {
+            return zip(&text.display());
+        }
         let (Some(root), Some(name)) = (path.parent(), path.file_name().and_then(|name| name.to_str())) else {
             return Err(Error::usage(format!("{} cannot be an output: it needs a name in UTF-8", text.display())));
         };
         let shown = text.parent().filter(|_| text.ends_with(name)).unwrap_or(root);
         let store = Local { root: root.to_owned(), shown: shown.to_owned(), replaced: None };
         Ok(self.location(Arc::new(store), name.to_owned()))
+    }
+
+    fn remote(&self, address: &Address, key: String) -> Result<Location> {
+        let mut remotes = self.remotes.lock();
+        if !remotes.contains_key(address) {
+            let remote = Remote::new(address, self.credentials).map_err(|error| error.at(address.root()))?;
+            remotes.insert(address.clone(), Arc::new(remote));
+        }
+        Ok(self.location(remotes[address].clone(), key))
     }
 
     fn location(&self, store: Arc<dyn Store>, key: String) -> Location {

@@ -189,7 +189,8 @@ impl Store for Zip {
     fn list(&self, folder: &str, depth: Depth, visit: &mut dyn FnMut(Entry) -> Result<bool>) -> Result<bool> {
         let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
         // Any member may have changed when the file did.
-        let changed = self.file().path().and_then(|path| path.metadata().ok()).map_or(0, |found| Stamp::of(&found).changed);
+        let changed =
+            self.file().path().and_then(|path| path.metadata().ok()).map_or(0, |found| Stamp::of(&found).changed);
         let mut last_folder = None;
         for (key, member) in self.members.range::<str, _>((Bound::Included(prefix.as_str()), Bound::Unbounded)) {
             let Some(key) = key.strip_prefix(&prefix) else { break };

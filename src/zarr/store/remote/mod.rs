@@ -90,7 +90,9 @@ impl Remote {
             // Azure counts only from the start, so the size has to come first.
             Span::Tail(1..) if self.provider == Provider::Azure => {
                 let first = GetOptions { range: Some(GetRange::Bounded(0..1)), ..GetOptions::default() };
-                Some(GetRange::Bounded(span.within(within(PATIENCE, self.objects.get_opts(path, first)).await?.meta.size)?))
+                Some(GetRange::Bounded(
+                    span.within(within(PATIENCE, self.objects.get_opts(path, first)).await?.meta.size)?,
+                ))
             }
             Span::Tail(len @ 1..) => Some(GetRange::Suffix(*len)),
             _ => None,
@@ -171,11 +173,13 @@ impl Store for Remote {
             for (n, object) in objects.iter().enumerate() {
                 let Some(key) = below(&object.location) else { continue };
                 // Some tools mark a folder with an empty object, whose closing slash object_store drops.
-                let is_parent = || objects.get(n + 1).is_some_and(|next| next.location.prefix_matches(&object.location));
+                let is_parent =
+                    || objects.get(n + 1).is_some_and(|next| next.location.prefix_matches(&object.location));
                 if object.size == 0 && (is_parent() || self.size(object.location.as_ref())?.is_none()) {
                     continue;
                 }
-                let stamp = Stamp { size: object.size, changed: object.last_modified.timestamp_nanos_opt().unwrap_or(0) };
+                let stamp =
+                    Stamp { size: object.size, changed: object.last_modified.timestamp_nanos_opt().unwrap_or(0) };
                 if !visit(Entry { key, is_folder: false, stamp: Some(stamp) })? {
                     return Ok(false);
                 }
@@ -200,7 +204,8 @@ impl Store for Remote {
         for keys in keys.chunks(REMOVED_AT_ONCE) {
             let paths = keys.iter().map(|key| path(key)).collect::<Result<Vec<_>>>()?;
             let request = || async {
-                let mut outcomes = self.objects.delete_stream(futures_util::stream::iter(paths.clone()).map(Ok).boxed());
+                let mut outcomes =
+                    self.objects.delete_stream(futures_util::stream::iter(paths.clone()).map(Ok).boxed());
                 while let Some(outcome) = outcomes.next().await {
                     if !matches!(outcome, Err(object_store::Error::NotFound { .. })) {
                         outcome?;

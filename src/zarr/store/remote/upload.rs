@@ -51,7 +51,19 @@ pub(super) struct Upload {
 impl Upload {
     pub fn new(remote: Remote, bucket: Arc<dyn Bucket>, path: Path) -> Self {
         let (pieces, sent) = (Vec::new(), Vec::new());
-        Self { remote, bucket, path, id: None, pieces, len: 0, place: 0, has_head: false, held: None, sending: None, sent }
+        Self {
+            remote,
+            bucket,
+            path,
+            id: None,
+            pieces,
+            len: 0,
+            place: 0,
+            has_head: false,
+            held: None,
+            sending: None,
+            sent,
+        }
     }
 
     fn await_part(&mut self) -> Result<()> {
