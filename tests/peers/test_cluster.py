@@ -1,0 +1,90 @@
+"""The Python package, on this machine and on a Dask cluster of three worker processes."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+
+import zarr_convert
+from support import BINARY, COMMAND_AT_FAULT, DATA_AT_FAULT, ROOT, assert_same, read, write
+
+VALUES = np.random.default_rng(0).integers(1, 9000, (60, 60), dtype="uint16")
+
+# Stands in for the program. The first part to start stops in front of it, and says which worker it is on.
+GATE = """#!/bin/sh
+case "$*" in *killed.zarr*)
+  if mkdir "$0.taken" 2>/dev/null; then
+    echo $PPID > "$0.new" && mv "$0.new" "$0.worker"
+    while kill -0 $PPID 2>/dev/null; do sleep 0.05; done
+    exit 1
+  fi
+esac
+exec "{binary}" "$@"
+"""
+
+
+@pytest.fixture(scope="module")
+def gate(tmp_path_factory):
+    script = tmp_path_factory.mktemp("gate") / "gate"
+    script.write_text(GATE.format(binary=os.path.abspath(BINARY)))
+    script.chmod(0o755)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ZARR_CONVERT", str(script))
+        yield script
+
+
+@pytest.fixture(scope="module")
+def client(gate):
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": "1GiB"}
+    with LocalCluster(n_workers=3, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
+        yield client
+
+
+@pytest.fixture
+def source(tmp_path, gate):
+    return write(tmp_path / "in.zarr", VALUES, chunks=(10, 10))
+
+
+def test_convert_returns_the_report_or_raises(source, tmp_path):
+    assert zarr_convert.convert([source, tmp_path / "out", "--dtype", "f32"])["arrays"][0]["chunks_written"] == 36
+    assert zarr_convert.convert([source, "-", "--json", "--expr", "max(a)"])["result"] == VALUES.max()
+    with pytest.raises(zarr_convert.ConversionError, match="--overwrite") as raised:
+        zarr_convert.convert([source, tmp_path / "out"])
+    assert raised.value.status == COMMAND_AT_FAULT
+
+
+def test_a_parts_error_reaches_the_caller(client, source, tmp_path):
+    with pytest.raises(zarr_convert.ConversionError, match="--out-of-range") as raised:
+        zarr_convert.convert([source, tmp_path / "out", "--dtype", "u8"], client)
+    assert raised.value.status == DATA_AT_FAULT
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_module_runs_a_job_on_a_scheduler_from_a_shell(client, source, tmp_path):
+    command = [sys.executable, "-m", "zarr_convert", "--scheduler", client.scheduler.address, "in.zarr", "out.zarr"]
+    command += ["--expr", "-a", "--preview", "out.png"]
+    printed = subprocess.check_output(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(ROOT / "python")})
+    assert_same(read(tmp_path / "out.zarr"), -VALUES.astype("int32"))
+    assert json.loads(printed)["bytes"]["read"] == sum(path.stat().st_size for path in source.glob("c/*/*"))
+    assert (tmp_path / "out.png").exists()
+
+
+def test_a_job_ends_although_a_worker_is_killed_in_a_part(client, gate, source, tmp_path):
+    workers, noted = client.run(os.getpid).values(), gate.with_suffix(".worker")
+    with ThreadPoolExecutor() as pool:
+        job = pool.submit(zarr_convert.convert, [source, tmp_path / "killed.zarr", "--dtype", "f32"], client, parts=9)
+        while not noted.exists():
+            assert not job.done(), job.result()
+            time.sleep(0.02)
+        victim = int(noted.read_text())
+        assert len(workers) == 3 and victim in workers
+        os.kill(victim, signal.SIGKILL)
+        assert job.result(120)["arrays"][0]["chunks_written"] == 36
+    assert_same(read(tmp_path / "killed.zarr"), VALUES.astype("float32"))
