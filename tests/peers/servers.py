@@ -104,12 +104,12 @@ def metadata_service():
 
 
 @contextlib.contextmanager
-def rclone(folder, *, signed=True):
-    """The port of an S3 server whose buckets are the folders in `folder`."""
+def rclone(folder, *, cached=False):
+    """The port of an S3 server whose buckets are the folders in `folder`. If `cached`, those must not change under it."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    command = ["rclone", "serve", "s3", str(folder), f"--addr=127.0.0.1:{port}", "--config=", "--dir-cache-time=0"]
-    command += [f"--auth-key={KEY_ID},{SECRET}"] if signed else []
+    command = ["rclone", "serve", "s3", str(folder), f"--addr=127.0.0.1:{port}", "--config="]
+    command += [f"--auth-key={KEY_ID},{SECRET}", f"--dir-cache-time={'1h' if cached else 0}"]
     process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
     try:
         while True:

@@ -96,17 +96,22 @@ def test_a_group_converts_and_a_new_array_joins_it(bucket):
 
 
 def test_a_listing_of_several_pages_loses_no_chunk(bucket):
-    values = np.arange(1, 1031, dtype="uint16")
-    write(bucket / "long.zarr", values, chunks=(1,), compressors=None)
-    assert convert(bucket.url("long.zarr"), "-", "--select", "1020:", env=bucket.env)["result"] == [*range(1021, 1031)]
-    assert bucket.asked("GET", "continuation-token")
+    zarr.create_array(bucket / "long.zarr", shape=(1010,), dtype="uint8", chunks=(1,), compressors=None)
+    (bucket / "long.zarr/c").mkdir()
+    for n in range(1010):
+        (bucket / f"long.zarr/c/{n}").write_bytes(bytes([n % 100]))
+    with servers.rclone(bucket.folder.parent, cached=True) as port, servers.proxy(port) as proxy:
+        env = bucket.env | {"AWS_ENDPOINT_URL": proxy.url}
+        # These keys are the last in the alphabet.
+        assert convert(bucket.url("long.zarr"), "-", "--select", "995:1000", env=env)["result"] == [*range(95, 100)]
+    assert any("continuation-token" in request.query for request in proxy.requests)
 
 
 def test_a_chunk_of_a_shard_is_fetched_by_its_byte_range(bucket):
     write(bucket / "sharded.zarr", VALUES, chunks=(10, 10), shards=(40, 60), compressors=None)
     assert bucket.convert(bucket.url("sharded.zarr"), "-", "--expr", "a[0,0]")["result"] == VALUES[0, 0]
-    index, chunk = (request.headers["Range"] for request in bucket.asked("GET", "sharded.zarr/c/0/0"))
-    assert (index, chunk) == (f"bytes=-{24 * 16 + 4}", "bytes=0-199")
+    ranges = [request.headers["Range"] for request in bucket.asked("GET", "sharded.zarr/c/0/0")]
+    assert all(ranges) and (ranges[0], ranges[-1]) == (f"bytes=-{24 * 16 + 4}", "bytes=0-199")
 
 
 @pytest.mark.parametrize("index_location", ["start", "end"])

@@ -30,7 +30,9 @@ JOBS = {
 def inputs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("inputs")
     variables = {"t": (("time", "y", "x"), CUBE), "height": (("y", "x"), CUBE[0])}
-    dataset = xr.Dataset(variables, coords={"y": np.arange(20.0), "label": ("time", list("abcdefghijkl"))})
+    dataset = xr.Dataset(
+        variables, coords={"y": np.arange(20.0), "label": ("time", np.array(list("abcdefghijkl"), object))}
+    )
     dataset.to_zarr(folder / "group", encoding={"t": {"chunks": (3, 10, 10), "fill_value": np.nan}})
     return folder
 

@@ -22,7 +22,9 @@ def assert_shows(file, plane):
     field = np.asarray(image)[TOP:-BELOW]
     field = field[:, (field[0] != PAPER).any(axis=1)]
     zoom = len(field) // len(plane)
-    expected = np.where(np.isnan(plane)[..., None], MISSING, colormaps["viridis"]((plane - low) / (high - low))[..., :3] * 255)
+    expected = np.where(
+        np.isnan(plane)[..., None], MISSING, colormaps["viridis"]((plane - low) / (high - low))[..., :3] * 255
+    )
     np.testing.assert_allclose(field[::zoom, ::zoom], expected, atol=10)
 
 

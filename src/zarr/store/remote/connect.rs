@@ -113,6 +113,7 @@ fn bucket(built: object_store::Result<impl ObjectStore + Bucket>) -> Result<Clie
 
 pub(super) fn connect(address: &Address, credentials: Credentials) -> Result<Client> {
     // This fails only where the program around the library has chosen a provider, which then serves.
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds far sooner than aws-lc")]
     rustls::crypto::ring::default_provider().install_default().ok();
     match address.provider {
         Provider::Amazon => amazon(address, credentials),

@@ -12,13 +12,13 @@ use std::time::Duration;
 use futures_util::{StreamExt, TryStreamExt};
 use object_store::list::PaginatedListOptions;
 use object_store::path::Path;
-use object_store::{GetOptions, GetRange, ObjectStore};
+use object_store::{GetOptions, GetRange, GetResult, ObjectStore};
 use tokio::runtime::{Builder, Runtime};
 
 use self::connect::Bucket;
 use self::retry::{Cause, Failure, Tries, within};
 use self::upload::Upload;
-use super::address::{Address, Provider};
+use super::address::Address;
 use super::{Credentials, Depth, Entry, Location, Pieces, Sink, Span, Stamp, Store, join, relative};
 use crate::error::{Error, Result};
 use crate::kernel::Buffer;
@@ -39,13 +39,11 @@ static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
 #[derive(Clone)]
 pub(super) struct Remote {
     root: Arc<str>,
-    provider: Provider,
     objects: Arc<dyn ObjectStore>,
     /// `None` for a web server.
     bucket: Option<Arc<dyn Bucket>>,
     runtime: &'static Runtime,
     has_answered: Arc<AtomicBool>,
-    ignores_ranges: Arc<AtomicBool>,
 }
 
 fn path(key: &str) -> Result<Path> {
@@ -58,12 +56,10 @@ impl Remote {
         let (objects, bucket) = connect::connect(address, credentials)?;
         Ok(Self {
             root: address.root().into(),
-            provider: address.provider,
             objects,
             bucket,
             runtime: RUNTIME.as_ref().map_err(|error| Error::data(format!("cannot start the network: {error}")))?,
             has_answered: Arc::default(),
-            ignores_ranges: Arc::default(),
         })
     }
 
@@ -83,32 +79,29 @@ impl Remote {
         }
     }
 
-    async fn range_of(&self, path: &Path, span: &Span) -> Result<Option<GetRange>, Failure> {
-        Ok(match span {
-            _ if self.ignores_ranges.load(Relaxed) => None,
-            Span::Range(range) if !range.is_empty() => Some(GetRange::Bounded(range.clone())),
-            // Azure counts only from the start, so the size has to come first.
-            Span::Tail(1..) if self.provider == Provider::Azure => {
-                let first = GetOptions { range: Some(GetRange::Bounded(0..1)), ..GetOptions::default() };
-                Some(GetRange::Bounded(
-                    span.within(within(PATIENCE, self.objects.get_opts(path, first)).await?.meta.size)?,
-                ))
-            }
-            Span::Tail(len @ 1..) => Some(GetRange::Suffix(*len)),
-            _ => None,
-        })
+    /// Asks for the span, or for the least around it that the server will give.
+    async fn get(&self, path: &Path, span: &Span) -> Result<GetResult, Failure> {
+        let get = |range| within(PATIENCE, self.objects.get_opts(path, GetOptions { range, ..GetOptions::default() }));
+        let is_unsupported =
+            |answer: &Result<GetResult, Failure>| matches!(answer, Err(failure) if failure.cause == Cause::Unsupported);
+        let mut answer = match span {
+            Span::Range(range) if !range.is_empty() => get(Some(GetRange::Bounded(range.clone()))).await,
+            Span::Tail(len @ 1..) => get(Some(GetRange::Suffix(*len))).await,
+            _ => return get(None).await,
+        };
+        // Azure and rclone count only from the start, so the size has to come first.
+        if matches!(span, Span::Tail(_)) && is_unsupported(&answer) {
+            answer = match get(Some(GetRange::Bounded(0..1))).await {
+                Ok(first) => get(Some(GetRange::Bounded(span.within(first.meta.size)?))).await,
+                failed => failed,
+            };
+        }
+        if is_unsupported(&answer) { get(None).await } else { answer }
     }
 
     /// One try. The size is known from the headers, before any room is made for the body.
     async fn fetch(&self, path: &Path, span: &Span, buffer: &mut Buffer) -> Result<u64, Failure> {
-        let get = |range| within(PATIENCE, self.objects.get_opts(path, GetOptions { range, ..GetOptions::default() }));
-        let answer = match get(self.range_of(path, span).await?).await {
-            Err(failure) if failure.cause == Cause::Unsupported => {
-                self.ignores_ranges.store(true, Relaxed);
-                get(None).await
-            }
-            answer => answer,
-        }?;
+        let answer = self.get(path, span).await?;
         self.has_answered.store(true, Relaxed);
         let (size, mut at) = (answer.meta.size, answer.range.start);
         let wanted = span.within(size)?;
