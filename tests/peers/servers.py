@@ -105,7 +105,7 @@ def metadata_service():
 
 @contextlib.contextmanager
 def rclone(folder, *, cached=False):
-    """The port of an S3 server whose buckets are the folders in `folder`. If `cached`, those must not change under it."""
+    """The port of an S3 server whose buckets are the folders in `folder`. If `cached`, they must not change."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = ["rclone", "serve", "s3", str(folder), f"--addr=127.0.0.1:{port}", "--config="]
