@@ -104,13 +104,12 @@ def metadata_service():
 
 
 @contextlib.contextmanager
-def rclone(folder, *, cached=False):
-    """The port of an S3 server whose buckets are the folders in `folder`. If `cached`, they must not change."""
+def rclone(folder):
+    """The port of an S3 server whose buckets are the folders in `folder`. It reads each folder once."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = ["rclone", "serve", "s3", str(folder), f"--addr=127.0.0.1:{port}", "--config="]
-    command += [f"--auth-key={KEY_ID},{SECRET}", f"--dir-cache-time={'1h' if cached else 0}"]
-    process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
+    process = subprocess.Popen([*command, f"--auth-key={KEY_ID},{SECRET}"], stderr=subprocess.DEVNULL)
     try:
         while True:
             assert process.poll() is None, "rclone did not start"

@@ -5,7 +5,6 @@ import itertools
 import subprocess
 import threading
 import time
-import uuid
 
 import numpy as np
 import pytest
@@ -18,18 +17,11 @@ from support import BINARY, COMMAND_AT_FAULT, DATA_AT_FAULT, assert_same, conver
 VALUES = np.random.default_rng(0).integers(1, 9000, (40, 60), dtype="uint16")
 
 
-@pytest.fixture(scope="module")
-def s3(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("s3")
-    with servers.rclone(folder) as port:
-        yield folder, port
-
-
 class Bucket:
     """A new bucket that holds VALUES as in.zarr. `bucket / key` is where the server keeps a key."""
 
     def __init__(self, root, proxy, metadata):
-        self.name, self.proxy, self.metadata = uuid.uuid4().hex, proxy, metadata
+        self.name, self.proxy, self.metadata = "bucket", proxy, metadata
         self.folder = root / self.name
         self.bare = servers.environment(proxy, metadata)
         self.env = self.bare | {"AWS_ACCESS_KEY_ID": servers.KEY_ID, "AWS_SECRET_ACCESS_KEY": servers.SECRET}
@@ -60,9 +52,10 @@ class Bucket:
 
 
 @pytest.fixture
-def bucket(s3):
-    with servers.proxy(s3[1]) as proxy, servers.metadata_service() as metadata:
-        yield Bucket(s3[0], proxy, metadata)
+def bucket(tmp_path_factory):
+    root = tmp_path_factory.mktemp("s3")
+    with servers.rclone(root) as port, servers.proxy(port) as proxy, servers.metadata_service() as metadata:
+        yield Bucket(root, proxy, metadata)
 
 
 def objects(folder):
@@ -100,11 +93,9 @@ def test_a_listing_of_several_pages_loses_no_chunk(bucket):
     (bucket / "long.zarr/c").mkdir()
     for n in range(1010):
         (bucket / f"long.zarr/c/{n}").write_bytes(bytes([n % 100]))
-    with servers.rclone(bucket.folder.parent, cached=True) as port, servers.proxy(port) as proxy:
-        env = bucket.env | {"AWS_ENDPOINT_URL": proxy.url}
-        # These keys are the last in the alphabet.
-        assert convert(bucket.url("long.zarr"), "-", "--select", "995:1000", env=env)["result"] == [*range(95, 100)]
-    assert any("continuation-token" in request.query for request in proxy.requests)
+    # These keys are the last in the alphabet.
+    assert bucket.convert(bucket.url("long.zarr"), "-", "--select", "995:1000")["result"] == [*range(95, 100)]
+    assert bucket.asked("GET", "continuation-token")
 
 
 def test_a_chunk_of_a_shard_is_fetched_by_its_byte_range(bucket):
@@ -190,9 +181,9 @@ def test_urls_that_cannot_work_are_refused_without_their_secrets(bucket):
 
 def test_only_zarr_is_replaced_and_only_when_asked(bucket):
     write(bucket / "out.zarr", VALUES, chunks=(20, 20))
-    assert "--overwrite" in bucket.fail(bucket.source, bucket.out, status=COMMAND_AT_FAULT)
     (bucket / "papers").mkdir()
     (bucket / "papers/thesis.tex").write_text("years of work")
+    assert "--overwrite" in bucket.fail(bucket.source, bucket.out, status=COMMAND_AT_FAULT)
     assert "not Zarr" in bucket.fail(bucket.source, bucket.url("papers"), "--overwrite", status=COMMAND_AT_FAULT)
 
 
