@@ -53,7 +53,7 @@ def files(path):
 
 def gdal(program, *args):
     """What one of GDAL's programs prints. It may not complain."""
-    done = subprocess.run([program, *map(str, args)], capture_output=True, text=True, timeout=120)
+    done = subprocess.run([program, *map(str, args)], check=False, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0 and "ERROR" not in done.stderr, done.stderr
     return done.stdout
 

@@ -270,3 +270,11 @@ def test_a_scalar_result_is_a_variable(tmp_path):
 def test_results_that_differ_along_a_dimension_cannot_share_a_group(tmp_path):
     flags = ["--expr", "early=sst[time=:6]", "--expr", "late=sst[time=6:]"]
     assert '"time"' in fail(CUBE, tmp_path / "out.zarr", *flags, status=COMMAND_AT_FAULT)
+
+
+def test_a_scalar_and_a_profile_join_their_group(scene):
+    convert(scene, scene / "none", "--expr", "sum(red>9)")
+    convert(scene, scene / "profile", "--expr", 'nanmax(red, axis="y")')
+    got = load(scene, consolidated=True)
+    assert got.none == 0
+    assert_result(got.profile, got.red.max("y"))

@@ -274,7 +274,7 @@ def test_info_shows_each_array_with_its_packing_and_nodata():
         ("y=::-1,x=::2", {"y": np.s_[::-1], "x": np.s_[::2]}),
         (":2,:,3:", {"time": np.s_[:2], "x": np.s_[3:]}),
         ("time=-1", {"time": -1}),
-        ("x=2", {"x": 2}),
+        ("x=4", {"x": 4}),
     ],
 )
 def test_select_is_isel(datasets, zarr_format, selection, expected, tmp_path):
@@ -341,3 +341,35 @@ def test_fill_value_keeps_gdal_from_masking_unmarked_zeros_in_v3(datasets, tmp_p
     convert(given, out, "--var", "counts", "--zarr-format", "3", "--fill-value", "-1")
     assert gdal_nodata(gdal_arrays(out)["counts"]) == "-1.0"
     xr.testing.assert_identical(load(out).counts, load(given).counts)
+
+
+@FORMATS
+def test_xarray_reads_our_strings_of_any_length(zarr_format, tmp_path):
+    names = np.array(["Oslo", "", "Łódź"], object)
+    given = save(tmp_path / "in.zarr", {"note": ("site", names)}, coords={"site": names}, zarr_format=5 - zarr_format)
+    convert(given, tmp_path / "out.zarr", "--zarr-format", zarr_format, "--chunks", "site=2")
+    xr.testing.assert_identical(load(tmp_path / "out.zarr"), load(given))
+
+
+def test_var_follows_every_attribute_that_names_another_array(tmp_path):
+    given, values = tmp_path / "in.zarr", [0.1, 0.2]
+    variables = {
+        "v": ("z", values, {"cell_measures": "area: cell"}),
+        "cell": ("z", values),
+        "surface": ("z", values),
+        "seasons": (("z", "side"), [values, values]),
+        "unrelated": ("z", values),
+    }
+    z = ("z", values, {"formula_terms": "ps: surface", "climatology": "seasons"})
+    convert(save(given, variables, coords={"z": z}), tmp_path / "out.zarr", "--var", "v", "--dtype", "f32")
+    types = {name: array.dtype.name for name, array in arrays(tmp_path / "out.zarr").items()}
+    assert types == {"v": "float32", "cell": "float32", "surface": "float32", "seasons": "float64", "z": "float64"}
+
+
+def test_layout_flags_reach_the_coordinates_and_value_flags_do_not(tmp_path):
+    out = tmp_path / "out.zarr"
+    layout = ["--zarr-format", "3", "--codec", "gzip", "--chunks", "lat=3", "--shards", "lat=9"]
+    convert(CUBE, out, *layout, "--keepbits", "2", "--nodata", "-30000", "--in-nodata", "30.1")
+    lat = node(out / "lat")
+    assert (lat.chunks, lat.shards, lat.compressors[0].to_dict()["name"]) == ((3,), (9,), "gzip")
+    assert_same_dataset(load(out).coords.to_dataset(), load(CUBE).coords.to_dataset())

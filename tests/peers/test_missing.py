@@ -214,3 +214,10 @@ def test_pack_and_rescale_see_physical_values_and_valid_bounds_mask_nothing(v):
     assert_array_equal(got, [nan, 1, 50])
     got = v.convert("--dtype", "u8", "--rescale", "auto", "--nodata", "0", "--overwrite")
     assert (v.stored[...].tolist(), got.attrs) == ([0, 1, 255], {})
+
+
+def test_raw_gives_rescale_the_stored_values(v):
+    v.store([0, 2, 100], "u2", _FillValue=0, scale_factor=0.5)
+    assert_array_equal(
+        v.convert("--raw", "--dtype", "f32", "--rescale", "0:8", "--out-of-range", "clamp")[:2], [0, 0.25]
+    )

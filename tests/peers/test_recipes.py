@@ -30,7 +30,7 @@ def shell(script, folder):
     """What a script prints, with `zarr-convert` standing for the binary under test."""
     binary = shlex.join([os.path.abspath(shutil.which(BINARY)), *EVERY_RUN])
     command = ["bash", "-ec", f'zarr-convert() {{ {binary} "$@"; }}\n{script}']
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300)
+    done = subprocess.run(command, cwd=folder, check=False, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0 and "warning" not in done.stderr, script + done.stderr
     return done.stdout
 
