@@ -10,6 +10,7 @@ import contextlib
 import json
 import socket
 import statistics
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -58,7 +59,7 @@ async def measure(folder: Path, port: int, command: list[str]) -> None:
     for run in range(RUNS):
         args = ["s3://bucket/in.zarr", f"s3://bucket/out{run}.zarr", "--dtype", "f32", "--json"]
         proxy.requests = 0
-        process = await asyncio.create_subprocess_exec(*command, *args, env=env, stdout=asyncio.subprocess.PIPE)
+        process = await asyncio.create_subprocess_exec(*command, *args, env=env, stdout=subprocess.PIPE)
         report = json.loads((await process.communicate())[0])
         np.testing.assert_array_equal(zarr.open_array(folder / f"bucket/out{run}.zarr")[...], values)
         times.append(report["seconds"]["wall"])
@@ -71,8 +72,10 @@ async def main() -> None:
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     with tempfile.TemporaryDirectory(dir="/dev/shm" if Path("/dev/shm").is_dir() else None) as folder:
-        flags = [f"--addr=127.0.0.1:{port}", "--auth-key=benchmark,benchmark", "--config=", "--quiet"]
-        server = await asyncio.create_subprocess_exec("rclone", "serve", "s3", folder, *flags)
+        flags = [f"--addr=127.0.0.1:{port}", "--auth-key=benchmark,benchmark", "--config="]
+        server = await asyncio.create_subprocess_exec(
+            "rclone", "serve", "s3", folder, *flags, stderr=subprocess.DEVNULL
+        )
         try:
             while server.returncode is None:
                 with contextlib.suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port)):

@@ -107,7 +107,7 @@ pub(super) fn part(text: &str) -> Result<Share> {
 pub(super) fn named_input(text: &str) -> Result<Source> {
     let (name, path) = text
         .split_once('=')
-        .filter(|(name, _)| !name.trim().is_empty())
+        .filter(|(name, _)| !name.trim().is_empty() && !name.contains("://"))
         .ok_or_else(|| Error::usage("write NAME=PATH"))?;
     // A shell expands ~ only at the start of a word.
     let expanded = |path: &str| {

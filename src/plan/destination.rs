@@ -85,19 +85,16 @@ impl Destination {
         if out.path().is_some_and(|path| path.exists() && !path.is_dir()) {
             return refuse("exists and is not Zarr, so it is never replaced");
         }
-        // A part in a bucket marks the output before it withdraws the node, so in this order one of them is seen.
-        let node = Document::read(out);
-        let (mut is_empty, mut is_unfinished) = (true, false);
-        out.list(Depth::Children, |entry| {
-            is_empty = false;
-            is_unfinished |= entry.key == STAGING_SUFFIX;
-            Ok(out.store.is_remote() && !is_unfinished)
-        })?;
+        let holds =
+            |wanted: &dyn Fn(&str) -> bool| out.list(Depth::Children, |entry| Ok(!wanted(entry.key))).map(|all| !all);
+        let is_staging = |name: &str| out.store.disk().is_none() && name == STAGING_SUFFIX;
+        let is_empty = !holds(&|name| !is_staging(name))?;
         if is_empty && !out.path().is_some_and(|path| path.exists()) {
             return Ok(false);
         }
-        match (node, overwrite) {
-            (Ok(None), _) if is_unfinished => Ok(true),
+        match (Document::read(out), overwrite) {
+            // A run in a bucket marks the output before it withdraws the node, so in this order one of them is seen.
+            (Ok(None), _) if holds(&is_staging)? => Ok(true),
             (Ok(None), _) if !is_empty => refuse("exists and is not Zarr, so it is never replaced"),
             (Err(error), _) => {
                 Err(error

@@ -22,7 +22,7 @@ const OLD: &str = "old";
 /// In a bucket, marks the output as ours to replace although it is not Zarr.
 pub(super) const UNFINISHED: &str = "unfinished";
 /// In a bucket, says that the output has no metadata anywhere, so that each part need not list it all.
-pub(super) const WITHDRAWN: &str = "withdrawn";
+const WITHDRAWN: &str = "withdrawn";
 
 /// Written before the output is moved, so that the next run can tell how far this one got.
 #[derive(Serialize, Deserialize)]
@@ -100,9 +100,9 @@ fn refresh_groups(destination: &Destination, with_output: bool) -> Result<()> {
 }
 
 /// Makes what is at an output in a bucket stop opening as Zarr, before any of its objects change.
-pub(super) fn withdraw(destination: &Destination) -> Result<()> {
+pub(super) fn withdraw(destination: &Destination, is_part: bool) -> Result<()> {
     let withdrawn = destination.staging.join(WITHDRAWN);
-    if withdrawn.get(0)?.is_some() && Document::read(&destination.out)?.is_none() {
+    if is_part && withdrawn.get(0)?.is_some() && Document::read(&destination.out)?.is_none() {
         return Ok(());
     }
     destination.staging.join(UNFINISHED).put(&[], false)?;
@@ -118,7 +118,7 @@ pub(super) fn withdraw(destination: &Destination) -> Result<()> {
     let turn = |key: &String| (key.matches('/').count(), key.ends_with(".zattrs"));
     documents.sort_by_key(turn);
     documents.chunk_by(|one, other| turn(one) == turn(other)).try_for_each(|keys| destination.out.remove_each(keys))?;
-    withdrawn.put(&[], false)
+    if is_part { withdrawn.put(&[], false) } else { Ok(()) }
 }
 
 fn copy_file(from: &Location, to: &Location) -> Result<()> {
@@ -158,8 +158,8 @@ pub(super) fn publish(job: &Job, plan: &Blueprint, staging: Staging, may_replace
     let (destination, data) = (staging.destination, staging.data(&plan.identity.digest));
     let out = &destination.out;
     if out.store.disk().is_none() {
-        staging.check_lease()?;
-        destination.staging.join(WITHDRAWN).remove()?;
+        let (held, removed) = rayon::join(|| staging.check_lease(), || destination.staging.join(WITHDRAWN).remove());
+        held.and(removed)?;
     }
     write_metadata(plan, &data)?;
     if let Some(disk) = out.store.disk() {

@@ -138,13 +138,14 @@ fn prepare(
     if in_bucket {
         // Another run may have ended since this one was planned.
         destination.check_free(may_replace)?;
-        commit::withdraw(destination)?;
-        (job.share != Share::Whole).then(|| earlier::forget_other_jobs(plan, staging)).transpose()?;
+        let is_part = job.share != Share::Whole;
+        commit::withdraw(destination, is_part)?;
+        is_part.then(|| earlier::forget_other_jobs(plan, staging)).transpose()?;
     }
     let resumed = if job.safety.resume { earlier::resumable(plan, staging, job.share)? } else { Err(None) };
     warnings.extend(resumed.as_ref().err().cloned().flatten().map(|why| format!("--resume starts afresh: {why}")));
     if job.share == Share::Whole && resumed.is_err() {
-        staging.clear(&[commit::UNFINISHED, commit::WITHDRAWN])?;
+        staging.clear(&[commit::UNFINISHED])?;
         in_bucket.then(|| audit(&data, &[], &Arrays::new())).transpose()?;
     }
     Ok(resumed.ok())

@@ -29,7 +29,9 @@ pub(super) fn resumable(
     share: Share,
 ) -> Result<Result<(Arrays, i64), Option<String>>> {
     let (identity, data) = (&plan.identity, staging.data(&plan.identity.digest));
-    let Some(record) = Record::read(&staging.journal(&journal_names(share, &identity.digest).0))? else {
+    let (name, done_name) = journal_names(share, &identity.digest);
+    let done = (share != Share::Whole).then(|| Record::read(&staging.journal(&done_name))).transpose()?.flatten();
+    let Some(record) = done.map_or_else(|| Record::read(&staging.journal(&name)), |done| Ok(Some(done)))? else {
         return Ok(Err(None));
     };
     if record.digest != identity.digest {
@@ -111,6 +113,8 @@ pub(super) fn parts(plan: &Blueprint, staging: &Staging) -> Result<(Arrays, i64)
     }
     match audit(&staging.data(&identity.digest), &plan.contents.outputs, &arrays)? {
         Some(damaged) => {
+            // Otherwise a part with --resume would go on trusting its journal.
+            destination.staging.join(JOURNALS).remove_all()?;
             refuse(format!("objects that the parts wrote in {damaged} are missing or damaged; run all the parts again"))
         }
         None => Ok((arrays, started)),

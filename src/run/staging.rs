@@ -90,6 +90,16 @@ impl<'a> Staging<'a> {
     /// Removes what earlier runs left, but for `spared`. Journals go first, so that none outlives its objects.
     pub fn clear(&self, spared: &[&str]) -> Result<()> {
         let (staging, mut entries) = (&self.destination.staging, Vec::new());
+        if staging.store.disk().is_none() {
+            // No object of the output is in here, so one request can take it all.
+            let mut keys = Vec::new();
+            staging.list(Depth::All, |entry| {
+                let goes = relative(entry.key, LOCK).is_none() && !spared.contains(&entry.key);
+                keys.extend(goes.then(|| entry.key.to_owned()));
+                Ok(true)
+            })?;
+            return staging.remove_each(&keys);
+        }
         staging.list(Depth::Children, |entry| {
             entries.extend(
                 (entry.key != LOCK && !spared.contains(&entry.key)).then(|| (entry.key.to_owned(), entry.is_folder)),

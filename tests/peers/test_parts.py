@@ -87,6 +87,11 @@ def test_finalize_names_the_missing_parts_and_nothing_opens(inputs, tmp_path):
     assert_same(read(tmp_path / "out"), CUBE.astype("float64"))
 
 
+def test_a_finished_part_is_not_done_again_with_resume(tmp_path):
+    job = [write(tmp_path / "in", CUBE, chunks=(6, 20, 30)), tmp_path / "out", "--dtype", "f64", "--resume"]
+    assert [convert(*job, "--part", "0/2")["bytes"]["read"] > 0 for _ in range(2)] == [True, False]
+
+
 def test_finalize_notices_a_changed_input_and_a_lost_object(tmp_path):
     job = [write(tmp_path / "in", CUBE, chunks=(6, 20, 30)), tmp_path / "out", "--dtype", "f64"]
     convert(*job, "--part", "0/1")

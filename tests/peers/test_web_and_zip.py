@@ -64,6 +64,7 @@ def test_a_login_and_a_token_reach_the_server_and_nothing_else(tmp_path):
             (["-i", f"t={url}[0]", out, "--expr", "t+1", "--part", "0/2", "--json"], 0),
             ([url, out, "--dtype", "u8"], DATA_AT_FAULT),
             ([url, out, "--expr", "nir"], COMMAND_AT_FAULT),
+            (["-i", url, out, "--expr", "t"], COMMAND_AT_FAULT),
             (["-i", f"t={url}", out, "--expr", "t+1", "--part", "0/2"], 0),
         ]:
             done = run(*flags, env=NO_PROXY)
