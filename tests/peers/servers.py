@@ -104,12 +104,13 @@ def metadata_service():
 
 
 @contextlib.contextmanager
-def rclone(folder):
+def rclone(folder, *, signed=True):
     """The port of an S3 server whose buckets are the folders in `folder`. It reads each folder once."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = ["rclone", "serve", "s3", str(folder), f"--addr=127.0.0.1:{port}", "--config="]
-    process = subprocess.Popen([*command, f"--auth-key={KEY_ID},{SECRET}"], stderr=subprocess.DEVNULL)
+    command += [f"--auth-key={KEY_ID},{SECRET}"] if signed else []
+    process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
     try:
         while True:
             assert process.poll() is None, "rclone did not start"

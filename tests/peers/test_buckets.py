@@ -102,7 +102,7 @@ def test_a_chunk_of_a_shard_is_fetched_by_its_byte_range(bucket):
     write(bucket / "sharded.zarr", VALUES, chunks=(10, 10), shards=(40, 60), compressors=None)
     assert bucket.convert(bucket.url("sharded.zarr"), "-", "--expr", "a[0,0]")["result"] == VALUES[0, 0]
     ranges = [request.headers["Range"] for request in bucket.asked("GET", "sharded.zarr/c/0/0")]
-    assert all(ranges) and (ranges[0], ranges[-1]) == (f"bytes=-{24 * 16 + 4}", "bytes=0-199")
+    assert ranges == [f"bytes=-{24 * 16 + 4}", "bytes=0-199"]
 
 
 @pytest.mark.parametrize("index_location", ["start", "end"])
@@ -158,6 +158,19 @@ def test_with_no_credentials_nothing_is_asked_and_anonymous_signs_nothing(bucket
     bucket.fail("--info", url, "--anonymous")
     assert bucket.proxy.requests and not any("Authorization" in request.headers for request in bucket.proxy.requests)
     assert not bucket.metadata.requests
+
+
+def test_a_google_url_works_where_its_protocol_is_s3s(tmp_path):
+    write(tmp_path / "bucket/in.zarr", VALUES, chunks=(10, 10), shards=(20, 30))
+    with (
+        servers.rclone(tmp_path, signed=False) as port,
+        servers.proxy(port) as proxy,
+        servers.metadata_service() as metadata,
+    ):
+        env = servers.environment(proxy, metadata) | {"GOOGLE_BEARER_TOKEN": "token"}
+        convert("gs://bucket/in.zarr", "gs://bucket/out.zarr", "--dtype", "f32", env=env)
+    assert_same(read(tmp_path / "bucket/out.zarr"), VALUES.astype("float32"))
+    assert {request.headers["Authorization"] for request in proxy.requests} == {"Bearer token"}
 
 
 def test_the_machines_role_is_used_when_it_is_allowed(bucket):

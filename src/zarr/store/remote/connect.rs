@@ -17,6 +17,7 @@ use object_store::{ClientOptions, HeaderMap, HeaderValue, ObjectStore, RetryConf
 use url::Url;
 
 use super::retry::Failure;
+use super::transport::Transport;
 use crate::error::{Error, Result};
 use crate::zarr::store::Credentials;
 use crate::zarr::store::address::{Address, Provider};
@@ -139,7 +140,8 @@ fn amazon(address: &Address, credentials: Credentials) -> Result<Client> {
         return Err(Error::usage("AWS_REGION must be a name like us-west-2"));
     }
     let options = settings.options(&["aws_endpoint_url_s3", "aws_endpoint_url", "aws_endpoint"])?;
-    let builder = AmazonS3Builder::new().with_client_options(options).with_retry(no_retries());
+    let builder =
+        AmazonS3Builder::new().with_http_connector(Transport).with_client_options(options).with_retry(no_retries());
     bucket(settings.apply(builder, AmazonS3Builder::with_config).with_bucket_name(&address.host).build())
 }
 

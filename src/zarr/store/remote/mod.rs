@@ -2,6 +2,7 @@
 
 mod connect;
 mod retry;
+mod transport;
 mod upload;
 
 use std::io::Read;
@@ -89,7 +90,7 @@ impl Remote {
             Span::Tail(len @ 1..) => get(Some(GetRange::Suffix(*len))).await,
             _ => return get(None).await,
         };
-        // Azure and rclone count only from the start, so the size has to come first.
+        // Azure counts only from the start, so the size has to come first.
         if matches!(span, Span::Tail(_)) && is_unsupported(&answer) {
             answer = match get(Some(GetRange::Bounded(0..1))).await {
                 Ok(first) => get(Some(GetRange::Bounded(span.within(first.meta.size)?))).await,
