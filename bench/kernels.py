@@ -78,7 +78,9 @@ def casts(probe: str) -> list[dict[str, Any]]:
 
 
 def spread(rows: list[dict[str, Any]], top: str, bottom: str, limit: float) -> str:
-    ratios = sorted((row[top] / row[bottom], f"{row['from']} to {row['to']}") for row in rows if row.get(top) and row.get(bottom))
+    ratios = sorted(
+        (row[top] / row[bottom], f"{row['from']} to {row['to']}") for row in rows if row.get(top) and row.get(bottom)
+    )
     if not ratios:
         return ""
     over = sum(ratio > limit for ratio, _ in ratios)
@@ -96,7 +98,9 @@ def main() -> None:
         cells = [spread(these, unchecked, "numpy", 1), spread(these, unchecked, "memcpy", 1).partition(";")[0],
                  spread(these, f"{level} checked", unchecked, 1.3)]  # fmt: skip
         print(f"| {level} | {place}{', strided' * (step > 1)} | {' | '.join(cells)} |")
-    print(f"\n| Expression | Data | NumPy | numexpr | {' | '.join(levels())} |\n|---|---|---|---|{'---|' * len(levels())}")
+    print(
+        f"\n| Expression | Data | NumPy | numexpr | {' | '.join(levels())} |\n|---|---|---|---|{'---|' * len(levels())}"
+    )
     for text, (place, length) in itertools.product(EXPRESSIONS, EXPRESSION_LENGTHS.items()):
         arrays = {name: np.ones(length, "f4") for name in "abc"}
         figures = [

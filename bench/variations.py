@@ -46,9 +46,13 @@ def small_cases(folder: Path) -> None:
     orders: dict[str, Any] = {"c": [], "f": [TransposeCodec(order=(1, 0))]}
     for order, filters in orders.items():
         for copy in "12":
-            zarr.create_array(folder / (order + copy), data=values, chunks=(1024, 1024), filters=filters, compressors=None)
+            zarr.create_array(
+                folder / (order + copy), data=values, chunks=(1024, 1024), filters=filters, compressors=None
+            )
     operands = {"C order": ["c1", "c2"], "Both operands in F order": ["f1", "f2"], "One of each order": ["c1", "f2"]}
-    beside_the_first(medians(folder, {name: [*pair, "out", "--expr", "(a-b)/(a+b)"] for name, pair in operands.items()}))
+    beside_the_first(
+        medians(folder, {name: [*pair, "out", "--expr", "(a-b)/(a+b)"] for name, pair in operands.items()})
+    )
     targets = ["float16", "int8 --pack scale=0.1", "int8 --pack auto", "int4 --pack scale=1", "float8_e4m3fn"]
     beside_the_first(medians(folder, {f"`--dtype {to}`": ["c1", "out", "--dtype", *to.split()] for to in targets}))
     zarr.create_array(folder / "one", data=values[:256, :256], chunks=(256, 256))
@@ -76,7 +80,9 @@ def main() -> None:
         with tempfile.TemporaryDirectory(dir=place) as folder:
             (small, small_peak), (large, large_peak) = (transpose(Path(folder), steps) for steps in (504, 5040))
         print(f"| Full transpose, 20 times a 24 MiB budget | {small:.2f} s | peak {small_peak:.1f} MiB |")
-        print(f"| The same, 200 times | {large:.2f} s | {large / small:.1f} times the time; peak {large_peak:.1f} MiB |")
+        print(
+            f"| The same, 200 times | {large:.2f} s | {large / small:.1f} times the time; peak {large_peak:.1f} MiB |"
+        )
 
 
 if __name__ == "__main__":

@@ -130,8 +130,13 @@ impl Meaning {
                 Some(Value::Array(values)) => &values[..],
                 other => other.map_or(&[][..], std::slice::from_ref),
             };
-            let numbers =
-                values.iter().map(marker_number).collect::<Option<Vec<_>>>().ok_or_else(|| unreadable(key))?;
+            // Text such as "N/A" matches no value.
+            let numbers = values
+                .iter()
+                .map(marker_number)
+                .filter(|number| number.is_some() || key != MISSING_VALUE)
+                .collect::<Option<Vec<_>>>()
+                .ok_or_else(|| unreadable(key))?;
             Ok(match numbers[..] {
                 [real, imaginary] if key == FILL_VALUE && dtype.kind() == Kind::Complex => {
                     Vec::from_iter(retyped(Number::Complex(real.to_f64(), imaginary.to_f64())))

@@ -18,12 +18,27 @@ pub(crate) fn y_axis(names: &[Option<String>]) -> Option<usize> {
     find(names, ["y", "lat", "latitude", "northing"])
 }
 
+const Y: [&str; 4] = ["y", "lat", "latitude", "northing"];
+const X: [&str; 4] = ["x", "lon", "longitude", "easting"];
+
+fn named_plane(names: &[Option<String>]) -> Option<[usize; 2]> {
+    let find = |usual: [&str; 4]| {
+        names.iter().position(|name| name.as_ref().is_some_and(|name| usual.contains(&name.to_lowercase().as_str())))
+    };
+    Some([find(Y)?, find(X)?])
+}
+
 /// The places of the y and x axes: by their usual names, or else the last two.
 pub(crate) fn plane(names: &[Option<String>]) -> Option<[usize; 2]> {
-    match (y_axis(names), find(names, ["x", "lon", "longitude", "easting"])) {
-        (Some(y), Some(x)) => Some([y, x]),
-        _ => names.len().checked_sub(2).map(|y| [y, y + 1]),
-    }
+    named_plane(names).or_else(|| names.len().checked_sub(2).map(|y| [y, y + 1]))
+}
+
+/// Whether an array says that it lies on the Earth, or has no names to tell by.
+pub(crate) fn is_map(names: &[Option<String>], attributes: &Attributes) -> bool {
+    let is_placed = ["grid_mapping", "GeoTransform", "spatial:transform", "proj:transform"]
+        .iter()
+        .any(|key| attributes.contains_key(*key));
+    names.len() >= 2 && (is_placed || named_plane(names).is_some() || names.iter().all(Option::is_none))
 }
 
 /// `[a, b, c, d, e, f]`, where a pixel's corner is at `(a*col + b*row + c, d*col + e*row + f)`.

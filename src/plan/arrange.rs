@@ -183,9 +183,7 @@ impl Pass {
         let mut units = RoaringTreemap::new();
         let listed = |operand: &Operand| Some((operand.source.array()?.clone(), operand.view.clone()));
         let Some(sources) = self.operands.iter().map(listed).collect::<Option<Vec<_>>>() else { return };
-        let is_sparse = |array: &crate::zarr::Array| {
-            array.listing().is_some_and(|listing| listing.objects.len() < grid::volume(&array.meta.object_grid()))
-        };
+        let is_sparse = |array: &crate::zarr::Array| array.stored_share().is_some_and(|share| share < 1.0);
         if self.absent.is_none() || !sources.iter().all(|(array, _)| is_sparse(array)) {
             return;
         }

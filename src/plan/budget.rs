@@ -19,6 +19,8 @@ const CLIENT_BYTES: u64 = 24 << 20;
 const ARRAY_BYTES: u64 = 16 << 10;
 const GROUP_BYTES: u64 = 8 << 10;
 const PASS_BYTES: u64 = 6 << 10;
+/// A thread of the pool that plans and writes metadata.
+const THREAD_BYTES: u64 = 32 << 10;
 /// The copies that a run makes of attributes, in bytes for each byte of their text.
 const ATTRIBUTE_COPIES: u64 = 24;
 /// A job this small fits any machine, which need not be asked what it has free.
@@ -48,6 +50,7 @@ impl Planner<'_> {
             contents.printed.iter().map(|printed| printed.values.bytes() / printed.dtype.part().size() as u64 * 64);
         PROCESS_BYTES
             + PASS_BYTES * contents.passes.len() as u64
+            + THREAD_BYTES * self.job.threads as u64
             + u64::from(is_remote) * CLIENT_BYTES
             + self.datasets.iter().map(|dataset| dataset.location.store.memory()).sum::<u64>()
             + arrays.chain(groups).chain(scratches).chain(printed).sum::<u64>()

@@ -35,20 +35,26 @@ impl Planner<'_> {
     pub(super) fn compute(&self) -> Result<(Contents, Vec<Companion>)> {
         let mut piece = Piece::new(self, String::new());
         let (mut drafts, mut companions) = (Vec::new(), Vec::new());
-        for expression in &self.job.expressions {
+        for (n, expression) in self.job.expressions.iter().enumerate() {
             let mut value = piece.compiler.compile(expression)?;
             if let Some(selection) = self.job.select.as_ref().filter(|_| self.job.resample) {
+                let whole = piece.compiler.node_of(&value)?;
+                if !piece.compiler.graph.reduced_parts(&[whole]).is_empty() {
+                    return Err(Error::usage(
+                        "with --resample, --select would come after the reduction; subscript inside it, as in mean((a+b)[x=0:10])",
+                    ));
+                }
                 value = piece.compiler.subscript(value, selection)?;
             }
             let node = piece.compiler.node_of(&value)?;
             let used = Vec::from_iter(piece.arrays_under(node));
             self.check_coordinates(&std::mem::take(&mut piece.compiler.meetings))?;
-            let spans = |input: &&usize| {
-                value.dims.iter().all(|dim| dim.origins.is_empty() || own_origin(dim, **input).is_some())
-            };
-            let model = used.iter().find(spans).or(used.first()).copied().unwrap_or(0);
+            let model = model_of(&used, &value.dims);
             piece.subject =
                 used.iter().map(|&input| self.inputs[input].array.location.to_string()).collect::<Vec<_>>().join(", ");
+            if self.job.output.is_none() && n + 1 < self.job.expressions.len() {
+                continue;
+            }
             let mut attributes = self.inputs[model].array.meta.attributes.clone();
             cf::drop_descriptions(&mut attributes);
             let found = self.companions(model, &value.dims, &mut attributes)?;
@@ -98,7 +104,7 @@ impl Planner<'_> {
                 Some((dim.origins.iter().find(|origin| origin.array == model && origin.axis == axis)?.ramp, dim.len))
             })
         };
-        let [y, x] = geo::plane(&source.dimensions)?;
+        let [y, x] = self.plane_axes(model)?;
         let plane = [taken(y)?, taken(x)?];
         (plane != [y, x].map(|axis| (Ramp::IDENTITY, source.array.meta.shape[axis]))).then_some(plane)
     }
@@ -148,6 +154,12 @@ impl Planner<'_> {
         }
         Ok(found)
     }
+}
+
+/// The input whose layout a result takes: the first that spans all of it.
+pub(super) fn model_of(used: &[usize], dims: &[Dim]) -> usize {
+    let spans = |input: &&usize| dims.iter().all(|dim| dim.origins.is_empty() || own_origin(dim, **input).is_some());
+    used.iter().find(spans).or(used.first()).copied().unwrap_or(0)
 }
 
 fn own_origin(dim: &Dim, input: usize) -> Option<Origin> {

@@ -26,7 +26,9 @@ impl Planner<'_> {
         let planes = self.planes(&picks);
         let parts = self.each(&kept, |&input| {
             let source = &self.inputs[input];
-            let plane = self.plane(input, &picks[&input]).or_else(|| planes.get(split(&source.path).0).copied());
+            let plane = self
+                .plane(input, &picks[&input])
+                .or_else(|| planes.get(split(&source.path).0).copied().filter(|_| source.dimensions.len() < 2));
             self.carry(input, &source.path, &picks[&input], plane)
         })?;
         let mut contents = Contents::default();
@@ -106,7 +108,7 @@ impl Planner<'_> {
     /// What is taken along an array's y and x axes, unless that is all of both.
     fn plane(&self, input: usize, picks: &[Pick]) -> Option<[geo::Taken; 2]> {
         let source = &self.inputs[input];
-        let axes = geo::plane(&source.dimensions)?;
+        let axes = self.job.select.as_ref().and_then(|_| self.plane_axes(input))?;
         axes.iter()
             .any(|&axis| picks[axis] != Pick::all(source.array.meta.shape[axis]))
             .then(|| axes.map(|axis| picks[axis].taken()))

@@ -17,6 +17,9 @@ impl Planner<'_> {
         let Some((group, _, own_name)) = joining.and_then(|destination| destination.groups.first()) else {
             return Ok(());
         };
+        if dims.iter().any(|dim| dim.name.is_none()) {
+            self.warn(format!("the result has a dimension with no name, so xarray will not open the group {group}"));
+        }
         for dim in dims {
             let Some(name) = dim.name.as_ref().filter(|name| !name.contains('/') && *name != own_name) else {
                 continue;

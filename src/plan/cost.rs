@@ -11,7 +11,7 @@ use crate::zarr::Chunked;
 /// A thread's stack, its allocator's arena and a shard's batch.
 const WORKER_BYTES: u64 = 512 * 1024;
 /// The bookkeeping for one chunk or object of a tile.
-const CHUNK_BYTES: u64 = 512;
+const CHUNK_BYTES: u64 = 768;
 
 // Costs are in bytes' worth of decoding.
 const RAW_COST: f64 = 0.3;

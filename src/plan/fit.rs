@@ -13,6 +13,7 @@ use crate::dtype::{DType, Kind, Number, Scalar};
 use crate::error::{Error, Result};
 use crate::expr::{Axis, Dim, Index, Node, NodeId, Ramp, Source, Value};
 use crate::job::{Pack, Rescale};
+use crate::kernel::CastRule;
 use crate::zarr::Scratch;
 use crate::zarr::format::Attributes;
 
@@ -120,7 +121,10 @@ impl Piece<'_> {
             dtype if dtype.kind() == Kind::Complex => {
                 Err(Error::usage(format!("{flag} needs real numbers, not {dtype}")))
             }
-            dtype => Ok(self.compiler.graph.convert(node, dtype.ordinary().promote(DType::Float32))),
+            dtype => {
+                let rule = CastRule { exact: self.planner.job.values.rule.exact, ..CastRule::default() };
+                Ok(self.compiler.graph.cast(node, dtype.ordinary().promote(DType::Float32), rule))
+            }
         }
     }
 

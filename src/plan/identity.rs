@@ -30,11 +30,12 @@ impl Identity {
     pub(super) fn new(job: &Job, contents: &Contents, started: i64) -> Result<Self> {
         let sources =
             contents.passes.iter().flat_map(|pass| &pass.operands).filter_map(|operand| operand.source.array());
-        let arrays: BTreeMap<_, _> = sources.map(|array| (array.location.absolute(), array.clone())).collect();
         let mut hash = Xxh3::new();
+        // In the order of use, because inputs of one name may change places.
+        sources.clone().for_each(|array| hash.update(array.location.absolute().as_bytes()));
+        let arrays: BTreeMap<_, _> = sources.map(|array| (array.location.absolute(), array.clone())).collect();
         hash.update(job.identity.as_bytes());
-        for (place, array) in &arrays {
-            hash.update(place.as_bytes());
+        for array in arrays.values() {
             // Putting another store in an input's place changes no file in it, but its metadata is of another age.
             let ages = ["zarr.json", ".zarray"]
                 .into_iter()

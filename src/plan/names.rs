@@ -123,7 +123,9 @@ impl Scope for Planner<'_> {
         let bands: Vec<_> = self.bands()?.into_iter().filter(|(label, ..)| label == name).collect();
         match (&bands[..], self.banded()) {
             (&[(_, axis, at)], Some(input)) => {
-                let value = self.operand(compiler, input, None)?;
+                let subscript =
+                    bindings.iter().find(|binding| binding.input == input).and_then(|binding| binding.subscript);
+                let value = self.operand(compiler, input, subscript)?;
                 let own = |dim: &crate::expr::Dim| {
                     dim.origins.iter().find(|origin| origin.axis == axis).map(|origin| origin.ramp)
                 };

@@ -8,9 +8,10 @@ use super::piece::Piece;
 use super::values::Stored;
 use crate::conventions::cf;
 use crate::dtype::{Kind, Number, Scalar};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, printable};
 use crate::expr::{Dim, Index, Node, Ramp};
 use crate::grid;
+use crate::job::Sizing;
 use crate::kernel::Tally;
 use crate::zarr::format::{ArrayMeta, Element, Format, KeyEncoding, Pipeline, Sharding};
 
@@ -64,6 +65,16 @@ impl Piece<'_> {
             if stored.untouched { old.element.clone() } else { Element::Number(self.compiler.graph.dtype(node)) };
         let item = element.size().unwrap_or(64) as u64;
         let (chunks, shards) = self.inherited_grid(*model, dims);
+        for (flag, sizing) in [("--chunks", &planner.job.layout.chunks), ("--shards", &planner.job.layout.shards)] {
+            let misses =
+                matches!(sizing, Some(Sizing::Extents(extents)) if extents.len() != dims.len() && extents != &[None]);
+            if misses && planner.writes_group && source.is_data && !dims.is_empty() {
+                planner.warn(format!(
+                    "{flag} by position leaves out {}, which has another number of dimensions",
+                    printable(path)
+                ));
+            }
+        }
         let request = Request {
             flags: &planner.job.layout,
             dims,

@@ -59,6 +59,8 @@ impl<'a> Piece<'a> {
             self.outputs.push(output);
         }
         for (roots, outputs) in groups {
+            // A pass is skipped once the outputs that it serves are done, so no other may rely on it.
+            self.forget_results();
             let before = self.passes.len();
             let absent = outputs.iter().map(|output| output.absent).collect();
             self.add_passes(

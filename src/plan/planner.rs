@@ -6,13 +6,14 @@ use std::path::PathBuf;
 
 use parking_lot::Mutex;
 
+use super::compute::model_of;
 use super::destination::Destination;
 use super::fit::Ranges;
 use super::identity::Identity;
 use super::inputs::{Dataset, Input};
 use super::piece::Piece;
 use super::{Blueprint, Contents};
-use crate::error::{Error, Result, printable};
+use crate::error::{Error, Result};
 use crate::expr::Pick;
 use crate::job::{Job, Sizing};
 use crate::kernel::Level;
@@ -103,6 +104,15 @@ impl<'a> Planner<'a> {
         };
         planner.reference = planner.reference();
         planner.check_flags()?;
+        if let Some(first) =
+            job.expressions.first().filter(|_| job.layout.format.or(joined).is_none() && job.inputs.len() > 1)
+        {
+            let mut piece = Piece::new(&planner, String::new());
+            let value = piece.compiler.compile(first)?;
+            let node = piece.compiler.node_of(&value)?;
+            let model = model_of(&Vec::from_iter(piece.arrays_under(node)), &value.dims);
+            planner.format = planner.inputs[model].array.meta.format;
+        }
         Ok(planner)
     }
 
@@ -124,20 +134,12 @@ impl<'a> Planner<'a> {
                     self.check_dimensions(flag, named.iter().map(|(name, _)| name.as_str()))?
                 }
                 Some(Sizing::Extents(extents)) if self.converts_group() && extents != &[None] => {
-                    let fits = |input: &&Input| input.dimensions.len() == extents.len();
-                    let (fitting, others): (Vec<_>, Vec<_>) =
-                        self.inputs.iter().filter(|input| input.is_data).partition(fits);
-                    if fitting.is_empty() && job.select.is_none() {
+                    let fits = |input: &Input| input.is_data && input.dimensions.len() == extents.len();
+                    if job.select.is_none() && !self.inputs.iter().any(fits) {
                         return Err(Error::usage(format!(
                             "{flag} has {} extents, and no data variable has that many dimensions",
                             extents.len()
                         )));
-                    }
-                    if let Some(other) = others.first().filter(|_| job.select.is_none()) {
-                        self.warn(format!(
-                            "{flag} by position leaves out {}, which has another number of dimensions",
-                            printable(&other.path)
-                        ));
                     }
                 }
                 _ => {}

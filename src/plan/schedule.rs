@@ -30,6 +30,10 @@ pub(super) struct TooLarge {
 impl Pass {
     /// This pass with its schedule, after any that stage its operands.
     pub(super) fn scheduled(mut self, limits: &Limits) -> Result<Vec<Self>, TooLarge> {
+        // Settled before staging hides it: beside a dense operand nothing is absent.
+        if self.operands.iter().any(|operand| operand.source.array().is_some_and(|array| array.is_dense())) {
+            self.absent = None;
+        }
         self.schedule = match self.best(limits) {
             Ok(schedule) => schedule,
             Err(least) => return Err(TooLarge { least, pass: Box::new(self) }),
@@ -69,8 +73,15 @@ impl Pass {
             most = (REMOTE_BYTES / self.worker_memory(limits)).min(REMOTE_WORKERS).max(2 * most);
         }
         let teams: Vec<u64> = std::iter::successors(Some(most), |&team| (team > 1).then(|| team * 3 / 4)).collect();
-        let tiles = self.tiles();
+        let mut tiles = self.tiles();
         let once = tiles.iter().map(|tile| self.reading_cost(tile)).fold(f64::INFINITY, f64::min);
+        // Each stored chunk brings in a whole tile, so a very sparse array is better off with a little re-reading.
+        let is_scant = |operand: &Operand| {
+            operand.source.array().and_then(|array| array.stored_share()).is_some_and(|share| share < 1.0 / 16.0)
+        };
+        if self.absent.is_some() && self.operands.iter().all(is_scant) {
+            tiles.drain(..tiles.iter().rposition(|tile| self.reading_cost(tile) <= once * 1.25).unwrap_or(0));
+        }
         let (mut best, mut least): (Option<(f64, Schedule)>, _) = (None, u64::MAX);
         for tile in &tiles {
             let rereading = if self.reading_cost(tile) > once * 1.0001 { 1.3 } else { 1.0 };

@@ -1,10 +1,11 @@
 //! What `--select` takes from each array.
 
 use super::Planner;
-use crate::conventions::ome;
+use super::inputs::Input;
+use crate::conventions::{geo, ome};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
-use crate::expr::{Compiler, Pick, Selection, Value, nearest};
+use crate::expr::{Compiler, Dim, Pick, Selection, Value, nearest};
 
 impl Planner<'_> {
     /// A whole array's stored values, read as `dtype`.
@@ -32,6 +33,14 @@ impl Planner<'_> {
         (0..self.inputs.len()).rev().max_by_key(weight).unwrap_or(0)
     }
 
+    /// The y and x axes of an array, unless it is no map and others are.
+    pub(super) fn plane_axes(&self, input: usize) -> Option<[usize; 2]> {
+        let is_map = |input: &Input| geo::is_map(&input.dimensions, &input.array.meta.attributes);
+        let source = &self.inputs[input];
+        geo::plane(&source.dimensions)
+            .filter(|_| is_map(source) || self.inputs.iter().all(|other| !other.is_data || !is_map(other)))
+    }
+
     /// Level 0 of the image that a level, or a label image's level, belongs to.
     fn finest(&self, input: usize) -> Option<usize> {
         let level = self.inputs[input].level.as_ref().filter(|_| !self.inputs[input].path.is_empty())?;
@@ -45,7 +54,12 @@ impl Planner<'_> {
 
     pub(super) fn picks(&self, compiler: &mut Compiler, input: usize, selection: &Selection) -> Result<Vec<Pick>> {
         let finest = self.finest(input);
-        let basis = finest.unwrap_or(if selection.is_positional() { self.reference } else { input });
+        // An operand without names takes those of a named one that it lines up with.
+        let is_named = |n: &usize| self.inputs[*n].dimensions.iter().any(Option::is_some);
+        let weight = |n: &usize| (self.inputs[*n].is_data, self.inputs[*n].dimensions.len());
+        let borrows = !self.job.expressions.is_empty() && !is_named(&input);
+        let lender = borrows.then(|| (0..self.inputs.len()).rev().filter(is_named).max_by_key(weight)).flatten();
+        let basis = finest.unwrap_or(if selection.is_positional() { self.reference } else { lender.unwrap_or(input) });
         let (own, mut dims) =
             (self.load(compiler, input, DType::Bool).dims, self.load(compiler, basis, DType::Bool).dims);
         let by_name = own.iter().chain(&dims).all(|dim| dim.name.is_some());
@@ -59,7 +73,7 @@ impl Planner<'_> {
         };
         let places: Vec<_> = (0..own.len()).map(place).collect();
         for (dim, place) in own.iter().zip(&places).filter(|(dim, _)| finest.is_none() && dim.len != 1) {
-            place.iter().for_each(|&place| dims[place] = dim.clone());
+            place.iter().for_each(|&place| dims[place] = Dim { name: dims[place].name.clone(), ..dim.clone() });
         }
         let picks = compiler.picks(&dims, selection).map_err(|error| error.at("--select"))?;
         for (dim, _) in dims.iter().zip(&picks).filter(|(dim, pick)| dim.len > 0 && pick.taken().1 == 0) {

@@ -58,6 +58,9 @@ impl Planner<'_> {
                 }
             }
         }
+        if meaning.is_flags && !meaning.is_packed() && !flags.in_nodata.is_empty() && !self.job.expressions.is_empty() {
+            self.warn(format!("{location} holds flags, which stay integers, so --in-nodata masks nothing in it"));
+        }
         Ok(meaning)
     }
 
@@ -123,7 +126,8 @@ impl Piece<'_> {
             let markers = source.meaning()?.map(|meaning| meaning.markers).unwrap_or_default();
             return Ok(Stored { value, markers, attributes, marker_chosen: false, untouched: true, is_packed: false });
         }
-        let meaning = planner.meaning(input)?;
+        // Flags that are packed or rescaled are flags no more, and their markers must stay missing.
+        let meaning = Meaning { is_flags: false, ..planner.meaning(input)? };
         if flags.pack.is_none() && flags.rescale.is_none() && !(flags.unpack && meaning.is_packed()) {
             return self.recast(input, value, &meaning);
         }
@@ -194,6 +198,9 @@ impl Piece<'_> {
         };
         let node = self.compiler.node_of(&value)?;
         let keeps_bits = flags.keep_bits.is_none() || (dtype.kind() != Kind::Float && !source.path.is_empty());
+        if flags.keep_bits.is_some() && keeps_bits {
+            planner.warn(format!("--keepbits leaves {dtype} variables as they are"));
+        }
         let untouched = is_kept && dtype == meaning.dtype && dtype == stored && keeps_bits;
         let missing = marked(&mut self.compiler, node, &old)?;
         let new = markers.all();

@@ -44,6 +44,10 @@ pub(super) struct Effort {
 }
 
 impl Pass {
+    fn release_inputs(&self) {
+        self.operands.iter().filter_map(|operand| operand.source.array()).for_each(|array| array.release());
+    }
+
     /// The bytes that one element of the result counts for in the progress.
     pub(super) fn weight(&self) -> u64 {
         match self.work {
@@ -83,6 +87,7 @@ impl<'a> Run<'a> {
             let team = Team { pool: pool.as_ref(), workers: &workers[..passes[0].schedule.workers] };
             let outcome = self.batch(passes, numbered, team);
             numbered += passes.len();
+            passes.iter().for_each(Pass::release_inputs);
             team.workers.iter().for_each(|worker| worker.lock().release());
             outcome
         };
@@ -131,7 +136,7 @@ impl<'a> Run<'a> {
                 worker.begin(sweep.number, pass.schedule.memory / pass.schedule.workers as u64);
                 sweep.unit(&mut Crew::Solo(worker), n + pass.unit_count() - ends[which])?;
                 if n + 1 == ends[which] {
-                    pass.operands.iter().filter_map(|operand| operand.source.array()).for_each(|array| array.release());
+                    pass.release_inputs();
                 }
                 Ok(())
             })

@@ -9,7 +9,7 @@ use super::worker::{Slot, Worker, timed};
 use crate::backend::{Failure, Program, States, Strided};
 use crate::error::{Error, Result};
 use crate::grid;
-use crate::kernel::{Accumulator, Buffer, Tally, fill, is_filled};
+use crate::kernel::{Accumulator, Buffer, Tally, fill};
 use crate::plan::Work;
 use crate::zarr::Array;
 use crate::zarr::format::{PieceEncoder, PieceReader};
@@ -135,7 +135,7 @@ impl Sweep<'_> {
             }
             // The file is begun by the first piece that is not all fill, so that a chunk of fill stays absent.
             let (mut blank, mut blanks) = (Buffer::default(), 0);
-            if writer.is_none() && (meta.fill.is_none() || !is_filled(&piece, value)) {
+            if writer.is_none() && self.is_worth_writing(meta, &piece, value) {
                 (writer, blanks) = (self.writer(object, 0), start / step);
                 blank.resize(encoder.len * blanks.min(1))?;
                 fill(&mut blank, value);

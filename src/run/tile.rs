@@ -175,7 +175,7 @@ impl Sweep<'_> {
     fn fill_unpainted(&self, sheet: &mut [&mut [u8]], whole: &[Range<u64>], first: &[Range<u64>]) {
         let inside = grid::intersection(whole, &self.pass.result());
         for (bytes, (value, strides)) in sheet.iter_mut().zip(&self.targets) {
-            if self.may_skip_cells && *inside != *first {
+            if self.pass.absent.is_some() && *inside != *first {
                 fill(bytes, value);
                 continue;
             }

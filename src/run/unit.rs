@@ -16,6 +16,7 @@ use crate::job::Share;
 use crate::kernel::{Tally, is_filled};
 use crate::plan::{Access, Pass, Spread, Target, Work};
 use crate::zarr::ObjectWriter;
+use crate::zarr::format::ArrayMeta;
 
 /// A pass while it runs.
 pub(super) struct Sweep<'a> {
@@ -29,8 +30,6 @@ pub(super) struct Sweep<'a> {
     /// The places in the journal of the outputs that it works towards.
     serves: Vec<usize>,
     all_objects: Region,
-    /// Whether some cells may be passed over because all their inputs are absent.
-    pub may_skip_cells: bool,
 }
 
 /// An object of a unit, with a place for each target.
@@ -61,8 +60,6 @@ impl<'a> Sweep<'a> {
             targets: pass.targets.iter().map(target).collect(),
             serves: pass.serves.iter().filter_map(|output| journal?.place(output)).collect(),
             all_objects: grid::covering(&pass.result(), &pass.objects),
-            may_skip_cells: pass.absent.is_some()
-                && !pass.operands.iter().any(|operand| operand.source.array().is_some_and(|array| array.is_dense())),
         };
         for operand in &pass.operands {
             let is_resident = operand.access == Access::Resident && pass.unit_count() > 0;
@@ -144,6 +141,12 @@ impl<'a> Sweep<'a> {
         }
     }
 
+    /// A null fill does not say what an absent chunk holds, so even zeros are written, unless the
+    /// input leaves its own out.
+    pub fn is_worth_writing(&self, meta: &ArrayMeta, bytes: &[u8], fill: &[u8]) -> bool {
+        (meta.fill.is_none() && self.pass.absent.is_none()) || !is_filled(bytes, fill)
+    }
+
     /// Encodes and stores one chunk of a target. `bytes` is `None` where every input was absent.
     pub fn emit(
         &self,
@@ -163,8 +166,7 @@ impl<'a> Sweep<'a> {
             }
         };
         let meta = &output.meta;
-        // With a null fill nothing says what an absent chunk holds, so even zeros are written.
-        let bytes = bytes.filter(|bytes| meta.fill.is_none() || !is_filled(bytes, fill));
+        let bytes = bytes.filter(|bytes| self.is_worth_writing(meta, bytes, fill));
         let mut encoded = std::mem::take(&mut worker.encoded);
         let stored = match bytes {
             Some(bytes) if !meta.codecs.is_raw(&meta.element) => {

@@ -18,6 +18,7 @@ use crate::kernel::Buffer;
 const MAX_ITEM_BYTES: u64 = 2 << 30;
 /// The shard indexes kept for each array: at least two, and more while they fit.
 const INDEX_CACHE_BYTES: u64 = 1 << 20;
+const ROW_CACHE_BYTES: u64 = 32 << 20;
 const MAX_CACHED_INDEXES: u64 = 256;
 
 /// Where each chunk is in a shard; `None` for an absent shard.
@@ -90,6 +91,11 @@ impl Array {
         self.listing.get()
     }
 
+    /// The share of its objects that are stored, if they have been listed.
+    pub fn stored_share(&self) -> Option<f64> {
+        self.listing().map(|listing| listing.objects.len() as f64 / grid::volume(&self.objects).max(1) as f64)
+    }
+
     /// Whether every chunk is known to be stored.
     pub fn is_dense(&self) -> bool {
         self.meta.shards.is_none()
@@ -97,7 +103,11 @@ impl Array {
     }
 
     fn cached_indexes(&self) -> u64 {
-        (INDEX_CACHE_BYTES / self.meta.index_memory().max(1)).clamp(2, MAX_CACHED_INDEXES)
+        // A walk in C order comes back to each shard of a row, from the first axis on which shards are several chunks deep.
+        let deep = self.meta.object_shape().iter().zip(&self.meta.chunks).position(|(object, chunk)| object != chunk);
+        let row = deep.map_or(0, |axis| grid::volume(&self.objects[axis + 1..]));
+        let fitting = |bytes: u64| bytes / self.meta.index_memory().max(1);
+        fitting(INDEX_CACHE_BYTES).max(row.min(fitting(ROW_CACHE_BYTES))).clamp(2, MAX_CACHED_INDEXES)
     }
 
     pub fn cache_memory(&self) -> u64 {

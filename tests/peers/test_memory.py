@@ -34,7 +34,10 @@ def cube(tmp_path_factory):
     [
         (["--dtype", "f64"], lambda series: series),
         (["--expr", "a * a + a[::-1]"], lambda series: series * series + series[::-1]),
-        (["--expr", "sum(a, axis=0, keepdims=True)", "--chunks", "1,250,250"], lambda series: series.sum(keepdims=True)),
+        (
+            ["--expr", "sum(a, axis=0, keepdims=True)", "--chunks", "1,250,250"],
+            lambda series: series.sum(keepdims=True),
+        ),
         (["--shards", "-1", "--dtype", "i32"], lambda series: series),
         (["--chunks", "-1,20,20"], lambda series: series),
     ],
