@@ -20,6 +20,7 @@ pub struct Job {
     pub(crate) values: Values,
     pub(crate) layout: Layout,
     pub(crate) threads: usize,
+    pub(crate) device: Device,
     pub(crate) max_memory: Option<u64>,
     pub(crate) temp_dir: Option<PathBuf>,
     pub(crate) safety: Safety,
@@ -86,6 +87,14 @@ pub(crate) struct Safety {
     pub resume: bool,
     pub fsync: bool,
     pub verify: bool,
+}
+
+/// Where casts and expressions run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Device {
+    #[default]
+    Cpu,
+    Cuda,
 }
 
 /// How much of the job this process does.

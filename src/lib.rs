@@ -50,7 +50,10 @@ pub use views::{Element, Operand, Options, OutOfRange, cast, evaluate};
 
 /// What a job would do. Nothing is written, and no chunk is read but those of coordinates.
 pub fn plan(job: &Job) -> Result<Report, Error> {
-    run::with_pool(job, || Ok(plan::Planner::open(job, job.safety.overwrite)?.plan(None)?.report()))
+    run::with_pool(job, || {
+        let plan = plan::Planner::open(job, job.safety.overwrite)?.plan(None)?;
+        Ok(Report { ptx: (job.device == job::Device::Cuda).then(|| plan.ptx()), ..plan.report() })
+    })
 }
 
 /// Does a job. If it fails or is halted, nothing new opens at the output.

@@ -30,6 +30,9 @@ pub struct Report {
     /// Where the output is `-`: the result as JSON text.
     #[serde(skip)]
     pub result: Option<String>,
+    /// In a plan with `--device cuda`: its kernels, as one PTX module.
+    #[serde(skip)]
+    pub ptx: Option<String>,
 }
 
 impl Report {
@@ -46,6 +49,7 @@ impl Report {
             warnings: vec![warning.to_owned()],
             passes: Vec::new(),
             result: None,
+            ptx: None,
         }
     }
 }

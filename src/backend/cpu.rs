@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use smallvec::SmallVec;
 
+use super::cuda::Offload;
 use super::failure::Failure;
 use crate::dtype::Scalar;
 use crate::error::Result;
@@ -21,12 +22,14 @@ pub(crate) type Tallies = SmallVec<[Tally; 1]>;
 /// A tape with its kernels chosen.
 pub(crate) struct Program {
     pub tape: Tape,
+    /// Where it is set, the tape runs on the GPU.
+    pub offload: Option<Offload>,
     /// The most elements of one block.
     pub(super) block: usize,
     id: u64,
     kernels: Vec<Kernel>,
     /// The outputs that depend on each step, whose tallies it counts in.
-    owners: Vec<SmallVec<[usize; 2]>>,
+    pub(super) owners: Vec<SmallVec<[usize; 2]>>,
     /// Where each register starts, and where the last one ends.
     offsets: Vec<usize>,
 }
@@ -43,13 +46,22 @@ impl Program {
             offsets.push(offsets[offsets.len() - 1] + size * block + SKEW);
         }
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Ok(Self { kernels: kernels.collect::<Result<_>>()?, owners: owners(&tape), tape, block, id, offsets })
+        Ok(Self {
+            kernels: kernels.collect::<Result<_>>()?,
+            owners: owners(&tape),
+            tape,
+            block,
+            id,
+            offsets,
+            offload: None,
+        })
     }
 
-    /// The bytes of the registers, and of a block of each input and output.
+    /// The bytes of the registers, and of a block of each input and output, and those pinned for the GPU.
     pub fn memory(&self) -> u64 {
         let slots: usize = self.tape.inputs.iter().chain(&self.tape.outputs).map(|dtype| dtype.size()).sum();
-        (self.offsets[self.offsets.len() - 1] + slots * self.block) as u64
+        let pinned = if self.offload.is_some() { Offload::MEMORY } else { 0 };
+        (self.offsets[self.offsets.len() - 1] + slots * self.block) as u64 + pinned
     }
 
     pub fn tallies(&self) -> Tallies {

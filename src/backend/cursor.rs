@@ -101,6 +101,15 @@ impl Cursor {
         &spare[..len * item]
     }
 
+    /// Copies the next `len` elements into `block`, which is just as long.
+    pub fn read_into(&mut self, bytes: &[u8], len: usize, block: &mut [u8]) {
+        if self.is_packed(len) {
+            block.copy_from_slice(self.read(bytes, len, &mut []));
+        } else {
+            self.read(bytes, len, block);
+        }
+    }
+
     pub fn write(&mut self, bytes: &mut [u8], len: usize, values: &[u8]) {
         let item = self.item;
         self.each_run(len, |run, done, packed| {

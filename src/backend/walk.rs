@@ -3,6 +3,7 @@
 use smallvec::SmallVec;
 
 use super::cpu::{Program, Registers};
+use super::cuda::{Courier, Operands};
 use super::cursor::{Cursor, Strided};
 use super::failure::Failure;
 use crate::dtype::DType;
@@ -18,7 +19,7 @@ type Shape = SmallVec<[usize; 6]>;
 type Few<T> = SmallVec<[T; 4]>;
 
 /// The outer error is the machine's own; the inner one is an element's.
-type Outcome = Result<Result<(), Box<Failure>>>;
+pub(super) type Outcome = Result<Result<(), Box<Failure>>>;
 
 /// Where a reduction's values go: one accumulator for each output, all laid out alike.
 pub(crate) struct States<'a> {
@@ -35,6 +36,7 @@ pub(crate) struct Machine {
     registers: Registers,
     blocks: Buffer,
     patches: Buffer,
+    pub(super) courier: Courier,
 }
 
 impl Machine {
@@ -121,6 +123,10 @@ impl Machine {
     ) -> Outcome {
         let (tape, block) = (&program.tape, program.block);
         self.registers.load(program)?;
+        if let Some(offload) = &program.offload {
+            let operands = Operands { shape, inputs, outputs, states };
+            return self.courier.walk(program, offload, &mut self.registers, operands, tallies);
+        }
         let width = |dtypes: &[DType]| dtypes.iter().map(|dtype| dtype.size() * block).sum::<usize>();
         self.blocks.resize(width(&tape.inputs) + width(&tape.outputs))?;
         let (input_blocks, output_blocks) = self.blocks.split_at_mut(width(&tape.inputs));
@@ -164,7 +170,7 @@ impl Machine {
     }
 }
 
-fn cursors<B>(shape: &[usize], operands: &[Strided<B>], dtypes: &[DType]) -> Few<Cursor> {
+pub(super) fn cursors<B>(shape: &[usize], operands: &[Strided<B>], dtypes: &[DType]) -> Few<Cursor> {
     operands.iter().zip(dtypes).map(|(one, dtype)| Cursor::new(shape, one.offset, &one.strides, dtype.size())).collect()
 }
 
@@ -182,28 +188,43 @@ fn crossing_axis(shape: &[usize], strides: &[isize]) -> Option<usize> {
 }
 
 /// Feeds blocks to accumulators.
-struct Folder<'a> {
+pub(super) struct Folder<'a> {
     accumulators: &'a mut [Accumulator],
     /// Moves one state for each row.
     cursor: Cursor,
-    row: usize,
+    pub row: usize,
     done_in_row: usize,
     state: usize,
 }
 
 impl<'a> Folder<'a> {
-    fn new(shape: &[usize], States { layout, row_axes }: States<'a>) -> Self {
+    pub fn new(shape: &[usize], States { layout, row_axes }: States<'a>) -> Self {
         let (outer, row) = shape.split_at(shape.len() - row_axes);
         let cursor = Cursor::new(outer, layout.offset, &layout.strides[..outer.len()], 1);
         Self { accumulators: layout.bytes, cursor, row: row.iter().product(), done_in_row: 0, state: 0 }
     }
 
     /// Blocks hold whole rows, or start at a multiple of `block` within one.
-    fn block_len(&self, block: usize) -> usize {
+    pub fn block_len(&self, block: usize) -> usize {
         if self.row <= block { block / self.row * self.row } else { block.min(self.row - self.done_in_row) }
     }
 
-    fn fold(&mut self, values: &[&mut [u8]], len: usize) {
+    /// Takes equally many partial results for each row, or piece of one, among the next `len` elements.
+    pub fn fold_partials(&mut self, partials: &[&mut [u8]], len: usize) {
+        let pieces = len.div_ceil(self.row);
+        for piece in 0..pieces {
+            if self.done_in_row == 0 {
+                self.state = self.cursor.next(1).offset;
+            }
+            for (accumulator, partials) in self.accumulators.iter_mut().zip(partials) {
+                let each = partials.len() / pieces;
+                accumulator.fold_partials(self.state, &partials[piece * each..][..each]);
+            }
+            self.done_in_row = (self.done_in_row + len / pieces) % self.row;
+        }
+    }
+
+    pub fn fold(&mut self, values: &[&mut [u8]], len: usize) {
         let sizes: Few<usize> = values.iter().map(|values| values.len() / len).collect();
         let mut feed = |first: usize, count: usize, state: usize, all_into_one: bool| {
             for ((accumulator, values), size) in self.accumulators.iter_mut().zip(values).zip(&sizes) {

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Parser, ValueEnum};
 
 use crate::dtype::Rounding;
+use crate::job::Device;
 use crate::views::OutOfRange;
 
 const EXAMPLES: &str = "\
@@ -126,6 +127,9 @@ pub(super) struct Flags {
     /// Where data that does not fit in memory is staged [default: beside OUT]
     #[arg(long, value_name = "DIR", help_heading = "Resources")]
     pub temp_dir: Option<PathBuf>,
+    /// Where casts and expressions run; cuda has not yet been run on a GPU [default: cpu]
+    #[arg(long, ignore_case = true, help_heading = "Resources")]
+    pub device: Option<Device>,
 
     /// Write only share I of N, counting from 0
     #[arg(long, value_name = "I/N", help_heading = "Clusters and buckets")]
@@ -146,6 +150,9 @@ pub(super) struct Flags {
     /// Print the plan, and write nothing
     #[arg(long, help_heading = "Reports")]
     pub dry_run: bool,
+    /// With --dry-run and --device cuda, write the kernels to FILE
+    #[arg(long, value_name = "FILE", requires_all = ["dry_run", "device"], help_heading = "Reports")]
+    pub emit_ptx: Option<PathBuf>,
     /// Print the report to stdout as JSON
     #[arg(long, help_heading = "Reports")]
     pub json: bool,

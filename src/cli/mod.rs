@@ -87,7 +87,12 @@ fn command(flags: &Flags, matches: &ArgMatches) -> Result<()> {
     let file = flags.preview.as_ref().filter(|_| flags.part.is_none());
     let preview = file.map(|file| Preview::plan(&job, file)).transpose()?;
     if flags.dry_run {
-        return present(flags, &crate::plan(&job)?);
+        let report = crate::plan(&job)?;
+        if let Some((path, ptx)) = flags.emit_ptx.as_ref().zip(report.ptx.as_ref()) {
+            std::fs::write(path, ptx)
+                .map_err(|error| Error::from(error).at(format!("--emit-ptx {}", path.display())))?;
+        }
+        return present(flags, &report);
     }
     let (report, drawn) = watch::watched(!flags.quiet, |monitor| {
         let report = crate::convert(&job, monitor)?;

@@ -10,7 +10,7 @@ use super::forms;
 use crate::dtype::{DType, Kind};
 use crate::error::{Error, Result};
 use crate::expr::{Expression, Selection};
-use crate::job::{Job, Layout, Pack, Safety, Share, Source, Values};
+use crate::job::{Device, Job, Layout, Pack, Safety, Share, Source, Values};
 use crate::views::{Options, OutOfRange};
 use crate::zarr::METADATA_NAMES;
 use crate::zarr::format::{Format, Pipeline};
@@ -18,9 +18,10 @@ use crate::zarr::store::{Credentials, Opener, without_secrets};
 
 /// The flags that decide what is written. Journals hold their digest, so a new one goes at the end.
 #[rustfmt::skip]
-const DECIDING: [&str; 22] = [
+const DECIDING: [&str; 23] = [
     "dtype", "rounding", "out_of_range", "exact", "numpy", "expr", "input", "resample", "raw", "nodata", "in_nodata",
     "fill_value", "unpack", "pack", "rescale", "keepbits", "chunks", "shards", "codec", "zarr_format", "select", "var",
+    "device",
 ];
 
 impl Job {
@@ -90,6 +91,10 @@ pub(super) fn job(flags: &Flags, matches: &ArgMatches) -> Result<Job> {
     if let Some(folder) = flags.temp_dir.as_ref().filter(|folder| !folder.is_dir()) {
         return Err(Error::usage(format!("--temp-dir {} is not a folder", folder.display())));
     }
+    let device = flags.device.unwrap_or_default();
+    if flags.emit_ptx.is_some() && device != Device::Cuda {
+        return Err(Error::usage("--emit-ptx writes the GPU's kernels, so it needs --device cuda"));
+    }
     let given = |id: &&str| matches.value_source(id) == Some(clap::parser::ValueSource::CommandLine);
     // The identity is stored, and a token may be renewed between two runs of one job.
     let public = |text: &OsStr| without_secrets(&text.to_string_lossy());
@@ -115,6 +120,7 @@ pub(super) fn job(flags: &Flags, matches: &ArgMatches) -> Result<Job> {
             format: flags.zarr_format.map(|version| if version == 2 { Format::V2 } else { Format::V3 }),
         },
         threads: flags.threads.map_or_else(crate::host::cores, usize::from),
+        device,
         max_memory: parsed("--max-memory", flags.max_memory.as_ref(), forms::size)?,
         temp_dir: flags.temp_dir.clone(),
         safety: Safety { overwrite: flags.overwrite, resume: flags.resume, fsync: flags.fsync, verify: flags.verify },

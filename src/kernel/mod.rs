@@ -28,7 +28,8 @@ mod tests;
 mod transpose;
 
 pub(crate) use buffer::Buffer;
-pub(crate) use fold::Accumulator;
+pub(crate) use cast::Target as CastTarget;
+pub(crate) use fold::{Accumulator, PARTIAL_BYTES};
 pub(crate) use level::Level;
 pub(crate) use op::*;
 pub(crate) use strided::{copy_strided, fill, is_filled};

@@ -7,6 +7,7 @@ mod convert;
 mod coordinates;
 mod cost;
 mod destination;
+mod device;
 mod encode;
 mod fit;
 mod identity;

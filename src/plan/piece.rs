@@ -110,13 +110,9 @@ impl<'a> Piece<'a> {
             Some(output) if output.moves => Work::Move,
             Some(output) if output.meta.element.size().is_none() => Work::Items,
             _ if tape.is_copy() => Work::Copy,
-            _ => Work::Compute(self.program(tape)?),
+            _ => Work::Compute(self.program(tape, &[])?),
         };
         self.push(&domain, &leaves, work, targets, absent)
-    }
-
-    fn program(&self, tape: Tape) -> Result<Arc<Program>> {
-        Program::new(tape, self.planner.level).map(Arc::new)
     }
 
     /// One pass for roots that are made only of reductions over `sweep`.
@@ -133,7 +129,8 @@ impl<'a> Piece<'a> {
         domain.extend(&sweep.over);
         let args = self.after_reductions(&args, &domain)?;
         let (tape, leaves) = Tape::compile(&self.compiler.graph, &args);
-        let work = Work::Reduce { program: self.program(tape)?, folds, finish: self.program(finish)? };
+        let finish = Arc::new(Program::new(finish, self.planner.level)?);
+        let work = Work::Reduce { program: self.program(tape, &folds)?, folds, finish };
         self.push(&domain, &leaves, work, targets, None)
     }
 

@@ -175,6 +175,7 @@ impl<'a> Planner<'a> {
             self.check_destination(destination, &identity)?;
         }
         let memory = self.fit_budget(&mut contents)?;
+        contents.passes.iter().for_each(|pass| self.warn_of_host_folds(pass));
         let (destination, warnings) = (self.destination.clone(), self.warnings.lock().iter().cloned().collect());
         Ok(Blueprint {
             contents,

@@ -60,7 +60,8 @@ impl Pass {
                 passes.extend(stage);
             }
         }
-        self.streams = self.can_stream() && !self.is_remote(limits) && !limits.verify;
+        // A streamed piece is too small to be worth a trip to the GPU.
+        self.streams = self.can_stream() && !self.is_remote(limits) && !limits.verify && self.offload().is_none();
         passes.push(self);
         passes.iter_mut().for_each(Self::find_stored_units);
         Ok(passes)

@@ -70,10 +70,11 @@ impl Blueprint {
             memory: Memory { planned: self.memory, peak: None },
             threads: self.threads,
             simd: self.level.name(),
-            device: "cpu",
+            device: if self.offloads().next().is_some() { "cuda" } else { "cpu" },
             warnings: self.warnings.clone(),
             passes: self.contents.passes.iter().map(Pass::summary).collect(),
             result: None,
+            ptx: None,
         }
     }
 }

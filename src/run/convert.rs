@@ -8,7 +8,7 @@ use super::journal::{Arrays, Journal};
 use super::staging::{Staging, audit};
 use super::{Monitor, earlier, print};
 use crate::error::{Error, ErrorKind, Result};
-use crate::job::{Job, Share};
+use crate::job::{Device, Job, Share};
 use crate::plan::{Blueprint, Pass, Planner, Ranges};
 use crate::report::{Bytes, Report, Seconds};
 use crate::{grid, host};
@@ -28,6 +28,9 @@ pub(crate) fn with_pool<T: Send>(job: &Job, work: impl FnOnce() -> Result<T> + S
 
 pub(crate) fn convert(job: &Job, monitor: &Monitor) -> Result<Report> {
     let start = Instant::now();
+    if job.device == Device::Cuda && job.share != Share::Finalize {
+        crate::backend::require_gpu()?;
+    }
     let leftover = commit::recover(job)?;
     let mut effort = Effort::default();
     let mut report = match leftover {

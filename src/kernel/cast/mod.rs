@@ -38,20 +38,20 @@ pub(super) fn cast_fault(value: Scalar, to: DType, rule: CastRule) -> Option<Fau
 
 /// A target type and a rule, less what the rule's own parts override.
 #[derive(Clone, Copy)]
-struct Target {
-    dtype: DType,
-    rounding: Rounding,
-    overflow: Overflow,
-    exact: bool,
+pub(crate) struct Target {
+    pub dtype: DType,
+    pub rounding: Rounding,
+    pub overflow: Overflow,
+    pub exact: bool,
     /// The bits that NaN becomes.
-    marker: Option<u128>,
+    pub marker: Option<u128>,
     /// The values that an integer type may hold.
-    least: i128,
-    greatest: i128,
+    pub least: i128,
+    pub greatest: i128,
 }
 
 impl Target {
-    fn new(dtype: DType, rule: CastRule) -> Self {
+    pub fn new(dtype: DType, rule: CastRule) -> Self {
         let integer = dtype.kind() <= Kind::Integer;
         let overflow = match rule.overflow {
             _ if rule.exact => Overflow::Error,
@@ -72,11 +72,11 @@ impl Target {
         Self { dtype, rounding, overflow, exact: rule.exact, marker: rule.nan.map(Scalar::bits), least, greatest }
     }
 
-    fn is_numpy(self) -> bool {
+    pub fn is_numpy(self) -> bool {
         self.overflow == Overflow::Numpy
     }
 
-    fn wraps(self) -> bool {
+    pub fn wraps(self) -> bool {
         matches!(self.overflow, Overflow::Wrap | Overflow::Numpy)
     }
 

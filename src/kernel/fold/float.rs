@@ -3,7 +3,7 @@
 
 use num_complex::Complex64;
 
-use super::{Bytes, Reducer};
+use super::{Bytes, PARTIAL_BYTES, Reducer};
 use crate::kernel::complex;
 use crate::kernel::element::{Element, Real};
 
@@ -50,6 +50,10 @@ impl Reducer for SingleSum {
             }
         }
         sum + rest.iter().fold(total(lanes), |sum, value| self.add(sum, f32::load(value)))
+    }
+
+    fn add_partial(self, sum: f64, partial: [u8; PARTIAL_BYTES]) -> f64 {
+        sum + bytemuck::cast::<_, [f64; 2]>(partial)[0]
     }
 
     fn merge(self, left: f64, right: f64) -> f64 {
@@ -100,6 +104,10 @@ impl Reducer for CompensatedSum {
     #[inline(always)]
     fn merge(self, left: (f64, f64), right: (f64, f64)) -> (f64, f64) {
         self.add((left.0, left.1 + right.1), right.0)
+    }
+
+    fn add_partial(self, state: (f64, f64), partial: [u8; PARTIAL_BYTES]) -> (f64, f64) {
+        self.merge(state, bytemuck::cast::<_, [f64; 2]>(partial).into())
     }
 
     /// Once an infinity has been met, what was lost is NaN and means nothing.

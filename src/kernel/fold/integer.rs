@@ -1,6 +1,6 @@
 //! Exact sums, products and counts.
 
-use super::{Bytes, Reducer};
+use super::{Bytes, PARTIAL_BYTES, Reducer};
 use crate::kernel::element::Element;
 
 fn fit(total: i128, signed: bool, wrap: bool) -> Option<u64> {
@@ -44,6 +44,10 @@ impl Reducer for Sum {
                 total.wrapping_add((i128::from(high) << 32) + i128::from(low) - i128::from(bias) * run.len() as i128);
         }
         total
+    }
+
+    fn add_partial(self, total: i128, partial: [u8; PARTIAL_BYTES]) -> i128 {
+        total.wrapping_add(i128::from_le_bytes(partial))
     }
 
     fn merge(self, left: i128, right: i128) -> i128 {
@@ -124,6 +128,10 @@ impl Reducer for Count {
     #[inline(always)]
     fn add_all(self, count: u64, flags: &[u8]) -> u64 {
         count + crate::kernel::logic::count_true(flags)
+    }
+
+    fn add_partial(self, count: u64, partial: [u8; PARTIAL_BYTES]) -> u64 {
+        count + u128::from_le_bytes(partial) as u64
     }
 
     fn merge(self, left: u64, right: u64) -> u64 {

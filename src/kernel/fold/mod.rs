@@ -12,6 +12,9 @@ use crate::dtype::{DType, Kind};
 use crate::error::{Error, Result};
 use extreme::{Least, OfComplex, OfFloats, OfIntegers};
 
+/// The size of a partial result that another back end hands to [`Accumulator::fold_partials`].
+pub(crate) const PARTIAL_BYTES: usize = 16;
+
 /// One kind of reduction. Its methods are inlined into loops, and so must be `#[inline(always)]`.
 trait Reducer: Copy + Send + 'static {
     type Input: Element;
@@ -31,6 +34,10 @@ trait Reducer: Copy + Send + 'static {
         }
         state
     }
+
+    fn add_partial(self, state: Self::State, partial: [u8; PARTIAL_BYTES]) -> Self::State {
+        self.add(state, Element::load(&all_items::<Self::Input>(&partial)[0]))
+    }
 }
 
 type Bytes<R> = <<R as Reducer>::Input as Element>::Bytes;
@@ -41,6 +48,7 @@ trait States: Any + Send {
     fn reset(&mut self, len: usize);
     fn fold_each(&mut self, first: usize, values: &[u8]);
     fn fold_all(&mut self, index: usize, values: &[u8]);
+    fn fold_partials(&mut self, index: usize, partials: &[u8]);
     fn merge(&mut self, other: &dyn Any);
     fn finish(&self, first: usize, out: &mut [u8]) -> Option<usize>;
 }
@@ -84,6 +92,12 @@ impl<R: Reducer> States for Running<R> {
             #[inline(always)]
             move |values, state| *state = reducer.add_all(*state, values),
         );
+    }
+
+    fn fold_partials(&mut self, index: usize, partials: &[u8]) {
+        for &partial in partials.as_chunks().0 {
+            self.states[index] = self.reducer.add_partial(self.states[index], partial);
+        }
     }
 
     fn merge(&mut self, other: &dyn Any) {
@@ -133,6 +147,12 @@ impl Accumulator {
     /// Adds every value to one state.
     pub fn fold_all(&mut self, index: usize, values: &[u8]) {
         self.0.fold_all(index, values);
+    }
+
+    /// Adds partial results to one state. A float sum's is a `float64` and what its roundings lost, an
+    /// integer sum's or a count's has 128 bits, and any other starts with a value of the input's type.
+    pub fn fold_partials(&mut self, index: usize, partials: &[u8]) {
+        self.0.fold_partials(index, partials);
     }
 
     /// Adds each state of `other`, which has the same fold and type, to the one in its place.

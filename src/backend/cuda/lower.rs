@@ -1,0 +1,125 @@
+//! A tape as one fused kernel, `(arena, len)`, in which each thread takes every so many elements.
+
+use std::collections::BTreeMap;
+
+use super::element::{Figure, Notes, address, load, register_type};
+use super::layout::{Layout, TALLY_BYTES};
+use super::ptx::{Builder, Entry, Type, Value};
+use super::{cast, float, integer};
+use crate::backend::Program;
+use crate::dtype::{DType, Kind};
+use crate::expr::Slot;
+use crate::kernel::{CastTarget, Event, Op, Unary};
+
+/// What a slot holds.
+#[derive(Clone, Copy)]
+struct Held<'a> {
+    value: Value<'a>,
+    /// Float arithmetic made it. More arithmetic does not care which NaN it is, so that is settled later.
+    is_computed: bool,
+}
+
+impl<'a> Held<'a> {
+    fn settled(self) -> Value<'a> {
+        if self.is_computed { self.value.canonical() } else { self.value }
+    }
+}
+
+/// `None` if the tape holds something that stays on the CPU.
+pub(super) fn tape_kernel(program: &Program, layout: &Layout) -> Option<Entry> {
+    let builder = Builder::default();
+    let (arena, len) = (builder.pointer("arena"), builder.parameter(Type::U32, "len"));
+    let (thread, threads) = builder.thread();
+    let index = thread.variable();
+    let figures = builder.repeat(
+        || index.lt(len),
+        || {
+            let figures = element(program, layout, arena, index);
+            index.set(index + threads);
+            figures
+        },
+    )?;
+    // Integer sums and maxima are the same in any order.
+    for ((output, figure), total) in figures {
+        let opcode = if figure == Figure::MaxError { "max" } else { "add" };
+        arena.accumulate(output * TALLY_BYTES + 8 * figure as usize, opcode, total);
+    }
+    Some(builder.finish("tape"))
+}
+
+/// Computes and stores one element, and gives the thread's running figures for each output.
+fn element<'a>(
+    program: &Program,
+    layout: &Layout,
+    arena: Value<'a>,
+    index: Value<'a>,
+) -> Option<BTreeMap<(usize, Figure), Value<'a>>> {
+    let tape = &program.tape;
+    let place = |slot| match slot {
+        Slot::Input(n) => n,
+        Slot::Output(n) => tape.inputs.len() + n,
+        Slot::Register(n) => tape.inputs.len() + tape.outputs.len() + n,
+    };
+    let (mut slots, mut figures) = (vec![None; place(Slot::Register(tape.registers.len()))], BTreeMap::new());
+    for ((slot, &dtype), &offset) in slots.iter_mut().zip(&tape.inputs).zip(&layout.inputs) {
+        *slot = Some(Held { value: load(arena, offset, index, dtype)?, is_computed: false });
+    }
+    let prelude = tape.prelude.iter().map(|step| (step, &[][..]));
+    for (step, owners) in prelude.chain(tape.steps.iter().zip(program.owners.iter().map(|owners| &owners[..]))) {
+        let is_arithmetic = matches!(step.op, Op::Unary(..) | Op::Binary(..));
+        let argument = |held: Held<'a>| if is_arithmetic { held.value } else { held.settled() };
+        let args: Vec<_> =
+            step.args.iter().map(|&(slot, _)| slots[place(slot)].map(argument)).collect::<Option<_>>()?;
+        let mut notes = Notes::new();
+        let value = apply(step.op, &args, arena, &mut notes)?;
+        let held = Held { value, is_computed: is_arithmetic && value.ty.is_float() };
+        slots[place(step.target)] = Some(held);
+        if let Slot::Output(n) = step.target {
+            let (size, stored) =
+                (tape.outputs[n].size(), if value.ty == Type::Pred { value.to(Type::U32) } else { held.settled() });
+            address(arena, index, size).store(layout.outputs[n], size, stored);
+        }
+        // Any fault sends the whole batch to the CPU, so one count serves every output.
+        let faults = notes.extract_if(.., |(figure, _)| *figure == Figure::Faults).map(|(_, flag)| flag);
+        let fault = faults.reduce(|one, other| one | other).map(|flag| (0, Figure::Faults, flag));
+        let others = notes.iter().flat_map(|&(figure, noted)| owners.iter().map(move |&owner| (owner, figure, noted)));
+        for (owner, figure, noted) in others.chain(fault) {
+            let ty = if figure == Figure::MaxError { Type::U64 } else { Type::U32 };
+            let total = *figures.entry((owner, figure)).or_insert_with(|| arena.builder.zeroed(ty));
+            total.set(if figure == Figure::MaxError { total.max(noted.bits()) } else { total + noted.to(ty) });
+        }
+    }
+    Some(figures)
+}
+
+fn apply<'a>(op: Op, args: &[Value<'a>], anchor: Value<'a>, notes: &mut Notes<'a>) -> Option<Value<'a>> {
+    let ty = register_type(op.dtype())?;
+    let is_real = |dtype| matches!(dtype, DType::Float32 | DType::Float64);
+    match (op, args) {
+        (Op::Constant(value), []) => Some(cast::constant(anchor, value.dtype(), ty, value.bits()).variable()),
+        (Op::Cast { from, to, rule }, &[x]) => cast::cast(x, from, CastTarget::new(to, rule), notes),
+        (Op::Pack { to, scale, offset, rule, .. }, &[x]) => {
+            cast::pack(x, [scale, offset].map(|number| number.number().to_f64()), CastTarget::new(to, rule), notes)
+        }
+        (Op::KeepBits { dtype, bits, overflow }, &[x]) => cast::keep_bits(x, dtype, bits, overflow, notes),
+        (Op::Unary(Unary::Invert, DType::Bool), &[x]) => Some(!x),
+        (Op::Unary(op, dtype), &[x]) if dtype.kind() == Kind::Integer => integer::unary(op, x, dtype),
+        (Op::Unary(op, dtype), &[x]) if is_real(dtype) => float::unary(op, x, notes),
+        (Op::Binary(op, DType::Bool), &[x, y]) => integer::bitwise(op, x, y),
+        (Op::Binary(op, dtype), &[x, y]) if dtype.kind() == Kind::Integer => integer::binary(op, [x, y], dtype, notes),
+        (Op::Binary(op, dtype), &[x, y]) if is_real(dtype) => float::binary(op, x, y),
+        (Op::Checked { op, .. }, &[x, y]) => integer::checked(op, [x, y], ty, notes),
+        (Op::Compare(op, ..), &[x, y]) => Some(integer::compare(op, x, y)),
+        (Op::Select(_), &[condition, yes, no]) => Some(condition.choose(yes, no)),
+        (Op::Note(event, _), &[flag, value]) => {
+            let figure = match event {
+                Event::Nodata => Figure::Nodata,
+                Event::Clamped => Figure::Clamped,
+                Event::Fault(_) => Figure::Faults,
+            };
+            notes.push((figure, flag));
+            Some(value)
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,36 @@
+//! The generated kernels, run by an interpreter, against the CPU's.
+
+mod batches;
+mod interpreter;
+mod operations;
+
+use super::Offload;
+use crate::backend::Program;
+use crate::dtype::{DType, Number, Scalar};
+use crate::expr::{Slot, Step, Tape};
+use crate::kernel::{Fold, Level, Op};
+
+fn step(op: Op, args: &[(Slot, DType)], target: Slot) -> Step {
+    Step { op, args: args.into(), target }
+}
+
+fn offloaded(tape: Tape, folds: &[(Fold, DType)]) -> Program {
+    let mut program = Program::new(tape, Level::detect().unwrap()).unwrap();
+    program.offload = Some(Offload::new(&program, folds).unwrap());
+    program
+}
+
+/// The tape of one operation.
+fn single(op: Op, inputs: &[DType]) -> Tape {
+    let args: Vec<_> = inputs.iter().enumerate().map(|(n, &dtype)| (Slot::Input(n), dtype)).collect();
+    let steps = vec![step(op, &args, Slot::Output(0))];
+    Tape { inputs: inputs.to_vec(), outputs: vec![op.dtype()], steps, ..Tape::default() }
+}
+
+fn double(value: f64) -> Scalar {
+    Scalar::nearest(DType::Float64, Number::Float(value)).unwrap()
+}
+
+fn noise(seed: usize) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(&seed.to_le_bytes())
+}
