@@ -8,7 +8,7 @@ use crate::dtype::DType;
 use crate::expr::{Expression, Ramp};
 use crate::kernel::Buffer;
 use crate::zarr::Group;
-use crate::zarr::format::{ArrayMeta, Coder, Format, json};
+use crate::zarr::format::{ArrayMeta, Coder, Format, PieceReader, json};
 use crate::{Job, Options, evaluate};
 
 /// The parser, the compiler and the kernels; and the same text as the value of each flag.
@@ -85,6 +85,10 @@ pub fn chunk(data: &[u8]) {
         return;
     }
     let (mut decoded, mut encoded) = (vec![0; meta.chunk_bytes() as usize], Buffer::default());
+    let stream = Box::new(std::io::Cursor::new(stored.to_vec()));
+    if let Some(mut pieces) = PieceReader::open(&meta, stream, stored.len() as u64).filter(|_| meta.has_pieces()) {
+        while pieces.next(coder, &mut encoded, &mut Buffer::default()).is_ok() {}
+    }
     let rewritten =
         meta.codecs.rewritten(&meta.element, &meta.element, &meta.chunks, true, meta.format, &mut Vec::new());
     if let (Ok(()), Ok(codecs)) = (coder.decode(&meta, stored, &mut decoded), rewritten) {

@@ -48,8 +48,9 @@ impl Planner<'_> {
         // A printed number takes up to 26 characters.
         let printed =
             contents.printed.iter().map(|printed| printed.values.bytes() / printed.dtype.part().size() as u64 * 64);
+        // The passes of a survey are gone by the second plan, but the allocator keeps their memory.
         PROCESS_BYTES
-            + PASS_BYTES * contents.passes.len() as u64
+            + PASS_BYTES * contents.passes.len() as u64 * if self.ranges.is_some() { 3 } else { 1 }
             + THREAD_BYTES * self.job.threads as u64
             + u64::from(is_remote) * CLIENT_BYTES
             + self.datasets.iter().map(|dataset| dataset.location.store.memory()).sum::<u64>()

@@ -60,7 +60,7 @@ fn run(job: &Job, may_replace: bool, monitor: &Monitor, effort: &mut Effort) -> 
     destination.iter().try_for_each(commit::check_recovered)?;
     if !plan.contents.surveys.is_empty() {
         let surveyed = survey(plan, monitor, effort).and_then(|ranges| planner.plan(Some(ranges)));
-        plan = surveyed?;
+        plan = surveyed.inspect_err(|_| staging.iter().filter(|_| !is_part).for_each(Staging::remove_if_unused))?;
     }
     let (mut report, passes) = (plan.report(), std::mem::take(&mut plan.contents.passes));
     let Some(staging) = staging else {

@@ -114,12 +114,15 @@ impl<'a> Staging<'a> {
 
     /// Removes the folder and all in it.
     pub fn leave(self) -> Result<()> {
-        self.clear(&[])?;
-        // What remains is harmless, and another run may already be using it.
-        if let Some(folder) = self.destination.staging.path() {
+        self.clear(&[]).map(|()| self.remove_if_unused())
+    }
+
+    /// Removes the folder if it holds only the lock. A failure is harmless: another run may already be using it.
+    pub fn remove_if_unused(&self) {
+        let is_unused = |folder: &std::path::PathBuf| fs::read_dir(folder).is_ok_and(|entries| entries.count() == 1);
+        if let Some(folder) = self.destination.staging.path().filter(is_unused) {
             fs::remove_file(folder.join(LOCK)).and_then(|()| fs::remove_dir(folder)).ok();
         }
-        Ok(())
     }
 }
 
