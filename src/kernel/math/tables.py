@@ -57,12 +57,22 @@ print("""//! Polynomials, lowest power first, and split constants. Written by `t
 pub(crate) struct Table { pub single: &'static [f32], pub double: &'static [f64] }""")
 series("EXP", "`exp(r) = 1 + r + r^2 P(r)` for `|r| <= ln(2) / 2`.", exp_tail, -half_ln2, half_ln2, 5, 11)
 series("LOG", "`2 atanh(s) = 2s + s^3 P(s^2)` for `|s| <= 3 - 2 sqrt(2)`.", log_tail, 0, log_end, 3, 7)
-series("SIN", "`sin(r) = r + r^3 P(r^2)` for `|r| <= pi / 4`.", of_root(lambda r: (sin(r) - r) / r**3), 0, trig_end, 3, 6)
-series("COS", "`cos(r) = 1 + r^2 P(r^2)` for `|r| <= pi / 4`.", of_root(lambda r: (cos(r) - 1) / r**2), 0, trig_end, 4, 7)
-series("TAN", "`tan(r) = r + r^3 P(r^2)` for `|r| <= pi / 4`.", of_root(lambda r: (tan(r) - r) / r**3), 0, trig_end, 7, 15)
+series(
+    "SIN", "`sin(r) = r + r^3 P(r^2)` for `|r| <= pi / 4`.", of_root(lambda r: (sin(r) - r) / r**3), 0, trig_end, 3, 6
+)
+series(
+    "COS", "`cos(r) = 1 + r^2 P(r^2)` for `|r| <= pi / 4`.", of_root(lambda r: (cos(r) - 1) / r**2), 0, trig_end, 4, 7
+)
+series(
+    "TAN", "`tan(r) = r + r^3 P(r^2)` for `|r| <= pi / 4`.", of_root(lambda r: (tan(r) - r) / r**3), 0, trig_end, 7, 15
+)
 series("ARCTAN", "`atan(t) = t + t^3 P(t^2)` for `|t| <= 1`.", of_root(lambda t: (atan(t) - t) / t**3), 0, 1, 9, 21)
-series("ARCSIN", "`asin(t) = t + t^3 P(t^2)` for `|t| <= 1/2`.", of_root(lambda t: (asin(t) - t) / t**3), 0, 0.25, 5, 13)
-doubles("POW_SINGLE_EXP", "As `EXP`, to the 35 bits that a `float32` power needs.", fit(exp_tail, -half_ln2, half_ln2, 7))
+series(
+    "ARCSIN", "`asin(t) = t + t^3 P(t^2)` for `|t| <= 1/2`.", of_root(lambda t: (asin(t) - t) / t**3), 0, 0.25, 5, 13
+)
+doubles(
+    "POW_SINGLE_EXP", "As `EXP`, to the 35 bits that a `float32` power needs.", fit(exp_tail, -half_ln2, half_ln2, 7)
+)
 doubles("POW_SINGLE_LOG", "As `LOG`, to the 35 bits that a `float32` power needs.", fit(log_tail, 0, log_end, 4))
 doubles(
     "POW_DOUBLE_LOG",
@@ -71,6 +81,13 @@ doubles(
 )
 table("LN_2", "Head and tail. The head times any exponent is exact.", split(log(2), 15, 2), split(log(2), 32, 2))
 table("LOG10_2", "Head and tail, as `LN_2`.", split(log(2, 10), 15, 2), split(log(2, 10), 32, 2))
-table("HALF_PI", "The nearest number, and the rest.", [np.float32(pi / 2), pi / 2 - float(np.float32(pi / 2))], [pi / 2, pi / 2 - float(pi / 2)])
+table(
+    "HALF_PI",
+    "The nearest number, and the rest.",
+    [np.float32(pi / 2), pi / 2 - float(np.float32(pi / 2))],
+    [pi / 2, pi / 2 - float(pi / 2)],
+)
 doubles("HALF_PI_FOR_SINGLE", "Parts of `pi / 2`. The first times a 24-bit integer is exact.", split(pi / 2, 29, 2))
-doubles("HALF_PI_FOR_DOUBLE", "Parts of `pi / 2`. All but the last times a 22-bit integer are exact.", split(pi / 2, 31, 4))
+doubles(
+    "HALF_PI_FOR_DOUBLE", "Parts of `pi / 2`. All but the last times a 22-bit integer are exact.", split(pi / 2, 31, 4)
+)
