@@ -51,7 +51,7 @@ def main() -> None:
         keep("expression", text.encode())
     with tempfile.TemporaryDirectory() as folder:
         write_each_codec(Path(folder))
-        for root in [folder, HERE.parent / "tests" / "fixtures", *sys.argv[1:]]:
+        for root in [folder, str(HERE.parent / "tests" / "fixtures"), *sys.argv[1:]]:
             harvest(Path(root))
 
 

@@ -1,21 +1,24 @@
 """Derives the constants of the elementary functions: python tables.py | rustfmt > tables.rs"""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from mpmath import asin, atan, atanh, chebyfit, cos, expm1, floor, log, mp, mpf, pi, sin, sqrt, tan
 
 mp.dps = 120
 
 
-def literals(values, kind):
+def literals(values: list[Any], kind: Callable[[float], Any]) -> str:
     return "&[" + ", ".join(str(kind(float(value))).replace("e+", "e") for value in values) + "]"
 
 
-def fit(function, low, high, terms):
+def fit(function: Callable[[Any], Any], low: Any, high: Any, terms: int) -> Any:
     """Chebyshev interpolation, which is within a fraction of a bit of the best polynomial."""
     return chebyfit(lambda x: function(x or mpf("1e-30")), [low, high], terms)[::-1]
 
 
-def split(value, bits, parts):
+def split(value: Any, bits: int, parts: int) -> list[Any]:
     """`parts` numbers that add up to `value`, all but the last of `bits` bits."""
     if parts == 1:
         return [value]
@@ -24,24 +27,26 @@ def split(value, bits, parts):
     return [head] + split(value - head, bits, parts - 1)
 
 
-def table(name, doc, single, double):
+def table(name: str, doc: str, single: list[Any], double: list[Any]) -> None:
     print(f"\n/// {doc}\npub(crate) const {name}: Table = Table {{")
     print(f"single: {literals(single, np.float32)}, double: {literals(double, np.float64)} }};")
 
 
-def doubles(name, doc, values):
+def doubles(name: str, doc: str, values: list[Any]) -> None:
     print(f"\n/// {doc}\npub(crate) const {name}: &[f64] = {literals(values, np.float64)};")
 
 
-def series(name, doc, function, low, high, single, double):
+def series(
+    name: str, doc: str, function: Callable[[Any], Any], low: Any, high: Any, single: list[Any], double: list[Any]
+) -> Any:
     table(name, doc, fit(function, low, high, single), fit(function, low, high, double))
 
 
-def of_root(function):
+def of_root(function: Callable[[Any], Any]) -> Any:
     return lambda z: function(sqrt(z))
 
 
-def exp_tail(r):
+def exp_tail(r: Any) -> Any:
     return (expm1(r) - r) / r**2
 
 
