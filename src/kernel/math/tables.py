@@ -36,9 +36,7 @@ def doubles(name: str, doc: str, values: list[Any]) -> None:
     print(f"\n/// {doc}\npub(crate) const {name}: &[f64] = {literals(values, np.float64)};")
 
 
-def series(
-    name: str, doc: str, function: Callable[[Any], Any], low: Any, high: Any, single: list[Any], double: list[Any]
-) -> Any:
+def series(name: str, doc: str, function: Callable[[Any], Any], low: Any, high: Any, single: int, double: int) -> None:
     table(name, doc, fit(function, low, high, single), fit(function, low, high, double))
 
 
