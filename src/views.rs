@@ -215,11 +215,13 @@ pub fn evaluate<T: Element, D: Dimension>(
     Ok(evaluator.tally.into())
 }
 
+/// A reduction's result, with the stride of each axis that it varies along.
+type Reduced = (Vec<u8>, Vec<(Axis, isize)>);
+
 struct Evaluator<'a> {
     compiler: Compiler<'a>,
     operands: &'a [(&'a str, Operand<'a>)],
-    /// Each reduction's result, with the stride of each axis that it varies along.
-    reduced: HashMap<NodeId, (Vec<u8>, Vec<(Axis, isize)>)>,
+    reduced: HashMap<NodeId, Reduced>,
     machine: Machine,
     tally: Tally,
 }

@@ -114,6 +114,7 @@ fn present(flags: &Flags, report: &Report) -> Result<()> {
         None if flags.json => print(json(report)?),
         None if flags.dry_run => print(show::report(report)),
         None if flags.quiet => Ok(()),
-        None => Ok(io::stderr().write_all(show::report(report).as_bytes()).unwrap_or(())),
+        // The output is complete, so a closed stderr is no failure.
+        None => io::stderr().write_all(show::report(report).as_bytes()).or(Ok(())),
     }
 }

@@ -98,6 +98,7 @@ fn first_difference(fine: &(Arc<Array>, Ramp), other: &(Arc<Array>, Ramp), len: 
         let (one, two) = numbers(i);
         let narrow = |number| Scalar::nearest(DType::Float32, number);
         let same = one.same(two) || ([left_type, right_type].contains(&DType::Float32) && narrow(one) == narrow(two));
-        !same && !(other.1.repeat > fine.1.repeat && (one.to_f64() - two.to_f64()).abs() < slack)
+        let is_within = other.1.repeat > fine.1.repeat && (one.to_f64() - two.to_f64()).abs() < slack;
+        !(same || is_within)
     }))
 }

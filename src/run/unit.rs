@@ -32,6 +32,9 @@ pub(super) struct Sweep<'a> {
     all_objects: Region,
 }
 
+/// One target's object while its chunks arrive.
+type Writing = (Option<ObjectWriter>, Finished);
+
 /// An object of a unit, with a place for each target.
 pub(super) struct Object {
     /// Its place in C order.
@@ -39,7 +42,7 @@ pub(super) struct Object {
     pub coords: Coords,
     /// The chunks of it that lie within the result.
     pub chunks: Region,
-    pub progress: Turnstile<SmallVec<[(Option<ObjectWriter>, Finished); 1]>>,
+    pub progress: Turnstile<SmallVec<[Writing; 1]>>,
 }
 
 /// The objects of a unit that this run must write, in C order.

@@ -51,7 +51,8 @@ fn an_array_converts_in_place_or_stays_as_it_was() {
 
 #[test]
 fn only_a_missing_file_is_an_absent_chunk() {
-    let damages: [(fn(&std::path::Path), &str); 4] = [
+    type Damage = fn(&std::path::Path);
+    let damages: [(Damage, &str); 4] = [
         (|chunk| fs::write(chunk, [1]).unwrap(), "c/1"),
         (|chunk| symlink("nowhere", chunk).unwrap(), "c/1: a dangling link"),
         (|chunk| fs::create_dir(chunk).unwrap(), "c/1 is a folder"),

@@ -119,7 +119,8 @@ fn resume_keeps_finished_objects_only_while_they_can_be_trusted() {
         let journal = folder.join(".out.zarr-convert/journal/whole.json");
         fs::write(&journal, fs::read_to_string(&journal).unwrap().replace("\"boot\":\"", "\"boot\":\"other")).unwrap();
     };
-    let cases: [(&dyn Fn(&Path), &str, bool); 5] = [
+    type Meddle<'a> = &'a dyn Fn(&Path);
+    let cases: [(Meddle, &str, bool); 5] = [
         (&|_| (), "f32", true),
         (&|_| (), "f64", false),
         (&|folder| fs::write(folder.join("in/c/0/0"), [9; 12]).unwrap(), "f32", false),
