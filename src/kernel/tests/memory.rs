@@ -92,7 +92,7 @@ fn a_buffer_is_aligned_keeps_its_memory_and_survives_a_refusal() {
         buffer.fill(1);
         assert_eq!((buffer.len(), buffer.as_ptr().addr() % 64), (len, 0));
     }
-    assert_eq!(buffer.capacity(), (2 << 20) + 5);
+    assert_eq!(buffer.capacity(), ((2 << 20) + 5) * 5 / 4);
     assert!(buffer.resize(usize::MAX / 2).is_err() && buffer.resize(usize::MAX).is_err());
     buffer.resize(3).unwrap();
 }

@@ -82,7 +82,7 @@ fn any_layout_gives_back_every_value_in_objects_written_once_whatever_the_thread
         let layout =
             if is_large { format!("--chunks -1,{},9", 9 + random.below(9)) } else { layout_flags(random, &kept) };
         let flags = format!("{select} {layout} {}", random.pick(&["", "", "--dtype f32", "--expr a+a-a", "--verify"]));
-        let budget = least_memory(folder, &format!("@middle @out {flags}"))
+        let budget = least_memory(folder, &format!("@middle @out {flags} --threads 4"))
             + random.pick(&[0, 1024, if is_large { 0 } else { 1 << 20 }]);
         let faults = Arc::new(Faults::default());
         let tight = format!("@middle @out {flags} --threads 4 --max-memory {budget}KiB");
