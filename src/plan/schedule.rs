@@ -174,7 +174,10 @@ impl Pass {
             .map(|(cut, &len)| cut.map_or(1, Cut::period).min(len).max(1))
             .collect();
         let to = self.held(&self.chunks);
-        let room = (limits.memory / limits.threads as u64).saturating_sub(self.worker_memory(limits));
+        // A tight budget has no room for every thread, and the shares of those left out go to the others.
+        let worker = self.worker_memory(limits);
+        let team = (limits.memory / worker.saturating_add(worker / 2)).clamp(1, limits.threads as u64);
+        let room = (limits.memory / team).saturating_sub(worker);
         let widest = self.targets.iter().map(|target| target.fill().len()).sum::<usize>().max(operand.item());
         let room = room / 4 * 3 / widest.max(1) as u64;
         // A shard's chunks are written in order, which leaves a tile little choice of shape.
