@@ -1,10 +1,12 @@
 """Write the fuzz targets' starting inputs into fuzz/corpus. Arguments are more stores to take arrays from."""
 
 import hashlib
+import io
 import json
 import sys
 import tempfile
 import warnings
+import zipfile
 from pathlib import Path
 
 import numcodecs
@@ -16,6 +18,10 @@ EXPRESSIONS = [
     "(a-b)/(a+b)", "where(c > 0, a ** 2, nan)[::-1, 1:]", "nanstd(a * c, axis=(0,), keepdims=True, ddof=1) // 3",
     "isin(d % 7, [1, 0x2]) & ~(b << 2 >= 1e3)", "clip(round(a, -1), None, 5) + abs(sum(b) * 2j)",
     "uint8(exp(c[..., 0]))[None]", "time=-1,lat=32", "blosc:zstd:3:bitshuffle", "scale=1e-4,offset=2", "x=in[0:3]",
+]  # fmt: skip
+URLS = [
+    "s3://bucket/a b.zarr/zarr.json", "gs://bucket//a/./b/", "az://container/a.zarr?sig=x%2Fy", "S3A://KEY:se/cret@bucket/a",
+    "https://me:p%40ss@host.example:8443/a%20b.zip/inner?token=x[band=3]", "http://[::1]:80/repo@main/%2e%2e/a#top",
 ]  # fmt: skip
 
 
@@ -34,6 +40,15 @@ def write_each_codec(folder: Path) -> None:
     zarr.create_array(folder / "sharded", data=values, chunks=(500,), shards=(2000,))
 
 
+def zipped(method: int, zip64: bool) -> bytes:
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w", method) as archive:
+        for name in ("top/zarr.json", "top/c/0/0", "top\\c\\0\\1", "top/.DS_Store"):
+            with archive.open(name, "w", force_zip64=zip64) as member:
+                member.write(name.encode() * 9)
+    return data.getvalue()
+
+
 def harvest(root: Path) -> None:
     for file in [*root.rglob("zarr.json"), *root.rglob(".zarray")]:
         document = json.loads(file.read_bytes())
@@ -49,6 +64,11 @@ def main() -> None:
     warnings.simplefilter("ignore")
     for text in EXPRESSIONS:
         keep("expression", text.encode())
+    for text in URLS:
+        keep("url", text.encode())
+    for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2):
+        keep("zip", zipped(method, False))
+        keep("zip", zipped(method, True))
     with tempfile.TemporaryDirectory() as folder:
         write_each_codec(Path(folder))
         for root in [folder, str(HERE.parent / "tests" / "fixtures"), *sys.argv[1:]]:

@@ -1,6 +1,8 @@
 //! What the fuzz targets call. Any input may be refused, and none may panic.
 #![allow(missing_docs)]
 
+use std::io::Read;
+
 use ndarray::{ArrayD, arr0, array};
 
 use crate::conventions::{cf::Meaning, geo, ome};
@@ -9,6 +11,7 @@ use crate::expr::{Expression, Ramp};
 use crate::kernel::Buffer;
 use crate::zarr::Group;
 use crate::zarr::format::{ArrayMeta, Coder, Format, PieceReader, json};
+use crate::zarr::store::{Address, Depth, Opener, Span, without_secrets};
 use crate::{Job, Options, evaluate};
 
 /// The parser, the compiler and the kernels; and the same text as the value of each flag.
@@ -98,4 +101,37 @@ pub fn chunk(data: &[u8]) {
             assert!(again == decoded || meta.element.dtype().is_some_and(|dtype| dtype.bits() < 8));
         }
     }
+}
+
+/// A zip file: its table of contents, and each member whole, in part and as a stream.
+pub fn zip(data: &[u8]) {
+    const LIMIT: u64 = 1 << 18;
+    let file = tempfile::Builder::new().suffix(".zip").tempfile().expect("a temporary file");
+    std::fs::write(&file, data).expect("room for the input");
+    let Ok(root) = Opener::default().input(file.path(), None) else { return };
+    root.list(Depth::Children, |_| Ok(true)).ok();
+    let read = root.list(Depth::AllWithStamps, |entry| {
+        assert!(entry.key.split('/').all(|part| !matches!(part, "" | "." | "..")));
+        let member = root.join(entry.key);
+        let Ok(Some(whole)) = member.get(LIMIT) else { return Ok(true) };
+        let (mut tail, mut streamed, half) = (Buffer::default(), Vec::new(), whole.len() / 2);
+        member.read(Span::Tail(half as u64), &mut tail)?;
+        member
+            .store
+            .stream(&member.key, LIMIT)?
+            .map(|(mut stream, _)| stream.read_to_end(&mut streamed))
+            .transpose()?;
+        assert!(*tail == whole[whole.len() - half..] && streamed == *whole);
+        Ok(true)
+    });
+    read.ok();
+}
+
+/// A URL, whose key never leads outside its store.
+pub fn url(data: &[u8]) {
+    let Ok(text) = str::from_utf8(data) else { return };
+    assert!(without_secrets(text).len() <= text.len());
+    let Ok((address, key)) = Address::parse(text) else { return };
+    assert!(!address.root().contains(['@', '?']));
+    assert!(key.is_empty() || key.split('/').all(|part| !matches!(part, "" | "." | "..")));
 }

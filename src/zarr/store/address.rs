@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::zarr::METADATA_NAMES;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Provider {
+pub(crate) enum Provider {
     Amazon,
     Google,
     Azure,
@@ -18,7 +18,7 @@ pub(super) enum Provider {
 
 /// A bucket or a web server. It has no `Debug`, as it may hold secrets.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Address {
+pub(crate) struct Address {
     pub provider: Provider,
     pub scheme: String,
     /// The bucket, or the host and port.

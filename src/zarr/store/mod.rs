@@ -15,6 +15,8 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+#[cfg(fuzzing)]
+pub(crate) use address::Address;
 pub(crate) use address::{is_url, without_secrets};
 pub(crate) use open::{Credentials, Opener};
 use pieces::Pieces;
