@@ -2,6 +2,7 @@
 
 use num_integer::gcd;
 
+use super::band::Band;
 use super::pass::{Access, Operand, Pass, Schedule, Spread, Target, Work};
 use crate::backend::Machine;
 use crate::grid::{self, Coords, product};
@@ -11,11 +12,14 @@ use crate::zarr::Chunked;
 /// A thread's stack, its allocator's arena and a shard's batch.
 const WORKER_BYTES: u64 = 512 * 1024;
 /// The bookkeeping for one chunk or object of a tile.
-const CHUNK_BYTES: u64 = 768;
+pub(super) const CHUNK_BYTES: u64 = 768;
 
 // Costs are in bytes' worth of decoding.
 const RAW_COST: f64 = 0.3;
 const OBJECT_COST: f64 = 8_000.0;
+/// Finding a staged chunk in the system's cache, or on a disk. Neighbours are written together.
+const CACHED_COST: f64 = 3_000.0;
+const SEEK_COST: f64 = 300_000.0;
 const REQUEST_COST: f64 = 30_000_000.0;
 const THREAD_COST: f64 = 50_000.0;
 
@@ -43,7 +47,12 @@ impl Operand {
 
     fn read_cost(&self) -> f64 {
         let is_raw = self.source.array().is_none_or(|array| array.meta.codecs.is_raw(&array.meta.element));
-        self.source.chunk_bytes() as f64 * if is_raw { RAW_COST } else { 1.0 } + OBJECT_COST
+        let finding = match &self.source {
+            Chunked::Array(_) => OBJECT_COST,
+            Chunked::Scratch(scratch) if scratch.is_cached => CACHED_COST,
+            Chunked::Scratch(_) => SEEK_COST,
+        };
+        self.source.chunk_bytes() as f64 * if is_raw { RAW_COST } else { 1.0 } + finding
     }
 
     /// The encoded chunk and the codecs' own memory.
@@ -76,6 +85,12 @@ impl Pass {
     pub(super) fn held(&self, tile: &[u64]) -> Coords {
         let extents = tile.iter().copied().chain(self.slabs.iter().map(|(slab, _)| *slab));
         extents.zip(&self.shape).map(|(extent, &len)| extent.min(len).max(1)).collect()
+    }
+
+    pub(super) fn held_of(&self, tile: &[u64], band: Option<Band>) -> Coords {
+        let mut held = self.held(tile);
+        band.iter().for_each(|band| held[band.axis] = held[band.axis].min(band.most_rows()));
+        held
     }
 
     /// The tiles or slabs along an axis. Tiles start afresh in each shard.
@@ -121,8 +136,9 @@ impl Pass {
     }
 
     pub(super) fn writing_cost(&self) -> f64 {
-        let one = |target: &Target| {
-            target.chunk_bytes() as f64 * if target.output().is_some() { 1.5 } else { 0.7 } + OBJECT_COST
+        let one = |target: &Target| match target {
+            Target::Output(_) => target.chunk_bytes() as f64 * 1.5 + OBJECT_COST,
+            Target::Scratch(_) => target.chunk_bytes() as f64 * 1.2 + CACHED_COST / 2.0,
         };
         self.chunk_count() as f64 * self.targets.iter().map(one).sum::<f64>()
     }
@@ -132,7 +148,7 @@ impl Pass {
     }
 
     /// What each worker needs whatever the tile.
-    pub(super) fn worker_memory(&self, limits: &Limits) -> u64 {
+    pub(super) fn worker_memory(&self, band: Option<Band>, limits: &Limits) -> u64 {
         let streamed = self.operands.iter().filter(|operand| operand.access == Access::Streamed);
         let gathered = self.operands.iter().filter(|operand| operand.access != Access::Streamed);
         let decoded = sum(streamed
@@ -140,14 +156,15 @@ impl Pass {
             .chain(gathered.map(|operand| operand.source.chunk_bytes()).max()));
         let decoding = self.operands.iter().map(Operand::decode_memory).max().unwrap_or(0);
         let encoding = self.targets.iter().filter_map(Target::output).map(|output| {
-            let (meta, bytes) = (&output.meta, output.meta.chunk_bytes());
+            let (meta, bytes) = (&output.meta, band.map_or(output.meta.chunk_bytes(), |band| band.piece));
             let copies = !meta.codecs.is_raw(&meta.element) && !output.moves;
             let encoded =
                 if copies { sum([meta.codecs.encoded_bound(bytes), meta.codecs.encode_memory(bytes)]) } else { 0 };
             let checking = if limits.verify {
                 sum([meta.codecs.encoded_bound(bytes), meta.codecs.decode_memory(bytes)])
             } else {
-                0
+                // A spare piece, and the means to decode one.
+                band.map_or(0, |_| sum([bytes, meta.codecs.decode_memory(bytes)]))
             };
             sum([encoded, checking])
         });
@@ -168,9 +185,14 @@ impl Pass {
     }
 
     /// What one tile takes, and what each worker that helps to fill it takes beside.
-    fn tile_memory(&self, tile: &[u64]) -> (u64, u64) {
-        let held = self.held(tile);
-        let chunk = if matches!(self.work, Work::Move) { 0 } else { sum(self.targets.iter().map(Target::chunk_bytes)) };
+    fn tile_memory(&self, tile: &[u64], band: Option<Band>) -> (u64, u64) {
+        let held = self.held_of(tile, band);
+        let chunk = match (&self.work, band) {
+            (Work::Move, _) => 0,
+            // Beside its sheet, a chunk that is under way has its writer and its table of pieces.
+            (_, Some(band)) => band.sheet_bytes() + CHUNK_BYTES + 4 * (self.targets[0].chunk_bytes() / band.piece),
+            _ => sum(self.targets.iter().map(Target::chunk_bytes)),
+        };
         let canvas = self.chunks_in(tile).saturating_mul(chunk.saturating_add(CHUNK_BYTES));
         let gathered = sum(self
             .operands
@@ -185,15 +207,23 @@ impl Pass {
         (sum([canvas, states, results]), sum([states, gathered]))
     }
 
-    pub(super) fn estimate(&self, tile: &Coords, spread: Spread, workers: usize, limits: &Limits) -> Schedule {
+    pub(super) fn estimate(
+        &self,
+        tile: &Coords,
+        band: Option<Band>,
+        spread: Spread,
+        workers: usize,
+        limits: &Limits,
+    ) -> Schedule {
         let team = workers as u64;
-        let (per_tile, per_helper) = self.tile_memory(tile);
+        let (per_tile, per_helper) = self.tile_memory(tile, band);
         let shared = self.operands.iter().map(|operand| {
             let resident = if operand.access == Access::Resident { operand.bytes_in(&self.shape) } else { 0 };
             sum([resident, operand.source.array().map_or(0, |array| array.cache_memory())])
         });
         let tiles = per_tile.saturating_mul(if spread == Spread::Tile { 1 } else { team });
-        let memory = sum([sum(shared), tiles, sum([self.worker_memory(limits), per_helper]).saturating_mul(team)]);
+        let memory =
+            sum([sum(shared), tiles, sum([self.worker_memory(band, limits), per_helper]).saturating_mul(team)]);
 
         let (reading, writing) = (self.reading_cost(tile), self.writing_cost());
         let reads: f64 = self.operands.iter().map(|operand| self.reads(operand, tile)).sum();
@@ -208,9 +238,10 @@ impl Pass {
             }
             Spread::Tile => {
                 let tiles = product((0..self.rank()).map(|axis| self.tiles_along(tile, axis))).max(1) as f64;
+                let bands = band.map_or(1, |band| self.chunks[band.axis].div_ceil(band.most_rows())) as f64;
                 let tasks = match self.work {
                     Work::Reduce { .. } => grid::volume(&self.slab_grid()) as f64,
-                    _ => self.lead().map_or(1.0, |lead| self.reads(lead, tile) / tiles),
+                    _ => self.lead().map_or(1.0, |lead| self.reads(lead, tile) / tiles / bands),
                 };
                 (0.9 * abreast(tasks), 0.9 * abreast(self.chunks_in(tile) as f64))
             }
@@ -224,6 +255,6 @@ impl Pass {
         let starting = if limits.small_unit > 0.0 { 0.0 } else { THREAD_COST * team as f64 };
         let time = reading / readers.min(cores) + writing / writers.min(cores) + waiting + starting;
         let least_reads = self.operands.iter().map(|operand| operand.chunks_touched(&self.shape) as f64).sum();
-        Schedule { tile: tile.clone(), spread, workers, memory, reads, least_reads, time }
+        Schedule { tile: tile.clone(), band, spread, workers, memory, reads, least_reads, time }
     }
 }

@@ -196,7 +196,7 @@ impl Piece<'_> {
         }
         let shape = [numbers.len() as u64];
         let table = Scratch::new(&shape, &shape, vec![0], vec![0; 8], None);
-        table.write(&[0], bytemuck::cast_slice(numbers))?;
+        table.write(0, bytemuck::cast_slice(numbers))?;
         self.scratches.push(Arc::new(table));
         let (source, view) = (Source::Scratch(self.scratches.len() - 1), vec![Index::Along(axis, Ramp::IDENTITY)]);
         Ok(self.compiler.graph.add(Node::Load { source, view, dtype: DType::Float64 }))

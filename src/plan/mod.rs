@@ -1,6 +1,7 @@
 //! Decides everything and writes nothing: names, output metadata, passes, units and memory.
 
 mod arrange;
+mod band;
 mod budget;
 mod compute;
 mod convert;
@@ -21,11 +22,13 @@ mod piece;
 mod planner;
 mod schedule;
 mod select;
+mod stage;
 mod summary;
 mod values;
 
 use std::sync::Arc;
 
+pub(crate) use band::Band;
 pub(crate) use compute::Printed;
 pub(crate) use destination::Destination;
 pub(crate) use fit::{Ranges, Survey};

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use roaring::RoaringTreemap;
 
+use super::band::Band;
 use super::output::Output;
 use crate::backend::Program;
 use crate::dtype::DType;
@@ -180,6 +181,8 @@ pub(crate) struct Schedule {
     /// The part of the result that is in memory at once: whole chunks, and either whole objects or
     /// a run of one shard's chunks in their stored order.
     pub tile: Coords,
+    /// Where this is set, the tile is one chunk deep along its axis and only a band of it is in memory.
+    pub band: Option<Band>,
     pub spread: Spread,
     pub workers: usize,
     pub memory: u64,

@@ -1,15 +1,10 @@
 //! Fits a pass into the memory budget: its tile, its team, and whether an operand is staged.
 
-use std::sync::Arc;
-
 use num_integer::gcd;
 
 use super::cost::Limits;
-use super::pass::{Access, Cut, Operand, Pass, Schedule, Spread, Target, Work};
-use crate::expr::{Axis, Index, Ramp};
-use crate::grid::{self, Coords, product};
-use crate::kernel::Tally;
-use crate::zarr::{Chunked, Scratch};
+use super::pass::{Access, Cut, Operand, Pass, Schedule, Spread, Work};
+use crate::grid::Coords;
 
 /// Requests to a remote store that are in flight at once, and the buffers that they may take for it.
 const REMOTE_WORKERS: u64 = 128;
@@ -18,8 +13,6 @@ const REMOTE_BYTES: u64 = 512 << 20;
 const CHEAP_MEMORY: u64 = 1 << 30;
 /// Reading an operand this many times over is when staging it may be cheaper.
 const STAGING_THRESHOLD: f64 = 2.0;
-/// Staged chunks gain nothing from being larger than this.
-const STAGED_CHUNK_BYTES: u64 = 4 << 20;
 
 /// A pass that does not fit, and the least memory in which it would.
 pub(super) struct TooLarge {
@@ -34,44 +27,55 @@ impl Pass {
         if self.operands.iter().any(|operand| operand.source.array().is_some_and(|array| array.is_dense())) {
             self.absent = None;
         }
+        let mut passes = self.planned(limits, 0)?;
+        for pass in &mut passes {
+            // A streamed piece is too small to be worth a trip to the GPU.
+            pass.streams = pass.can_stream() && !pass.is_remote(limits) && !limits.verify && pass.offload().is_none();
+            pass.find_stored_units();
+        }
+        Ok(passes)
+    }
+
+    /// `level` counts the stagings that this pass is itself a part of.
+    pub(super) fn planned(mut self, limits: &Limits, level: usize) -> Result<Vec<Self>, TooLarge> {
         self.schedule = match self.best(limits) {
             Ok(schedule) => schedule,
             Err(least) => return Err(TooLarge { least, pass: Box::new(self) }),
         };
         let mut passes = Vec::new();
         for n in 0..self.operands.len() {
-            let (operand, mut changed) = (&self.operands[n], self.clone());
+            let operand = &self.operands[n];
             let repeats = self.reads(operand, &self.schedule.tile) / operand.chunks_touched(&self.shape).max(1) as f64;
             let is_broadcast = operand.cuts.iter().zip(&self.shape).any(|(cut, &len)| cut.is_none() && len > 1);
-            let stage = if repeats > 1.0 && is_broadcast && operand.access == Access::Gathered {
+            let other_way = if repeats > 1.0 && is_broadcast && operand.access == Access::Gathered {
+                let mut changed = self.clone();
                 changed.operands[n].access = Access::Resident;
-                None
+                changed.best(limits).ok().map(|schedule| vec![Self { schedule, ..changed }])
             } else if repeats > STAGING_THRESHOLD && !is_broadcast {
-                let Some(stage) = changed.stage(n, limits) else { continue };
-                Some(stage)
+                self.staged(n, limits, level)
             } else {
-                continue;
+                None
             };
-            let extra = stage.as_ref().map_or(0.0, |stage| stage.schedule.time);
-            if let Some(schedule) =
-                changed.best(limits).ok().filter(|schedule| schedule.time + extra < self.schedule.time)
+            if let Some(mut other_way) = other_way.filter(|passes| Self::total_time(passes) < self.schedule.time)
+                && let Some(changed) = other_way.pop()
             {
-                self = Self { schedule, ..changed };
-                passes.extend(stage);
+                self = changed;
+                passes.extend(other_way);
             }
         }
-        // A streamed piece is too small to be worth a trip to the GPU.
-        self.streams = self.can_stream() && !self.is_remote(limits) && !limits.verify && self.offload().is_none();
         passes.push(self);
-        passes.iter_mut().for_each(Self::find_stored_units);
         Ok(passes)
     }
 
+    pub(super) fn total_time(passes: &[Self]) -> f64 {
+        passes.iter().map(|pass| pass.schedule.time).sum()
+    }
+
     /// The quickest schedule that fits, or else the least memory that any takes.
-    fn best(&self, limits: &Limits) -> Result<Schedule, u64> {
+    pub(super) fn best(&self, limits: &Limits) -> Result<Schedule, u64> {
         let mut most = limits.threads as u64;
         if self.is_remote(limits) {
-            most = (REMOTE_BYTES / self.worker_memory(limits)).min(REMOTE_WORKERS).max(2 * most);
+            most = (REMOTE_BYTES / self.worker_memory(None, limits)).min(REMOTE_WORKERS).max(2 * most);
         }
         let teams: Vec<u64> = std::iter::successors(Some(most), |&team| (team > 1).then(|| team * 3 / 4)).collect();
         let mut tiles = self.tiles();
@@ -84,7 +88,14 @@ impl Pass {
             tiles.drain(..tiles.iter().rposition(|tile| self.reading_cost(tile) <= once * 1.25).unwrap_or(0));
         }
         let (mut best, mut least): (Option<(f64, Schedule)>, _) = (None, u64::MAX);
-        for tile in &tiles {
+        let banded = self.band(limits).into_iter().flat_map(|band| {
+            tiles.iter().cloned().map(move |mut tile| {
+                tile[band.axis] = self.chunks[band.axis];
+                (tile, Some(band))
+            })
+        });
+        for (tile, band) in tiles.iter().map(|tile| (tile.clone(), None)).chain(banded) {
+            let tile = &tile;
             let rereading = if self.reading_cost(tile) > once * 1.0001 { 1.3 } else { 1.0 };
             let spreads = [
                 Some(Spread::Units),
@@ -94,7 +105,7 @@ impl Pass {
             for (spread, &team) in
                 spreads.into_iter().flatten().flat_map(|spread| teams.iter().map(move |team| (spread, team)))
             {
-                let schedule = self.estimate(tile, spread, team as usize, limits);
+                let schedule = self.estimate(tile, band, spread, team as usize, limits);
                 least = least.min(schedule.memory);
                 let touching =
                     0.02 * schedule.memory as f64 + 0.5 * schedule.memory.saturating_sub(CHEAP_MEMORY) as f64;
@@ -109,7 +120,7 @@ impl Pass {
     }
 
     /// The least multiple of `unit` along an axis at which every operand's chunks end too.
-    fn natural(&self, axis: usize, unit: u64) -> u64 {
+    pub(super) fn natural(&self, axis: usize, unit: u64) -> u64 {
         let len = self.shape[axis].max(1);
         let cuts = self
             .operands
@@ -156,72 +167,4 @@ impl Pass {
         }
         tiles
     }
-
-    /// Makes an operand come from temporary chunks that lie between its own and the targets', and
-    /// gives the pass that writes those.
-    fn stage(&mut self, n: usize, limits: &Limits) -> Option<Self> {
-        let operand = self.operands[n].clone();
-        let reduces = matches!(self.work, Work::Reduce { .. });
-        // The lead of a reduction sets the order of its sums, which the budget must not change.
-        if operand.is_resampled() || matches!(self.work, Work::Items) || (reduces && operand.access == Access::Streamed)
-        {
-            return None;
-        }
-        let from: Coords = operand
-            .cuts
-            .iter()
-            .zip(&self.shape)
-            .map(|(cut, &len)| cut.map_or(1, Cut::period).min(len).max(1))
-            .collect();
-        let to = self.held(&self.chunks);
-        // A tight budget has no room for every thread, and the shares of those left out go to the others.
-        let worker = self.worker_memory(limits);
-        let team = (limits.memory / worker.saturating_add(worker / 2)).clamp(1, limits.threads as u64);
-        let room = (limits.memory / team).saturating_sub(worker);
-        let widest = self.targets.iter().map(|target| target.fill().len()).sum::<usize>().max(operand.item());
-        let room = room / 4 * 3 / widest.max(1) as u64;
-        // A shard's chunks are written in order, which leaves a tile little choice of shape.
-        let holds_several = !reduces && self.objects == self.chunks;
-        let (read, written) =
-            (grown(&from, &to, room), if holds_several { grown(&to, &from, room) } else { to.clone() });
-        let mut chunks: Coords = read.iter().zip(&written).map(|(read, written)| *read.min(written)).collect();
-        let least: Coords = from.iter().zip(&to).map(|(from, to)| *from.min(to)).collect();
-        if product(chunks.iter().copied()).saturating_mul(operand.item() as u64) > STAGED_CHUNK_BYTES {
-            chunks = grown(&least, &chunks, STAGED_CHUNK_BYTES / operand.item() as u64);
-        }
-        let scratch = Arc::new(Scratch::new(
-            &self.shape,
-            &chunks,
-            self.order.clone(),
-            operand.fill.clone(),
-            Some(limits.temp_dir.to_owned()),
-        ));
-        let view =
-            self.shape.iter().zip(0..).map(|(&len, axis): (_, Axis)| Index::along(axis, Ramp::IDENTITY, len)).collect();
-        self.operands[n] = Operand::new(Chunked::Scratch(scratch.clone()), view, self.shape.len());
-        if !reduces {
-            self.choose_streamed();
-        }
-        let (targets, absent) = (vec![Target::Scratch(scratch)], Some(vec![Tally::default()]));
-        let stage = Self::new(self.subject.clone(), self.shape.clone(), vec![operand], Work::Copy, targets, absent);
-        Some(Self {
-            schedule: stage.best(limits).ok()?,
-            serves: self.serves.clone(),
-            is_survey: self.is_survey,
-            ..stage
-        })
-    }
-}
-
-/// A multiple of `unit` that reaches towards `goal` as far as `room` elements allow, last axes first.
-/// It divides the goal where a divisor is near, so that the two grids' ends meet.
-fn grown(unit: &[u64], goal: &[u64], room: u64) -> Coords {
-    let mut extents = Coords::from(unit);
-    for axis in (0..unit.len()).rev() {
-        let wanted = goal[axis].div_ceil(unit[axis]);
-        let most = (room / grid::product(extents.iter().copied())).clamp(1, wanted);
-        let divisor = (most.div_ceil(2)..=most).rev().take(1000).find(|times| wanted.is_multiple_of(*times));
-        extents[axis] *= divisor.unwrap_or(most);
-    }
-    extents
 }

@@ -28,7 +28,7 @@ impl Pass {
                 (Work::Compute(_), _) => "compute",
                 (Work::Reduce { .. }, _) => "reduce",
             },
-            tile: self.held(&self.schedule.tile)[..self.rank()].to_vec(),
+            tile: self.held_of(&self.schedule.tile, self.schedule.band)[..self.rank()].to_vec(),
             reads_per_chunk: self.schedule.reads / self.schedule.least_reads.max(1.0),
             objects: (objects as f64 * self.stored_share()).round() as u64,
             temporary_bytes: self.targets.iter().map(on_disk).sum(),

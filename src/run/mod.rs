@@ -1,5 +1,6 @@
 //! Does a plan: buffers, timers, journal and commit. It decides nothing.
 
+mod bands;
 mod commit;
 mod convert;
 mod direct;
@@ -11,7 +12,6 @@ mod lease;
 mod monitor;
 mod print;
 mod reduce;
-
 mod staging;
 mod stream;
 #[cfg(test)]

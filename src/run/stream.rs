@@ -9,10 +9,10 @@ use super::worker::{Slot, Worker, timed};
 use crate::backend::{Failure, Program, States, Strided};
 use crate::error::{Error, Result};
 use crate::grid;
-use crate::kernel::{Accumulator, Buffer, Tally, fill};
+use crate::kernel::{Accumulator, Tally};
 use crate::plan::Work;
 use crate::zarr::Array;
-use crate::zarr::format::{PieceEncoder, PieceReader};
+use crate::zarr::format::PieceReader;
 
 /// One chunk of each operand, read side by side. Their pieces need not be of one length.
 struct Feeds<'a> {
@@ -110,15 +110,12 @@ impl Sweep<'_> {
         tile: &[Range<u64>],
     ) -> Result<bool> {
         let pass = self.pass;
-        let (true, Work::Compute(program), Some(output)) = (pass.streams, &pass.work, pass.targets[0].output()) else {
+        let (true, Work::Compute(program)) = (pass.streams, &pass.work) else { return Ok(false) };
+        let (value, total) = (&self.targets[0].0[..], grid::volume(tile) as usize);
+        let Some((mut feeds, mut writer)) = self.feeds(worker, chunk, tile)?.zip(self.piece_writer(object)) else {
             return Ok(false);
         };
-        let (meta, value, total) = (&output.meta, &self.targets[0].0[..], grid::volume(tile) as usize);
-        let Some((mut feeds, mut encoder)) = self.feeds(worker, chunk, tile)?.zip(PieceEncoder::new(meta)) else {
-            return Ok(false);
-        };
-        let (mut writer, mut tallies, step) = (None, program.tallies(), encoder.len / value.len());
-        let mut head = Some(encoder.head().to_vec());
+        let (mut tallies, step) = (program.tallies(), writer.piece_len() / value.len());
         let mut piece = std::mem::take(&mut worker.canvas);
         for start in (0..total).step_by(step) {
             self.run.monitor.check()?;
@@ -133,35 +130,12 @@ impl Sweep<'_> {
                     outcome?.map_err(|failure| self.fault_after(*failure, done, tile))
                 })?;
             }
-            // The file is begun by the first piece that is not all fill, so that a chunk of fill stays absent.
-            let (mut blank, mut blanks) = (Buffer::default(), 0);
-            if writer.is_none() && self.is_worth_writing(meta, &piece, value) {
-                (writer, blanks) = (self.writer(object, 0), start / step);
-                blank.resize(encoder.len * blanks.min(1))?;
-                fill(&mut blank, value);
-            }
-            let Some(writer) = &mut writer else { continue };
-            let Worker { clock, reader, encoded, .. } = worker;
-            for decoded in std::iter::repeat_n(&blank[..], blanks).chain([&piece[..]]) {
-                let bytes = timed(&mut clock.write, || encoder.encode(&mut reader.coder, decoded, encoded))?;
-                if !encoder.is_sound() {
-                    return Ok(false);
-                }
-                timed(&mut clock.write, || {
-                    head.take()
-                        .as_deref()
-                        .into_iter()
-                        .chain([bytes])
-                        .try_for_each(|bytes| writer.append(meta, 0, bytes))
-                })?;
-            }
+            self.append_piece(worker, &mut writer, &piece)?;
         }
         worker.canvas = piece;
         self.count_feeds(worker, &feeds);
         self.run.monitor.advance((total * value.len()) as u64);
-        writer.iter_mut().for_each(|writer| writer.set_head(encoder.head()));
-        object.progress.with(|progress| (progress[0].1.chunks, progress[0].0) = (u64::from(writer.is_some()), writer));
-        self.store(worker, object, chunk, 0, None, &tallies).map(|()| true)
+        self.finish_pieces(worker, object, writer, &tallies).map(|()| true)
     }
 
     /// Folds a cell whose reduced axes come first into the states of a tile that it spans. The sums

@@ -7,25 +7,50 @@ use smallvec::SmallVec;
 
 use super::gather::{Cells, Inputs, distance, lengths};
 use super::unit::{Object, Sweep, Unit};
-use super::worker::{Crew, Worker};
+use super::worker::{Crew, Worker, timed};
 use crate::backend::{Program, Strided, Tallies};
 use crate::error::Result;
 use crate::grid::{self, Coords, Region, Strides};
 use crate::kernel::{Tally, copy_strided, fill};
-use crate::plan::Work;
+use crate::plan::{Target, Work};
+use crate::zarr::Scratch;
 
 /// One chunk of every target.
-struct Sheet<'a> {
+pub(super) struct Sheet<'a> {
     bytes: SmallVec<[&'a mut [u8]; 1]>,
     /// The elements that have been computed. The rest of a touched sheet has the fill value.
     computed: u64,
     tallies: Tallies,
 }
 
+impl<'a> Sheet<'a> {
+    pub fn new(bytes: impl IntoIterator<Item = &'a mut [u8]>) -> Self {
+        let bytes: SmallVec<_> = bytes.into_iter().collect();
+        Self { tallies: Tallies::from_elem(Tally::default(), bytes.len()), bytes, computed: 0 }
+    }
+}
+
 /// The chunks of a tile. Those of objects that this run does not write have no sheet.
 pub(super) struct Canvas<'a> {
     chunks: Region,
     sheets: SmallVec<[Option<Mutex<Sheet<'a>>>; 1]>,
+    /// An axis, and the band along it that the sheets hold, where they do not hold whole chunks.
+    pub rows: Option<(usize, Range<u64>)>,
+}
+
+impl<'a> Canvas<'a> {
+    pub fn new(tile: &[Range<u64>], chunk: &[u64]) -> Self {
+        let chunks = grid::covering(tile, chunk);
+        Self { sheets: (0..grid::volume(&chunks)).map(|_| None).collect(), chunks, rows: None }
+    }
+
+    pub fn add(&mut self, chunk: &[u64], sheet: Sheet<'a>) {
+        self.sheets[grid::ordinal(&self.chunks, chunk) as usize] = Some(Mutex::new(sheet));
+    }
+
+    fn sheet(&self, chunk: &[u64]) -> Option<&Mutex<Sheet<'a>>> {
+        self.sheets[grid::ordinal(&self.chunks, chunk) as usize].as_ref()
+    }
 }
 
 /// Reorders per-axis values from the pass's order of axes into the order in which they are walked.
@@ -65,48 +90,66 @@ impl Sweep<'_> {
         let sizes: SmallVec<[usize; 2]> = pass.targets.iter().map(|target| target.chunk_bytes() as usize).collect();
         let mut buffer = crew.leader(|worker| std::mem::take(&mut worker.canvas));
         buffer.resize(leaving.len() * sizes.iter().sum::<usize>())?;
-        let mut canvas = Canvas { sheets: (0..grid::volume(&chunks)).map(|_| None).collect(), chunks };
-        let mut rest = &mut buffer[..];
+        let (mut canvas, mut rest) = (Canvas::new(tile, &pass.chunks), &mut buffer[..]);
         for (_, chunk) in &leaving {
-            let bytes = sizes.iter().map_while(|&size| rest.split_off_mut(..size)).collect();
-            let sheet = Sheet { bytes, computed: 0, tallies: Tallies::from_elem(Tally::default(), sizes.len()) };
-            canvas.sheets[grid::ordinal(&canvas.chunks, chunk) as usize] = Some(Mutex::new(sheet));
+            canvas.add(chunk, Sheet::new(sizes.iter().map_while(|&size| rest.split_off_mut(..size))));
         }
         match &pass.work {
             Work::Reduce { program, folds, finish } => self.reduce(crew, &canvas, tile, program, folds, finish)?,
-            Work::Compute(program) => self.fill_canvas(crew, &canvas, tile, Some(program))?,
-            _ => self.fill_canvas(crew, &canvas, tile, None)?,
+            _ => self.fill_canvas(crew, &canvas, tile)?,
         }
-        crew.each(leaving.len() as u64, self.run.monitor, |worker, n| {
-            let (object, chunk) = &leaving[n as usize];
-            let Some(sheet) = &canvas.sheets[grid::ordinal(&canvas.chunks, chunk) as usize] else { return Ok(()) };
-            let Sheet { bytes, computed, tallies } = &mut *sheet.lock();
-            let absent = grid::volume(&grid::intersection(&grid::cell_region(chunk, &pass.chunks), tile)) - *computed;
-            tallies.iter_mut().zip(pass.absent.iter().flatten()).for_each(|(tally, each)| tally.add(each, absent));
-            bytes.iter().enumerate().try_for_each(|(target, bytes)| {
-                self.emit(worker, object, chunk, target, (*computed > 0).then_some(bytes), tallies)
-            })
-        })?;
-        drop(canvas);
+        if let (Work::Copy, [Target::Scratch(scratch)]) = (&pass.work, &pass.targets[..]) {
+            let place = |(_, chunk): &(_, Coords)| self.outcome(&canvas, chunk, tile).0.then(|| scratch.place(chunk));
+            let places: Vec<_> = leaving.iter().map(place).collect();
+            drop(canvas);
+            self.spill(crew, scratch, &places, &buffer)?;
+        } else {
+            crew.each(leaving.len() as u64, self.run.monitor, |worker, n| {
+                let (object, chunk) = &leaving[n as usize];
+                let (is_painted, tallies) = self.outcome(&canvas, chunk, tile);
+                let Some(sheet) = canvas.sheet(chunk) else { return Ok(()) };
+                sheet.lock().bytes.iter().enumerate().try_for_each(|(target, bytes)| {
+                    self.emit(worker, object, chunk, target, is_painted.then_some(bytes), &tallies)
+                })
+            })?;
+            drop(canvas);
+        }
         crew.leader(|worker| worker.canvas = buffer);
         Ok(())
     }
 
-    fn fill_canvas(
-        &self,
-        crew: &mut Crew,
-        canvas: &Canvas,
-        tile: &[Range<u64>],
-        program: Option<&Program>,
-    ) -> Result<()> {
+    /// Whether any of a chunk was painted, and the counts for its part of `tile`, absent elements included.
+    pub fn outcome(&self, canvas: &Canvas, chunk: &[u64], tile: &[Range<u64>]) -> (bool, Tallies) {
+        let Some(sheet) = canvas.sheet(chunk).map(Mutex::lock) else { return Default::default() };
+        let all = grid::volume(&grid::intersection(&grid::cell_region(chunk, &self.pass.chunks), tile));
+        let mut tallies = sheet.tallies.clone();
+        let absent = tallies.iter_mut().zip(self.pass.absent.iter().flatten());
+        absent.for_each(|(tally, each)| tally.add(each, all - sheet.computed));
+        (sheet.computed > 0, tallies)
+    }
+
+    /// Writes the staged chunks that lie side by side in `bytes`, neighbours in one call. An absent one has no place.
+    fn spill(&self, crew: &mut Crew, scratch: &Scratch, places: &[Option<u64>], mut bytes: &[u8]) -> Result<()> {
+        let follows = |one: &Option<u64>, next: &Option<u64>| {
+            one.zip(*next).is_some_and(|(one, next)| scratch.follows(one, next))
+        };
+        let size = scratch.chunk_bytes() as usize;
+        let runs: Vec<_> =
+            places.chunk_by(follows).filter_map(|run| run[0].zip(bytes.split_off(..run.len() * size))).collect();
+        crew.each(runs.len() as u64, self.run.monitor, |worker, n| {
+            let (place, bytes) = runs[n as usize];
+            timed(&mut worker.clock.write, || scratch.write(place, bytes))
+        })
+    }
+
+    pub fn fill_canvas(&self, crew: &mut Crew, canvas: &Canvas, tile: &[Range<u64>]) -> Result<()> {
+        let program = if let Work::Compute(program) = &self.pass.work { Some(&**program) } else { None };
         let cells = Cells::new(tile, self.pass.lead());
         self.with_gathered(crew, tile, |crew, gathered| {
             crew.each(cells.count(), self.run.monitor, |worker, n| {
                 let cell = cells.nth(n);
                 let chunks = grid::covering(&cell, &self.pass.chunks);
-                if grid::positions(&chunks)
-                    .any(|chunk| canvas.sheets[grid::ordinal(&canvas.chunks, &chunk) as usize].is_some())
-                {
+                if grid::positions(&chunks).any(|chunk| canvas.sheet(&chunk).is_some()) {
                     self.with_inputs(worker, &cell, gathered, |worker, inputs| {
                         self.paint(worker, canvas, &cell, inputs, program)
                     })?;
@@ -130,9 +173,10 @@ impl Sweep<'_> {
         let Worker { machine, clock, .. } = worker;
         self.run.gate.timed(&mut clock.process, || {
             for chunk in grid::positions(&grid::covering(region, &pass.chunks)) {
-                let Some(sheet) = &canvas.sheets[grid::ordinal(&canvas.chunks, &chunk) as usize] else { continue };
+                let Some(sheet) = canvas.sheet(&chunk) else { continue };
                 let Sheet { bytes, computed, tallies } = &mut *sheet.lock();
-                let whole = grid::cell_region(&chunk, &pass.chunks);
+                let mut whole = grid::cell_region(&chunk, &pass.chunks);
+                canvas.rows.iter().for_each(|(axis, rows)| whole[*axis] = rows.clone());
                 let part = grid::intersection(&whole, region);
                 if *computed == 0 && part != whole {
                     self.fill_unpainted(bytes, &whole, &part);

@@ -15,8 +15,8 @@ use crate::grid::{self, Coords, Region, Strides};
 use crate::job::Share;
 use crate::kernel::{Tally, is_filled};
 use crate::plan::{Access, Pass, Spread, Target, Work};
-use crate::zarr::ObjectWriter;
-use crate::zarr::format::ArrayMeta;
+use crate::zarr::store::Location;
+use crate::zarr::{ObjectWriter, PieceWriter};
 
 /// A pass while it runs.
 pub(super) struct Sweep<'a> {
@@ -126,6 +126,9 @@ impl<'a> Sweep<'a> {
             monitor.advance(grid::volume(&region).saturating_mul(pass.weight()));
             return Ok(());
         }
+        if let Some(band) = pass.schedule.band {
+            return self.bands(crew, &unit, &region, band);
+        }
         let tiles = grid::covering(&grid::whole(&grid::extents(&region)), &pass.schedule.tile);
         let tile = |crew: &mut Crew, n: u64| {
             let within = grid::cell_region(&grid::nth(&tiles, n), &pass.schedule.tile);
@@ -146,8 +149,9 @@ impl<'a> Sweep<'a> {
 
     /// A null fill does not say what an absent chunk holds, so even zeros are written, unless the
     /// input leaves its own out.
-    pub fn is_worth_writing(&self, meta: &ArrayMeta, bytes: &[u8], fill: &[u8]) -> bool {
-        (meta.fill.is_none() && self.pass.absent.is_none()) || !is_filled(bytes, fill)
+    fn is_worth_writing(&self, target: usize, bytes: &[u8]) -> bool {
+        let has_null_fill = self.pass.targets[target].output().is_some_and(|output| output.meta.fill.is_none());
+        (has_null_fill && self.pass.absent.is_none()) || !is_filled(bytes, &self.targets[target].0)
     }
 
     /// Encodes and stores one chunk of a target. `bytes` is `None` where every input was absent.
@@ -160,16 +164,17 @@ impl<'a> Sweep<'a> {
         bytes: Option<&[u8]>,
         tallies: &Tallies,
     ) -> Result<()> {
-        let fill = &self.targets[target].0;
         let output = match &self.pass.targets[target] {
             Target::Output(output) => output,
             Target::Scratch(scratch) => {
                 self.count_aside(&tallies[target]);
-                return bytes.map_or(Ok(()), |bytes| timed(&mut worker.clock.write, || scratch.write(chunk, bytes)));
+                return bytes.map_or(Ok(()), |bytes| {
+                    timed(&mut worker.clock.write, || scratch.write(scratch.place(chunk), bytes))
+                });
             }
         };
         let meta = &output.meta;
-        let bytes = bytes.filter(|bytes| self.is_worth_writing(meta, bytes, fill));
+        let bytes = bytes.filter(|bytes| self.is_worth_writing(target, bytes));
         let mut encoded = std::mem::take(&mut worker.encoded);
         let stored = match bytes {
             Some(bytes) if !meta.codecs.is_raw(&meta.element) => {
@@ -197,11 +202,34 @@ impl<'a> Sweep<'a> {
         Ok(())
     }
 
-    pub fn writer(&self, object: &Object, target: usize) -> Option<ObjectWriter> {
+    /// Where an object goes, and whether it must appear whole or not at all.
+    fn place(&self, object: &Object, target: usize) -> Option<(Location, bool)> {
         let (sink, output) = (self.run.sink.as_ref()?, self.pass.targets[target].output()?);
-        let location = sink.data.join(&output.path).join(&output.meta.keys.key(&object.coords));
         // A part may be repeated and killed, and must then not spoil what its first run wrote.
-        Some(ObjectWriter::new(location, sink.share != Share::Whole, sink.verify))
+        Some((sink.data.join(&output.path).join(&output.meta.keys.key(&object.coords)), sink.share != Share::Whole))
+    }
+
+    /// For a pass with one target. `None` if its chunks are encoded whole.
+    pub fn piece_writer(&self, object: &Object) -> Option<PieceWriter<'a>> {
+        let (location, atomic) = self.place(object, 0)?;
+        PieceWriter::new(&self.pass.targets[0].output()?.meta, location, atomic)
+    }
+
+    pub fn append_piece(&self, worker: &mut Worker, writer: &mut PieceWriter, piece: &[u8]) -> Result<()> {
+        worker.with_piece_tools(|tools| writer.append(piece, || self.is_worth_writing(0, piece), tools))
+    }
+
+    pub fn finish_pieces(
+        &self,
+        worker: &mut Worker,
+        object: &Object,
+        writer: PieceWriter,
+        tallies: &Tallies,
+    ) -> Result<()> {
+        let size = worker.with_piece_tools(|tools| writer.finish(tools))?;
+        let finished = Finished { size, chunks: size.is_some().into(), tally: tallies[0] };
+        let journal = self.run.sink.as_ref().map(|sink| sink.journal);
+        journal.map_or(Ok(()), |journal| journal.record(object.number, self.serves.iter().copied().zip([&finished])))
     }
 
     /// Adds an encoded chunk to its object, in its turn. The object's last chunk completes it.
@@ -223,7 +251,8 @@ impl<'a> Sweep<'a> {
                 let (writer, finished) = &mut progress[target];
                 tallies.get(target).iter().for_each(|tally| finished.tally.add(tally, 1));
                 if let Some(encoded) = encoded {
-                    *writer = writer.take().or_else(|| self.writer(object, target));
+                    let new = |(location, atomic)| ObjectWriter::new(location, atomic, sink.verify);
+                    *writer = writer.take().or_else(|| self.place(object, target).map(new));
                     writer.iter_mut().try_for_each(|writer| writer.append(meta, meta.locate(chunk).1, encoded))?;
                     finished.chunks += 1;
                 }

@@ -11,7 +11,7 @@ use crate::backend::Machine;
 use crate::error::{Error, ErrorKind, Result};
 use crate::grid::Coords;
 use crate::kernel::{Accumulator, Buffer};
-use crate::zarr::ChunkReader;
+use crate::zarr::{ChunkReader, PieceTools};
 
 /// A decoded chunk, kept in case the next cell or another operand wants the same one.
 #[derive(Default)]
@@ -66,6 +66,13 @@ impl Worker {
         }
         (self.items, self.last_pass) = (None, Some((pass, memory)));
         self.partial.clear();
+    }
+
+    /// Times `work` as writing.
+    pub fn with_piece_tools<T>(&mut self, work: impl FnOnce(&mut PieceTools) -> T) -> T {
+        let mut tools =
+            PieceTools { coder: &mut self.reader.coder, encoded: &mut self.encoded, spare: &mut self.checking };
+        timed(&mut self.clock.write, || work(&mut tools))
     }
 
     pub fn release(&mut self) {
@@ -154,11 +161,6 @@ impl<T> Turnstile<T> {
         state.0 += 1;
         self.moved.notify_all();
         Ok(result)
-    }
-
-    /// Touches the value out of turn, for a task that has it to itself.
-    pub fn with(&self, work: impl FnOnce(&mut T)) {
-        work(&mut self.state.lock().1);
     }
 
     pub fn into_inner(self) -> T {

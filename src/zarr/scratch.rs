@@ -2,35 +2,58 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use roaring::RoaringTreemap;
 
 use crate::error::{Error, Result};
 use crate::grid;
 use crate::kernel::{Buffer, copy_strided};
 
-/// Raw chunks at fixed places in memory or in one file. The file has no name, so a kill leaves nothing.
+/// A file system lets one thread at a time write to a file, so stripes of chunks are dealt out to several.
+const FILES: usize = 4;
+const STRIPE_BYTES: u64 = 1 << 20;
+
+/// Raw chunks at fixed places in memory or in files. The files have no name, so a kill leaves nothing.
 pub(crate) struct Scratch {
     pub shape: Vec<u64>,
     pub chunks: Vec<u64>,
     pub order: Vec<usize>,
     /// What an absent element reads as; its length is the element's.
     pub fill: Vec<u8>,
-    /// Where the file goes. `None` keeps the chunks in memory.
+    /// Whether it is small enough to be read back from the system's cache.
+    pub is_cached: bool,
+    grid: grid::Region,
+    /// The chunks of one stripe.
+    stripe: u64,
+    /// Where the files go. `None` keeps the chunks in memory.
     folder: Option<PathBuf>,
-    file: OnceLock<Result<File>>,
+    files: [OnceLock<Result<File>>; FILES],
     memory: Mutex<Vec<u8>>,
-    written: Mutex<RoaringTreemap>,
+    written: RwLock<RoaringTreemap>,
 }
 
 impl Scratch {
     pub fn new(shape: &[u64], chunks: &[u64], order: Vec<usize>, fill: Vec<u8>, folder: Option<PathBuf>) -> Self {
-        let chunks = chunks.iter().zip(shape).map(|(&chunk, &len)| chunk.min(len).max(1)).collect();
-        let (file, memory, written) = Default::default();
-        Self { shape: shape.to_vec(), chunks, order, fill, folder, file, memory, written }
+        let chunks: Vec<_> = chunks.iter().zip(shape).map(|(&chunk, &len)| chunk.min(len).max(1)).collect();
+        let (files, memory, written) = Default::default();
+        let grid = grid::covering(&grid::whole(shape), &chunks);
+        let stripe = STRIPE_BYTES.div_ceil(grid::product(chunks.iter().copied().chain([fill.len().max(1) as u64])));
+        Self {
+            shape: shape.to_vec(),
+            chunks,
+            order,
+            fill,
+            is_cached: true,
+            grid,
+            stripe,
+            folder,
+            files,
+            memory,
+            written,
+        }
     }
 
     pub fn chunk_bytes(&self) -> u64 {
@@ -38,51 +61,58 @@ impl Scratch {
     }
 
     pub fn bytes(&self) -> u64 {
-        grid::volume(&self.grid()).saturating_mul(self.chunk_bytes())
+        grid::volume(&self.grid).saturating_mul(self.chunk_bytes())
     }
 
     pub fn is_in_memory(&self) -> bool {
         self.folder.is_none()
     }
 
-    fn grid(&self) -> grid::Region {
-        grid::covering(&grid::whole(&self.shape), &self.chunks)
+    pub fn place(&self, chunk: &[u64]) -> u64 {
+        grid::ordinal(&self.grid, chunk)
     }
 
-    fn on_file(&self, work: impl FnOnce(&File) -> std::io::Result<()>) -> Result<()> {
-        let folder = self.folder.clone().unwrap_or_default();
-        let file = self.file.get_or_init(|| Ok(tempfile::tempfile_in(&folder)?)).as_ref().map_err(Clone::clone);
-        file.and_then(|file| Ok(work(file)?)).map_err(|error: Error| {
+    /// Whether the chunk at `next` lies right after the one at `place`.
+    pub fn follows(&self, place: u64, next: u64) -> bool {
+        next == place + 1 && !next.is_multiple_of(self.stripe)
+    }
+
+    /// Hands `work` the file that holds a place, and its offset there.
+    fn on_file(&self, place: u64, work: impl FnOnce(&File, u64) -> std::io::Result<()>) -> Result<()> {
+        let (stripe, folder) = (place / self.stripe, self.folder.as_deref().unwrap_or(Path::new("")));
+        let offset = (stripe / FILES as u64 * self.stripe + place % self.stripe) * self.chunk_bytes();
+        let file = self.files[stripe as usize % FILES].get_or_init(|| Ok(tempfile::tempfile_in(folder)?));
+        file.as_ref().map_err(Clone::clone).and_then(|file| Ok(work(file, offset)?)).map_err(|error: Error| {
             error.reword(|why| format!("temporary data in {}: {why}; --temp-dir names another place", folder.display()))
         })
     }
 
-    pub fn write(&self, chunk: &[u64], bytes: &[u8]) -> Result<()> {
-        let place = grid::ordinal(&self.grid(), chunk);
-        let offset = place * self.chunk_bytes();
+    /// Writes chunks that follow each other, from `place` on.
+    pub fn write(&self, place: u64, bytes: &[u8]) -> Result<()> {
         if self.is_in_memory() {
             let mut memory = self.memory.lock();
             memory.resize(self.bytes() as usize, 0);
-            memory[offset as usize..][..bytes.len()].copy_from_slice(bytes);
+            memory[(place * self.chunk_bytes()) as usize..][..bytes.len()].copy_from_slice(bytes);
         } else {
-            self.on_file(|file| file.write_all_at(bytes, offset))?;
+            self.on_file(place, |file, offset| file.write_all_at(bytes, offset))?;
         }
-        self.written.lock().insert(place);
+        self.written
+            .write()
+            .insert_range(place..place + (bytes.len() as u64).checked_div(self.chunk_bytes()).unwrap_or(1));
         Ok(())
     }
 
     /// False if the chunk is absent.
     pub fn read(&self, chunk: &[u64], out: &mut Buffer) -> Result<bool> {
-        let place = grid::ordinal(&self.grid(), chunk);
-        if !self.written.lock().contains(place) {
+        let (place, len) = (self.place(chunk), self.chunk_bytes() as usize);
+        if !self.written.read().contains(place) {
             return Ok(false);
         }
-        let (offset, len) = (place * self.chunk_bytes(), self.chunk_bytes() as usize);
         out.resize(len)?;
         if self.is_in_memory() {
-            out.copy_from_slice(&self.memory.lock()[offset as usize..][..len]);
+            out.copy_from_slice(&self.memory.lock()[place as usize * len..][..len]);
         } else {
-            self.on_file(|file| file.read_exact_at(out, offset))?;
+            self.on_file(place, |file, offset| file.read_exact_at(out, offset))?;
         }
         Ok(true)
     }
@@ -93,7 +123,7 @@ impl Scratch {
         let mut contents = self.fill.repeat(grid::volume(&all) as usize);
         let strides = grid::strides(&self.shape, &grid::c_order(all.len()), item);
         let (chunk_strides, mut buffer) = (grid::strides(&self.chunks, &self.order, item), Buffer::default());
-        for chunk in grid::positions(&self.grid()) {
+        for chunk in grid::positions(&self.grid) {
             if self.read(&chunk, &mut buffer)? {
                 let region = grid::intersection(&grid::cell_region(&chunk, &self.chunks), &all);
                 let shape: Vec<_> = grid::extents(&region).iter().map(|&len| len as usize).collect();

@@ -18,8 +18,6 @@ pub(crate) struct ObjectWriter {
     /// Opened by the first chunk, so that an object with none is never made.
     sink: Option<Box<dyn Sink>>,
     batch: Vec<u8>,
-    /// Replaces the first bytes at the end.
-    head: Vec<u8>,
     len: u64,
     index: Vec<Option<Range<u64>>>,
     /// The digest of each piece, if the object is to be read back.
@@ -29,10 +27,10 @@ pub(crate) struct ObjectWriter {
 impl ObjectWriter {
     pub fn new(location: Location, atomic: bool, verify: bool) -> Self {
         let digests = verify.then(Vec::new);
-        Self { location, atomic, sink: None, batch: Vec::new(), head: Vec::new(), len: 0, index: Vec::new(), digests }
+        Self { location, atomic, sink: None, batch: Vec::new(), len: 0, index: Vec::new(), digests }
     }
 
-    /// Adds the encoded chunk that has this place in a shard, or the next bytes of an unsharded chunk.
+    /// Adds an encoded chunk, which has this place if the object is a shard.
     pub fn append(&mut self, meta: &ArrayMeta, place: u64, bytes: &[u8]) -> Result<()> {
         let appended = self.try_append(meta, place, bytes);
         self.location.blame(appended)
@@ -68,14 +66,10 @@ impl ObjectWriter {
         Ok(())
     }
 
-    /// Sets what replaces the first piece of an unsharded chunk. It has that piece's length.
-    pub fn set_head(&mut self, head: &[u8]) {
-        self.head = head.to_vec();
-    }
-
     /// Completes the object and gives its size; `None` if it has no chunk and so was not made.
     pub fn finish(mut self, meta: &ArrayMeta, spare: &mut Buffer) -> Result<Option<u64>> {
         let Some(mut sink) = self.sink.take() else { return Ok(None) };
+        let mut head = Vec::new();
         if let Some(shards) = &meta.shards {
             let index = shards.encode_index(&self.index);
             let start = if shards.index_at_start() { 0 } else { self.len };
@@ -83,13 +77,13 @@ impl ObjectWriter {
             self.len = self.len.max(range.end);
             self.digests.iter_mut().for_each(|digests| digests.push((range.clone(), xxh3_64(&index))));
             if shards.index_at_start() {
-                self.head = index
+                head = index
             } else {
                 self.batch.extend(index)
             }
             self.location.blame(sink.write(&self.batch))?;
         }
-        self.location.blame(sink.finish(&self.head))?;
+        self.location.blame(sink.finish(&head))?;
         for (range, digest) in self.digests.into_iter().flatten() {
             if self.location.read(Span::Range(range), spare)? != Some(self.len) || xxh3_64(spare) != digest {
                 return Err(Error::data("--verify: what was read back is not what was written").at(self.location));

@@ -123,6 +123,14 @@ impl Sink for FaultySink {
         outcome
     }
 
+    fn rest(&mut self) -> Result<()> {
+        self.faults.step().and_then(|()| self.inner.rest())
+    }
+
+    fn take_back(self: Box<Self>, head: &[u8]) -> Result<Box<dyn std::io::Read>> {
+        self.faults.step().and_then(|()| self.inner.take_back(head))
+    }
+
     fn finish(self: Box<Self>, head: &[u8]) -> Result<()> {
         self.faults.step().and_then(|()| self.inner.finish(head))
     }

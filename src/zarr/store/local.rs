@@ -1,7 +1,7 @@
 //! A folder on a file system.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -154,12 +154,12 @@ impl Store for Local {
         let folder = path.parent().unwrap_or(&self.root);
         let start = || -> io::Result<FileSink> {
             if !atomic {
-                return Ok(FileSink { file: File::create(&path)?, rename: None });
+                return Ok(FileSink { file: Some(File::create(&path)?), path: path.clone(), temporary: None, len: 0 });
             }
             let named =
                 tempfile::Builder::new().suffix(STAGING_SUFFIX).make_in(folder, |path| File::create_new(path))?;
             let (file, temporary) = named.into_parts();
-            Ok(FileSink { file, rename: Some((temporary, path.clone())) })
+            Ok(FileSink { file: Some(file), path: path.clone(), temporary: Some(temporary), len: 0 })
         };
         // Trying first costs one failed call for each folder, and nothing for each file.
         Ok(Box::new(match start() {
@@ -222,22 +222,51 @@ impl Disk for Local {
 }
 
 struct FileSink {
-    file: File,
-    rename: Option<(tempfile::TempPath, PathBuf)>,
+    /// `None` while it rests.
+    file: Option<File>,
+    path: PathBuf,
+    /// Where an atomic one is until it is finished.
+    temporary: Option<tempfile::TempPath>,
+    len: u64,
+}
+
+impl FileSink {
+    fn place(&self) -> &Path {
+        self.temporary.as_deref().unwrap_or(&self.path)
+    }
+
+    fn write_at(&mut self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        if self.file.is_none() && !bytes.is_empty() {
+            self.file = Some(File::options().write(true).open(self.place())?);
+        }
+        self.file.iter().try_for_each(|file| file.write_all_at(bytes, offset))
+    }
 }
 
 impl Sink for FileSink {
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        Ok(self.file.write_all(bytes)?)
+        self.write_at(bytes, self.len)?;
+        self.len += bytes.len() as u64;
+        Ok(())
     }
 
-    fn finish(self: Box<Self>, head: &[u8]) -> Result<()> {
-        self.file.write_all_at(head, 0)?;
+    fn rest(&mut self) -> Result<()> {
         // A network file system may report a full disk only when the file is closed.
-        nix::unistd::close(self.file).map_err(io::Error::from)?;
-        match self.rename {
-            Some((temporary, path)) => Ok(temporary.persist(path).map_err(|failed| failed.error)?),
-            None => Ok(()),
-        }
+        Ok(self.file.take().map_or(Ok(()), nix::unistd::close).map_err(io::Error::from)?)
+    }
+
+    fn take_back(mut self: Box<Self>, head: &[u8]) -> Result<Box<dyn Read>> {
+        self.write_at(head, 0)?;
+        self.rest()?;
+        let file = File::open(self.place())?;
+        fs::remove_file(self.place())?;
+        Ok(Box::new(file))
+    }
+
+    fn finish(mut self: Box<Self>, head: &[u8]) -> Result<()> {
+        self.write_at(head, 0)?;
+        self.rest()?;
+        let Self { temporary, path, .. } = *self;
+        Ok(temporary.map_or(Ok(()), |temporary| temporary.persist(path)).map_err(|failed| failed.error)?)
     }
 }

@@ -95,6 +95,16 @@ pub(crate) trait Sink: Send {
         self.write(&vec![0; len as usize])
     }
 
+    /// Gives up what it holds open, until it is next needed.
+    fn rest(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Abandons the object, and gives the bytes that finishing it with `head` would have left.
+    fn take_back(self: Box<Self>, _head: &[u8]) -> Result<Box<dyn Read>> {
+        Err(Error::data("this store cannot take back an object"))
+    }
+
     /// Completes the object. `head` fills the room that was reserved.
     fn finish(self: Box<Self>, head: &[u8]) -> Result<()>;
 }

@@ -82,11 +82,16 @@ pub(crate) struct PieceEncoder {
 }
 
 impl PieceEncoder {
+    /// The decoded bytes of a piece of such a chunk. `None` if it has to be encoded whole.
+    pub fn piece_len(meta: &ArrayMeta) -> Option<usize> {
+        let item = meta.element.size().filter(|_| meta.has_pieces())?;
+        let Some(blosc) = meta.lone_blosc() else { return Some(RAW_ELEMENTS * item) };
+        BlockEncoder::block_len(blosc, meta.chunk_bytes() as usize).filter(|len| len.is_multiple_of(item))
+    }
+
     pub fn new(meta: &ArrayMeta) -> Option<Self> {
-        let item = meta.element.size()?;
-        let Some(blosc) = meta.lone_blosc() else { return Some(Self { blocks: None, len: RAW_ELEMENTS * item }) };
-        let blocks = BlockEncoder::new(blosc, meta.chunk_bytes() as usize)?;
-        blocks.block_len().is_multiple_of(item).then(|| Self { len: blocks.block_len(), blocks: Some(blocks) })
+        let len = Self::piece_len(meta)?;
+        Some(Self { len, blocks: meta.lone_blosc().map(|blosc| BlockEncoder::new(blosc, meta.chunk_bytes() as usize)) })
     }
 
     pub fn encode<'a>(&mut self, coder: &mut Coder, piece: &'a [u8], out: &'a mut Buffer) -> Result<&'a [u8]> {
@@ -97,13 +102,12 @@ impl PieceEncoder {
     }
 
     /// What goes before the pieces. Its length is fixed, and its contents final after the last piece.
-    pub fn head(&mut self) -> &[u8] {
-        self.blocks.as_mut().map_or(&[], BlockEncoder::head)
+    pub fn head(&self, is_plain: bool) -> Vec<u8> {
+        self.blocks.as_ref().map(|blocks| blocks.head(is_plain)).unwrap_or_default()
     }
 
-    /// Whether the pieces so far are what encoding the chunk whole would give. Blosc stores a chunk
-    /// that does not shrink in another form.
-    pub fn is_sound(&self) -> bool {
+    /// False while the pieces so far are no shorter than they would be plain.
+    pub fn shrinks(&self) -> bool {
         self.blocks.as_ref().is_none_or(BlockEncoder::shrinks)
     }
 }

@@ -45,7 +45,7 @@ impl BlockTable {
     }
 }
 
-/// Gives the bytes that [`Blosc::encode`] gives, where that compresses.
+/// Gives the bytes that [`Blosc::encode`] gives.
 pub(crate) struct BlockEncoder {
     blosc: Blosc,
     header: Header,
@@ -55,14 +55,15 @@ pub(crate) struct BlockEncoder {
 }
 
 impl BlockEncoder {
-    pub fn new(blosc: &Blosc, decoded: usize) -> Option<Self> {
+    pub fn new(blosc: &Blosc, decoded: usize) -> Self {
         let header = blosc.header(decoded);
         let len = HEADER + 4 * header.blocks();
-        (blosc.level > 0).then(|| Self { blosc: blosc.clone(), header, head: vec![0; len], blocks: 0, len })
+        Self { blosc: blosc.clone(), header, head: vec![0; len], blocks: 0, len }
     }
 
-    pub fn block_len(&self) -> usize {
-        self.header.block
+    /// `None` at the level that has no blocks.
+    pub fn block_len(blosc: &Blosc, decoded: usize) -> Option<usize> {
+        (blosc.level > 0).then(|| blosc.block(decoded))
     }
 
     /// The room that a block needs.
@@ -84,10 +85,16 @@ impl BlockEncoder {
         Ok(len)
     }
 
-    /// What goes before the blocks, as it stands.
-    pub fn head(&mut self) -> &[u8] {
-        self.header.write(&mut self.head, self.len);
-        &self.head
+    /// What goes before the blocks as it stands, or before the chunk's plain bytes.
+    pub fn head(&self, is_plain: bool) -> Vec<u8> {
+        let plain = Header { flags: self.header.flags | UNCOMPRESSED, ..self.header };
+        let (header, mut head, len) = if is_plain {
+            (&plain, vec![0; HEADER], HEADER + plain.len)
+        } else {
+            (&self.header, self.head.clone(), self.len)
+        };
+        header.write(&mut head, len);
+        head
     }
 
     /// Whether the chunk is so far shorter than it would be uncompressed.

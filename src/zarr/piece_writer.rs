@@ -1,0 +1,118 @@
+//! Writes one unsharded chunk piece by piece, with the bytes that encoding it whole would give.
+
+use std::io::Read;
+
+use super::format::{ArrayMeta, Coder, PieceEncoder, PieceReader};
+use super::store::{Location, Sink};
+use crate::error::{Error, Result};
+use crate::kernel::{Buffer, fill};
+
+/// What a worker lends a [`PieceWriter`] for one call.
+pub(crate) struct PieceTools<'a> {
+    pub coder: &'a mut Coder,
+    pub encoded: &'a mut Buffer,
+    pub spare: &'a mut Buffer,
+}
+
+pub(crate) struct PieceWriter<'a> {
+    meta: &'a ArrayMeta,
+    location: Location,
+    atomic: bool,
+    encoder: PieceEncoder,
+    /// Begun by the first piece that is not all fill, so that a chunk of fill stays absent.
+    sink: Option<Box<dyn Sink>>,
+    blanks: usize,
+    /// Blosc stores a chunk that does not shrink plain. The first piece is taken to foretell that.
+    is_plain: Option<bool>,
+    len: u64,
+}
+
+impl<'a> PieceWriter<'a> {
+    /// `None` if the codecs take a chunk only whole.
+    pub fn new(meta: &'a ArrayMeta, location: Location, atomic: bool) -> Option<Self> {
+        let encoder = PieceEncoder::new(meta)?;
+        Some(Self { meta, location, atomic, encoder, sink: None, blanks: 0, is_plain: None, len: 0 })
+    }
+
+    /// The decoded bytes of every piece but the last.
+    pub fn piece_len(&self) -> usize {
+        self.encoder.len
+    }
+
+    pub fn append(
+        &mut self,
+        piece: &[u8],
+        is_worth_writing: impl FnOnce() -> bool,
+        tools: &mut PieceTools,
+    ) -> Result<()> {
+        if self.sink.is_none() && !is_worth_writing() {
+            self.blanks += 1;
+            return Ok(());
+        }
+        if self.blanks > 0 {
+            tools.spare.resize(self.encoder.len)?;
+            fill(tools.spare, &self.meta.fill_bytes());
+        }
+        let blanks = std::iter::repeat_n(&tools.spare[..], std::mem::take(&mut self.blanks));
+        let put = blanks.chain([piece]).try_for_each(|piece| self.put(piece, tools.coder, tools.encoded));
+        self.location.blame(put)
+    }
+
+    fn put(&mut self, piece: &[u8], coder: &mut Coder, encoded: &mut Buffer) -> Result<()> {
+        // A plain chunk's pieces are encoded too, as only their total says whether it should be plain.
+        let encoded = self.encoder.encode(coder, piece, encoded)?;
+        let is_plain = *self.is_plain.get_or_insert(!self.encoder.shrinks());
+        let sink = match &mut self.sink {
+            Some(sink) => sink,
+            empty => {
+                self.len = self.encoder.head(is_plain).len() as u64;
+                let sink = empty.insert(self.location.store.create(&self.location.key, self.atomic)?);
+                sink.reserve(self.len)?;
+                sink
+            }
+        };
+        let bytes = if is_plain { piece } else { encoded };
+        self.len += bytes.len() as u64;
+        sink.write(bytes)
+    }
+
+    /// Closes the file until the next piece, so that any number of chunks can be under way.
+    pub fn rest(&mut self) -> Result<()> {
+        self.location.blame(self.sink.as_mut().map_or(Ok(()), |sink| sink.rest()))
+    }
+
+    /// Completes the chunk and gives its size; `None` if it is all fill and so was not made.
+    pub fn finish(mut self, tools: &mut PieceTools) -> Result<Option<u64>> {
+        let Some((sink, is_plain)) = self.sink.take().zip(self.is_plain) else { return Ok(None) };
+        let head = self.encoder.head(is_plain);
+        if is_plain != self.encoder.shrinks() {
+            return self.location.blame(sink.finish(&head)).map(|()| Some(self.len));
+        }
+        let other = sink.take_back(&head).and_then(|stored| self.in_other_form(stored, head.len(), tools));
+        self.location.blame(other)?.finish(tools)
+    }
+
+    /// Writes the chunk again from what was `stored`, as its first piece foretold the wrong form.
+    fn in_other_form(&self, mut stored: Box<dyn Read>, head: usize, tools: &mut PieceTools) -> Result<Self> {
+        let changed = || Error::data("it changed while it was being written");
+        let mut other = Self::new(self.meta, self.location.clone(), true).ok_or_else(changed)?;
+        other.is_plain = self.is_plain.map(|is_plain| !is_plain);
+        let (total, step) = (self.meta.chunk_bytes() as usize, self.encoder.len);
+        let PieceTools { coder, encoded, spare } = tools;
+        if self.is_plain == Some(true) {
+            stored.read_exact(&mut vec![0; head])?;
+            for start in (0..total).step_by(step) {
+                spare.resize(step.min(total - start))?;
+                stored.read_exact(spare)?;
+                other.put(spare, coder, encoded)?;
+            }
+        } else {
+            let mut pieces = PieceReader::open(self.meta, stored, self.len).ok_or_else(changed)?;
+            for _ in (0..total).step_by(step) {
+                pieces.next(coder, encoded, spare)?;
+                other.put(spare, coder, encoded)?;
+            }
+        }
+        if other.encoder.shrinks() == self.encoder.shrinks() { Ok(other) } else { Err(changed()) }
+    }
+}
