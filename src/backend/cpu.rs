@@ -1,4 +1,4 @@
-//! The tape on one block, with its registers in the L1 cache.
+//! The tape on one block, with its registers in the cache.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -11,8 +11,9 @@ use crate::error::Result;
 use crate::expr::{Slot, Step, Tape};
 use crate::kernel::{Buffer, Fault, Kernel, Level, Tally, fault_of};
 
-/// What all the registers of a block may take together.
-const CACHE_BYTES: usize = 24 * 1024;
+/// What all the slots of a block may take together. A step touches three at most, so those stay in the L1 cache.
+const BLOCK_BYTES: usize = 96 * 1024;
+const FOLDED_BLOCK_BYTES: usize = 24 * 1024;
 /// Keeps registers from starting at the same place in a page, where loads would wait on stores.
 const SKEW: usize = 192;
 
@@ -26,6 +27,8 @@ pub(crate) struct Program {
     pub offload: Option<Offload>,
     /// The most elements of one block.
     pub(super) block: usize,
+    /// The same in a reduction, where it sets the order of the sums.
+    pub(super) folded_block: usize,
     id: u64,
     kernels: Vec<Kernel>,
     /// The outputs that depend on each step, whose tallies it counts in.
@@ -40,7 +43,9 @@ impl Program {
         let kernels = tape.prelude.iter().chain(&tape.steps).map(|step| Kernel::new(step.op, level));
         let slots = tape.inputs.iter().chain(&tape.outputs).map(|dtype| dtype.size());
         let width: usize = slots.chain(tape.registers.iter().copied()).sum();
-        let block = if tape.steps.len() == 1 { 4096 } else { (CACHE_BYTES / width.max(1) / 64 * 64).clamp(512, 4096) };
+        let fitting =
+            |bytes: usize| if tape.steps.len() == 1 { 4096 } else { (bytes / width.max(1) / 64 * 64).clamp(512, 4096) };
+        let (block, folded_block) = (fitting(BLOCK_BYTES), fitting(FOLDED_BLOCK_BYTES));
         let mut offsets = vec![0];
         for size in &tape.registers {
             offsets.push(offsets[offsets.len() - 1] + size * block + SKEW);
@@ -51,6 +56,7 @@ impl Program {
             owners: owners(&tape),
             tape,
             block,
+            folded_block,
             id,
             offsets,
             offload: None,
@@ -124,19 +130,28 @@ impl Registers {
         len: usize,
         tallies: &mut [Tally],
     ) -> Result<(), Box<Failure>> {
-        let kernels = &program.kernels[program.tape.prelude.len()..];
+        let (kernels, mut tally) = (&program.kernels[program.tape.prelude.len()..], Tally::default());
         for ((step, kernel), owners) in program.tape.steps.iter().zip(kernels).zip(&program.owners) {
-            self.step(program, step, inputs, outputs, len, |args, out| {
-                let mut tally = Tally::default();
-                kernel.run(args, out, &mut tally);
-                if tally.faults > 0 {
-                    return Err(find_fault(step, args, len, owners.first().copied().unwrap_or(0)));
-                }
-                if tally != Tally::default() {
+            self.step(
+                program,
+                step,
+                inputs,
+                outputs,
+                len,
+                #[inline(always)]
+                |args, out| {
+                    kernel.run(args, out, &mut tally);
+                    if tally.is_empty() {
+                        return Ok(());
+                    }
+                    if tally.faults > 0 {
+                        return Err(find_fault(step, args, len, owners.first().copied().unwrap_or(0)));
+                    }
                     owners.iter().for_each(|&owner| tallies[owner].add(&tally, 1));
-                }
-                Ok(())
-            })?;
+                    tally = Tally::default();
+                    Ok(())
+                },
+            )?;
         }
         Ok(())
     }

@@ -135,22 +135,27 @@ impl Machine {
         let (mut readers, mut writers) = (cursors(shape, inputs, &tape.inputs), cursors(shape, outputs, &tape.outputs));
         let mut folder = states.map(|states| Folder::new(shape, states));
         let (total, mut done) = (shape.iter().product::<usize>(), 0);
+        // One step on packed operands needs no register and no spare block, so it takes them whole.
+        let is_direct = tape.steps.len() == 1 && tape.registers.is_empty();
+        let is_packed = readers.iter().chain(&writers).all(|cursor| cursor.is_packed(total));
+        let longest = if is_direct && is_packed { total } else { block };
         while done < total {
-            let len = folder.as_ref().map_or(block, |folder| folder.block_len(block)).min(total - done);
+            let len =
+                folder.as_ref().map_or(longest, |folder| folder.block_len(program.folded_block)).min(total - done);
             let sources = readers.iter_mut().zip(inputs).zip(&mut input_blocks);
             let sources: Few<&[u8]> =
                 sources.map(|((reader, input), spare)| reader.read(input.bytes, len, spare)).collect();
-            let mut targets: Few<&mut [u8]> = output_blocks
-                .iter_mut()
-                .zip(&tape.outputs)
-                .map(|(spare, dtype)| &mut spare[..len * dtype.size()])
-                .collect();
-            let mut scattered = Few::new();
-            for (n, (writer, output)) in writers.iter_mut().zip(outputs.iter_mut()).enumerate() {
-                if writer.is_packed(len) {
-                    targets[n] = &mut output.bytes[writer.next(len).offset..][..targets[n].len()];
-                } else {
-                    scattered.push((n, writer, &mut *output.bytes));
+            let (mut targets, mut scattered) = (Few::<&mut [u8]>::new(), Few::new());
+            let mut places = writers.iter_mut().zip(outputs.iter_mut());
+            for (n, (spare, dtype)) in output_blocks.iter_mut().zip(&tape.outputs).enumerate() {
+                match places.next() {
+                    Some((writer, output)) if writer.is_packed(len) => {
+                        targets.push(&mut output.bytes[writer.next(len).offset..][..len * dtype.size()]);
+                    }
+                    place => {
+                        targets.push(&mut spare[..len * dtype.size()]);
+                        scattered.extend(place.map(|(writer, output)| (n, writer, &mut *output.bytes)));
+                    }
                 }
             }
             if let Err(mut failure) = self.registers.evaluate(program, &sources, &mut targets, len, tallies) {

@@ -217,6 +217,11 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.faults | self.clamped | self.wrapped | self.nodata | self.max_error.to_bits() == 0
+    }
+
     /// Adds `other`, `times` over.
     pub fn add(&mut self, other: &Self, times: u64) {
         if times > 0 {

@@ -125,6 +125,7 @@ unsafe fn copy_planes(item: usize, axes: &[Axis], outer: Axis, inner: Axis, src:
             4 => copy_plane::<4>(outer, inner, src, dst),
             8 => copy_plane::<8>(outer, inner, src, dst),
             16 => copy_plane::<16>(outer, inner, src, dst),
+            17..=128 => copy_rows(item, outer, inner, src, dst),
             _ => copy_tiled(item, outer, inner, src, dst),
         }
     }
@@ -150,6 +151,22 @@ unsafe fn copy_plane<const ITEM: usize>(outer: Axis, inner: Axis, src: *const u8
             transpose::transpose::<ITEM>(outer, inner, src, dst);
         } else {
             copy_tiled(ITEM, outer, inner, src, dst);
+        }
+    }
+}
+
+/// Items of over 16 bytes that are too short to be worth a call each, 16 bytes at a time.
+///
+/// # Safety
+/// As `copy_planes`.
+unsafe fn copy_rows(item: usize, outer: Axis, inner: Axis, src: *const u8, dst: *mut u8) {
+    for row in 0..outer.len as isize {
+        for index in 0..inner.len as isize {
+            let (from, to) = (row * outer.src + index * inner.src, row * outer.dst + index * inner.dst);
+            for at in (0..item).step_by(16).map(|at| at.min(item - 16)) {
+                // SAFETY: these 16 bytes lie within one of the items that the caller vouches for.
+                unsafe { ptr::copy_nonoverlapping(src.offset(from).add(at), dst.offset(to).add(at), 16) };
+            }
         }
     }
 }

@@ -92,6 +92,8 @@ impl Pass {
             absent,
             schedule: Schedule::default(),
             stored_units: None,
+            is_stage: false,
+            window: Coords::new(),
             is_survey: false,
             streams: false,
         };

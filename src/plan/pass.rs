@@ -137,6 +137,10 @@ impl Target {
         if let Self::Output(output) = self { Some(output) } else { None }
     }
 
+    pub fn scratch(&self) -> Option<&Arc<Scratch>> {
+        if let Self::Scratch(scratch) = self { Some(scratch) } else { None }
+    }
+
     pub fn fill(&self) -> Vec<u8> {
         match self {
             Self::Output(output) => output.meta.fill_bytes(),
@@ -220,6 +224,10 @@ pub(crate) struct Pass {
     pub schedule: Schedule,
     /// The units that have anything to do, where that is known and is not all of them.
     pub stored_units: Option<RoaringTreemap>,
+    /// Whether it stages an operand of the next pass that does not.
+    pub is_stage: bool,
+    /// Stages and their reader take turns on each box of this shape, so that only one box is ever staged.
+    pub window: Coords,
     /// Whether it measures a range, so that the rest can be planned.
     pub is_survey: bool,
     /// Whether chunks may go from their files through the tape in pieces that stay in the cache.
@@ -257,8 +265,22 @@ impl Pass {
     /// The `n`th unit that has anything to do.
     pub fn unit(&self, n: u64) -> Region {
         let n = self.stored_units.as_ref().and_then(|units| units.select(n)).unwrap_or(n);
-        let cell = grid::cell_region(&grid::nth(&self.unit_grid(), n), &self.unit_shape(&self.schedule.tile));
-        grid::intersection(&cell, &self.result())
+        self.unit_region(&grid::nth(&self.unit_grid(), n))
+    }
+
+    /// The cells of the unit grid that lie in a window.
+    pub fn units_in(&self, window: &[Range<u64>]) -> Region {
+        grid::covering(&window[..self.rank()], &self.unit_shape(&self.schedule.tile))
+    }
+
+    /// `None` if that unit has nothing to do.
+    pub fn unit_at(&self, coords: &[u64]) -> Option<Region> {
+        let is_idle = |units: &RoaringTreemap| !units.contains(grid::ordinal(&self.unit_grid(), coords));
+        (!self.stored_units.as_ref().is_some_and(is_idle)).then(|| self.unit_region(coords))
+    }
+
+    fn unit_region(&self, coords: &[u64]) -> Region {
+        grid::intersection(&grid::cell_region(coords, &self.unit_shape(&self.schedule.tile)), &self.result())
     }
 
     /// The elements of the result that the units cover.
@@ -287,6 +309,6 @@ impl Pass {
     pub fn is_independent(&self) -> bool {
         let reads_only_inputs =
             self.operands.iter().all(|operand| operand.source.array().is_some() && operand.access != Access::Resident);
-        self.schedule.spread == Spread::Units && reads_only_inputs
+        self.schedule.spread == Spread::Units && reads_only_inputs && !self.is_stage
     }
 }

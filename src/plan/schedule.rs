@@ -28,6 +28,9 @@ impl Pass {
             self.absent = None;
         }
         let mut passes = self.planned(limits, 0)?;
+        if passes.len() > 1 {
+            Self::share_window(&mut passes);
+        }
         for pass in &mut passes {
             // A streamed piece is too small to be worth a trip to the GPU.
             pass.streams = pass.can_stream() && !pass.is_remote(limits) && !limits.verify && pass.offload().is_none();

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use num_integer::gcd;
+
 use super::cost::{CHUNK_BYTES, Limits};
 use super::pass::{Access, Cut, Operand, Pass, Target, Work};
 use crate::expr::{Axis, Index, Ramp};
@@ -17,6 +19,8 @@ const CACHED_CHUNK_BYTES: u64 = 32 << 10;
 const DISK_CHUNK_BYTES: u64 = 512 << 10;
 /// Each level makes the chunks larger by about the budget over their size, so few are ever needed.
 const MOST_LEVELS: usize = 4;
+/// A window this much larger than the tiles has enough of them to keep every worker busy.
+const WINDOW_OVER_MEMORY: u64 = 8;
 
 impl Pass {
     /// The quickest way to stage operand `n`: the passes that do it, and then this one.
@@ -27,7 +31,9 @@ impl Pass {
         if operand.is_resampled() || matches!(self.work, Work::Items) || leads_reduction || level >= MOST_LEVELS {
             return None;
         }
-        let is_cached = operand.bytes_in(&self.shape) < host::free_memory() / 2;
+        let natural =
+            (0..self.shape.len()).map(|axis| self.objects.get(axis).map_or(u64::MAX, |&unit| self.natural(axis, unit)));
+        let is_cached = operand.bytes_in(&meeting(&natural.collect::<Coords>(), &self.shape)) < host::free_memory() / 2;
         let ways = self.staging_chunks(n, limits, is_cached).into_iter().filter_map(|chunks| {
             let (stage, mut reader) = self.through(n, &chunks, limits, is_cached);
             reader.schedule = reader.best(limits).ok()?;
@@ -36,6 +42,22 @@ impl Pass {
             Some(passes)
         });
         ways.min_by(|one, other| Self::total_time(one).total_cmp(&Self::total_time(other)))
+    }
+
+    /// Gives stages and their reader a window: a box that splits no unit of any of them.
+    pub(super) fn share_window(passes: &mut [Self]) {
+        let [stages @ .., reader] = &*passes else { return };
+        let whole: Coords = reader.shape.iter().map(|&len| len.max(1)).collect();
+        let mut window = whole.clone();
+        for (axis, extent) in window.iter_mut().enumerate().take(reader.rank()) {
+            let units = passes.iter().map(|pass| pass.unit_shape(&pass.schedule.tile)[axis]);
+            *extent = units.fold(1, |all, unit| (all / gcd(all, unit)).saturating_mul(unit).min(*extent));
+        }
+        let memory = passes.iter().map(|pass| pass.schedule.memory).max().unwrap_or(0);
+        let item = stages.iter().map(|stage| stage.operands[0].item() as u64).sum::<u64>().max(1);
+        let window = meeting(&grown(&window, &whole, memory.saturating_mul(WINDOW_OVER_MEMORY) / item), &whole);
+        stages.iter().filter_map(|stage| stage.targets[0].scratch()).for_each(|scratch| scratch.hold_only(&window));
+        passes.iter_mut().for_each(|pass| pass.window.clone_from(&window));
     }
 
     /// The pass that writes operand `n` in these chunks, and this one reading it from there.
@@ -53,7 +75,7 @@ impl Pass {
         }
         let (targets, absent) = (vec![Target::Scratch(scratch)], Some(vec![Tally::default()]));
         let stage = Self::new(self.subject.clone(), self.shape.clone(), vec![operand], Work::Copy, targets, absent);
-        (Self { serves: self.serves.clone(), is_survey: self.is_survey, ..stage }, reader)
+        (Self { serves: self.serves.clone(), is_survey: self.is_survey, is_stage: true, ..stage }, reader)
     }
 
     /// Shapes worth trying. A staged chunk is where a tile that is written meets one that is read.

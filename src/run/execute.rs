@@ -1,5 +1,6 @@
 //! Runs passes in order, with small ones side by side.
 
+use std::ops::{Range, RangeFrom};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
@@ -82,18 +83,20 @@ impl<'a> Run<'a> {
         );
         let (mut together, alone): (Vec<_>, Vec<_>) = passes.into_iter().partition(Pass::is_independent);
         together.sort_by_key(|pass| pass.schedule.workers);
-        let mut numbered = 0;
-        let mut batch = |passes: &[Pass]| {
-            let team = Team { pool: pool.as_ref(), workers: &workers[..passes[0].schedule.workers] };
-            let outcome = self.batch(passes, numbered, team);
-            numbered += passes.len();
-            passes.iter().for_each(Pass::release_inputs);
-            team.workers.iter().for_each(|worker| worker.lock().release());
-            outcome
-        };
-        together.chunk_by(|one, other| one.schedule.workers == other.schedule.workers).try_for_each(&mut batch)?;
+        let team = |pass: &Pass| Team { pool: pool.as_ref(), workers: &workers[..pass.schedule.workers] };
+        let numbers = &mut (0..);
+        for batch in together.chunk_by(|one, other| one.schedule.workers == other.schedule.workers) {
+            self.batch(batch, numbers, team(&batch[0]))?;
+        }
         drop(together);
-        alone.into_iter().try_for_each(|pass| batch(&[pass]))?;
+        let mut stages = Vec::new();
+        for pass in alone {
+            match pass {
+                pass if pass.is_stage => stages.push(pass),
+                pass if stages.is_empty() => self.batch(std::slice::from_ref(&pass), numbers, team(&pass))?,
+                pass => self.in_windows(&std::mem::take(&mut stages), &pass, numbers, team)?,
+            }
+        }
         for worker in workers.into_iter().map(Mutex::into_inner) {
             effort.bytes_read += worker.reader.bytes_read;
             effort.clock.read += worker.clock.read;
@@ -112,15 +115,65 @@ impl<'a> Run<'a> {
         pass.serves.iter().any(|output| sink.journal.has_work(output, sink.share))
     }
 
-    fn batch(&self, passes: &[Pass], first_number: usize, team: Team) -> Result<()> {
-        let sweeps: Vec<Sweep> = passes
-            .iter()
-            .zip(first_number..)
-            .map(|(pass, number)| Sweep::new(self, pass, number, team))
-            .collect::<Result<_>>()?;
+    /// Runs stages and the pass that reads them, a window at a time.
+    fn in_windows<'t>(
+        &self,
+        stages: &[Pass],
+        reader: &Pass,
+        numbers: &mut RangeFrom<usize>,
+        team: impl Fn(&Pass) -> Team<'t>,
+    ) -> Result<()> {
+        let all = grid::whole(&reader.shape);
+        for coords in grid::positions(&grid::covering(&all, &reader.window)) {
+            let window = grid::intersection(&grid::cell_region(&coords, &reader.window), &all);
+            let is_wanted = self.has_work_in(reader, &window[..reader.rank()]);
+            for (pass, number) in stages.iter().chain([reader]).zip(&mut *numbers) {
+                if !is_wanted {
+                    self.monitor.advance(grid::volume(&window[..pass.rank()]).saturating_mul(pass.weight()));
+                    continue;
+                }
+                let (team, units) = (team(pass), pass.units_in(&window));
+                let sweep = Sweep::new(self, pass, number, team)?;
+                let unit = |crew: &mut Crew, n| {
+                    pass.unit_at(&grid::nth(&units, n)).map_or(Ok(()), |region| sweep.unit(crew, region))
+                };
+                let (mut crew, count) = (Crew::Team(team), grid::volume(&units));
+                match pass.schedule.spread {
+                    Spread::Units => crew.each(count, self.monitor, |worker, n| unit(&mut Crew::Solo(worker), n))?,
+                    _ => (0..count).try_for_each(|n| unit(&mut crew, n))?,
+                }
+                pass.release_inputs();
+                team.release();
+            }
+            stages.iter().filter_map(|stage| stage.targets[0].scratch()).for_each(|scratch| scratch.clear());
+        }
+        Ok(())
+    }
+
+    /// False if another part or an earlier run has every object in this region.
+    fn has_work_in(&self, pass: &Pass, region: &[Range<u64>]) -> bool {
+        let output = self.sink.as_ref().zip(pass.targets[0].output());
+        let Some((sink, place)) = output.and_then(|(sink, output)| Some((sink, sink.journal.place(output)?))) else {
+            return true;
+        };
+        let all = grid::covering(&pass.result(), &pass.objects);
+        grid::positions(&grid::covering(region, &pass.objects))
+            .any(|object| sink.journal.is_wanted(place, grid::ordinal(&all, &object), grid::volume(&all), sink.share))
+    }
+
+    /// Runs passes side by side, or one alone.
+    fn batch(&self, passes: &[Pass], numbers: &mut RangeFrom<usize>, team: Team) -> Result<()> {
+        let sweeps = passes.iter().zip(numbers).map(|(pass, number)| Sweep::new(self, pass, number, team));
+        self.every_unit(passes, &sweeps.collect::<Result<Vec<_>>>()?, team)?;
+        passes.iter().for_each(Pass::release_inputs);
+        team.release();
+        Ok(())
+    }
+
+    fn every_unit(&self, passes: &[Pass], sweeps: &[Sweep], team: Team) -> Result<()> {
         let mut crew = Crew::Team(team);
         if passes[0].schedule.spread != Spread::Units {
-            return (0..passes[0].unit_count()).try_for_each(|n| sweeps[0].unit(&mut crew, n));
+            return (0..passes[0].unit_count()).try_for_each(|n| sweeps[0].unit(&mut crew, passes[0].unit(n)));
         }
         let mut ends = Vec::new();
         for pass in passes {
@@ -134,7 +187,7 @@ impl<'a> Run<'a> {
                 let which = ends.partition_point(|&end| end <= n);
                 let (pass, sweep) = (&passes[which], &sweeps[which]);
                 worker.begin(sweep.number, pass.schedule.memory / pass.schedule.workers as u64);
-                sweep.unit(&mut Crew::Solo(worker), n + pass.unit_count() - ends[which])?;
+                sweep.unit(&mut Crew::Solo(worker), pass.unit(n + pass.unit_count() - ends[which]))?;
                 if n + 1 == ends[which] {
                     pass.release_inputs();
                 }

@@ -106,9 +106,8 @@ impl<'a> Sweep<'a> {
         sink.journal.is_wanted(self.serves[0], object, grid::volume(&self.all_objects), sink.share)
     }
 
-    pub fn unit(&self, crew: &mut Crew, n: u64) -> Result<()> {
+    pub fn unit(&self, crew: &mut Crew, region: Region) -> Result<()> {
         let (pass, monitor) = (self.pass, self.run.monitor);
-        let region = pass.unit(n);
         let object = |coords: Coords| {
             let number = grid::ordinal(&self.all_objects, &coords);
             let inside = grid::intersection(&grid::cell_region(&coords, &pass.objects), &region);

@@ -75,7 +75,7 @@ impl Worker {
         timed(&mut self.clock.write, || work(&mut tools))
     }
 
-    pub fn release(&mut self) {
+    fn release(&mut self) {
         let reader = ChunkReader { bytes_read: self.reader.bytes_read, ..ChunkReader::default() };
         *self = Self { reader, clock: self.clock, ..Self::default() };
     }
@@ -86,6 +86,12 @@ pub(super) struct Team<'a> {
     /// `None` where the calling thread is the only worker.
     pub pool: Option<&'a ThreadPool>,
     pub workers: &'a [Mutex<Worker>],
+}
+
+impl Team<'_> {
+    pub fn release(self) {
+        self.workers.iter().for_each(|worker| worker.lock().release());
+    }
 }
 
 /// Who does the tasks at one level of a pass: the worker that has the unit, or everyone.

@@ -9,7 +9,7 @@ use parking_lot::{Mutex, RwLock};
 use roaring::RoaringTreemap;
 
 use crate::error::{Error, Result};
-use crate::grid;
+use crate::grid::{self, Coords};
 use crate::kernel::{Buffer, copy_strided};
 
 /// A file system lets one thread at a time write to a file, so stripes of chunks are dealt out to several.
@@ -25,7 +25,8 @@ pub(crate) struct Scratch {
     pub fill: Vec<u8>,
     /// Whether it is small enough to be read back from the system's cache.
     pub is_cached: bool,
-    grid: grid::Region,
+    /// The box that it holds at once, if not all. The chunks of each such box take the same places.
+    window: OnceLock<Coords>,
     /// The chunks of one stripe.
     stripe: u64,
     /// Where the files go. `None` keeps the chunks in memory.
@@ -38,8 +39,7 @@ pub(crate) struct Scratch {
 impl Scratch {
     pub fn new(shape: &[u64], chunks: &[u64], order: Vec<usize>, fill: Vec<u8>, folder: Option<PathBuf>) -> Self {
         let chunks: Vec<_> = chunks.iter().zip(shape).map(|(&chunk, &len)| chunk.min(len).max(1)).collect();
-        let (files, memory, written) = Default::default();
-        let grid = grid::covering(&grid::whole(shape), &chunks);
+        let (window, files, memory, written) = Default::default();
         let stripe = STRIPE_BYTES.div_ceil(grid::product(chunks.iter().copied().chain([fill.len().max(1) as u64])));
         Self {
             shape: shape.to_vec(),
@@ -47,7 +47,7 @@ impl Scratch {
             order,
             fill,
             is_cached: true,
-            grid,
+            window,
             stripe,
             folder,
             files,
@@ -61,7 +61,7 @@ impl Scratch {
     }
 
     pub fn bytes(&self) -> u64 {
-        grid::volume(&self.grid).saturating_mul(self.chunk_bytes())
+        grid::product(self.held()).saturating_mul(self.chunk_bytes())
     }
 
     pub fn is_in_memory(&self) -> bool {
@@ -69,7 +69,22 @@ impl Scratch {
     }
 
     pub fn place(&self, chunk: &[u64]) -> u64 {
-        grid::ordinal(&self.grid, chunk)
+        self.held().zip(chunk).fold(0, |place, (count, at)| place * count + at % count)
+    }
+
+    fn held(&self) -> impl Iterator<Item = u64> {
+        let extents = self.window.get().map_or(&self.shape[..], |window| window);
+        extents.iter().zip(&self.chunks).map(|(len, chunk)| len.div_ceil(*chunk))
+    }
+
+    /// Makes it hold one box of this shape at a time. To be called before any write.
+    pub fn hold_only(&self, window: &[u64]) {
+        self.window.get_or_init(|| window.into());
+    }
+
+    /// Makes every chunk absent, for the next window.
+    pub fn clear(&self) {
+        self.written.write().clear();
     }
 
     /// Whether the chunk at `next` lies right after the one at `place`.
@@ -123,7 +138,7 @@ impl Scratch {
         let mut contents = self.fill.repeat(grid::volume(&all) as usize);
         let strides = grid::strides(&self.shape, &grid::c_order(all.len()), item);
         let (chunk_strides, mut buffer) = (grid::strides(&self.chunks, &self.order, item), Buffer::default());
-        for chunk in grid::positions(&self.grid) {
+        for chunk in grid::positions(&grid::covering(&all, &self.chunks)) {
             if self.read(&chunk, &mut buffer)? {
                 let region = grid::intersection(&grid::cell_region(&chunk, &self.chunks), &all);
                 let shape: Vec<_> = grid::extents(&region).iter().map(|&len| len as usize).collect();

@@ -10,6 +10,8 @@ mod types;
 #[cfg(target_arch = "x86_64")]
 mod f16c;
 mod keep_bits;
+#[cfg(target_arch = "x86_64")]
+mod narrow_avx2;
 mod one;
 mod pack;
 #[cfg(target_arch = "x86_64")]

@@ -27,7 +27,7 @@ pub(super) fn tiers(from: DType, target: Target, level: Level) -> Option<Vec<Tie
     let whole = from.kind() <= Kind::Integer;
     match to.kind() {
         Kind::Bool if !target.exact => Some(vec![to_bool(from, target, level)?]),
-        Kind::Bool | Kind::Integer if whole => Some(vec![between_integers(from, target, level)?]),
+        Kind::Bool | Kind::Integer if whole => between_integers(from, target, level),
         Kind::Bool | Kind::Integer => float_to_integer(from, target, level),
         Kind::Complex if from.kind() == Kind::Complex => between_complex(from, target, level),
         Kind::Float | Kind::Complex => any_to_float(from, target, level),
@@ -60,7 +60,7 @@ fn to_bool(from: DType, target: Target, level: Level) -> Option<Tier> {
     Some(tier)
 }
 
-fn between_integers(from: DType, target: Target, level: Level) -> Option<Tier> {
+fn between_integers(from: DType, target: Target, level: Level) -> Option<Vec<Tier>> {
     let (to, (least, greatest)) = (target.dtype, from.limits()?);
     let resize = || {
         Some(if from != DType::Bool && from.size() == to.size() {
@@ -70,14 +70,25 @@ fn between_integers(from: DType, target: Target, level: Level) -> Option<Tier> {
         })
     };
     if target.least <= least && greatest <= target.greatest {
-        return Some(vec![resize()?]);
+        return Some(vec![vec![resize()?]]);
     }
-    if target.overflow == Overflow::Clamp {
-        return Some(vec![with_whole!(from, |S| to_integer::clamp::<S>(from, target, level)), resize()?]);
-    }
-    let counting =
-        with_whole!(from, |S| with_unsigned!(to, |T| to_integer::resize_counting::<S, T>(from, target, level)));
-    finish_wrapping(vec![counting], target, level)
+    let careful = if target.overflow == Overflow::Clamp {
+        vec![with_whole!(from, |S| to_integer::clamp::<S>(from, target, level)), resize()?]
+    } else {
+        let counting =
+            with_whole!(from, |S| with_unsigned!(to, |T| to_integer::resize_counting::<S, T>(from, target, level)));
+        finish_wrapping(vec![counting], target, level)?
+    };
+    Some(resize_fitting(from, target, level).map(|stage| vec![stage]).into_iter().chain([careful]).collect())
+}
+
+fn resize_fitting(from: DType, target: Target, level: Level) -> Option<Stage> {
+    let stage = with_unsigned!(from, |S| with_unsigned!(target.dtype, |T| to_integer::resize_fitting::<S, T>(
+        from, target, level
+    )))?;
+    #[cfg(target_arch = "x86_64")]
+    let stage = super::narrow_avx2::accelerate(stage, from, target, true, level);
+    Some(stage)
 }
 
 /// After a stage that wrapped to whole bytes: wraps to fewer bits, and doubts the reserved value.
@@ -94,7 +105,11 @@ fn finish_wrapping(mut tier: Tier, target: Target, level: Level) -> Option<Tier>
 }
 
 fn quick<const TRUNCATE: bool>(from: DType, target: Target, level: Level) -> Option<Stage> {
-    Some(with_float!(from, |S| with_unsigned!(target.dtype, |T| to_integer::quick::<S, T, TRUNCATE>(target, level))))
+    let stage =
+        with_float!(from, |S| with_unsigned!(target.dtype, |T| to_integer::quick::<S, T, TRUNCATE>(target, level)));
+    #[cfg(target_arch = "x86_64")]
+    let stage = super::narrow_avx2::accelerate(stage, from, target, TRUNCATE, level);
+    Some(stage)
 }
 
 fn float_to_integer(from: DType, target: Target, level: Level) -> Option<Vec<Tier>> {

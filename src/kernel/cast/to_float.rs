@@ -37,7 +37,12 @@ pub(super) fn nearest(from: DType, to: DType, strict: bool, level: Level) -> Opt
         with_float!(from, |S| with_float!(to, |T| pair::<S, T>(format, strict, level)))
     };
     #[cfg(target_arch = "x86_64")]
-    let stage = super::f16c::accelerate(stage, from, to, level);
+    let stage = match (from, to) {
+        (DType::Complex128, DType::Float32 | DType::Float64) => {
+            super::narrow_avx2::accelerate_reals(stage, strict, level)
+        }
+        _ => super::f16c::accelerate(stage, from, to, level),
+    };
     Some(stage)
 }
 

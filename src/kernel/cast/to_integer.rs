@@ -1,7 +1,7 @@
 //! Stages that give integers and `bool`. A target's sign matters only to its limits, so each loop
 //! is made for the unsigned type of its size.
 
-use num_traits::{Float, Zero};
+use num_traits::{Float, PrimInt, WrappingSub, Zero};
 
 use super::Target;
 use super::pipeline::{Seen, Stage};
@@ -38,6 +38,24 @@ impl<W: Integer> Span<W> {
 /// Keeps the low bits, unchecked.
 pub(super) fn resize<S: Integer, T: Integer>(level: Level) -> Stage {
     stage!(level, |x: S| -> T { T::wrap(x.word()) })
+}
+
+/// Keeps the low bits, and doubts a block with any value out of range, which costs less than counting
+/// them. `None` unless a mask can check the range. `S` is unsigned, so it cannot widen a negative value.
+pub(super) fn resize_fitting<S: Integer + PrimInt + WrappingSub, T: Integer>(
+    from: DType,
+    target: Target,
+    level: Level,
+) -> Option<Stage> {
+    let (least, greatest) = shared_range::<S>(from, target);
+    let span = greatest.wrapping_sub(&least);
+    let is_mask = span.leading_zeros() == span.count_zeros();
+    (is_mask && from != DType::Bool && (T::SIZE <= S::SIZE || least.word() == 0)).then(|| {
+        stage!(level, |x: S, seen: Seen<S>| -> T {
+            seen.doubtful = seen.doubtful | x.wrapping_sub(&least) & !span;
+            T::wrap(x.word())
+        })
+    })
 }
 
 /// Keeps the low bits, and counts the values out of range.

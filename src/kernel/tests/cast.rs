@@ -146,6 +146,37 @@ fn narrow_edge_values_cast_exactly_under_every_rule() {
     check_edges(DType::ALL[15..].iter().copied());
 }
 
+/// A loop that only watches the extremes must notice any one value, in any lane.
+#[test]
+fn each_edge_value_casts_exactly_among_plain_neighbours() {
+    let mut random = Random(3);
+    for (&from, &to) in DType::ALL[..15].iter().flat_map(|from| DType::ALL.iter().map(move |to| (from, to))) {
+        let rules = every_rule(to)
+            .into_iter()
+            .filter(|rule| ROUNDINGS[..2].contains(&rule.rounding) || rule.overflow == Overflow::Numpy);
+        let codes = edges(from, to);
+        for rule in rules.filter(|rule| rule.nan.is_none() && !rule.exact) {
+            let case = |code: u128| exact::cast(exact::decode(from, code), to, &rule).map(|expected| (code, expected));
+            let small = (0..64).filter_map(|_| Scalar::exact(from, Number::Int(random.below(100) as i128)));
+            let plain = small.chain(Scalar::exact(from, Number::Int(0))).filter_map(|value| case(value.bits()).ok());
+            let plain: Vec<_> = plain.filter(|(_, expected)| !expected.clamped && !expected.wrapped).collect();
+            let plain: Vec<_> = plain.into_iter().cycle().take(37).collect();
+            let kernels = Kernels::new(Op::Cast { from, to, rule });
+            for &code in codes.iter().filter(|_| !plain.is_empty()) {
+                let (mut cases, place) = (plain.clone(), random.below(32));
+                cases[place].0 = code;
+                if let Ok(odd) = case(code) {
+                    cases[place] = odd;
+                    check_together(&kernels, from, &cases);
+                } else {
+                    let source = bytes_of(from, cases.iter().map(|case| case.0));
+                    assert!(kernels.run(&[&source], cases.len()).1.faults > 0, "{:?} of {code:#x}", kernels.0);
+                }
+            }
+        }
+    }
+}
+
 fn check_every_code(from: DType) {
     let cases: Vec<_> = every_code(from).into_iter().map(|code| (code, exact::decode(from, code))).collect();
     for &to in DType::ALL {

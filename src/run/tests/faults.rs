@@ -3,8 +3,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::support::{files, metadata, write_group, write_u16};
-use super::{least_memory, run};
+use super::support::{Random, files, metadata, write_group, write_u16};
+use super::{least_memory, plan, run};
 use crate::run::journal::Record;
 use crate::zarr::store::faulty::Faults;
 
@@ -73,9 +73,18 @@ fn a_staged_rechunk_survives_every_fault() {
     let (folder, line) = (tempfile::tempdir().unwrap(), "@in @out --chunks 12,10000 --dtype f64 --threads 1");
     prepare(folder.path());
     let budget = format!("--max-memory {}KiB", least_memory(folder.path(), line));
-    let args = format!("{line} {budget}").replace('@', &format!("{}/", folder.path().display()));
-    assert_eq!(crate::plan(&crate::Job::from_args(args.split(' ')).unwrap()).unwrap().passes[0].kind, "stage");
+    assert_eq!(plan(folder.path(), &format!("{line} {budget}")).unwrap().passes[0].kind, "stage");
     survives_every_fault(prepare, &format!("{} {budget}", line.trim_end_matches(" --threads 1")), "out", false);
+}
+
+#[test]
+fn bands_survive_every_fault_even_while_a_chunk_is_written_again() {
+    let value = |at: &[usize]| if at[0] < 2 { Random((at[0] << 20 | at[1]) as u64).below(1 << 16) as u16 } else { 7 };
+    let prepare = |folder: &Path| write_u16(&folder.join("in"), &[6, 40_000], &[1, 40_000], &[0, 1], value);
+    let (folder, line) = (tempfile::tempdir().unwrap(), "@in @out --chunks 6,20000 --codec blosc:lz4:1:shuffle");
+    prepare(folder.path());
+    assert!(plan(folder.path(), line).unwrap().passes[0].tile[0] < 6);
+    survives_every_fault(prepare, line, "out", false);
 }
 
 #[test]

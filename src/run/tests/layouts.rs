@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::support::{Random, files, listed, numbers, positions, write_u16};
-use super::{least_memory, run};
+use super::{least_memory, plan, run};
 use crate::zarr::store::faulty::Faults;
 
 fn layout_flags(random: &mut Random, shape: &[usize]) -> String {
@@ -86,10 +86,7 @@ fn any_layout_gives_back_every_value_in_objects_written_once_whatever_the_thread
             + random.pick(&[0, 1024, if is_large { 0 } else { 1 << 20 }]);
         let faults = Arc::new(Faults::default());
         let tight = format!("@middle @out {flags} --threads 4 --max-memory {budget}KiB");
-        let job = crate::Job::from_args(
-            tight.split_whitespace().map(|arg| arg.replace('@', &format!("{}/", folder.display()))),
-        );
-        let plan = crate::plan(&job.unwrap()).expect(&tight);
+        let plan = plan(folder, &tight).expect(&tight);
         kinds.extend(plan.passes.iter().map(|pass| if pass.reads_per_chunk > 1.0 { "re-read" } else { pass.kind }));
         run(folder, &tight, &faults).expect(&tight);
         let created: Vec<_> = faults.created.lock().iter().filter(|key| !key.contains("journal")).cloned().collect();

@@ -2,6 +2,7 @@
 
 mod faults;
 mod layouts;
+mod pieces;
 #[path = "../../../tests/it/support.rs"]
 mod support;
 
@@ -11,10 +12,17 @@ use std::sync::Arc;
 use crate::zarr::store::faulty::Faults;
 use crate::{Error, Job, Monitor, Report};
 
-/// Runs a command line in which `@` stands for `folder`.
+/// A command line in which `@` stands for `folder`.
+fn job(folder: &Path, line: &str) -> Result<Job, Error> {
+    Job::from_args(line.split_whitespace().map(|arg| arg.replace('@', &format!("{}/", folder.display()))))
+}
+
+fn plan(folder: &Path, line: &str) -> Result<Report, Error> {
+    crate::plan(&job(folder, line)?)
+}
+
 fn run(folder: &Path, line: &str, faults: &Arc<Faults>) -> Result<Report, Error> {
-    let mut job =
-        Job::from_args(line.split_whitespace().map(|arg| arg.replace('@', &format!("{}/", folder.display()))))?;
+    let mut job = job(folder, line)?;
     job.opener.faults = Some(faults.clone());
     crate::convert(&job, &Monitor::default())
 }

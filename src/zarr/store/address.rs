@@ -38,8 +38,9 @@ fn pieces(rest: &str) -> (Option<&str>, &str, &str, Option<&str>) {
     let (rest, query) = rest.split_once('?').map_or((rest, None), |(rest, query)| (rest, Some(query)));
     // A secret key may hold a slash. A path may hold an @, but then what is before the slash is a host.
     let is_host = |text: &str| text.rsplit_once(':').is_none_or(|(_, port)| port.parse::<u16>().is_ok());
-    let first = &rest[..rest.find('/').unwrap_or(rest.len())];
-    let at = first.rfind('@').or_else(|| rest.find('@').filter(|_| !is_host(first)));
+    let part_end = |from: usize| rest[from..].find('/').map_or(rest.len(), |len| from + len);
+    let login_end = rest.find('@').filter(|&at| at < part_end(0) || !is_host(&rest[..part_end(0)]));
+    let at = login_end.and_then(|at| rest[..part_end(at)].rfind('@'));
     let (login, rest) = at.map_or((None, rest), |at| (Some(&rest[..at]), &rest[at + 1..]));
     let (host, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
     (login, host, path, query)
@@ -108,6 +109,7 @@ mod tests {
         for (typed, shown) in [
             ("https://me:pw@host:8/a.zarr?sig=x/y@z", "https://host:8/a.zarr"),
             ("s3://KEY:se/cret@bucket/a.zarr", "s3://bucket/a.zarr"),
+            ("https://me:p/a@ss@host/a.zarr", "https://host/a.zarr"),
             ("nir=https://host/a.zarr?token=x[band=3]", "nir=https://host/a.zarr[band=3]"),
             ("http://host:80/repo@main/a.zarr", "http://host:80/repo@main/a.zarr"),
             ("what?.zarr", "what?.zarr"),
