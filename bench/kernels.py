@@ -27,8 +27,8 @@ TYPES = [
     "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
     "float16", "bfloat16", "float32", "float64", "complex64", "complex128",
 ]  # fmt: skip
-# The bytes that a cast touches.
-PLACES = {"L1": 24 << 10, "memory": 64 << 20}
+# The bytes that a cast touches. In L1 the cost of a call weighs on NumPy's figure, and in L2 it does not.
+PLACES = {"L1": 24 << 10, "L2": 256 << 10, "memory": 64 << 20}
 EXPRESSIONS = ["(a-b)/(a+b)", "a*b+c"]
 EXPRESSION_LENGTHS = {"L1": 1536, "memory": 1 << 24}
 
@@ -39,7 +39,7 @@ def levels() -> list[str]:
 
 
 def least(work: Callable[[], Any], length: int) -> float:
-    rounds, repeats = (5, 20) if length < 1 << 16 else (2, 1)
+    rounds, repeats = (9, 10) if length < 1 << 18 else (3, 1)
     times = []
     for _ in range(rounds):
         start = time.perf_counter()
@@ -99,13 +99,16 @@ def main() -> None:
                  spread(these, f"{level} checked", unchecked, 1.3)]  # fmt: skip
         print(f"| {level} | {place}{', strided' * (step > 1)} | {' | '.join(cells)} |")
     print(
-        f"\n| Expression | Data | NumPy | numexpr | {' | '.join(levels())} |\n|---|---|---|---|{'---|' * len(levels())}"
+        f"\n| Expression | Data | NumPy | numexpr | memcpy | {' | '.join(levels())} |\n|---|---|---|---|---|{'---|' * len(levels())}"
     )
     for text, (place, length) in itertools.product(EXPRESSIONS, EXPRESSION_LENGTHS.items()):
         arrays = {name: np.ones(length, "f4") for name in "abc"}
+        # As many bytes as the expression reads and writes.
+        moved = np.ones((2, length * (1 + len(set(text) & set(arrays))) // 2), "f4")
         figures = [
             least(partial(eval, compile(text, "", "eval"), dict(arrays)), length),
             least(partial(numexpr.evaluate, text, arrays, out=np.ones(length, "f4")), length),
+            least(partial(np.copyto, *moved), length),
             *(ours(probe, level, [f"{text} f32 f32 checked {length} 1"])[0] for level in levels()),
         ]
         print(f"| `{text}` | {place} | {' | '.join(f'{figure:.2f}' for figure in figures)} |")

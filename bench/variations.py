@@ -1,11 +1,8 @@
-"""Time zarr-convert against itself: order, packing, start-up, and growth with the array's size.
+"""Time zarr-convert against itself: order, packing and start-up.
 
-usage: variations.py BINARY [FOLDER]
-
-The growth case needs 12 GiB of disk in FOLDER, and is left out without one. All else runs in /dev/shm.
+usage: variations.py BINARY
 """
 
-import json
 import os
 import shutil
 import statistics
@@ -18,7 +15,8 @@ from typing import Any
 
 import numpy as np
 import zarr
-from zarr.codecs import BloscCodec, TransposeCodec
+from workloads import LZ4, WORKLOADS, compressors
+from zarr.codecs import TransposeCodec
 
 BINARY = sys.argv[1]
 
@@ -55,34 +53,25 @@ def small_cases(folder: Path) -> None:
     )
     targets = ["float16", "int8 --pack scale=0.1", "int8 --pack auto", "int4 --pack scale=1", "float8_e4m3fn"]
     beside_the_first(medians(folder, {f"`--dtype {to}`": ["c1", "out", "--dtype", *to.split()] for to in targets}))
-    zarr.create_array(folder / "one", data=values[:256, :256], chunks=(256, 256))
-    seconds = medians(folder, {"one": ["one", "out", "--dtype", "f64"]}, runs=31)["one"]
-    print(f"| One zstd chunk of 256 x 256, start to exit | {seconds * 1000:.1f} ms | |", flush=True)
 
 
-def transpose(folder: Path, steps: int) -> tuple[float, float]:
-    """Seconds and peak MiB to turn time steps into time series under 24 MiB. Seven fields repeat, as links."""
-    path, codec = folder / f"cube{steps}", BloscCodec(cname="lz4", shuffle="shuffle")
-    cube = zarr.create_array(path, shape=(steps, 500, 500), chunks=(1, 500, 500), dtype="f4", compressors=codec)
-    cube[:7] = np.random.default_rng(1).integers(0, 200, (7, 500, 500))
-    for step in range(7, steps):
-        shutil.copytree(path / f"c/{step % 7}", path / f"c/{step}", copy_function=os.link)
-    flags = ["--chunks", "-1,10,10", "--max-memory", "24MiB", "--json"]
-    report = json.loads(subprocess.check_output([BINARY, path, folder / f"series{steps}", *flags]))
-    return report["seconds"]["wall"], report["memory"]["peak"] / 2**20
+def one_chunk(folder: Path) -> None:
+    """From start to exit. The last case gives zstd the noise that it is slowest on."""
+    image = WORKLOADS["cast-raw"].sample((256, 256), np.random.default_rng(1))
+    noise = np.random.default_rng(1).uniform(1, 7, (256, 256)).astype("f4")
+    cases = [(image, codec, "float32") for codec in ("none", LZ4, "zstd:3")] + [(noise, "zstd:3", "float64")]
+    for values, codec, to in cases:
+        codecs = compressors(codec, values.dtype.name)
+        zarr.create_array(folder / "one", data=values, chunks=values.shape, compressors=codecs, overwrite=True)
+        seconds = medians(folder, {"one": ["one", "out", "--dtype", to]}, runs=51)["one"]
+        print(f"| One chunk of 256 x 256, {values.dtype} to {to}, `{codec}` | {seconds * 1000:.1f} ms | |", flush=True)
 
 
 def main() -> None:
     print("| Case | Time | Ratio |\n|---|---|---|")
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         small_cases(Path(folder))
-    for place in sys.argv[2:]:
-        with tempfile.TemporaryDirectory(dir=place) as folder:
-            (small, small_peak), (large, large_peak) = (transpose(Path(folder), steps) for steps in (504, 5040))
-        print(f"| Full transpose, 20 times a 24 MiB budget | {small:.2f} s | peak {small_peak:.1f} MiB |")
-        print(
-            f"| The same, 200 times | {large:.2f} s | {large / small:.1f} times the time; peak {large_peak:.1f} MiB |"
-        )
+        one_chunk(Path(folder))
 
 
 if __name__ == "__main__":

@@ -136,7 +136,7 @@ impl Stopwatch {
         }
         let outputs = &mut [Strided { bytes: &mut out[0][..], offset: 0, strides: [to.size() as isize][..].into() }];
         let (mut machine, mut least) = (Machine::default(), f64::INFINITY);
-        let (rounds, repeats) = if len < 1 << 16 { (5, 20) } else { (2, 1) };
+        let (rounds, repeats) = if len < 1 << 18 { (9, 10) } else { (3, 1) };
         for _ in 0..rounds {
             let start = Instant::now();
             for _ in 0..repeats {

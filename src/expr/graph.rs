@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::view::{Axis, Index, View};
 use crate::dtype::{DType, Kind, Number, Scalar};
 use crate::error::{Error, Result};
-use crate::kernel::{CastRule, Fold, Kernel, Level, Op, Overflow, Tally};
+use crate::kernel::{CastRule, Fold, Op, Overflow, apply_once};
 
 /// Subscripts copy what is under them, so named expressions that build on each other can grow fast.
 const MAX_NODES: usize = 1 << 20;
@@ -143,10 +143,7 @@ impl Graph {
     /// The result of `op` on constants. One that faults or counts is left for the run to meet.
     fn folded(&self, op: Op, args: &[NodeId]) -> Option<Scalar> {
         let values: SmallVec<[Scalar; 3]> = args.iter().map(|&arg| self.as_constant(arg)).collect::<Option<_>>()?;
-        let (mut out, mut tally) = ([0; 16], Tally::default());
-        let args = std::array::from_fn(|n| values.get(n).map_or(&[][..], Scalar::bytes));
-        Kernel::new(op, Level::detect().ok()?).ok()?.run(args, &mut out[..op.dtype().size()], &mut tally);
-        (tally == Tally::default()).then(|| Scalar::from_bytes(op.dtype(), &out))
+        apply_once(op, &values).filter(|(_, tally)| tally.is_empty()).map(|(value, _)| value)
     }
 
     /// A cast under `rule`.

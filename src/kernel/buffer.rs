@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 const CACHE_LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
 /// From this size up a buffer is its own mapping, which no allocator can hold on to.
-const MAPPED_FROM: usize = 256 << 10;
+const MAPPED_FROM: usize = 64 << 10;
 
 enum Memory {
     Heap(Vec<u8>),
@@ -66,7 +66,11 @@ fn allocate(len: usize) -> Option<(Memory, usize)> {
 
 fn map(len: usize, capacity: usize) -> Option<(Memory, usize)> {
     if len < HUGE_PAGE || !cfg!(target_os = "linux") {
-        return Some((Memory::Mapped(MmapMut::map_anon(capacity).ok()?), 0));
+        let map = MmapMut::map_anon(capacity).ok()?;
+        // One call for all its pages costs less than a fault on each.
+        #[cfg(target_os = "linux")]
+        let _ = map.advise_range(memmap2::Advice::PopulateWrite, 0, len);
+        return Some((Memory::Mapped(map), 0));
     }
     // The slack is never touched, so it costs addresses and no memory.
     let map = MmapMut::map_anon(capacity.checked_add(HUGE_PAGE)?).ok()?;

@@ -54,6 +54,14 @@ impl Kernel {
     }
 }
 
+/// An operation on one element, and what it counted.
+pub(crate) fn apply_once(op: Op, values: &[Scalar]) -> Option<(Scalar, Tally)> {
+    let (mut out, mut tally) = ([0; 16], Tally::default());
+    let args = std::array::from_fn(|n| values.get(n).map_or(&[][..], Scalar::bytes));
+    choose(op, Level::detect().ok()?)?(args, &mut out[..op.dtype().size()], &mut tally);
+    Some((Scalar::from_bytes(op.dtype(), &out), tally))
+}
+
 fn choose(op: Op, level: Level) -> Option<Routine> {
     match op {
         Op::Constant(value) => Some(routine(move |_, out, _| fill(out, value.bytes()))),

@@ -91,7 +91,8 @@ impl Pass {
             tiles.drain(..tiles.iter().rposition(|tile| self.reading_cost(tile) <= once * 1.25).unwrap_or(0));
         }
         let (mut best, mut least): (Option<(f64, Schedule)>, _) = (None, u64::MAX);
-        let banded = self.band(limits).into_iter().flat_map(|band| {
+        let possible_band = self.band(limits);
+        let banded = possible_band.into_iter().flat_map(|band| {
             tiles.iter().cloned().map(move |mut tile| {
                 tile[band.axis] = self.chunks[band.axis];
                 (tile, Some(band))
@@ -100,6 +101,10 @@ impl Pass {
         for (tile, band) in tiles.iter().map(|tile| (tile.clone(), None)).chain(banded) {
             let tile = &tile;
             let rereading = if self.reading_cost(tile) > once * 1.0001 { 1.3 } else { 1.0 };
+            // Memory counts in full only against a tile that bands would do with the same reads.
+            let has_twin =
+                band.is_none() && possible_band.is_some_and(|band| tile[band.axis] == self.chunks[band.axis]);
+            let fresh_cost = if has_twin { 1.0 } else { 0.02 };
             let spreads = [
                 Some(Spread::Units),
                 Some(Spread::Chunks).filter(|_| *tile == self.chunks && self.objects != self.chunks),
@@ -111,7 +116,7 @@ impl Pass {
                 let schedule = self.estimate(tile, band, spread, team as usize, limits);
                 least = least.min(schedule.memory);
                 let touching =
-                    0.02 * schedule.memory as f64 + 0.5 * schedule.memory.saturating_sub(CHEAP_MEMORY) as f64;
+                    fresh_cost * schedule.memory as f64 + 0.5 * schedule.memory.saturating_sub(CHEAP_MEMORY) as f64;
                 let weight = if limits.small_unit > 0.0 && spread == Spread::Units { 0.0 } else { 1.0 };
                 let score = schedule.time * rereading + weight * touching / limits.threads as f64;
                 if schedule.memory <= limits.memory && best.as_ref().is_none_or(|(known, _)| score <= *known) {

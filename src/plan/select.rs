@@ -29,8 +29,14 @@ impl Planner<'_> {
 
     /// The array that a selection by position is written for: the first data variable of the most dimensions.
     pub(super) fn reference(&self) -> usize {
-        let weight = |n: &usize| (self.inputs[*n].is_data, self.inputs[*n].dimensions.len());
-        (0..self.inputs.len()).rev().max_by_key(weight).unwrap_or(0)
+        self.foremost(|_| true).unwrap_or(0)
+    }
+
+    fn foremost(&self, among: impl Fn(&usize) -> bool) -> Option<usize> {
+        (0..self.inputs.len())
+            .rev()
+            .filter(among)
+            .max_by_key(|&n| (self.inputs[n].is_data, self.inputs[n].dimensions.len()))
     }
 
     /// The y and x axes of an array, unless it is no map and others are.
@@ -56,9 +62,8 @@ impl Planner<'_> {
         let finest = self.finest(input);
         // An operand without names takes those of a named one that it lines up with.
         let is_named = |n: &usize| self.inputs[*n].dimensions.iter().any(Option::is_some);
-        let weight = |n: &usize| (self.inputs[*n].is_data, self.inputs[*n].dimensions.len());
         let borrows = !self.job.expressions.is_empty() && !is_named(&input);
-        let lender = borrows.then(|| (0..self.inputs.len()).rev().filter(is_named).max_by_key(weight)).flatten();
+        let lender = borrows.then(|| self.foremost(is_named)).flatten();
         let basis = finest.unwrap_or(if selection.is_positional() { self.reference } else { lender.unwrap_or(input) });
         let (own, mut dims) =
             (self.load(compiler, input, DType::Bool).dims, self.load(compiler, basis, DType::Bool).dims);

@@ -6,7 +6,7 @@ use crate::conventions::cf::{self, Markers, Meaning};
 use crate::dtype::{DType, Kind, Number, Scalar};
 use crate::error::{Error, Result};
 use crate::expr::{Compiler, NodeId, Selection, Value};
-use crate::kernel::{CastRule, Event, Op, Overflow};
+use crate::kernel::{CastRule, Event, Op, Overflow, apply_once};
 use crate::zarr::format::Attributes;
 
 /// An output's values, and what must be said of them.
@@ -250,11 +250,7 @@ impl Stored {
 
 /// A bound on values of type `from`, as a bound on them once they are cast.
 fn cast_number(number: Number, from: DType, to: DType, rule: CastRule) -> Option<Number> {
-    use crate::kernel::{Kernel, Level, Tally};
     let value = Scalar::nearest(from, number).or_else(|| Scalar::nearest(DType::Float64, number))?;
-    let (mut out, mut tally) = ([0; 16], Tally::default());
-    let kernel = Kernel::new(Op::Cast { from: value.dtype(), to, rule }, Level::detect().ok()?).ok()?;
-    kernel.run([value.bytes(), &[], &[]], &mut out[..to.size()], &mut tally);
-    let cast = Scalar::from_bytes(to, &out).number();
-    (tally.faults == 0 && matches!(to.kind(), Kind::Integer | Kind::Float)).then_some(cast)
+    let (cast, tally) = apply_once(Op::Cast { from: value.dtype(), to, rule }, &[value])?;
+    (tally.faults == 0 && matches!(to.kind(), Kind::Integer | Kind::Float)).then(|| cast.number())
 }

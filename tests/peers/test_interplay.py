@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import zarr
 
-BINARY = os.path.abspath(os.environ.get("ZARR_CONVERT", "target/release/zarr-convert"))
+from support import BINARY
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,8 @@ import pytest
 import zarr
 from zarr.codecs import BloscCodec
 
-BINARY = os.path.abspath(os.environ.get("ZARR_CONVERT", "target/release/zarr-convert"))
+from support import BINARY
+
 BUDGET = 24 << 20
 STEP = (1, 500, 500)
 STEPS = 20 * BUDGET // (4 * 500 * 500) + 1

@@ -16,7 +16,8 @@ import numpy as np
 import pytest
 import zarr
 
-BINARY = os.path.abspath(os.environ.get("ZARR_CONVERT", "target/release/zarr-convert"))
+from support import BINARY
+
 KILLS = int(os.environ.get("ZARR_CONVERT_KILLS", "200"))
 
 
