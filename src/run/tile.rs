@@ -172,9 +172,18 @@ impl Sweep<'_> {
         let (pass, order) = (self.pass, &self.pass.target_order[..]);
         let Worker { machine, clock, .. } = worker;
         self.run.gate.timed(&mut clock.process, || {
-            for chunk in grid::positions(&grid::covering(region, &pass.chunks)) {
+            let chunks = grid::covering(region, &pass.chunks);
+            let (mut fresh, mut busy) = (grid::positions(&chunks), Vec::new());
+            // A sheet that another worker has is left for last, or workers would queue behind the slowest.
+            while let Some((chunk, waits)) =
+                fresh.next().map(|chunk| (chunk, false)).or_else(|| Some((busy.pop()?, true)))
+            {
                 let Some(sheet) = canvas.sheet(&chunk) else { continue };
-                let Sheet { bytes, computed, tallies } = &mut *sheet.lock();
+                let Some(mut sheet) = (if waits { Some(sheet.lock()) } else { sheet.try_lock() }) else {
+                    busy.push(chunk);
+                    continue;
+                };
+                let Sheet { bytes, computed, tallies } = &mut *sheet;
                 let mut whole = grid::cell_region(&chunk, &pass.chunks);
                 canvas.rows.iter().for_each(|(axis, rows)| whole[*axis] = rows.clone());
                 let part = grid::intersection(&whole, region);
