@@ -24,21 +24,24 @@ pub(super) fn signal() -> Option<u8> {
 
 /// Runs `job` until it ends or a signal halts it. A second signal ends the process at once.
 pub(super) fn watched<T>(shows_bar: bool, job: impl FnOnce(&Monitor) -> Result<T>) -> Result<T> {
-    let signalled = Arc::new(AtomicBool::new(false));
+    let (monitor, signalled) = (&Monitor::default(), Arc::new(AtomicBool::new(false)));
     for signal in [SIGINT, SIGTERM] {
         flag::register_conditional_shutdown(signal, 128 + signal, signalled.clone())?;
         flag::register(signal, signalled.clone())?;
         flag::register_usize(signal, SIGNAL.clone(), signal as usize)?;
+        flag::register(signal, monitor.stop_flag())?;
     }
     // Caught, a file size limit is an error from the write, with the file's name.
     flag::register(SIGXFSZ, Arc::default())?;
-    let (monitor, (running, ended)) = (&Monitor::default(), mpsc::channel::<()>());
+    if !(shows_bar && std::io::stderr().is_terminal()) {
+        return job(monitor);
+    }
+    let (running, ended) = mpsc::channel::<()>();
     std::thread::scope(|scope| {
         std::thread::Builder::new().spawn_scoped(scope, move || {
-            let (shows_bar, mut bar) = (shows_bar && std::io::stderr().is_terminal(), None);
+            let mut bar = None;
             while ended.recv_timeout(TICK) == Err(mpsc::RecvTimeoutError::Timeout) {
-                signal().iter().for_each(|_| monitor.halt());
-                if let (true, (done, total @ 1..)) = (shows_bar, monitor.progress()) {
+                if let (done, total @ 1..) = monitor.progress() {
                     let style = || ProgressStyle::with_template(BAR).unwrap_or_else(|_| ProgressStyle::default_bar());
                     let bar = bar.get_or_insert_with(|| ProgressBar::new(total).with_style(style()));
                     bar.set_length(total);

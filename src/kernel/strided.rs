@@ -160,30 +160,14 @@ unsafe fn copy_plane<const ITEM: usize>(outer: Axis, inner: Axis, src: *const u8
 /// # Safety
 /// As `copy_planes`.
 unsafe fn copy_rows(item: usize, outer: Axis, inner: Axis, src: *const u8, dst: *mut u8) {
-    const AHEAD: isize = 64;
     for row in 0..outer.len as isize {
         for index in 0..inner.len as isize {
             let (from, to) = (row * outer.src + index * inner.src, row * outer.dst + index * inner.dst);
-            // Short runs end before the CPU sees a pattern, and stores alone fetch few lines at once.
-            if index % AHEAD == 0 && inner.dst == item as isize {
-                let len = (inner.len as isize - index).min(AHEAD) as usize * item;
-                (0..len).step_by(64).for_each(|at| prefetch(dst.wrapping_offset(to).wrapping_add(at)));
-            }
             for at in (0..item).step_by(16).map(|at| at.min(item - 16)) {
                 // SAFETY: these 16 bytes lie within one of the items that the caller vouches for.
                 unsafe { ptr::copy_nonoverlapping(src.offset(from).add(at), dst.offset(to).add(at), 16) };
             }
         }
-    }
-}
-
-#[inline(always)]
-#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
-fn prefetch(line: *const u8) {
-    // SAFETY: a prefetch touches no memory, whatever the address.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.cast());
     }
 }
 

@@ -35,7 +35,7 @@ impl Lease {
         let name = format!("{}.{:016x}", team.unwrap_or("alone"), RandomState::new().hash_one(std::process::id()));
         let mut lease = Self { own: folder.join(&name), is_lost: Arc::default(), heart: None };
         lease.own.put(b"0", true)?;
-        let (own, is_lost, halt) = (lease.own.clone(), lease.is_lost.clone(), monitor.halter());
+        let (own, is_lost, stop) = (lease.own.clone(), lease.is_lost.clone(), monitor.stop_flag());
         let (alive, ended) = mpsc::channel();
         let heart = thread::Builder::new().spawn(move || {
             for beat in (1u64..).take_while(|_| ended.recv_timeout(BEAT) == Err(RecvTimeoutError::Timeout)) {
@@ -44,7 +44,7 @@ impl Lease {
                     Ok(Some(_)) => drop(own.put(beat.to_string().as_bytes(), true)),
                     Ok(None) => {
                         is_lost.store(true, Relaxed);
-                        return halt();
+                        return stop.store(true, Relaxed);
                     }
                     Err(_) => {}
                 }

@@ -24,10 +24,9 @@ impl Monitor {
         self.stopped.store(true, Relaxed);
     }
 
-    /// What halts the run, for a thread that cannot borrow it.
-    pub(super) fn halter(&self) -> impl Fn() + Send + 'static {
-        let stopped = self.stopped.clone();
-        move || stopped.store(true, Relaxed)
+    /// Halts the run when it is set, for a thread or a signal handler that cannot borrow the monitor.
+    pub(crate) fn stop_flag(&self) -> Arc<AtomicBool> {
+        self.stopped.clone()
     }
 
     pub(crate) fn check(&self) -> Result<()> {

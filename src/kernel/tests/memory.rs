@@ -23,7 +23,7 @@ fn layout(item: usize, shape: &[usize], may_repeat: bool, random: &mut Random) -
 fn strided_copies_match_one_item_at_a_time() {
     let mut random = Random(10);
     for round in 0..3000 {
-        let item = [1, 2, 4, 8, 16, 3, 24][round % 7];
+        let item = [1, 2, 4, 8, 16, 3, 24, 17, 40][round % 9];
         let (dimensions, longest) = [(0, 1), (1, 200), (2, 40), (2, 150), (3, 20), (5, 4), (11, 2)][random.below(7)];
         let mut shape: Vec<_> = (0..dimensions).map(|_| random.below(longest) + usize::from(round % 50 != 0)).collect();
         if round % 100 == 1 {
