@@ -50,6 +50,16 @@ class Node:
             yield from arg.walk()
         yield self
 
+    @property
+    def is_real(self) -> bool:
+        return not any(np.iscomplexobj(node.value) for node in self.walk())
+
+    @property
+    def has_huge_angle(self) -> bool:
+        """Whether a GPU may hand the batch back to the CPU."""
+        angles = [node.args[0].value for node in self.walk() if node.op in ("sin", "cos", "tan")]
+        return any((np.isfinite(angle) & (abs(np.complex128(angle)) > 2**22)).any() for angle in angles)
+
 
 def literal(number):
     return Node("literal", f"({number!r})", oracle.Expected(number))

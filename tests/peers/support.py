@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -18,6 +19,9 @@ EVERY_RUN = []
 
 DATA_AT_FAULT = 1
 COMMAND_AT_FAULT = 2
+
+CPU_TYPES = re.compile("complex|float[468]_")
+"""The types that --device cuda leaves to the CPU."""
 
 
 def run(*args, **options):
@@ -47,11 +51,24 @@ def fail(*args, status, **options):
     return done.stderr
 
 
-def compute(folder, expressions, *args):
-    """The values of each expression, from one run that writes a group under `folder`."""
+def assert_on_device(report: dict, *, unless: re.Pattern[str] | None = None) -> None:
+    """Under --device the job ran there, but for passes whose warning has a reason that `unless` matches."""
+    if EVERY_RUN:
+        reasons = [text.partition("computed on the CPU")[2] for text in report["warnings"]]
+        unexpected = [reason for reason in reasons if reason and not (unless and unless.search(reason))]
+        assert (report["device"], unexpected) == ("cuda", []), report["warnings"]
+
+
+def compute(folder, expressions, *args, on_device=True):
+    """The values of each expression, from one run that writes a group under `folder`.
+
+    `on_device` is false for complex numbers and plain copies, which --device leaves to the CPU.
+    """
     out = Path(tempfile.mkdtemp(dir=folder)) / "out"
     named = [f"--expr=r{n}={text}" for n, text in enumerate(expressions)]
-    succeed(*args, out, *named, "--zarr-format", 3)
+    report = convert(*args, out, *named, "--zarr-format", 3)
+    if on_device:
+        assert_on_device(report)
     return [read_tensorstore(out / f"r{n}") for n in range(len(named))]
 
 
@@ -107,7 +124,11 @@ def write_group(path, arrays):
 def cast_all(group, target, *args):
     """Casts a group in one run, and gives each array's values and report by its name."""
     out = Path(tempfile.mkdtemp(dir=group.parent)) / "out"
-    arrays = convert(group, out, "--dtype", target, *args)["arrays"]
+    report = convert(group, out, "--dtype", target, *args)
+    arrays = report["arrays"]
+    casts = [{*array["input_dtypes"], array["dtype"]} for array in arrays]
+    if any(len(types) == 2 and not any(map(CPU_TYPES.match, types)) for types in casts):
+        assert_on_device(report, unless=CPU_TYPES)
     assert {array["path"] for array in arrays} == {entry.name for entry in group.iterdir() if entry.is_dir()}
     return {array["path"]: (read_tensorstore(out / array["path"]), array) for array in arrays}
 

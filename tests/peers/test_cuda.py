@@ -107,12 +107,8 @@ def test_sums_extremes_and_means_are_folded_by_a_kernel_that_assembles(every_typ
     assemble(tmp_path, modules)
 
 
-def is_real(root):
-    return not any(np.iscomplexobj(node.value) for node in root.walk())
-
-
 def module_of(generator, roots, folder):
-    named = [f"--expr=r{n}={root.text}" for n, root in enumerate(filter(is_real, roots))]
+    named = [f"--expr=r{n}={root.text}" for n, root in enumerate(roots) if root.is_real]
     folder.mkdir()
     return lowered(folder, *generator.write(folder), *named, *["--numpy"] * generator.numpy)
 

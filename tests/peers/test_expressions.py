@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,7 +23,12 @@ def check(generator, roots, folder):
     and what uses it is then worked out from the result that was given."""
     flags = generator.write(folder) + ["--numpy"] * generator.numpy
     nodes = {node.source: node for root in roots for node in root.walk() if node is root or node.expected.is_open}
-    results = dict(zip(nodes, compute(folder, [node.text for node in nodes.values()], *flags), strict=True))
+    # One complex number or huge angle would keep everything that shares its pass off a GPU.
+    runs, results = {}, {}
+    for source, node in nodes.items():
+        runs.setdefault((node.is_real, node.is_real and node.has_huge_angle), {})[source] = node.text
+    for (is_real, _), texts in runs.items():
+        results.update(zip(texts, compute(folder, texts.values(), *flags, on_device=is_real), strict=True))
 
     def value(node):
         if not node.args:
@@ -82,6 +88,8 @@ def test_every_operation_on_every_kind_of_type(tmp_path, numpy):
                 f"{op} on {name} is neither computed nor refused"
             )
         del generator.refused[refusals + 1 :]
+        if node and node.has_huge_angle:
+            roots.append(generator.apply(op, small))
     check(generator, roots, tmp_path)
 
 
@@ -124,10 +132,11 @@ def test_integers_widen_to_the_narrowest_type_that_holds_every_result(tmp_path):
 def test_literals_aliases_and_precedence_are_those_of_python(tmp_path):
     a = np.array([1.5, -2, 0.25], "float32")
     texts = ["-a ** 2", "2 ** -1 * a", "a * 2 ** 3 ** 2", "a - 7 // -2 - 7 % -2", "a + (1 << 4 | 3 & 6)", "a * (1 / 3)"]
-    texts += ["a + 0x1F + 0b11 + 1_000", "a * pi + e", "a * sqrt(2)", "np.abs(a) * np.pi", "a + True", "a * 1e-3j"]
+    texts += ["a + 0x1F + 0b11 + 1_000", "a * pi + e", "a * sqrt(2)", "np.abs(a) * np.pi", "a + True"]
     source = write_tensorstore(tmp_path / "a", a)
     for text, got in zip(texts, compute(tmp_path, texts, source), strict=True):
         assert_same(got, eval(text, {**vars(np), "np": np, "a": a}), text)
+    assert_same(compute(tmp_path, ["a * 1e-3j"], source, on_device=False)[0], a * 1e-3j)
     aliases = ["asin(a)", "acos(a)", "atan(a)", "atan2(a, 2)", "pow(a, 3)", "f16(a)", "absolute(a)"]
     names = ["arcsin(a)", "arccos(a)", "arctan(a)", "arctan2(a, 2)", "power(a, 3)", "float16(a)", "abs(a)"]
     for one, other in zip(compute(tmp_path, aliases, source), compute(tmp_path, names, source), strict=True):
@@ -141,6 +150,25 @@ def test_bfloat16_is_computed_in_float32_and_rounded_back_only_under_numpy(tmp_p
     for flags, x in ((["--numpy"], a), ([], a.astype("float32"))):
         for text, got in zip(texts, compute(tmp_path, texts, *inputs, *flags), strict=True):
             assert_same(got, eval(text, {"a": x, "b": x[::-1], "sqrt": np.sqrt}), text)
+
+
+@pytest.mark.parametrize("threads", [1, 5])
+def test_long_chunks_give_every_value_count_and_fault(tmp_path: Path, threads: int) -> None:
+    """A chunk is several of a GPU's batches, and ends within one."""
+    a, b = np.random.default_rng(0).integers(1, 2**16, (2, 3_000_017), "uint16")
+    a[-3] = b[-3] = 0
+    inputs = [support.write(tmp_path / name, x, chunks=(1_300_021,)) for name, x in (("a", a), ("b", b))]
+    inputs += ["--threads", threads]
+    [got] = compute(tmp_path, ["(a - b) / (a + b)"], *inputs, "--dtype", "f32")
+    assert_same(got, (a.astype("f4") - b) / (a.astype("f4") + b))
+    report = support.convert(*inputs, tmp_path / "out", "--expr", "a - b", "--dtype", "i16", "--out-of-range", "clamp")
+    support.assert_on_device(report)
+    difference = a.astype("int32") - b
+    clamped = difference.clip(-(2**15), 2**15 - 1).astype("int16")
+    assert_same(support.read(tmp_path / "out"), clamped)
+    assert report["arrays"][0]["clamped"] == (clamped != difference).sum()
+    message = support.fail(*inputs, tmp_path / "failed", "--expr", "a // b", status=support.DATA_AT_FAULT)
+    assert f"element [{a.size - 3}]" in message
 
 
 def test_a_later_expression_uses_an_earlier_one(tmp_path):

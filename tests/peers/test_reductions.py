@@ -3,23 +3,27 @@
 import itertools
 import json
 import shlex
+from pathlib import Path
 
 import numpy as np
 import pytest
 import xarray
 import zarr
 
+import exact
 import oracle
 from oracle import REDUCTIONS
 from support import (
     COMMAND_AT_FAULT,
     DATA_AT_FAULT,
+    assert_on_device,
     assert_same,
     compute,
     convert,
     fail,
     metadata,
     read,
+    read_tensorstore,
     succeed,
     write,
     write_tensorstore,
@@ -35,7 +39,8 @@ def field(*shape, dtype="float32"):
 def check_reductions(source, values, axes, names=REDUCTIONS, **options):
     cases = [(name, {"axis": axis, **options}) for name in names for axis in axes]
     texts = [f"{name}(a, {', '.join(f'{key}={value}' for key, value in given.items())})" for name, given in cases]
-    for (name, given), text, got in zip(cases, texts, compute(source.parent, texts, source), strict=True):
+    results = compute(source.parent, texts, source, on_device=np.isrealobj(values))
+    for (name, given), text, got in zip(cases, texts, results, strict=True):
         oracle.evaluate(name, [values], given, numpy=False).check(got, text)
 
 
@@ -74,6 +79,28 @@ def test_slices_that_are_all_nan(tmp_path, dtype):
     source = write(tmp_path / "a", values, chunks=(2, 3), fill_value=np.nan)
     check_reductions(source, values, [None, 0, 1])
     check_reductions(source, values, [0, 1], ["var", "std", "nanvar", "nanstd"], ddof=1)
+
+
+@pytest.mark.parametrize("shape", [(70, 17), (9, 1000), (2, 200_003)], ids=str)
+@pytest.mark.parametrize("dtype", [name for name in exact.NUMPY_TYPES if "complex" not in name])
+def test_long_rows(tmp_path: Path, dtype: str, shape: tuple[int, int]) -> None:
+    """The reductions that a GPU folds itself, which it does only if none of the others shares the pass."""
+    rng = np.random.default_rng(shape)
+    values = rng.uniform(0 if dtype[0] in "bu" else -100, 100, shape)
+    values = values > 10 if dtype == "bool" else values.astype(dtype)
+    if "float" in dtype:
+        values = values / 1000
+        values[0, 5] = np.nan
+    source = write_tensorstore(tmp_path / "a", values, chunks=(4, shape[1]))
+    names = [*EXTREMES, "sum", "nansum", "mean", "nanmean", "any", "all", "count_nonzero"]
+    for axis in (1, None):
+        out = tmp_path / f"axis {axis}"
+        report = convert(source, out, *(f"--expr=r_{name}={name}(a, axis={axis})" for name in names))
+        assert_on_device(report)
+        assert not any("CPU" in warning for warning in report["warnings"])
+        for name in names:
+            expected = oracle.evaluate(name, [values], {"axis": axis}, numpy=False)
+            expected.check(read_tensorstore(out / f"r_{name}"), f"{name} along {axis}")
 
 
 def test_variance_survives_a_large_mean(tmp_path):
@@ -230,7 +257,7 @@ def test_a_band_name_that_is_unknown_gets_a_command_to_paste(scene, tmp_path):
 
 @pytest.mark.parametrize(("before", "after"), [("(", ")"), ("abs(", ")"), ("+", ""), ("", "[:]")])
 def test_nesting_stops_at_256_levels(scene, before, after):
-    [got] = compute(scene.parent, [before * 256 + "a" + after * 256], scene)
+    [got] = compute(scene.parent, [before * 256 + "a" + after * 256], scene, on_device=before == "abs(")
     assert_same(got, read(scene))
     for levels in (257, 12_000):
         assert "256 levels" in fail(scene, "-", f"--expr={before * levels}a{after * levels}", status=COMMAND_AT_FAULT)
