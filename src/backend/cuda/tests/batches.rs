@@ -1,17 +1,16 @@
 //! Whole tapes and reductions through `Machine`, over several batches.
 
-use super::interpreter::Interpreter;
-use super::{double, noise, offloaded, single, step};
+use super::{double, lane, noise, offloaded, single, step};
 use crate::backend::{Failure, Machine, Program, States, Strided};
 use crate::dtype::DType::{self, *};
 use crate::dtype::{Number, Scalar};
 use crate::expr::{Slot, Tape};
 use crate::kernel::{Accumulator, Binary, CastRule, Fold, Level, Op, Overflow, Tally, Unary};
 
-/// The program on the CPU, and on the interpreter in batches of `batch`.
+/// The program on the CPU, and on the device in batches of `batch`.
 fn both(tape: &Tape, folds: &[(Fold, DType)], batch: usize) -> [(Machine, Program); 2] {
     let (mut machine, mut program) = (Machine::default(), offloaded(tape.clone(), folds));
-    machine.courier.lane = Some(Box::new(Interpreter::new()));
+    machine.courier.lane = Some(lane());
     program.offload.as_mut().unwrap().layout.batch = batch;
     [(Machine::default(), Program::new(tape.clone(), Level::detect().unwrap()).unwrap()), (machine, program)]
 }

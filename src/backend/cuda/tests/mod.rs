@@ -1,14 +1,24 @@
-//! The generated kernels, run by an interpreter, against the CPU's.
+//! The generated kernels, run by an interpreter or a GPU, against the CPU's.
 
 mod batches;
 mod interpreter;
 mod operations;
 
 use super::Offload;
+use super::batch::Lane;
+use super::driver::Stream;
 use crate::backend::Program;
 use crate::dtype::{DType, Number, Scalar};
 use crate::expr::{Slot, Step, Tape};
 use crate::kernel::{Fold, Level, Op};
+
+/// The interpreter, unless `TEST_ON_GPU` is set.
+fn lane() -> Box<dyn Lane> {
+    match std::env::var_os("TEST_ON_GPU") {
+        Some(_) => Box::new(Stream::open().unwrap()),
+        None => Box::new(interpreter::Interpreter::new()),
+    }
+}
 
 fn step(op: Op, args: &[(Slot, DType)], target: Slot) -> Step {
     Step { op, args: args.into(), target }

@@ -1,7 +1,6 @@
 //! Each operation gives the CPU's bits, counts and faults.
 
-use super::interpreter::Interpreter;
-use super::{double, noise, offloaded, single};
+use super::{double, lane, noise, offloaded, single};
 use crate::backend::cuda::batch::{Lane, Launch, tally_of};
 use crate::backend::cuda::element::register_type;
 use crate::dtype::DType::{self, *};
@@ -80,7 +79,7 @@ fn is_huge_angle(op: Op, args: &[Scalar]) -> bool {
 }
 
 /// Launches the kernel itself, so that the CPU cannot step in for it.
-fn check(device: &mut Interpreter, op: Op, cases: &[Vec<Scalar>]) {
+fn check(device: &mut dyn Lane, op: Op, cases: &[Vec<Scalar>]) {
     let dtypes: Vec<_> = cases[0].iter().map(|value| value.dtype()).collect();
     let (offload, size) = (offloaded(single(op, &dtypes), &[]).offload.unwrap(), op.dtype().size());
     let columns = |cases: &[&Vec<Scalar>]| -> [Vec<u8>; 3] {
@@ -132,35 +131,33 @@ fn rules(to: DType) -> Vec<CastRule> {
 
 #[test]
 fn every_cast_agrees_with_the_cpu() {
-    let mut device = Interpreter::new();
+    let device = &mut *lane();
     for from in lowered_types() {
         let cases = singly(cast_edges(from));
         for to in lowered_types() {
-            rules(to).into_iter().for_each(|rule| check(&mut device, Op::Cast { from, to, rule }, &cases));
+            rules(to).into_iter().for_each(|rule| check(device, Op::Cast { from, to, rule }, &cases));
         }
     }
 }
 
 #[test]
 fn packing_agrees_with_the_cpu() {
-    let mut device = Interpreter::new();
+    let device = &mut *lane();
     for (from, scale, offset) in [(Float32, 0.01, 273.15), (Float64, 2.0, -15.0)] {
         let (cases, scale, offset) = (singly(cast_edges(from)), double(scale), double(offset));
         for to in [UInt4, UInt8, Int16, Int32, UInt64] {
-            rules(to)
-                .into_iter()
-                .for_each(|rule| check(&mut device, Op::Pack { from, to, scale, offset, rule }, &cases));
+            rules(to).into_iter().for_each(|rule| check(device, Op::Pack { from, to, scale, offset, rule }, &cases));
         }
     }
 }
 
 #[test]
 fn keeping_bits_agrees_with_the_cpu() {
-    let mut device = Interpreter::new();
+    let device = &mut *lane();
     for dtype in [Float16, BFloat16, Float32, Float64] {
         let cases = singly(cast_edges(dtype));
         for (bits, overflow) in [0, 1, 6, 10, 22, 60].into_iter().flat_map(|bits| OVERFLOWS.map(|rule| (bits, rule))) {
-            check(&mut device, Op::KeepBits { dtype, bits, overflow }, &cases);
+            check(device, Op::KeepBits { dtype, bits, overflow }, &cases);
         }
     }
 }
@@ -168,14 +165,14 @@ fn keeping_bits_agrees_with_the_cpu() {
 #[test]
 fn float_functions_agree_with_the_cpu() {
     use Unary::*;
-    let mut device = Interpreter::new();
+    let device = &mut *lane();
     for dtype in [Float32, Float64] {
         let limits = around(dtype, [4_194_304.0, 16_777_216.0, 88.7, 103.9, 709.7, 745.1, std::f64::consts::PI]);
         let cases = singly(cast_edges(dtype).into_iter().chain(limits).chain(random(dtype, 4000)));
         let algebraic = [Negate, Abs, Sign, Sqrt, Cbrt, Floor, Ceil, Trunc, Rint];
         let growth = [Exp, Exp2, Expm1, Log, Log2, Log10, Log1p, Sinh, Cosh, Tanh];
         for op in algebraic.into_iter().chain(growth).chain([Sin, Cos, Tan, Arcsin, Arccos, Arctan]) {
-            check(&mut device, Op::Unary(op, dtype), &cases);
+            check(device, Op::Unary(op, dtype), &cases);
         }
     }
 }
@@ -183,14 +180,14 @@ fn float_functions_agree_with_the_cpu() {
 #[test]
 fn float_operators_agree_with_the_cpu() {
     use Binary::*;
-    let mut device = Interpreter::new();
+    let device = &mut *lane();
     for dtype in [Float32, Float64] {
         let cases = pairs(dtype, dtype);
         let operators = [Add, Subtract, Multiply, Divide, FloorDivide, Remainder, Power];
         for op in operators.into_iter().chain([Minimum, Maximum, Fmin, Fmax, Arctan2, Hypot]) {
-            check(&mut device, Op::Binary(op, dtype), &cases);
+            check(device, Op::Binary(op, dtype), &cases);
         }
-        COMPARES.into_iter().for_each(|op| check(&mut device, Op::Compare(op, dtype, dtype), &cases));
+        COMPARES.into_iter().for_each(|op| check(device, Op::Compare(op, dtype, dtype), &cases));
     }
 }
 
@@ -199,35 +196,35 @@ fn integer_operators_agree_with_the_cpu() {
     use Binary::*;
     let operators =
         [And, Or, Xor, Add, Subtract, Multiply, Power, FloorDivide, Remainder, Minimum, Maximum, ShiftLeft, ShiftRight];
-    let mut device = Interpreter::new();
+    let device = &mut *lane();
     for dtype in INTEGERS.into_iter().chain([Bool]) {
         let (cases, values) = (pairs(dtype, dtype), singly(operand_edges(dtype)));
         let (unary, binary) = if dtype == Bool { (1, 3) } else { (4, operators.len()) };
         for &op in &[Unary::Invert, Unary::Negate, Unary::Abs, Unary::Sign][..unary] {
-            check(&mut device, Op::Unary(op, dtype), &values);
+            check(device, Op::Unary(op, dtype), &values);
         }
-        operators[..binary].iter().for_each(|&op| check(&mut device, Op::Binary(op, dtype), &cases));
-        COMPARES.into_iter().for_each(|op| check(&mut device, Op::Compare(op, dtype, dtype), &cases));
+        operators[..binary].iter().for_each(|&op| check(device, Op::Binary(op, dtype), &cases));
+        COMPARES.into_iter().for_each(|op| check(device, Op::Compare(op, dtype, dtype), &cases));
     }
     for (left, right) in [(Int64, Int64), (Int64, UInt64), (UInt64, Int64), (UInt64, UInt64)] {
         let cases = pairs(left, right);
         for (op, out) in operators.into_iter().flat_map(|op| [(op, Int64), (op, UInt64)]) {
-            check(&mut device, Op::Checked { op, left, right, out }, &cases);
+            check(device, Op::Checked { op, left, right, out }, &cases);
         }
-        COMPARES.into_iter().for_each(|op| check(&mut device, Op::Compare(op, left, right), &cases));
+        COMPARES.into_iter().for_each(|op| check(device, Op::Compare(op, left, right), &cases));
     }
 }
 
 #[test]
 fn selecting_and_noting_keep_bits_and_count() {
-    let mut device = Interpreter::new();
+    let device = &mut *lane();
     for dtype in lowered_types() {
         let (values, flag) = (cast_edges(dtype), |n| Scalar::from_bits(Bool, u128::from(noise(n) & 1)));
         let cases: Vec<_> = values.windows(2).enumerate().map(|(n, two)| vec![flag(n), two[0], two[1]]).collect();
-        check(&mut device, Op::Select(dtype), &cases);
+        check(device, Op::Select(dtype), &cases);
         let cases: Vec<_> = cases.iter().map(|case| case[..2].to_vec()).collect();
         for event in [Event::Nodata, Event::Clamped, Event::Fault(Fault::OnMarker)] {
-            check(&mut device, Op::Note(event, dtype), &cases);
+            check(device, Op::Note(event, dtype), &cases);
         }
     }
 }
