@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::fold::{LEAST_ROW, PARTIAL_BYTES, threads_per_row};
 use super::layout::{Layout, TALLY_BYTES};
+use super::lower::elements_at_once;
 use super::ptx::Entry;
 use super::{Offload, driver};
 use crate::backend::cpu::Registers;
@@ -76,7 +77,8 @@ impl Courier {
             // A batch holds whole rows, or a piece of one.
             let piece = row.min(len);
             let (args, tasks) = ([len as u32, piece as u32], len / piece * threads_per_row(piece));
-            let mut launches = vec![Launch { entry: &offload.tape, tasks: len, args: &args[..1] }];
+            let threads = len.div_ceil(elements_at_once(tape));
+            let mut launches = vec![Launch { entry: &offload.tape, tasks: threads, args: &args[..1] }];
             launches.extend(fold_entry.map(|entry| Launch { entry, tasks, args: &args }));
             let results = match fold_entry {
                 Some(_) => layout.partials.iter().map(|&start| start..start + tasks * PARTIAL_BYTES).collect(),

@@ -15,8 +15,6 @@ use super::ptx::{Entry, HEADER};
 use crate::error::{Error, Result};
 
 const BLOCK_THREADS: usize = 256;
-/// Enough to fill a large card. Past this, threads take several tasks each.
-const MOST_BLOCKS: usize = 1024;
 
 /// The first visible device. Its context and compiled kernels last as long as the process.
 struct Gpu {
@@ -133,7 +131,7 @@ impl Stream {
             let (function, mut args) = (self.gpu.function(launch.entry)?, launch.args.to_vec());
             let mut parameters: Vec<*mut c_void> = vec![(&raw mut device).cast()];
             parameters.extend(args.iter_mut().map(|arg| std::ptr::from_mut(arg).cast()));
-            let blocks = launch.tasks.div_ceil(BLOCK_THREADS).clamp(1, MOST_BLOCKS) as u32;
+            let blocks = launch.tasks.div_ceil(BLOCK_THREADS).max(1) as u32;
             let block = (BLOCK_THREADS as u32, 1, 1);
             // SAFETY: every kernel takes the arena and then `args`, which the driver copies during the
             // call. With at most a batch of elements, its layout keeps it within the arena.

@@ -8,7 +8,7 @@ use super::ptx::{Builder, Entry, Type, Value};
 use super::{cast, float, integer};
 use crate::backend::Program;
 use crate::dtype::{DType, Kind};
-use crate::expr::Slot;
+use crate::expr::{Slot, Tape};
 use crate::kernel::{CastTarget, Event, Op, Unary};
 
 /// What a slot holds.
@@ -25,18 +25,36 @@ impl<'a> Held<'a> {
     }
 }
 
+/// A thread's running figures for each output.
+type Figures<'a> = BTreeMap<(usize, Figure), Value<'a>>;
+
+/// How many elements a thread loads before it computes one. A short tape waits on memory, which needs
+/// many loads in flight. A long one does not, and copies of it would be slow to compile.
+pub(super) fn elements_at_once(tape: &Tape) -> usize {
+    if tape.steps.len() <= 8 { 4 } else { 1 }
+}
+
 /// `None` if the tape holds something that stays on the CPU.
 pub(super) fn tape_kernel(program: &Program, layout: &Layout) -> Option<Entry> {
     let builder = Builder::default();
     let (arena, len) = (builder.pointer("arena"), builder.parameter(Type::U32, "len"));
     let (thread, threads) = builder.thread();
-    let index = thread.variable();
-    let figures = builder.repeat(
-        || index.lt(len),
+    let (tape, first, mut figures) = (&program.tape, thread.variable(), Figures::new());
+    let count = elements_at_once(tape) as u32;
+    let inputs_at = |index| -> Option<Vec<_>> {
+        tape.inputs.iter().zip(&layout.inputs).map(|(&dtype, &offset)| load(arena, offset, index, dtype)).collect()
+    };
+    builder.repeat(
+        || first.lt(len),
         || {
-            let figures = element(program, layout, arena, index);
-            index.set(index + threads);
-            figures
+            let indices: Vec<_> = (0..count).map(|n| first + threads * n).collect();
+            // Loading the last element again needs no branch, which would make each load wait for the one before.
+            let loaded: Vec<_> = indices.iter().map(|index| inputs_at(index.min(len - 1))).collect::<Option<_>>()?;
+            for (&index, inputs) in indices.iter().zip(&loaded) {
+                builder.when(index.lt(len), || element(program, layout, arena, index, inputs, &mut figures))?;
+            }
+            first.set(first + threads * count);
+            Some(())
         },
     )?;
     // Integer sums and maxima are the same in any order.
@@ -47,23 +65,23 @@ pub(super) fn tape_kernel(program: &Program, layout: &Layout) -> Option<Entry> {
     Some(builder.finish("tape"))
 }
 
-/// Computes and stores one element, and gives the thread's running figures for each output.
+/// Computes and stores one element, and adds to the figures.
 fn element<'a>(
     program: &Program,
     layout: &Layout,
     arena: Value<'a>,
     index: Value<'a>,
-) -> Option<BTreeMap<(usize, Figure), Value<'a>>> {
+    inputs: &[Value<'a>],
+    figures: &mut Figures<'a>,
+) -> Option<()> {
     let tape = &program.tape;
     let place = |slot| match slot {
         Slot::Input(n) => n,
         Slot::Output(n) => tape.inputs.len() + n,
         Slot::Register(n) => tape.inputs.len() + tape.outputs.len() + n,
     };
-    let (mut slots, mut figures) = (vec![None; place(Slot::Register(tape.registers.len()))], BTreeMap::new());
-    for ((slot, &dtype), &offset) in slots.iter_mut().zip(&tape.inputs).zip(&layout.inputs) {
-        *slot = Some(Held { value: load(arena, offset, index, dtype)?, is_computed: false });
-    }
+    let mut slots: Vec<_> = inputs.iter().map(|&value| Some(Held { value, is_computed: false })).collect();
+    slots.resize(place(Slot::Register(tape.registers.len())), None);
     let prelude = tape.prelude.iter().map(|step| (step, &[][..]));
     for (step, owners) in prelude.chain(tape.steps.iter().zip(program.owners.iter().map(|owners| &owners[..]))) {
         let is_arithmetic = matches!(step.op, Op::Unary(..) | Op::Binary(..));
@@ -89,7 +107,7 @@ fn element<'a>(
             total.set(if figure == Figure::MaxError { total.max(noted.bits()) } else { total + noted.to(ty) });
         }
     }
-    Some(figures)
+    Some(())
 }
 
 fn apply<'a>(op: Op, args: &[Value<'a>], anchor: Value<'a>, notes: &mut Notes<'a>) -> Option<Value<'a>> {

@@ -86,7 +86,7 @@ pub(super) struct Builder {
     prologue: RefCell<String>,
     body: RefCell<String>,
     registers: [Cell<u32>; 3],
-    loops: Cell<u32>,
+    labels: Cell<u32>,
 }
 
 impl Builder {
@@ -145,11 +145,20 @@ impl Builder {
 
     /// A `while` loop. What it changes must be a [`Value::variable`].
     pub fn repeat<'a, T>(&'a self, condition: impl FnOnce() -> Value<'a>, body: impl FnOnce() -> T) -> T {
-        let number = self.loops.replace(self.loops.get() + 1);
+        let number = self.labels.replace(self.labels.get() + 1);
         self.body.borrow_mut().push_str(&format!("again{number}:\n"));
         self.line(format_args!("@!{} bra done{number}", condition()));
         let result = body();
         self.line(format_args!("bra again{number}"));
+        self.body.borrow_mut().push_str(&format!("done{number}:\n"));
+        result
+    }
+
+    /// An `if`. What it changes must be a [`Value::variable`].
+    pub fn when<T>(&self, condition: Value, body: impl FnOnce() -> T) -> T {
+        let number = self.labels.replace(self.labels.get() + 1);
+        self.line(format_args!("@!{condition} bra done{number}"));
+        let result = body();
         self.body.borrow_mut().push_str(&format!("done{number}:\n"));
         result
     }
