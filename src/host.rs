@@ -26,6 +26,11 @@ pub(crate) fn free_memory() -> u64 {
     system.available_memory().min(limited)
 }
 
+/// How many files the process may have open.
+pub(crate) fn open_file_limit() -> u64 {
+    rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX)
+}
+
 pub(crate) fn peak_memory() -> u64 {
     // Linux's `ru_maxrss` starts from the parent's figure, and its status file does not.
     #[cfg(target_os = "linux")]

@@ -20,6 +20,8 @@ struct Leaving<'a> {
     writer: Option<PieceWriter<'a>>,
     tally: Tally,
     is_painted: bool,
+    /// Until a band is painted, `bytes` is not touched, so that absent chunks cost no time.
+    is_begun: bool,
 }
 
 impl Sweep<'_> {
@@ -36,6 +38,7 @@ impl Sweep<'_> {
                 writer: Some(writer),
                 tally: Tally::default(),
                 is_painted: false,
+                is_begun: false,
             }));
         }
         let (mut start, mut held) = (region[band.axis].start, 0);
@@ -89,9 +92,17 @@ impl Sweep<'_> {
     /// Writes a chunk's first `ready` bytes, and moves the rest of the `fresh` ones to the front.
     fn send_pieces(&self, worker: &mut Worker, chunk: &mut Leaving, fresh: Range<usize>, ready: usize) -> Result<()> {
         let Some(writer) = &mut chunk.writer else { return Ok(()) };
-        if !chunk.is_painted {
-            fill(&mut chunk.bytes[fresh.clone()], &self.targets[0].0);
-        }
+        let unpainted = match (chunk.is_begun, chunk.is_painted) {
+            (false, false) => {
+                writer.skip(ready.div_ceil(writer.piece_len()));
+                return Ok(());
+            }
+            (false, true) => 0..fresh.start,
+            (true, false) => fresh.clone(),
+            (true, true) => 0..0,
+        };
+        fill(&mut chunk.bytes[unpainted], &self.targets[0].0);
+        chunk.is_begun = true;
         chunk.bytes[..ready]
             .chunks(writer.piece_len())
             .try_for_each(|piece| self.append_piece(worker, writer, piece))?;

@@ -58,6 +58,11 @@ impl<'a> PieceWriter<'a> {
         self.location.blame(put)
     }
 
+    /// Counts pieces of fill that come before any other, without looking at them.
+    pub fn skip(&mut self, pieces: usize) {
+        self.blanks += pieces;
+    }
+
     fn put(&mut self, piece: &[u8], coder: &mut Coder, encoded: &mut Buffer) -> Result<()> {
         // A plain chunk's pieces are encoded too, as only their total says whether it should be plain.
         let encoded = self.encoder.encode(coder, piece, encoded)?;

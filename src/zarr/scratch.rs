@@ -10,10 +10,13 @@ use roaring::RoaringTreemap;
 
 use crate::error::{Error, Result};
 use crate::grid::{self, Coords};
+use crate::host;
 use crate::kernel::{Buffer, copy_strided};
 
 /// A file system lets one thread at a time write to a file, so stripes of chunks are dealt out to several.
-const FILES: usize = 4;
+const MOST_FILES: u64 = 4;
+/// Under a low limit on open files, it takes one in this many at most.
+const FILE_SHARE: u64 = 64;
 const STRIPE_BYTES: u64 = 1 << 20;
 
 /// Raw chunks at fixed places in memory or in files. The files have no name, so a kill leaves nothing.
@@ -31,7 +34,7 @@ pub(crate) struct Scratch {
     stripe: u64,
     /// Where the files go. `None` keeps the chunks in memory.
     folder: Option<PathBuf>,
-    files: [OnceLock<Result<File>>; FILES],
+    files: Vec<OnceLock<Result<File>>>,
     memory: Mutex<Vec<u8>>,
     written: RwLock<RoaringTreemap>,
 }
@@ -39,7 +42,9 @@ pub(crate) struct Scratch {
 impl Scratch {
     pub fn new(shape: &[u64], chunks: &[u64], order: Vec<usize>, fill: Vec<u8>, folder: Option<PathBuf>) -> Self {
         let chunks: Vec<_> = chunks.iter().zip(shape).map(|(&chunk, &len)| chunk.min(len).max(1)).collect();
-        let (window, files, memory, written) = Default::default();
+        let (window, memory, written) = Default::default();
+        let count = (host::open_file_limit() / FILE_SHARE).clamp(1, MOST_FILES);
+        let files = (0..count).map(|_| OnceLock::new()).collect();
         let stripe = STRIPE_BYTES.div_ceil(grid::product(chunks.iter().copied().chain([fill.len().max(1) as u64])));
         Self {
             shape: shape.to_vec(),
@@ -95,8 +100,9 @@ impl Scratch {
     /// Hands `work` the file that holds a place, and its offset there.
     fn on_file(&self, place: u64, work: impl FnOnce(&File, u64) -> std::io::Result<()>) -> Result<()> {
         let (stripe, folder) = (place / self.stripe, self.folder.as_deref().unwrap_or(Path::new("")));
-        let offset = (stripe / FILES as u64 * self.stripe + place % self.stripe) * self.chunk_bytes();
-        let file = self.files[stripe as usize % FILES].get_or_init(|| Ok(tempfile::tempfile_in(folder)?));
+        let count = self.files.len() as u64;
+        let offset = (stripe / count * self.stripe + place % self.stripe) * self.chunk_bytes();
+        let file = self.files[(stripe % count) as usize].get_or_init(|| Ok(tempfile::tempfile_in(folder)?));
         file.as_ref().map_err(Clone::clone).and_then(|file| Ok(work(file, offset)?)).map_err(|error: Error| {
             error.reword(|why| format!("temporary data in {}: {why}; --temp-dir names another place", folder.display()))
         })

@@ -150,6 +150,21 @@ def test_a_low_limit_gives_a_right_result_or_its_name(limit, store, tmp_path):
         assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize("kind", ["bands", "stages"])
+def test_a_large_rechunk_needs_few_open_files(kind, tmp_path):
+    values = np.random.default_rng(1).integers(0, 99, (600, 200, 200), dtype="i2")
+    inputs = [tmp_path / name for name in "abc"]
+    for depth, path in enumerate(inputs, 1):
+        zarr.create_array(path, data=values, chunks=(depth, 200, 200), compressors=None)
+    flags = ["600,40,40", "--codec", "blosc:lz4"] if kind == "bands" else ["600,5,10", "--max-memory", "18MiB"]
+    args = [*inputs, tmp_path / "out", "--expr", "a+b+c", "--threads", 2, "--chunks", *flags]
+    passes = json.loads(run(*args, "--dry-run", "--json").stdout)["passes"]
+    assert passes[0]["tile"][0] < 600 and len(passes) == (1 if kind == "bands" else 4)
+    done = run(*args, limits=[(resource.RLIMIT_NOFILE, 16)])
+    assert done.returncode == 0, done.stderr
+    assert np.array_equal(zarr.open_array(tmp_path / "out")[...], 3 * values)
+
+
 def test_a_closed_stdout_is_an_error_only_where_it_was_needed(store, tmp_path):
     reader, writer = os.pipe()
     os.close(reader)
