@@ -1,6 +1,6 @@
 //! Runs passes in order, with small ones side by side.
 
-use std::ops::{Range, RangeFrom};
+use std::ops::RangeFrom;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
@@ -45,7 +45,7 @@ pub(super) struct Effort {
 }
 
 impl Pass {
-    fn release_inputs(&self) {
+    pub(super) fn release_inputs(&self) {
         self.operands.iter().filter_map(|operand| operand.source.array()).for_each(|array| array.release());
     }
 
@@ -113,52 +113,6 @@ impl<'a> Run<'a> {
             return true;
         };
         pass.serves.iter().any(|output| sink.journal.has_work(output, sink.share))
-    }
-
-    /// Runs stages and the pass that reads them, a window at a time.
-    fn in_windows<'t>(
-        &self,
-        stages: &[Pass],
-        reader: &Pass,
-        numbers: &mut RangeFrom<usize>,
-        team: impl Fn(&Pass) -> Team<'t>,
-    ) -> Result<()> {
-        let all = grid::whole(&reader.shape);
-        for coords in grid::positions(&grid::covering(&all, &reader.window)) {
-            let window = grid::intersection(&grid::cell_region(&coords, &reader.window), &all);
-            let is_wanted = self.has_work_in(reader, &window[..reader.rank()]);
-            for (pass, number) in stages.iter().chain([reader]).zip(&mut *numbers) {
-                if !is_wanted {
-                    self.monitor.advance(grid::volume(&window[..pass.rank()]).saturating_mul(pass.weight()));
-                    continue;
-                }
-                let (team, units) = (team(pass), pass.units_in(&window));
-                let sweep = Sweep::new(self, pass, number, team)?;
-                let unit = |crew: &mut Crew, n| {
-                    pass.unit_at(&grid::nth(&units, n)).map_or(Ok(()), |region| sweep.unit(crew, region))
-                };
-                let (mut crew, count) = (Crew::Team(team), grid::volume(&units));
-                match pass.schedule.spread {
-                    Spread::Units => crew.each(count, self.monitor, |worker, n| unit(&mut Crew::Solo(worker), n))?,
-                    _ => (0..count).try_for_each(|n| unit(&mut crew, n))?,
-                }
-                pass.release_inputs();
-                team.release();
-            }
-            stages.iter().filter_map(|stage| stage.targets[0].scratch()).for_each(|scratch| scratch.clear());
-        }
-        Ok(())
-    }
-
-    /// False if another part or an earlier run has every object in this region.
-    fn has_work_in(&self, pass: &Pass, region: &[Range<u64>]) -> bool {
-        let output = self.sink.as_ref().zip(pass.targets[0].output());
-        let Some((sink, place)) = output.and_then(|(sink, output)| Some((sink, sink.journal.place(output)?))) else {
-            return true;
-        };
-        let all = grid::covering(&pass.result(), &pass.objects);
-        grid::positions(&grid::covering(region, &pass.objects))
-            .any(|object| sink.journal.is_wanted(place, grid::ordinal(&all, &object), grid::volume(&all), sink.share))
     }
 
     /// Runs passes side by side, or one alone.

@@ -5,6 +5,7 @@ mod commit;
 mod convert;
 mod direct;
 mod earlier;
+mod emit;
 mod execute;
 mod gather;
 mod journal;
@@ -18,6 +19,7 @@ mod stream;
 mod tests;
 mod tile;
 mod unit;
+mod windows;
 mod worker;
 
 pub(crate) use convert::{convert, with_pool};

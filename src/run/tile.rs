@@ -7,13 +7,12 @@ use smallvec::SmallVec;
 
 use super::gather::{Cells, Inputs, distance, lengths};
 use super::unit::{Object, Sweep, Unit};
-use super::worker::{Crew, Worker, timed};
+use super::worker::{Crew, Worker};
 use crate::backend::{Program, Strided, Tallies};
 use crate::error::Result;
 use crate::grid::{self, Coords, Region, Strides};
 use crate::kernel::{Tally, copy_strided, fill};
 use crate::plan::{Target, Work};
-use crate::zarr::Scratch;
 
 /// One chunk of every target.
 pub(super) struct Sheet<'a> {
@@ -126,20 +125,6 @@ impl Sweep<'_> {
         let absent = tallies.iter_mut().zip(self.pass.absent.iter().flatten());
         absent.for_each(|(tally, each)| tally.add(each, all - sheet.computed));
         (sheet.computed > 0, tallies)
-    }
-
-    /// Writes the staged chunks that lie side by side in `bytes`, neighbours in one call. An absent one has no place.
-    fn spill(&self, crew: &mut Crew, scratch: &Scratch, places: &[Option<u64>], mut bytes: &[u8]) -> Result<()> {
-        let follows = |one: &Option<u64>, next: &Option<u64>| {
-            one.zip(*next).is_some_and(|(one, next)| scratch.follows(one, next))
-        };
-        let size = scratch.chunk_bytes() as usize;
-        let runs: Vec<_> =
-            places.chunk_by(follows).filter_map(|run| run[0].zip(bytes.split_off(..run.len() * size))).collect();
-        crew.each(runs.len() as u64, self.run.monitor, |worker, n| {
-            let (place, bytes) = runs[n as usize];
-            timed(&mut worker.clock.write, || scratch.write(place, bytes))
-        })
     }
 
     pub fn fill_canvas(&self, crew: &mut Crew, canvas: &Canvas, tile: &[Range<u64>]) -> Result<()> {

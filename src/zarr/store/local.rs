@@ -9,6 +9,7 @@ use std::sync::Arc;
 use rustix::fs::{CWD, OFlags, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
+use super::file_sink::FileSink;
 use super::{Depth, Disk, Entry, STAGING_SUFFIX, Sink, Span, Stamp, Store, join};
 use crate::error::{Error, Result};
 use crate::kernel::Buffer;
@@ -152,15 +153,7 @@ impl Store for Local {
     fn create(&self, key: &str, atomic: bool) -> Result<Box<dyn Sink>> {
         let path = self.path(key);
         let folder = path.parent().unwrap_or(&self.root);
-        let start = || -> io::Result<FileSink> {
-            if !atomic {
-                return Ok(FileSink { file: Some(File::create(&path)?), path: path.clone(), temporary: None, len: 0 });
-            }
-            let named =
-                tempfile::Builder::new().suffix(STAGING_SUFFIX).make_in(folder, |path| File::create_new(path))?;
-            let (file, temporary) = named.into_parts();
-            Ok(FileSink { file: Some(file), path: path.clone(), temporary: Some(temporary), len: 0 })
-        };
+        let start = || FileSink::create(&path, folder, atomic);
         // Trying first costs one failed call for each folder, and nothing for each file.
         Ok(Box::new(match start() {
             Err(error) if error.kind() == ErrorKind::NotFound => fs::create_dir_all(folder).and_then(|()| start()),
@@ -218,55 +211,5 @@ impl Disk for Local {
         #[cfg(not(target_os = "linux"))]
         rustix::fs::sync();
         Ok(file.sync_all()?)
-    }
-}
-
-struct FileSink {
-    /// `None` while it rests.
-    file: Option<File>,
-    path: PathBuf,
-    /// Where an atomic one is until it is finished.
-    temporary: Option<tempfile::TempPath>,
-    len: u64,
-}
-
-impl FileSink {
-    fn place(&self) -> &Path {
-        self.temporary.as_deref().unwrap_or(&self.path)
-    }
-
-    fn write_at(&mut self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        if self.file.is_none() && !bytes.is_empty() {
-            self.file = Some(File::options().write(true).open(self.place())?);
-        }
-        self.file.iter().try_for_each(|file| file.write_all_at(bytes, offset))
-    }
-}
-
-impl Sink for FileSink {
-    fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        self.write_at(bytes, self.len)?;
-        self.len += bytes.len() as u64;
-        Ok(())
-    }
-
-    fn rest(&mut self) -> Result<()> {
-        // A network file system may report a full disk only when the file is closed.
-        Ok(self.file.take().map_or(Ok(()), nix::unistd::close).map_err(io::Error::from)?)
-    }
-
-    fn take_back(mut self: Box<Self>, head: &[u8]) -> Result<Box<dyn Read>> {
-        self.write_at(head, 0)?;
-        self.rest()?;
-        let file = File::open(self.place())?;
-        fs::remove_file(self.place())?;
-        Ok(Box::new(file))
-    }
-
-    fn finish(mut self: Box<Self>, head: &[u8]) -> Result<()> {
-        self.write_at(head, 0)?;
-        self.rest()?;
-        let Self { temporary, path, .. } = *self;
-        Ok(temporary.map_or(Ok(()), |temporary| temporary.persist(path)).map_err(|failed| failed.error)?)
     }
 }

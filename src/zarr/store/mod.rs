@@ -3,6 +3,7 @@
 mod address;
 #[cfg(test)]
 pub(crate) mod faulty;
+mod file_sink;
 mod local;
 mod open;
 mod pieces;
