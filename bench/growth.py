@@ -2,7 +2,7 @@
 
 usage: growth.py BINARY FOLDER
 
-FOLDER needs 8 GiB of disk. Each figure is the median of three runs.
+FOLDER needs 8 GiB of disk. Each figure is the median of five runs.
 """
 
 import itertools
@@ -62,7 +62,7 @@ def main() -> None:
         small = cube(Path(folder, "small"), STEPS, 1)
         large = [cube(Path(folder, "long"), 10 * STEPS, 1), cube(Path(folder, "wide"), STEPS, 10)]
         for name, (flags, axis) in CASES.items():
-            runs = [(*measure(binary, small, flags), *measure(binary, large[axis], flags)) for _ in range(3)]
+            runs = [(*measure(binary, small, flags), *measure(binary, large[axis], flags)) for _ in range(5)]
             short, low, long, high = map(statistics.median, zip(*runs, strict=True))
             print(f"| {name} | {short:.2f} s | {long:.2f} s | {long / short:.1f} | {low:.1f}, {high:.1f} |", flush=True)
 
