@@ -9,23 +9,20 @@ use crate::zarr::format::{Attributes, json};
 /// The positions that are taken along one axis, and how many.
 pub(crate) type Taken = (Ramp, u64);
 
+const Y: [&str; 4] = ["y", "lat", "latitude", "northing"];
+const X: [&str; 4] = ["x", "lon", "longitude", "easting"];
+
 fn find(names: &[Option<String>], usual: [&str; 4]) -> Option<usize> {
     names.iter().position(|name| name.as_ref().is_some_and(|name| usual.contains(&name.to_lowercase().as_str())))
 }
 
 /// The place of the axis that has one of y's usual names.
 pub(crate) fn y_axis(names: &[Option<String>]) -> Option<usize> {
-    find(names, ["y", "lat", "latitude", "northing"])
+    find(names, Y)
 }
 
-const Y: [&str; 4] = ["y", "lat", "latitude", "northing"];
-const X: [&str; 4] = ["x", "lon", "longitude", "easting"];
-
 fn named_plane(names: &[Option<String>]) -> Option<[usize; 2]> {
-    let find = |usual: [&str; 4]| {
-        names.iter().position(|name| name.as_ref().is_some_and(|name| usual.contains(&name.to_lowercase().as_str())))
-    };
-    Some([find(Y)?, find(X)?])
+    Some([find(names, Y)?, find(names, X)?])
 }
 
 /// The places of the y and x axes: by their usual names, or else the last two.

@@ -37,7 +37,10 @@ impl Pass {
         let ([Target::Output(output)], Work::Copy | Work::Compute(_)) = (&self.targets[..], &self.work) else {
             return None;
         };
-        let meta = Some(&output.meta).filter(|meta| meta.has_pieces() && !limits.verify && !self.is_remote(limits))?;
+        if limits.verify || self.is_remote(limits) {
+            return None;
+        }
+        let meta = &output.meta;
         let axis = self.target_order.iter().copied().find(|&axis| self.chunks[axis] > 1)?;
         let piece = PieceEncoder::piece_len(meta)? as u64;
         self.saving(Band { axis, step: 1, row: meta.chunk_bytes() / self.chunks[axis], piece })

@@ -191,7 +191,7 @@ impl Journal {
         let all = self.progress.lock();
         let each = self.outputs.iter().zip(all.iter()).zip(&self.reads);
         let begun = each.filter(|((_, progress), reads)| {
-            !progress.done.is_empty() || reads.load(Relaxed) > 0 || progress.tally != Tally::default()
+            !progress.done.is_empty() || reads.load(Relaxed) > 0 || !progress.tally.is_empty()
         });
         begun
             .map(|((output, progress), reads)| {

@@ -78,7 +78,7 @@ impl<'a> Sweep<'a> {
 
     /// Counts what happened to values that only feed the outputs.
     pub fn count_aside(&self, tally: &Tally) {
-        if let Some(sink) = self.run.sink.as_ref().filter(|_| *tally != Tally::default()) {
+        if let Some(sink) = self.run.sink.as_ref().filter(|_| !tally.is_empty()) {
             self.serves.iter().for_each(|&place| sink.journal.count_aside(place, tally, 1));
         }
     }
