@@ -1,10 +1,17 @@
 //! The command and the library, as their users meet them.
 
+mod aggregation;
 mod command;
+mod cube;
 mod files;
 mod guards;
+mod joins;
 mod meaning;
+mod parts;
 mod plans;
+mod pyramids;
+mod reader;
+mod selections;
 mod support;
 mod views;
 
@@ -59,6 +66,12 @@ impl Desk {
     #[track_caller]
     fn values(&self, store: &str) -> Vec<f64> {
         support::numbers(&self.ok(&format!("{store} -")))
+    }
+
+    /// An array that a command wrote, as zarrs reads it.
+    #[track_caller]
+    fn read(&self, array: &str) -> reader::Stored {
+        reader::read(&self.path(array))
     }
 
     #[track_caller]

@@ -41,13 +41,37 @@ const COMMANDS: [(&str, &str); 34] = [
     ("spill", "rows out --chunks 40,500 --codec none --max-memory 13700KiB"),
 ];
 
+/// Commands that select by label, aggregate, join, append or make pyramids.
+const PIPELINES: [(&str, &str); 20] = [
+    ("sel_dates", "FIXTURES/files/daily.nc out --sel time=2020-02..2020-03,lat=0..90"),
+    ("sel_seam", "FIXTURES/files/daily.nc out --sel time=2020-01-05,lon=-100..100"),
+    ("sel_map", "FIXTURES/scene.zarr out --sel x=500100..500200,y=4649000..4649500"),
+    ("each_month", "FIXTURES/files/daily.nc out --each \"mean(a, axis='time', every='month')\""),
+    ("each_plate", "FIXTURES/plate.ome.zarr out --each \"max(a, axis='z')\""),
+    ("climatology", "FIXTURES/files/daily.nc out --expr \"normal=mean(tas, by='month')\""),
+    ("zones", "FIXTURES/files/daily.nc out --expr zonal=mean(tas,by=land)"),
+    ("moving_mean", "FIXTURES/files/daily.nc out --expr smooth=mean(tas,axis=time,window=7)"),
+    ("median", "FIXTURES/files/season.nc out --expr composite=median(nir,axis=time)"),
+    ("unnamed_on_image", "FIXTURES/image.ome.zarr out --expr a*2"),
+    ("unnamed_off_image", "FIXTURES/image.ome.zarr out --expr max(a,axis=y)"),
+    ("percentiles", "FIXTURES/plate.ome.zarr out --dtype u8 --rescale p1:p99"),
+    ("map_pyramid", "FIXTURES/scene.zarr out --pyramid 3"),
+    ("image_pyramid", "FIXTURES/files/cells.ome.tif out --pyramid 2"),
+    ("new_image", "FIXTURES/plain.zarr out --pixel-size y=2um,x=2um --pyramid 2"),
+    ("concat", "FIXTURES/many/months/*.nc out --concat time"),
+    ("concat_fields", "FIXTURES/many/scenes/S2_{time:%Y%m%d}_{var}.tif out"),
+    ("first_append", "FIXTURES/many/days/2021-01-01.nc out --append time"),
+    ("declared_crs", "FIXTURES/cube.zarr out --crs EPSG:4326 --rename lat=y --transpose lon,..."),
+    ("labels_of_extremes", "FIXTURES/files/daily.nc out --expr hottest=idxmax(tas,axis=time)"),
+];
+
 fn line_of(value: &serde_json::Value) -> String {
     value.to_string().replace(env!("CARGO_MANIFEST_DIR"), "")
 }
 
 #[test]
 fn typical_commands_keep_their_plans_and_metadata() {
-    for (name, line) in COMMANDS {
+    for (name, line) in COMMANDS.into_iter().chain(PIPELINES) {
         let desk = Desk::new();
         if line.starts_with("rows") {
             support::write_u16(&desk.path("rows"), &[40, 100_000], &[1, 100_000], &[0, 1], |at| at[1] as u16);
@@ -72,4 +96,21 @@ fn typical_commands_keep_their_plans_and_metadata() {
             insta::assert_snapshot!(name, text);
         });
     }
+}
+
+#[test]
+fn jobs_in_phases_keep_their_plans() {
+    let mut text = String::new();
+    for flags in [
+        "FIXTURES/cube.zarr out --dtype i16 --pack auto",
+        "FIXTURES/cube.zarr out --expr anomaly=rain-mean(rain,axis=time)",
+        "FIXTURES/scene.zarr out --pyramid 3",
+    ] {
+        let plan = Desk::new().report(&format!("{flags} --threads 2 --part 0/2 --phase 0 --dry-run"));
+        writeln!(text, "{flags}\nphases: {}", plan["phases"]).unwrap();
+        plan["passes"].as_array().unwrap().iter().for_each(|pass| writeln!(text, "{}", line_of(pass)).unwrap());
+    }
+    insta::with_settings!({ omit_expression => true, prepend_module_to_snapshot => false }, {
+        insta::assert_snapshot!("phases", text);
+    });
 }

@@ -1,0 +1,97 @@
+//! `--each`, `every=`, `by=`, `window=`, `median` and `--stats`.
+
+use crate::Desk;
+use crate::cube::{COLUMNS, DAYS, MONTHS, ROWS, mean, present, tabulate, value, zone};
+use crate::reader::assert_close;
+use crate::support::positions;
+
+/// Results are `float32`, of values below 1,000.
+const TOLERANCE: f64 = 1e-4;
+
+fn series(days: std::ops::Range<usize>, at: &[usize]) -> Vec<f64> {
+    days.map(|day| value(day, at[0], at[1])).collect()
+}
+
+#[test]
+fn each_replaces_the_variables_that_have_the_axis_and_keeps_the_rest() {
+    let desk = Desk::with_cube();
+    desk.ok("in out --each \"nanmean(a, axis='time', every='month')\"");
+    let monthly = desk.read("out/v");
+    let want = tabulate(&[3, ROWS, COLUMNS], |at| mean(&present(series(MONTHS[at[0]].clone(), &at[1..]))));
+    assert_close(&monthly.values, &want, TOLERANCE);
+    assert_eq!([&monthly.attributes["units"], &monthly.attributes["cell_methods"]], ["K", "time: mean"]);
+    assert_eq!(desk.read("out/time").values, [0.0, 31.0, 60.0]);
+    assert_eq!(desk.read("out/zone").values, tabulate(&[ROWS, COLUMNS], |at| zone(at[0], at[1]).into()));
+}
+
+#[test]
+fn an_array_of_labels_groups_the_map() {
+    let (desk, labels) = (Desk::with_cube(), [7, 20, 300]);
+    desk.ok("in out --drop time --expr zonal=nansum(v,by=zone)");
+    assert_eq!(desk.read("out/zone").values, labels.map(f64::from));
+    let total = |at: &[usize]| {
+        let members = positions(&[ROWS, COLUMNS]).into_iter().filter(|pixel| zone(pixel[0], pixel[1]) == labels[at[1]]);
+        present(members.map(|pixel| value(at[0], pixel[0], pixel[1]))).iter().sum()
+    };
+    assert_eq!(desk.read("out/zonal").values, tabulate(&[DAYS.len(), 3], total));
+}
+
+#[test]
+fn an_anomaly_subtracts_each_days_own_month() {
+    let desk = Desk::with_cube();
+    desk.ok("in out --expr \"anomaly=v-nanmean(v, by='month')\"");
+    let anomaly = |at: &[usize]| {
+        let month = MONTHS.into_iter().find(|month| month.contains(&at[0])).unwrap();
+        value(at[0], at[1], at[2]) - mean(&present(series(month, &at[1..])))
+    };
+    assert_close(&desk.read("out/anomaly").values, &tabulate(&[DAYS.len(), ROWS, COLUMNS], anomaly), TOLERANCE);
+}
+
+#[test]
+fn a_moving_window_ends_at_each_day() {
+    let desk = Desk::with_cube();
+    desk.ok("in out --expr smooth=mean(v,axis=time,window=4)");
+    let smooth =
+        |at: &[usize]| at[0].checked_sub(3).map_or(f64::NAN, |first| mean(&series(first..at[0] + 1, &at[1..])));
+    assert_close(&desk.read("out/smooth").values, &tabulate(&[DAYS.len(), ROWS, COLUMNS], smooth), TOLERANCE);
+}
+
+#[test]
+fn a_median_leaves_out_missing_values() {
+    let desk = Desk::with_cube();
+    desk.ok("in out --expr composite=nanmedian(v,axis=time) --codec blosc:lz4");
+    let median = |at: &[usize]| {
+        let mut sorted = present(series(DAYS, at));
+        sorted.sort_by(f64::total_cmp);
+        (sorted[(sorted.len() - 1) / 2] + sorted[sorted.len() / 2]) / 2.0
+    };
+    assert_eq!(desk.read("out/composite").values, tabulate(&[ROWS, COLUMNS], median));
+}
+
+#[test]
+fn stats_describe_the_values_that_are_not_missing() {
+    let desk = Desk::with_cube();
+    let all = tabulate(&[DAYS.len(), ROWS, COLUMNS], |at| value(at[0], at[1], at[2]));
+    let values = present(all.iter().copied());
+    let deviations = Vec::from_iter(values.iter().map(|value| (value - mean(&values)).powi(2)));
+    let want = [
+        values.len() as f64,
+        (all.len() - values.len()) as f64,
+        values.iter().copied().fold(f64::MAX, f64::min),
+        values.iter().copied().fold(f64::MIN, f64::max),
+        mean(&values),
+        mean(&deviations).sqrt(),
+    ];
+    let found = &desk.report("--stats in --var v")["arrays"][0];
+    let got = ["count", "missing", "min", "max", "mean", "std"].map(|key| found[key].as_f64().unwrap());
+    assert_close(&got, &want, 1e-9);
+}
+
+#[test]
+fn percentiles_set_the_range_of_a_rescale() {
+    let desk = Desk::new();
+    desk.row("in", &Vec::from_iter((0..=100).map(|n| 10 * n)));
+    desk.ok("in out --dtype f64 --rescale p10:p60");
+    let want = tabulate(&[101], |at| ((at[0] as f64 - 10.0) / 50.0).clamp(0.0, 1.0));
+    assert_close(&desk.read("out").values, &want, 1e-12);
+}

@@ -1,0 +1,41 @@
+//! `--sel`.
+
+use crate::Desk;
+use crate::cube::{COLUMNS, ROWS, stored, tabulate};
+
+#[test]
+fn a_month_and_a_range_of_degrees_cut_the_data_and_its_coordinates() {
+    let desk = Desk::with_cube();
+    desk.ok("in out --sel time=2020-02,lat=20..40");
+    assert_eq!(
+        desk.read("out/v").values,
+        tabulate(&[29, 3, COLUMNS], |at| stored(31 + at[0], 1 + at[1], at[2]).into())
+    );
+    assert_eq!(desk.read("out/time").values, tabulate(&[29], |at| 31.0 + at[0] as f64));
+    assert_eq!(desk.read("out/lat").values, [40.0, 30.0, 20.0]);
+}
+
+#[test]
+fn a_range_of_longitude_crosses_the_seam() {
+    let desk = Desk::with_cube();
+    desk.ok("in out --sel time=2020-01-03,lon=-120..60");
+    assert_eq!(desk.read("out/lon").values, [-120.0, -60.0, 0.0, 60.0]);
+    assert_eq!(desk.read("out/v").values, tabulate(&[ROWS, 4], |at| stored(2, at[0], (at[1] + 4) % 6).into()));
+}
+
+#[test]
+fn a_list_of_labels_keeps_its_order() {
+    let desk = Desk::with_cube();
+    desk.ok("in out --sel time=[2020-03-01,2020-01-02,2020-01-09],lat=12 --nearest --codec zstd --shards 6,8");
+    let want = tabulate(&[3, COLUMNS], |at| stored([60, 1, 8][at[0]], 4, at[1]).into());
+    assert_eq!(desk.read("out/v").values, want);
+    desk.refused("in other --sel lat=12", 2, "--nearest would take 10");
+}
+
+#[test]
+fn a_maps_transform_follows_the_selection() {
+    let desk = Desk::new();
+    desk.ok("FIXTURES/scene.zarr out --sel x=500100..500200,y=4649000..4649500");
+    assert_eq!(desk.read("out/crs").attributes["GeoTransform"], "500100.0 10.0 0.0 4649500.0 0.0 -10.0");
+    assert_eq!(desk.read("out/nir").shape, [50, 10]);
+}
