@@ -19,7 +19,7 @@
 #[cfg(not(all(unix, target_endian = "little", target_pointer_width = "64")))]
 compile_error!("zarr-convert needs a 64-bit little-endian Unix system");
 
-mod append;
+mod api;
 mod backend;
 mod cli;
 mod commit;
@@ -27,45 +27,40 @@ mod conventions;
 mod dataset;
 mod exec;
 mod expr;
-#[cfg(feature = "fuzzing")]
-#[doc(hidden)]
-pub mod fuzzing;
-mod grid;
 mod host;
-mod index;
-mod inputs;
 mod inspect;
 mod job;
 mod ops;
 mod plan;
-mod print;
-#[doc(hidden)]
-pub mod probes;
+mod region;
 mod report;
 mod source;
 mod store;
 #[cfg(test)]
 mod tests;
-mod views;
+mod time;
 mod zarr;
 
-use zarr_convert_kernels::{dtype, error, kernel};
-
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub use api::fuzzing;
+#[doc(hidden)]
+pub use api::probes;
+pub use api::views::{Element, Operand, Options, OutOfRange, cast, evaluate};
 #[doc(hidden)]
 pub use cli::main as command_main;
-pub use dtype::{DType, Rounding};
-pub use error::{Error, ErrorKind};
 pub use exec::Monitor;
 pub use job::Job;
 pub use report::{ArrayReport, Bytes, Counts, Memory, PassReport, Report, Seconds};
-pub use views::{Element, Operand, Options, OutOfRange, cast, evaluate};
+pub use zarr_convert_kernels::dtype::{DType, Rounding};
+pub use zarr_convert_kernels::error::{Error, ErrorKind};
 
 /// What a job would do. Nothing is written, and no chunk is read but those of coordinates.
 pub fn plan(job: &Job) -> Result<Report, Error> {
-    append::dry_run(job)
+    job::append::dry_run(job)
 }
 
 /// Does a job. If it fails or is halted, nothing new opens at the output.
 pub fn convert(job: &Job, monitor: &Monitor) -> Result<Report, Error> {
-    append::convert(job, monitor)
+    job::append::convert(job, monitor)
 }

@@ -3,13 +3,13 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use smallvec::SmallVec;
+use zarr_convert_kernels::dtype::Scalar;
+use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::kernel::{Buffer, Fault, Isa, Kernel, Tally, fault_of};
 
 use super::cuda::Offload;
 use super::failure::Failure;
-use crate::dtype::Scalar;
-use crate::error::Result;
 use crate::expr::{Slot, Step, Tape};
-use crate::kernel::{Buffer, Fault, Isa, Kernel, Tally, fault_of};
 
 /// What all the slots of a block may take together. A step touches three at most, so those stay in the L1 cache.
 const BLOCK_BYTES: usize = 96 * 1024;

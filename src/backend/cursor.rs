@@ -1,9 +1,9 @@
 //! Steps through strided elements in C order, a block at a time.
 
 use smallvec::SmallVec;
+use zarr_convert_kernels::kernel::copy_strided;
 
-use crate::grid::Strides;
-use crate::kernel::copy_strided;
+use crate::region::Strides;
 
 /// Elements in a buffer, at byte strides of any size or sign.
 #[derive(Clone)]

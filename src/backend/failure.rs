@@ -1,9 +1,10 @@
 //! An element that has no result, and how to tell the user.
 
-use crate::dtype::{DType, Kind, Scalar};
-use crate::error::Error;
-use crate::grid::Coords;
-use crate::kernel::{Binary, Fault, Op};
+use zarr_convert_kernels::dtype::{DType, Kind, Scalar};
+use zarr_convert_kernels::error::Error;
+use zarr_convert_kernels::kernel::{Binary, Fault, Op};
+
+use crate::region::Coords;
 
 #[derive(Debug)]
 pub(crate) struct Failure {

@@ -3,15 +3,15 @@
 use std::ops::Deref;
 
 use smallvec::SmallVec;
+use zarr_convert_kernels::dtype::DType;
+use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::kernel::{Accumulator, Buffer, Tally, copy_strided};
 
 use super::cpu::{Program, Registers};
 use super::cuda::{Batcher, Operands};
 use super::cursor::{Cursor, Strided};
 use super::failure::Failure;
-use crate::dtype::DType;
-use crate::error::Result;
-use crate::grid::{self, Coords};
-use crate::kernel::{Accumulator, Buffer, Tally, copy_strided};
+use crate::region::{self, Coords};
 
 /// The elements of a box that is transposed at once, and its depth along the operand's fastest axis.
 const PATCH: usize = 32 * 1024;
@@ -70,15 +70,15 @@ impl Machine {
         let (most, mut patch) = (patch_len(program), Coords::from_elem(1, shape.len()));
         patch[deep] = shape[deep].min(PATCH_DEPTH) as u64;
         for axis in (0..shape.len()).rev() {
-            let room = most as u64 / (grid::product(patch.iter().copied()) / patch[axis]);
+            let room = most as u64 / (region::product(patch.iter().copied()) / patch[axis]);
             patch[axis] = room.min(shape[axis] as u64).max(1);
         }
         let mut patches = std::mem::take(&mut self.patches);
         patches.resize(Self::patch_memory(program) as usize)?;
-        let all = grid::whole(&shape.iter().map(|&len| len as u64).collect::<Coords>());
-        for coords in grid::positions(&grid::covering(&all, &patch)) {
-            let region = grid::intersection(&grid::cell_region(&coords, &patch), &all);
-            let (corner, extents) = (region.iter().map(|range| range.start), grid::extents(&region));
+        let all = region::whole(&shape.iter().map(|&len| len as u64).collect::<Coords>());
+        for coords in region::positions(&region::covering(&all, &patch)) {
+            let region = region::intersection(&region::cell_region(&coords, &patch), &all);
+            let (corner, extents) = (region.iter().map(|range| range.start), region::extents(&region));
             let part: Shape = extents.iter().map(|&len| len as usize).collect();
             let mut sources = Few::new();
             for ((input, dtype), spare) in
@@ -89,7 +89,7 @@ impl Machine {
                     sources.push(Strided { offset, ..input.clone() });
                     continue;
                 }
-                let strides = grid::strides(&extents, &grid::c_order(part.len()), dtype.size());
+                let strides = region::strides(&extents, &region::c_order(part.len()), dtype.size());
                 copy_strided(dtype.size(), &part, input.bytes, offset, &input.strides, spare, 0, &strides);
                 sources.push(Strided { bytes: spare, offset: 0, strides });
             }
@@ -171,8 +171,8 @@ impl Machine {
                 }
             }
             if let Err(mut failure) = self.registers.evaluate(program, steps, &sources, &mut targets, len, tallies) {
-                let all = grid::whole(&shape.iter().map(|&len| len as u64).collect::<Coords>());
-                failure.position = grid::nth(&all, done as u64 + failure.position[0]);
+                let all = region::whole(&shape.iter().map(|&len| len as u64).collect::<Coords>());
+                failure.position = region::nth(&all, done as u64 + failure.position[0]);
                 return Ok(Err(failure));
             }
             for (n, writer, bytes) in scattered {

@@ -2,11 +2,11 @@
 
 use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
+use zarr_convert_kernels::dtype::Number;
+use zarr_convert_kernels::error::printable;
 
 use super::show::{aligned, extents};
 use crate::conventions::{cf, crs};
-use crate::dtype::Number;
-use crate::error::printable;
 use crate::inspect::{ArrayComparison, ArrayInfo, Comparison, ImageInfo, Info, Statistics, Stats};
 use crate::store::split;
 use crate::zarr::format::Attributes;

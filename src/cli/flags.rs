@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use clap::{Parser, ValueEnum};
+use zarr_convert_kernels::dtype::Rounding;
+use zarr_convert_kernels::kernel::Downsample;
 
-use crate::dtype::Rounding;
-use crate::kernel::Downsample;
+use crate::api::views::OutOfRange;
 use crate::ops::concat::Duplicates;
-use crate::views::OutOfRange;
 
 const EXAMPLES: &str = "\
 Convert, rechunk and compute on Zarr, NetCDF and TIFF, without changing a value silently.

@@ -3,16 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
+use zarr_convert_kernels::dtype::Number;
+use zarr_convert_kernels::error::{Error, Result};
 
 use crate::commit::Share;
 use crate::conventions::units::{Unit, split_unit};
 use crate::dataset::Binding;
-use crate::dtype::Number;
-use crate::error::{Error, Result};
 use crate::expr::Selection;
-use crate::inputs::Input;
-use crate::ops::Levels;
-use crate::ops::{Pack, Rescale};
+use crate::job::inputs::Input;
+use crate::ops::{Levels, Pack, Rescale};
 use crate::plan::Sizing;
 use crate::store::is_array_name;
 

@@ -14,9 +14,9 @@ use std::process::ExitCode;
 
 use anstyle::{AnsiColor, Style};
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
+use zarr_convert_kernels::error::{Error, ErrorKind, Result, printable};
 
 use self::flags::Flags;
-use crate::error::{Error, ErrorKind, Result, printable};
 use crate::inspect::{self, Findings};
 use crate::ops::CommandLine;
 use crate::report::Report;
@@ -25,7 +25,7 @@ use crate::report::Report;
 pub fn main() -> ExitCode {
     // Other threads may be waiting on the one that failed, so the process ends here.
     std::panic::set_hook(Box::new(|panic| {
-        if crate::error::is_guarded() {
+        if zarr_convert_kernels::error::is_guarded() {
             return;
         }
         complain(

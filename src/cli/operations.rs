@@ -4,21 +4,21 @@ use std::path::Path;
 use std::sync::Arc;
 
 use clap::ArgMatches;
+use zarr_convert_kernels::dtype::{DType, Kind};
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::CastRule;
 
 use super::flags::Flags;
 use super::forms;
 use super::resolve::parsed;
-use crate::dtype::{DType, Kind};
-use crate::error::{Error, Result};
+use crate::api::views::{Options, OutOfRange};
 use crate::expr::{Expression, Selection};
-use crate::kernel::CastRule;
 use crate::ops::append::Grow;
 use crate::ops::{
     ByLabel, Choose, CommandLine, Compute, DeclareCrs, DescribeImage, DropLevels, Each, Encode, History, ImageOrArrays,
     InNodata, LeaveOut, NameDimensions, Operation, Pack, Pyramid, Rename, Rescale, SetAttribute, Transpose,
 };
 use crate::store::{is_array_name, without_secrets};
-use crate::views::{Options, OutOfRange};
 
 type Operations = Vec<Box<dyn Operation>>;
 

@@ -5,14 +5,14 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
+use zarr_convert_kernels::error::{Error, Result};
 
 use super::flags::{Device, Flags};
 use super::{forms, operations, preview};
 use crate::commit::{Safety, Share};
 use crate::dataset::Binding;
-use crate::error::{Error, Result};
-use crate::inputs::Input;
 use crate::job::Job;
+use crate::job::inputs::Input;
 use crate::ops::CommandLine;
 use crate::ops::concat::Concat;
 use crate::plan::Layout;

@@ -1,8 +1,8 @@
 //! Reports and plans as text.
 
 use indicatif::HumanBytes;
+use zarr_convert_kernels::error::printable;
 
-use crate::error::printable;
 use crate::report::{ArrayReport, Report};
 
 /// Arrays and passes past this many are only counted.

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::flag;
+use zarr_convert_kernels::error::{Error, Result};
 
-use crate::error::{Error, Result};
 use crate::exec::Monitor;
 
 const TICK: Duration = Duration::from_millis(20);

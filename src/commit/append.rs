@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
+use zarr_convert_kernels::error::{Error, Result};
 
 use super::destination::edit_group;
 use super::metadata::copy_file;
 use super::{Destination, Transaction};
-use crate::error::{Error, Result};
 use crate::exec::Monitor;
-use crate::grid;
+use crate::region;
 use crate::store::{Location, Opener};
 use crate::zarr::format::{ArrayMeta, Attributes, Format, json};
 use crate::zarr::{Document, refresh_consolidated};
@@ -123,8 +123,8 @@ impl Append {
         for Change { path, tail, .. } in changes {
             let Some((meta, axis, start)) = tail else { continue };
             let objects = meta.object_grid();
-            (0..grid::volume(&objects)).into_par_iter().try_for_each(|n| {
-                let mut coords = grid::nth(&objects, n);
+            (0..region::volume(&objects)).into_par_iter().try_for_each(|n| {
+                let mut coords = region::nth(&objects, n);
                 let from = self.staging.join(tails).join(path).join(&meta.keys.key(&coords));
                 coords[*axis] += start / meta.object_shape()[*axis];
                 let to = out.join(path).join(&meta.keys.key(&coords));

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 
 use rawzip::{CompressionMethod, ZipArchiveWriter};
+use zarr_convert_kernels::error::{Error, Result};
 
-use crate::error::{Error, Result};
 use crate::store::{Depth, Location};
 
 /// Members are stored as they are: chunks are compressed already, and shards are read by byte range.

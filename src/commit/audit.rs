@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use zarr_convert_kernels::error::Result;
+
 use super::journal::Arrays;
-use crate::error::Result;
 use crate::plan::Output;
 use crate::store::{Depth, Location, WORK_DIR_SUFFIX, ancestors, relative, split};
 

@@ -1,16 +1,17 @@
 //! An output in a bucket, which cannot rename. Objects are written in their place while the output has no metadata, so
 //! nothing opens as Zarr until the metadata is written last.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rayon::prelude::*;
+use zarr_convert_kernels::error::{Error, Result};
 
 use super::audit::audit;
 use super::destination::{Destination, JOURNALS, LOCK};
 use super::journal::{Arrays, Journal};
 use super::lease::{Lease, read_live, retire};
 use super::{Commit, Share, Transaction, busy};
-use crate::error::{Error, Result};
 use crate::exec::Monitor;
 use crate::store::{Depth, Location, METADATA_NAMES, WORK_DIR_SUFFIX, join, relative, split};
 use crate::zarr::Document;
@@ -114,8 +115,8 @@ impl Transaction for Bucket {
         &self.destination
     }
 
-    fn look_around(&mut self) -> Result<()> {
-        self.destination.look_around(|_| false)
+    fn find_parent_groups(&mut self) -> Result<()> {
+        self.destination.find_parent_groups(|_| false)
     }
 
     fn check_in_place(&self, input: &Location) -> Result<()> {

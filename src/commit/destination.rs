@@ -3,8 +3,9 @@
 use std::fs::File;
 use std::iter::successors;
 
+use zarr_convert_kernels::error::{Error, Result};
+
 use crate::conventions::ome;
-use crate::error::{Error, Result};
 use crate::store::{Depth, Location, is_temporary, join, split};
 use crate::zarr::format::{Attributes, Format};
 use crate::zarr::{Document, Group, ParentGroup, consolidate, refresh_consolidated};
@@ -44,7 +45,7 @@ impl Destination {
 
     /// Finds the groups above, and refuses a place inside an array. `is_new` says whether a folder that is no Zarr node
     /// is there only for the output's sake.
-    pub(super) fn look_around(&mut self, is_new: impl Fn(&Location) -> bool) -> Result<()> {
+    pub(super) fn find_parent_groups(&mut self, is_new: impl Fn(&Location) -> bool) -> Result<()> {
         (self.parents, self.between) = Default::default();
         let (folders, names): (Vec<_>, Vec<_>) = successors(self.out.parent(), |(below, _)| below.parent()).unzip();
         let (mut path, mut missing, mut joined) = (String::new(), Vec::new(), true);

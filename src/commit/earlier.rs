@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use zarr_convert_kernels::error::{Error, Result};
+
 use super::audit::audit;
 use super::destination::{JOURNALS, PHASES};
 use super::journal::{Arrays, Record};
 use super::{Identity, Share, Transaction};
-use crate::error::{Error, Result};
 use crate::plan::Output;
 use crate::store::Depth;
 

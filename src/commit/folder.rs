@@ -6,12 +6,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use zarr_convert_kernels::error::{Error, Result};
 
-use super::archive;
 use super::destination::{Destination, JOURNALS, LOCK};
 use super::journal::{Journal, VERSION};
-use super::{Commit, Leftover, Transaction, busy};
-use crate::error::{Error, Result};
+use super::{Commit, Leftover, Transaction, archive, busy};
 use crate::exec::Monitor;
 use crate::store::{COMMIT_SUFFIX, Depth, Disk, Location, Opener, WORK_DIR_SUFFIX};
 use crate::zarr::Document;
@@ -167,7 +166,7 @@ impl Transaction for Folder {
 
     fn recover(&mut self, command: &str) -> Result<Leftover> {
         let Some(file) = self.left_record() else { return Ok(Leftover::Nothing) };
-        self.look_around()?;
+        self.find_parent_groups()?;
         self.take_lock(false)?;
         let (out, old) = (&self.destination.out, self.destination.work_dir.join(OLD));
         let record = file.get(1 << 26)?.and_then(|bytes| serde_json::from_slice::<CommitRecord>(&bytes).ok());
@@ -193,9 +192,9 @@ impl Transaction for Folder {
         })
     }
 
-    fn look_around(&mut self) -> Result<()> {
+    fn find_parent_groups(&mut self) -> Result<()> {
         let work_dir = path(&self.destination.work_dir);
-        self.destination.look_around(|folder| {
+        self.destination.find_parent_groups(|folder| {
             let leads_to_output = |name: &str| work_dir.starts_with(path(folder).join(name));
             folder.list(Depth::Children, |entry| Ok(leads_to_output(entry.key))).unwrap_or(false)
         })?;

@@ -6,8 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use xxhash_rust::xxh3::Xxh3;
+use zarr_convert_kernels::error::Result;
 
-use crate::error::Result;
 use crate::plan::PhysicalPlan;
 use crate::store::{Depth, Location};
 use crate::zarr::format::json;

@@ -2,22 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Tally;
 
 use super::earlier::EarlierWork;
 use super::{Identity, Share};
-use crate::error::{Error, Result};
 use crate::exec::{Finished, Tracker, share_of};
-use crate::grid;
-use crate::host;
-use crate::kernel::Tally;
 use crate::plan::Output;
 use crate::store::Location;
+use crate::{host, region};
 
 /// The version of the journal's format, which docs/safety.md describes.
 pub(super) const VERSION: u64 = 2;
@@ -206,7 +206,7 @@ impl Tracker for Journal {
 
     fn has_work(&self, output: &Output) -> bool {
         self.place(output).is_some_and(|place| {
-            let share = self.share_of(place, grid::volume(&output.meta.object_grid()));
+            let share = self.share_of(place, region::volume(&output.meta.object_grid()));
             !share.is_empty() && self.before[place].range_cardinality(share.clone()) < share.end - share.start
         })
     }

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::io::Read;
 
 use rayon::prelude::*;
+use zarr_convert_kernels::error::{Error, Result};
 
 use crate::conventions::omero;
-use crate::error::{Error, Result};
 use crate::plan::{InMemory, PhysicalPlan};
 use crate::store::Location;
 use crate::zarr::{Document, Group, consolidate};

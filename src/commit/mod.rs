@@ -21,9 +21,9 @@ pub(crate) use destination::Destination;
 pub(crate) use identity::Identity;
 pub(crate) use phases::PhaseRecords;
 pub(crate) use write::{Safety, Share, Writer};
+use zarr_convert_kernels::error::{Error, Result};
 
 use self::journal::Journal;
-use crate::error::{Error, Result};
 use crate::exec::Monitor;
 use crate::store::{Location, Opener};
 use crate::zarr::strip_metadata_name;
@@ -57,7 +57,7 @@ pub(crate) trait Transaction: Send + Sync {
     }
 
     /// Finds the groups that the output joins, and refuses a place inside an array.
-    fn look_around(&mut self) -> Result<()>;
+    fn find_parent_groups(&mut self) -> Result<()>;
 
     /// Refuses an output that is also the input, if the old node cannot stay whole until the new one is.
     fn check_in_place(&self, input: &Location) -> Result<()>;

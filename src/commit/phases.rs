@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use zarr_convert_kernels::error::{Error, Result};
+
 use super::earlier::{EarlierWork, named};
 use super::journal::{Arrays, Journal, Record};
 use super::{Destination, Identity, Share, Transaction};
-use crate::error::{Error, Result};
 use crate::exec::PhaseShare;
 use crate::store::{Depth, Location};
 

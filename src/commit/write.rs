@@ -2,15 +2,16 @@
 
 use std::collections::BTreeSet;
 
+use zarr_convert_kernels::error::{Error, ErrorKind, Result};
+use zarr_convert_kernels::kernel::Tally;
+
 use super::earlier::{self, EarlierWork};
 use super::journal::Journal;
 use super::metadata::write_metadata;
 use super::{Commit, Identity, PhaseRecords, Transaction};
-use crate::error::{Error, ErrorKind, Result};
 use crate::exec::{Effort, Monitor, PhaseShare, Run, Sink, Tracker};
-use crate::grid;
-use crate::kernel::Tally;
 use crate::plan::{Pass, PhysicalPlan, Purpose};
+use crate::region;
 use crate::report::Report;
 
 #[derive(Clone, Copy)]
@@ -160,7 +161,7 @@ struct Unvisited {
 fn unvisited_counts(passes: &[Pass], journal: &Journal) -> Vec<Unvisited> {
     let mut unvisited = Vec::new();
     for pass in passes.iter().filter(|pass| pass.stored_tasks.is_some()) {
-        let count = grid::volume(&pass.result()) - pass.elements();
+        let count = region::volume(&pass.result()) - pass.elements();
         for (target, &each) in pass.targets.iter().zip(pass.absent.iter().flatten()) {
             let place = target.output().and_then(|output| journal.place(output));
             unvisited.extend(place.map(|place| Unvisited { place, each, count }));

@@ -2,10 +2,10 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
+use zarr_convert_kernels::dtype::{DType, Kind, Number, Scalar};
+use zarr_convert_kernels::error::{Error, Result};
 
 use crate::dataset::{CfEncoding, Markers};
-use crate::dtype::{DType, Kind, Number, Scalar};
-use crate::error::{Error, Result};
 use crate::zarr::format::{ArrayMeta, Attributes, Format, json};
 
 pub(crate) const FILL_VALUE: &str = "_FillValue";

@@ -6,11 +6,11 @@
 use std::fmt;
 
 use serde_json::Value;
+use zarr_convert_kernels::error::printable;
 
 use super::roles;
 use super::wkt::Wkt;
 use crate::dataset::Dataset;
-use crate::error::printable;
 use crate::zarr::format::Attributes;
 
 /// The attributes that may hold a CRS, the most exact first.

@@ -3,10 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use zarr_convert_kernels::dtype::DType;
+
 use super::ome::{self, PyramidLevel};
 use super::{cf, geo, multiscales, roles};
-use crate::dataset::{Dataset, Dimension, DimensionKind, ImageLevel, LevelZero, Provenance, Variable};
-use crate::dtype::DType;
+use crate::dataset::{AxisKind, Dataset, Dimension, ImageLevel, LevelZero, Provenance, Variable};
 use crate::expr::{Node, Source};
 use crate::store::{ancestors, relative, split};
 use crate::zarr::Group;
@@ -77,7 +78,7 @@ fn variable(dataset: &mut Dataset, array: &StoredArray, level: Option<&PyramidLe
         let (chunk, object) = (meta.chunks[axis].max(1), meta.object_shape()[axis].max(1));
         let plain = Dimension { chunk, object, ..Dimension::new(name, meta.shape[axis]) };
         match level.filter(|level| level.channel_axis == Some(axis)) {
-            Some(level) => Dimension { kind: DimensionKind::Channel, labels: level.channels[..].into(), ..plain },
+            Some(level) => Dimension { kind: AxisKind::Channel, labels: level.channels[..].into(), ..plain },
             None => Dimension { spacing: level.and_then(|level| level.spacings.get(axis).cloned()), ..plain },
         }
     };
@@ -154,7 +155,7 @@ fn link_map_levels(variables: &mut [(&str, Variable)], group: &Group) {
     // The first map of each level stands for it.
     let mut grids = vec![None; levels.len()];
     for (path, variable) in variables.iter() {
-        let axes = variable.axis_of_kind(DimensionKind::Y).zip(variable.axis_of_kind(DimensionKind::X));
+        let axes = variable.axis_of_kind(AxisKind::Y).zip(variable.axis_of_kind(AxisKind::X));
         if let Some((level, (y, x))) = level_of(path).zip(axes) {
             grids[level].get_or_insert_with(|| {
                 ([y, x].map(|axis| Arc::new(variable.dims[axis].clone())), geo::pixel_size(variable))

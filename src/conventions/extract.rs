@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use zarr_convert_kernels::error::Result;
+
 use super::{geo, multiscales, roles};
-use crate::dataset::{Dataset, Dimension, DimensionKind, Variable};
-use crate::error::Result;
+use crate::dataset::{AxisKind, Dataset, Dimension, Variable};
 use crate::store::split;
 
 /// One variable as a dataset of its own, with its coordinates and its group.
@@ -16,7 +17,7 @@ pub(crate) fn extract(dataset: &Dataset, path: &str) -> Result<Dataset> {
         false => Arc::new(Variable { is_data, ..(**variable).clone() }),
     };
     let mut own = in_role(array, true);
-    if !own.inherited.is_empty() && own.axis_of_kind(DimensionKind::Y).is_some() {
+    if !own.inherited.is_empty() && own.axis_of_kind(AxisKind::Y).is_some() {
         // A result may be written without the groups that placed it.
         let own = Arc::make_mut(&mut own);
         own.attributes.extend((*std::mem::take(&mut own.inherited)).clone());

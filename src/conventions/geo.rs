@@ -1,10 +1,10 @@
 //! The affine transforms that place a grid on the Earth.
 
 use serde_json::Value;
+use zarr_convert_kernels::error::{Error, Result};
 
 use super::{crs, multiscales, roles};
-use crate::dataset::{Dataset, Dimension, DimensionKind, Variable};
-use crate::error::{Error, Result};
+use crate::dataset::{AxisKind, Dataset, Dimension, Variable};
 use crate::expr::{AxisMap, Pick};
 use crate::zarr::format::{Attributes, json};
 
@@ -113,8 +113,8 @@ pub(crate) fn mark_plane(variable: &mut Variable) {
     let (declared, dims) = (declared_plane(variable), &mut variable.dims);
     let last_two = || dims.len().checked_sub(2).map(|y| [y, y + 1]);
     let Some(plane) = declared.or_else(|| named_plane(dims)).or_else(last_two) else { return };
-    if plane.iter().all(|&axis| dims[axis].kind == DimensionKind::Other) {
-        (dims[plane[0]].kind, dims[plane[1]].kind) = (DimensionKind::Y, DimensionKind::X);
+    if plane.iter().all(|&axis| dims[axis].kind == AxisKind::Other) {
+        (dims[plane[0]].kind, dims[plane[1]].kind) = (AxisKind::Y, AxisKind::X);
     }
 }
 
@@ -130,13 +130,13 @@ pub(crate) fn is_map(variable: &Variable) -> bool {
 
 /// Whether a variable has values on a map: data and flags do, and bounds do not.
 pub(crate) fn is_on_map(variable: &Variable) -> bool {
-    variable.axis_of_kind(DimensionKind::Y).is_some()
+    variable.axis_of_kind(AxisKind::Y).is_some()
         && (variable.is_data || variable.cf.as_ref().is_some_and(|cf| cf.is_flags))
 }
 
 /// What `picks` takes from a variable's y and x dimensions, unless that is all of both.
 pub(crate) fn plane_taken(variable: &Variable, picks: &[Pick]) -> Option<Plane> {
-    let axes = [variable.axis_of_kind(DimensionKind::Y)?, variable.axis_of_kind(DimensionKind::X)?];
+    let axes = [variable.axis_of_kind(AxisKind::Y)?, variable.axis_of_kind(AxisKind::X)?];
     let is_cut = |&axis: &usize| picks[axis] != Pick::all(variable.dims[axis].len);
     axes.iter().any(is_cut).then(|| Plane {
         taken: axes.map(|axis| picks[axis].taken()),

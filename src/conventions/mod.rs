@@ -1,9 +1,7 @@
 //! What attributes mean: CF, xarray, GDAL and OME. Pure functions on metadata.
 
-pub(crate) mod calendar;
 pub(crate) mod cf;
 pub(crate) mod crs;
-pub(crate) mod dates;
 mod decode;
 mod extract;
 pub(crate) mod geo;
@@ -11,7 +9,6 @@ pub(crate) mod multiscales;
 pub(crate) mod ome;
 pub(crate) mod ome_axes;
 pub(crate) mod omero;
-pub(crate) mod periods;
 pub(crate) mod references;
 pub(crate) mod roles;
 pub(crate) mod structure;

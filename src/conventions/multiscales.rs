@@ -1,9 +1,9 @@
 //! GeoZarr's pyramids: the `multiscales.layout` attribute of a group.
 
 use serde_json::Value;
+use zarr_convert_kernels::error::{Error, Result};
 
 use super::geo::{self, Plane};
-use crate::error::{Error, Result};
 use crate::store::{join, relative, split};
 use crate::zarr::format::{Attributes, json};
 

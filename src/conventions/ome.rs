@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use serde_json::{Value, json};
+use zarr_convert_kernels::error::{Error, Result};
 
 use crate::dataset::Spacing;
-use crate::error::{Error, Result};
 use crate::expr::Pick;
 use crate::store::{join, split};
 use crate::zarr::Group;

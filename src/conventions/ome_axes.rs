@@ -1,11 +1,11 @@
 //! The axes of an OME image, and the metadata of its levels as their dimensions give it.
 
 use serde_json::{Value, json};
+use zarr_convert_kernels::error::{Error, Result};
 
 use super::ome::{KEYS, TRANSFORMS, items, section, versioned};
 use super::units::{Quantity, Unit};
-use crate::dataset::{Dimension, DimensionKind};
-use crate::error::{Error, Result};
+use crate::dataset::{AxisKind, Dimension};
 use crate::zarr::Group;
 use crate::zarr::format::{Attributes, Format};
 
@@ -35,12 +35,8 @@ impl AxisType {
             (Some("space"), _) | (None, Some(Quantity::Length)) => Self::Space,
             (Some(_), _) => Self::Channel,
             _ if matches!(name.as_str(), "t" | "time") => Self::Time,
-            _ if dim.kind == DimensionKind::Channel || matches!(name.as_str(), "c" | "band" | "channel") => {
-                Self::Channel
-            }
-            _ if matches!(dim.kind, DimensionKind::Y | DimensionKind::X) || DEPTHS.contains(&name.as_str()) => {
-                Self::Space
-            }
+            _ if dim.kind == AxisKind::Channel || matches!(name.as_str(), "c" | "band" | "channel") => Self::Channel,
+            _ if matches!(dim.kind, AxisKind::Y | AxisKind::X) || DEPTHS.contains(&name.as_str()) => Self::Space,
             _ => Self::Channel,
         }
     }
@@ -56,7 +52,7 @@ pub(crate) fn order(image: &Attributes, dims: &[Dimension]) -> Result<Vec<usize>
             "a map has two space axes and an OME image two or three, and at most one for time and one for channels; the result has {names:?}"
         )));
     }
-    let plane = |dim: &Dimension| [DimensionKind::Y, DimensionKind::X].iter().position(|kind| *kind == dim.kind);
+    let plane = |dim: &Dimension| [AxisKind::Y, AxisKind::X].iter().position(|kind| *kind == dim.kind);
     let mut order = Vec::from_iter(0..dims.len());
     order.sort_by_key(|&axis| (types[axis], plane(&dims[axis])));
     Ok(order)

@@ -1,10 +1,11 @@
 //! Times that are stored as numbers: CF's `units` and `calendar`, and NumPy's `datetime64`.
 
-use super::calendar::Calendar;
-use super::dates::{DAY, HOUR, Instant, MINUTE, SECOND, parse_period};
+use zarr_convert_kernels::dtype::Number;
+
 use crate::dataset::{Dataset, Variable};
-use crate::dtype::Number;
 use crate::store::split;
+use crate::time::calendar::Calendar;
+use crate::time::dates::{DAY, HOUR, Instant, MINUTE, SECOND, parse_period};
 
 /// About three billion years, which keeps all arithmetic on dates in range.
 const MOST_DAYS: i128 = 1 << 40;

@@ -1,6 +1,6 @@
 //! What stored numbers stand for: packing and missing values.
 
-use crate::dtype::{DType, Kind, Number, Scalar};
+use zarr_convert_kernels::dtype::{DType, Kind, Number, Scalar};
 
 /// The values that stand for missing ones.
 #[derive(Clone, Debug, Default, PartialEq)]

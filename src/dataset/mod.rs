@@ -7,15 +7,14 @@ mod variable;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use indexmap::IndexMap;
-
 pub(crate) use cf_encoding::{CfEncoding, Markers};
 pub(crate) use chunk_grid::{ChunkGrid, Edges};
+use indexmap::IndexMap;
 pub(crate) use variable::{
-    Dimension, DimensionKind, Downsampling, ImageLevel, LevelStep, LevelZero, Provenance, Spacing, Variable,
+    AxisKind, Dimension, Downsampling, ImageLevel, LevelStep, LevelZero, Provenance, Spacing, Variable,
 };
+use zarr_convert_kernels::error::{Error, Result};
 
-use crate::error::{Error, Result};
 use crate::expr::Selection;
 use crate::store::{Location, ancestors, join, split};
 use crate::zarr::Group;

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Downsample;
+
 use super::CfEncoding;
-use crate::error::{Error, Result};
 use crate::expr::{AxisMap, Node, Pick};
-use crate::kernel::Downsample;
 use crate::zarr::format::{ArrayMeta, Attributes};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum DimensionKind {
+pub(crate) enum AxisKind {
     /// The rows and columns of a map, which its transforms describe.
     Y,
     X,
@@ -22,7 +23,7 @@ pub(crate) enum DimensionKind {
 pub(crate) struct Dimension {
     pub name: Option<String>,
     pub len: u64,
-    pub kind: DimensionKind,
+    pub kind: AxisKind,
     /// An OME image's channel names. Other labels are in a coordinate.
     pub labels: Arc<[String]>,
     /// Where an OME image's elements are along it.
@@ -72,7 +73,7 @@ pub(crate) struct LevelZero {
 impl Dimension {
     /// A dimension in one chunk.
     pub fn new(name: Option<String>, len: u64) -> Self {
-        let (kind, labels) = (DimensionKind::Other, Arc::default());
+        let (kind, labels) = (AxisKind::Other, Arc::default());
         Self {
             name,
             len,
@@ -191,7 +192,7 @@ impl Variable {
         self.dims.iter().filter_map(|dim| dim.name.as_deref())
     }
 
-    pub fn axis_of_kind(&self, kind: DimensionKind) -> Option<usize> {
+    pub fn axis_of_kind(&self, kind: AxisKind) -> Option<usize> {
         self.dims.iter().position(|dim| dim.kind == kind)
     }
 

@@ -3,15 +3,18 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use zarr_convert_kernels::dtype::DType;
+use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::kernel::Fold;
+
 use super::finish::{Finish, FinishInput};
 use crate::backend::Program;
-use crate::dtype::DType;
-use crate::error::Result;
 use crate::expr::derived::{AggregateKey, Derived, Method};
-use crate::expr::{Axis, AxisMap, Frame, Index, LabelIndex, NodeId, Span, Tape, aggregated_parts, first_reduced_axis};
-use crate::kernel::Fold;
+use crate::expr::{
+    AxisId, AxisMap, Frame, Index, LabelIndex, NodeId, Span, Tape, aggregated_parts, first_reduced_axis,
+};
 use crate::plan::{Domain, Goal, GroupAxes, Link, Lowered, PassBuilder, Work};
-use crate::{grid, host};
+use crate::{host, region};
 
 /// One chunk of the targets may need this fraction of the budget, so that a few workers fit.
 const BUDGET_SHARE: u64 = 8;
@@ -95,7 +98,7 @@ impl AggregateGoal {
             args.push(aggregate.arg);
         }
         args.extend(key.labels);
-        let first = args.iter().map(|&arg| first_reduced_axis(&builder.graph, arg)).max().unwrap_or(Axis::MAX / 2);
+        let first = args.iter().map(|&arg| first_reduced_axis(&builder.graph, arg)).max().unwrap_or(AxisId::MAX / 2);
         let (mut groups, mut reduced, mut change) = (GroupAxes::default(), Domain::new(), Vec::new());
         for (axis, &place) in key.frame.axes.iter().zip(&places) {
             if axis.span == Span::Kept {
@@ -105,7 +108,7 @@ impl AggregateGoal {
             if axis.span != Span::All {
                 groups.links.push(Link::new(place, goal.domain.len() + reduced.len(), axis.clone()));
             }
-            let own = first + reduced.len() as Axis;
+            let own = first + reduced.len() as AxisId;
             change.push(Index::along(own, AxisMap::IDENTITY, axis.len));
             reduced.push((own, axis.len));
         }
@@ -123,7 +126,7 @@ impl AggregateGoal {
 
     /// The results in a box of these extents, at one position along each axis that runs over groups.
     pub fn columns(&self, extents: &[u64]) -> u64 {
-        grid::product((0..extents.len()).filter(|&axis| !self.groups.contains(axis)).map(|axis| extents[axis]))
+        region::product((0..extents.len()).filter(|&axis| !self.groups.contains(axis)).map(|axis| extents[axis]))
     }
 
     /// Adds the passes that the operands need. `lack` says what the GPU has no kernel for.

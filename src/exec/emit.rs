@@ -1,13 +1,14 @@
 //! A chunk's way out: encoded whole into its object, written in blocks, or spilled.
 
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::is_filled;
+
 use super::Finished;
 use super::runner::{Object, PassRunner};
 use super::worker::{Worker, Workers, timed};
 use crate::backend::Tallies;
-use crate::error::{Error, Result};
-use crate::grid;
-use crate::kernel::is_filled;
 use crate::plan::Target;
+use crate::region;
 use crate::source::Scratch;
 use crate::store::Location;
 use crate::zarr::{BlockWriter, ObjectWriter};
@@ -118,7 +119,7 @@ pub(super) fn store(
 ) -> Result<()> {
     let (Some(sink), Some(output)) = (&runner.run.sink, runner.pass.targets[target].output()) else { return Ok(()) };
     let (meta, targets) = (&output.meta, runner.pass.targets.len() as u64);
-    let place = grid::ordinal(&object.chunks, chunk);
+    let place = region::ordinal(&object.chunks, chunk);
     let Worker { clock, checking, .. } = worker;
     object.progress.in_turn(place * targets + target as u64, runner.run.monitor, |progress| {
         timed(&mut clock.write, || {
@@ -132,7 +133,7 @@ pub(super) fn store(
                 writer.iter_mut().try_for_each(|writer| writer.append(meta, meta.locate(chunk).1, encoded))?;
                 finished.chunks += 1;
             }
-            if place + 1 < grid::volume(&object.chunks) {
+            if place + 1 < region::volume(&object.chunks) {
                 return Ok(());
             }
             finished.size = writer.take().map_or(Ok(None), |writer| writer.finish(meta, checking))?;

@@ -2,15 +2,16 @@
 
 use std::ops::Range;
 
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Buffer;
+
 use super::gather::Inputs;
 use super::runner::PassRunner;
 use super::tile::{TileBuffer, evaluate_into, walked};
 use super::worker::Worker;
 use crate::backend::{Failure, Machine, Program, Strided};
-use crate::error::{Error, Result};
-use crate::grid::{self, Coords, Strides};
-use crate::kernel::Buffer;
 use crate::plan::Pass;
+use crate::region::{self, Coords, Strides};
 
 #[derive(Clone, Copy)]
 pub(super) enum FinishInput {
@@ -76,7 +77,9 @@ impl Finish {
         let (sizes, mut inputs) = (Vec::from_iter(self.inputs.iter().map(sizes)), Inputs::new());
         for ((input, dtype), (sizes, strides)) in self.inputs.iter().zip(&self.program.tape.inputs).zip(&sizes) {
             let (bytes, strides) = match *input {
-                FinishInput::Result(n) => (&results[n][..], grid::strides(&grid::extents(region), order, dtype.size())),
+                FinishInput::Result(n) => {
+                    (&results[n][..], region::strides(&region::extents(region), order, dtype.size()))
+                }
                 FinishInput::Size { .. } => (bytemuck::cast_slice(sizes), strides.clone()),
             };
             inputs.push(Strided { bytes, offset: 0, strides });
@@ -89,7 +92,7 @@ impl Finish {
 fn sizes(pass: &Pass, region: &[Range<u64>], order: &[usize], least: u64) -> (Vec<f64>, Strides) {
     let whole = (pass.rank()..pass.shape.len()).filter(|&axis| pass.groups.link_of(axis).is_none());
     let alone = pass.groups.links.iter().filter(|link| link.result.is_none()).map(|link| link.axis.size(0));
-    let mut sizes = vec![grid::product(whole.map(|axis| pass.shape[axis]).chain(alone)) as f64];
+    let mut sizes = vec![region::product(whole.map(|axis| pass.shape[axis]).chain(alone)) as f64];
     let mut strides = Strides::from_elem(0, region.len());
     for &axis in order.iter().rev() {
         let Some(link) = pass.groups.links.iter().find(|link| link.result == Some(axis)) else { continue };
@@ -104,6 +107,6 @@ fn sizes(pass: &Pass, region: &[Range<u64>], order: &[usize], least: u64) -> (Ve
 
 /// The error for a total that overflows, at this place among the results of `region` in `order`.
 pub(super) fn overflow(runner: &PassRunner, region: &[Range<u64>], order: &[usize], place: usize) -> Error {
-    let position: Coords = grid::nth(&grid::whole(&walked(&grid::extents(region), order)), place as u64);
+    let position: Coords = region::nth(&region::whole(&walked(&region::extents(region), order)), place as u64);
     runner.fault(Failure::overflow(position), region, order)
 }

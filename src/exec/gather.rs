@@ -6,14 +6,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
+use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::kernel::{Buffer, copy_strided};
 
 use super::runner::PassRunner;
 use super::worker::{Slot, Worker, Workers, timed};
 use crate::backend::Strided;
-use crate::error::Result;
-use crate::grid::{self, Coords, Region, Strides};
-use crate::kernel::{Buffer, copy_strided};
 use crate::plan::{Access, ChunkPosition, Operand};
+use crate::region::{self, Coords, Region, Strides};
 use crate::zarr::Array;
 
 /// Smaller overlaps are not worth a lock each.
@@ -49,11 +49,11 @@ impl ChunkOverlaps {
     }
 
     pub fn count(&self) -> u64 {
-        grid::volume(&self.grid)
+        region::volume(&self.grid)
     }
 
     pub fn nth(&self, n: u64) -> Region {
-        grid::nth(&self.grid, n)
+        region::nth(&self.grid, n)
             .iter()
             .zip(&self.edges)
             .map(|(&at, edges)| edges[at as usize]..edges[at as usize + 1])
@@ -115,13 +115,13 @@ pub(super) fn gather(
     mut bytes: Buffer,
 ) -> Result<Gathered> {
     let (part, item) = (operand.own_part(region), operand.item());
-    let mut strides = grid::strides(&grid::extents(&part), &runner.pass.order, item);
+    let mut strides = region::strides(&region::extents(&part), &runner.pass.order, item);
     strides
         .iter_mut()
         .zip(&operand.boundaries)
         .filter(|(_, along)| along.is_none())
         .for_each(|(stride, _)| *stride = 0);
-    bytes.resize(grid::volume(&part) as usize * item)?;
+    bytes.resize(region::volume(&part) as usize * item)?;
     let corner: Coords = part.iter().map(|range| range.start).collect();
     let (overlaps, is_stored) = (ChunkOverlaps::new(&part, Some(operand)), AtomicBool::new(false));
     let slabs = slabs(&mut bytes, &overlaps, (&corner, &strides), item);
@@ -130,7 +130,7 @@ pub(super) fn gather(
         let (position, (start, slab)) = (operand.locate(&overlap), slabs.get(n as usize).unwrap_or(&slabs[0]));
         let is_whole_chunk = slabs.len() > 1
             && !operand.is_resampled()
-            && grid::volume(&overlap) * item as u64 == operand.chunk_bytes()
+            && region::volume(&overlap) * item as u64 == operand.chunk_bytes()
             && lengths(&overlap)
                 .iter()
                 .zip(position.strides.iter().zip(&strides))
@@ -300,7 +300,7 @@ fn copy_repeated(
     let row: Vec<isize> = overlap[inner].clone().map(|at| moved(inner, at).0).collect();
     let mut rows = Region::from(overlap);
     rows[inner].end = rows[inner].start + 1;
-    for position in grid::positions(&rows) {
+    for position in region::positions(&rows) {
         let (source, target) = position
             .iter()
             .enumerate()

@@ -21,9 +21,9 @@ mod worker;
 pub(crate) use kinds::KINDS;
 pub use monitor::Monitor;
 pub(crate) use run::{Effort, PhaseShare, Run, share_of};
+use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::kernel::Tally;
 
-use crate::error::Result;
-use crate::kernel::Tally;
 use crate::plan::Output;
 use crate::store::Location;
 

@@ -1,9 +1,10 @@
 //! Watches a run from another thread, and stops it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use crate::error::{Error, Result};
+use zarr_convert_kernels::error::{Error, Result};
 
 /// A run's progress, and the means to stop it. Each run needs its own.
 #[derive(Debug, Default)]

@@ -3,16 +3,16 @@
 use std::ops::Range;
 
 use smallvec::SmallVec;
+use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::kernel::Buffer;
 
 use super::gather::{Inputs, lengths};
 use super::runner::PassRunner;
 use super::tile::{narrowed, walked};
 use super::worker::Worker;
 use crate::backend::{Failure, Program, Strided, Tallies};
-use crate::error::Result;
-use crate::grid;
-use crate::kernel::Buffer;
 use crate::plan::Pass;
+use crate::region;
 
 /// The reduced axes, then the others in the walking order. Values in this order are a table with a row for each member.
 pub(super) fn table_order(pass: &Pass) -> Vec<usize> {
@@ -35,13 +35,13 @@ pub(super) fn evaluate_packed(
 ) -> Result<Tallies> {
     let (Worker { values, machine, clock, .. }, mut tallies) = (worker, program.tallies());
     values.resize_with(program.tape.outputs.len(), Buffer::default);
-    let (extents, mut outputs) = (grid::extents(part), SmallVec::<[_; 2]>::new());
+    let (extents, mut outputs) = (region::extents(part), SmallVec::<[_; 2]>::new());
     for (bytes, dtype) in values.iter_mut().zip(&program.tape.outputs) {
-        bytes.resize(grid::volume(part) as usize * dtype.size())?;
-        let strides = walked(&grid::strides(&extents, order, dtype.size()), order);
+        bytes.resize(region::volume(part) as usize * dtype.size())?;
+        let strides = walked(&region::strides(&extents, order, dtype.size()), order);
         outputs.push(Strided { bytes: &mut bytes[..], offset: 0, strides });
     }
-    if grid::volume(part) > 0 && !outputs.is_empty() {
+    if region::volume(part) > 0 && !outputs.is_empty() {
         let (shape, inputs) = (walked(&lengths(part), order), narrowed(inputs, all, part, order));
         let inputs = &inputs[..program.tape.inputs.len()];
         let store = || machine.store(program, &shape, inputs, &mut outputs, &mut tallies);

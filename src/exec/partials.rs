@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Accumulator;
+
 use super::gather::distance;
 use super::segments::Segments;
-use crate::error::{Error, Result};
-use crate::grid::{self, Coords, Pieces, Region};
-use crate::kernel::Accumulator;
 use crate::plan::{Partials, Pass};
+use crate::region::{self, Coords, Pieces, Region};
 use crate::store::Location;
 
 /// The runs of states that `part` has among those of `all`, which have their axes in `order`.
@@ -18,12 +19,12 @@ pub(super) fn runs<'a>(
     order: &[usize],
     cut: usize,
 ) -> impl Iterator<Item = Range<usize>> + use<'a> {
-    let strides = grid::strides(&grid::extents(all), order, 1);
-    let rows = Pieces::new(part, &grid::leading_box(&grid::extents(part), &order[cut..], u64::MAX));
+    let strides = region::strides(&region::extents(all), order, 1);
+    let rows = Pieces::new(part, &region::leading_box(&region::extents(part), &order[cut..], u64::MAX));
     (0..rows.count()).map(move |n| {
         let row = rows.nth(n);
         let first = distance(&row, all.iter().map(|range| range.start), &strides) as usize;
-        first..first + grid::volume(&row) as usize
+        first..first + region::volume(&row) as usize
     })
 }
 
@@ -41,23 +42,23 @@ pub(super) struct Bundle<'a> {
 
 impl Bundle<'_> {
     pub fn count(pass: &Pass, partials: &Partials) -> u64 {
-        grid::volume(&pass.all_partitions()).div_ceil(partials.bundle)
+        region::volume(&pass.all_partitions()).div_ceil(partials.bundle)
     }
 
     /// The coordinates of each.
     pub fn partitions(&self) -> impl Iterator<Item = Coords> {
         let (all, first) = (self.pass.all_partitions(), self.number * self.partials.bundle);
-        (first..grid::volume(&all).min(first + self.partials.bundle)).map(move |n| grid::nth(&all, n))
+        (first..region::volume(&all).min(first + self.partials.bundle)).map(move |n| region::nth(&all, n))
     }
 
     fn object(&self, chunk: &[u64]) -> Location {
-        let chunks = grid::covering(&self.pass.result(), &self.pass.chunks);
-        self.partials.folder.join(&format!("{}/{}", grid::ordinal(&chunks, chunk), self.number))
+        let chunks = region::covering(&self.pass.result(), &self.pass.chunks);
+        self.partials.folder.join(&format!("{}/{}", region::ordinal(&chunks, chunk), self.number))
     }
 
     /// The results in a chunk that a partition has members of.
     fn results(&self, chunk: &[u64], partition: &[u64]) -> Option<Region> {
-        let all = grid::intersection(&grid::cell_region(chunk, &self.pass.chunks), &self.pass.result());
+        let all = region::intersection(&region::cell_region(chunk, &self.pass.chunks), &self.pass.result());
         Some(Segments::of(self.pass, &self.pass.partition(&all, partition), &all)?.narrow(self.pass, &all))
     }
 
@@ -69,7 +70,7 @@ impl Bundle<'_> {
         saved: &mut BTreeMap<Coords, Vec<u8>>,
     ) {
         let order = self.pass.state_order();
-        for chunk in grid::positions(&grid::covering(results, &self.pass.chunks)) {
+        for chunk in region::positions(&region::covering(results, &self.pass.chunks)) {
             let Some(own) = self.results(&chunk, partition) else { continue };
             let bytes = saved.entry(chunk).or_default();
             for accumulator in states {
@@ -84,13 +85,13 @@ impl Bundle<'_> {
     }
 
     /// The objects that it has for the chunks of a tile.
-    pub fn load(&self, tile: &[Range<u64>]) -> Result<Vec<(Coords, crate::kernel::Buffer)>> {
-        let chunks = grid::covering(tile, &self.pass.chunks);
+    pub fn load(&self, tile: &[Range<u64>]) -> Result<Vec<(Coords, zarr_convert_kernels::kernel::Buffer)>> {
+        let chunks = region::covering(tile, &self.pass.chunks);
         let has_states = |chunk: &Coords| self.partitions().any(|partition| self.results(chunk, &partition).is_some());
         let load = |chunk: Coords| {
             Ok((chunk.clone(), self.object(&chunk).get(u64::MAX)?.ok_or_else(|| self.damaged(&chunk))?))
         };
-        grid::positions(&chunks).filter(has_states).map(load).collect()
+        region::positions(&chunks).filter(has_states).map(load).collect()
     }
 
     /// Adds the states in one object to those of a tile, partition by partition.

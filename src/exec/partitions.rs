@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
+use zarr_convert_kernels::error::Result;
+
 use super::gather::{ChunkOverlaps, Gathered, with_gathered};
 use super::runner::PassRunner;
 use super::segments::Segments;
 use super::worker::{Worker, Workers};
-use crate::error::Result;
-use crate::grid;
+use crate::region;
 
 pub(super) struct Overlap<'a> {
     pub region: &'a [Range<u64>],
@@ -38,7 +39,7 @@ pub(super) fn each_overlap(
 
 /// Counts a tile of a reduction as done in the progress, a share at a time.
 pub(super) fn advance(runner: &PassRunner, tile: &[Range<u64>], share: u64, shares: u64) {
-    let all = u128::from(grid::volume(tile).saturating_mul(runner.pass.progress_bytes()));
+    let all = u128::from(region::volume(tile).saturating_mul(runner.pass.progress_bytes()));
     let up_to = |share: u64| (all * u128::from(share) / u128::from(shares)) as u64;
     runner.run.monitor.advance(up_to(share + 1) - up_to(share));
 }

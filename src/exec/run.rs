@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Isa;
 
 use super::runner::PassRunner;
 use super::worker::{Clock, CpuPermits, Team, Worker, Workers};
 use super::{Monitor, Sink};
-use crate::error::{Error, Result};
-use crate::grid;
-use crate::kernel::Isa;
 use crate::plan::{Access, Pass, Purpose, Spread, Target};
+use crate::region;
 
 /// A worker takes neighbouring tasks together, so that two seldom write in one folder.
 const MOST_TASKS_AT_ONCE: u64 = 64;
@@ -41,10 +41,10 @@ pub(crate) struct PhaseShare {
     pub count: u64,
 }
 
-/// The run of `total` things that is share `index` of `count`. Each `turn` starts at another part, so that small
+/// The run of `total` things that is share `index` of `count`. Each `share_rotation` starts at another part, so that small
 /// arrays spread too.
-pub(crate) fn share_of(total: u64, (index, count): (u64, u64), turn: usize) -> Range<u64> {
-    let own = (index + count - turn as u64 % count) % count;
+pub(crate) fn share_of(total: u64, (index, count): (u64, u64), share_rotation: usize) -> Range<u64> {
+    let own = (index + count - share_rotation as u64 % count) % count;
     let [start, end] = [own, own + 1].map(|own| (u128::from(own) * u128::from(total)).div_ceil(count.into()) as u64);
     start..end
 }
@@ -111,7 +111,7 @@ impl<'a> Run<'a> {
     /// This run's share of so many units of a pass. It is all of them unless the parts share the pass.
     pub(super) fn units_of(&self, pass: &Pass, total: u64) -> Range<u64> {
         let own = self.share.zip(pass.shared.as_ref());
-        own.map_or(0..total, |(share, shared)| share_of(total, (share.index, share.count), shared.turn))
+        own.map_or(0..total, |(share, shared)| share_of(total, (share.index, share.count), shared.share_rotation))
     }
 
     pub fn is_hopeless(&self) -> bool {
@@ -185,13 +185,14 @@ impl<'a> Run<'a> {
     /// False if another part or an earlier run has this object. `place` is that of the pass's first output.
     pub(super) fn is_wanted(&self, pass: &Pass, place: Option<usize>, object: u64, objects: &[Range<u64>]) -> bool {
         if let Some((sink, place)) = self.sink.as_ref().zip(place).filter(|_| pass.writes_outputs()) {
-            return sink.tracker.is_wanted(place, object, grid::volume(objects));
+            return sink.tracker.is_wanted(place, object, region::volume(objects));
         }
         // A pass that folds partitions shares those, and not its objects.
         pass.shared.as_ref().filter(|_| !pass.is_folding_partials()).is_none_or(|shared| {
-            let (units, corner) = (grid::covering(&pass.result(), &shared.unit), grid::nth(objects, object));
+            let (units, corner) = (region::covering(&pass.result(), &shared.unit), region::nth(objects, object));
             let own = corner.iter().zip(&pass.objects).zip(&shared.unit).map(|((at, object), unit)| at * object / unit);
-            self.units_of(pass, grid::volume(&units)).contains(&grid::ordinal(&units, &grid::Coords::from_iter(own)))
+            self.units_of(pass, region::volume(&units))
+                .contains(&region::ordinal(&units, &region::Coords::from_iter(own)))
         })
     }
 
@@ -239,24 +240,24 @@ impl<'a> Run<'a> {
         numbers: &mut RangeFrom<usize>,
         team: impl Fn(&Pass) -> Team<'t>,
     ) -> Result<()> {
-        let (all, objects) = (grid::whole(&reader.shape), reader.object_grid());
+        let (all, objects) = (region::whole(&reader.shape), reader.object_grid());
         let place =
             self.sink.as_ref().zip(reader.targets[0].output()).and_then(|(sink, output)| sink.tracker.place(output));
-        for coords in grid::positions(&grid::covering(&all, &reader.spill_region)) {
-            let region = grid::intersection(&grid::cell_region(&coords, &reader.spill_region), &all);
-            let is_wanted = grid::positions(&grid::covering(&region[..reader.rank()], &reader.objects))
-                .any(|object| self.is_wanted(reader, place, grid::ordinal(&objects, &object), &objects));
+        for coords in region::positions(&region::covering(&all, &reader.spill_region)) {
+            let region = region::intersection(&region::cell_region(&coords, &reader.spill_region), &all);
+            let is_wanted = region::positions(&region::covering(&region[..reader.rank()], &reader.objects))
+                .any(|object| self.is_wanted(reader, place, region::ordinal(&objects, &object), &objects));
             for (pass, number) in spills.iter().chain([reader]).zip(&mut *numbers) {
                 if !is_wanted {
-                    self.monitor.advance(grid::volume(&region[..pass.rank()]).saturating_mul(pass.progress_bytes()));
+                    self.monitor.advance(region::volume(&region[..pass.rank()]).saturating_mul(pass.progress_bytes()));
                     continue;
                 }
                 let (team, tasks) = (team(pass), pass.tasks_in(&region));
                 let runner = PassRunner::new(self, pass, number, team)?;
                 let task = |workers: &mut Workers, n| {
-                    pass.task_at(&grid::nth(&tasks, n)).map_or(Ok(()), |region| runner.task(workers, region))
+                    pass.task_at(&region::nth(&tasks, n)).map_or(Ok(()), |region| runner.task(workers, region))
                 };
-                let (mut workers, count) = (Workers::Team(team), grid::volume(&tasks));
+                let (mut workers, count) = (Workers::Team(team), region::volume(&tasks));
                 match pass.schedule.spread {
                     Spread::Tasks => {
                         workers.each(count, self.monitor, |worker, n| task(&mut Workers::Solo(worker), n))?

@@ -5,6 +5,8 @@ use std::ops::Range;
 use std::sync::atomic::Ordering;
 
 use smallvec::SmallVec;
+use zarr_convert_kernels::error::{Error, Result, printable};
+use zarr_convert_kernels::kernel::Tally;
 
 use super::aggregation::Aggregation;
 use super::gather::{Gathered, gather};
@@ -12,10 +14,8 @@ use super::kinds::{self, PassKind};
 use super::worker::{InOrder, Team, Workers};
 use super::{Finished, Run};
 use crate::backend::Failure;
-use crate::error::{Error, Result, printable};
-use crate::grid::{self, Coords, Pieces, Region, Strides};
-use crate::kernel::Tally;
 use crate::plan::{Access, Operand, Pass, Spread, Target};
+use crate::region::{self, Coords, Pieces, Region, Strides};
 use crate::zarr::ObjectWriter;
 
 /// A pass while it runs.
@@ -56,7 +56,7 @@ impl<'a> PassRunner<'a> {
     pub fn new(run: &'a Run<'a>, pass: &'a Pass, number: usize, team: Team) -> Result<Self> {
         let target = |target: &Target| {
             let fill = &target.layout().fill;
-            (fill.clone(), grid::strides(&pass.chunks, &pass.target_order, fill.len()))
+            (fill.clone(), region::strides(&pass.chunks, &pass.target_order, fill.len()))
         };
         let tracker = run.sink.as_ref().map(|sink| sink.tracker);
         let mut runner = Self {
@@ -72,7 +72,7 @@ impl<'a> PassRunner<'a> {
         for operand in &pass.operands {
             let is_resident = operand.access == Access::Resident && pass.task_count() > 0;
             let all = is_resident.then(|| {
-                gather(&runner, &mut Workers::Team(team), operand, &grid::whole(&pass.shape), Default::default())
+                gather(&runner, &mut Workers::Team(team), operand, &region::whole(&pass.shape), Default::default())
             });
             runner.resident.push(all.transpose()?);
         }
@@ -151,22 +151,22 @@ impl<'a> PassRunner<'a> {
     fn write_objects(&self, workers: &mut Workers, region: Region) -> Result<()> {
         let (pass, monitor) = (self.pass, self.run.monitor);
         let object = |coords: Coords| {
-            let number = grid::ordinal(&self.all_objects, &coords);
-            let inside = grid::intersection(&grid::cell_region(&coords, &pass.objects), &region);
+            let number = region::ordinal(&self.all_objects, &coords);
+            let inside = region::intersection(&region::cell_region(&coords, &pass.objects), &region);
             let progress = pass.targets.iter().map(|_| Default::default()).collect();
             self.is_wanted(number).then(|| Object {
                 number,
                 coords,
-                chunks: grid::covering(&inside, &pass.chunks),
+                chunks: region::covering(&inside, &pass.chunks),
                 progress: InOrder::new(progress),
             })
         };
         let task =
-            Task { objects: grid::positions(&grid::covering(&region, &pass.objects)).filter_map(object).collect() };
+            Task { objects: region::positions(&region::covering(&region, &pass.objects)).filter_map(object).collect() };
         // A part or a resumed run computes no more than the box around its own objects.
-        let cells = task.objects.iter().map(|object| grid::cell_region(&object.coords, &pass.objects));
-        let own = cells.reduce(|all, one| grid::hull(&all, &one)).map(|hull| grid::intersection(&hull, &region));
-        let skipped = grid::volume(&region) - own.as_deref().map_or(0, grid::volume);
+        let cells = task.objects.iter().map(|object| region::cell_region(&object.coords, &pass.objects));
+        let own = cells.reduce(|all, one| region::hull(&all, &one)).map(|hull| region::intersection(&hull, &region));
+        let skipped = region::volume(&region) - own.as_deref().map_or(0, region::volume);
         monitor.advance(skipped.saturating_mul(pass.progress_bytes()));
         own.map_or(Ok(()), |own| self.kind.run_task(self, workers, &task, &own))
     }
@@ -190,7 +190,7 @@ impl<'a> PassRunner<'a> {
 
     /// The coordinates of the one chunk that a tile is, which counts as done in the progress.
     pub fn chunk_of(&self, tile: &[Range<u64>]) -> Coords {
-        self.run.monitor.advance(grid::volume(tile) * self.pass.progress_bytes());
+        self.run.monitor.advance(region::volume(tile) * self.pass.progress_bytes());
         tile.iter().zip(&self.pass.chunks).map(|(range, chunk)| range.start / chunk).collect()
     }
 }

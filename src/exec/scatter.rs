@@ -2,6 +2,9 @@
 
 use std::ops::Range;
 
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::{Buffer, SKIPPED};
+
 use super::aggregation::Aggregation;
 use super::gather::with_inputs;
 use super::packed::evaluate_packed;
@@ -9,10 +12,8 @@ use super::partitions::Overlap;
 use super::runner::PassRunner;
 use super::worker::{Worker, timed};
 use crate::backend::Tallies;
-use crate::error::{Error, Result};
-use crate::grid::{self, Pieces};
-use crate::kernel::{Buffer, SKIPPED};
 use crate::plan::Pass;
+use crate::region::{self, Pieces};
 
 /// So many values and their places stay in the cache.
 pub(super) const PIECE_ELEMENTS: u64 = 8192;
@@ -32,10 +33,10 @@ pub(super) fn scatter(
     mut take: impl FnMut(&[u32], &[Buffer]) -> Result<()>,
 ) -> Result<Tallies> {
     let (pass, mut tallies) = (runner.pass, aggregation.program.tallies());
-    if grid::volume(results) >= SKIPPED.into() {
+    if region::volume(results) >= SKIPPED.into() {
         return Err(Error::usage("a chunk of the result has 2^32 elements or more; use smaller --chunks"));
     }
-    let strides = grid::strides(&grid::extents(results), &pass.state_order(), 1);
+    let strides = region::strides(&region::extents(results), &pass.state_order(), 1);
     with_inputs(runner, worker, overlap.region, overlap.gathered, |worker, inputs| {
         for piece in Pieces::of_at_most(overlap.region, &pass.order, PIECE_ELEMENTS).iter() {
             let counted =

@@ -3,16 +3,16 @@
 use std::ops::Range;
 
 use smallvec::SmallVec;
+use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::kernel::{Accumulator, Tally};
 
 use super::gather::{Inputs, distance};
 use super::runner::PassRunner;
 use super::worker::Worker;
 use crate::backend::{Failure, Program, States, Strided};
-use crate::error::Result;
 use crate::expr::Span;
-use crate::grid::{self, Coords, Region, Strides};
-use crate::kernel::{Accumulator, Tally};
 use crate::plan::{Link, Pass};
+use crate::region::{self, Coords, Region, Strides};
 
 /// Shorter runs along the fastest axis are folded side by side, and longer ones each as a row.
 const SHORTEST_ROW: u64 = 16;
@@ -88,7 +88,7 @@ impl Segments {
         tallies: &mut [Tally],
     ) -> Result<()> {
         let (pass, counts) = (runner.pass, Coords::from_iter(self.0.iter().map(|segments| segments.len() as u64)));
-        for choice in grid::positions(&grid::whole(&counts)) {
+        for choice in region::positions(&region::whole(&counts)) {
             let chosen = Vec::from_iter(self.0.iter().zip(choice).map(|(segments, at)| segments[at as usize]));
             let walk = Walk::new(pass, overlap, &chosen, states);
             let input = |input: &Strided<_>| Strided {

@@ -2,14 +2,15 @@
 
 use std::ops::Range;
 
+use zarr_convert_kernels::error::{Error, Result};
+
 use super::gather::Inputs;
 use super::runner::PassRunner;
 use super::tile::walked;
 use super::worker::{Slot, Worker, timed};
 use crate::backend::{Failure, Strided};
-use crate::error::{Error, Result};
-use crate::grid;
 use crate::plan::Operand;
+use crate::region;
 use crate::zarr::format::BlockReader;
 
 /// One chunk of each operand, read side by side. Their blocks need not be of one length.
@@ -75,7 +76,7 @@ pub(super) fn open_streams<'a>(
 ) -> Result<Option<BlockStreams<'a>>> {
     let mut all = BlockStreams { chunk, streams: Vec::new(), stored_bytes: 0 };
     for operand in &runner.pass.operands {
-        if operand.chunk_bytes() != grid::volume(overlap) * operand.item() as u64 {
+        if operand.chunk_bytes() != region::volume(overlap) * operand.item() as u64 {
             return Ok(None);
         }
         let Some((blocks, stored)) = timed(&mut worker.clock.read, || operand.source.blocks(chunk))? else {
@@ -94,7 +95,7 @@ pub(super) fn count_streams(runner: &PassRunner, worker: &mut Worker, streams: &
 
 /// The error for a failure among the elements that follow the first `done` of `overlap`.
 pub(super) fn fault_after(runner: &PassRunner, mut failure: Failure, done: usize, overlap: &[Range<u64>]) -> Error {
-    let extents = walked(&grid::extents(overlap), &runner.pass.order);
-    failure.position = grid::nth(&grid::whole(&extents), done as u64 + failure.position[0]);
+    let extents = walked(&region::extents(overlap), &runner.pass.order);
+    failure.position = region::nth(&region::whole(&extents), done as u64 + failure.position[0]);
     runner.fault(failure, overlap, &runner.pass.order)
 }

@@ -3,16 +3,15 @@
 use std::ops::Range;
 
 use parking_lot::Mutex;
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::{Tally, fill};
 
 use super::emit::{append_block, block_writer, finish_blocks};
 use super::runner::{PassRunner, Task};
-use super::tile::{ChunkBuffer, TileBuffer};
-use super::tile::{evaluate_tile, outcome};
+use super::tile::{ChunkBuffer, TileBuffer, evaluate_tile, outcome};
 use super::worker::{Worker, Workers};
-use crate::error::{Error, Result};
-use crate::grid::{self, Region};
-use crate::kernel::{Tally, fill};
 use crate::plan::Strip;
+use crate::region::{self, Region};
 use crate::zarr::BlockWriter;
 
 /// A chunk on its way out.
@@ -84,7 +83,7 @@ fn evaluate_strip(
     for (object, chunk) in task.objects.iter().zip(chunks.iter_mut()) {
         tile_buffer.add(&object.coords, ChunkBuffer::new([&mut chunk.get_mut().bytes[fresh.clone()]]));
     }
-    if grid::volume(&part) > 0 {
+    if region::volume(&part) > 0 {
         evaluate_tile(runner, workers, &tile_buffer, &part)?;
     }
     let evaluated: Vec<_> =

@@ -4,17 +4,16 @@ use std::ops::Range;
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
+use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::kernel::{Tally, copy_strided, fill};
 
 use super::emit::{emit, spill};
-use super::gather::{ChunkOverlaps, Inputs, distance, lengths};
-use super::gather::{with_gathered, with_inputs};
+use super::gather::{ChunkOverlaps, Inputs, distance, lengths, with_gathered, with_inputs};
 use super::runner::{Object, PassRunner, Task};
 use super::worker::{Worker, Workers};
 use crate::backend::{Program, Strided, Tallies};
-use crate::error::Result;
-use crate::grid::{self, Coords, Region, Strides};
-use crate::kernel::{Tally, copy_strided, fill};
 use crate::plan::{Purpose, Target};
+use crate::region::{self, Coords, Region, Strides};
 
 /// One chunk of every target.
 pub(super) struct ChunkBuffer<'a> {
@@ -41,16 +40,16 @@ pub(super) struct TileBuffer<'a> {
 
 impl<'a> TileBuffer<'a> {
     pub fn new(tile: &[Range<u64>], chunk: &[u64]) -> Self {
-        let chunks = grid::covering(tile, chunk);
-        Self { chunk_buffers: (0..grid::volume(&chunks)).map(|_| None).collect(), chunks, rows: None }
+        let chunks = region::covering(tile, chunk);
+        Self { chunk_buffers: (0..region::volume(&chunks)).map(|_| None).collect(), chunks, rows: None }
     }
 
     pub fn add(&mut self, chunk: &[u64], chunk_buffer: ChunkBuffer<'a>) {
-        self.chunk_buffers[grid::ordinal(&self.chunks, chunk) as usize] = Some(Mutex::new(chunk_buffer));
+        self.chunk_buffers[region::ordinal(&self.chunks, chunk) as usize] = Some(Mutex::new(chunk_buffer));
     }
 
     fn chunk_buffer(&self, chunk: &[u64]) -> Option<&Mutex<ChunkBuffer<'a>>> {
-        self.chunk_buffers[grid::ordinal(&self.chunks, chunk) as usize].as_ref()
+        self.chunk_buffers[region::ordinal(&self.chunks, chunk) as usize].as_ref()
     }
 }
 
@@ -83,11 +82,11 @@ pub(super) fn fill_and_write(
     fill: impl FnOnce(&mut Workers, &TileBuffer) -> Result<()>,
 ) -> Result<()> {
     let pass = runner.pass;
-    let chunks = grid::covering(tile, &pass.chunks);
+    let chunks = region::covering(tile, &pass.chunks);
     // Object by object, so that few are open at once.
     let mut written = SmallVec::<[(&Object, Coords); 1]>::new();
     for object in &task.objects {
-        written.extend(grid::positions(&grid::intersection(&object.chunks, &chunks)).map(|chunk| (object, chunk)));
+        written.extend(region::positions(&region::intersection(&object.chunks, &chunks)).map(|chunk| (object, chunk)));
     }
     let sizes: SmallVec<[usize; 2]> = pass.targets.iter().map(|target| target.chunk_bytes() as usize).collect();
     let mut buffer = workers.leader(|worker| std::mem::take(&mut worker.tile_buffer));
@@ -126,7 +125,7 @@ pub(super) fn outcome(
     tile: &[Range<u64>],
 ) -> (bool, Tallies) {
     let Some(chunk_buffer) = tile_buffer.chunk_buffer(chunk).map(Mutex::lock) else { return Default::default() };
-    let all = grid::volume(&grid::intersection(&grid::cell_region(chunk, &runner.pass.chunks), tile));
+    let all = region::volume(&region::intersection(&region::cell_region(chunk, &runner.pass.chunks), tile));
     let mut tallies = chunk_buffer.tallies.clone();
     let absent = tallies.iter_mut().zip(runner.pass.absent.iter().flatten());
     absent.for_each(|(tally, each)| tally.add(each, all - chunk_buffer.computed));
@@ -145,13 +144,13 @@ pub(super) fn evaluate_tile(
     with_gathered(runner, workers, tile, |workers, gathered| {
         workers.each(overlaps.count(), runner.run.monitor, |worker, n| {
             let overlap = overlaps.nth(n);
-            let chunks = grid::covering(&overlap, &runner.pass.chunks);
-            if grid::positions(&chunks).any(|chunk| tile_buffer.chunk_buffer(&chunk).is_some()) {
+            let chunks = region::covering(&overlap, &runner.pass.chunks);
+            if region::positions(&chunks).any(|chunk| tile_buffer.chunk_buffer(&chunk).is_some()) {
                 with_inputs(runner, worker, &overlap, gathered, |worker, inputs| {
                     evaluate_into(runner, worker, tile_buffer, &overlap, inputs, program)
                 })?;
             }
-            runner.run.monitor.advance(grid::volume(&overlap) * runner.pass.progress_bytes());
+            runner.run.monitor.advance(region::volume(&overlap) * runner.pass.progress_bytes());
             Ok(())
         })
     })
@@ -169,8 +168,8 @@ pub(super) fn evaluate_into(
     let (pass, order) = (runner.pass, &runner.pass.target_order[..]);
     let Worker { machine, clock, .. } = worker;
     runner.run.permits.timed(&mut clock.process, || {
-        let chunks = grid::covering(region, &pass.chunks);
-        let (mut fresh, mut busy) = (grid::positions(&chunks), Vec::new());
+        let chunks = region::covering(region, &pass.chunks);
+        let (mut fresh, mut busy) = (region::positions(&chunks), Vec::new());
         // A buffer that another worker has is left for last, or workers would queue behind the slowest.
         while let Some((chunk, waits)) = fresh.next().map(|chunk| (chunk, false)).or_else(|| Some((busy.pop()?, true)))
         {
@@ -181,13 +180,13 @@ pub(super) fn evaluate_into(
                 continue;
             };
             let ChunkBuffer { bytes, computed, tallies } = &mut *chunk_buffer;
-            let mut whole = grid::cell_region(&chunk, &pass.chunks);
+            let mut whole = region::cell_region(&chunk, &pass.chunks);
             tile_buffer.rows.iter().for_each(|(axis, rows)| whole[*axis] = rows.clone());
-            let part = grid::intersection(&whole, region);
+            let part = region::intersection(&whole, region);
             if *computed == 0 && part != whole {
                 prefill(runner, bytes, &whole, &part);
             }
-            *computed += grid::volume(&part);
+            *computed += region::volume(&part);
             let (shape, inputs) = (walked(&lengths(&part), order), narrowed(inputs, region, &part, order));
             let mut outputs: SmallVec<[_; 1]> = bytes
                 .iter_mut()
@@ -223,7 +222,7 @@ pub(super) fn evaluate_into(
 
 /// Gives the fill value to what may never be evaluated: padding, and the places of absent inputs.
 fn prefill(runner: &PassRunner, chunk_buffer: &mut [&mut [u8]], whole: &[Range<u64>], first: &[Range<u64>]) {
-    let inside = grid::intersection(whole, &runner.pass.result());
+    let inside = region::intersection(whole, &runner.pass.result());
     for (bytes, (value, strides)) in chunk_buffer.iter_mut().zip(&runner.targets) {
         if runner.pass.absent.is_some() && *inside != *first {
             fill(bytes, value);

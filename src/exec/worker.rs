@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use rayon::ThreadPool;
+use zarr_convert_kernels::error::{Error, ErrorKind, Result};
+use zarr_convert_kernels::kernel::{Accumulator, Buffer, Selector};
 
 use super::Monitor;
 use crate::backend::Machine;
-use crate::error::{Error, ErrorKind, Result};
-use crate::grid::Coords;
-use crate::kernel::{Accumulator, Buffer, Selector};
+use crate::region::Coords;
 use crate::zarr::{BlockTools, ChunkReader};
 
 /// A decoded chunk, kept in case the next overlap or another operand wants the same one.

@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use zarr_convert_kernels::dtype::DType;
+use zarr_convert_kernels::error::Result;
+
 use super::compile::{Compiler, bind};
 use super::diagnostic::{self, Locate, Located, mistake};
 use super::frame::{Frame, Span};
@@ -14,8 +17,6 @@ use super::reductions::{Groups, Request, Statistic, reduce};
 use super::shape::Value;
 use super::subscript::take;
 use super::view::Pick;
-use crate::dtype::DType;
-use crate::error::Result;
 
 pub(super) const FUNCTIONS: [&str; 4] = ["cumsum", "nancumsum", "diff", "shift"];
 /// A shift keeps a table of positions, and a difference of order n reads n + 1 neighbours.

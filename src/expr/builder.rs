@@ -1,10 +1,11 @@
 //! Which type a node has: NumPy's rules, weak literals, and integers that widen in place of wrapping.
 
+use zarr_convert_kernels::dtype::DType::{self, *};
+use zarr_convert_kernels::dtype::{Kind, Number, Rounding, Scalar};
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::{Binary, CastRule, Op, Overflow};
+
 use super::graph::{Graph, Interval, Node, NodeId};
-use crate::dtype::DType::{self, *};
-use crate::dtype::{Kind, Number, Rounding, Scalar};
-use crate::error::{Error, Result};
-use crate::kernel::{Binary, CastRule, Op, Overflow};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Term {

@@ -5,25 +5,24 @@ use std::f64::consts;
 use std::sync::Arc;
 
 use indexmap::IndexSet;
+use zarr_convert_kernels::dtype::{DType, Number, Scalar};
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Binary;
 
-use super::along;
 use super::builder::{Builder, Term};
 use super::diagnostic::{Locate, Located, Span, mistake, nearest};
 use super::functions::{FUNCTIONS, Function, call};
 use super::graph::{Graph, Node, NodeId, Source};
 use super::grouping::TimeGrouper;
 use super::lineage::Lineage;
-use super::missing;
 use super::operators::{infix, prefix};
 use super::parse::{Argument, Expression, Syntax, TIME_FUNCTIONS, Tree};
 use super::reduction_call::reduction;
 use super::reductions::REDUCTIONS;
 use super::shape::{Alignment, Dim, Origin, Value, broadcast};
-use super::subscript::{Labels, index, position_of};
+use super::subscript::{LabelQuery, index, position_of};
 use super::view::Pick;
-use crate::dtype::{DType, Number, Scalar};
-use crate::error::{Error, Result};
-use crate::kernel::Binary;
+use super::{along, missing};
 
 /// What the names in an expression stand for.
 pub(crate) trait Scope {
@@ -42,7 +41,7 @@ pub(crate) trait Scope {
     }
 
     /// What `labels` take from `len` positions of an operand's axis, by its coordinate. `None` if it has none.
-    fn find_labels(&self, _origin: Origin, _len: u64, _labels: Labels) -> Result<Option<Pick>> {
+    fn find_labels(&self, _origin: Origin, _len: u64, _query: LabelQuery) -> Result<Option<Pick>> {
         Ok(None)
     }
 

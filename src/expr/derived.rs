@@ -5,12 +5,13 @@ use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use zarr_convert_kernels::dtype::{DType, Number, Scalar};
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::{Fold, Quantile};
+
 use super::frame::{Frame, LabelIndex};
 use super::graph::{Graph, Node, NodeId, Source};
-use super::view::{Axis, AxisMap, Index, View};
-use crate::dtype::{DType, Number, Scalar};
-use crate::error::{Error, Result};
-use crate::kernel::{Fold, Quantile};
+use super::view::{AxisId, AxisMap, Index, View};
 
 /// Is shown every value of an array, in any order, by a scan that planning waits for.
 pub(crate) trait Observer: Send + Sync {
@@ -125,18 +126,18 @@ pub(crate) fn stored(graph: &mut Graph, arg: NodeId, shape: &[u64]) -> NodeId {
     graph.add(Node::load(source, graph.dtype(arg), shape))
 }
 
-fn along(graph: &mut Graph, derived: Derived, dtype: DType, axis: Axis, len: u64) -> NodeId {
+fn along(graph: &mut Graph, derived: Derived, dtype: DType, axis: AxisId, len: u64) -> NodeId {
     let source = graph.derive(derived);
     graph.add(Node::Load { source, view: vec![Index::along(axis, AxisMap::IDENTITY, len)], dtype })
 }
 
-pub(super) fn positions(graph: &mut Graph, axis: Axis, len: u64) -> NodeId {
+pub(super) fn positions(graph: &mut Graph, axis: AxisId, len: u64) -> NodeId {
     along(graph, Derived::Positions(len), DType::Int64, axis, len)
 }
 
 pub(super) fn table(
     graph: &mut Graph,
-    axis: Axis,
+    axis: AxisId,
     dtype: DType,
     numbers: impl Iterator<Item = Number>,
 ) -> Result<NodeId> {
@@ -153,7 +154,7 @@ pub(super) fn table(
 }
 
 /// `root` with `positions` along an axis.
-pub(crate) fn taken(graph: &mut Graph, root: NodeId, along: Axis, positions: &[u64]) -> Result<NodeId> {
+pub(crate) fn taken(graph: &mut Graph, root: NodeId, along: AxisId, positions: &[u64]) -> Result<NodeId> {
     let mut loads = HashMap::new();
     for arg in graph.reachable(&[root], true) {
         let Node::Load { mut view, dtype, .. } = graph.node(arg).clone() else { continue };

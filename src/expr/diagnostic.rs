@@ -3,8 +3,7 @@
 use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
-
-use crate::error::Error;
+use zarr_convert_kernels::error::Error;
 
 pub(super) type Span = Range<usize>;
 

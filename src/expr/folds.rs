@@ -4,14 +4,14 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::derived::AggregateKey;
 use super::graph::{Graph, Node, NodeId};
-use super::view::{Axis, Index};
+use super::view::{AxisId, Index};
 
 /// The axes of a pass that reduces.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct ReduceAxes {
     /// The axes that its result varies along.
-    pub free: BTreeSet<Axis>,
-    pub over: Vec<(Axis, u64)>,
+    pub free: BTreeSet<AxisId>,
+    pub over: Vec<(AxisId, u64)>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -22,7 +22,7 @@ enum Makeup<K> {
     Mixed,
 }
 
-pub(crate) fn reduce_axes(graph: &Graph, arg: NodeId, over: &[(Axis, u64)]) -> ReduceAxes {
+pub(crate) fn reduce_axes(graph: &Graph, arg: NodeId, over: &[(AxisId, u64)]) -> ReduceAxes {
     let (mut free, mut bound) = (BTreeSet::new(), over.to_vec());
     for id in graph.reachable(&[arg], true) {
         match graph.node(id) {

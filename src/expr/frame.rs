@@ -4,8 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-
-use crate::kernel::SKIPPED;
+use zarr_convert_kernels::kernel::SKIPPED;
 
 /// A table from position to group, and back.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -196,7 +195,7 @@ impl Frame {
 
     /// The most elements from the first member of one result to its last.
     pub fn longest_hull(&self) -> u64 {
-        crate::grid::product(self.reduced().map(|axis| axis.longest_hull(1)))
+        crate::region::product(self.reduced().map(|axis| axis.longest_hull(1)))
     }
 
     pub fn reduced(&self) -> impl Iterator<Item = &FrameAxis> {

@@ -2,14 +2,14 @@
 
 use std::f64::consts::PI;
 
+use zarr_convert_kernels::dtype::DType::{self, *};
+use zarr_convert_kernels::dtype::{Kind, Number};
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::{Binary, Compare, Fault, Op, Unary};
+
 use super::builder::{Builder, Term, holding};
 use super::lineage::Lineage;
-use super::operators::undefined;
-use super::operators::{binary, compare, infix, prefix, refuse, select, truth};
-use crate::dtype::DType::{self, *};
-use crate::dtype::{Kind, Number};
-use crate::error::{Error, Result};
-use crate::kernel::{Binary, Compare, Fault, Op, Unary};
+use super::operators::{binary, compare, infix, prefix, refuse, select, truth, undefined};
 
 #[derive(Clone, Copy)]
 pub(super) enum Function {

@@ -4,12 +4,12 @@ use std::collections::{BTreeSet, HashMap};
 
 use indexmap::IndexSet;
 use smallvec::SmallVec;
+use zarr_convert_kernels::dtype::{DType, Kind, Number, Scalar};
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::{CastRule, Event, Fold, Op, Overflow, apply_once};
 
 use super::derived::Derived;
-use super::view::{Axis, AxisMap, Index, Pick, View, axis_of, reindexing};
-use crate::dtype::{DType, Kind, Number, Scalar};
-use crate::error::{Error, Result};
-use crate::kernel::{CastRule, Event, Fold, Op, Overflow, apply_once};
+use super::view::{AxisId, AxisMap, Index, Pick, View, axis_of, reindexing};
 
 /// Subscripts copy what is under them, so named expressions that build on each other can grow fast.
 const MAX_COPIED_NODES: usize = 1 << 20;
@@ -44,7 +44,7 @@ pub(crate) enum Node {
     Fold {
         fold: Fold,
         arg: NodeId,
-        over: Vec<(Axis, u64)>,
+        over: Vec<(AxisId, u64)>,
     },
 }
 

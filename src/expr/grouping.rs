@@ -2,6 +2,10 @@
 
 use std::sync::Arc;
 
+use zarr_convert_kernels::dtype::{DType, Number};
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::SKIPPED;
+
 use super::builder::Term;
 use super::compile::Compiler;
 use super::derived::{self, Aggregate, Method};
@@ -9,9 +13,6 @@ use super::frame::{Frame, LabelIndex, Span};
 use super::reductions::or_missing;
 use super::shape::{Dim, Value, check_size};
 use super::view::{AxisMap, Index, axis_of};
-use crate::dtype::{DType, Number};
-use crate::error::{Error, Result};
-use crate::kernel::SKIPPED;
 
 /// Groups of times. The scope makes them, and finds the group of a time.
 #[derive(Debug, PartialEq)]

@@ -1,7 +1,8 @@
 //! Text to tokens.
 
+use zarr_convert_kernels::dtype::Number;
+
 use super::diagnostic::{Located, Span, mistake};
-use crate::dtype::Number;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Token {

@@ -3,14 +3,15 @@
 //! Arithmetic keeps a NaN, but a comparison makes it false. Such a value gets a second node, true where the element is an
 //! answer made from a missing one. It is counted where the value is stored or reduced, unless it is NaN again by then.
 
+use zarr_convert_kernels::dtype::{DType, Kind, Number};
+use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::kernel::{Binary, Compare, Event, Op, Unary};
+
 use super::builder::{Builder, Term};
 use super::functions::Function;
 use super::graph::{Graph, Node, NodeId};
 use super::operators::{compare, truth};
 use super::shape::Value;
-use crate::dtype::{DType, Kind, Number};
-use crate::error::Result;
-use crate::kernel::{Binary, Compare, Event, Op, Unary};
 
 /// Where a value is an answer made from a missing one. `None` is nowhere.
 pub(super) type Unmasked = Option<NodeId>;

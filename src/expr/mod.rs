@@ -36,6 +36,6 @@ pub(crate) use lineage::Lineage;
 pub(crate) use parse::{Expression, Selection};
 pub(crate) use reductions::first_reduced_axis;
 pub(crate) use shape::{Alignment, Dim, Origin, Reference, Value};
-pub(crate) use subscript::{Labels, Picks, picks, subscript, take};
+pub(crate) use subscript::{LabelQuery, Picks, picks, subscript, take};
 pub(crate) use tape::{Slot, Step, Tape};
-pub(crate) use view::{Axis, AxisMap, Index, Pick, View, axis_of};
+pub(crate) use view::{AxisId, AxisMap, Index, Pick, View, axis_of};

@@ -2,16 +2,17 @@
 //!
 //! Types follow the expression language, and integers never wrap, whatever `--numpy` does to the user's.
 
+use zarr_convert_kernels::dtype::{DType, Kind};
+use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::kernel::{Binary, Compare};
+
 use super::builder::{Builder, Term};
 use super::functions::{Function, call};
 use super::graph::{Graph, NodeId};
 use super::operators;
 use super::reductions::{self, Request, Statistic, first_reduced_axis, reduce};
 use super::shape::{Dim, Value};
-use super::view::{Axis, AxisMap, Index};
-use crate::dtype::{DType, Kind};
-use crate::error::Result;
-use crate::kernel::{Binary, Compare};
+use super::view::{AxisId, AxisMap, Index};
 
 fn build(graph: &mut Graph, term: impl FnOnce(&mut Builder) -> Result<Term>) -> Result<NodeId> {
     let builder = &mut Builder::new(graph);
@@ -100,10 +101,10 @@ pub(crate) fn for_fold(
     node: NodeId,
     shape: &[u64],
     kept_axis: Option<usize>,
-) -> Result<(NodeId, Vec<(Axis, u64)>)> {
+) -> Result<(NodeId, Vec<(AxisId, u64)>)> {
     let first = first_reduced_axis(graph, node);
     let axes = Vec::from_iter(
-        shape.iter().enumerate().map(|(n, &len)| (if Some(n) == kept_axis { 0 } else { first + n as Axis }, len)),
+        shape.iter().enumerate().map(|(n, &len)| (if Some(n) == kept_axis { 0 } else { first + n as AxisId }, len)),
     );
     let change = Vec::from_iter(axes.iter().rev().map(|&(axis, len)| Index::along(axis, AxisMap::IDENTITY, len)));
     Ok((graph.substitute(node, &change)?, axes.into_iter().filter(|&(axis, _)| axis != 0).collect()))

@@ -1,11 +1,12 @@
 //! The operators, and the intervals that keep integer arithmetic from wrapping.
 
+use zarr_convert_kernels::dtype::DType::{self, *};
+use zarr_convert_kernels::dtype::{Kind, Number};
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::{Binary, Compare, Event, Fault, Op, Unary};
+
 use super::builder::{Builder, Term, holding, hull, working};
 use super::graph::{Interval, NodeId};
-use crate::dtype::DType::{self, *};
-use crate::dtype::{Kind, Number};
-use crate::error::{Error, Result};
-use crate::kernel::{Binary, Compare, Event, Fault, Op, Unary};
 
 pub(super) fn undefined(what: &str, dtype: DType) -> Error {
     Error::usage(format!("{what} is not defined for {dtype}"))

@@ -1,12 +1,12 @@
 //! Tokens to a tree, with Python's precedence.
 
 use indexmap::IndexMap;
+use zarr_convert_kernels::dtype::Number;
+use zarr_convert_kernels::error::{Error, Result};
 
 use super::diagnostic::{Located, Span, mistake};
 use super::lex::{Token, tokens};
 use super::reductions::is_reduction;
-use crate::dtype::Number;
-use crate::error::{Error, Result};
 
 const MAX_BYTES: usize = 64 * 1024;
 const MAX_LEVELS: usize = 256;

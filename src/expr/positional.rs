@@ -1,6 +1,11 @@
 //! Where the least or greatest value is. A value and its position become the parts of a complex number, and the least
 //! of those is the first of the least values.
 
+use zarr_convert_kernels::dtype::DType::{Float64, Int64};
+use zarr_convert_kernels::dtype::{Kind, Number};
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::{Binary, Compare, Event, Fault, Op};
+
 use super::builder::Term;
 use super::compile::Compiler;
 use super::derived;
@@ -12,10 +17,6 @@ use super::operators::{compare, infix, prefix, select, undefined};
 use super::reductions::{Request, Statistic, or_missing, reduce};
 use super::shape::{Dim, Value};
 use super::view::axis_of;
-use crate::dtype::DType::{Float64, Int64};
-use crate::dtype::{Kind, Number};
-use crate::error::{Error, Result};
-use crate::kernel::{Binary, Compare, Event, Fault, Op};
 
 /// A 64-bit integer has this many bits too many for a `float64`. They go with the position.
 const LOW_BITS: i128 = 11;
@@ -59,7 +60,11 @@ pub(super) fn label(compiler: &mut Compiler, value: Value, request: &Request, gr
     let is_nowhere = call(builder, Function::IsNan, found.term, &[])?;
     let position = select(builder, is_nowhere, Term::int(-1), found.term)?;
     found.term = Term::Node(builder.node(position, Int64)?);
-    let dtype = if found.lineage.is_masked { labels.dtype.promote(crate::dtype::DType::Float32) } else { labels.dtype };
+    let dtype = if found.lineage.is_masked {
+        labels.dtype.promote(zarr_convert_kernels::dtype::DType::Float32)
+    } else {
+        labels.dtype
+    };
     let table = derived::table(builder.graph, 0, dtype, labels.values.into_iter())?;
     let lineage = Lineage { label_units: labels.units, ..found.lineage.clone() };
     looked_up(compiler, Value { lineage, ..Value::new(table, vec![Dim::new(len, None)]) }, 0, found, None)

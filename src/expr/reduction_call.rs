@@ -2,6 +2,10 @@
 
 use std::sync::Arc;
 
+use zarr_convert_kernels::dtype::{DType, Kind, Number, Scalar};
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Binary;
+
 use super::builder::Term;
 use super::compile::{Compiler, bind};
 use super::diagnostic::{self, Locate, Located, mistake};
@@ -12,9 +16,6 @@ use super::parse::{Argument, Syntax, Tree};
 use super::reductions::{Groups, Request, Statistic, reduce};
 use super::shape::{Dim, Value, broadcast};
 use super::{positional, weighted};
-use crate::dtype::{DType, Kind, Number, Scalar};
-use crate::error::{Error, Result};
-use crate::kernel::Binary;
 
 /// A call's arguments, by the names of its parameters.
 struct Call<'a> {
@@ -192,7 +193,7 @@ fn reach(len: u64, is_centred: bool) -> [u64; 2] {
 }
 
 fn in_windows(compiler: &mut Compiler, dims: &[Dim], sizes: &[Option<u64>], call: &Call) -> Result<Groups, Located> {
-    let (is_centred, mut min_count) = (call.flag("center")?, crate::grid::product(sizes.iter().flatten().copied()));
+    let (is_centred, mut min_count) = (call.flag("center")?, crate::region::product(sizes.iter().flatten().copied()));
     if let Some(tree) = call.get("min_count") {
         let count = u64::try_from(compiler.whole_number(tree)?).ok().filter(|count| (1..=min_count).contains(count));
         min_count =

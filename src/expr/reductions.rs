@@ -2,6 +2,11 @@
 
 use std::sync::Arc;
 
+use zarr_convert_kernels::dtype::DType::{self, *};
+use zarr_convert_kernels::dtype::{Kind, Scalar};
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::{self, Binary, Compare, Fold, Unary};
+
 use super::builder::{Builder, Term, working};
 use super::derived::{self, Aggregate, Method};
 use super::frame::{Frame, FrameAxis, Span};
@@ -11,12 +16,8 @@ use super::missing;
 use super::operators::{binary, compare, infix, select, undefined};
 use super::shape::{Dim, MAX_DIMENSIONS, Value};
 use super::subscript::take;
-use super::view::{Axis, AxisMap, Index, Pick, axis_of};
-use crate::dtype::DType::{self, *};
-use crate::dtype::{Kind, Scalar};
-use crate::error::{Error, Result};
-use crate::grid;
-use crate::kernel::{self, Binary, Compare, Fold, Unary};
+use super::view::{AxisId, AxisMap, Index, Pick, axis_of};
+use crate::region;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Statistic {
@@ -98,7 +99,7 @@ impl Request {
 
 /// The elements that each result is made from.
 pub(super) enum Over<'a> {
-    Axes(&'a [(Axis, u64)]),
+    Axes(&'a [(AxisId, u64)]),
     Groups(&'a Groups),
 }
 
@@ -124,7 +125,7 @@ impl Groups {
 
     /// Whether some result has fewer members than `min_count`.
     fn has_short_group(&self) -> bool {
-        self.labels.is_none() && grid::product(self.frame.reduced().map(FrameAxis::least_size)) < self.min_count
+        self.labels.is_none() && region::product(self.frame.reduced().map(FrameAxis::least_size)) < self.min_count
     }
 }
 
@@ -169,8 +170,8 @@ impl Statistic {
 }
 
 /// Each depth of nesting has axis numbers of its own, so an outer reduction never captures an inner one's.
-pub(crate) fn first_reduced_axis(graph: &Graph, operand: NodeId) -> Axis {
-    (graph.fold_depth(operand) + 1) * MAX_DIMENSIONS as Axis
+pub(crate) fn first_reduced_axis(graph: &Graph, operand: NodeId) -> AxisId {
+    (graph.fold_depth(operand) + 1) * MAX_DIMENSIONS as AxisId
 }
 
 pub(super) fn reduce(builder: &mut Builder, mut value: Value, request: &Request) -> Result<Value> {
@@ -193,7 +194,7 @@ pub(super) fn reduce(builder: &mut Builder, mut value: Value, request: &Request)
     let rank = request.reduced.iter().filter(|&&reduced| !reduced || request.keep_dims).count();
     let (mut dims, mut over, mut change) = (Vec::new(), Vec::new(), Vec::new());
     for (dim, &reduced) in value.dims.into_iter().zip(&request.reduced) {
-        let axis = if reduced { first_axis + over.len() as Axis } else { axis_of(dims.len(), rank) };
+        let axis = if reduced { first_axis + over.len() as AxisId } else { axis_of(dims.len(), rank) };
         change.push(Index::along(axis, AxisMap::IDENTITY, dim.len));
         if !reduced {
             dims.push(dim);

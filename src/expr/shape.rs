@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use zarr_convert_kernels::error::{Error, Result};
+
 use super::builder::Term;
 use super::compile::Compiler;
 use super::graph::{Graph, NodeId};
 use super::grouping::{self, Grouping};
 use super::lineage::Lineage;
 use super::view::{AxisMap, Index, axis_of};
-use crate::error::{Error, Result};
 
 pub(super) const MAX_DIMENSIONS: usize = 32;
 

@@ -1,5 +1,7 @@
 //! Subscripts: positions, slices and labels, by place or by dimension name.
 
+use zarr_convert_kernels::error::{Error, Result};
+
 use super::builder::Builder;
 use super::compile::{Compiler, Scope};
 use super::diagnostic::{Locate, Located, Span, mistake, nearest};
@@ -7,7 +9,6 @@ use super::graph::Graph;
 use super::parse::{Argument, Selection, Syntax, Tree};
 use super::shape::{Dim, Value, check_size};
 use super::view::{Pick, reindexing};
-use crate::error::{Error, Result};
 
 /// Where the dimension called `name` is.
 pub(super) fn position_of(dims: &[Dim], name: &str) -> Result<usize> {
@@ -25,7 +26,7 @@ pub(super) fn position_of(dims: &[Dim], name: &str) -> Result<usize> {
 
 /// Coordinate values as text, which only the coordinate can give a meaning.
 #[derive(Clone, Copy)]
-pub(crate) enum Labels<'a> {
+pub(crate) enum LabelQuery<'a> {
     One(&'a str),
     /// Both ends are included, and either may be open.
     Range([Option<&'a str>; 2]),
@@ -145,7 +146,7 @@ fn label_slice(compiler: &mut Compiler, dim: &Dim, parts: &[Option<Tree>; 3], sp
         None | Some(Tree { syntax: Syntax::None, .. }) => Ok(None),
         Some(other) => Err(mistake(&other.span, "the other bound is a label, so this one needs quotes too")),
     });
-    let (map, len) = by_coordinate(compiler.scope, dim, Labels::Range([first?, last?])).locate(span)?.taken();
+    let (map, len) = by_coordinate(compiler.scope, dim, LabelQuery::Range([first?, last?])).locate(span)?.taken();
     let step = parts[2].as_ref().map_or(Ok(1), |step| compiler.whole_number(step))?;
     let (inner, len) = Pick::slice([None, None, Some(step.max(1))], len).taken();
     let map = map.after(inner).filter(|_| step > 0);
@@ -153,8 +154,8 @@ fn label_slice(compiler: &mut Compiler, dim: &Dim, parts: &[Option<Tree>; 3], sp
         .ok_or_else(|| mistake(span, "between labels, a step is a small positive number"))
 }
 
-fn by_coordinate(scope: &dyn Scope, dim: &Dim, labels: Labels) -> Result<Pick> {
-    let found = dim.origins.iter().find_map(|&origin| scope.find_labels(origin, dim.len, labels).transpose());
+fn by_coordinate(scope: &dyn Scope, dim: &Dim, query: LabelQuery) -> Result<Pick> {
+    let found = dim.origins.iter().find_map(|&origin| scope.find_labels(origin, dim.len, query).transpose());
     found.unwrap_or_else(|| Err(Error::usage("this dimension has no labels, so give a position")))
 }
 
@@ -163,7 +164,7 @@ fn one_position(compiler: &mut Compiler, dim: &Dim, tree: &Tree, by_name: bool) 
     // A shell strips the quotes from band="B08", so a bare word is a label too.
     if let Syntax::Text(label) | Syntax::Name(label) = &tree.syntax {
         return match &labels(compiler.scope, dim).locate(span)?[..] {
-            [] => by_coordinate(compiler.scope, dim, Labels::One(label)),
+            [] => by_coordinate(compiler.scope, dim, LabelQuery::One(label)),
             labels => label_position(labels, label).map(Pick::At),
         }
         .locate(span);

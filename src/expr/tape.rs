@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use smallvec::SmallVec;
+use zarr_convert_kernels::dtype::DType;
+use zarr_convert_kernels::kernel::{CastRule, Op};
 
 use super::graph::{Graph, Node, NodeId};
-use crate::dtype::DType;
-use crate::kernel::{CastRule, Op};
 
 /// Constants past this many are made again where they are used, or they would crowd the cache.
 const PINNED_CONSTANTS: usize = 4;

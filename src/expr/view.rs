@@ -4,7 +4,7 @@ use std::ops::Range;
 
 /// An axis of a value. Ordinary axes count from the last, so that broadcasting by position
 /// renames nothing. Axes that a reduction runs over have higher numbers of their own.
-pub(crate) type Axis = u32;
+pub(crate) type AxisId = u32;
 
 /// The positions `(start + step * i) / repeat`, rounded down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -61,7 +61,7 @@ impl AxisMap {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Index {
     At(u64),
-    Along(Axis, AxisMap),
+    Along(AxisId, AxisMap),
 }
 
 /// One index for each axis of an operand.
@@ -69,7 +69,7 @@ pub(crate) type View = Vec<Index>;
 
 impl Index {
     /// An axis of length one is a fixed position, which is all that broadcasting it takes.
-    pub fn along(axis: Axis, map: AxisMap, len: u64) -> Self {
+    pub fn along(axis: AxisId, map: AxisMap, len: u64) -> Self {
         if len == 1 { Self::At(map.at(0)) } else { Self::Along(axis, map) }
     }
 
@@ -119,18 +119,18 @@ impl Pick {
     }
 }
 
-pub(crate) fn axis_of(position: usize, rank: usize) -> Axis {
-    (rank - 1 - position) as Axis
+pub(crate) fn axis_of(position: usize, rank: usize) -> AxisId {
+    (rank - 1 - position) as AxisId
 }
 
-/// What each axis becomes under `picks`, indexed by [`Axis`]. A new axis goes before each position in `inserted`.
+/// What each axis becomes under `picks`, indexed by [`AxisId`]. A new axis goes before each position in `inserted`.
 pub(super) fn reindexing(picks: &[Pick], inserted: &[usize]) -> Vec<Index> {
     let mut kept = 0;
     let index = |(position, pick): (usize, &Pick)| match *pick {
         Pick::At(index) => Index::At(index),
         Pick::Slice { map, len } => {
             kept += 1;
-            Index::along((kept - 1 + inserted.iter().filter(|&&before| before > position).count()) as Axis, map, len)
+            Index::along((kept - 1 + inserted.iter().filter(|&&before| before > position).count()) as AxisId, map, len)
         }
     };
     picks.iter().enumerate().rev().map(index).collect()

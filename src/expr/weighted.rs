@@ -1,5 +1,9 @@
 //! Weighted sums, means and variances, as xarray defines them.
 
+use zarr_convert_kernels::dtype::{DType, Kind};
+use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::kernel::{Binary, Compare, Unary};
+
 use super::builder::Term;
 use super::compile::Compiler;
 use super::functions::{Function, call, unary};
@@ -8,10 +12,6 @@ use super::lineage::Lineage;
 use super::operators::{binary, compare, select, undefined};
 use super::reductions::{self, Request, Statistic, or_missing};
 use super::shape::{Value, broadcast};
-
-use crate::dtype::{DType, Kind};
-use crate::error::Result;
-use crate::kernel::{Binary, Compare, Unary};
 
 /// `value` and `weights` have the same dimensions.
 pub(super) fn reduce(compiler: &mut Compiler, value: Value, weights: Value, request: &Request) -> Result<Value> {

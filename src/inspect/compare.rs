@@ -4,20 +4,20 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 use serde::Serialize;
+use zarr_convert_kernels::dtype::{DType, Number};
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::{Binary, Compare, Fold};
 
 use super::{Findings, attributes, each_input, stats};
 use crate::conventions::cf;
 use crate::conventions::time::TimeUnits;
 use crate::dataset::{Dataset, Variable};
-use crate::dtype::{DType, Number};
-use crate::error::{Error, Result};
 use crate::exec::Monitor;
 use crate::expr::{AxisMap, Graph, Index, Node, NodeId, Source, axis_of, nodes};
-use crate::grid;
 use crate::job::{Job, OpenJob};
-use crate::kernel::{Binary, Compare, Fold};
 use crate::ops::{Context, Coordinate, physical_values};
 use crate::plan::Measurement;
+use crate::region;
 use crate::source::Positions;
 
 #[derive(Serialize)]
@@ -148,8 +148,8 @@ fn of_arrays(
         return Ok((found, Some(difference(graph, values, if one.is_data { tolerance } else { 0.0 })?)));
     }
     let read = [Coordinate::at(&context.sources, &sides[0], path)?, Coordinate::at(&context.sources, &sides[1], path)?];
-    let (all, mut differing, mut worst) = (grid::whole(&one.shape()), 0, 0);
-    for i in 0..grid::volume(&all) {
+    let (all, mut differing, mut worst) = (region::whole(&one.shape()), 0, 0);
+    for i in 0..region::volume(&all) {
         let is_same = match read.each_ref().map(|side| side.time_at(i)) {
             [Some(one), Some(other)] if are_times => {
                 worst = one.abs_diff(other).max(worst);
@@ -160,7 +160,7 @@ fn of_arrays(
         };
         if !is_same {
             differing += 1;
-            found.first.get_or_insert_with(|| grid::nth(&all, i).to_vec());
+            found.first.get_or_insert_with(|| region::nth(&all, i).to_vec());
         }
     }
     let max_error = are_times.then_some(Number::Float(worst as f64 / 1e9));
@@ -224,7 +224,7 @@ fn count_differences(
     let firsts = pending.iter().map(first).collect::<Result<Vec<_>>>()?;
     for (one, found) in pending.iter().zip(open.measure(&firsts, monitor)?) {
         arrays[one.place].first =
-            Some(grid::nth(&grid::whole(&one.variable.shape()), found[0][0].bits() as u64).to_vec());
+            Some(region::nth(&region::whole(&one.variable.shape()), found[0][0].bits() as u64).to_vec());
     }
     Ok(())
 }

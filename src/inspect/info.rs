@@ -2,16 +2,16 @@
 
 use rayon::prelude::*;
 use serde::Serialize;
+use zarr_convert_kernels::error::Result;
 
 use super::{Findings, each_input};
 use crate::conventions::crs::Crs;
 use crate::conventions::{geo, roles};
-use crate::dataset::{Dataset, DimensionKind, Variable};
-use crate::error::Result;
+use crate::dataset::{AxisKind, Dataset, Variable};
 use crate::exec::Monitor;
 use crate::expr::{Node, Source};
 use crate::job::Job;
-use crate::ops::Ticks;
+use crate::ops::CoordinateLabels;
 use crate::source::Sources;
 use crate::store::split;
 use crate::zarr::format::{Attributes, Format, json};
@@ -114,8 +114,8 @@ fn describe(sources: &Sources, dataset: &Dataset, path: &str, variable: &Variabl
     let is_mapping =
         Crs::in_attributes(&variable.attributes).is_some() || roles::USUAL_GRID_MAPPINGS.contains(&split(path).1);
     let is_coordinate = !variable.is_data && variable.dims.len() <= 1 && !is_mapping;
-    let ticks = if is_coordinate { Ticks::of(sources, variable) } else { Ok(None) };
-    let (failure, ticks) = (ticks.as_ref().err().map(ToString::to_string), ticks.ok().flatten());
+    let labels = if is_coordinate { CoordinateLabels::of(sources, variable) } else { Ok(None) };
+    let (failure, labels) = (labels.as_ref().err().map(ToString::to_string), labels.ok().flatten());
     let is_map = geo::is_on_map(variable);
     let info = ArrayInfo {
         path: path.to_owned(),
@@ -138,9 +138,9 @@ fn describe(sources: &Sources, dataset: &Dataset, path: &str, variable: &Variabl
         units: variable.text_attribute("units").map(str::to_owned),
         crs: Crs::of(dataset, path).filter(|_| is_map).map(|crs| crs.to_string()),
         transform: geo::transform(dataset, path).filter(|_| is_map),
-        extent: ticks.as_ref().and_then(|ticks| Some(ticks.ends()?.map(|end| ticks.text(end)))),
-        calendar: if let Some(Ticks::Times(calendar, _)) = ticks { Some(calendar.name()) } else { None },
-        labels: if let Some(Ticks::Text(labels)) = ticks {
+        extent: labels.as_ref().and_then(|labels| Some(labels.ends()?.map(|end| labels.text(end)))),
+        calendar: if let Some(CoordinateLabels::Times(calendar, _)) = labels { Some(calendar.name()) } else { None },
+        labels: if let Some(CoordinateLabels::Text(labels)) = labels {
             (labels.len() <= MOST_LABELS).then_some(labels)
         } else {
             None
@@ -167,7 +167,7 @@ fn images(dataset: &Dataset) -> Vec<ImageInfo> {
                     pixel_size,
                     unit: unit.flatten().map(str::to_owned),
                 });
-                image.channels.extend(dim.labels.iter().filter(|_| dim.kind == DimensionKind::Channel).cloned());
+                image.channels.extend(dim.labels.iter().filter(|_| dim.kind == AxisKind::Channel).cloned());
             }
         }
     }

@@ -5,14 +5,13 @@ mod compare;
 mod info;
 mod stats;
 
-use serde::Serialize;
-
 pub(crate) use compare::{ArrayComparison, Comparison, compare, compare_arrays};
 pub(crate) use info::{ArrayInfo, ImageInfo, Info, info};
+use serde::Serialize;
 pub(crate) use stats::{Statistics, Stats, stats};
+use zarr_convert_kernels::error::Result;
 
 use crate::dataset::Dataset;
-use crate::error::Result;
 use crate::exec::Monitor;
 use crate::job::{Job, OpenJob, in_pool};
 

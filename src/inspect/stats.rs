@@ -1,17 +1,17 @@
 //! `--stats`: a summary of each data variable's physical values, in one pass.
 
 use serde::{Serialize, Serializer};
+use zarr_convert_kernels::dtype::{Kind, Number, Scalar};
+use zarr_convert_kernels::error::Result;
 
 use super::{Findings, each_input};
 use crate::dataset::{Dataset, Variable};
-use crate::dtype::{Kind, Number, Scalar};
-use crate::error::Result;
 use crate::exec::Monitor;
 use crate::expr::nodes;
-use crate::grid;
 use crate::job::{Job, OpenJob};
-use crate::ops::{Ticks, is_band, physical_values};
+use crate::ops::{CoordinateLabels, is_band, physical_values};
 use crate::plan::Measurement;
+use crate::region;
 use crate::zarr::format::json;
 
 /// A dimension of more bands than this is summed up as a whole.
@@ -88,7 +88,7 @@ pub(crate) fn stats(job: &Job, is_combined: bool, raw: bool, monitor: &Monitor) 
             variables.iter().map(|(path, _)| measurement(open, &dataset, path, raw)).collect::<Result<Vec<_>>>()?;
         let mut arrays = Vec::new();
         for ((path, variable), found) in variables.into_iter().zip(open.measure(&measurements, monitor)?) {
-            let size = grid::product(variable.shape()) / found[0].len().max(1) as u64;
+            let size = region::product(variable.shape()) / found[0].len().max(1) as u64;
             let sums = |n: usize| {
                 let value = |part: usize| Scalar::number(found[part][n]);
                 let missing = value(0).whole().unwrap_or(0) as u64;
@@ -102,9 +102,9 @@ pub(crate) fn stats(job: &Job, is_combined: bool, raw: bool, monitor: &Monitor) 
             };
             let (all, mut channels) = (Vec::from_iter((0..found[0].len()).map(sums)), Vec::new());
             if let Some(axis) = channel_axis(variable) {
-                let ticks = Ticks::along(&open.context.sources, &dataset, path, &variable.dims[axis])?;
+                let labels = CoordinateLabels::along(&open.context.sources, &dataset, path, &variable.dims[axis])?;
                 let label = |n: usize| {
-                    ticks.as_ref().filter(|ticks| n < ticks.len()).map_or(n.to_string(), |ticks| ticks.text(n))
+                    labels.as_ref().filter(|labels| n < labels.len()).map_or(n.to_string(), |labels| labels.text(n))
                 };
                 channels
                     .extend((0..all.len()).map(|n| Statistics { channel: Some(label(n)), ..statistics(&all[n..=n]) }));

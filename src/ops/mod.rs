@@ -1,65 +1,44 @@
 //! The flags that change a dataset, each as an operation on lazy datasets. Only coordinates are ever read here.
 
-mod alignment;
 pub(crate) mod append;
-mod bind;
-mod choose;
-mod command_line;
+mod check;
 mod compute;
 pub(crate) mod concat;
 mod coordinates;
-mod declare_crs;
-mod decode;
+mod dimensions;
 mod encode;
-mod image_or_arrays;
-mod in_nodata;
-mod join;
-mod keep;
-mod labelling;
-mod labels;
-mod leave_out;
-mod name_dimensions;
+mod metadata;
 mod pyramid;
-mod rename;
-mod sample;
-mod scans;
-mod sel;
-mod select;
-mod set_attributes;
-mod take;
-mod ticks;
-mod time_parts;
-mod times;
-mod transpose;
-mod values;
+mod scan;
+mod selection;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-pub(crate) use choose::Choose;
-pub(crate) use command_line::CommandLine;
+pub(crate) use check::parent_groups::check_joins;
+pub(crate) use compute::image_or_arrays::ImageOrArrays;
 pub(crate) use compute::{Compute, Each};
-pub(crate) use coordinates::Coordinate;
-pub(crate) use declare_crs::DeclareCrs;
-pub(crate) use decode::physical_values;
+pub(crate) use coordinates::compare::Coordinate;
+pub(crate) use coordinates::labels::CoordinateLabels;
+pub(crate) use coordinates::names::is_band;
+pub(crate) use dimensions::name::NameDimensions;
+pub(crate) use dimensions::rename::Rename;
+pub(crate) use dimensions::transpose::Transpose;
+pub(crate) use encode::decode::physical_values;
 pub(crate) use encode::{Encode, Pack, Rescale};
-pub(crate) use image_or_arrays::ImageOrArrays;
-pub(crate) use in_nodata::InNodata;
-pub(crate) use join::check_joins;
-pub(crate) use labels::is_band;
-pub(crate) use leave_out::LeaveOut;
-pub(crate) use name_dimensions::NameDimensions;
+pub(crate) use metadata::command_line::CommandLine;
+pub(crate) use metadata::declare_crs::DeclareCrs;
+pub(crate) use metadata::in_nodata::InNodata;
+pub(crate) use metadata::set_attributes::{History, SetAttribute};
 pub(crate) use pyramid::{DescribeImage, DropLevels, LabelledImage, Levels, Pyramid, display_windows};
-pub(crate) use rename::Rename;
-pub(crate) use sample::sample;
-pub(crate) use sel::ByLabel;
-pub(crate) use select::check_dimensions;
-pub(crate) use set_attributes::{History, SetAttribute};
-pub(crate) use ticks::Ticks;
-pub(crate) use transpose::Transpose;
+pub(crate) use selection::by_label::ByLabel;
+pub(crate) use selection::by_position::check_dimensions;
+pub(crate) use selection::choose::Choose;
+pub(crate) use selection::leave_out::LeaveOut;
+pub(crate) use selection::sample::sample;
+use zarr_convert_kernels::error::Result;
 
 use crate::dataset::Dataset;
-use crate::error::Result;
 use crate::expr::{Graph, Node};
 use crate::source::Sources;
 
@@ -96,7 +75,7 @@ pub(crate) struct Context {
     pub ranges: Option<Ranges>,
     /// True if the result will take the packing of a store that exists, so that none is to be chosen for it.
     pub is_appending: bool,
-    pub scans: scans::Scans,
+    pub scans: scan::labels::Scans,
     /// True if the computed variables share no operands worth one pass, as under `--each`.
     pub computes_apart: bool,
     /// Set if the result is to be a label image of this one.

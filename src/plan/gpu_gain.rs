@@ -1,8 +1,9 @@
 //! Whether `--device cuda` is likely to save time. The figures are those of docs/gpu.md and docs/performance.md.
 
+use zarr_convert_kernels::kernel::{Binary, Op, Unary};
+
 use super::Pass;
-use crate::grid;
-use crate::kernel::{Binary, Op, Unary};
+use crate::region;
 
 /// What any run on the GPU costs, and how fast values get there and back.
 const START_SECONDS: f64 = 0.35;
@@ -44,7 +45,7 @@ pub(super) fn warning(passes: &[Pass], threads: usize) -> Option<String> {
     for (pass, program) in
         passes.iter().filter(|pass| pass.is_on_gpu()).filter_map(|pass| Some((pass, pass.work.program()?)))
     {
-        let (tape, elements) = (&program.tape, grid::product(pass.shape.iter().copied()) as f64);
+        let (tape, elements) = (&program.tape, region::product(pass.shape.iter().copied()) as f64);
         let returned = tape.outputs.iter().filter(|_| pass.partitions.is_empty());
         on_cpu += elements * tape.steps.iter().map(|step| step_cost(step.op)).sum::<f64>() / 1e9 / threads as f64;
         on_gpu += elements * tape.inputs.iter().chain(returned).map(|dtype| dtype.size() as f64).sum::<f64>()

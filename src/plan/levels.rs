@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::{Downsample, Downsampler, Tally};
+
 use super::lower::new_pass;
 use super::{GroupAxes, Operand, Output, Pass, Purpose, Settings, Target};
 use crate::conventions::cf;
 use crate::dataset::{Downsampling, Variable};
-use crate::error::{Error, Result};
 use crate::expr::{AxisMap, Index};
-use crate::kernel::{Downsample, Downsampler, Tally};
 use crate::source::{Downsampled, Written};
 use crate::zarr::format::ArrayMeta;
 
@@ -22,7 +23,7 @@ const BUDGET_SHARE: u64 = 16;
 pub(super) fn ready_bytes<'a>(variables: impl Iterator<Item = &'a Variable>, settings: &Settings) -> u64 {
     let lower = variables.filter(|variable| variable.downsampling.is_some());
     let bytes = lower.map(|variable| {
-        crate::grid::product(variable.shape())
+        crate::region::product(variable.shape())
             .saturating_mul(variable.cf.as_ref().map_or(1, |cf| cf.dtype.size()) as u64)
     });
     bytes.fold(0, u64::saturating_add).min(MOST_READY_BYTES).min(settings.max_memory.unwrap_or(u64::MAX) / BUDGET_SHARE)

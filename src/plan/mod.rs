@@ -15,28 +15,27 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use indexmap::IndexMap;
-use rayon::prelude::*;
-
 pub(crate) use groups::{GroupAxes, Link};
+use indexmap::IndexMap;
 pub(crate) use lower::{Domain, Goal, Lowered, PassBuilder, Rule};
 pub(crate) use operand::{Access, ChunkPosition, Operand};
 pub(crate) use output::{Layout, Output, Sizing};
 pub(crate) use pass::{Grain, Partials, Pass, Purpose, Spread, StateBytes, Target, Work};
 pub(crate) use phases::{Phases, Sharing};
+use rayon::prelude::*;
 pub(crate) use schedule::{Strip, input_memory};
 pub(crate) use summary::{ptx, report};
+use zarr_convert_kernels::dtype::DType;
+use zarr_convert_kernels::error::{Error, ErrorKind, Result, printable};
+use zarr_convert_kernels::kernel::Isa;
 
 use self::lower::Catalog;
 use self::output::Storage;
 use crate::conventions::ome;
 use crate::dataset::{Dataset, Provenance, Variable};
-use crate::dtype::DType;
-use crate::error::{Error, ErrorKind, Result, printable};
 use crate::expr::{Node, NodeId, Source};
-use crate::grid;
-use crate::kernel::Isa;
 use crate::ops::{Context, UnmaskingCauses};
+use crate::region;
 use crate::source::{ChunkSource, Scratch, Sources};
 use crate::store::{Location, Store, join};
 use crate::zarr::Group;
@@ -256,7 +255,7 @@ fn print(plan: &mut PhysicalPlan, planner: Planner, dataset: &Dataset) -> Result
     let (mut count, mut batches) = (0u64, IndexMap::<_, Vec<_>>::new());
     for (path, variable) in dataset.data_variables() {
         variable.numeric()?;
-        count = count.saturating_add(grid::product(variable.dims.iter().map(|dim| dim.len.max(1))));
+        count = count.saturating_add(region::product(variable.dims.iter().map(|dim| dim.len.max(1))));
         batches.entry((&variable.subject, variable.shape())).or_default().push((path.as_str(), &variable.node));
     }
     if count > MAX_PRINTED {

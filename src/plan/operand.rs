@@ -7,7 +7,7 @@ use num_integer::gcd;
 
 use crate::dataset::Edges;
 use crate::expr::{AxisMap, Index, View};
-use crate::grid::{self, Coords, Region, Strides};
+use crate::region::{self, Coords, Region, Strides};
 use crate::source::{ChunkSource, Medium, ReadCost};
 
 /// How an operand's elements reach the tape.
@@ -180,11 +180,11 @@ impl Operand {
         let count = |(boundaries, &len): (&Option<ChunkBoundaries>, &u64)| {
             boundaries.as_ref().map_or(len.min(1), |found| found.count(len))
         };
-        grid::product(self.boundaries.iter().zip(shape).map(count))
+        region::product(self.boundaries.iter().zip(shape).map(count))
     }
 
     pub fn objects_touched(&self, shape: &[u64]) -> u64 {
-        grid::product(self.view.iter().zip(&self.source.layout().objects).map(|(index, edges)| match *index {
+        region::product(self.view.iter().zip(&self.source.layout().objects).map(|(index, edges)| match *index {
             Index::At(_) => 1,
             Index::Along(axis, map) => ChunkBoundaries { map, edges: edges.clone() }.count(shape[axis as usize]),
         }))
@@ -193,6 +193,6 @@ impl Operand {
     /// The bytes of its distinct elements in a box of these extents.
     pub fn bytes_in(&self, extents: &[u64]) -> u64 {
         let own = self.boundaries.iter().zip(extents).filter(|(boundaries, _)| boundaries.is_some());
-        grid::product(own.map(|(_, &extent)| extent)).saturating_mul(self.item() as u64)
+        region::product(own.map(|(_, &extent)| extent)).saturating_mul(self.item() as u64)
     }
 }

@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use roaring::RoaringTreemap;
+use zarr_convert_kernels::kernel::Tally;
 
 use super::groups::GroupAxes;
 use super::operand::{Access, Operand};
@@ -14,8 +15,7 @@ use super::output::Output;
 use super::schedule::Strip;
 use crate::backend::Program;
 use crate::expr::Span;
-use crate::grid::{self, Coords, Region};
-use crate::kernel::Tally;
+use crate::region::{self, Coords, Region};
 use crate::source::{ChunkLayout, ChunkSource, Scratch};
 use crate::store::Location;
 
@@ -179,7 +179,7 @@ impl Partitioning {
 pub(crate) struct Shared {
     pub phase: usize,
     /// Which part has the first share.
-    pub turn: usize,
+    pub share_rotation: usize,
     /// The box of temporary results that goes to one part, so that no two read the same chunk of the first operand.
     pub unit: Coords,
 }
@@ -243,7 +243,7 @@ impl Pass {
     }
 
     pub fn result(&self) -> Region {
-        grid::whole(&self.shape[..self.rank()])
+        region::whole(&self.shape[..self.rank()])
     }
 
     /// The operand whose chunks the tile is walked by.
@@ -276,39 +276,39 @@ impl Pass {
     }
 
     pub fn task_grid(&self) -> Region {
-        grid::covering(&self.result(), &self.task_shape(&self.schedule.tile))
+        region::covering(&self.result(), &self.task_shape(&self.schedule.tile))
     }
 
     pub fn task_count(&self) -> u64 {
-        self.stored_tasks.as_ref().map_or_else(|| grid::volume(&self.task_grid()), RoaringTreemap::len)
+        self.stored_tasks.as_ref().map_or_else(|| region::volume(&self.task_grid()), RoaringTreemap::len)
     }
 
     /// The `n`th task that has anything to do.
     pub fn task(&self, n: u64) -> Region {
         let n = self.stored_tasks.as_ref().and_then(|tasks| tasks.select(n)).unwrap_or(n);
-        self.task_region(&grid::nth(&self.task_grid(), n))
+        self.task_region(&region::nth(&self.task_grid(), n))
     }
 
     /// The coordinates of the tasks that lie in a spill region.
     pub fn tasks_in(&self, region: &[Range<u64>]) -> Region {
-        grid::covering(&grid::intersection(region, &self.result()), &self.task_shape(&self.schedule.tile))
+        region::covering(&region::intersection(region, &self.result()), &self.task_shape(&self.schedule.tile))
     }
 
     /// `None` if that task has nothing to do.
     pub fn task_at(&self, coords: &[u64]) -> Option<Region> {
-        let is_idle = |tasks: &RoaringTreemap| !tasks.contains(grid::ordinal(&self.task_grid(), coords));
+        let is_idle = |tasks: &RoaringTreemap| !tasks.contains(region::ordinal(&self.task_grid(), coords));
         (!self.stored_tasks.as_ref().is_some_and(is_idle)).then(|| self.task_region(coords))
     }
 
     fn task_region(&self, coords: &[u64]) -> Region {
-        grid::intersection(&grid::cell_region(coords, &self.task_shape(&self.schedule.tile)), &self.result())
+        region::intersection(&region::cell_region(coords, &self.task_shape(&self.schedule.tile)), &self.result())
     }
 
     /// The elements of the result that the tasks cover.
     pub fn elements(&self) -> u64 {
         match self.stored_tasks {
-            Some(_) => (0..self.task_count()).map(|n| grid::volume(&self.task(n))).sum(),
-            None => grid::volume(&self.result()),
+            Some(_) => (0..self.task_count()).map(|n| region::volume(&self.task(n))).sum(),
+            None => region::volume(&self.result()),
         }
     }
 
@@ -382,16 +382,16 @@ impl Pass {
     }
 
     pub fn object_grid(&self) -> Region {
-        grid::covering(&self.result(), &self.objects)
+        region::covering(&self.result(), &self.objects)
     }
 
     /// The bytes that one element of the result counts for in the progress.
     pub fn progress_bytes(&self) -> u64 {
         match self.work.grain() {
             Grain::Reduction => {
-                let elements = grid::product(self.shape[self.rank()..].iter().copied());
+                let elements = region::product(self.shape[self.rank()..].iter().copied());
                 let groups = (0..self.rank()).filter(|&axis| self.groups.contains(axis)).map(|axis| self.shape[axis]);
-                elements.saturating_mul(self.operand_bytes()) / grid::product(groups).max(1)
+                elements.saturating_mul(self.operand_bytes()) / region::product(groups).max(1)
             }
             _ => self.targets.iter().map(|target| target.layout().fill.len().max(1) as u64).sum(),
         }

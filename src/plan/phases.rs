@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use super::pass::{Partials, Shared};
 use super::schedule::{grown, reads, smaller_of, through_scratch};
 use super::{Access, Grain, Operand, Pass, Purpose, Settings, Target, link};
-use crate::grid::{self, Coords, product};
+use crate::region::{self, Coords, product};
 use crate::store::Location;
 
 /// A pass is cut further where this many parts, each with a run of its objects, would read so much more than one run.
@@ -77,7 +77,7 @@ pub(super) fn cut(passes: &mut Vec<Pass>, sharing: &Sharing, settings: &Settings
     for (place, pass) in cut.iter_mut().enumerate() {
         let first = if place < scan_end { sharing.earlier_phases } else { phases.scanned };
         let start = pass.needs.iter().map(|need| ready[need]).fold(first, usize::max);
-        pass.shared.iter_mut().for_each(|shared| (shared.phase, shared.turn) = (start, place));
+        pass.shared.iter_mut().for_each(|shared| (shared.phase, shared.share_rotation) = (start, place));
         let end = start + usize::from(pass.shared.is_some());
         ready.insert(place, end);
         phases.scanned = if place < scan_end { phases.scanned.max(end) } else { phases.scanned };
@@ -98,13 +98,13 @@ fn shared_if(is_shared: bool, pass: Pass, folder: &Location) -> Pass {
     Pass { shared: is_shared.then(|| shares(&pass)), ..pass }
 }
 
-/// Its phase and its turn are set once all the passes are known.
+/// Its phase and its share rotation are set once all the passes are known.
 fn shares(pass: &Pass) -> Shared {
     let chunks =
         pass.operands.first().map_or_else(|| pass.objects.clone(), |operand| operand.chunk_extents(&pass.shape));
     Shared {
         phase: 0,
-        turn: 0,
+        share_rotation: 0,
         unit: pass.objects.iter().zip(chunks).map(|(&object, chunk)| chunk.next_multiple_of(object)).collect(),
     }
 }
@@ -112,10 +112,10 @@ fn shares(pass: &Pass) -> Shared {
 /// Whether parts that each write a run of the objects would read this input too often.
 fn is_reread(pass: &Pass, operand: &Operand, least_bytes: f64) -> bool {
     let objects = pass.object_grid();
-    let run = grid::leading_box(
-        &grid::extents(&objects),
-        &grid::c_order(pass.rank()),
-        grid::volume(&objects).div_ceil(USUAL_PARTS),
+    let run = region::leading_box(
+        &region::extents(&objects),
+        &region::c_order(pass.rank()),
+        region::volume(&objects).div_ceil(USUAL_PARTS),
     );
     let share = Coords::from_iter(run.iter().zip(&pass.objects).map(|(count, object)| count * object));
     let (all, once) = (reads(pass, operand, &share), operand.chunks_touched(&pass.shape) as f64);
@@ -123,7 +123,7 @@ fn is_reread(pass: &Pass, operand: &Operand, least_bytes: f64) -> bool {
 }
 
 fn is_worth_splitting(pass: &Pass, least_bytes: f64) -> bool {
-    let (partitions, objects) = (grid::volume(&pass.all_partitions()), grid::volume(&pass.object_grid()));
+    let (partitions, objects) = (region::volume(&pass.all_partitions()), region::volume(&pass.object_grid()));
     let is_lead_reread = || pass.lead().is_some_and(|lead| is_reread(pass, lead, least_bytes));
     let has_few_objects = objects < USUAL_PARTS && partitions > objects;
     pass.work.has_partials()
@@ -132,11 +132,11 @@ fn is_worth_splitting(pass: &Pass, least_bytes: f64) -> bool {
 
 /// The pass that folds the partitions, and the one that merges their states in the order of a single run.
 fn split(pass: Pass, folder: &Location) -> [Pass; 2] {
-    let (partitions, state) = (grid::volume(&pass.all_partitions()), pass.work.state_bytes().shared.max(1));
+    let (partitions, state) = (region::volume(&pass.all_partitions()), pass.work.state_bytes().shared.max(1));
     let chunk_bytes = product(pass.chunks.iter().copied()).saturating_mul(state);
     let bundle = (OBJECT_BYTES / chunk_bytes).min(partitions / LEAST_BUNDLES).max(1);
     let partials = |is_folding| Some(Partials { folder: folder.join("partials"), bundle, is_folding });
-    let all_bytes = product([grid::volume(&pass.result()), state, partitions]);
+    let all_bytes = product([region::volume(&pass.result()), state, partitions]);
     let is_merged_by_each = pass.purpose == Purpose::RangeScan
         || (pass.purpose == Purpose::Intermediate && all_bytes <= MERGED_BY_EACH_BYTES);
     let merging = Pass { operands: Vec::new(), partials: partials(false), ..pass.clone() };

@@ -6,19 +6,19 @@ use super::pass::{Pass, Purpose, Target};
 use super::schedule::reads;
 use super::{PhysicalPlan, Settings};
 use crate::backend::Offload;
-use crate::grid;
+use crate::region;
 use crate::report::{ArrayReport, Memory, PassReport, Report};
 
 /// The share of a pass's tasks that have anything to do.
 fn stored_share(pass: &Pass) -> f64 {
-    pass.task_count() as f64 / grid::volume(&pass.task_grid()).max(1) as f64
+    pass.task_count() as f64 / region::volume(&pass.task_grid()).max(1) as f64
 }
 
 fn pass_report(pass: &Pass) -> PassReport {
     let on_disk = |target: &Target| {
         target.scratch().filter(|scratch| !scratch.is_in_memory()).map_or(0, |scratch| scratch.bytes())
     };
-    let objects = grid::volume(&pass.object_grid()) * pass.targets.len() as u64;
+    let objects = region::volume(&pass.object_grid()) * pass.targets.len() as u64;
     PassReport {
         array: pass.serves.first().map(|output| output.path.clone()).unwrap_or_default(),
         kind: if pass.purpose == Purpose::Spill { "stage" } else { pass.work.name() },

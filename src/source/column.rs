@@ -1,13 +1,14 @@
 //! The values of a coordinate, read while planning.
 
+use zarr_convert_kernels::dtype::{DType, Number, Scalar};
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Buffer;
+
 use super::Sources;
 use super::part::Part;
 use crate::dataset::Variable;
-use crate::dtype::{DType, Number, Scalar};
-use crate::error::{Error, Result};
 use crate::expr::{Node, Source};
-use crate::grid;
-use crate::kernel::Buffer;
+use crate::region;
 use crate::zarr::ChunkReader;
 use crate::zarr::format::Element;
 
@@ -30,8 +31,8 @@ impl Column {
         let Node::Load { source: Source::Input(source), view, .. } = &variable.node else {
             return Err(Error::usage(format!("{} is computed, so it cannot serve as a coordinate", variable.subject)));
         };
-        let (source, all) = (&*sources[*source], grid::whole(&variable.shape()));
-        let len = grid::volume(&all);
+        let (source, all) = (&*sources[*source], region::whole(&variable.shape()));
+        let len = region::volume(&all);
         if len > MOST_ELEMENTS {
             return Err(Error::usage(format!("{} has more than 2^27 elements, too many for labels", variable.subject)));
         }
@@ -39,13 +40,13 @@ impl Column {
         let (layout, mut column) = (source.layout(), Self { element, bytes: Vec::new(), ends: Vec::new(), len });
         if let Some(item) = layout.item {
             column.bytes = vec![0; len as usize * item];
-            let strides = grid::strides(&variable.shape(), &grid::c_order(all.len()), item);
+            let strides = region::strides(&variable.shape(), &region::c_order(all.len()), item);
             let part = Part { source, view, convert: None };
             part.read_into(&all, &strides, &mut ChunkReader::default(), &mut Buffer::default(), &mut column.bytes)?;
             return Ok(column);
         }
         let mut strings = vec![Vec::new(); len as usize];
-        let strides = grid::strides(&variable.shape(), &grid::c_order(all.len()), 1);
+        let strides = region::strides(&variable.shape(), &region::c_order(all.len()), 1);
         Part { source, view, convert: None }.read_strings_into(
             &all,
             &strides,

@@ -4,15 +4,15 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Buffer;
 
 use super::part::Part;
 use super::{ChunkLayout, ChunkSource, InputFile, Medium, ReadCost, Sources};
 use crate::backend::Program;
 use crate::dataset::{ChunkGrid, Edges};
-use crate::error::{Error, Result};
 use crate::expr::{AxisMap, Index, View, axis_of};
-use crate::grid::{self, Region};
-use crate::kernel::Buffer;
+use crate::region::{self, Region};
 use crate::store::Location;
 use crate::zarr::ChunkReader;
 use crate::zarr::format::ArrayMeta;
@@ -201,9 +201,9 @@ impl Concatenated {
     fn with_part<T>(&self, chunk: &[u64], work: impl FnOnce(Part, &Region) -> Result<T>) -> Result<Option<T>> {
         let (Arrangement { stacked, along, runs, pieces }, shape) = (&self.arrangement, &self.layout.shape);
         let padded: Region = self.layout.chunks.iter().zip(chunk).map(|(edges, &at)| edges.range(at)).collect();
-        let mut region = grid::intersection(&padded, &grid::whole(shape));
+        let mut region = region::intersection(&padded, &region::whole(shape));
         let (runs, at) = (
-            runs.get(&grid::ordinal(&grid::whole(&shape[..*stacked]), chunk)),
+            runs.get(&region::ordinal(&region::whole(&shape[..*stacked]), chunk)),
             along.map_or(0, |axis| region[axis].start),
         );
         let run = runs.and_then(|runs| runs.get(runs.partition_point(|run| run.start + run.len <= at)));
@@ -230,11 +230,11 @@ impl Concatenated {
 
     fn padded_bytes(&self, chunk: &[u64]) -> usize {
         let padded: Region = self.layout.chunks.iter().zip(chunk).map(|(edges, &at)| edges.range(at)).collect();
-        grid::volume(&padded) as usize * self.layout.item.unwrap_or(1)
+        region::volume(&padded) as usize * self.layout.item.unwrap_or(1)
     }
 
     /// The input's own chunk, if that is this one as it is.
-    fn same_chunk(&self, chunk: &[u64], part: &Part, region: &Region) -> Option<grid::Coords> {
+    fn same_chunk(&self, chunk: &[u64], part: &Part, region: &Region) -> Option<region::Coords> {
         let ([only], layout) = (<[_; 1]>::try_from(part.overlaps(region)).ok()?, part.source.layout());
         let strides = only.strides.iter().zip(self.layout.strides(chunk)).zip(region);
         let is_in_place = only.offset == 0 && { strides }
@@ -242,7 +242,7 @@ impl Concatenated {
         let own: Region = layout.chunks.iter().zip(&only.chunk).map(|(edges, &at)| edges.range(at)).collect();
         let is_same = part.convert.is_none()
             && is_in_place
-            && grid::volume(&own) as usize * layout.fill.len() == self.padded_bytes(chunk);
+            && region::volume(&own) as usize * layout.fill.len() == self.padded_bytes(chunk);
         is_same.then_some(only.chunk)
     }
 }

@@ -2,19 +2,20 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use num_integer::lcm;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
+use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::kernel::{Buffer, Downsampler};
 
 use super::part::Part;
 use super::{ChunkLayout, ChunkSource, ReadCost};
 use crate::dataset::Edges;
-use crate::error::Result;
 use crate::expr::{AxisMap, Index, axis_of};
-use crate::grid::{self, Coords, Region};
-use crate::kernel::{Buffer, Downsampler};
+use crate::region::{self, Coords, Region};
 use crate::zarr::ChunkReader;
 
 /// Each chunk is made from the fewest chunks of the level above that hold whole blocks: mostly one.
@@ -76,20 +77,20 @@ impl Downsampled {
     }
 
     fn region_above(&self, chunk: &[u64]) -> Region {
-        grid::intersection(&grid::cell_region(chunk, &self.span), &grid::whole(&self.above.layout().shape))
+        region::intersection(&region::cell_region(chunk, &self.span), &region::whole(&self.above.layout().shape))
     }
 
     /// `above` has the extents of `span`, in the layout's order.
     fn downsample(&self, chunk: &[u64], above: &[u8], out: &mut Buffer) -> Result<()> {
-        let (item, valid) = (self.layout.fill.len(), grid::extents(&self.region_above(chunk)));
-        let (from, to) = (grid::strides(&self.span, &self.layout.order, item), self.layout.strides(chunk));
+        let (item, valid) = (self.layout.fill.len(), region::extents(&self.region_above(chunk)));
+        let (from, to) = (region::strides(&self.span, &self.layout.order, item), self.layout.strides(chunk));
         out.resize(self.layout.chunk_bytes() as usize)?;
         let Some((&last, outer)) = self.layout.order.split_last() else { return Ok(()) };
         let results = Region::from_iter(outer.iter().map(|&axis| 0..valid[axis].div_ceil(self.factors[axis])));
         let (row_bytes, out_bytes) =
             (valid[last] as usize * item, valid[last].div_ceil(self.factors[last]) as usize * item);
         let (mut position, mut rows) = (Coords::from_elem(0, outer.len()), SmallVec::<[&[u8]; 4]>::new());
-        for _ in 0..grid::volume(&results) {
+        for _ in 0..region::volume(&results) {
             let mut first = 0;
             rows.clear();
             rows.push(above);
@@ -108,7 +109,7 @@ impl Downsampled {
             }
             rows.iter_mut().for_each(|row| *row = &row[..row_bytes]);
             self.downsampler.row(&rows, self.factors[last] as usize, &mut out[first..][..out_bytes]);
-            grid::step(&mut position, &results);
+            region::step(&mut position, &results);
         }
         Ok(())
     }
@@ -121,7 +122,7 @@ impl ChunkSource for Downsampled {
 
     fn read_cost(&self) -> ReadCost {
         let (cost, chunk) = (self.above.read_cost(), self.above.layout().chunk_bytes());
-        let span = if self.is_chunk_for_chunk() { 0 } else { grid::product(self.span.iter().copied()) };
+        let span = if self.is_chunk_for_chunk() { 0 } else { region::product(self.span.iter().copied()) };
         let memory = span.saturating_mul(self.layout.fill.len() as u64).saturating_add(chunk);
         ReadCost { is_raw: false, decode_memory: cost.decode_memory.saturating_add(memory), ..cost }
     }
@@ -137,10 +138,10 @@ impl ChunkSource for Downsampled {
         if !self.is_chunk_for_chunk() {
             let (rank, item) = (self.span.len(), self.layout.fill.len());
             let view = Vec::from_iter((0..rank).map(|axis| Index::Along(axis_of(axis, rank), AxisMap::IDENTITY)));
-            above.resize(grid::product(self.span.iter().copied()) as usize * item)?;
+            above.resize(region::product(self.span.iter().copied()) as usize * item)?;
             let (part, strides) = (
                 Part { source: &*self.above, view: &view, convert: None },
-                grid::strides(&self.span, &self.layout.order, item),
+                region::strides(&self.span, &self.layout.order, item),
             );
             part.read_into(&self.region_above(chunk), &strides, reader, out, &mut above)?;
         }

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Buffer;
+
 use super::{ChunkLayout, ChunkSource, InputFile, ReadCost};
 use crate::dataset::Edges;
-use crate::error::{Error, Result};
-use crate::grid::{self, Coords};
-use crate::kernel::Buffer;
+use crate::region::{self, Coords};
 use crate::store::Location;
 use crate::zarr::ChunkReader;
 use crate::zarr::format::ArrayMeta;
@@ -50,7 +51,7 @@ impl Indexed {
         let (stride, range) = (layout.strides(&inner)[self.axis] as usize, extent(self.axis));
         let slower = layout.order.iter().take_while(|&&axis| axis != self.axis);
         let stretches = Vec::from_iter(self.run(chunk).chunk_by(|one, next| one + 1 == *next));
-        for outer in 0..grid::product(slower.map(|&axis| extent(axis).end - extent(axis).start)) {
+        for outer in 0..region::product(slower.map(|&axis| extent(axis).end - extent(axis).start)) {
             for stretch in &stretches {
                 let start = (outer * (range.end - range.start) + stretch[0] - range.start) as usize * stride;
                 take(start..start + stretch.len() * stride);

@@ -30,11 +30,11 @@ pub(crate) use positions::Positions;
 pub(crate) use scratch::Scratch;
 pub(crate) use written::Written;
 pub(crate) use zarr::{open_group, open_member};
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Buffer;
 
 use crate::dataset::{ChunkGrid, Edges};
-use crate::error::{Error, Result};
-use crate::grid::{self, Coords, Strides};
-use crate::kernel::Buffer;
+use crate::region::{self, Coords, Strides};
 use crate::store::Location;
 use crate::zarr::format::{ArrayMeta, BlockReader};
 use crate::zarr::{ChunkReader, Listing};
@@ -74,17 +74,17 @@ impl ChunkLayout {
     /// The decoded bytes of the largest chunk.
     pub fn chunk_bytes(&self) -> u64 {
         let item = self.item.map_or(STRING_BYTES, |item| item as u64);
-        grid::product(self.chunks.iter().map(Edges::longest)).saturating_mul(item)
+        region::product(self.chunks.iter().map(Edges::longest)).saturating_mul(item)
     }
 
     /// The strides of one decoded chunk, in bytes, or in elements for strings.
     pub fn strides(&self, chunk: &[u64]) -> Strides {
         let ranges = self.chunks.iter().zip(chunk).map(|(edges, &at)| edges.range(at));
         let shape: Coords = ranges.map(|range| range.end - range.start).collect();
-        grid::strides(&shape, &self.order, self.item.unwrap_or(1))
+        region::strides(&shape, &self.order, self.item.unwrap_or(1))
     }
 
-    pub fn object_grid(&self) -> grid::Region {
+    pub fn object_grid(&self) -> region::Region {
         self.objects.iter().zip(&self.shape).map(|(edges, &len)| 0..edges.count(len)).collect()
     }
 }
@@ -230,7 +230,7 @@ impl dyn ChunkSource {
 
     /// The share of its objects that are stored, if they have been listed.
     pub fn stored_share(&self) -> Option<f64> {
-        let all = grid::volume(&self.layout().object_grid()).max(1);
+        let all = region::volume(&self.layout().object_grid()).max(1);
         self.listing().map(|listing| listing.objects.len() as f64 / all as f64)
     }
 }

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use serde_json::Value;
+use zarr_convert_kernels::error::{Error, Result};
 
 use super::file::{FileArray, FileTree, InputFile, Manifest};
 use crate::conventions::cf;
-use crate::error::{Error, Result};
-use crate::grid;
+use crate::region;
 use crate::zarr::format::{Attributes, NumpyType};
 
 /// By their codes, from 1.
@@ -110,7 +110,7 @@ pub(super) fn read(file: &Arc<InputFile>) -> Result<FileTree> {
     let has_records = |variable: &&Variable| variable.dimensions.first().is_some_and(|&id| dimensions[id].1 == 0);
     let one_record = |variable: &Variable| {
         let item = variable.stored.element.size().unwrap_or(1) as u64;
-        grid::product(variable.dimensions[1..].iter().map(|&id| dimensions[id].1)).saturating_mul(item)
+        region::product(variable.dimensions[1..].iter().map(|&id| dimensions[id].1)).saturating_mul(item)
     };
     let sizes = Vec::from_iter(variables.iter().filter(has_records).map(one_record));
     let padded = |&size: &u64| if sizes.len() == 1 { size } else { size.saturating_add(3) / 4 * 4 };

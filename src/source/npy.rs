@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use serde_json::Value;
+use zarr_convert_kernels::error::{Error, Result};
 
 use super::file::{FileArray, FileTree, InputFile, Manifest};
-use crate::error::{Error, Result};
 use crate::zarr::format::NumpyType;
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";

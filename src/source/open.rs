@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::Headers;
+use zarr_convert_kernels::error::{Error, Result, guarded};
+
 use super::file::{FileTree, InputFile};
-use super::{Sources, hdf5, netcdf3, npy, tiff, zarr};
+use super::{Headers, Sources, hdf5, netcdf3, npy, tiff, zarr};
 use crate::dataset::Dataset;
-use crate::error::{Error, Result, guarded};
 use crate::store::{Location, Opener, Probe, ancestors, relative};
 use crate::zarr::{Document, strip_metadata_name};
 

@@ -3,13 +3,13 @@
 use std::ops::Range;
 
 use smallvec::SmallVec;
+use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::kernel::{Buffer, copy_strided};
 
 use super::ChunkSource;
 use crate::backend::{Machine, Program, Strided};
-use crate::error::Result;
 use crate::expr::Index;
-use crate::grid::{self, Coords, Region, Strides};
-use crate::kernel::{Buffer, copy_strided};
+use crate::region::{self, Coords, Region, Strides};
 use crate::zarr::ChunkReader;
 
 pub(super) struct Part<'a> {
@@ -71,8 +71,8 @@ impl Part<'_> {
             Overlap { chunk, region, offset, strides }
         };
         let cells: Region =
-            cuts.iter().map(|cuts| 0..if grid::volume(region) == 0 { 0 } else { cuts.len() as u64 - 1 }).collect();
-        grid::positions(&cells).map(overlap).collect()
+            cuts.iter().map(|cuts| 0..if region::volume(region) == 0 { 0 } else { cuts.len() as u64 - 1 }).collect();
+        region::positions(&cells).map(overlap).collect()
     }
 
     /// `out` has `region` at these strides. `decoded` is for one chunk at a time.
@@ -91,7 +91,7 @@ impl Part<'_> {
                 false => Strided { bytes: &fill[..], offset: 0, strides: Strides::from_elem(0, region.len()) },
             };
             let (shape, offset) = (
-                Vec::from_iter(grid::extents(&overlap.region).iter().map(|&len| len as usize)),
+                Vec::from_iter(region::extents(&overlap.region).iter().map(|&len| len as usize)),
                 overlap.start_in(region, strides),
             );
             match self.convert {
@@ -117,7 +117,7 @@ impl Part<'_> {
         for overlap in self.overlaps(region) {
             let (strings, start) =
                 (self.source.read_strings(&overlap.chunk, reader)?, overlap.start_in(region, strides));
-            for position in grid::positions(&grid::whole(&grid::extents(&overlap.region))) {
+            for position in region::positions(&region::whole(&region::extents(&overlap.region))) {
                 let distance = |strides: &Strides| {
                     position.iter().zip(strides).map(|(&at, stride)| at as isize * stride).sum::<isize>()
                 };

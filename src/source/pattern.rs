@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 use regex::Regex;
+use zarr_convert_kernels::error::{Error, Result};
 
-use crate::conventions::calendar::{Calendar, Date};
-use crate::conventions::dates::{DAY, HOUR, Instant, MINUTE, SECOND};
-use crate::error::{Error, Result};
 use crate::store::{Depth, Opener, is_stray, is_url, join, without_secrets};
+use crate::time::calendar::{Calendar, Date};
+use crate::time::dates::{DAY, HOUR, Instant, MINUTE, SECOND};
 
 const MOST_MATCHES: usize = 1_000_000;
 /// Links can make a tree of folders endless.

@@ -1,9 +1,10 @@
 //! The positions along an axis, as an operand.
 
+use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::kernel::Buffer;
+
 use super::{ChunkLayout, ChunkSource, Medium, ReadCost};
 use crate::dataset::Edges;
-use crate::error::Result;
-use crate::kernel::Buffer;
 use crate::zarr::ChunkReader;
 
 const CHUNK_LEN: u64 = 1 << 16;

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
+use zarr_convert_kernels::dtype::DType;
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Buffer;
 
 use super::{ChunkLayout, ChunkSource, ReadCost};
 use crate::dataset::{ChunkGrid, Edges};
-use crate::dtype::DType;
-use crate::error::{Error, Result};
-use crate::grid::{self, Coords};
-use crate::kernel::Buffer;
+use crate::region::{self, Coords};
 use crate::store::{Location, Span};
 use crate::zarr::format::ArrayMeta;
 use crate::zarr::{ChunkReader, Document};
@@ -72,9 +72,9 @@ impl Rectilinear {
         let layout = &self.layout;
         let starts: Coords = layout.chunks.iter().zip(chunk).map(|(edges, &at)| edges.range(at).start).collect();
         let object: Coords = layout.objects.iter().zip(&starts).map(|(edges, &start)| edges.chunk_at(start)).collect();
-        let region: grid::Region = layout.objects.iter().zip(&object).map(|(edges, &at)| edges.range(at)).collect();
+        let region: region::Region = layout.objects.iter().zip(&object).map(|(edges, &at)| edges.range(at)).collect();
         let location = crate::zarr::Array::chunk_folder(&self.location, &self.meta).join(&self.meta.keys.key(&object));
-        let meta = location.blame(with_regular_grid(&self.document, grid::extents(&region).into_iter()))?;
+        let meta = location.blame(with_regular_grid(&self.document, region::extents(&region).into_iter()))?;
         let within: Coords =
             (0..chunk.len()).map(|axis| (starts[axis] - region[axis].start) / meta.chunks[axis]).collect();
         let place = meta.locate(&within).1 as usize;

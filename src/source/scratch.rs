@@ -7,13 +7,13 @@ use std::sync::OnceLock;
 
 use parking_lot::{Mutex, RwLock};
 use roaring::RoaringTreemap;
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Buffer;
 
 use super::{ChunkLayout, ChunkSource, Medium, ReadCost};
 use crate::dataset::Edges;
-use crate::error::{Error, Result};
-use crate::grid::{self, Coords};
 use crate::host;
-use crate::kernel::Buffer;
+use crate::region::{self, Coords};
 use crate::store::{Location, Span};
 use crate::zarr::ChunkReader;
 
@@ -48,7 +48,7 @@ impl Scratch {
         let (region, memory, written, shared) = Default::default();
         let count = (host::open_file_limit() / FILE_SHARE).clamp(1, MOST_FILES);
         let files = (0..count).map(|_| OnceLock::new()).collect();
-        let stripe = STRIPE_BYTES.div_ceil(grid::product(chunks.iter().copied().chain([fill.len().max(1) as u64])));
+        let stripe = STRIPE_BYTES.div_ceil(region::product(chunks.iter().copied().chain([fill.len().max(1) as u64])));
         let grid = Edges::regular_grid(&chunks);
         let item = Some(fill.len());
         let layout = ChunkLayout { shape: shape.to_vec(), objects: grid.clone(), chunks: grid, order, fill, item };
@@ -57,7 +57,7 @@ impl Scratch {
 
     /// One chunk in memory, in C order.
     pub fn whole(shape: &[u64], item: usize) -> Self {
-        Self::new(shape, shape, grid::c_order(shape.len()), vec![0; item], None)
+        Self::new(shape, shape, region::c_order(shape.len()), vec![0; item], None)
     }
 
     pub fn chunk_bytes(&self) -> u64 {
@@ -65,7 +65,7 @@ impl Scratch {
     }
 
     pub fn bytes(&self) -> u64 {
-        grid::product(self.held()).saturating_mul(self.chunk_bytes())
+        region::product(self.held()).saturating_mul(self.chunk_bytes())
     }
 
     pub fn is_in_memory(&self) -> bool {
@@ -145,7 +145,7 @@ impl Scratch {
     /// The elements of one that was made by [`Self::whole`].
     pub fn contents(&self) -> Vec<u8> {
         let mut bytes = self.memory.lock().clone();
-        bytes.resize(grid::product(self.layout.shape.iter().copied()) as usize * self.layout.fill.len(), 0);
+        bytes.resize(region::product(self.layout.shape.iter().copied()) as usize * self.layout.fill.len(), 0);
         bytes
     }
 }

@@ -2,9 +2,10 @@
 
 use std::sync::{Arc, OnceLock, Weak};
 
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Buffer;
+
 use super::{ChunkLayout, ChunkSource, Downsampled, ReadCost, zarr};
-use crate::error::{Error, Result};
-use crate::kernel::Buffer;
 use crate::store::Location;
 use crate::zarr::format::ArrayMeta;
 use crate::zarr::{Array, ChunkReader};

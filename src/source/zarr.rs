@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use rayon::prelude::*;
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Buffer;
 
 use super::rectilinear::Rectilinear;
 use super::{ChunkLayout, ChunkSource, Medium, ReadCost, Sources, Surroundings};
 use crate::conventions::{StoredArray, decode_array, decode_tree, geo, ome, roles};
 use crate::dataset::Dataset;
-use crate::error::{Error, Result};
-use crate::kernel::Buffer;
 use crate::store::{Location, Probe, join};
 use crate::zarr::format::{ArrayMeta, BlockReader, Format, has_blocks};
 use crate::zarr::{Array, ChunkReader, Document, Listing, Tree};

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use url::Url;
+use zarr_convert_kernels::error::{Error, Result};
 
 use super::address::{Address, Provider, is_url};
-use crate::error::{Error, Result};
 
 /// Whose name requests to a bucket are made in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -3,10 +3,9 @@
 use std::path::Path;
 
 use percent_encoding::percent_decode_str;
+use zarr_convert_kernels::error::{Error, Result};
 
-use super::split;
-use crate::error::{Error, Result};
-use crate::store::METADATA_NAMES;
+use super::{METADATA_NAMES, split};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Provider {

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Buffer;
+
 use super::{Depth, Disk, Entry, Sink, Span, Store};
-use crate::error::{Error, Result};
-use crate::kernel::Buffer;
 
 #[derive(Default)]
 pub(crate) struct Faults {

@@ -5,8 +5,9 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use zarr_convert_kernels::error::Result;
+
 use super::{Sink, TEMPORARY_PREFIX, WORK_DIR_SUFFIX};
-use crate::error::Result;
 
 pub(super) struct FileSink {
     /// `None` while it rests.

@@ -8,11 +8,11 @@ use std::sync::Arc;
 
 use rustix::fs::{CWD, OFlags, RenameFlags, renameat_with};
 use rustix::io::Errno;
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Buffer;
 
 use super::file_sink::FileSink;
 use super::{Depth, Disk, Entry, Sink, Span, Stamp, Store, WORK_DIR_SUFFIX, join};
-use crate::error::{Error, Result};
-use crate::kernel::Buffer;
 
 /// Past any real store: only a loop of links goes this deep.
 const MAX_FOLDER_DEPTH: usize = 128;
@@ -91,7 +91,9 @@ impl Local {
         depth: Depth,
         visit: &mut dyn FnMut(Entry) -> Result<bool>,
     ) -> Result<bool> {
-        let blame = |error: Error| if folder.is_empty() { error } else { error.at(crate::error::printable(folder)) };
+        let blame = |error: Error| {
+            if folder.is_empty() { error } else { error.at(zarr_convert_kernels::error::printable(folder)) }
+        };
         if folder.matches('/').count() > MAX_FOLDER_DEPTH {
             return Err(blame(Error::data("the folders nest without end")));
         }
@@ -112,7 +114,8 @@ impl Local {
                 let metadata = (depth == Depth::AllWithStamps).then(|| fs::metadata(entry.path())).transpose()?;
                 Ok((is_folder, metadata.as_ref().map(Stamp::of)))
             };
-            let (is_folder, stamp) = examine().map_err(|error| error.at(crate::error::printable(&key)))?;
+            let (is_folder, stamp) =
+                examine().map_err(|error| error.at(zarr_convert_kernels::error::printable(&key)))?;
             if !visit(Entry { key: &key, is_folder, stamp })? {
                 return Ok(false);
             }

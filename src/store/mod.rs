@@ -29,9 +29,8 @@ pub(crate) use open::Opener;
 pub(crate) use probe::Probe;
 use range_reader::RangeReader;
 use rayon::prelude::*;
-
-use crate::error::{Error, Result};
-use crate::kernel::Buffer;
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Buffer;
 
 /// The end of the name of the folder in which a run works.
 pub(crate) const WORK_DIR_SUFFIX: &str = ".zarr-convert";
@@ -376,6 +375,6 @@ impl Location {
 
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&crate::error::printable(&self.store.describe(&self.key)))
+        f.write_str(&zarr_convert_kernels::error::printable(&self.store.describe(&self.key)))
     }
 }

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use zarr_convert_kernels::error::{Error, Result};
+
 use super::address::Address;
 use super::open::Side;
 use super::{Access, Store};
-use crate::error::{Error, Result};
 
 pub(super) enum Remote {}
 

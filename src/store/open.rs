@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Buffer;
 
 use super::address::{Address, Provider, is_url};
 use super::local::{Local, resolve};
 use super::remote::Remote;
 use super::zip::{Zip, is_zip_name};
 use super::{Access, Location, Probe, Span, Store, relative};
-use crate::error::{Error, Result};
-use crate::kernel::Buffer;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Side {

@@ -1,6 +1,6 @@
 //! Looking for an object that need not be there.
 
-use crate::error::{Error, Result};
+use zarr_convert_kernels::error::{Error, Result};
 
 pub(crate) enum Probe<T> {
     Found(T),

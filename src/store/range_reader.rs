@@ -3,9 +3,10 @@
 use std::io::{self, Read};
 use std::ops::Range;
 
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Buffer;
+
 use super::{Location, Span};
-use crate::error::{Error, Result};
-use crate::kernel::Buffer;
 
 /// A request over a network has to be large to be worth its wait.
 const REMOTE_RANGE_BYTES: u64 = 4 << 20;

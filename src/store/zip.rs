@@ -6,10 +6,10 @@ use std::ops::{Bound, Range};
 use std::sync::{Arc, OnceLock};
 
 use rawzip::{CompressionMethod, ReaderAt, ZipArchive, ZipArchiveEntryWayfinder, ZipLocator};
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Buffer;
 
 use super::{Depth, Entry, Location, METADATA_NAMES, RangeReader, Sink, Span, Stamp, Store, is_stray, join};
-use crate::error::{Error, Result};
-use crate::kernel::Buffer;
 
 /// How much of the table of contents is read at once.
 const DIRECTORY_RANGE_BYTES: usize = 1 << 20;

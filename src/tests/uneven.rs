@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::kernel::Buffer;
+
 use super::job;
 use super::support::{Random, files, positions, write_u16};
 use crate::dataset::{Dataset, Edges};
-use crate::error::Result;
-use crate::kernel::Buffer;
 use crate::ops::{Context, Operation};
 use crate::source::{ChunkLayout, ChunkSource, Medium, ReadCost};
 use crate::zarr::ChunkReader;

@@ -5,13 +5,13 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
+use zarr_convert_kernels::dtype::DType;
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Buffer;
 
 use super::format::{ArrayMeta, BlockReader, Coder, Sharding};
 use super::listing::Listing;
-use crate::dtype::DType;
-use crate::error::{Error, Result};
-use crate::grid::{self, Region};
-use crate::kernel::Buffer;
+use crate::region::{self, Region};
 use crate::store::{Location, Span};
 
 /// The most that a chunk of strings may take as it is stored.
@@ -52,7 +52,7 @@ pub(crate) struct Array {
 fn cached_indexes(meta: &ArrayMeta) -> u64 {
     // A walk in C order comes back to each shard of a row, from the first axis on which shards are several chunks deep.
     let deep = meta.object_shape().iter().zip(&meta.chunks).position(|(object, chunk)| object != chunk);
-    let row = deep.map_or(0, |axis| grid::volume(&meta.object_grid()[axis + 1..]));
+    let row = deep.map_or(0, |axis| region::volume(&meta.object_grid()[axis + 1..]));
     let fitting = |bytes: u64| bytes / meta.index_memory().max(1);
     fitting(INDEX_CACHE_BYTES).max(row.min(fitting(ROW_CACHE_BYTES))).clamp(2, MAX_CACHED_INDEXES)
 }
@@ -60,7 +60,7 @@ fn cached_indexes(meta: &ArrayMeta) -> u64 {
 impl Array {
     /// The bytes of the shard indexes that such an array keeps.
     pub fn cache_memory(meta: &ArrayMeta) -> u64 {
-        meta.index_memory().saturating_mul(cached_indexes(meta).min(grid::volume(&meta.object_grid())))
+        meta.index_memory().saturating_mul(cached_indexes(meta).min(region::volume(&meta.object_grid())))
     }
 
     /// An array's `location`, in a store that keeps a chunk's own gzip apart from a server's.
@@ -84,7 +84,8 @@ impl Array {
 
     /// Lists what is stored, unless that would take far longer than asking for `wanted` objects.
     pub fn list(&self, wanted: u64) -> Result<Option<&Listing>> {
-        let limit = if wanted >= grid::volume(&self.objects) { u64::MAX } else { wanted.saturating_mul(16).max(2000) };
+        let limit =
+            if wanted >= region::volume(&self.objects) { u64::MAX } else { wanted.saturating_mul(16).max(2000) };
         if self.listing.get().is_none()
             && let Some(listing) = Listing::read(&self.location, &self.meta, limit)?
         {
@@ -100,7 +101,7 @@ impl Array {
     /// Whether every chunk is known to be stored.
     pub fn is_dense(&self) -> bool {
         self.meta.shards.is_none()
-            && self.listing().is_some_and(|listing| listing.objects.len() == grid::volume(&self.objects))
+            && self.listing().is_some_and(|listing| listing.objects.len() == region::volume(&self.objects))
     }
 
     /// Frees the shard indexes.
@@ -111,7 +112,7 @@ impl Array {
     /// Where an object is, unless the listing says that it is absent.
     fn object(&self, coords: &[u64]) -> Option<Location> {
         let absent =
-            self.listing().is_some_and(|listing| !listing.objects.contains(grid::ordinal(&self.objects, coords)));
+            self.listing().is_some_and(|listing| !listing.objects.contains(region::ordinal(&self.objects, coords)));
         (!absent).then(|| self.chunks.join(&self.meta.keys.key(coords)))
     }
 
@@ -139,7 +140,7 @@ impl Array {
         let Some(shards) = &meta.shards else {
             return self.expected(&object, object.read(Span::Whole { limit }, buffer)?);
         };
-        let cell = self.index_cell(grid::ordinal(&self.objects, &coords));
+        let cell = self.index_cell(region::ordinal(&self.objects, &coords));
         let index = cell.get_or_init(|| self.read_index(&object, shards)).as_ref().map_err(Clone::clone)?;
         let Some(range) = index.as_ref().and_then(|index| index[place as usize].clone()) else { return Ok(None) };
         let len = range.end - range.start;

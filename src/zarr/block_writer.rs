@@ -2,9 +2,10 @@
 
 use std::io::Read;
 
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::{Buffer, fill};
+
 use super::format::{ArrayMeta, BlockEncoder, BlockReader, Coder};
-use crate::error::{Error, Result};
-use crate::kernel::{Buffer, fill};
 use crate::store::{Location, Sink};
 
 /// What a worker lends a [`BlockWriter`] for one call.

@@ -1,10 +1,11 @@
 //! Groups' documents, and consolidated metadata.
 
 use serde_json::{Map, Value, json};
+use zarr_convert_kernels::error::{Error, Result};
 
-use super::format::{ArrayMeta, Attributes, Format, json::to_bytes, nczarr};
+use super::format::json::to_bytes;
+use super::format::{ArrayMeta, Attributes, Format, nczarr};
 use super::tree::{Document, Tree, read_json};
-use crate::error::{Error, Result};
 use crate::store::{Location, join, relative, split};
 
 const INLINE: &str = "consolidated_metadata";

@@ -1,9 +1,9 @@
 //! Which of an array's objects are stored.
 
 use roaring::RoaringTreemap;
+use zarr_convert_kernels::error::{Error, Result};
 
 use super::format::{ArrayMeta, nczarr};
-use crate::error::{Error, Result};
 use crate::store::{Depth, Location, METADATA_NAMES, is_stray};
 
 pub(crate) struct Listing {

@@ -4,12 +4,12 @@ use std::path::Path;
 
 use rayon::prelude::*;
 use serde_json::Value;
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Buffer;
 
 use super::format::{ArrayMeta, Attributes, Format, check_extension, json};
 use super::group::consolidated_documents;
 use super::listing::is_writers_file;
-use crate::error::{Error, Result};
-use crate::kernel::Buffer;
 use crate::store::{Depth, Location, METADATA_NAMES, Probe, Span, is_stray, join};
 
 /// The files that make a folder a node, in their order of precedence.

@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use xxhash_rust::xxh3::xxh3_64;
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Buffer;
 
 use super::format::ArrayMeta;
-use crate::error::{Error, Result};
-use crate::kernel::Buffer;
 use crate::store::{Location, Sink, Span};
 
 /// A shard's small chunks are gathered up to this size, to save system calls.

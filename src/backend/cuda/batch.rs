@@ -2,6 +2,10 @@
 
 use std::ops::Range;
 
+use zarr_convert_kernels::dtype::DType;
+use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::kernel::Tally;
+
 use super::fold::{LEAST_ROW, PARTIAL_BYTES, threads_per_row};
 use super::layout::{Layout, TALLY_BYTES};
 use super::lower::elements_at_once;
@@ -10,10 +14,7 @@ use super::{Offload, driver};
 use crate::backend::cpu::Registers;
 use crate::backend::walk::{Folder, Outcome, cursors};
 use crate::backend::{Failure, Program, States, Strided};
-use crate::dtype::DType;
-use crate::error::Result;
-use crate::grid::{self, Coords};
-use crate::kernel::Tally;
+use crate::region::{self, Coords};
 
 pub(super) struct Launch<'a> {
     pub entry: &'a Entry,
@@ -91,8 +92,8 @@ impl Batcher {
             if counted.iter().all(|tally| tally.faults == 0) {
                 tallies.iter_mut().zip(&counted).for_each(|(total, tally)| total.add(tally, 1));
             } else if let Err(mut failure) = redo(program, layout, registers, queue.host(), len, tallies) {
-                let all = grid::whole(&shape.iter().map(|&len| len as u64).collect::<Coords>());
-                failure.position = grid::nth(&all, done as u64 + failure.position[0]);
+                let all = region::whole(&shape.iter().map(|&len| len as u64).collect::<Coords>());
+                failure.position = region::nth(&all, done as u64 + failure.position[0]);
                 return Ok(Err(failure));
             } else if fold_entry.is_some() {
                 // Folding on the host would add in another order.

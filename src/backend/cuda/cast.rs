@@ -1,11 +1,12 @@
 //! Casts under every rule, packing, and rounding to fewer mantissa bits.
 
+use zarr_convert_kernels::dtype::{DType, FloatFormat, Kind, Rounding};
+use zarr_convert_kernels::kernel::{CastTarget, Overflow};
+
 use super::element::{Figure, Notes, register_type, wrap};
 use super::float::{direction, significand};
 use super::integer::Signed;
 use super::ptx::{Round, Type, Value};
-use crate::dtype::{DType, FloatFormat, Kind, Rounding};
-use crate::kernel::{CastTarget, Overflow};
 
 pub(super) fn cast<'a>(x: Value<'a>, from: DType, target: CastTarget, notes: &mut Notes<'a>) -> Option<Value<'a>> {
     let ty = register_type(target.dtype)?;

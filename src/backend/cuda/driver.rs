@@ -9,11 +9,11 @@ use std::sync::OnceLock;
 use cudarc::driver::result::{self, DriverError};
 use cudarc::driver::sys;
 use parking_lot::Mutex;
+use zarr_convert_kernels::error::{Error, Result};
 
 use super::batch::{DeviceQueue, Launch};
 use super::layout::ARENA_BYTES;
 use super::ptx::{Entry, HEADER};
-use crate::error::{Error, Result};
 
 const BLOCK_THREADS: usize = 256;
 

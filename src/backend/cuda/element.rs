@@ -2,8 +2,9 @@
 //!
 //! `bool` is a predicate. Integers are extended to 32 or 64 bits, and 16-bit floats are their codes.
 
+use zarr_convert_kernels::dtype::{DType, Kind};
+
 use super::ptx::{Type, Value};
-use crate::dtype::{DType, Kind};
 
 /// `None` for a type that stays on the CPU.
 pub(super) fn register_type(dtype: DType) -> Option<Type> {

@@ -1,10 +1,11 @@
 //! Arithmetic on `float32` and `float64`. A NaN that comes out has any sign and payload.
 
+use zarr_convert_kernels::dtype::Rounding;
+use zarr_convert_kernels::kernel::{Binary, Unary};
+
 use super::element::{Figure, Notes};
 use super::math::{exp, log, power, trig};
 use super::ptx::{Operand, Round, Type, Value};
-use crate::dtype::Rounding;
-use crate::kernel::{Binary, Unary};
 
 impl<'a> Value<'a> {
     pub fn is_single(self) -> bool {

@@ -3,17 +3,18 @@
 //! A row is dealt round a number of threads that depends on its length alone, and the host merges
 //! their results in order. So a sum does not depend on the card, or on what else is in the batch.
 
+use zarr_convert_kernels::dtype::DType;
+use zarr_convert_kernels::kernel::Fold;
+
 use super::element::{address, load};
 use super::layout::Layout;
 use super::ptx::{Builder, Entry, Type, Value};
-use crate::dtype::DType;
-use crate::kernel::Fold;
 
 /// The most elements that one thread folds.
 const DEPTH: usize = 128;
 /// Shorter rows are folded on the host, as their partial results would be no smaller than they are.
 pub(super) const LEAST_ROW: usize = 16;
-pub(super) use crate::kernel::PARTIAL_BYTES;
+pub(super) use zarr_convert_kernels::kernel::PARTIAL_BYTES;
 
 pub(super) fn threads_per_row(row: usize) -> usize {
     row.div_ceil(DEPTH)

@@ -1,9 +1,10 @@
 //! Integer arithmetic: wrapping within one type, or exact between `int64` and `uint64`.
 
+use zarr_convert_kernels::dtype::DType;
+use zarr_convert_kernels::kernel::{Binary, Compare, Unary};
+
 use super::element::{Figure, Notes, wrap};
 use super::ptx::{Type, Value};
-use crate::dtype::DType;
-use crate::kernel::{Binary, Compare, Unary};
 
 /// An integer of either signedness.
 #[derive(Clone, Copy)]

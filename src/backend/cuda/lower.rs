@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use zarr_convert_kernels::dtype::{DType, Kind};
+use zarr_convert_kernels::kernel::{CastTarget, Event, Op, Unary};
+
 use super::element::{Figure, Notes, address, load, register_type};
 use super::layout::{Layout, TALLY_BYTES};
 use super::ptx::{Builder, Entry, Type, Value};
 use super::{cast, float, integer};
 use crate::backend::Program;
-use crate::dtype::{DType, Kind};
 use crate::expr::{Slot, Tape};
-use crate::kernel::{CastTarget, Event, Op, Unary};
 
 /// What a slot holds.
 #[derive(Clone, Copy)]

@@ -20,12 +20,12 @@ use std::collections::BTreeMap;
 
 pub(super) use batch::{Batcher, Operands};
 pub(crate) use driver::require_gpu;
+use zarr_convert_kernels::dtype::DType;
+use zarr_convert_kernels::kernel::Fold;
 
 use self::layout::{ARENA_BYTES, Layout};
 use self::ptx::Entry;
 use super::Program;
-use crate::dtype::DType;
-use crate::kernel::Fold;
 
 /// A program's kernels for the device.
 pub(crate) struct Offload {

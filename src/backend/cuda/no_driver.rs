@@ -1,7 +1,8 @@
 //! Takes the place of `driver` in a build without the `cuda` feature.
 
+use zarr_convert_kernels::error::{Error, Result};
+
 use super::batch::DeviceQueue;
-use crate::error::{Error, Result};
 
 pub(crate) fn require_gpu() -> Result<()> {
     open_queue().map(drop)

@@ -4,8 +4,9 @@ mod draw;
 
 use std::path::Path;
 
+use zarr_convert_kernels::error::{Error, Result};
+
 use self::draw::{MOST_COLUMNS, MOST_ROWS, Picture};
-use crate::error::{Error, Result};
 use crate::report::Sample;
 
 /// The most elements along either side of a sample, so that it fits the picture either way round.

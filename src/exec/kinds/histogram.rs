@@ -4,9 +4,10 @@
 use std::ops::Range;
 
 use parking_lot::Mutex;
+use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::kernel::RadixSelect;
 
 use super::PassKind;
-use crate::error::Result;
 use crate::exec::aggregation::{AggregateGoal, Aggregation, has_room, smaller_chunks};
 use crate::exec::partitions::{advance, each_overlap};
 use crate::exec::runner::{PassRunner, Task};
@@ -16,9 +17,8 @@ use crate::exec::tile::{TileBuffer, fill_and_write};
 use crate::exec::worker::Workers;
 use crate::expr::Frame;
 use crate::expr::derived::Method;
-use crate::grid;
-use crate::kernel::RadixSelect;
 use crate::plan::{Goal, Grain, Lowered, PassBuilder, StateBytes, Work};
+use crate::region;
 
 /// Up to this many members are always sorted in memory, where each takes `SORTED_BYTES`.
 const FEW_MEMBERS: u64 = 1 << 14;
@@ -60,17 +60,17 @@ impl PassKind for Histogram {
         let is_quantile =
             |frame: &Frame, method: &Method| matches!(method, Method::Quantile(_)) && frame.windows() == 0;
         let Some(found) = AggregateGoal::of(builder, goal, is_quantile)? else { return Ok(None) };
-        let (members, results) = (found.frame.longest_hull(), grid::product(found.frame.result_shape()));
+        let (members, results) = (found.frame.longest_hull(), region::product(found.frame.result_shape()));
         let most_sorted = if results > 4 { MOST_SORTED } else { MANY_MEMBERS };
         let is_sorted = members <= FEW_MEMBERS || (members <= most_sorted && has_room(builder, members * SORTED_BYTES));
         if is_sorted && found.frame.labels.is_none() {
             return Ok(None);
         }
         let (chunks, quantiles) = (goal.chunks(), found.methods.len());
-        let digit_bits = |chunks: &[u64]| RadixSelect::digit_bits(grid::product(chunks.iter().copied()));
+        let digit_bits = |chunks: &[u64]| RadixSelect::digit_bits(region::product(chunks.iter().copied()));
         let bytes = result_bytes(digit_bits(&chunks), quantiles);
         if let Some(chunks) =
-            smaller_chunks(builder, &chunks, |chunks| grid::product(chunks.iter().copied()).saturating_mul(bytes))
+            smaller_chunks(builder, &chunks, |chunks| region::product(chunks.iter().copied()).saturating_mul(bytes))
         {
             return super::map::through_chunks(builder, goal, chunks);
         }
@@ -92,7 +92,7 @@ impl Histogram {
         tile_buffer: &TileBuffer,
         tile: &[Range<u64>],
     ) -> Result<()> {
-        let (pass, count) = (runner.pass, grid::volume(tile));
+        let (pass, count) = (runner.pass, region::volume(tile));
         let search = |(method, dtype): &(Method, _)| match *method {
             Method::Quantile(quantile) => {
                 Some(Mutex::new(RadixSelect::new(quantile, *dtype, count as usize, self.digit_bits)))
@@ -104,8 +104,9 @@ impl Histogram {
         let (partitions, rounds) = (pass.partitions_of(tile), u64::from(widest / self.digit_bits));
         for round in 0..rounds {
             let open = Vec::from_iter(searches.iter().enumerate().filter(|(_, search)| !search.lock().is_done()));
-            workers.each(grid::volume(&partitions), runner.run.monitor, |worker, n| {
-                let (partition, all) = (pass.partition(tile, &grid::nth(&partitions, n)), grid::volume(&partitions));
+            workers.each(region::volume(&partitions), runner.run.monitor, |worker, n| {
+                let (partition, all) =
+                    (pass.partition(tile, &region::nth(&partitions, n)), region::volume(&partitions));
                 advance(runner, tile, round * all + n, rounds * all);
                 if Segments::of(pass, &partition, tile).is_none() {
                     return Ok(());

@@ -3,9 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use zarr_convert_kernels::dtype::{DType, Scalar};
+use zarr_convert_kernels::error::Result;
+
 use super::PassKind;
-use crate::dtype::{DType, Scalar};
-use crate::error::Result;
 use crate::exec::aggregation::{AggregateGoal, Aggregation};
 use crate::exec::gather::{Inputs, distance, with_gathered, with_inputs};
 use crate::exec::packed::{column_order, evaluate_packed};
@@ -15,8 +16,8 @@ use crate::exec::tile::{TileBuffer, fill_and_write};
 use crate::exec::worker::{Worker, Workers};
 use crate::expr::LabelIndex;
 use crate::expr::derived::Method;
-use crate::grid::{self, Pieces, Region};
 use crate::plan::{Goal, Grain, Lowered, PassBuilder, Work};
+use crate::region::{self, Pieces, Region};
 
 /// Its program gives the labels. The table is its last operand, and runs along its one reduced axis.
 pub(super) struct Lookup {
@@ -65,7 +66,7 @@ impl PassKind for Lookup {
                     })
                 })
             })?;
-            monitor.advance(grid::volume(tile) * pass.progress_bytes());
+            monitor.advance(region::volume(tile) * pass.progress_bytes());
             Ok(())
         })
     }
@@ -100,7 +101,7 @@ impl Lookup {
         };
         let (mut results, item) = (std::mem::take(&mut worker.results), self.dtype.size());
         let missing = Scalar::nan(self.dtype).unwrap_or(Scalar::from_bits(self.dtype, 0));
-        finish.make_room(&mut results, grid::volume(piece))?;
+        finish.make_room(&mut results, region::volume(piece))?;
         for ((out, row), place) in results[0].chunks_exact_mut(item).zip(rows).zip(places) {
             let found = || &table.bytes[(row + place as isize * table.strides[pass.rank()]) as usize..][..item];
             out.copy_from_slice(if place < len { found() } else { missing.bytes() });

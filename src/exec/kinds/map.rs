@@ -3,9 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use zarr_convert_kernels::error::Result;
+
 use super::PassKind;
 use crate::backend::{Machine, Program};
-use crate::error::Result;
 use crate::exec::emit::{append_block, block_writer, finish_blocks};
 use crate::exec::runner::{Object, PassRunner, Task};
 use crate::exec::stream::{count_streams, fault_after, open_streams, packed};
@@ -13,8 +14,8 @@ use crate::exec::strips::strips;
 use crate::exec::tile::{evaluate_tile, fill_and_write};
 use crate::exec::worker::{Worker, Workers, timed};
 use crate::expr::Tape;
-use crate::grid;
 use crate::plan::{Goal, Grain, Lowered, Pass, PassBuilder, Target, Work};
+use crate::region;
 use crate::zarr::format::has_blocks;
 
 pub(super) struct Map {
@@ -75,7 +76,7 @@ impl PassKind for Map {
         runner.each_tile(workers, region, |workers, tile| {
             // A pass that streams has no shards, so an object is a chunk.
             if let (Some(program), [object]) = (self.program.as_ref().filter(|_| pass.streams), &task.objects[..])
-                && grid::volume(&grid::covering(tile, &pass.chunks)) == 1
+                && region::volume(&region::covering(tile, &pass.chunks)) == 1
                 && workers.leader(|worker| stream_chunk(runner, worker, program, object, tile))?
             {
                 return Ok(());
@@ -93,7 +94,7 @@ fn stream_chunk(
     object: &Object,
     tile: &[Range<u64>],
 ) -> Result<bool> {
-    let (value, total) = (&runner.targets[0].0[..], grid::volume(tile) as usize);
+    let (value, total) = (&runner.targets[0].0[..], region::volume(tile) as usize);
     let Some((mut streams, mut writer)) =
         open_streams(runner, worker, &object.coords, tile)?.zip(block_writer(runner, object))
     else {

@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
+use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::kernel::{Accumulator, RowGroups, Table};
+
 use super::PassKind;
-use crate::error::Result;
 use crate::exec::aggregation::{AggregateGoal, Aggregation, smaller_chunks};
 use crate::exec::finish::overflow;
 use crate::exec::gather::{Inputs, with_gathered, with_inputs};
@@ -12,9 +14,8 @@ use crate::exec::runner::{PassRunner, Task};
 use crate::exec::tile::{TileBuffer, fill_and_write};
 use crate::exec::worker::{Worker, Workers, timed};
 use crate::expr::derived::Method;
-use crate::grid::{self, Coords, Pieces};
-use crate::kernel::{Accumulator, RowGroups, Table};
 use crate::plan::{Goal, Grain, Lowered, Pass, PassBuilder, Work};
+use crate::region::{self, Coords, Pieces};
 
 /// A table of this many values stays in the cache. It has at least so many columns where the tile does.
 const TABLE_VALUES: u64 = 64 * 1024;
@@ -54,7 +55,7 @@ impl PassKind for Members {
             let links = found.groups.links.iter();
             let growth = links
                 .map(|link| link.axis.longest_hull(link.count_in(chunks)).div_ceil(link.axis.longest_hull(1).max(1)));
-            grid::product(growth.chain([rows, bytes, found.columns(chunks)]))
+            region::product(growth.chain([rows, bytes, found.columns(chunks)]))
         };
         match smaller_chunks(builder, &goal.chunks(), gathered) {
             Some(chunks) => super::map::through_chunks(builder, goal, chunks),
@@ -75,7 +76,7 @@ impl PassKind for Members {
                     })
                 })
             })?;
-            monitor.advance(grid::volume(tile) * pass.progress_bytes());
+            monitor.advance(region::volume(tile) * pass.progress_bytes());
             Ok(())
         })
     }
@@ -84,12 +85,12 @@ impl PassKind for Members {
 impl Members {
     /// The box of results that one table serves.
     fn piece_shape(&self, pass: &Pass, tile: &[Range<u64>]) -> Coords {
-        let (extents, columns) = (grid::extents(tile), column_order(pass));
-        let least_columns = grid::product(columns.iter().map(|&axis| extents[axis])).min(LEAST_COLUMNS);
+        let (extents, columns) = (region::extents(tile), column_order(pass));
+        let least_columns = region::product(columns.iter().map(|&axis| extents[axis])).min(LEAST_COLUMNS);
         let linked = Vec::from_iter(pass.groups.links.iter().filter_map(|link| link.result));
-        let groups = grid::leading_box(&extents, &linked, TABLE_VALUES / least_columns / self.rows.max(1));
-        let rows = self.rows.max(1).saturating_mul(grid::product(groups.iter().copied()));
-        let mut shape = grid::leading_box(&extents, &columns, TABLE_VALUES / rows);
+        let groups = region::leading_box(&extents, &linked, TABLE_VALUES / least_columns / self.rows.max(1));
+        let rows = self.rows.max(1).saturating_mul(region::product(groups.iter().copied()));
+        let mut shape = region::leading_box(&extents, &columns, TABLE_VALUES / rows);
         for (link, axis) in pass.groups.links.iter().filter_map(|link| Some((link, link.result?))) {
             // Groups that recur are spread over the same rows.
             shape[axis] = if link.axis.has_recurring_groups() { extents[axis] } else { groups[axis] };
@@ -111,8 +112,8 @@ impl Members {
         runner.count_operands(&self.aggregation, &tallies);
         let order = Vec::from_iter(pass.groups.links.iter().filter_map(|link| link.result).chain(column_order(pass)));
         let (groups, mut results) = (&row_groups(pass, piece, &members), std::mem::take(&mut worker.results));
-        let columns = grid::volume(&members[..pass.rank()]) as usize;
-        finish.make_room(&mut results, grid::volume(piece))?;
+        let columns = region::volume(&members[..pass.rank()]) as usize;
+        finish.make_room(&mut results, region::volume(piece))?;
         let Worker { values, selector, clock, .. } = worker;
         for (((method, dtype), values), out) in methods.iter().zip(&*values).zip(&mut results) {
             let table = Table { dtype: *dtype, values, columns, groups };
@@ -148,7 +149,7 @@ fn fold_rows(mut accumulator: Accumulator, table: Table) -> Accumulator {
 /// The rows of the table of `members` that each group in `results` has.
 fn row_groups(pass: &Pass, results: &[Range<u64>], members: &[Range<u64>]) -> RowGroups {
     let (links, mut groups) = (&pass.groups.links, RowGroups::default());
-    for group in grid::positions(&Vec::from_iter(links.iter().map(|link| link.results_in(results)))) {
+    for group in region::positions(&Vec::from_iter(links.iter().map(|link| link.results_in(results)))) {
         let mut rows = vec![0];
         for (axis, all) in members.iter().enumerate().skip(pass.rank()) {
             let runs = match links.iter().zip(&group).find(|(link, _)| link.reduced == axis) {

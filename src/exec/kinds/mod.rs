@@ -14,9 +14,10 @@ mod window;
 use std::any::Any;
 use std::ops::Range;
 
+use zarr_convert_kernels::error::{Error, Result};
+
 use super::runner::{PassRunner, Task};
 use super::worker::Workers;
-use crate::error::{Error, Result};
 use crate::plan::{Goal, Kinds, Lowered, Pass, PassBuilder, Work};
 
 pub(super) trait PassKind: Work {

@@ -3,9 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use zarr_convert_kernels::error::Result;
+
 use super::PassKind;
 use crate::backend::Tallies;
-use crate::error::Result;
 use crate::exec::emit::store;
 use crate::exec::runner::{PassRunner, Task};
 use crate::exec::worker::{Worker, Workers, timed};

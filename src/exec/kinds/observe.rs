@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
+use zarr_convert_kernels::error::Result;
+
 use super::PassKind;
-use crate::error::Result;
 use crate::exec::aggregation::{AggregateGoal, Aggregation};
 use crate::exec::partitions::{advance, each_overlap};
 use crate::exec::runner::{PassRunner, Task};
@@ -11,8 +12,8 @@ use crate::exec::scatter::{scatter, scatter_memory};
 use crate::exec::tile::fill_and_write;
 use crate::exec::worker::Workers;
 use crate::expr::derived::Method;
-use crate::grid;
 use crate::plan::{Goal, Grain, Lowered, PassBuilder, Work};
+use crate::region;
 
 pub(super) struct Observe(Aggregation);
 
@@ -39,12 +40,12 @@ impl PassKind for Observe {
     fn run_task(&self, runner: &PassRunner, workers: &mut Workers, task: &Task, region: &[Range<u64>]) -> Result<()> {
         let Some((Method::Observe(observer), _)) = self.0.methods.first() else { return Ok(()) };
         let (pass, partitions) = (runner.pass, runner.pass.partitions_of(region));
-        workers.each(grid::volume(&partitions), runner.run.monitor, |worker, n| {
-            advance(runner, region, n, grid::volume(&partitions));
+        workers.each(region::volume(&partitions), runner.run.monitor, |worker, n| {
+            advance(runner, region, n, region::volume(&partitions));
             each_overlap(
                 runner,
                 worker,
-                &pass.partition(region, &grid::nth(&partitions, n)),
+                &pass.partition(region, &region::nth(&partitions, n)),
                 region,
                 |worker, overlap| {
                     scatter(runner, worker, &self.0, &overlap, region, |_, values| observer.0.observe(&values[0]))

@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
+use zarr_convert_kernels::dtype::DType;
+use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::kernel::{Accumulator, Fold, Tally};
+
 use super::PassKind;
 use crate::backend::{Failure, Program, States, Strided};
-use crate::dtype::DType;
-use crate::error::Result;
 use crate::exec::aggregation::{AggregateGoal, Aggregation};
 use crate::exec::finish::{Finish, FinishInput, overflow};
 use crate::exec::gather::{distance, with_inputs};
@@ -21,10 +23,9 @@ use crate::exec::stream::{count_streams, fault_after, open_streams, packed};
 use crate::exec::tile::{TileBuffer, fill_and_write};
 use crate::exec::worker::{InOrder, Worker, Workers, timed};
 use crate::expr::derived::Method;
-use crate::expr::{Axis, Frame, Node, Tape, reduced_parts};
-use crate::grid::{self, Pieces, Region};
-use crate::kernel::{Accumulator, Fold, Tally};
+use crate::expr::{AxisId, Frame, Node, Tape, reduced_parts};
 use crate::plan::{Goal, Grain, Link, Lowered, Partials, Pass, PassBuilder, StateBytes, Work};
+use crate::region::{self, Pieces, Region};
 
 /// A streamed reduction starts the tape afresh for each run of states, so it needs at least this many.
 const STREAMED_STATES: u64 = 2048;
@@ -66,14 +67,14 @@ impl Work for Reduce {
     fn can_stream(&self, pass: &Pass, chunk: &[u64]) -> bool {
         let walked = pass.order.iter().filter(|&&axis| !pass.groups.contains(axis));
         let reduces_slowest_axes = walked.is_sorted_by_key(|&axis| axis < pass.rank());
-        let states = grid::product(chunk[..pass.rank()].iter().copied());
+        let states = region::product(chunk[..pass.rank()].iter().copied());
         reduces_slowest_axes && states >= STREAMED_STATES && self.0.labels.is_none()
     }
 
     fn warning(&self, pass: &Pass) -> Option<String> {
         let row_axes = pass.order.iter().rev().take_while(|&&axis| axis >= pass.rank());
         let what =
-            self.0.program.offload.as_ref()?.folded_on_host(grid::product(row_axes.map(|&axis| pass.shape[axis])))?;
+            self.0.program.offload.as_ref()?.folded_on_host(region::product(row_axes.map(|&axis| pass.shape[axis])))?;
         Some(format!("{}: the GPU computes the values, and the CPU does {what}", pass.subject))
     }
 }
@@ -85,7 +86,8 @@ impl PassKind for Reduce {
         if let Some(found) = AggregateGoal::of(builder, goal, has_groups)? {
             return found.lower(builder, goal, "reduction in groups", Self);
         }
-        let varying: BTreeSet<Axis> = goal.domain.iter().filter(|(_, len)| *len != 1).map(|(axis, _)| *axis).collect();
+        let varying: BTreeSet<AxisId> =
+            goal.domain.iter().filter(|(_, len)| *len != 1).map(|(axis, _)| *axis).collect();
         let [(axes, parts)] = &reduced_parts(&builder.graph, goal.roots)[..] else { return Ok(None) };
         if !axes.free.is_superset(&varying) || !goal.roots.iter().all(|root| parts.binary_search(root).is_ok()) {
             return Ok(None);
@@ -141,12 +143,12 @@ impl Reduce {
     /// The states of a tile, in the pass's order of states.
     fn reduce(&self, runner: &PassRunner, workers: &mut Workers, tile: &[Range<u64>]) -> Result<Vec<Accumulator>> {
         let (pass, monitor, order) = (runner.pass, runner.run.monitor, runner.pass.state_order());
-        let total = InOrder::new(self.accumulators(runner, Vec::new(), grid::volume(tile))?);
+        let total = InOrder::new(self.accumulators(runner, Vec::new(), region::volume(tile))?);
         let partitions = pass.partitions_of(tile);
-        let count = if self.0.methods.is_empty() { 0 } else { grid::volume(&partitions) };
+        let count = if self.0.methods.is_empty() { 0 } else { region::volume(&partitions) };
         workers.each(count, monitor, |worker, n| {
             advance(runner, tile, n, count);
-            let results = self.fold_partition(runner, worker, tile, &grid::nth(&partitions, n))?;
+            let results = self.fold_partition(runner, worker, tile, &region::nth(&partitions, n))?;
             total.in_turn(n, monitor, |total| {
                 let merge =
                     || results.iter().for_each(|results| merge((total, tile), (&worker.partial, results), &order));
@@ -169,8 +171,8 @@ impl Reduce {
         let Some(segments) = Segments::of(pass, &partition, tile) else { return Ok(None) };
         let (results, reused) = (segments.narrow(pass, tile), std::mem::take(&mut worker.partial));
         let mut partial =
-            timed(&mut worker.clock.process, || self.accumulators(runner, reused, grid::volume(&results)))?;
-        let strides = &grid::strides(&grid::extents(&results), &pass.state_order(), 1);
+            timed(&mut worker.clock.process, || self.accumulators(runner, reused, region::volume(&results)))?;
+        let strides = &region::strides(&region::extents(&results), &pass.state_order(), 1);
         each_overlap(runner, worker, &partition, &results, |worker, overlap| {
             self.fold_overlap(
                 runner,
@@ -213,7 +215,7 @@ impl Reduce {
         partials: &Partials,
     ) -> Result<Vec<Accumulator>> {
         let (total, monitor) =
-            (InOrder::new(self.accumulators(runner, Vec::new(), grid::volume(tile))?), runner.run.monitor);
+            (InOrder::new(self.accumulators(runner, Vec::new(), region::volume(tile))?), runner.run.monitor);
         workers.each(Bundle::count(runner.pass, partials), monitor, |worker, number| {
             let bundle = Bundle { pass: runner.pass, partials, number };
             let objects = timed(&mut worker.clock.read, || bundle.load(tile))?;
@@ -233,12 +235,12 @@ impl Reduce {
         total: &[Accumulator],
     ) -> Result<()> {
         let (order, finish) = (runner.pass.state_order(), &self.0.finish);
-        let strides = grid::strides(&grid::extents(tile), &order, 1);
+        let strides = region::strides(&region::extents(tile), &order, 1);
         let pieces = Pieces::of_at_most(tile, &order, FINISHED_STATES);
         workers.each(pieces.count(), runner.run.monitor, |worker, n| {
             let (piece, mut results) = (pieces.nth(n), std::mem::take(&mut worker.results));
             let first = distance(&piece, tile.iter().map(|range| range.start), &strides) as usize;
-            finish.make_room(&mut results, grid::volume(&piece))?;
+            finish.make_room(&mut results, region::volume(&piece))?;
             for (accumulator, bytes) in total.iter().zip(&mut results) {
                 accumulator
                     .finish(first, bytes)
@@ -312,13 +314,13 @@ fn stream_fold(
     }
     let chunk = pass.operands[0].locate(overlap).chunk;
     let Some(mut streams) = open_streams(runner, worker, &chunk, overlap)? else { return Ok(false) };
-    let count = grid::volume(&overlap[..pass.rank()]) as usize;
+    let count = region::volume(&overlap[..pass.rank()]) as usize;
     let rows: Region =
         pass.order.iter().filter(|&&axis| axis >= pass.rank()).map(|&axis| overlap[axis].clone()).collect();
     let (mut done, mut position) = (0, vec![0; overlap.len()]);
-    while done < grid::volume(overlap) as usize {
+    while done < region::volume(overlap) as usize {
         let reduced = pass.order.iter().filter(|&&axis| axis >= pass.rank());
-        reduced.zip(grid::nth(&rows, (done / count) as u64)).for_each(|(&axis, at)| position[axis] = at);
+        reduced.zip(region::nth(&rows, (done / count) as u64)).for_each(|(&axis, at)| position[axis] = at);
         let first = state_of(pass, &position, states);
         done += streams.advance(worker, count - done % count, |worker, inputs, len| {
             let Some(first) = first else { return Ok(()) };

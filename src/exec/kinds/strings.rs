@@ -3,15 +3,16 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use zarr_convert_kernels::error::Result;
+
 use super::PassKind;
 use crate::backend::Tallies;
-use crate::error::Result;
 use crate::exec::emit::store;
 use crate::exec::gather::{ChunkOverlaps, distance};
 use crate::exec::runner::{PassRunner, Task};
 use crate::exec::worker::{Worker, Workers, timed};
-use crate::grid::{self, Coords};
 use crate::plan::{ChunkPosition, Goal, Grain, Lowered, PassBuilder, Work};
+use crate::region::{self, Coords};
 
 pub(super) struct Strings;
 
@@ -39,8 +40,8 @@ impl PassKind for Strings {
 fn regroup(runner: &PassRunner, worker: &mut Worker, task: &Task, tile: &[Range<u64>]) -> Result<()> {
     let (pass, operand, chunk) = (runner.pass, &runner.pass.operands[0], runner.chunk_of(tile));
     let Some(output) = pass.targets[0].output() else { return Ok(()) };
-    let to_strides = grid::strides(&pass.chunks, &pass.target_order, 1);
-    let mut items = vec![operand.fill().to_vec(); grid::product(pass.chunks.iter().copied()) as usize];
+    let to_strides = region::strides(&pass.chunks, &pass.target_order, 1);
+    let mut items = vec![operand.fill().to_vec(); region::product(pass.chunks.iter().copied()) as usize];
     let (overlaps, mut is_stored) = (ChunkOverlaps::new(tile, Some(operand)), pass.absent.is_none());
     for overlap in (0..overlaps.count()).map(|n| overlaps.nth(n)) {
         let ChunkPosition { chunk: source, offset, strides: from_strides } = operand.locate(&overlap);
@@ -53,8 +54,8 @@ fn regroup(runner: &PassRunner, worker: &mut Worker, task: &Task, tile: &[Range<
         }
         let Some((_, Some(decoded))) = &worker.items else { continue };
         is_stored = true;
-        for position in grid::positions(&overlap) {
-            let at = grid::cell_region(&position, &Coords::from_elem(1, position.len()));
+        for position in region::positions(&overlap) {
+            let at = region::cell_region(&position, &Coords::from_elem(1, position.len()));
             let place = |region: &[Range<u64>], strides| distance(&at, region.iter().map(|range| range.start), strides);
             items[place(tile, &to_strides) as usize]
                 .clone_from(&decoded[offset.wrapping_add_signed(place(&overlap, &from_strides))]);

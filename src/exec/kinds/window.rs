@@ -4,9 +4,10 @@
 use std::ops::{Range, RangeInclusive};
 
 use parking_lot::Mutex;
+use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::kernel::{Accumulator, Window, WindowShape};
 
 use super::PassKind;
-use crate::error::Result;
 use crate::exec::aggregation::{AggregateGoal, Aggregation, folds_among, smaller_chunks};
 use crate::exec::finish::overflow;
 use crate::exec::gather::{Inputs, with_gathered, with_inputs};
@@ -16,9 +17,8 @@ use crate::exec::tile::{TileBuffer, fill_and_write};
 use crate::exec::worker::{Worker, Workers, timed};
 use crate::expr::derived::Method;
 use crate::expr::{Frame, Span};
-use crate::grid::{self, Pieces, Region};
-use crate::kernel::{Accumulator, Window, WindowShape};
 use crate::plan::{Goal, Grain, Link, Lowered, PassBuilder, StateBytes, Work};
+use crate::region::{self, Pieces, Region};
 
 /// One state covers a strip of columns: wide enough for memory to be read in long runs, unless a worker would then have
 /// too few strips.
@@ -115,7 +115,7 @@ impl PassKind for MovingWindow {
             }
             self.push(runner, workers, &mut carried, ends.end, Some(&Output { buffer, ends: ends.clone() }))
         })?;
-        runner.run.monitor.advance(grid::volume(tile) * pass.progress_bytes());
+        runner.run.monitor.advance(region::volume(tile) * pass.progress_bytes());
         if rows.end < pass.shape[self.axis] {
             workers.leader(|worker| worker.carried = Some(Box::new(carried)));
         }
@@ -125,7 +125,7 @@ impl PassKind for MovingWindow {
 
 impl MovingWindow {
     fn strips(runner: &PassRunner, columns: &[Range<u64>]) -> Pieces {
-        let share = grid::volume(columns) / (STRIPS_PER_WORKER * runner.pass.schedule.workers as u64);
+        let share = region::volume(columns) / (STRIPS_PER_WORKER * runner.pass.schedule.workers as u64);
         Pieces::of_at_most(
             columns,
             &column_order(runner.pass),
@@ -170,7 +170,7 @@ impl MovingWindow {
         with_gathered(runner, workers, &stored, |workers, gathered| {
             workers.each(strips.count(), runner.run.monitor, |worker, n| {
                 let (strip, windows) = (strips.nth(n), &mut *carried.strips[n as usize].lock());
-                let (len, columns) = (self.len.map(|len| len as usize), grid::volume(&strip) as usize);
+                let (len, columns) = (self.len.map(|len| len as usize), region::volume(&strip) as usize);
                 for (fold, dtype) in self.aggregation.folds().skip(windows.len()) {
                     let shape = WindowShape { len, columns, first: carried.first_row, end: axis_len };
                     windows.push(Accumulator::new(fold, dtype, runner.run.isa)?.window(shape)?);
@@ -204,14 +204,14 @@ impl MovingWindow {
         output: Option<&Output>,
     ) -> Result<()> {
         let (pass, Aggregation { program, finish, .. }) = (runner.pass, &self.aggregation);
-        let (rows, stored) = (slab[pass.rank()].clone(), grid::intersection(&slab, inputs.1));
+        let (rows, stored) = (slab[pass.rank()].clone(), region::intersection(&slab, inputs.1));
         let tallies = evaluate_packed(runner, worker, program, inputs, (&stored, &table_order(pass)))?;
         // Rows that only fill the windows are counted by the tile that has their results, unless this is the first.
         if output.is_some_and(|output| output.ends.start == self.after || rows.start >= output.ends.start) {
             runner.count_operands(&self.aggregation, &tallies);
         }
         let (mut results, mut overflowed) = (std::mem::take(&mut worker.results), None);
-        finish.make_room(&mut results, grid::volume(&slab))?;
+        finish.make_room(&mut results, region::volume(&slab))?;
         for ((window, values), out) in windows.iter_mut().zip(&worker.values).zip(&mut results) {
             overflowed = overflowed.or(timed(&mut worker.clock.process, || window.push(values, out)));
         }

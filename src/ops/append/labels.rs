@@ -1,14 +1,15 @@
 //! Tells the labels that a store has from the new ones, reading only as much of its coordinate as that takes.
 
+use zarr_convert_kernels::error::{Error, Result};
+
 use super::at;
-use crate::conventions::calendar::Calendar;
 use crate::conventions::time::TimeUnits;
 use crate::dataset::Dataset;
-use crate::error::{Error, Result};
 use crate::ops::Context;
 use crate::ops::concat::Axes;
 use crate::ops::concat::label::{Label, hole_warning};
-use crate::ops::coordinates::Coordinate;
+use crate::ops::coordinates::compare::Coordinate;
+use crate::time::calendar::Calendar;
 
 /// The last labels that are read at first, which also show how the store's are spaced.
 const FIRST_READ: u64 = 8;

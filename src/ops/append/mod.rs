@@ -6,21 +6,24 @@ mod tail;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-pub(crate) use self::tail::{Tail, tails};
+use zarr_convert_kernels::dtype::{DType, Kind, Scalar};
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::CastRule;
 
+pub(crate) use self::tail::{Tail, tails};
 use super::concat::reference::{Reference, References, is_checked, oriented};
 use super::concat::{Axes, Concat, is_same};
-use super::coordinates::Coordinate;
-use super::take::take_variable;
-use super::times::TimeEncoding;
-use super::{Context, Operation, encode, sel, values};
+use super::coordinates::compare::Coordinate;
+use super::coordinates::times::TimeEncoding;
+use super::coordinates::values;
+use super::selection::by_label;
+use super::selection::take::take_variable;
+use super::{Context, Operation, encode};
 use crate::conventions::time::{NOT_A_TIME, TimeUnits};
-use crate::conventions::{cf, dates, geo};
-use crate::dataset::{Dataset, DimensionKind, Provenance, Variable};
-use crate::dtype::{DType, Kind, Scalar};
-use crate::error::{Error, Result};
+use crate::conventions::{cf, geo};
+use crate::dataset::{AxisKind, Dataset, Provenance, Variable};
 use crate::expr::{Pick, axis_of};
-use crate::kernel::CastRule;
+use crate::time::dates;
 use crate::zarr::format::Attributes;
 
 /// A new store's coordinates have chunks of this length along the dimension, so that they stay few as it grows.
@@ -90,7 +93,7 @@ fn at(context: &mut Context, variable: &Variable, axis: usize, positions: &[u64]
         return take_variable(&mut context.graph, variable, &picks, None).map(Arc::new);
     }
     let mut listed = Variable {
-        node: sel::indexed(context, &variable.node, axis_of(axis, picks.len()), positions)?,
+        node: by_label::indexed(context, &variable.node, axis_of(axis, picks.len()), positions)?,
         ..variable.clone()
     };
     listed.dims[axis].len = len;
@@ -172,11 +175,10 @@ pub(crate) fn addition(
 ) -> Result<Addition> {
     let mut references = References::new();
     for (path, variable) in store.members() {
-        let is_along = |kinds: &[DimensionKind]| {
-            axes.axis_in(variable).is_some_and(|axis| kinds.contains(&variable.dims[axis].kind))
-        };
-        if is_along(&[DimensionKind::Channel])
-            || is_along(&[DimensionKind::Y, DimensionKind::X]) && geo::transform(store, path).is_some()
+        let is_along =
+            |kinds: &[AxisKind]| axes.axis_in(variable).is_some_and(|axis| kinds.contains(&variable.dims[axis].kind));
+        if is_along(&[AxisKind::Channel])
+            || is_along(&[AxisKind::Y, AxisKind::X]) && geo::transform(store, path).is_some()
         {
             return Err(Error::usage(
                 "--append: its metadata lists its channels or its extent, so it cannot grow that way",

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use zarr_convert_kernels::dtype::{DType, Scalar};
+use zarr_convert_kernels::error::{Error, Result};
+
 use crate::dataset::{Dataset, Provenance, Variable};
-use crate::dtype::{DType, Scalar};
-use crate::error::{Error, Result};
 use crate::expr::{AxisMap, Node, Source};
+use crate::ops::Context;
 use crate::ops::concat::Axes;
-use crate::ops::{Context, values};
+use crate::ops::coordinates::values;
 use crate::source::{Arrangement, Concatenated, InputSet, Piece, Run};
 
 /// Where a tail lies in its array.

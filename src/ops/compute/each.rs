@@ -3,16 +3,18 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use zarr_convert_kernels::error::{Error, Result, printable};
+
 use super::result::Evaluated;
-use super::{Compute, image};
+use super::{Compute, bind, image};
 use crate::conventions::{extract, roles};
-use crate::dataset::{Binding, Dataset, DimensionKind, Variable};
-use crate::error::{Error, Result, printable};
+use crate::dataset::{AxisKind, Binding, Dataset, Variable};
 use crate::expr::{AxisMap, Dim, Expression};
-use crate::ops::keep::Pattern;
-use crate::ops::labelling::as_times;
-use crate::ops::leave_out::leave_out;
-use crate::ops::{Context, Operation, bind, time_parts};
+use crate::ops::coordinates::labelling::as_times;
+use crate::ops::coordinates::time_parts;
+use crate::ops::selection::keep::Pattern;
+use crate::ops::selection::leave_out::leave_out;
+use crate::ops::{Context, Operation};
 use crate::store::{ancestors, join, split};
 
 /// What the expression calls each variable.
@@ -78,7 +80,7 @@ impl Operation for Each {
                 replaced.insert(place);
             }
             let old = &dataset.variables[path];
-            let changes_any = |is_it: fn(DimensionKind) -> bool| {
+            let changes_any = |is_it: fn(AxisKind) -> bool| {
                 old.dims
                     .iter()
                     .any(|dim| is_it(dim.kind) && changed.iter().any(|(name, _)| dim.name.as_ref() == Some(name)))
@@ -88,8 +90,8 @@ impl Operation for Each {
             } else if let Some(level) = old.image() {
                 image::follow(&mut result, path, old, &evaluated, band.as_deref())
                     .map_err(|error| error.at(&old.subject))?;
-                regridded.extend(changes_any(|kind| kind != DimensionKind::Channel).then_some(&level.image[..]));
-            } else if changes_any(|kind| matches!(kind, DimensionKind::Y | DimensionKind::X)) {
+                regridded.extend(changes_any(|kind| kind != AxisKind::Channel).then_some(&level.image[..]));
+            } else if changes_any(|kind| matches!(kind, AxisKind::Y | AxisKind::X)) {
                 if old.follows_level_zero() {
                     return Err(Error::usage(
                         "the expression changes the grid of a pyramid; add --pyramid to make its levels again",

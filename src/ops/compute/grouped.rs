@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use zarr_convert_kernels::error::Result;
+
 use crate::dataset::{Dataset, Dimension, Variable};
-use crate::error::Result;
 use crate::expr::{Dim, Grouper};
-use crate::ops::labelling::Labelling;
-use crate::ops::{Context, values};
+use crate::ops::Context;
+use crate::ops::coordinates::labelling::Labelling;
+use crate::ops::coordinates::values;
 
 /// How far the centre of each block lies from its first element, in an operand's positions.
 pub(super) fn centre_offset(dim: &Dim, operand: usize) -> f64 {

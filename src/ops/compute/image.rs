@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use zarr_convert_kernels::error::Result;
+
 use super::result::Evaluated;
 use crate::conventions::{ome, ome_axes, omero};
-use crate::dataset::{Dataset, DimensionKind, ImageLevel, Variable};
-use crate::error::Result;
+use crate::dataset::{AxisKind, Dataset, ImageLevel, Variable};
 use crate::expr::Dim;
 use crate::ops::Context;
 use crate::store::{ancestors, join};
@@ -24,7 +25,7 @@ pub(super) fn follow(
     };
     let (attributes, new) = (&mut Arc::make_mut(group).attributes, Arc::make_mut(&mut dataset.variables[path]));
     ome_axes::order(attributes, &new.dims)?;
-    if let Some(channels) = old.axis_of_kind(DimensionKind::Channel).map(|axis| &old.dims[axis]) {
+    if let Some(channels) = old.axis_of_kind(AxisKind::Channel).map(|axis| &old.dims[axis]) {
         let is_kept = |dim: &&Dim| dim.name == channels.name && dim.grouping.is_none();
         let positions =
             match evaluated.dims.iter().find(is_kept).and_then(|dim| Some((dim.origins.first()?.map, dim.len))) {

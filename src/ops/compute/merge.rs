@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use zarr_convert_kernels::error::{Error, Result};
+
 use crate::conventions::crs::Crs;
 use crate::conventions::{multiscales, ome, roles};
 use crate::dataset::{Dataset, Variable};
-use crate::error::{Error, Result};
-use crate::ops::coordinates;
+use crate::ops::coordinates::compare;
 use crate::source::Sources;
 use crate::zarr::Group;
 
@@ -57,11 +58,11 @@ pub(super) fn merge(sources: &Sources, results: &[(Option<&str>, Dataset)], is_p
 /// Grid mappings are compared by their attributes, and other coordinates by their values.
 fn is_same(sources: &Sources, one: &Variable, other: &Variable) -> Result<bool> {
     let Some((own, theirs)) = Crs::in_attributes(&one.attributes).zip(Crs::in_attributes(&other.attributes)) else {
-        return coordinates::agree(sources, one, other);
+        return compare::agree(sources, one, other);
     };
     // A result that has lost a dimension of the map keeps the whole map's transform, so only other inputs' are compared.
     let transforms = one.attributes.get("GeoTransform").zip(other.attributes.get("GeoTransform"));
     let is_moved =
-        transforms.is_some_and(|(own, theirs)| own != theirs) && !coordinates::are_one_array(sources, one, other);
+        transforms.is_some_and(|(own, theirs)| own != theirs) && !compare::are_one_array(sources, one, other);
     Ok(!own.differs(&theirs) && !is_moved)
 }

@@ -1,9 +1,12 @@
 //! `--expr`: from the operands to a dataset of results.
 
+pub(super) mod alignment;
 mod attributes;
+pub(super) mod bind;
 mod each;
 mod grouped;
 mod image;
+pub(super) mod image_or_arrays;
 mod merge;
 mod result;
 mod scope;
@@ -12,17 +15,18 @@ mod time_groups;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::CastRule;
+
+use self::alignment::{Aligner, Placement};
 pub(crate) use self::each::Each;
 pub(super) use self::each::NAME as EACH_NAME;
 use self::result::Evaluated;
 use self::scope::Operands;
-use super::alignment::{Aligner, Placement};
-use super::decode::GdalNodata;
+use super::encode::decode::GdalNodata;
 use super::{Context, Operation};
 use crate::dataset::Dataset;
-use crate::error::{Error, Result};
 use crate::expr::{Builder, Compiler, Dim, Expression, Node, Source};
-use crate::kernel::CastRule;
 
 const TESTED_MISSING: &str = "Comparisons, bit tests and flags give a number where an element is missing; where(isnan(a), nan, ...) keeps it missing.";
 

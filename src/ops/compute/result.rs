@@ -3,18 +3,19 @@
 use std::sync::Arc;
 
 use indexmap::IndexSet;
+use zarr_convert_kernels::dtype::{DType, Number};
+use zarr_convert_kernels::error::{Result, printable};
 
+use super::alignment::Placement;
 use super::scope::can_be_missing;
 use super::{attributes, grouped};
 use crate::conventions::crs::Crs;
 use crate::conventions::{geo, roles, structure};
-use crate::dataset::{CfEncoding, Dataset, Dimension, DimensionKind, Provenance, Variable};
-use crate::dtype::{DType, Number};
-use crate::error::{Result, printable};
+use crate::dataset::{AxisKind, CfEncoding, Dataset, Dimension, Provenance, Variable};
 use crate::expr::{AxisMap, Dim, Graph, Lineage, NodeId, Origin, Pick};
-use crate::ops::alignment::Placement;
-use crate::ops::take::{take_blocks, take_variable};
-use crate::ops::{Context, coordinates};
+use crate::ops::Context;
+use crate::ops::coordinates::compare;
+use crate::ops::selection::take::{take_blocks, take_variable};
 use crate::source::Sources;
 
 /// Inputs past this many are left out of a message.
@@ -124,7 +125,7 @@ fn conflicting_scalars(
     let mut conflicting = Vec::new();
     for (name, own) in coordinates.iter().filter(|(_, own)| is_label(own)) {
         for theirs in result.operands.iter().filter_map(|&operand| operands[operand].variables.get(name)) {
-            if theirs.dims.is_empty() && !coordinates::agree(sources, own, theirs)? {
+            if theirs.dims.is_empty() && !compare::agree(sources, own, theirs)? {
                 conflicting.push(name.clone());
                 break;
             }
@@ -167,8 +168,7 @@ fn located_part(graph: &mut Graph, dataset: &Dataset, operand: usize, dims: &[Di
     if structure::parts(dataset, "").iter().any(|path| !part.variables.contains_key(path)) {
         structure::drop_references(&mut Arc::make_mut(&mut part.variables[""]).attributes);
     }
-    let is_lost =
-        |axis: &usize| matches!(array.dims[*axis].kind, DimensionKind::Y | DimensionKind::X) && taken[*axis].is_none();
+    let is_lost = |axis: &usize| matches!(array.dims[*axis].kind, AxisKind::Y | AxisKind::X) && taken[*axis].is_none();
     if let Some(lost) = (0..taken.len()).find(is_lost) {
         // With `keepdims` the dimension is still there, so a reader would apply the grid mapping's transform to it.
         let is_still_named = dims.len() >= array.dims.len()
@@ -181,11 +181,11 @@ fn located_part(graph: &mut Graph, dataset: &Dataset, operand: usize, dims: &[Di
             Arc::make_mut(&mut part.variables[""]).attributes.shift_remove("spatial:dimensions");
         }
     }
-    let offset = |kind: DimensionKind| {
+    let offset = |kind: AxisKind| {
         let is_it = |dim: &&Dim| origin_in(dim, operand).is_some_and(|origin| array.dims[origin.axis].kind == kind);
         dims.iter().find(is_it).map_or(0.0, |dim| grouped::centre_offset(dim, operand))
     };
-    take_blocks(graph, &part, &picks, [DimensionKind::Y, DimensionKind::X].map(offset))
+    take_blocks(graph, &part, &picks, [AxisKind::Y, AxisKind::X].map(offset))
 }
 
 /// The coordinates, bounds and grid mappings of the result: the locator's, and for a dimension whose coordinate it

@@ -3,25 +3,28 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use zarr_convert_kernels::dtype::{DType, Number, Scalar};
+use zarr_convert_kernels::error::{Error, Result};
+
+use super::alignment::Placement;
 use super::time_groups;
-use crate::conventions::calendar::Calendar;
-use crate::conventions::dates::Instant;
 use crate::conventions::time::TimeUnits;
-use crate::dataset::{Dataset, DimensionKind, Variable};
-use crate::dtype::{DType, Number, Scalar};
-use crate::error::{Error, Result};
+use crate::dataset::{AxisKind, Dataset, Variable};
 use crate::expr::{
-    self, AxisMap, Compiler, CoordinateValues, Dim, Graph, Grouper, Labels, Lineage, NodeId, Origin, Pick, Reference,
-    Scope, TimeGrouper, Value,
+    self, AxisMap, Compiler, CoordinateValues, Dim, Graph, Grouper, LabelQuery, Lineage, NodeId, Origin, Pick,
+    Reference, Scope, TimeGrouper, Value,
 };
-use crate::ops::alignment::Placement;
-use crate::ops::decode::GdalNodata;
-use crate::ops::labelling::{Labelling, as_times};
-use crate::ops::scans::{Distinct, Scans};
-use crate::ops::ticks::Ticks;
-use crate::ops::times::TimeEncoding;
-use crate::ops::{decode, labels, sel};
+use crate::ops::coordinates::labelling::{Labelling, as_times};
+use crate::ops::coordinates::labels::CoordinateLabels;
+use crate::ops::coordinates::names;
+use crate::ops::coordinates::times::TimeEncoding;
+use crate::ops::encode::decode;
+use crate::ops::encode::decode::GdalNodata;
+use crate::ops::scan::labels::{Distinct, Scans};
+use crate::ops::selection::by_label;
 use crate::source::Sources;
+use crate::time::calendar::Calendar;
+use crate::time::dates::Instant;
 
 pub(super) struct Operands<'a> {
     sources: &'a Sources,
@@ -63,7 +66,7 @@ impl<'a> Operands<'a> {
 
     fn times(&self, dim: &Dim) -> Result<(Calendar, Vec<Option<Instant>>)> {
         match Labelling::of_times(self.sources, self.datasets, dim, false)? {
-            Some(Labelling { ticks: Ticks::Times(calendar, times), .. }) => Ok((calendar, times)),
+            Some(Labelling { labels: CoordinateLabels::Times(calendar, times), .. }) => Ok((calendar, times)),
             _ => Err(Error::usage("groups of times meet a dimension whose coordinate is not times")),
         }
     }
@@ -74,7 +77,7 @@ impl<'a> Operands<'a> {
         let mut picks: Vec<_> = value.dims.iter().map(|dim| Pick::all(dim.len)).collect();
         for (place, dim) in value.dims.iter().enumerate() {
             let Some(origin) = dim.origins.first() else { continue };
-            let names = labels::names(self.sources, dataset, "", &dataset.variables[""].dims[origin.axis])?;
+            let names = names::names(self.sources, dataset, "", &dataset.variables[""].dims[origin.axis])?;
             let is_it = |&i: &u64| names.get(origin.map.at(i) as usize).is_some_and(|label| label == name);
             if let Some(position) = (0..dim.len.min(names.len() as u64)).find(is_it) {
                 picks[place] = Pick::At(position);
@@ -93,8 +96,7 @@ impl Scope for Operands<'_> {
         let (cf, mut dims) = (array.numeric()?, Vec::new());
         for (axis, dim) in array.dims.iter().enumerate() {
             let origin = Origin { operand, axis, map: AxisMap::IDENTITY };
-            let (placement, is_on_map) =
-                (&self.placements[operand], matches!(dim.kind, DimensionKind::Y | DimensionKind::X));
+            let (placement, is_on_map) = (&self.placements[operand], matches!(dim.kind, AxisKind::Y | AxisKind::X));
             let has_coordinate = dataset.coordinate("", dim)?.is_some();
             let references = Reference::ALL.map(|reference| {
                 let has_it = match reference {
@@ -107,7 +109,7 @@ impl Scope for Operands<'_> {
             dims.push(Dim {
                 origins: vec![origin],
                 references,
-                is_band: labels::is_band(dim),
+                is_band: names::is_band(dim),
                 ..Dim::new(dim.len, dim.name.clone())
             });
         }
@@ -142,11 +144,11 @@ impl Scope for Operands<'_> {
 
     fn labels(&self, operand: usize, axis: usize) -> Result<Arc<[String]>> {
         let dataset = &self.datasets[operand];
-        labels::labels(self.sources, dataset, "", &dataset.variables[""].dims[axis])
+        names::labels(self.sources, dataset, "", &dataset.variables[""].dims[axis])
     }
 
-    fn find_labels(&self, origin: Origin, len: u64, labels: Labels) -> Result<Option<Pick>> {
-        sel::subscript(self.sources, (&self.datasets[origin.operand], ""), origin, len, labels)
+    fn find_labels(&self, origin: Origin, len: u64, query: LabelQuery) -> Result<Option<Pick>> {
+        by_label::subscript(self.sources, (&self.datasets[origin.operand], ""), origin, len, query)
     }
 
     fn has_times(&self, dim: &Dim) -> bool {
@@ -182,27 +184,27 @@ impl Scope for Operands<'_> {
     fn check_groups(&self, dim: &Dim) -> Result<()> {
         let ungrouped = Dim { grouping: None, ..dim.clone() };
         let Some((own, theirs)) = self.labelling(dim)?.zip(self.labelling(&ungrouped)?) else { return Ok(()) };
-        let differs = |&i: &usize| match (&own.ticks, &theirs.ticks) {
-            (Ticks::Numbers(own), Ticks::Numbers(theirs)) => {
+        let differs = |&i: &usize| match (&own.labels, &theirs.labels) {
+            (CoordinateLabels::Numbers(own), CoordinateLabels::Numbers(theirs)) => {
                 let [own, theirs] = [own, theirs].map(|numbers| numbers.values[i].to_f64());
                 (own - theirs).abs() > own.abs() * f64::from(f32::EPSILON)
             }
             (own, theirs) => own.text(i) != theirs.text(i),
         };
-        let Some(place) = (0..own.ticks.len().min(theirs.ticks.len())).find(differs) else { return Ok(()) };
-        let (own, theirs) = (own.ticks.text(place), theirs.ticks.text(place));
+        let Some(place) = (0..own.labels.len().min(theirs.labels.len())).find(differs) else { return Ok(()) };
+        let (own, theirs) = (own.labels.text(place), theirs.labels.text(place));
         Err(Error::data(format!("group {place} is {own}, and it meets an operand whose coordinate there is {theirs}")))
     }
 
     fn coordinate_values(&self, dim: &Dim) -> Result<CoordinateValues> {
         match self.labelling(dim)? {
-            Some(Labelling { ticks: Ticks::Numbers(numbers), .. }) => {
+            Some(Labelling { labels: CoordinateLabels::Numbers(numbers), .. }) => {
                 let units = Vec::from_iter(numbers.unit.map(|unit| ("units", unit)));
                 Ok(CoordinateValues { values: numbers.values, dtype: numbers.dtype, units })
             }
-            Some(Labelling { ticks: Ticks::Times(calendar, times), coordinate: Some(coordinate), .. }) => {
-                Ok(stored_times(calendar, &times, &coordinate))
-            }
+            Some(Labelling {
+                labels: CoordinateLabels::Times(calendar, times), coordinate: Some(coordinate), ..
+            }) => Ok(stored_times(calendar, &times, &coordinate)),
             _ => Err(Error::usage(
                 "this axis has no coordinate of numbers or times; argmin and argmax give the position",
             )),

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use crate::conventions::calendar::Calendar;
-use crate::conventions::dates::{Instant, SEASONS, TimePart};
-use crate::conventions::periods::Period;
-use crate::error::{Error, Result};
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::SKIPPED;
+
 use crate::expr::TimeGrouper;
-use crate::kernel::SKIPPED;
+use crate::time::calendar::Calendar;
+use crate::time::dates::{Instant, SEASONS, TimePart};
+use crate::time::periods::Period;
 
 pub(super) fn periods(text: &str, calendar: Calendar, times: &[Option<Instant>]) -> Result<TimeGrouper> {
     let (period, known) = (Period::parse(text)?, || times.iter().flatten().copied());

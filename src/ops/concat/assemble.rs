@@ -3,21 +3,22 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use zarr_convert_kernels::error::{Error, Result};
+
 use super::input::Kept;
 use super::label::{Label, hole_warning};
 use super::order::{Order, order};
 use super::reference::Reference;
-use super::{Concatenation, Role, large, small};
-use crate::conventions::calendar::Calendar;
-use crate::conventions::dates::Instant;
+use super::{Concatenation, JoinMode, large, small};
 use crate::conventions::geo;
-use crate::dataset::{Dataset, Dimension, DimensionKind, Variable};
-use crate::error::{Error, Result};
-use crate::grid;
+use crate::dataset::{AxisKind, Dataset, Dimension, Variable};
 use crate::ops::Context;
-use crate::ops::times::TimeEncoding;
+use crate::ops::coordinates::times::TimeEncoding;
+use crate::region;
 use crate::source::{Arrangement, InputSet, Run};
 use crate::store::split;
+use crate::time::calendar::Calendar;
+use crate::time::dates::Instant;
 
 /// Chunks of files that are smaller than the first size grow along the new axes, up to the second.
 const SMALL_CHUNK_BYTES: u64 = 256 << 10;
@@ -54,10 +55,10 @@ pub(super) fn assemble(context: &mut Context, all: Concatenation, inputs: InputS
         variables.insert(path.clone(), small.get(&place).cloned().unwrap_or(Arc::new(like)));
     }
     for (place, variable) in variables.values_mut().enumerate() {
-        match assembly.all.roles[place] {
-            Role::Large => *variable = Arc::new(assembly.large_variable(context, place, variable)?),
-            Role::Fixed => assembly.check_present(place)?,
-            Role::Small => {}
+        match assembly.all.modes[place] {
+            JoinMode::Large => *variable = Arc::new(assembly.large_variable(context, place, variable)?),
+            JoinMode::Fixed => assembly.check_present(place)?,
+            JoinMode::Small => {}
         }
     }
     let Assembly { all, order, first, .. } = assembly;
@@ -84,7 +85,7 @@ pub(super) fn assemble(context: &mut Context, all: Concatenation, inputs: InputS
             && all
                 .axes
                 .axis_in(variable)
-                .is_some_and(|axis| matches!(variable.dims[axis].kind, DimensionKind::Y | DimensionKind::X))
+                .is_some_and(|axis| matches!(variable.dims[axis].kind, AxisKind::Y | AxisKind::X))
     };
     if let Some((path, _)) = joined.variables.iter().find(|(_, variable)| is_along_map(variable)) {
         // The transform is the first input's alone, and the coordinates say where all of them lie.
@@ -131,7 +132,7 @@ impl Assembly<'_> {
         lacking.filter(|_| !self.all.concat.allows_gaps).map_or(Ok(()), |input| Err(self.lacks(input, place)))
     }
 
-    fn cells(&self) -> grid::Region {
+    fn cells(&self) -> region::Region {
         self.all.stacked.iter().map(|(_, labels)| 0..labels.len() as u64).collect()
     }
 
@@ -151,7 +152,7 @@ impl Assembly<'_> {
             .all
             .stacked
             .iter()
-            .zip(grid::nth(&self.cells(), cell))
+            .zip(region::nth(&self.cells(), cell))
             .map(|((name, labels), at)| (name, &labels[at as usize]));
         let along = self.all.axes.dimension.as_ref().zip(self.order.labels.get(position as usize));
         let labels = stacked.chain(along).map(|(name, label)| format!("{name} = {}", label.shown(self.calendar)));
@@ -185,7 +186,7 @@ impl Assembly<'_> {
     fn small_variables(&self, context: &mut Context) -> Result<HashMap<usize, Arc<Variable>>> {
         let mut found = Vec::new();
         for (place, reference) in
-            self.all.references.values().enumerate().filter(|(place, _)| self.all.roles[*place] == Role::Small)
+            self.all.references.values().enumerate().filter(|(place, _)| self.all.modes[*place] == JoinMode::Small)
         {
             let (mut dims, axis) =
                 (self.joined_dims(&reference.variable), self.all.axes.axis_in(&reference.variable).unwrap_or(0));
@@ -207,7 +208,7 @@ impl Assembly<'_> {
                 ))
             })?;
             if let Some(gap) = elements.iter().position(Option::is_none).filter(|_| !self.all.concat.allows_gaps) {
-                return Err(self.gap(place, 0, grid::nth(&grid::whole(&shape), gap as u64)[axis]));
+                return Err(self.gap(place, 0, region::nth(&region::whole(&shape), gap as u64)[axis]));
             }
             let like = Variable { attributes: self.all.attributes[place].clone(), ..(*reference.variable).clone() };
             found.push((place, like, reference.time, dims, elements));
@@ -262,7 +263,7 @@ impl Assembly<'_> {
             let end = runs.iter().fold(0, |end, run| if run.start == end { end + run.len } else { end });
             (end < len).then_some((cell, end))
         };
-        let gap = (0..grid::volume(&self.cells())).find_map(first_gap);
+        let gap = (0..region::volume(&self.cells())).find_map(first_gap);
         if let Some((cell, position)) = gap.filter(|_| !self.all.concat.allows_gaps) {
             return Err(self.gap(place, cell, position));
         }
@@ -295,7 +296,7 @@ impl Assembly<'_> {
 
 /// Many small files would otherwise give as many small chunks.
 fn grow_chunks(dims: &mut [Dimension], axes: impl Iterator<Item = usize>, item: u64) {
-    let bytes = grid::product(dims.iter().map(|dim| dim.chunk)).saturating_mul(item).max(1);
+    let bytes = region::product(dims.iter().map(|dim| dim.chunk)).saturating_mul(item).max(1);
     let mut room = if bytes < SMALL_CHUNK_BYTES { GROWN_CHUNK_BYTES / bytes } else { 1 };
     for axis in Vec::from_iter(axes).into_iter().rev() {
         let dim = &mut dims[axis];

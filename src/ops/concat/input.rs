@@ -4,16 +4,17 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use zarr_convert_kernels::error::{Error, Result};
+
 use super::label::Label;
 use super::{Concat, VARIABLE_FIELD};
 use crate::conventions::time::TimeUnits;
 use crate::conventions::{extract, roles};
 use crate::dataset::{CfEncoding, Dataset, Dimension, Variable};
-use crate::error::{Error, Result};
 use crate::expr::{Node, Source};
-use crate::grid;
-use crate::ops::coordinates::Coordinate;
+use crate::ops::coordinates::compare::Coordinate;
 use crate::ops::{Context, Operation, Rename};
+use crate::region;
 use crate::source::Piece;
 use crate::source::pattern::{FieldValue, Match};
 use crate::store::split;
@@ -179,7 +180,7 @@ pub(super) fn shaped(
 /// units, and texts, which may need another width.
 pub(super) fn is_read_early(dataset: &Dataset, path: &str, is_coordinate: bool) -> bool {
     let variable = &dataset.variables[path];
-    let is_small = variable.dims.len() <= 2 && grid::product(variable.shape()) <= MOST_READ;
+    let is_small = variable.dims.len() <= 2 && region::product(variable.shape()) <= MOST_READ;
     is_small
         && !path.is_empty()
         && (TimeUnits::at(dataset, path).is_some()

@@ -1,11 +1,12 @@
 //! The labels by which inputs are put in order.
 
-use crate::conventions::calendar::Calendar;
-use crate::conventions::dates::{self, DAY, Instant};
-use crate::dtype::{DType, Number, Scalar};
-use crate::error::{Error, Result};
-use crate::ops::coordinates::Coordinate;
+use zarr_convert_kernels::dtype::{DType, Number, Scalar};
+use zarr_convert_kernels::error::{Error, Result};
+
+use crate::ops::coordinates::compare::Coordinate;
 use crate::source::pattern::natural_order;
+use crate::time::calendar::Calendar;
+use crate::time::dates::{self, DAY, Instant};
 
 /// Holes past this many are only counted.
 const MOST_NAMED: usize = 3;

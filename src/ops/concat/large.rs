@@ -3,17 +3,20 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use zarr_convert_kernels::dtype::{DType, Scalar};
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::{CastRule, Isa};
+
 use super::unit_change;
 use crate::backend::Program;
 use crate::conventions::cf;
 use crate::conventions::time::TimeUnits;
 use crate::dataset::{CfEncoding, Dimension, Variable};
-use crate::dtype::{DType, Scalar};
-use crate::error::{Error, Result};
 use crate::expr::{Graph, Node, Source, Tape};
-use crate::kernel::{CastRule, Isa};
-use crate::ops::times::TimeEncoding;
-use crate::ops::{Context, decode, values};
+use crate::ops::Context;
+use crate::ops::coordinates::times::TimeEncoding;
+use crate::ops::coordinates::values;
+use crate::ops::encode::decode;
 use crate::source::{Arrangement, Concatenated, InputSet};
 use crate::store::Location;
 use crate::zarr::format::{Attributes, Element};

@@ -16,6 +16,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rayon::prelude::*;
+use zarr_convert_kernels::dtype::Number;
+use zarr_convert_kernels::error::{Error, Result};
 
 pub(crate) use self::input::Axes;
 use self::input::Kept;
@@ -24,13 +26,11 @@ pub(crate) use self::large::is_same;
 use self::reference::{Reference, References, is_checked, oriented};
 use self::turns::Turns;
 use super::Context;
-use super::coordinates::Coordinate;
+use super::coordinates::compare::Coordinate;
 use crate::conventions::time::TimeUnits;
 use crate::dataset::Dataset;
-use crate::dtype::Number;
-use crate::error::{Error, Result};
 use crate::expr::{Node, Source};
-use crate::grid;
+use crate::region;
 use crate::source::InputSet;
 use crate::source::pattern::{FieldValue, Match};
 use crate::store::Location;
@@ -67,7 +67,7 @@ pub(crate) struct Concat {
 pub(crate) type Open = Arc<dyn Fn(&Path) -> Result<(Context, Dataset)> + Send + Sync>;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Role {
+enum JoinMode {
     /// The same in every input.
     Fixed,
     /// Joined while planning.
@@ -94,7 +94,7 @@ struct Concatenation<'a> {
     stacked: Vec<(String, Vec<Label>)>,
     references: References,
     /// These two have an entry for each reference.
-    roles: Vec<Role>,
+    modes: Vec<JoinMode>,
     attributes: Vec<Attributes>,
     /// A variable that is stacked, and not joined, must be the same within each cell. By the reference's place and the cell.
     in_cells: HashMap<(usize, u64), Reference>,
@@ -137,8 +137,8 @@ impl Concat {
             )
         };
         let stacked: Vec<(String, Vec<Label>)> = axes.stacked.iter().map(distinct).collect();
-        let cells: grid::Region = stacked.iter().map(|(_, labels)| 0..labels.len() as u64).collect();
-        if grid::volume(&cells) > MOST_CELLS {
+        let cells: region::Region = stacked.iter().map(|(_, labels)| 0..labels.len() as u64).collect();
+        if region::volume(&cells) > MOST_CELLS {
             return Err(Error::usage(
                 "the pattern's fields have more than ten million combinations; use * for what labels nothing",
             ));
@@ -147,15 +147,15 @@ impl Concat {
             let place = |(&field, (_, labels)): (&usize, &(String, Vec<Label>))| {
                 labels.partition_point(|label| *label < from_names[field][number]) as u64
             };
-            grid::ordinal(&cells, &Vec::from_iter(axes.stacked.iter().zip(&stacked).map(place)))
+            region::ordinal(&cells, &Vec::from_iter(axes.stacked.iter().zip(&stacked).map(place)))
         };
         let cells = Vec::from_iter((0..matches.len()).map(cell));
         let turns = Turns::of(&axes, fields, &matches, &from_names, &cells);
         let (paths, reopen) = (Vec::from_iter(matches.iter().map(|found| found.path.clone())), open.clone());
         let mut set = InputSet::new(move |number| reopen(&paths[number]).map(|(context, _)| context.sources));
-        let (references, roles, attributes, in_cells, groups, inputs) = Default::default();
+        let (references, modes, attributes, in_cells, groups, inputs) = Default::default();
         let mut all =
-            Concatenation { concat: self, axes, stacked, references, roles, attributes, in_cells, groups, inputs };
+            Concatenation { concat: self, axes, stacked, references, modes, attributes, in_cells, groups, inputs };
         let (mut first, mut warnings) = (None, Vec::new());
         for batch in matches.chunks(BATCH) {
             let start = all.inputs.len();
@@ -222,31 +222,33 @@ impl Concatenation<'_> {
         for (path, variable) in &dataset.variables {
             if !self.references.contains_key(path) {
                 let is_coordinate = coordinates.get_or_insert_with(|| input::coordinate_paths(dataset)).contains(path);
-                let role = match self.axes.axis_in(variable) {
+                let mode = match self.axes.axis_in(variable) {
                     Some(_)
                         if input::is_read_early(dataset, path, is_coordinate)
                             && (is_coordinate || self.stacked.is_empty()) =>
                     {
-                        Role::Small
+                        JoinMode::Small
                     }
-                    None if is_coordinate || (self.stacked.is_empty() && self.axes.dimension.is_some()) => Role::Fixed,
-                    _ => Role::Large,
+                    None if is_coordinate || (self.stacked.is_empty() && self.axes.dimension.is_some()) => {
+                        JoinMode::Fixed
+                    }
+                    _ => JoinMode::Large,
                 };
-                let mut reference = Reference::new(own, dataset, path, role == Role::Fixed)?;
+                let mut reference = Reference::new(own, dataset, path, mode == JoinMode::Fixed)?;
                 if let Node::Load { source: Source::Input(source), .. } =
                     &mut Arc::make_mut(&mut reference.variable).node
-                    && role == Role::Fixed
+                    && mode == JoinMode::Fixed
                 {
                     context.sources.push(own.sources[*source].clone());
                     *source = context.sources.len() - 1;
                 }
                 self.references.insert(path.clone(), reference);
-                self.roles.push(role);
+                self.modes.push(mode);
                 self.attributes.push(variable.attributes.clone());
             }
             let place = self.references.get_index_of(path).unwrap_or(0);
             self.references[place].learn(dataset, path);
-            let is_per_cell = self.roles[place] == Role::Large
+            let is_per_cell = self.modes[place] == JoinMode::Large
                 && self.axes.dimension.is_some()
                 && self.axes.axis_in(variable).is_none();
             if is_per_cell && !self.in_cells.contains_key(&(place, cell)) {
@@ -272,10 +274,10 @@ impl Concatenation<'_> {
             }
             kept.insert(
                 place,
-                match self.roles[place] {
-                    Role::Fixed => None,
-                    Role::Small => Some(Kept::Values(Coordinate::at(&own.sources, dataset, path)?)),
-                    Role::Large => Some(Kept::piece(own, variable, TimeUnits::at(dataset, path))?),
+                match self.modes[place] {
+                    JoinMode::Fixed => None,
+                    JoinMode::Small => Some(Kept::Values(Coordinate::at(&own.sources, dataset, path)?)),
+                    JoinMode::Large => Some(Kept::piece(own, variable, TimeUnits::at(dataset, path))?),
                 },
             );
         }

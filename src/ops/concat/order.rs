@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use zarr_convert_kernels::error::{Error, Result};
+
 use super::label::Label;
 use super::{Duplicates, Input};
-use crate::conventions::calendar::Calendar;
-use crate::error::{Error, Result};
 use crate::expr::AxisMap;
 use crate::source::Run;
+use crate::time::calendar::Calendar;
 
 pub(super) struct Order {
     /// Along the joined dimension.

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use zarr_convert_kernels::error::{Error, Result};
 
 use crate::conventions::crs::Crs;
 use crate::conventions::time::TimeUnits;
 use crate::conventions::{geo, roles, structure};
-use crate::dataset::{Dataset, DimensionKind, Variable};
-use crate::error::{Error, Result};
+use crate::dataset::{AxisKind, Dataset, Variable};
 use crate::expr::{AxisMap, Pick};
 use crate::ops::Context;
-use crate::ops::coordinates::Coordinate;
-use crate::ops::take::take;
+use crate::ops::coordinates::compare::Coordinate;
+use crate::ops::selection::take::take;
 use crate::store::split;
 
 /// A fact that not every input need state, after the subject of the first variable that does.
@@ -131,7 +131,7 @@ impl Reference {
             return differs_from(first, format!("their CRS: {one} and {other}"));
         }
         let is_along_map =
-            own.dims.iter().any(|dim| is_joined(&dim.name) && matches!(dim.kind, DimensionKind::Y | DimensionKind::X));
+            own.dims.iter().any(|dim| is_joined(&dim.name) && matches!(dim.kind, AxisKind::Y | AxisKind::X));
         if let Some((first, one)) = self.transform.as_ref().filter(|_| !is_along_map)
             && let Some(other) = geo::transform(dataset, path)
         {

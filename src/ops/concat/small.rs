@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
+use zarr_convert_kernels::dtype::{DType, Number, Scalar};
+use zarr_convert_kernels::error::{Error, Result};
+
 use super::label::Label;
-use crate::conventions::calendar::Calendar;
 use crate::dataset::{Dimension, Variable};
-use crate::dtype::{DType, Number, Scalar};
-use crate::error::{Error, Result};
-use crate::grid;
-use crate::ops::coordinates::Coordinate;
-use crate::ops::times::TimeEncoding;
-use crate::ops::{Context, values};
+use crate::ops::Context;
+use crate::ops::coordinates::compare::Coordinate;
+use crate::ops::coordinates::times::TimeEncoding;
+use crate::ops::coordinates::values;
+use crate::region;
 use crate::source::Run;
 use crate::store::Location;
+use crate::time::calendar::Calendar;
 
 /// For each element of the joined variable in C order: an input's values, and the place among them.
 pub(super) type Elements<'a> = Vec<Option<(&'a Coordinate, u64)>>;
@@ -24,11 +26,11 @@ pub(super) fn elements<'a>(
     runs: impl Iterator<Item = (Run, &'a Coordinate)>,
 ) -> Result<Elements<'a>, [usize; 2]> {
     let (before, after) =
-        (grid::product(shape[..axis].iter().copied()), grid::product(shape[axis + 1..].iter().copied()));
-    let mut elements = vec![None; grid::product(shape.iter().copied()) as usize];
+        (region::product(shape[..axis].iter().copied()), region::product(shape[axis + 1..].iter().copied()));
+    let mut elements = vec![None; region::product(shape.iter().copied()) as usize];
     for (run, values) in runs {
         let own_len = values.column.len() / (before * after).max(1);
-        for at in grid::positions(&grid::whole(&[before, run.len, after])) {
+        for at in region::positions(&region::whole(&[before, run.len, after])) {
             let own = (at[0] * own_len + run.map.at(at[1])) * after + at[2];
             let place = &mut elements[((at[0] * shape[axis] + run.start + at[1]) * after + at[2]) as usize];
             let (input, known, there) = *place.get_or_insert((run.input, values, own));
@@ -140,7 +142,7 @@ pub(super) fn of_labels(
     Ok(Arc::new(match labels[0] {
         Label::Time(_) => {
             // Seconds leave room for any date that a later --append brings.
-            let seconds = [instants.clone(), vec![crate::conventions::dates::SECOND]].concat();
+            let seconds = [instants.clone(), vec![crate::time::dates::SECOND]].concat();
             let encoding = TimeEncoding::holding(&seconds, None, Calendar::ProlepticGregorian);
             encoding.variable(context, origin, &like, dims, &Vec::from_iter(instants.into_iter().map(Some)))?
         }

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use zarr_convert_kernels::error::{Error, Result};
+
 use super::label::Label;
 use super::{Axes, Input, VARIABLE_FIELD};
-use crate::error::{Error, Result};
 use crate::source::pattern::Match;
 
 /// Inputs of different cells or variables lie side by side if they have the same turn.

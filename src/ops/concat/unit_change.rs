@@ -1,14 +1,15 @@
 //! Arrays of times that are too large to read while planning, brought to the same units as they are read.
 
+use zarr_convert_kernels::dtype::{DType, Kind, Number, Scalar};
+use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::kernel::{Binary, CastRule};
+
 use super::large::Stored;
 use crate::conventions::time::{NOT_A_TIME, TimeUnits};
 use crate::dataset::CfEncoding;
-use crate::dtype::{DType, Kind, Number, Scalar};
-use crate::error::Result;
 use crate::expr::{Graph, NodeId, nodes};
-use crate::kernel::{Binary, CastRule};
-use crate::ops::decode;
-use crate::ops::times::TimeEncoding;
+use crate::ops::coordinates::times::TimeEncoding;
+use crate::ops::encode::decode;
 
 /// Units of which every input's unit and epoch is a whole number, if the inputs' differ. Integers stay integers.
 pub(super) fn common_encoding(stored: &[Stored]) -> Option<TimeEncoding> {

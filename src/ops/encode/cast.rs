@@ -1,9 +1,10 @@
 //! The last instructions of a tape: the cast, with missing values kept apart from valid ones.
 
-use crate::dtype::{DType, Kind, Number, Scalar, Specials};
-use crate::error::{Error, Result};
+use zarr_convert_kernels::dtype::{DType, Kind, Number, Scalar, Specials};
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::{Binary, CastRule, Compare, Event, Fault, Op, Overflow};
+
 use crate::expr::{Builder, Graph, NodeId, nodes};
-use crate::kernel::{Binary, CastRule, Compare, Event, Fault, Op, Overflow};
 
 /// `scale_factor` and `add_offset`.
 pub(super) type Packing = (f64, f64);

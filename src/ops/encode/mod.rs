@@ -2,23 +2,24 @@
 //! attributes that describe them.
 
 mod cast;
+pub(super) mod decode;
 mod percentiles;
 mod scale;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-pub(crate) use self::scale::{Pack, Rescale};
+use zarr_convert_kernels::dtype::{DType, Kind, Number, Scalar};
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::{Binary, CastRule, Event, Op, Overflow, apply_once};
 
 use self::cast::Caster;
-use super::decode::{self, GdalNodata};
+use self::decode::GdalNodata;
+pub(crate) use self::scale::{Pack, Rescale};
 use super::{Context, Operation};
 use crate::conventions::{cf, ome};
-use crate::dataset::{CfEncoding, Dataset, DimensionKind, Markers, Provenance, Variable};
-use crate::dtype::{DType, Kind, Number, Scalar};
-use crate::error::{Error, Result};
+use crate::dataset::{AxisKind, CfEncoding, Dataset, Markers, Provenance, Variable};
 use crate::expr::{Builder, Graph, NodeId, nodes};
-use crate::kernel::{Binary, CastRule, Event, Op, Overflow, apply_once};
 
 pub(crate) struct Encode {
     pub dtype: Option<DType>,
@@ -163,7 +164,7 @@ impl Encode {
         } else if let Some(rescale) = self.rescale {
             values = scale::real(&mut context.graph, node, self.rule.exact, "--rescale")?;
             // The levels of an image share one range for each channel.
-            let channel_axis = variable.axis_of_kind(DimensionKind::Channel);
+            let channel_axis = variable.axis_of_kind(AxisKind::Channel);
             let key = variable.level.as_ref().map_or(path, |level| &level.image);
             let ranges = match rescale {
                 Rescale::Fixed(least, greatest) => vec![(least, greatest)],

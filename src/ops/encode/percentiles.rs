@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use zarr_convert_kernels::dtype::{DType, Kind};
+use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::kernel::{Quantile, RadixSelect};
 
 use crate::dataset::Variable;
-use crate::dtype::{DType, Kind};
-use crate::error::Result;
 use crate::expr::derived::Observer;
 use crate::expr::{NodeId, Pick, nodes};
-use crate::kernel::{Quantile, RadixSelect};
 use crate::ops::Context;
 
 const DIGIT_BITS: u32 = 16;
@@ -115,9 +115,8 @@ pub(super) fn ranges(
         if !percentiles.dtype.holds(graph.dtype(node)) && percentiles.dtype != DType::Float64
             || (percentiles.dtype == DType::Int32 && graph.dtype(node).bits() > 16)
         {
-            return Err(
-                crate::error::Error::usage("--rescale by percentiles needs images of one type").at(&variable.subject)
-            );
+            return Err(zarr_convert_kernels::error::Error::usage("--rescale by percentiles needs images of one type")
+                .at(&variable.subject));
         }
         let (mut picks, mut shape) = (variable.all(), variable.shape());
         if let Some(axis) = channel_axis {

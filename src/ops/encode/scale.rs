@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use zarr_convert_kernels::dtype::{DType, Kind, Number, Scalar};
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::{Binary, CastRule, Compare, Event};
+
 use super::cast::Packing;
 use crate::dataset::Variable;
-use crate::dtype::{DType, Kind, Number, Scalar};
-use crate::error::{Error, Result};
 use crate::expr::{AxisMap, Graph, Index, Node, NodeId, Source, axis_of, nodes};
-use crate::kernel::{Binary, CastRule, Compare, Event};
 use crate::ops::{Context, RangeScan};
 use crate::source::Scratch;
 

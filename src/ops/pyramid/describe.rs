@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use zarr_convert_kernels::error::{Error, Result};
+
 use crate::conventions::geo;
 use crate::conventions::ome_axes::AxisType;
 use crate::conventions::units::Unit;
-use crate::dataset::{Dataset, DimensionKind, Spacing, Variable};
-use crate::error::{Error, Result};
+use crate::dataset::{AxisKind, Dataset, Spacing, Variable};
 use crate::ops::{Context, Operation, check_dimensions};
 use crate::zarr::format::Attributes;
 
@@ -83,7 +84,7 @@ impl DescribeImage {
             );
             return Err(Error::usage(why));
         }
-        (dim.kind, dim.labels) = (DimensionKind::Channel, self.channels[..].into());
+        (dim.kind, dim.labels) = (AxisKind::Channel, self.channels[..].into());
         Ok(true)
     }
 }

@@ -3,17 +3,18 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use zarr_convert_kernels::error::{Error, Result, printable};
+use zarr_convert_kernels::kernel::Downsample;
+
 use super::describe::{ONLY_CHANNEL, name_dimensions};
 use super::old_levels::drop_empty_groups;
 use super::{Levels, coarser, downsampling, halvings, label, method_for, method_name};
 use crate::conventions::ome_axes::{self, AxisType};
 use crate::conventions::units::Unit;
 use crate::conventions::{geo, ome, omero, roles};
-use crate::dataset::{Dataset, Dimension, DimensionKind, ImageLevel, Provenance, Spacing, Variable};
-use crate::error::{Error, Result, printable};
-use crate::kernel::Downsample;
+use crate::dataset::{AxisKind, Dataset, Dimension, ImageLevel, Provenance, Spacing, Variable};
 use crate::ops::Context;
-use crate::ops::ticks::Ticks;
+use crate::ops::coordinates::labels::CoordinateLabels;
 use crate::store::{ancestors, join};
 use crate::zarr::Group;
 use crate::zarr::format::{Attributes, KeyEncoding};
@@ -34,7 +35,7 @@ pub(super) fn from_arrays(context: &mut Context, dataset: &Dataset) -> Result<Da
         let (image, mut variable) = (if data.len() == 1 { "" } else { path }, (***variable).clone());
         name_dimensions(context, &mut variable, false);
         for dim in &mut variable.dims {
-            let is_described = describe(dim, Ticks::along(&context.sources, dataset, path, dim)?);
+            let is_described = describe(dim, CoordinateLabels::along(&context.sources, dataset, path, dim)?);
             described.extend(dim.name.as_ref().filter(|_| is_described).and_then(|name| dataset.resolve(path, name)));
         }
         variable.attributes.retain(|key, _| !roles::is_reference(key) && !geo::is_georeferencing(key));
@@ -64,18 +65,18 @@ pub(super) fn from_arrays(context: &mut Context, dataset: &Dataset) -> Result<Da
 }
 
 /// Takes a dimension's labels or spacing from its coordinate. False if those do not say all that it does.
-fn describe(dim: &mut Dimension, ticks: Option<Ticks>) -> bool {
-    let Some(ticks) = ticks else { return true };
+fn describe(dim: &mut Dimension, labels: Option<CoordinateLabels>) -> bool {
+    let Some(labels) = labels else { return true };
     if AxisType::of(&Attributes::new(), dim) == AxisType::Channel
-        && !matches!(&ticks, Ticks::Numbers(numbers) if numbers.unit.as_deref().and_then(Unit::parse).is_some())
+        && !matches!(&labels, CoordinateLabels::Numbers(numbers) if numbers.unit.as_deref().and_then(Unit::parse).is_some())
     {
         if dim.labels.is_empty() {
-            dim.labels = (0..ticks.len()).map(|place| ticks.text(place)).collect();
+            dim.labels = (0..labels.len()).map(|place| labels.text(place)).collect();
         }
-        dim.kind = DimensionKind::Channel;
+        dim.kind = AxisKind::Channel;
         return true;
     }
-    let Ticks::Numbers(numbers) = ticks else { return false };
+    let CoordinateLabels::Numbers(numbers) = labels else { return false };
     let values = Vec::from_iter(numbers.values.iter().map(|value| value.to_f64()));
     let (Some(&start), Some(last)) = (values.first(), values.last()) else { return true };
     let step = if values.len() > 1 { (last - start) / (values.len() - 1) as f64 } else { 1.0 };

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use zarr_convert_kernels::dtype::{DType, Kind};
+use zarr_convert_kernels::error::{Error, Result};
+
 use super::old_levels;
 use crate::dataset::{CfEncoding, Dataset, Dimension, ImageLevel, Provenance, Variable};
-use crate::dtype::{DType, Kind};
-use crate::error::{Error, Result};
 use crate::ops::Context;
 use crate::source::{self, Sources};
 use crate::zarr::{Document, Group, ParentGroup};

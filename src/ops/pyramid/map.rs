@@ -3,23 +3,24 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use zarr_convert_kernels::error::{Error, Result, printable};
+use zarr_convert_kernels::kernel::Downsample;
+
 use super::{Levels, downsampling, halvings, method_for, method_name};
 use crate::conventions::crs::Crs;
 use crate::conventions::multiscales::{self, NewLevel};
 use crate::conventions::{geo, roles};
-use crate::dataset::{Dataset, Dimension, DimensionKind, Provenance, Variable, candidates};
-use crate::error::{Error, Result, printable};
+use crate::dataset::{AxisKind, Dataset, Dimension, Provenance, Variable, candidates};
 use crate::expr::{AxisMap, Pick};
-use crate::kernel::Downsample;
 use crate::ops::Context;
-use crate::ops::decode::GdalNodata;
-use crate::ops::labelling::Labelling;
-use crate::ops::take::take_blocks;
-use crate::ops::ticks::Ticks;
+use crate::ops::coordinates::labelling::Labelling;
+use crate::ops::coordinates::labels::CoordinateLabels;
+use crate::ops::encode::decode::GdalNodata;
+use crate::ops::selection::take::take_blocks;
 use crate::store::{is_array_name, join, split};
 use crate::zarr::Group;
 
-const PLANE: [DimensionKind; 2] = [DimensionKind::Y, DimensionKind::X];
+const PLANE: [AxisKind; 2] = [AxisKind::Y, AxisKind::X];
 const SPATIAL_UUID: &str = "689b58e2-cf7b-45e0-9fff-9cfc0883d6b4";
 const PROJ_UUID: &str = "f17cb550-5864-4468-aeb7-f3180cfb622f";
 /// Coordinates are evenly spaced within this share of their step.
@@ -151,7 +152,8 @@ fn grid_of(context: &Context, dataset: &Dataset, path: &str, factors: [u64; 2]) 
         .and_then(|variable| plane(variable))
         .ok_or_else(|| Error::usage("there is no map"))?;
     let spacing = |dim: &Dimension| {
-        let Some(Ticks::Numbers(numbers)) = Ticks::along(&context.sources, dataset, path, dim)? else {
+        let Some(CoordinateLabels::Numbers(numbers)) = CoordinateLabels::along(&context.sources, dataset, path, dim)?
+        else {
             return Ok(None);
         };
         let values = Vec::from_iter(numbers.values.iter().map(|value| value.to_f64()));

@@ -9,16 +9,17 @@ mod windows;
 
 use std::sync::Arc;
 
+use zarr_convert_kernels::dtype::DType;
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::{Downsample, MOST_MEMBERS};
+
 pub(crate) use self::describe::DescribeImage;
 pub(crate) use self::label::LabelledImage;
 pub(crate) use self::old_levels::DropLevels;
 pub(crate) use self::windows::display_windows;
 use super::{Context, Operation};
 use crate::dataset::{Dataset, Dimension, Downsampling, Variable};
-use crate::dtype::DType;
-use crate::error::{Error, Result};
 use crate::expr::AxisMap;
-use crate::kernel::{Downsample, MOST_MEMBERS};
 
 /// `auto` stops once no space axis is longer than this.
 const AUTO_SIDE: u64 = 256;
@@ -117,7 +118,7 @@ fn coarser(dim: &Dimension, factor: u64, len: u64) -> Dimension {
 }
 
 fn downsampling(of: String, factors: Vec<u64>, method: Downsample) -> Result<Option<Arc<Downsampling>>> {
-    if crate::grid::product(factors.iter().copied()) > MOST_MEMBERS {
+    if crate::region::product(factors.iter().copied()) > MOST_MEMBERS {
         return Err(Error::usage(format!(
             "a level's pixel would stand for more than {MOST_MEMBERS} of the level before; give --pyramid"
         )));

@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use zarr_convert_kernels::error::{Error, Result, printable};
+
 use crate::conventions::{multiscales, ome};
 use crate::dataset::{Dataset, LevelStep, Variable};
-use crate::error::{Error, Result, printable};
 use crate::ops::{Context, Operation};
 use crate::store::{ancestors, join, relative, split};
 use crate::zarr::Group;

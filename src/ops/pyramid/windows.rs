@@ -2,13 +2,15 @@
 
 use std::collections::HashMap;
 
+use zarr_convert_kernels::dtype::Kind;
+use zarr_convert_kernels::error::Result;
+
 use crate::conventions::ome_axes::AxisType;
 use crate::conventions::omero::WINDOW_QUANTILES;
 use crate::dataset::{CfEncoding, Dataset};
-use crate::dtype::Kind;
-use crate::error::Result;
 use crate::expr::{AxisMap, Node, Pick, Source, nodes};
-use crate::ops::{Context, decode};
+use crate::ops::Context;
+use crate::ops::encode::decode;
 use crate::plan::Measurement;
 
 /// A sample has at most so many planes along each other axis, and so many rows and columns of each.

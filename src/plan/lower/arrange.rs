@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use crate::dataset::Edges;
-use crate::grid::{self, Coords};
 use crate::plan::groups::GroupAxes;
 use crate::plan::operand::{Access, ChunkBoundaries, Operand};
 use crate::plan::pass::{Grain, Partitioning, Pass, Purpose, Schedule, Target, Work};
+use crate::region::{self, Coords};
 
 /// A partition has at least this many values for each state, and this many in all, so that merging costs little.
 const PARTITION_DEPTH: u64 = 16;
@@ -92,16 +92,16 @@ fn arrange_reduction(pass: &mut Pass) {
     let chunk = |axis: usize| boundaries(axis).map_or(PARTITION_DEPTH, ChunkBoundaries::period).min(shape[axis]).max(1);
     let fast: Vec<usize> = lead.iter().flat_map(Operand::axes).filter(|&axis| chunk(axis) > 1).collect();
     pass.order = (0..shape.len()).filter(|axis| !fast.contains(axis)).chain(fast.iter().copied()).collect();
-    let states = grid::product((0..rank).filter(|&axis| !pass.groups.contains(axis)).map(chunk));
+    let states = region::product((0..rank).filter(|&axis| !pass.groups.contains(axis)).map(chunk));
     // Where groups recur along an axis, a partition has states for all of them.
     let recurring =
         pass.groups.links.iter().filter(|link| link.axis.has_recurring_groups()).filter_map(|link| link.result);
-    let groups = grid::product(recurring.chain(pass.groups.label_axis).map(|axis| shape[axis]));
+    let groups = region::product(recurring.chain(pass.groups.label_axis).map(|axis| shape[axis]));
     let depth = PARTITION_DEPTH.max(PARTITION_ELEMENTS / states).max(groups.saturating_mul(GROUP_DEPTH));
     let mut lengths: Vec<u64> = (rank..shape.len()).map(chunk).collect();
     // Chunks are added along the last reduced axes first, until a partition is deep enough.
     for n in (0..lengths.len()).rev() {
-        let times = depth.div_ceil(grid::product(lengths.iter().copied()));
+        let times = depth.div_ceil(region::product(lengths.iter().copied()));
         lengths[n] *= times.min(shape[rank + n].div_ceil(lengths[n])).max(1);
     }
     let partitioning = |(n, len): (usize, u64)| {

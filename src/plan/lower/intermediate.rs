@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use zarr_convert_kernels::error::{Error, Result};
+
 use super::{Domain, PassBuilder, domain_of};
-use crate::error::{Error, Result};
 use crate::expr::derived::{self, Aggregate, Derived};
-use crate::expr::{Axis, AxisMap, Index, Node, NodeId, Source, Span, aggregated_parts, axis_of, reduced_parts};
-use crate::grid;
+use crate::expr::{AxisId, AxisMap, Index, Node, NodeId, Source, Span, aggregated_parts, axis_of, reduced_parts};
 use crate::plan::pass::{Purpose, Target};
+use crate::region;
 use crate::source::{ChunkSource, Indexed, Positions, Scratch};
 
 /// The largest intermediate result that stays in memory.
@@ -59,9 +60,9 @@ impl PassBuilder<'_> {
         let (mut targets, mut results) = (Vec::new(), Vec::new());
         for &id in &new {
             let item = self.graph.dtype(id).size();
-            let is_small = grid::product(shape.iter().copied()).saturating_mul(item as u64) <= IN_MEMORY_BYTES;
+            let is_small = region::product(shape.iter().copied()).saturating_mul(item as u64) <= IN_MEMORY_BYTES;
             let folder = (!is_small).then(|| self.settings.temp_dir.clone());
-            let scratch = Arc::new(Scratch::new(&shape, &chunks, grid::c_order(shape.len()), vec![0; item], folder));
+            let scratch = Arc::new(Scratch::new(&shape, &chunks, region::c_order(shape.len()), vec![0; item], folder));
             results.push(((id, domain.clone()), Source::Intermediate(self.intermediates.len())));
             self.intermediates.push(scratch.clone());
             targets.push(Target::Scratch(scratch));
@@ -110,13 +111,13 @@ impl PassBuilder<'_> {
 
     /// They never depend on the budget, because a later reduction takes the order of its sums from them.
     fn natural_chunks(&self, roots: &[NodeId], domain: &Domain) -> Vec<u64> {
-        let along = |&(axis, len): &(Axis, u64)| self.chunk_along(roots, axis).unwrap_or(len).min(len).max(1);
+        let along = |&(axis, len): &(AxisId, u64)| self.chunk_along(roots, axis).unwrap_or(len).min(len).max(1);
         let chunks: Vec<u64> = domain.iter().map(along).collect();
-        grid::resized(&chunks, &chunks, 8, SCRATCH_CHUNK_BYTES)
+        region::resized(&chunks, &chunks, 8, SCRATCH_CHUNK_BYTES)
     }
 
     /// The length of a chunk of the first source that runs along an axis.
-    fn chunk_along(&self, roots: &[NodeId], axis: Axis) -> Option<u64> {
+    fn chunk_along(&self, roots: &[NodeId], axis: AxisId) -> Option<u64> {
         self.graph.reachable(roots, true).into_iter().find_map(|id| {
             let Node::Load { source, view, .. } = self.graph.node(id) else { return None };
             self.chunk_of(*source, view.iter().position(|index| matches!(index, Index::Along(own, _) if *own == axis))?)

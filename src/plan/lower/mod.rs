@@ -7,29 +7,28 @@ mod intermediate;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use zarr_convert_kernels::dtype::DType;
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Fold;
+
 pub(super) use self::arrange::{choose_streamed, new_pass};
 use self::attribution::{Dependents, attribute};
-
 use super::Settings;
 use super::groups::GroupAxes;
 use super::operand::Operand;
-
 use super::pass::{Pass, Purpose, Target, Work};
 use crate::backend::{Offload, Program};
 use crate::dataset::Edges;
-use crate::dtype::DType;
-use crate::error::{Error, Result};
-use crate::expr::{Axis, Graph, Index, Node, NodeId, Source, Tape};
-use crate::grid::Coords;
-use crate::kernel::Fold;
+use crate::expr::{AxisId, Graph, Index, Node, NodeId, Source, Tape};
+use crate::region::Coords;
 use crate::source::{ChunkSource, Sources};
 
 /// The axes of a pass in order, each with its length.
-pub(crate) type Domain = Vec<(Axis, u64)>;
+pub(crate) type Domain = Vec<(AxisId, u64)>;
 
 /// The ordinary axes of an array of this shape.
 fn domain_of(shape: &[u64]) -> Domain {
-    (0..shape.len() as Axis).rev().zip(shape.iter().copied()).collect()
+    (0..shape.len() as AxisId).rev().zip(shape.iter().copied()).collect()
 }
 
 /// What a pass is to compute: one target for each root, over these axes.
@@ -136,7 +135,7 @@ impl<'a> PassBuilder<'a> {
         let placed = |index: &Index| match *index {
             Index::Along(axis, map) => {
                 let place = domain.iter().position(|(known, _)| *known == axis);
-                place.map_or(Index::At(map.at(0)), |place| Index::Along(place as Axis, map))
+                place.map_or(Index::At(map.at(0)), |place| Index::Along(place as AxisId, map))
             }
             fixed => fixed,
         };

@@ -1,8 +1,9 @@
 //! An output's chunks and shards: its variable's own, unless a flag changes them.
 
+use zarr_convert_kernels::error::{Error, Result};
+
 use crate::dataset::Dimension;
-use crate::error::{Error, Result};
-use crate::grid::{multiples, product, resized};
+use crate::region::{multiples, product, resized};
 use crate::zarr::format::Format;
 
 /// A chunk or shard shape as a flag gives it. An extent of `None` is the whole axis.

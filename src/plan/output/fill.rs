@@ -3,14 +3,15 @@
 //! The best fill value is the job applied to the inputs' fill values, because absent chunks then stay absent. But xarray
 //! takes a v2 fill value for the marker, and GDAL takes any for nodata, so those needs come first.
 
+use zarr_convert_kernels::dtype::{Kind, Number, Scalar};
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Tally;
+
 use super::Draft;
 use crate::backend::{Machine, Program, Strided};
 use crate::conventions::cf;
 use crate::dataset::Markers;
-use crate::dtype::{Kind, Number, Scalar};
-use crate::error::{Error, Result};
 use crate::expr::{Node, NodeId, Tape};
-use crate::kernel::Tally;
 use crate::plan::lower::PassBuilder;
 use crate::zarr::format::{ArrayMeta, Format};
 

@@ -5,16 +5,16 @@ mod fill;
 
 use std::sync::Arc;
 
-pub(crate) use self::chunks::{Sizing, listed};
+use zarr_convert_kernels::dtype::Number;
+use zarr_convert_kernels::error::{Error, Result, printable};
+use zarr_convert_kernels::kernel::{Op, Tally};
 
+pub(crate) use self::chunks::{Sizing, listed};
 use super::lower::PassBuilder;
 use crate::dataset::{Dataset, Provenance, Variable};
-use crate::dtype::Number;
-use crate::error::{Error, Result, printable};
 use crate::expr::{AxisMap, Index, Node, NodeId, Tape};
-use crate::grid;
-use crate::kernel::{Op, Tally};
 use crate::ops::check_dimensions;
+use crate::region;
 use crate::source::{ChunkSource, Written};
 use crate::zarr::format::{ArrayMeta, Element, Format, KeyEncoding, Pipeline, Sharding};
 
@@ -81,14 +81,14 @@ pub(crate) struct Output {
 impl Output {
     /// The chunks of these objects that lie within the array.
     pub fn chunks_in(&self, objects: &roaring::RoaringTreemap) -> u64 {
-        let (meta, all, grid) = (&self.meta, grid::whole(&self.meta.shape), self.meta.object_grid());
+        let (meta, all, grid) = (&self.meta, region::whole(&self.meta.shape), self.meta.object_grid());
         let inside =
-            |object| grid::intersection(&grid::cell_region(&grid::nth(&grid, object), meta.object_shape()), &all);
-        objects.iter().map(|object| grid::volume(&grid::covering(&inside(object), &meta.chunks))).sum()
+            |object| region::intersection(&region::cell_region(&region::nth(&grid, object), meta.object_shape()), &all);
+        objects.iter().map(|object| region::volume(&region::covering(&inside(object), &meta.chunks))).sum()
     }
 
     pub fn chunk_count(&self) -> u64 {
-        grid::volume(&grid::covering(&grid::whole(&self.meta.shape), &self.meta.chunks))
+        region::volume(&region::covering(&region::whole(&self.meta.shape), &self.meta.chunks))
     }
 }
 
@@ -266,14 +266,14 @@ fn check_limits(meta: &ArrayMeta) -> Result<()> {
     let limit = meta.codecs.max_chunk_bytes().min(i64::MAX as u64);
     if meta.chunk_bytes() > limit {
         let item = meta.element.size().unwrap_or(64) as u64;
-        let smaller = chunks::listed(&grid::resized(&meta.chunks, &meta.shape, item, limit.min(256 << 20)));
+        let smaller = chunks::listed(&region::resized(&meta.chunks, &meta.shape, item, limit.min(256 << 20)));
         let why = format!("a chunk of {:?} is too large for {}, which takes {limit} bytes", meta.chunks, meta.codecs);
         return Err(Error::usage(format!("{why}; --chunks {smaller} would work")));
     }
-    if grid::product(meta.object_shape().iter().copied()) > i64::MAX as u64 {
+    if region::product(meta.object_shape().iter().copied()) > i64::MAX as u64 {
         return Err(Error::usage("a shard would have more than 2^63 elements"));
     }
-    match grid::volume(&meta.object_grid()) {
+    match region::volume(&meta.object_grid()) {
         objects if objects > MAX_OBJECTS => Err(Error::data(format!(
             "the output would have {objects} objects, and the limit is 10^9; use larger --chunks, or --shards"
         ))),

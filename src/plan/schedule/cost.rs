@@ -6,11 +6,11 @@ use num_integer::gcd;
 
 use super::strip::Strip;
 use crate::expr::Span;
-use crate::grid::{self, Coords, product};
 use crate::host;
 use crate::plan::operand::ChunkBoundaries;
 use crate::plan::pass::Schedule;
 use crate::plan::{Access, Grain, Link, Operand, Pass, Settings, Spread, Target};
+use crate::region::{self, Coords, product};
 use crate::source::Medium;
 
 /// A thread's stack, its allocator's arena and a shard's batch.
@@ -146,7 +146,7 @@ pub(super) fn least_reading_cost(pass: &Pass) -> f64 {
 }
 
 pub(super) fn chunk_count(pass: &Pass) -> u64 {
-    grid::volume(&grid::covering(&pass.result(), &pass.chunks))
+    region::volume(&region::covering(&pass.result(), &pass.chunks))
 }
 
 pub(super) fn writing_cost(pass: &Pass) -> f64 {
@@ -240,7 +240,7 @@ pub(super) fn estimate(
 
     let (reading, writing) = (reading_cost(pass, tile), writing_cost(pass));
     let all_reads: f64 = pass.operands.iter().map(|operand| reads(pass, operand, tile)).sum();
-    let tasks = grid::volume(&grid::covering(&pass.result(), &pass.task_shape(tile))).max(1);
+    let tasks = region::volume(&region::covering(&pass.result(), &pass.task_shape(tile))).max(1);
     // Of `count` equal tasks, how many the team does at once on average.
     let parallelism = |count: f64| count.max(1.0) / (count.max(1.0) / team as f64).ceil();
     let (readers, writers) = match spread {
@@ -255,7 +255,7 @@ pub(super) fn estimate(
             let strips = strip.map_or(1, |strip| pass.chunks[strip.axis].div_ceil(strip.most_rows())) as f64;
             let tasks = match pass.work.grain() {
                 Grain::Reduction => {
-                    grid::volume(&pass.partitions_of(&grid::whole(&pass.held(tile, None)[..pass.rank()]))) as f64
+                    region::volume(&pass.partitions_of(&region::whole(&pass.held(tile, None)[..pass.rank()]))) as f64
                 }
                 Grain::Gathered => all_reads / tiles / pass.operands.len().max(1) as f64,
                 _ => pass.lead().map_or(1.0, |lead| reads(pass, lead, tile) / tiles / strips),
@@ -266,7 +266,7 @@ pub(super) fn estimate(
     let cores = limits.settings.threads as f64;
     let fetches: f64 =
         pass.operands.iter().filter(|operand| operand.is_remote()).map(|operand| reads(pass, operand, tile)).sum();
-    let uploads = if writes_remotely(pass, limits) { grid::volume(&pass.object_grid()) } else { 0 };
+    let uploads = if writes_remotely(pass, limits) { region::volume(&pass.object_grid()) } else { 0 };
     let waiting = REQUEST_COST * (fetches / readers + uploads as f64 / writers);
     let starting = if limits.small_task > 0.0 { 0.0 } else { THREAD_COST * team as f64 };
     let computing = match (pass.work.grain(), spread) {

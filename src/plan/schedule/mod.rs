@@ -8,22 +8,21 @@ mod tiles;
 
 use indicatif::HumanBytes;
 use rayon::prelude::*;
+use zarr_convert_kernels::dtype::DType;
+use zarr_convert_kernels::error::{Error, Result};
 
+use self::cost::Limits;
 pub(super) use self::cost::reads;
 pub(super) use self::spill::{grown, smaller_of, through_scratch};
 pub(crate) use self::strip::Strip;
-
-use self::cost::Limits;
 use super::operand::{Access, Operand};
 use super::output::listed;
 use super::pass::{Pass, Target};
 use super::{PhysicalPlan, Settings};
 use crate::dataset::Dataset;
-use crate::dtype::DType;
-use crate::error::{Error, Result};
 use crate::expr::{AxisMap, Index};
-use crate::grid;
 use crate::ops::Context;
+use crate::region;
 use crate::source::Sources;
 use crate::zarr::format::{Attributes, json};
 
@@ -186,7 +185,7 @@ fn can_stream(pass: &Pass) -> bool {
     };
     let chunk: Vec<u64> =
         lead.boundaries.iter().map(|along| along.as_ref().map_or(1, |along| along.edges.longest())).collect();
-    grid::product(chunk.iter().copied()) > STREAMED_ELEMENTS
+    region::product(chunk.iter().copied()) > STREAMED_ELEMENTS
         && pass.work.can_stream(pass, &chunk)
         && pass.operands.iter().all(in_step)
 }
@@ -200,7 +199,7 @@ fn too_small(budget: u64, least: u64, pass: &Pass, limits: &Limits) -> Error {
         Some(output) if room >= 1024 && output.meta.shards.is_none() => {
             format!(
                 ", or use smaller chunks: --chunks {}",
-                listed(&grid::resized(&pass.chunks, &pass.chunks, item, room))
+                listed(&region::resized(&pass.chunks, &pass.chunks, item, room))
             )
         }
         _ => format!(" (an input chunk is {}, and is decoded whole)", HumanBytes(reading)),

@@ -3,8 +3,8 @@
 use roaring::RoaringTreemap;
 
 use crate::expr::Index;
-use crate::grid;
 use crate::plan::{Operand, Pass};
+use crate::region;
 
 /// `None` unless every operand is known to be sparse, and the targets may be absent where they all are.
 pub(super) fn stored_tasks(pass: &Pass) -> Option<RoaringTreemap> {
@@ -18,7 +18,7 @@ pub(super) fn stored_tasks(pass: &Pass) -> Option<RoaringTreemap> {
         let objects = layout.object_grid();
         for object in &operand.source.listing()?.objects {
             let (mut region, mut is_used) = (pass.result(), true);
-            for ((index, edges), at) in operand.view.iter().zip(&layout.objects).zip(grid::nth(&objects, object)) {
+            for ((index, edges), at) in operand.view.iter().zip(&layout.objects).zip(region::nth(&objects, object)) {
                 match *index {
                     Index::At(position) => is_used &= edges.range(at).contains(&position),
                     Index::Along(axis, map) => {
@@ -26,9 +26,9 @@ pub(super) fn stored_tasks(pass: &Pass) -> Option<RoaringTreemap> {
                     }
                 }
             }
-            if is_used && grid::volume(&region) > 0 {
+            if is_used && region::volume(&region) > 0 {
                 tasks.extend(
-                    grid::positions(&grid::covering(&region, &task)).map(|coords| grid::ordinal(&all, &coords)),
+                    region::positions(&region::covering(&region, &task)).map(|coords| region::ordinal(&all, &coords)),
                 );
             }
         }

@@ -4,15 +4,15 @@
 use std::sync::Arc;
 
 use num_integer::gcd;
+use zarr_convert_kernels::kernel::Tally;
 
 use super::cost::{CHUNK_BYTES, Limits, total_time, worker_memory};
 use super::strip::finest_strip;
 use super::{cheapest, tiles};
-use crate::expr::{Axis, AxisMap, Index};
-use crate::grid::{Coords, product};
-use crate::kernel::Tally;
+use crate::expr::{AxisId, AxisMap, Index};
 use crate::plan::lower::{choose_streamed, new_pass};
 use crate::plan::{Access, Grain, GroupAxes, Operand, Pass, Purpose, Settings, Target};
+use crate::region::{Coords, product};
 use crate::source::Scratch;
 
 /// Spilled chunks gain nothing from being larger than this.
@@ -85,7 +85,7 @@ pub(in crate::plan) fn through_scratch(
     let mut scratch = Scratch::new(&shape, chunks, pass.order.clone(), operand.fill().to_vec(), folder);
     scratch.is_cached = is_cached;
     let scratch = Arc::new(scratch);
-    let view = shape.iter().zip(0..).map(|(&len, axis): (_, Axis)| Index::along(axis, AxisMap::IDENTITY, len));
+    let view = shape.iter().zip(0..).map(|(&len, axis): (_, AxisId)| Index::along(axis, AxisMap::IDENTITY, len));
     reader.operands[n] = Operand::new(scratch.clone(), view.collect(), pass.shape.len());
     if !matches!(pass.work.grain(), Grain::Reduction | Grain::Gathered) {
         choose_streamed(&mut reader);

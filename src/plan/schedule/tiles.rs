@@ -4,11 +4,11 @@ use num_integer::gcd;
 
 use super::cost::{Limits, estimate, is_remote, reading_cost, worker_memory};
 use super::strip::aligned_strip;
-use crate::grid::Coords;
 use crate::host;
 use crate::plan::operand::ChunkBoundaries;
 use crate::plan::pass::Schedule;
 use crate::plan::{Access, Grain, Operand, Pass, Spread};
+use crate::region::Coords;
 
 /// Requests to a remote store that are in flight at once, and the buffers that they may take for it.
 const REMOTE_WORKERS: u64 = 256;

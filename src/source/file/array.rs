@@ -2,12 +2,13 @@
 
 use std::sync::{Arc, OnceLock};
 
+use zarr_convert_kernels::dtype::DType;
+use zarr_convert_kernels::error::{Error, Result, guarded};
+use zarr_convert_kernels::kernel::{Buffer, copy_strided, fill};
+
 use super::{Extent, InputFile, Manifest, Workspace};
 use crate::dataset::Edges;
-use crate::dtype::DType;
-use crate::error::{Error, Result, guarded};
-use crate::grid::{self, Coords};
-use crate::kernel::{Buffer, copy_strided, fill};
+use crate::region::{self, Coords};
 use crate::source::{ChunkLayout, ChunkSource, Medium, ReadCost, Stored};
 use crate::store::Location;
 use crate::zarr::format::ArrayMeta;
@@ -39,7 +40,7 @@ impl ManifestSource {
     pub fn new(location: Location, meta: Arc<ArrayMeta>, manifest: Manifest, is_movable: bool) -> Self {
         let mut room =
             if is_movable { 1 } else { (GROUP_BYTES / manifest.chunk_bytes().max(1)).clamp(1, MOST_IN_GROUP) };
-        let (counts, mut group) = (grid::extents(&manifest.grid()), vec![1; manifest.shape.len()]);
+        let (counts, mut group) = (region::extents(&manifest.grid()), vec![1; manifest.shape.len()]);
         for &axis in manifest.order.iter().rev() {
             group[axis] = counts[axis].clamp(1, room);
             room /= group[axis];
@@ -60,7 +61,7 @@ impl ManifestSource {
     fn members(&self, chunk: &[u64]) -> Result<Vec<(Coords, Extent)>> {
         let mut members = Vec::new();
         for coords in
-            grid::positions(&grid::intersection(&grid::cell_region(chunk, &self.group), &self.manifest.grid()))
+            region::positions(&region::intersection(&region::cell_region(chunk, &self.group), &self.manifest.grid()))
         {
             members.extend(self.location.blame(self.manifest.locate(&coords))?.map(|extent| (coords, extent)));
         }
@@ -102,13 +103,13 @@ impl ManifestSource {
     fn decode_members(&self, chunk: &[u64], reader: &mut ChunkReader, out: &mut Buffer) -> Result<()> {
         let (manifest, item, members) = (&self.manifest, self.manifest.item(), self.members(chunk)?);
         let extents: Coords = self.layout.chunks.iter().map(Edges::longest).collect();
-        out.resize(grid::product(extents.iter().copied()).saturating_mul(item as u64) as usize)?;
-        if (members.len() as u64) < grid::product(self.group.iter().copied()) {
+        out.resize(region::product(extents.iter().copied()).saturating_mul(item as u64) as usize)?;
+        if (members.len() as u64) < region::product(self.group.iter().copied()) {
             fill(out, if self.layout.item.is_some() { &self.layout.fill } else { &[0] });
         }
         let ChunkReader { coder, encoded, spare: [one, first, second], .. } = reader;
         let [own_strides, strides] =
-            [&manifest.chunks[..], &extents].map(|shape| grid::strides(shape, &manifest.order, item));
+            [&manifest.chunks[..], &extents].map(|shape| region::strides(shape, &manifest.order, item));
         let lengths = Vec::from_iter(manifest.chunks.iter().map(|&len| len as usize));
         let mut rest = &encoded[..];
         for (coords, extent) in &members {
@@ -142,7 +143,7 @@ impl ChunkSource for ManifestSource {
         let grouping = if self.is_grouped() { MERGED_BYTES + MOST_IN_GROUP * 128 } else { 0 };
         let buffers = [bytes.saturating_add(bytes / 2), grouping, manifest.decoder.memory(manifest.chunk_bytes())];
         // An index cannot have more entries than the files have room for.
-        let entries = grid::volume(&manifest.grid()).min(manifest.files.iter().map(|file| file.size / 8).sum());
+        let entries = region::volume(&manifest.grid()).min(manifest.files.iter().map(|file| file.size / 8).sum());
         ReadCost {
             medium: if self.location.store.is_remote() { Medium::Network } else { Medium::Files },
             is_raw: !manifest.is_chunked,
@@ -202,8 +203,8 @@ impl ChunkSource for ManifestSource {
         let (stored, own) = (self.manifest.grid(), self.layout.object_grid());
         let object = |&(place, _): &(u64, Extent)| {
             let coords: Coords =
-                grid::nth(&stored, place).iter().zip(&self.group).map(|(at, times)| at / times).collect();
-            grid::ordinal(&own, &coords)
+                region::nth(&stored, place).iter().zip(&self.group).map(|(at, times)| at / times).collect();
+            region::ordinal(&own, &coords)
         };
         self.listing.get_or_init(|| Listing { objects: table.iter().map(object).collect(), files: Vec::new() });
         self.manifest.files.iter().for_each(|file| file.release());
@@ -215,7 +216,7 @@ impl ChunkSource for ManifestSource {
     }
 
     fn is_dense(&self) -> bool {
-        let all = grid::volume(&self.layout.object_grid());
+        let all = region::volume(&self.layout.object_grid());
         self.listing().map_or(matches!(self.manifest.index, super::Index::Contiguous { .. }), |listing| {
             listing.objects.len() == all
         })

@@ -8,8 +8,8 @@ use base64::engine::general_purpose::STANDARD;
 use indexmap::IndexSet;
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
+use zarr_convert_kernels::error::{Error, Result};
 
-use crate::error::{Error, Result};
 use crate::store::Location;
 
 /// A larger part of a file is read again by whoever needs it.

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Buffer;
+
 use super::InputFile;
 use crate::dataset::Edges;
-use crate::error::{Error, Result};
-use crate::kernel::Buffer;
 use crate::source::{ChunkLayout, ChunkSource, Medium, ReadCost};
 use crate::store::Location;
 use crate::zarr::ChunkReader;

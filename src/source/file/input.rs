@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Buffer;
 
 use super::Headers;
-use crate::error::{Error, Result};
-use crate::kernel::Buffer;
 use crate::store::{Location, Probe, Span};
 
 /// Headers are read in many small steps, so they come through a cache of blocks. A request has to be worth its wait.

@@ -3,11 +3,11 @@
 use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Buffer;
 
 use super::InputFile;
-use crate::error::{Error, Result};
-use crate::grid::{self, Coords};
-use crate::kernel::Buffer;
+use crate::region::{self, Coords};
 use crate::zarr::format::{Coder, NumpyType};
 
 /// An array that is stored in one piece is read in slabs of about this size.
@@ -143,18 +143,18 @@ impl Manifest {
     }
 
     pub fn chunk_bytes(&self) -> u64 {
-        grid::product(self.chunks.iter().copied()).saturating_mul(self.item() as u64)
+        region::product(self.chunks.iter().copied()).saturating_mul(self.item() as u64)
     }
 
-    pub fn grid(&self) -> grid::Region {
-        grid::covering(&grid::whole(&self.shape), &self.chunks)
+    pub fn grid(&self) -> region::Region {
+        region::covering(&region::whole(&self.shape), &self.chunks)
     }
 
     /// `None` for an array in one piece, all of whose chunks are stored.
     pub fn table(&self) -> Result<Option<&Table>> {
         let Index::Table { read, table } = &self.index else { return Ok(None) };
         let checked = || {
-            let mut table = crate::error::guarded(read)?;
+            let mut table = zarr_convert_kernels::error::guarded(read)?;
             table.sort_unstable_by_key(|(place, _)| *place);
             // No compressor doubles a chunk, so a longer one would only take memory that the plan has not counted.
             let limit = self.chunk_bytes().saturating_mul(2).saturating_add(1 << 17);
@@ -175,15 +175,15 @@ impl Manifest {
     /// `None` if the chunk was never written.
     pub fn locate(&self, chunk: &[u64]) -> Result<Option<Extent>> {
         if let Index::Contiguous { start, strides } = &self.index {
-            let region = grid::intersection(&grid::cell_region(chunk, &self.chunks), &grid::whole(&self.shape));
+            let region = region::intersection(&region::cell_region(chunk, &self.chunks), &region::whole(&self.shape));
             let offset: u64 = region.iter().zip(strides).map(|(range, stride)| range.start * stride).sum();
             return Ok(Some(Extent {
                 start: start + offset,
-                len: grid::volume(&region) * self.item() as u64,
+                len: region::volume(&region) * self.item() as u64,
                 ..Extent::default()
             }));
         }
-        let place = grid::ordinal(&self.grid(), chunk);
+        let place = region::ordinal(&self.grid(), chunk);
         Ok(self.table()?.and_then(|table| Some(table[table.binary_search_by_key(&place, |(place, _)| *place).ok()?].1)))
     }
 }

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use zarr_convert_kernels::dtype::Scalar;
+use zarr_convert_kernels::error::{Error, ErrorKind, Result};
 
 use super::array::ManifestSource;
 use super::{Inline, InputFile, Manifest};
 use crate::conventions::{StoredArray, cf, decode_array, decode_tree, extract};
 use crate::dataset::Dataset;
-use crate::dtype::Scalar;
-use crate::error::{Error, ErrorKind, Result};
-use crate::grid;
+use crate::region;
 use crate::source::Sources;
 use crate::store::{is_array_name, relative};
 use crate::zarr::Group;
@@ -90,7 +90,7 @@ impl FileArray {
 }
 
 fn default_chunks(shape: &[u64], own: Option<&[u64]>, item: u64) -> Vec<u64> {
-    let bytes = |chunks: &[u64]| grid::product(chunks.iter().copied()).saturating_mul(item);
+    let bytes = |chunks: &[u64]| region::product(chunks.iter().copied()).saturating_mul(item);
     let fitted = own.map(|own| Vec::from_iter(own.iter().zip(shape).map(|(&chunk, &len)| chunk.min(len).max(1))));
     if let Some(fitted) = fitted.clone().filter(|fitted| KEPT_CHUNK_BYTES.contains(&bytes(fitted))) {
         return fitted;
@@ -102,7 +102,7 @@ fn default_chunks(shape: &[u64], own: Option<&[u64]>, item: u64) -> Vec<u64> {
         let most_rows = CHUNK_ROW_BYTES / bytes(&shape[rank - 1..]).max(1);
         start[rank - 2..].copy_from_slice(&[shape[rank - 2].min(most_rows.max(1)), shape[rank - 1]]);
     }
-    grid::resized(&start, shape, item, DEFAULT_CHUNK_BYTES)
+    region::resized(&start, shape, item, DEFAULT_CHUNK_BYTES)
 }
 
 /// Gives `_FillValue` the form that xarray reads in v3, and makes it the fill value of an array that has none.

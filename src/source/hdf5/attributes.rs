@@ -80,7 +80,7 @@ fn element(datatype: &Datatype, bytes: &[u8]) -> Option<Value> {
             let size = hdf5_reader::dtype_element_size(base).ok().filter(|&size| size > 0)?;
             bytes
                 .chunks_exact(size)
-                .take(crate::grid::product(dims.iter().copied()) as usize)
+                .take(crate::region::product(dims.iter().copied()) as usize)
                 .map(|bytes| element(base, bytes))
                 .collect()
         }
@@ -96,7 +96,10 @@ fn element(datatype: &Datatype, bytes: &[u8]) -> Option<Value> {
 
 /// An enumeration's names, as CF's flags.
 pub(super) fn of_enumeration(datatype: &Datatype) -> Attributes {
-    let is_bool = || numpy_type(datatype).is_ok_and(|stored| stored.element.dtype() == Some(crate::dtype::DType::Bool));
+    let is_bool = || {
+        numpy_type(datatype)
+            .is_ok_and(|stored| stored.element.dtype() == Some(zarr_convert_kernels::dtype::DType::Bool))
+    };
     let Datatype::Enum { base, members } = datatype else { return Attributes::new() };
     let values: Value = members.iter().filter_map(|member| element(base, &member.value)).collect();
     let names = Vec::from_iter(members.iter().map(|member| member.name.replace(' ', "_"))).join(" ");

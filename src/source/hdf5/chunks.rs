@@ -10,11 +10,11 @@ use hdf5_reader::fixed_array::collect_fixed_array_chunk_entries_storage;
 use hdf5_reader::messages::HdfMessage;
 use hdf5_reader::messages::dataspace::DataspaceType;
 use hdf5_reader::messages::layout::{ChunkIndexing, DataLayout};
+use zarr_convert_kernels::error::{Error, Result};
 
 use super::filters::Filters;
 use super::{Opened, attributes, library, types};
-use crate::error::{Error, Result};
-use crate::grid::{self, Coords};
+use crate::region::{self, Coords};
 use crate::source::file::{Extent, FileArray, Index, Inline, Manifest};
 use crate::zarr::format::{Element, NumpyType};
 
@@ -49,13 +49,13 @@ pub(super) fn array(opened: &Arc<Opened>, dataset: &Dataset, shape: Vec<u64>) ->
     }
     let element = if is_text { Element::TEXT } else { stored.element.clone() };
     let decoder = Filters::new(filters, stored.clone(), is_text.then(|| dataset.clone()))?;
-    let (order, superblock) = (grid::c_order(shape.len()), opened.library.superblock());
+    let (order, superblock) = (region::c_order(shape.len()), opened.library.superblock());
     let is_written = |address: u64| address != u64::MAX >> (64 - 8 * u32::from(superblock.offset_size));
     let files = vec![opened.file.clone()];
 
     let array = match layout {
         DataLayout::Compact { mut data } => {
-            if data.len() as u64 != grid::product(shape.iter().copied()).saturating_mul(item as u64) {
+            if data.len() as u64 != region::product(shape.iter().copied()).saturating_mul(item as u64) {
                 return Err(Error::data("its size does not match its shape"));
             }
             stored.to_little_endian(&mut data);
@@ -82,7 +82,8 @@ pub(super) fn array(opened: &Arc<Opened>, dataset: &Dataset, shape: Vec<u64>) ->
             FileArray::new(if is_text { Manifest { decoder: Box::new(decoder), ..manifest } } else { manifest })
         }
         DataLayout::Contiguous { .. } => {
-            let (chunks, index) = (grid::resized(&shape, &shape, item as u64, 1 << 20), Index::lazy(|| Ok(Vec::new())));
+            let (chunks, index) =
+                (region::resized(&shape, &shape, item as u64, 1 << 20), Index::lazy(|| Ok(Vec::new())));
             FileArray::new(Manifest {
                 files,
                 stored,
@@ -111,7 +112,7 @@ pub(super) fn array(opened: &Arc<Opened>, dataset: &Dataset, shape: Vec<u64>) ->
                 shape: dataset.shape().to_vec(),
                 max_shape,
             };
-            let (all, is_written) = (grid::covering(&grid::whole(&shape), &chunks), is_written(address));
+            let (all, is_written) = (region::covering(&region::whole(&shape), &chunks), is_written(address));
             let index = Index::lazy(move || if is_written { index.table(&all) } else { Ok(Vec::new()) });
             FileArray::new(Manifest {
                 files,
@@ -188,9 +189,9 @@ impl ChunkIndex {
         }
     }
 
-    fn table(&self, all: &grid::Region) -> Result<Vec<(u64, Extent)>> {
+    fn table(&self, all: &region::Region) -> Result<Vec<(u64, Extent)>> {
         let base = self.opened.library.superblock().base_address;
-        let whole = grid::product(self.dims.iter().map(|&len| len.into())).saturating_mul(self.item as u64);
+        let whole = region::product(self.dims.iter().map(|&len| len.into())).saturating_mul(self.item as u64);
         let mut table = Vec::new();
         for ChunkEntry { address, size, filter_mask, offsets } in self.entries().map_err(library)? {
             if offsets.len() < self.dims.len()
@@ -205,7 +206,7 @@ impl ChunkIndex {
                 // Without filters, an index does not state sizes.
                 let len = if size == 0 { whole } else { size };
                 table.push((
-                    grid::ordinal(all, &coords),
+                    region::ordinal(all, &coords),
                     Extent { file: 0, start: base.saturating_add(address), len, skipped_filters: filter_mask },
                 ));
             }

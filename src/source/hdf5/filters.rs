@@ -5,10 +5,10 @@ use std::sync::LazyLock;
 use hdf5_reader::messages::filter_pipeline::FilterDescription;
 use hdf5_reader::{Dataset, FilterRegistry};
 use serde_json::{Value, json};
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::{Isa, shuffle};
 
 use super::library;
-use crate::error::{Error, Result};
-use crate::kernel::{Isa, shuffle};
 use crate::source::file::{Decoder, Extent, Workspace};
 use crate::zarr::format::{Coder, Compressor, NumpyType};
 

@@ -13,9 +13,9 @@ use hdf5_reader::messages::HdfMessage;
 use hdf5_reader::messages::link::LinkTarget;
 use hdf5_reader::{Attribute, Dataset, ExternalLinkResolver, Hdf5File, OpenOptions, RangeRequestStorage};
 use parking_lot::Mutex;
+use zarr_convert_kernels::error::{Error, Result};
 
 use super::file::{FileArray, FileTree, InputFile};
-use crate::error::{Error, Result};
 use crate::store::{join, split};
 use crate::zarr::format::Attributes;
 

@@ -2,8 +2,8 @@
 
 use hdf5_reader::{ByteOrder, CompoundField, Datatype, StringSize, VarLenKind};
 use serde_json::{Value, json};
+use zarr_convert_kernels::error::{Error, Result};
 
-use crate::error::{Error, Result};
 use crate::zarr::format::NumpyType;
 
 pub(super) fn is_text_of_any_length(datatype: &Datatype) -> bool {

@@ -5,15 +5,15 @@ use std::io::Cursor;
 use lerc_core::PixelData;
 use serde_json::{Value, json};
 use tiff_reader::filters;
+use zarr_convert_kernels::dtype::{Kind, Number, Scalar};
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::{Buffer, Isa, prefix_sums};
 use zune_jpeg::JpegDecoder;
 use zune_jpeg::zune_core::colorspace::ColorSpace;
 use zune_jpeg::zune_core::options::DecoderOptions;
 
 use super::library;
 use super::page::{Compression, PageFormat};
-use crate::dtype::{Kind, Number, Scalar};
-use crate::error::{Error, Result};
-use crate::kernel::{Buffer, Isa, prefix_sums};
 use crate::source::file::{Decoder, Extent, Workspace};
 use crate::zarr::format::{Coder, Compressor};
 
@@ -148,7 +148,7 @@ impl Blocks {
         // libtiff masks the NaNs of a float image.
         if let Some((mask, nan)) = decoded.mask.zip(self.format.stored.element.dtype().and_then(Scalar::nan)) {
             let hidden = dst[..len].chunks_exact_mut(item * samples).zip(mask).filter(|(_, is_valid)| *is_valid == 0);
-            hidden.for_each(|(pixel, _)| crate::kernel::fill(pixel, nan.bytes()));
+            hidden.for_each(|(pixel, _)| zarr_convert_kernels::kernel::fill(pixel, nan.bytes()));
         }
         Ok(len)
     }

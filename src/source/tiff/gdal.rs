@@ -2,13 +2,13 @@
 
 use serde_json::Value;
 use tiff_reader::Ifd;
+use zarr_convert_kernels::dtype::{DType, Number};
+use zarr_convert_kernels::error::{Error, Result};
 
 use super::decode::Unpacking;
 use super::page;
 use super::stack::Stack;
 use crate::conventions::cf;
-use crate::dtype::{DType, Number};
-use crate::error::{Error, Result};
 use crate::source::file::FileArray;
 use crate::zarr::format::{Attributes, json};
 

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use tiff_reader::Ifd;
+use zarr_convert_kernels::error::{Error, Result};
 
 use super::page;
 use crate::conventions::crs;
-use crate::error::{Error, Result};
 
 pub(super) const GEO_KEY_DIRECTORY: u16 = 34735;
 const DOUBLE_PARAMETERS: u16 = 34736;

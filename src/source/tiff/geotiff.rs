@@ -2,14 +2,14 @@
 
 use serde_json::{Value, json};
 use tiff_reader::Ifd;
+use zarr_convert_kernels::dtype::DType;
+use zarr_convert_kernels::error::Result;
 
 use super::geokeys::{GEO_KEY_DIRECTORY, GeoKeys};
 use super::{Tiff, gdal, page};
 use crate::conventions::crs::Crs;
 use crate::conventions::geo::{self, Affine};
 use crate::conventions::{crs, roles};
-use crate::dtype::DType;
-use crate::error::Result;
 use crate::source::file::{FileArray, FileTree, Inline};
 use crate::zarr::format::{Attributes, Element};
 

@@ -1,11 +1,11 @@
 //! ImageJ's hyperstacks, whose pages run over channels, then slices, then frames.
 
 use tiff_reader::{ByteOrder, TagValue};
+use zarr_convert_kernels::error::Result;
 
 use super::microscopy::{self, Channel, Image, Spacing};
 use super::{Tiff, page};
-use crate::error::Result;
-use crate::grid;
+use crate::region;
 use crate::source::file::FileTree;
 
 const X_RESOLUTION: u16 = 282;
@@ -21,12 +21,12 @@ pub(super) fn read(tiff: &Tiff) -> Result<FileTree> {
     stack.extend_contiguous(count("images").unwrap_or(1))?;
     let mut counts = ["frames", "channels", "slices"].map(|key| count(key).unwrap_or(1));
     // As in ImageJ, counts that do not add up leave a plain stack.
-    if grid::product(counts) != stack.pages.len() as u64 {
+    if region::product(counts) != stack.pages.len() as u64 {
         counts = [1, 1, stack.pages.len() as u64];
     }
     let [frames, channels, slices] = counts;
     let mut stored = std::mem::take(&mut stack.pages);
-    stack.pages = grid::positions(&grid::whole(&counts))
+    stack.pages = region::positions(&region::whole(&counts))
         .map(|at| stored[((at[0] * slices + at[2]) * channels + at[1]) as usize].take())
         .collect();
 

@@ -1,10 +1,10 @@
 //! Stacks of planes as OME-Zarr images.
 
 use serde_json::{Value, json};
+use zarr_convert_kernels::dtype::DType;
+use zarr_convert_kernels::error::Result;
 
 use super::stack::Stack;
-use crate::dtype::DType;
-use crate::error::Result;
 use crate::source::file::FileTree;
 use crate::store::join;
 use crate::zarr::format::Attributes;

@@ -16,13 +16,13 @@ use std::sync::Arc;
 use serde_json::Value;
 use tiff_reader::source::TiffSource;
 use tiff_reader::{Ifd, OpenOptions, ParseBudgets, TiffError, TiffFile};
+use zarr_convert_kernels::error::{Error, Result};
 
 use self::page::PageFormat;
 use self::sidecars::Sidecars;
 use self::stack::{Page, Stack};
 use super::file::{FileArray, FileTree, InputFile};
-use crate::error::{Error, Result};
-use crate::grid;
+use crate::region;
 use crate::zarr::format::Attributes;
 
 const IMAGE_DESCRIPTION: u16 = 270;
@@ -158,8 +158,8 @@ fn read_plain(tiff: &Tiff, names_axes: bool) -> Result<FileTree> {
             if let Some(leading) =
                 stated_shape(ifds[0]).as_deref().and_then(|shape| shape.strip_suffix(&page_shape[..]))
             {
-                stack.extend_contiguous(grid::product(leading.iter().copied()))?;
-                if stack.pages.len() as u64 == grid::product(leading.iter().copied()) {
+                stack.extend_contiguous(region::product(leading.iter().copied()))?;
+                if stack.pages.len() as u64 == region::product(leading.iter().copied()) {
                     arrange(&mut stack, leading.to_vec());
                 }
             }

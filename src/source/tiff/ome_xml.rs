@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use roxmltree::{Document, Node};
+use zarr_convert_kernels::error::{Error, Result};
 
 use super::microscopy::{self, Channel, Image, Spacing};
 use super::page::PageFormat;
 use super::stack::{Page, Stack};
 use super::{MAX_PAGES, Tiff};
-use crate::error::{Error, Result};
-use crate::grid;
+use crate::region;
 use crate::source::file::{FileTree, InputFile};
 
 pub(super) fn is_ome(description: &str) -> bool {
@@ -108,7 +108,7 @@ fn image(node: Node, files: &mut Files, warnings: &mut Vec<String>) -> Result<Im
         tiff.directories.ifds().get(first_page as usize).ok_or_else(|| invalid("names a page that is not there"))?,
     )?;
     let counts = [lengths[0], lengths[1] / format.samples, lengths[2]];
-    let total = grid::product(counts);
+    let total = region::product(counts);
     if format.shape != [size("SizeY")?, size("SizeX")?]
         || !lengths[1].is_multiple_of(format.samples)
         || total > 16 * MAX_PAGES as u64
@@ -122,7 +122,8 @@ fn image(node: Node, files: &mut Files, warnings: &mut Vec<String>) -> Result<Im
     if order.len() != 3 || !(0..3).all(|axis| order.contains(&axis)) {
         return Err(invalid("has no valid DimensionOrder"));
     }
-    let (stored, wanted) = (grid::whole(&Vec::from_iter(order.iter().map(|&axis| counts[axis]))), grid::whole(&counts));
+    let (stored, wanted) =
+        (region::whole(&Vec::from_iter(order.iter().map(|&axis| counts[axis]))), region::whole(&counts));
     let mut pages = Vec::from_iter((0..total).map(|_| None));
     for planes in children(pixels, "TiffData") {
         let firsts = [count(planes, "FirstT")?, count(planes, "FirstC")?, count(planes, "FirstZ")?]
@@ -130,7 +131,7 @@ fn image(node: Node, files: &mut Files, warnings: &mut Vec<String>) -> Result<Im
         if firsts.iter().zip(counts).any(|(&first, count)| first >= count) {
             return Err(invalid("places a plane outside its image"));
         }
-        let start = grid::ordinal(&stored, &Vec::from_iter(order.iter().map(|&axis| firsts[axis])));
+        let start = region::ordinal(&stored, &Vec::from_iter(order.iter().map(|&axis| firsts[axis])));
         let (first_page, (file, tiff)) = (count(planes, "IFD")?, files.of(planes)?);
         let ifds = tiff.directories.ifds();
         let stated = count(planes, "PlaneCount")?.or(count(planes, "NumPlanes")?).unwrap_or(if first_page.is_some() {
@@ -146,8 +147,8 @@ fn image(node: Node, files: &mut Files, warnings: &mut Vec<String>) -> Result<Im
                 return Err(Error::data("the pages of one image differ in size, type or compression"));
             }
             let mut at = [0; 3];
-            order.iter().zip(grid::nth(&stored, start + plane)).for_each(|(&axis, position)| at[axis] = position);
-            pages[grid::ordinal(&wanted, &at) as usize] = Some(Page { file, blocks: format.blocks(ifd)? });
+            order.iter().zip(region::nth(&stored, start + plane)).for_each(|(&axis, position)| at[axis] = position);
+            pages[region::ordinal(&wanted, &at) as usize] = Some(Page { file, blocks: format.blocks(ifd)? });
         }
     }
     if let missing @ 1.. = pages.iter().filter(|page| page.is_none()).count() {

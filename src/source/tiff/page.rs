@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 use tiff_reader::{ByteOrder, Ifd};
+use zarr_convert_kernels::error::{Error, Result};
 
 use super::library;
-use crate::error::{Error, Result};
 use crate::zarr::format::NumpyType;
 
 const NEW_SUBFILE_TYPE: u16 = 254;
@@ -189,7 +189,7 @@ impl PageFormat {
             (ifd.strip_offsets(), ifd.strip_byte_counts())
         };
         let blocks: Blocks = starts.unwrap_or_default().into_iter().zip(lengths.unwrap_or_default()).collect();
-        let count = crate::grid::product(self.block_counts());
+        let count = crate::region::product(self.block_counts());
         if (blocks.len() as u64) < count {
             return Err(Error::data(format!("it lists {} strips or tiles, and needs {count}", blocks.len())));
         }

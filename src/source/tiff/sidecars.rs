@@ -1,7 +1,8 @@
 //! The files that GDAL reads beside a TIFF. They are looked for only on a disk, where that costs no request.
 
+use zarr_convert_kernels::error::{Error, Result};
+
 use crate::conventions::crs;
-use crate::error::{Error, Result};
 use crate::store::Location;
 
 const MOST_BYTES: u64 = 16 << 20;

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use zarr_convert_kernels::error::{Error, Result};
+
 use super::decode::{self, Unpacking};
 use super::page::{Blocks, Compression, PageFormat};
-use crate::error::{Error, Result};
-use crate::grid::{self, Coords};
+use crate::region::{self, Coords};
 use crate::source::file::{Extent, FileArray, Index, InputFile, Manifest};
 use crate::zarr::format::NumpyType;
 
@@ -37,7 +38,7 @@ impl Stack {
         if count > 1 && (format.compression != Compression::None || format.is_tiled) {
             return Err(short());
         }
-        let bytes = grid::product([format.row_bytes(), format.shape[0], format.block_counts()[0]]);
+        let bytes = region::product([format.row_bytes(), format.shape[0], format.block_counts()[0]]);
         if count > 1 {
             self.files[*file as usize].check(blocks[0].0, bytes.saturating_mul(count))?;
         }
@@ -54,18 +55,18 @@ impl Stack {
     fn table(&self, chunks: &[u64]) -> Result<Vec<(u64, Extent)>> {
         let (format, row_axis) = (&self.format, self.row_axis);
         let (counts, rows) = (format.block_counts(), chunks[row_axis]);
-        let all = grid::covering(&grid::whole(&self.shape), chunks);
-        let mut pages = grid::whole(&self.shape);
+        let all = region::covering(&region::whole(&self.shape), chunks);
+        let mut pages = region::whole(&self.shape);
         (pages[row_axis], pages[row_axis + 1]) = (0..1, 0..1);
         if let Some(axis) = self.sample_axis {
             pages[axis].end /= format.samples;
         }
         let mut table = Vec::new();
-        for (page_at, page) in grid::positions(&pages).zip(&self.pages) {
+        for (page_at, page) in region::positions(&pages).zip(&self.pages) {
             let Some(Page { file, blocks }) = page else { continue };
             // GDAL gives a length of 0 to a block that it never wrote.
             for (block_at, &(start, len)) in
-                grid::positions(&grid::whole(&counts)).zip(blocks).filter(|(_, (_, len))| *len > 0)
+                region::positions(&region::whole(&counts)).zip(blocks).filter(|(_, (_, len))| *len > 0)
             {
                 let first_row = block_at[1] * format.block[0];
                 for row in (first_row..format.shape[0].min(first_row + format.block[0])).step_by(rows as usize) {
@@ -81,7 +82,7 @@ impl Stack {
                     };
                     let extent = Extent { file: *file, start: start.saturating_add(skipped), len, skipped_filters: 0 };
                     self.files[*file as usize].check(extent.start, len)?;
-                    table.push((grid::ordinal(&all, &at), extent));
+                    table.push((region::ordinal(&all, &at), extent));
                 }
             }
         }
@@ -90,7 +91,7 @@ impl Stack {
 
     pub fn array(self, unpacking: Option<Unpacking>) -> Result<FileArray> {
         let (format, row_axis, sample_axis) = (self.format.clone(), self.row_axis, self.sample_axis);
-        let (mut chunks, mut order) = (vec![1; self.shape.len()], grid::c_order(self.shape.len()));
+        let (mut chunks, mut order) = (vec![1; self.shape.len()], region::c_order(self.shape.len()));
         (chunks[row_axis], chunks[row_axis + 1]) = (format.chunk_rows(), format.block[1]);
         if let Some(axis) = sample_axis {
             chunks[axis] = format.samples_in_block();

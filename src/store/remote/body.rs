@@ -7,12 +7,12 @@ use bytes::Bytes;
 use futures_util::TryStreamExt;
 use futures_util::stream::BoxStream;
 use object_store::GetResult;
+use zarr_convert_kernels::kernel::Buffer;
 
 use super::PATIENCE;
 use super::failure::{Cause, Failure};
 use super::retry::within;
 use super::transport::Unsized;
-use crate::kernel::Buffer;
 use crate::store::Span;
 
 const GZIP_MAGIC: [u8; 3] = [0x1f, 0x8b, 8];

@@ -5,8 +5,8 @@ use std::{fmt, io};
 
 use object_store::client::HttpError;
 use reqwest::StatusCode;
+use zarr_convert_kernels::error::Error;
 
-use crate::error::Error;
 use crate::store::without_secrets;
 
 /// The codes with which a 403 rejects the credentials themselves, and so says nothing of the key.

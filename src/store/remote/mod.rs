@@ -9,7 +9,8 @@ mod transport;
 mod upload;
 
 use std::io::Read;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -17,6 +18,8 @@ use object_store::list::PaginatedListOptions;
 use object_store::path::Path;
 use object_store::{GetOptions, GetRange, GetResult, ObjectStore};
 use tokio::runtime::{Builder, Runtime};
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Buffer;
 
 use self::connect::{Bucket, Client};
 use self::failure::{Cause, Failure};
@@ -27,8 +30,6 @@ use self::upload::Upload;
 use super::address::Address;
 use super::open::Side;
 use super::{Access, Depth, Entry, Location, Probe, RangeReader, Sink, Span, Stamp, Store, join, relative};
-use crate::error::{Error, Result};
-use crate::kernel::Buffer;
 
 /// How long a server may be silent.
 const PATIENCE: Duration = Duration::from_secs(30);

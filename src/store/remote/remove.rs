@@ -1,6 +1,7 @@
 //! Removes objects: many in one request where the server takes that, and otherwise one by one.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;

@@ -8,12 +8,12 @@ use object_store::multipart::PartId;
 use object_store::path::Path;
 use object_store::{MultipartId, PutOptions, PutPayload};
 use tokio::task::JoinHandle;
+use zarr_convert_kernels::error::{Error, Result};
 
 use super::connect::Bucket;
 use super::failure::Failure;
 use super::retry::within;
 use super::{PATIENCE, Remote};
-use crate::error::{Error, Result};
 use crate::store::Sink;
 
 const FIRST_PART_BYTES: u64 = 8 << 20;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::dtype::DType;
+use zarr_convert_kernels::dtype::DType;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Element {

@@ -3,11 +3,11 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::Value;
+use zarr_convert_kernels::dtype::{DType, Kind, Number, Scalar};
+use zarr_convert_kernels::error::{Error, Result};
 
 use super::element::{ByteOrder, Element, Fixed, Variable, widen};
 use super::{Format, json};
-use crate::dtype::{DType, Kind, Number, Scalar};
-use crate::error::{Error, Result};
 
 const NOT_A_TIME: i64 = i64::MIN;
 

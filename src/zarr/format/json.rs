@@ -10,10 +10,10 @@
 use std::fmt::Write;
 
 use serde_json::Value;
+use zarr_convert_kernels::dtype::Number;
+use zarr_convert_kernels::error::{Error, Result};
 
 use super::Attributes;
-use crate::dtype::Number;
-use crate::error::{Error, Result};
 
 const VERBATIM: &str = "\0verbatim";
 const MAX_DEPTH: usize = 128;

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use smallvec::SmallVec;
+use zarr_convert_kernels::error::{Error, Result};
 use zarrs::array::ChunkKeyEncodingTraits;
 use zarrs::array::chunk_key_encoding::{DefaultChunkKeyEncoding, V2ChunkKeyEncoding};
 use zarrs::metadata::ChunkKeySeparator;
@@ -9,7 +10,6 @@ use zarrs::metadata::v3::MetadataV3;
 
 use super::Format;
 use super::json::brief;
-use crate::error::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct KeyEncoding {

@@ -1,14 +1,14 @@
 //! An array's metadata, read from and written to either format.
 
 use serde_json::{Value, json};
+use zarr_convert_kernels::dtype::DType;
+use zarr_convert_kernels::error::{Error, Result};
 use zarrs::metadata::v3::{ArrayMetadataV3, MetadataV3};
 
 use super::element::ByteOrder;
 use super::json::{brief, number};
 use super::{Attributes, Element, Format, KeyEncoding, Pipeline, Sharding, fill, nczarr, type_names};
-use crate::dtype::DType;
-use crate::error::{Error, Result};
-use crate::grid::{self, Coords, Region};
+use crate::region::{self, Coords, Region};
 
 const MAX_RANK: usize = 32;
 const V2_DIMENSIONS: &str = "_ARRAY_DIMENSIONS";
@@ -110,22 +110,22 @@ impl ArrayMeta {
     }
 
     pub fn object_grid(&self) -> Region {
-        grid::covering(&grid::whole(&self.shape), self.object_shape())
+        region::covering(&region::whole(&self.shape), self.object_shape())
     }
 
     /// The place in C order of the object with this key.
     pub fn object_at(&self, key: &str, objects: &Region) -> Option<u64> {
         let coords = self.keys.parse(key, self.shape.len())?;
-        coords.iter().zip(objects).all(|(at, range)| range.contains(at)).then(|| grid::ordinal(objects, &coords))
+        coords.iter().zip(objects).all(|(at, range)| range.contains(at)).then(|| region::ordinal(objects, &coords))
     }
 
     /// The decoded bytes of one chunk. A string counts as the handle that it takes in memory.
     pub fn chunk_bytes(&self) -> u64 {
-        grid::product(self.chunks.iter().copied()).saturating_mul(self.element.size().unwrap_or(64) as u64)
+        region::product(self.chunks.iter().copied()).saturating_mul(self.element.size().unwrap_or(64) as u64)
     }
 
     pub fn chunks_per_object(&self) -> u64 {
-        grid::product(self.object_shape().iter().zip(&self.chunks).map(|(object, chunk)| object / chunk))
+        region::product(self.object_shape().iter().zip(&self.chunks).map(|(object, chunk)| object / chunk))
     }
 
     /// What one shard's index takes while it is read or written.
@@ -143,7 +143,7 @@ impl ArrayMeta {
         let Some(shards) = &self.shards else { return (chunk.into(), 0) };
         let per_object: Coords = shards.shape.iter().zip(&self.chunks).map(|(object, chunk)| object / chunk).collect();
         let object: Coords = chunk.iter().zip(&per_object).map(|(at, count)| at / count).collect();
-        let place = grid::ordinal(&grid::cell_region(&object, &per_object), chunk);
+        let place = region::ordinal(&region::cell_region(&object, &per_object), chunk);
         (object, place)
     }
 

@@ -1,10 +1,10 @@
 //! Types as NumPy describes them, for files that are not Zarr.
 
 use serde_json::{Value, json};
+use zarr_convert_kernels::error::Result;
 
 use super::element::ByteOrder;
 use super::{Element, Pipeline, type_names};
-use crate::error::Result;
 
 /// An element and the order of its bytes in a file.
 #[derive(Clone, Debug, PartialEq)]

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
+use zarr_convert_kernels::error::{Error, Result};
+
 use super::codec::Checksum;
-use crate::error::{Error, Result};
 
 const ENTRY_BYTES: usize = 16;
 const ABSENT: u64 = u64::MAX;

@@ -1,12 +1,12 @@
 //! How each format spells the element types: v2's `dtype` and v3's `data_type`.
 
 use serde_json::{Value, json};
+use zarr_convert_kernels::dtype::DType;
+use zarr_convert_kernels::error::{Error, Result};
 
 use super::Format;
 use super::element::{ByteOrder, Element, Field, Fixed, Variable, time_suffix};
 use super::json::brief;
-use crate::dtype::DType;
-use crate::error::{Error, Result};
 
 const TIME_UNITS: [&str; 14] = ["Y", "M", "W", "D", "h", "m", "s", "ms", "us", "ns", "ps", "fs", "as", "generic"];
 /// A fill value is one element, so this bounds what a short document can make us allocate.

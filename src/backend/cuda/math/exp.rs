@@ -2,8 +2,9 @@
 
 use std::f64::consts;
 
+use zarr_convert_kernels::kernel::math::tables::{EXP, LN_2};
+
 use super::{Value, pick, polynomial, rounder};
-use crate::kernel::math::tables::{EXP, LN_2};
 
 /// A whole number `k`, held as `k + rounder`.
 #[derive(Clone, Copy)]

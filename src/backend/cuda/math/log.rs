@@ -2,8 +2,9 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, LOG2_E, LOG10_E};
 
+use zarr_convert_kernels::kernel::math::tables::{LN_2, LOG, LOG10_2, Table};
+
 use super::{Value, pick, polynomial, rounder};
-use crate::kernel::math::tables::{LN_2, LOG, LOG10_2, Table};
 
 /// The `e` and `f` for which `x = 2^e (1 + f)`, for a positive normal number.
 pub(super) fn split_normal(x: Value<'_>) -> (Value<'_>, Value<'_>) {

@@ -6,8 +6,9 @@ pub(super) mod log;
 pub(super) mod power;
 pub(super) mod trig;
 
+use zarr_convert_kernels::kernel::math::tables::Table;
+
 use super::ptx::Value;
-use crate::kernel::math::tables::Table;
 
 /// The table's numbers for the width of `x`.
 fn pick(table: &Table, x: Value) -> Vec<f64> {

@@ -2,11 +2,12 @@
 
 use std::f64::consts;
 
+use zarr_convert_kernels::kernel::math::tables::{EXP, LN_2, POW_DOUBLE_LOG, POW_SINGLE_EXP, POW_SINGLE_LOG};
+
 use super::exp::{Exponent, exp_limit, exp2, expm1_near_zero};
 use super::log::{log1p_near_zero, log2, split, split_normal};
 use super::{Value, polynomial};
 use crate::backend::cuda::ptx::{Round, Type};
-use crate::kernel::math::tables::{EXP, LN_2, POW_DOUBLE_LOG, POW_SINGLE_EXP, POW_SINGLE_LOG};
 
 pub fn pow<'a>(x: Value<'a>, y: Value<'a>) -> Value<'a> {
     let is_whole = |x: Value<'a>| x.whole(Round::Zero).eq(x);

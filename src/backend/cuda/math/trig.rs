@@ -2,11 +2,12 @@
 
 use std::f64::consts::FRAC_2_PI;
 
-use super::{Value, pick, polynomial, rounder};
-use crate::backend::cuda::ptx::Type;
-use crate::kernel::math::tables::{
+use zarr_convert_kernels::kernel::math::tables::{
     ARCSIN, ARCTAN, COS, HALF_PI, HALF_PI_FOR_DOUBLE, HALF_PI_FOR_SINGLE, SIN, TAN, Table,
 };
+
+use super::{Value, pick, polynomial, rounder};
+use crate::backend::cuda::ptx::Type;
 
 /// Whether `x` is finite, and past what `sin`, `cos` and `tan` can reduce.
 pub fn is_huge_angle(x: Value<'_>) -> Value<'_> {

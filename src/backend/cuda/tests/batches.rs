@@ -1,11 +1,12 @@
 //! Whole tapes and reductions through `Machine`, over several batches.
 
+use zarr_convert_kernels::dtype::DType::{self, *};
+use zarr_convert_kernels::dtype::{Number, Scalar};
+use zarr_convert_kernels::kernel::{Accumulator, Binary, CastRule, Fold, Isa, Op, Overflow, Tally, Unary};
+
 use super::{double, noise, offloaded, queue, single, step};
 use crate::backend::{Failure, Machine, Program, States, Strided};
-use crate::dtype::DType::{self, *};
-use crate::dtype::{Number, Scalar};
 use crate::expr::{Slot, Tape};
-use crate::kernel::{Accumulator, Binary, CastRule, Fold, Isa, Op, Overflow, Tally, Unary};
 
 /// The program on the CPU, and on the device in batches of `batch`.
 fn both(tape: &Tape, folds: &[(Fold, DType)], batch: usize) -> [(Machine, Program); 2] {

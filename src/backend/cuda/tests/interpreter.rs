@@ -5,9 +5,10 @@ use std::cmp::Ordering;
 use std::collections::HashMap;
 use std::ops::Range;
 
+use zarr_convert_kernels::error::Result;
+
 use crate::backend::cuda::batch::{DeviceQueue, Launch};
 use crate::backend::cuda::layout::ARENA_BYTES;
-use crate::error::Result;
 
 const ARENA_ADDRESS: u64 = 0x7f00_0000_0000;
 /// Few, so that each thread takes several tasks.

@@ -4,13 +4,14 @@ mod batches;
 mod interpreter;
 mod operations;
 
+use zarr_convert_kernels::dtype::{DType, Number, Scalar};
+use zarr_convert_kernels::kernel::{Fold, Isa, Op};
+
 use super::Offload;
 use super::batch::DeviceQueue;
 use super::driver::open_queue;
 use crate::backend::Program;
-use crate::dtype::{DType, Number, Scalar};
 use crate::expr::{Slot, Step, Tape};
-use crate::kernel::{Fold, Isa, Op};
 
 /// The interpreter, unless `TEST_ON_GPU` is set.
 fn queue() -> Box<dyn DeviceQueue> {

@@ -1,11 +1,14 @@
 //! Each operation gives the CPU's bits, counts and faults.
 
+use zarr_convert_kernels::dtype::DType::{self, *};
+use zarr_convert_kernels::dtype::{Kind, Number, Rounding, Scalar};
+use zarr_convert_kernels::kernel::{
+    Binary, CastRule, Compare, Event, Fault, Isa, Kernel, Op, Overflow, Tally, Unary, fault_of,
+};
+
 use super::{double, noise, offloaded, queue, single};
 use crate::backend::cuda::batch::{DeviceQueue, Launch, tally_of};
 use crate::backend::cuda::element::register_type;
-use crate::dtype::DType::{self, *};
-use crate::dtype::{Kind, Number, Rounding, Scalar};
-use crate::kernel::{Binary, CastRule, Compare, Event, Fault, Isa, Kernel, Op, Overflow, Tally, Unary, fault_of};
 
 const INTEGERS: [DType; 8] = [Int8, Int16, Int32, Int64, UInt8, UInt16, UInt32, UInt64];
 const OVERFLOWS: [Overflow; 4] = [Overflow::Error, Overflow::Clamp, Overflow::Wrap, Overflow::Numpy];

@@ -5,12 +5,12 @@ use std::sync::{Arc, OnceLock};
 use object_store::ObjectStoreExt;
 use object_store::aws::{AmazonS3, AmazonS3Builder};
 use object_store::path::Path;
+use zarr_convert_kernels::error::{Error, Result};
 
 use super::aws_process::Process;
 use super::aws_profile::Profile;
 use super::settings::{Settings, check_one_line};
 use super::{Client, no_credentials, no_retries, on_first_use, unusable};
-use crate::error::{Error, Result};
 use crate::store::access::is_region;
 use crate::store::address::{Address, Provider};
 use crate::store::remote::remove::{RemoveOne, Remover};

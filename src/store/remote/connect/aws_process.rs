@@ -8,9 +8,9 @@ use std::time::{Duration, SystemTime};
 use object_store::CredentialProvider;
 use object_store::aws::AwsCredential;
 use serde::Deserialize;
+use zarr_convert_kernels::error::{Error, Result, printable};
 
 use super::settings::check_one_line;
-use crate::error::{Error, Result, printable};
 use crate::store::remote::failure::Failure;
 
 /// How long before they expire credentials are renewed. Short-lived ones are renewed at half their life.

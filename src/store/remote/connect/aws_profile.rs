@@ -6,9 +6,9 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use configparser::ini::{Ini, IniDefault};
+use zarr_convert_kernels::error::{Error, Result, printable};
 
 use super::settings::Settings;
-use crate::error::{Error, Result, printable};
 use crate::store::access::{endpoint_url, is_region};
 
 type Section = HashMap<String, String>;

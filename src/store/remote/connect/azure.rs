@@ -7,11 +7,11 @@ use object_store::azure::{AzureAuthorizer, AzureCredentialProvider, MicrosoftAzu
 use object_store::client::{HttpClient, HttpConnector, HttpRequest, HttpRequestBody};
 use object_store::path::Path;
 use url::Url;
+use zarr_convert_kernels::error::{Error, Result};
 
 use super::connection_string::{ConnectionString, EMULATOR_URL, account_at};
 use super::settings::Settings;
 use super::{Client, no_credentials, no_retries, on_first_use, unusable};
-use crate::error::{Error, Result};
 use crate::store::address::{Address, Provider};
 use crate::store::remote::failure::Failure;
 use crate::store::remote::remove::{RemoveOne, Remover};

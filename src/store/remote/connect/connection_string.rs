@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
+use zarr_convert_kernels::error::{Error, Result};
+
 use super::settings::check_one_line;
-use crate::error::{Error, Result};
 use crate::store::access::{endpoint_url, truth};
 
 const VARIABLE: &str = "AZURE_STORAGE_CONNECTION_STRING";

@@ -3,10 +3,10 @@
 use object_store::ObjectStoreExt;
 use object_store::gcp::{GoogleCloudStorage, GoogleCloudStorageBuilder};
 use object_store::path::Path;
+use zarr_convert_kernels::error::Result;
 
 use super::settings::Settings;
 use super::{Client, no_credentials, no_retries, unusable};
-use crate::error::Result;
 use crate::store::address::{Address, Provider};
 use crate::store::remote::remove::{RemoveOne, Remover};
 use crate::store::remote::transport::Transport;

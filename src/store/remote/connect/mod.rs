@@ -19,11 +19,11 @@ use object_store::list::PaginatedListStore;
 use object_store::multipart::MultipartStore;
 use object_store::{ClientOptions, HeaderMap, HeaderValue, ObjectStore, RetryConfig};
 use url::Url;
+use zarr_convert_kernels::error::{Error, Result};
 
 use super::failure::Failure;
 use super::remove::Remover;
 use super::transport::Transport;
-use crate::error::{Error, Result};
 use crate::store::Access;
 use crate::store::address::{Address, Provider};
 

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use object_store::ClientOptions;
+use zarr_convert_kernels::error::{Error, Result};
 
 use super::options;
-use crate::error::{Error, Result};
 use crate::store::access::{endpoint_url, truth};
 use crate::store::{Access, Credentials};
 

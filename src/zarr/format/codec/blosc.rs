@@ -7,11 +7,11 @@
 mod blocks;
 
 pub(crate) use blocks::{BlockTable, BloscBlocks};
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::shuffle::{self, MAX_PLANES, Planes};
+use zarr_convert_kernels::kernel::{Buffer, Isa};
 
 use super::{Contexts, blosclz, copy, corrupt, lz4, read_u32, stream, trailing, truncated, write_u32, zstd};
-use crate::error::{Error, Result};
-use crate::kernel::shuffle::{self, MAX_PLANES, Planes};
-use crate::kernel::{Buffer, Isa};
 
 pub(super) const HEADER: usize = 16;
 pub(super) const MAX_INPUT: usize = i32::MAX as usize - HEADER;

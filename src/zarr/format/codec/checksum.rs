@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
+use zarr_convert_kernels::error::{Error, Result};
+
 use super::truncated;
-use crate::error::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Algorithm {

@@ -2,13 +2,13 @@
 
 use serde_json::Value;
 use smallvec::SmallVec;
+use zarr_convert_kernels::dtype::{DType, Kind, Number, Scalar};
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::{Buffer, CastRule, Isa, Kernel, Op, Overflow, Tally};
 
-use super::super::element::{swap_words, widen};
-use super::super::json;
 use super::{corrupt, lossy};
-use crate::dtype::{DType, Kind, Number, Scalar};
-use crate::error::{Error, Result};
-use crate::kernel::{Buffer, CastRule, Isa, Kernel, Op, Overflow, Tally};
+use crate::zarr::format::element::{swap_words, widen};
+use crate::zarr::format::json;
 
 /// The elements that go through all the steps together.
 const BLOCK: usize = 1024;

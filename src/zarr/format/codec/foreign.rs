@@ -2,11 +2,11 @@
 
 use bytemuck::Pod;
 use serde_json::Value;
+use zarr_convert_kernels::dtype::DType;
+use zarr_convert_kernels::error::{Error, Result, guarded};
 use zfp_rs::{ZfpBitStream, ZfpConfig, ZfpFieldMut, ZfpHeaderMask, ZfpScalar, ZfpScalarType, ZfpStreamAlignment};
 
 use super::corrupt;
-use crate::dtype::DType;
-use crate::error::{Error, Result, guarded};
 
 const NAMES: [&str; 3] = ["zfp", "zfpy", "pcodec"];
 

@@ -3,9 +3,10 @@
 
 use std::ffi::{c_char, c_int};
 
+use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::kernel::{Isa, lz4};
+
 use super::{corrupt, read_u32, write_u32};
-use crate::error::Result;
-use crate::kernel::{Isa, lz4};
 
 pub(super) const MAX_INPUT: usize = 0x7e00_0000;
 pub(super) const ENCODE_MEMORY: u64 = 16 << 10;

@@ -2,11 +2,11 @@
 
 use liblzma::stream::{self, Action, Check, Filters, LzmaOptions, Status, Stream};
 use serde_json::{Value, json};
+use zarr_convert_kernels::error::{Error, Result};
 
-use super::super::json::brief;
 use super::corrupt;
 use super::stream::{Progress, members, pump};
-use crate::error::{Error, Result};
+use crate::zarr::format::json::brief;
 
 const XZ: i64 = 1;
 const ALONE: i64 = 2;

@@ -22,10 +22,9 @@ pub(super) use filter::{Filter, FilterKind, Wire};
 pub(super) use foreign::Foreign;
 pub(super) use lzma::Lzma;
 pub(super) use packbits::{PackBits, Padding};
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::{self, Buffer, Isa, shuffle};
 pub(super) use zstd::levels as zstd_levels;
-
-use crate::error::{Error, Result};
-use crate::kernel::{self, Buffer, Isa, shuffle};
 
 /// What the codecs keep from one chunk to the next. Each part is made on first use.
 #[derive(Default)]

@@ -1,9 +1,10 @@
 //! The two codecs called `packbits`: v3's, and numcodecs' for booleans, whose bits run the other way.
 
+use zarr_convert_kernels::dtype::DType;
+use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::kernel::{Isa, bits};
+
 use super::{corrupt, trailing, truncated};
-use crate::dtype::DType;
-use crate::error::Result;
-use crate::kernel::{Isa, bits};
 
 /// Where the count of padding bits is stored.
 #[derive(Clone, Copy, Debug, PartialEq)]

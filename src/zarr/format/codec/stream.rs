@@ -1,10 +1,10 @@
 //! The codecs whose libraries stream: zlib, gzip and bzip2, and the loop that they share with LZMA.
 
 use flate2::{Compress, Compression, Decompress, FlushCompress, FlushDecompress};
+use zarr_convert_kernels::error::{Error, Result};
 
 use super::checksum::crc32;
 use super::{corrupt, read_u32, trailing, truncated, write_u32};
-use crate::error::{Error, Result};
 
 pub(super) const INFLATE_MEMORY: u64 = 48 << 10;
 pub(super) const DEFLATE_MEMORY: u64 = 352 << 10;

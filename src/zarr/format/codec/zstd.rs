@@ -3,11 +3,11 @@
 
 use std::ops::RangeInclusive;
 
+use zarr_convert_kernels::error::{Error, Result};
 use zstd_safe::zstd_sys::{self, ZSTD_ErrorCode};
 use zstd_safe::{CCtx, CParameter, DCtx};
 
 use super::{corrupt, trailing, truncated};
-use crate::error::{Error, Result};
 
 pub(super) const DECODE_MEMORY: u64 = 96 << 10;
 const MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];

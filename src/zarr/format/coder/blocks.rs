@@ -2,9 +2,10 @@
 
 use std::io::Read;
 
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Buffer;
+
 use super::Coder;
-use crate::error::{Error, Result};
-use crate::kernel::Buffer;
 use crate::zarr::format::ArrayMeta;
 use crate::zarr::format::codec::{BlockTable, Blosc, BloscBlocks, Codec};
 use crate::zarr::format::pipeline::Serializer;

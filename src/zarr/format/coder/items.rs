@@ -1,10 +1,11 @@
 //! Chunks of strings: a count, then each string after its length, all as little-endian `u32`.
 
-use super::super::ArrayMeta;
-use super::super::pipeline::MAX_ITEM_BYTES;
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Buffer;
+
 use super::{Chunk, Coder, Held};
-use crate::error::{Error, Result};
-use crate::kernel::Buffer;
+use crate::zarr::format::ArrayMeta;
+use crate::zarr::format::pipeline::MAX_ITEM_BYTES;
 
 impl Coder {
     /// The elements of one chunk, in the pipeline's `order`.

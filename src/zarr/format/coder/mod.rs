@@ -4,16 +4,16 @@ mod blocks;
 mod items;
 mod nested;
 
-pub(crate) use blocks::{BlockEncoder, BlockReader, has_blocks};
-
 use std::ops::Range;
+
+pub(crate) use blocks::{BlockEncoder, BlockReader, has_blocks};
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Buffer;
 
 use super::codec::{Codec, Compressor, Contexts, Size};
 use super::element::{mask, widen};
 use super::pipeline::Serializer;
 use super::{ArrayMeta, Element, Pipeline};
-use crate::error::{Error, Result};
-use crate::kernel::Buffer;
 
 /// The room first given to a result of unknown length. It doubles until the result fits.
 const FIRST_GUESS: u64 = 64 << 10;

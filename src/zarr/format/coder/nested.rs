@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use super::super::pipeline::{MAX_ITEM_BYTES, Nested};
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Buffer;
+
 use super::{Chunk, Coder, items, oversized};
-use crate::error::{Error, Result};
-use crate::kernel::Buffer;
+use crate::zarr::format::pipeline::{MAX_ITEM_BYTES, Nested};
 
 /// Where the elements of each inner chunk lie in the decoded shard.
 struct Grid {

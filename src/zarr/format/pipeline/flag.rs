@@ -2,17 +2,17 @@
 
 use serde::Deserialize;
 use serde_json::{Value, json};
+use zarr_convert_kernels::dtype::DType;
+use zarr_convert_kernels::error::{Error, Result};
 use zarrs::metadata::v3::MetadataV3;
 
-use super::super::codec::Codec;
-use super::super::element::is_narrow;
-use super::super::{Element, Format, json};
 use super::Pipeline;
 use super::inherit::opaque;
 use super::read::{Reader, config_of};
 use super::settings::{Input, NUMCODECS, Settings};
-use crate::dtype::DType;
-use crate::error::{Error, Result};
+use crate::zarr::format::codec::Codec;
+use crate::zarr::format::element::is_narrow;
+use crate::zarr::format::{Element, Format, json};
 
 const FORMS: &str =
     "none, zstd[:LEVEL], gzip[:LEVEL], blosc[:CNAME[:LEVEL[:shuffle|bitshuffle|noshuffle]]] or a JSON list";

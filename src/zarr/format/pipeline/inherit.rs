@@ -1,13 +1,14 @@
 //! What an output keeps of its input's codecs.
 
-use super::super::codec::{Codec, Filter, FilterKind, PackBits, Wire};
-use super::super::element::{ByteOrder, Element, Fixed, is_narrow};
-use super::super::meta::product;
-use super::super::{ArrayMeta, Format};
+use zarr_convert_kernels::dtype::DType;
+use zarr_convert_kernels::error::{Error, Result};
+
 use super::settings::Input;
 use super::{Nested, Pipeline, Serializer};
-use crate::dtype::DType;
-use crate::error::{Error, Result};
+use crate::zarr::format::codec::{Codec, Filter, FilterKind, PackBits, Wire};
+use crate::zarr::format::element::{ByteOrder, Element, Fixed, is_narrow};
+use crate::zarr::format::meta::product;
+use crate::zarr::format::{ArrayMeta, Format};
 
 impl Pipeline {
     /// The very same encoding in `format`, so that chunks move without being decoded.

@@ -9,12 +9,12 @@ mod write;
 use std::fmt;
 
 use serde_json::Value;
+use zarr_convert_kernels::dtype::DType;
 
 use super::codec::{Cname, Codec, FilterKind, PackBits, Size};
 use super::element::{ByteOrder, is_narrow};
 use super::sharding::IndexFormat;
 use super::{Element, Sharding};
-use crate::dtype::DType;
 
 /// The most that a chunk of strings may decode to.
 pub(super) const MAX_ITEM_BYTES: u64 = 2 << 30;

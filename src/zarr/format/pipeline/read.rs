@@ -2,17 +2,17 @@
 
 use serde::Deserialize;
 use serde_json::Value;
+use zarr_convert_kernels::dtype::DType;
+use zarr_convert_kernels::error::{Error, Result};
 use zarrs::metadata::v3::MetadataV3;
 
-use super::super::codec::{Codec, FilterKind, Foreign, Wire};
-use super::super::element::{ByteOrder, Element, Variable};
-use super::super::json::brief;
-use super::super::meta::{chunk_shape, product};
-use super::super::sharding::IndexFormat;
 use super::settings::{Input, NUMCODECS, Settings};
 use super::{Nested, Pipeline, Serializer};
-use crate::dtype::DType;
-use crate::error::{Error, Result};
+use crate::zarr::format::codec::{Codec, FilterKind, Foreign, Wire};
+use crate::zarr::format::element::{ByteOrder, Element, Variable};
+use crate::zarr::format::json::brief;
+use crate::zarr::format::meta::{chunk_shape, product};
+use crate::zarr::format::sharding::IndexFormat;
 
 const MAX_CODECS: usize = 32;
 const MAX_NESTING: usize = 8;
@@ -25,7 +25,7 @@ impl Input {
 
 impl Pipeline {
     /// Tells from the filters what an object array holds.
-    pub(in super::super) fn read_v2(
+    pub(in crate::zarr::format) fn read_v2(
         zarray: &Value,
         element: &mut Element,
         order: ByteOrder,
@@ -79,7 +79,7 @@ impl Pipeline {
         Ok(pipeline)
     }
 
-    pub(in super::super) fn read_v3(codecs: &[MetadataV3], element: &Element, shape: &[u64]) -> Result<Self> {
+    pub(in crate::zarr::format) fn read_v3(codecs: &[MetadataV3], element: &Element, shape: &[u64]) -> Result<Self> {
         Reader { element, strict: false, depth: 0 }.pipeline(codecs, shape, Vec::new())
     }
 }

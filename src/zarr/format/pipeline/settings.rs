@@ -4,16 +4,16 @@ use std::ops::RangeInclusive;
 
 use clap::ValueEnum;
 use serde_json::Value;
+use zarr_convert_kernels::dtype::{DType, Kind, Number, Rounding, Scalar};
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::{CastRule, Overflow};
 
-use super::super::codec::{
+use crate::zarr::format::codec::{
     Algorithm, Blosc, Checksum, Cname, Codec, Filter, FilterKind, Lzma, PackBits, Padding, Shuffle, Wire, zstd_levels,
 };
-use super::super::element::ByteOrder;
-use super::super::json::{brief, number};
-use super::super::{fill, type_names};
-use crate::dtype::{DType, Kind, Number, Rounding, Scalar};
-use crate::error::{Error, Result};
-use crate::kernel::{CastRule, Overflow};
+use crate::zarr::format::element::ByteOrder;
+use crate::zarr::format::json::{brief, number};
+use crate::zarr::format::{fill, type_names};
 
 pub(super) const NUMCODECS: &str = "numcodecs.";
 

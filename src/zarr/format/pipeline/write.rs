@@ -1,24 +1,24 @@
 //! A `Pipeline` as either format's metadata. `None` is where the format has no way to say it.
 
 use serde_json::{Value, json};
+use zarr_convert_kernels::dtype::DType;
 
-use super::super::codec::{Checksum, Codec, Filter, FilterKind, Padding, Wire};
-use super::super::element::{ByteOrder, Element, Variable};
-use super::super::sharding::IndexFormat;
-use super::super::{Format, fill};
 use super::settings::NUMCODECS;
 use super::{Pipeline, Serializer};
-use crate::dtype::DType;
+use crate::zarr::format::codec::{Checksum, Codec, Filter, FilterKind, Padding, Wire};
+use crate::zarr::format::element::{ByteOrder, Element, Variable};
+use crate::zarr::format::sharding::IndexFormat;
+use crate::zarr::format::{Format, fill};
 
 /// The keys of a `.zarray` that describe the codecs.
-pub(in super::super) struct V2Codecs {
+pub(in crate::zarr::format) struct V2Codecs {
     pub order: &'static str,
     pub filters: Option<Vec<Value>>,
     pub compressor: Option<Value>,
 }
 
 impl Pipeline {
-    pub(in super::super) fn write_v2(&self, element: &Element) -> Option<V2Codecs> {
+    pub(in crate::zarr::format) fn write_v2(&self, element: &Element) -> Option<V2Codecs> {
         let order = match &self.order {
             None => "C",
             Some(order) => order.iter().rev().is_sorted().then_some("F")?,
@@ -38,7 +38,7 @@ impl Pipeline {
         Some(V2Codecs { order, filters: Some(filters).filter(|filters| !filters.is_empty()), compressor })
     }
 
-    pub(in super::super) fn write_v3(&self, element: &Element) -> Option<Vec<Value>> {
+    pub(in crate::zarr::format) fn write_v3(&self, element: &Element) -> Option<Vec<Value>> {
         let (filters, mut rest) =
             self.codecs.split_at(self.codecs.iter().take_while(|codec| codec.is_filter()).count());
         let mut big = match self.byte_order() {
@@ -73,7 +73,7 @@ impl Pipeline {
     }
 
     /// The `sharding_indexed` codec that has these codecs within it.
-    pub(in super::super) fn write_sharded(
+    pub(in crate::zarr::format) fn write_sharded(
         &self,
         element: &Element,
         chunks: &[u64],

@@ -1,6 +1,7 @@
+use zarr_convert_kernels::dtype::DType::{self, *};
+use zarr_convert_kernels::error::ErrorKind;
+
 use super::*;
-use crate::dtype::DType::{self, *};
-use crate::error::ErrorKind;
 
 /// The pipeline after a cast to `to`, and the count of warnings.
 fn rewritten(meta: &ArrayMeta, to: DType, same_values: bool, format: Format) -> (ArrayMeta, usize) {

@@ -4,10 +4,10 @@ mod metadata;
 mod text;
 
 use serde_json::{Value, json};
+use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::kernel::Buffer;
 
 use super::*;
-use crate::error::Result;
-use crate::kernel::Buffer;
 
 /// A one-dimensional array of one chunk, with `changes` laid over it.
 fn v2(changes: Value) -> Result<ArrayMeta> {

@@ -1,7 +1,8 @@
 //! The JSON reader and writer.
 
+use zarr_convert_kernels::dtype::Number;
+
 use super::*;
-use crate::dtype::Number;
 
 fn rewritten(text: &str) -> String {
     String::from_utf8(json::to_bytes(&json::parse(text.as_bytes()).unwrap())).unwrap().split_whitespace().collect()

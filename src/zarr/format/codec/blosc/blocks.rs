@@ -1,7 +1,8 @@
 //! A Blosc chunk one block at a time.
 
+use zarr_convert_kernels::error::Result;
+
 use super::{Blosc, Contexts, HEADER, Header, UNCOMPRESSED, decode_block, read_u32, write_u32};
-use crate::error::Result;
 
 /// The header and block offsets of a stored chunk whose blocks lie in order.
 pub(crate) struct BlockTable {

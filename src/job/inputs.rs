@@ -1,0 +1,206 @@
+//! Finds and opens a job's inputs, and joins those that `--concat` or a pattern's fields make one.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use zarr_convert_kernels::error::{Error, Result};
+
+use super::index::Index;
+use crate::dataset::{Binding, Dataset};
+use crate::exec::{Monitor, PhaseShare, share_of};
+use crate::ops::concat::{Concat, Open, VARIABLE_FIELD};
+use crate::ops::{Context, Operation};
+use crate::source::pattern::{FieldValue, Match, Pattern};
+use crate::source::{self, Headers, OpenOptions, Surroundings};
+use crate::store::{Location, Opener, without_secrets};
+
+/// Fewer files than this are opened by every part.
+const INDEXED_FILES: usize = 100;
+
+pub(crate) struct Input {
+    /// A path, a URL or a pattern.
+    pub path: PathBuf,
+    /// From `-i`.
+    pub binding: Option<Binding>,
+}
+
+/// What opening needs to know of a job.
+pub(crate) struct Opening<'a> {
+    pub opener: &'a Opener,
+    pub options: OpenOptions,
+    pub concat: &'a Concat,
+    pub operations: &'a Arc<[Box<dyn Operation>]>,
+    /// No pattern matches it, and no link of an input may lead into it.
+    pub out: Option<&'a Location>,
+    /// Where the parts of a job in phases keep the index of many files.
+    pub index: Option<Location>,
+    /// What tells this job's index from others.
+    pub command: &'a str,
+    pub monitor: &'a Monitor,
+}
+
+/// Inputs that become one dataset.
+struct Batch {
+    fields: Vec<String>,
+    matches: Vec<Match>,
+    binding: Option<Binding>,
+    is_joined: bool,
+}
+
+impl Batch {
+    fn has_index(&self) -> bool {
+        self.is_joined && self.matches.len() >= INDEXED_FILES
+    }
+}
+
+impl Opening<'_> {
+    /// Tells too whether so many files are joined that their index is a phase.
+    pub fn open(&self, context: &mut Context, inputs: &[Input]) -> Result<(Vec<Dataset>, bool)> {
+        let (mut datasets, batches) = (Vec::new(), self.batches(inputs)?);
+        let has_index = batches.iter().any(Batch::has_index);
+        for batch in batches {
+            let index = self.index_of(&batch).map(Index::open).transpose()?;
+            let Batch { fields, matches, binding, is_joined } = batch;
+            let dataset = match is_joined {
+                true => {
+                    let (headers, total) = (index.as_ref().map(|index| index.headers.clone()), matches.len());
+                    let progress = |done| index.iter().try_for_each(|index| index.load_from(done, total));
+                    self.join(context, &fields, matches, headers, progress)?
+                }
+                false => source::open(
+                    &mut context.sources,
+                    self.opener,
+                    &matches[0].path,
+                    self.replaced(),
+                    self.options,
+                    None,
+                )?,
+            };
+            context.warnings.extend(dataset.warnings.iter().cloned());
+            datasets.push(Dataset { binding, ..dataset });
+        }
+        Ok((datasets, has_index))
+    }
+
+    /// Opens one share of the files, and stores what that read. False if the job has no such phase.
+    pub fn write_index(&self, inputs: &[Input], PhaseShare { index, count, .. }: PhaseShare) -> Result<bool> {
+        let batches = self.batches(inputs)?;
+        for (batch, folder) in batches.iter().filter_map(|batch| Some((batch, self.index_of(batch)?))) {
+            let (own, headers) =
+                (share_of(batch.matches.len() as u64, (index, count), 0), Arc::new(Headers::recording()));
+            if !own.is_empty() {
+                // One share may have gaps that the whole has not, and any real fault is met again in the next phase.
+                let matches = batch.matches[own.start as usize..own.end as usize].to_vec();
+                drop(self.join(&mut Context::default(), &batch.fields, matches, Some(headers.clone()), |_| Ok(())));
+                self.monitor.check()?;
+            }
+            Index::share(&folder, index, count).put(&headers.save()?, true)?;
+        }
+        Ok(batches.iter().any(Batch::has_index))
+    }
+
+    fn index_of(&self, batch: &Batch) -> Option<Location> {
+        let mut hash = xxhash_rust::xxh3::Xxh3::new();
+        hash.update(self.command.as_bytes());
+        batch.matches.iter().for_each(|found| hash.update(without_secrets(&found.path.to_string_lossy()).as_bytes()));
+        self.index.as_ref().filter(|_| batch.has_index()).map(|index| index.join(&format!("{:x}", hash.digest128())))
+    }
+
+    fn replaced(&self) -> Option<PathBuf> {
+        self.out.and_then(Location::path)
+    }
+
+    /// Under `--concat` all the inputs without a name are one batch. Otherwise each is, and so is a pattern with fields.
+    fn batches(&self, inputs: &[Input]) -> Result<Vec<Batch>> {
+        let (mut batches, has_dimension) = (Vec::<Batch>::new(), self.concat.dimension.is_some());
+        for (number, Input { path, binding }) in inputs.iter().enumerate() {
+            let pattern = Pattern::parse(path)?;
+            let (fields, matches) = match &pattern {
+                Some(pattern) => (pattern.fields.clone(), self.without_output(pattern.expand(self.opener)?, path)?),
+                None => (Vec::new(), vec![Match { path: path.clone(), values: Vec::new() }]),
+            };
+            let is_apart = binding.is_some() || (self.concat.spares_last && number + 1 == inputs.len());
+            let is_joined = !fields.is_empty() || (has_dimension && (!is_apart || pattern.is_some()));
+            match batches.first_mut().filter(|first| has_dimension && !is_apart && first.binding.is_none()) {
+                Some(first) if first.fields == fields => first.matches.extend(matches),
+                Some(_) => {
+                    return Err(Error::usage("patterns that --concat joins need the same fields, in the same order"));
+                }
+                None if is_joined => batches.push(Batch { fields, matches, binding: binding.clone(), is_joined }),
+                None if binding.is_some() && matches.len() > 1 => {
+                    return Err(Error::usage(format!(
+                        "-i: its pattern matches {} inputs; add --concat DIM to join them",
+                        matches.len()
+                    )));
+                }
+                None => batches.extend(matches.into_iter().map(|one| Batch {
+                    fields: Vec::new(),
+                    matches: vec![one],
+                    binding: binding.clone(),
+                    is_joined,
+                })),
+            }
+        }
+        Ok(batches)
+    }
+
+    /// A second run of `'*.zarr' all.zarr` must not read the first one's result.
+    fn without_output(&self, mut matches: Vec<Match>, pattern: &Path) -> Result<Vec<Match>> {
+        let Some(out) = self.out else { return Ok(matches) };
+        let name = crate::store::split(&out.key).1;
+        let is_output = |path: &Path| self.opener.input(path, None).is_ok_and(|input| input.is_within(out));
+        matches.retain(|found| !found.path.to_string_lossy().contains(name) || !is_output(&found.path));
+        let why = || {
+            Error::data("nothing but the output matches this pattern").at(without_secrets(&pattern.to_string_lossy()))
+        };
+        if matches.is_empty() { Err(why()) } else { Ok(matches) }
+    }
+
+    /// Leaves out the inputs whose `{var}` no flag wants. They may be on another grid, as a scene's other bands are.
+    fn wanted(&self, fields: &[String], mut matches: Vec<Match>) -> Result<Vec<Match>> {
+        let Some(field) = fields.iter().position(|field| field == VARIABLE_FIELD) else { return Ok(matches) };
+        let name = |found: &Match| match &found.values[field] {
+            FieldValue::Text(name) => Some(name.clone()),
+            FieldValue::Date(_) => None,
+        };
+        let mut names: BTreeSet<String> = matches.iter().map(name).collect::<Option<_>>().ok_or_else(|| {
+            Error::usage("{var} names a variable, so it takes no date format; give the field another name")
+        })?;
+        self.operations.iter().try_for_each(|operation| operation.narrow_names(&mut names))?;
+        matches.retain(|found| name(found).is_some_and(|name| names.contains(&name)));
+        Ok(matches)
+    }
+
+    fn join(
+        &self,
+        context: &mut Context,
+        fields: &[String],
+        matches: Vec<Match>,
+        headers: Option<Arc<Headers>>,
+        progress: impl Fn(usize) -> Result<()>,
+    ) -> Result<Dataset> {
+        let matches = self.wanted(fields, matches)?;
+        let (opener, operations, replaced) = (self.opener.clone(), self.operations.clone(), self.replaced());
+        let (options, out) = (
+            OpenOptions { surroundings: Surroundings::Coordinates, names_axes: self.concat.names_axes, ..self.options },
+            self.out.cloned(),
+        );
+        let open: Open = Arc::new(move |path| {
+            let mut context = Context::default();
+            let dataset =
+                source::open(&mut context.sources, &opener, path, replaced.clone(), options, headers.as_ref())?;
+            if let Some(out) = out.as_ref().filter(|out| dataset.location.is_within(out)) {
+                let why = "is among the inputs that are joined; to add to a store, use --append";
+                return Err(Error::usage(format!("the output {out} {why}")));
+            }
+            let dataset = operations
+                .iter()
+                .try_fold(dataset, |dataset, operation| operation.before_joining(&mut context, dataset))?;
+            Ok((context, dataset))
+        });
+        let total = matches.len();
+        self.concat
+            .join(context, fields, matches, open, |done| progress(done).and_then(|()| self.monitor.opened(done, total)))
+    }
+}

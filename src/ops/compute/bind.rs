@@ -1,0 +1,242 @@
+//! Finds the array that each name in the expressions stands for.
+
+use std::collections::{HashMap, HashSet};
+
+use zarr_convert_kernels::error::{Error, Result, printable};
+
+use crate::conventions::extract;
+use crate::dataset::{Binding, Dataset, Variable};
+use crate::expr::{Expression, constant, nearest};
+use crate::ops::Context;
+use crate::ops::coordinates::{compare, names, time_parts};
+use crate::source::Sources;
+use crate::store::{join, split};
+use crate::time::dates::TimePart;
+
+/// Names past this many are left out of a message.
+const MOST_LISTED: usize = 30;
+
+/// A variable of one of the inputs.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Member<'a> {
+    input: usize,
+    path: &'a str,
+}
+
+/// Each name that the expressions use as a dataset of one array, in the order of the inputs.
+pub(crate) fn operands(
+    context: &mut Context,
+    inputs: &[Dataset],
+    expressions: &[Expression],
+    out: &str,
+) -> Result<Vec<Dataset>> {
+    let names = Names::new(&context.sources, inputs);
+    let (mut known, mut found) = (HashSet::new(), Vec::new());
+    for expression in expressions {
+        for name in expression.names().into_iter().filter(|name| known.insert(*name)) {
+            let (of, part) = time_parts::of_name(name).map_or((name, None), |(of, part)| (of, Some(part)));
+            match names.find(of).map_err(|error| expression.blame(name, error))? {
+                Some((member, is_band)) => found.push((member, name, is_band, part)),
+                None if constant(name).is_some() => {}
+                None => return Err(expression.blame(name, names.unknown(of, expression, out))),
+            }
+        }
+        known.extend(expression.name.as_deref());
+    }
+    found.sort_by_key(|&(member, name, ..)| (member, name));
+    let found = Vec::from_iter(
+        found
+            .into_iter()
+            .map(|(member, name, is_band, part)| (member.input, member.path.to_owned(), name, is_band, part)),
+    );
+    let operand = |(input, path, name, is_band, part): (usize, String, &str, bool, Option<TimePart>)| {
+        let given = inputs[input].binding.as_ref().filter(|_| path.is_empty() || !inputs[input].is_array());
+        let binding = Some(Binding {
+            name: name.to_owned(),
+            subscript: given.and_then(|given| given.subscript.clone()),
+            is_band,
+        });
+        let operand = Dataset { binding, ..extract(&inputs[input], &path)? };
+        match part {
+            Some(part) => time_parts::replace(context, operand, part),
+            None => Ok(operand),
+        }
+    };
+    found.into_iter().map(operand).collect()
+}
+
+/// The names that the inputs offer.
+struct Names<'a> {
+    sources: &'a Sources,
+    inputs: &'a [Dataset],
+    /// Every array's name, in order of precedence: from `-i`, paths in groups, and letters.
+    all: Vec<(String, Member<'a>)>,
+    /// Places in `all`, by the whole name and by the last component of a path.
+    by_name: HashMap<String, Vec<usize>>,
+    by_last_component: HashMap<&'a str, Vec<usize>>,
+    /// What `-i` names, which comes before all else.
+    given: HashMap<&'a str, Member<'a>>,
+}
+
+impl<'a> Names<'a> {
+    fn new(sources: &'a Sources, inputs: &'a [Dataset]) -> Self {
+        let (mut given, mut paths, mut lettered) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut named, mut lettered_datasets) = (HashMap::new(), Vec::new());
+        let mut letters = ('a'..='z').map(String::from);
+        for (input, dataset) in inputs.iter().enumerate() {
+            let letter = dataset.binding.is_none().then(|| letters.next()).flatten();
+            // A dataset of one data variable stands for it.
+            let mut main = main_variables(input, dataset);
+            if let Some(only) = main.next().filter(|_| main.next().is_none()) {
+                match &dataset.binding {
+                    Some(binding) => drop(named.insert(binding.name.as_str(), only)),
+                    None if dataset.is_array() => {}
+                    None => lettered_datasets.extend(letter.clone().map(|letter| (letter, only))),
+                }
+            }
+            for (path, _) in dataset.members() {
+                let member = Member { input, path };
+                match &dataset.binding {
+                    Some(binding) => given.push((join(&binding.name, path), member)),
+                    None if path.is_empty() => lettered.extend(letter.clone().map(|letter| (letter, member))),
+                    None => paths.push((path.clone(), member)),
+                }
+            }
+        }
+        lettered_datasets.retain(|(letter, _)| paths.iter().all(|(path, _)| split(path).1 != letter));
+        let all: Vec<_> = given.into_iter().chain(paths).chain(lettered).chain(lettered_datasets).collect();
+        let (mut by_name, mut by_last_component) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
+        for (place, (name, member)) in all.iter().enumerate() {
+            by_name.entry(name.clone()).or_default().push(place);
+            if !member.path.is_empty() && name.ends_with(member.path) {
+                by_last_component.entry(split(member.path).1).or_default().push(place);
+            }
+        }
+        Self { sources, inputs, all, by_name, by_last_component, given: named }
+    }
+
+    fn variable(&self, member: Member) -> &'a Variable {
+        &self.inputs[member.input].variables[member.path]
+    }
+
+    /// The array that a name stands for, and whether it means one band of it.
+    fn find(&self, name: &str) -> Result<Option<(Member<'a>, bool)>> {
+        let name = name.trim_start_matches('/');
+        if let Some(&member) = self.given.get(name) {
+            return Ok(Some((member, false)));
+        }
+        let places = self.by_name.get(name).or(self.by_last_component.get(name));
+        let mut found: Vec<Member> = places.into_iter().flatten().map(|&place| self.all[place].1).collect();
+        if found.is_empty() && constant(name).is_none() {
+            // The coordinates of inputs that are one array.
+            let inputs = self.inputs.iter().enumerate().filter(|(_, dataset)| dataset.is_array() && !name.is_empty());
+            found.extend(
+                inputs.filter_map(|(input, dataset)| {
+                    Some(Member { input, path: dataset.variables.get_key_value(name)?.0 })
+                }),
+            );
+        }
+        // Inputs on one grid each have its coordinates.
+        if found.len() > 1 && found.iter().all(|&member| !self.variable(member).is_data) {
+            let agrees = |&other: &Member| compare::agree(self.sources, self.variable(found[0]), self.variable(other));
+            if found[1..].iter().map(agrees).collect::<Result<Vec<_>>>()?.iter().all(|agrees| *agrees)
+                && self.variable(found[0]).dims.len() == 1
+            {
+                found.truncate(1);
+            }
+        }
+        // A name that every level of a pyramid has means the full one.
+        if let [full] = Vec::from_iter(found.iter().copied().filter(|&member| is_main(self.variable(member))))[..]
+            && found.iter().all(|member| member.input == full.input)
+        {
+            found = vec![full];
+        }
+        if let Some(&first) = found.first().filter(|first| found.len() == 1 || first.path.is_empty()) {
+            return Ok(Some((first, false)));
+        }
+        if !found.is_empty() {
+            let places: Vec<_> =
+                found.iter().take(MOST_LISTED).map(|&member| &*self.variable(member).subject).collect();
+            let why = format!("{name:?} could be any of {}", places.join(", "));
+            let is_in_several = found.iter().any(|member| member.input != found[0].input);
+            let join = if is_in_several { "; to join the inputs first, add --concat DIM" } else { "" };
+            return Err(Error::usage(format!(
+                "{why}\nwrite its path in `backticks`, or name it with -i NAME=PATH{join}"
+            )));
+        }
+        let mut unreadable = self.inputs.iter().filter(|input| !input.is_array()).flat_map(|input| &input.unreadable);
+        if let Some((_, error)) = unreadable.find(|(path, _)| *path == name || split(path).1 == name) {
+            return Err(error.clone());
+        }
+        match self.band_names()?.iter().filter(|label| *label == name).count() {
+            0 => Ok(None),
+            1 => Ok(self.only_array().map(|member| (member, true))),
+            _ => Err(Error::usage(format!("several bands are called {name:?}; pick one by position, as in a[0]"))),
+        }
+    }
+
+    /// The variable of `--each`, or the only data variable of all the inputs, where an image's lower levels do not count.
+    fn only_array(&self) -> Option<Member<'a>> {
+        if let Some(&each) = self.given.get(super::EACH_NAME) {
+            return Some(each);
+        }
+        let mut all = self.inputs.iter().enumerate().flat_map(|(input, dataset)| main_variables(input, dataset));
+        all.next().filter(|_| all.next().is_none())
+    }
+
+    fn band_names(&self) -> Result<Vec<String>> {
+        let Some(member) = self.only_array() else { return Ok(Vec::new()) };
+        let mut bands = Vec::new();
+        for dim in &self.variable(member).dims {
+            let names = names::names(self.sources, &self.inputs[member.input], member.path, dim)?;
+            bands.extend(names.iter().take(dim.len as usize).cloned());
+        }
+        Ok(bands)
+    }
+
+    fn unknown(&self, name: &str, expression: &Expression, out: &str) -> Error {
+        let bands = self.band_names().unwrap_or_default();
+        let command = if bands.is_empty() { self.band_command(expression, out) } else { None };
+        let names: Vec<&str> = self.all.iter().map(|(name, _)| name).chain(&bands).map(String::as_str).collect();
+        let near = nearest(name, names.iter().map(|name| split(name).1));
+        let hint = near.map_or(String::new(), |near| format!("; did you mean {near:?}?"));
+        let more = if names.len() > MOST_LISTED { ", ..." } else { "" };
+        let listed = printable(&names[..names.len().min(MOST_LISTED)].join(", "));
+        Error::usage(format!(
+            "unknown name {name:?}{hint}\nthe names are: {listed}{more}{}",
+            command.unwrap_or_default()
+        ))
+    }
+
+    /// A command that names bands, for one who used a band's name on an array whose bands have none.
+    fn band_command(&self, expression: &Expression, out: &str) -> Option<String> {
+        let Variable { dims, subject, .. } = self.variable(self.only_array()?);
+        let (axis, bands) =
+            dims.iter().enumerate().filter(|(_, dim)| dims.len() > 2 && dim.len > 1).min_by_key(|(_, dim)| dim.len)?;
+        let place = bands.name.as_ref().map_or(":,".repeat(axis), |name| format!("{name}="));
+        let quoted = |text: &str| shlex::try_quote(text).map(String::from).unwrap_or_default();
+        let flag = |(at, name)| format!("-i {} ", quoted(&format!("{name}={subject}[{place}{at}]")));
+        let flags: String =
+            expression.names().into_iter().filter(|name| constant(name).is_none()).enumerate().map(flag).collect();
+        Some(format!(
+            "\nif bands are meant, say which is which (axis {axis} has {}; change the positions to suit):\n  zarr-convert {flags}{} --expr {}",
+            bands.len,
+            quoted(out),
+            quoted(&expression.text)
+        ))
+    }
+}
+
+/// False for the lower levels of pyramids, and for the label images of an image.
+fn is_main(variable: &Variable) -> bool {
+    !variable.follows_level_zero() && variable.level.as_ref().is_none_or(|level| level.is_level_zero)
+}
+
+/// The data variables of a dataset, less the lower levels of its pyramids.
+fn main_variables(input: usize, dataset: &Dataset) -> impl Iterator<Item = Member<'_>> {
+    let label_image = dataset.label_image();
+    let main = dataset.members().filter(move |(path, variable)| {
+        (variable.is_data && (path.is_empty() || is_main(variable))) || label_image == Some(*path)
+    });
+    main.map(move |(path, _)| Member { input, path })
+}

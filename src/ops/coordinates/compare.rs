@@ -1,0 +1,139 @@
+//! Compares coordinates by what they stand for: physical values, instants or text.
+
+use zarr_convert_kernels::dtype::{DType, Number, Scalar};
+use zarr_convert_kernels::error::Result;
+
+use crate::conventions::time::{NOT_A_TIME, TimeUnits};
+use crate::dataset::{CfEncoding, Dataset, Variable};
+use crate::expr::{AxisMap, Node, Source};
+use crate::source::{Column, Sources};
+use crate::time::dates::{Instant, SECOND};
+
+/// The values of a small variable, in C order.
+pub(crate) struct Coordinate {
+    pub cf: Option<CfEncoding>,
+    /// Units of time that cannot be read, such as months.
+    unknown_units: Option<String>,
+    pub column: Column,
+    pub time: Option<TimeUnits>,
+}
+
+/// Where a variable is stored, the same however its input was typed.
+fn place_of(sources: &Sources, variable: &Variable) -> Option<String> {
+    let Node::Load { source: Source::Input(source), .. } = variable.node else { return None };
+    Some(sources[source].input()?.0.absolute())
+}
+
+/// Whether both are parts of one stored array.
+pub(crate) fn are_one_array(sources: &Sources, one: &Variable, other: &Variable) -> bool {
+    place_of(sources, one) == place_of(sources, other)
+}
+
+/// Whether two coordinates are equal. Those of several dimensions are too large to read here, so only their shapes and
+/// their places in their arrays are compared.
+pub(crate) fn agree(sources: &Sources, one: &Variable, other: &Variable) -> Result<bool> {
+    let view =
+        |variable: &Variable| if let Node::Load { view, .. } = &variable.node { view.clone() } else { Vec::new() };
+    if one.shape() != other.shape() {
+        return Ok(false);
+    }
+    if one.dims.len() > 1 || (are_one_array(sources, one, other) && view(one) == view(other)) {
+        return Ok(view(one) == view(other));
+    }
+    let (one, other) = (Coordinate::read(sources, one)?, Coordinate::read(sources, other)?);
+    Ok(one.first_difference(&other, [AxisMap::IDENTITY; 2], one.column.len()).is_none())
+}
+
+impl Coordinate {
+    pub fn read(sources: &Sources, variable: &Variable) -> Result<Self> {
+        let (time, units) = (TimeUnits::of(variable), variable.text_attribute("units"));
+        let unknown_units = units.filter(|units| time.is_none() && units.contains(" since ")).map(str::to_owned);
+        Ok(Self { cf: variable.cf.clone(), unknown_units, column: Column::read(sources, variable)?, time })
+    }
+
+    /// The same for the variable at `path`, which as bounds may have its coordinate's units of time.
+    pub fn at(sources: &Sources, dataset: &Dataset, path: &str) -> Result<Self> {
+        Ok(Self { time: TimeUnits::at(dataset, path), ..Self::read(sources, &dataset.variables[path])? })
+    }
+
+    /// The physical value. `None` for text.
+    pub fn number(&self, i: u64) -> Option<Number> {
+        let Some(cf) = &self.cf else {
+            return self.time.map(|_| Scalar::from_bytes(DType::Int64, self.column.bytes(i)).number());
+        };
+        let stored = self.column.number(i)?;
+        let unpacked = || Number::Float(stored.to_f64() * cf.scale.unwrap_or(1.0) + cf.offset.unwrap_or(0.0));
+        Some(if cf.is_packed() { unpacked() } else { stored })
+    }
+
+    pub fn is_missing(&self, i: u64) -> bool {
+        let is_marked = self.cf.as_ref().zip(self.column.number(i)).is_some_and(|(cf, stored)| {
+            stored.is_nan()
+                || cf.markers.fill.iter().chain(&cf.markers.missing).any(|marker| marker.number().same(stored))
+        });
+        is_marked || (self.time.is_some() && self.number(i) == Some(NOT_A_TIME))
+    }
+
+    /// The time that was meant: a float that stands for a whole second, as closely as it can, gives that second.
+    pub fn time_at(&self, i: u64) -> Option<Instant> {
+        let (instant, error) = self.instant(i).filter(|_| !self.is_missing(i))?;
+        let rounded = |unit: i128| (instant + unit / 2).div_euclid(unit) * unit;
+        let candidates = [SECOND, 1_000_000, 1000].map(rounded);
+        Some(candidates.into_iter().find(|round| round.abs_diff(instant) as f64 <= error.ceil()).unwrap_or(instant))
+    }
+
+    /// An instant, and how far rounding to the stored type may have moved it.
+    fn instant(&self, i: u64) -> Option<(i128, f64)> {
+        let (time, number) = (self.time?, self.number(i)?);
+        let precision = match (number, self.column.dtype()) {
+            (Number::Int(_), _) => 0.0,
+            (_, Some(DType::Float32)) => f64::from(f32::EPSILON) / 2.0,
+            _ => f64::EPSILON,
+        };
+        Some((time.instant(number)?, number.to_f64().abs() * precision * time.step as f64))
+    }
+
+    /// The first of `len` positions at which two coordinates disagree, where `maps` says which of their elements meet.
+    /// A resampled `other` must have each of this one's elements within one of its own.
+    pub fn first_difference(&self, other: &Self, maps: [AxisMap; 2], len: u64) -> Option<u64> {
+        let are_comparable = match (self.time, other.time) {
+            (Some(one), Some(other)) => one.calendar.shares_days_with(other.calendar),
+            (None, None) => self.unknown_units == other.unknown_units,
+            _ => false,
+        };
+        if !are_comparable {
+            return (len > 0).then_some(0);
+        }
+        let position = |side: &Self, i| {
+            side.instant(i).map(|(instant, _)| instant as f64).or_else(|| Some(side.number(i)?.to_f64()))
+        };
+        let step = (self.column.len() > 1).then(|| position(self, 0).zip(position(self, 1))).flatten();
+        let spacing = step.map_or(0.0, |(first, second)| (second - first).abs());
+        let slack = if maps[1].repeat > maps[0].repeat {
+            spacing * maps[1].repeat as f64 / maps[0].repeat as f64 / 2.0
+        } else {
+            0.0
+        };
+        let has_float32 = [self, other].iter().any(|side| side.column.dtype() == Some(DType::Float32));
+        let narrow = |number| Scalar::nearest(DType::Float32, number);
+        let is_stored_alike = self.cf == other.cf && self.time == other.time && maps[0] == maps[1];
+        if is_stored_alike && self.column == other.column {
+            return None;
+        }
+        (0..len).find(|&i| {
+            let [here, there] = maps.map(|map| map.at(i));
+            if self.is_missing(here) || other.is_missing(there) {
+                return self.is_missing(here) != other.is_missing(there);
+            }
+            if let Some(((one, own_error), (two, their_error))) = self.instant(here).zip(other.instant(there)) {
+                let distance = one.abs_diff(two) as f64;
+                return distance > (own_error + their_error).ceil() && distance >= slack;
+            }
+            let Some((one, two)) = self.number(here).zip(other.number(there)) else {
+                return self.column.content(here) != other.column.content(there);
+            };
+            let is_within = (one.to_f64() - two.to_f64()).abs() < slack;
+            !(one.same(two) || (has_float32 && narrow(one) == narrow(two)) || is_within)
+        })
+    }
+}

@@ -1,0 +1,181 @@
+//! The coordinate values along a dimension, wherever they come from: an array, a transform or OME's metadata.
+
+use zarr_convert_kernels::dtype::{DType, Number, Scalar};
+use zarr_convert_kernels::error::{Error, Result};
+
+use super::compare::Coordinate;
+use crate::conventions::crs::Crs;
+use crate::conventions::geo;
+use crate::dataset::{AxisKind, Dataset, Dimension, Spacing, Variable};
+use crate::expr::AxisMap;
+use crate::source::{Column, Sources};
+use crate::time::calendar::Calendar;
+use crate::time::dates::{self, Instant};
+
+/// The longest dimension whose values are worked out from a spacing.
+const MOST_SPACED: u64 = 1 << 27;
+/// Values that are worked out are equal within this share of their step.
+const ROUNDING: f64 = 1e-6;
+
+#[derive(Clone)]
+pub(crate) enum CoordinateLabels {
+    Numbers(Numbers),
+    /// `None` is a missing time.
+    Times(Calendar, Vec<Option<Instant>>),
+    Text(Vec<String>),
+}
+
+#[derive(Clone)]
+pub(crate) struct Numbers {
+    /// NaN is a missing one.
+    pub values: Vec<Number>,
+    pub dtype: DType,
+    /// How far a label may be from a value and still mean it.
+    pub tolerance: f64,
+    pub unit: Option<String>,
+    pub is_longitude: bool,
+}
+
+fn is_longitude(variable: &Variable) -> bool {
+    let text = |key| variable.text_attribute(key).unwrap_or("").to_lowercase();
+    let (units, name) = (text("units"), variable.dimension_names().next().unwrap_or("").to_lowercase());
+    let is_named = matches!(text("standard_name").as_str(), "longitude" | "grid_longitude")
+        || ["lon", "longitude"].contains(&name.as_str());
+    match units.strip_prefix("degree") {
+        Some(rest) => is_named || matches!(rest.trim_start_matches(['s', '_', ' ']), "east" | "e"),
+        None => is_named && matches!(units.as_str(), "" | "deg"),
+    }
+}
+
+/// NetCDF-3 has no strings, so it keeps labels as characters along a second dimension.
+pub(crate) fn is_rows_of_characters(variable: &Variable) -> bool {
+    let element = &variable.encoding.element;
+    variable.dims.len() == 2 && element.size() == Some(1) && element.text(b"a").is_some()
+}
+
+impl CoordinateLabels {
+    /// The values of a small variable. `None` if they are neither numbers, times nor text.
+    pub fn of(sources: &Sources, variable: &Variable) -> Result<Option<Self>> {
+        Self::of_coordinate(&Coordinate::read(sources, variable)?, variable)
+    }
+
+    /// The same for the variable at `path`, which as bounds may have its coordinate's units of time.
+    pub fn at(sources: &Sources, dataset: &Dataset, path: &str) -> Result<Option<Self>> {
+        Self::of_coordinate(&Coordinate::at(sources, dataset, path)?, &dataset.variables[path])
+    }
+
+    fn of_coordinate(coordinate: &Coordinate, variable: &Variable) -> Result<Option<Self>> {
+        let all = 0..coordinate.column.len();
+        Ok(match (coordinate.time, &variable.cf) {
+            (Some(time), _) => Some(Self::Times(time.calendar, all.map(|i| coordinate.time_at(i)).collect())),
+            (None, Some(cf)) => {
+                let value =
+                    |i| coordinate.number(i).filter(|_| !coordinate.is_missing(i)).unwrap_or(Number::Float(f64::NAN));
+                Some(Self::Numbers(Numbers {
+                    values: all.map(value).collect(),
+                    dtype: if cf.is_packed() { DType::Float64 } else { cf.dtype },
+                    tolerance: cf.scale.map_or(0.0, |scale| scale.abs() / 4.0),
+                    unit: variable.text_attribute("units").map(str::to_owned),
+                    is_longitude: is_longitude(variable),
+                }))
+            }
+            (None, None) => all.map(|i| coordinate.column.text(i)).collect::<Option<_>>().map(Self::Text),
+        })
+    }
+
+    /// The values along one dimension of the variable at `path`. `None` if nothing gives any.
+    pub fn along(sources: &Sources, dataset: &Dataset, path: &str, dim: &Dimension) -> Result<Option<Self>> {
+        if let Some(coordinate) = dataset.coordinate(path, dim)? {
+            return Self::of(sources, coordinate);
+        }
+        let named = dim.name.as_ref().and_then(|name| dataset.variables.get(&dataset.resolve(path, name)?));
+        if let Some(rows) = named.filter(|rows| is_rows_of_characters(rows) && rows.dims[0].len == dim.len) {
+            let (column, width) = (Column::read(sources, rows)?, rows.dims[1].len);
+            let row = |row: u64| {
+                let bytes = Vec::from_iter((row * width..(row + 1) * width).map(|i| column.bytes(i)[0]));
+                String::from_utf8_lossy(&bytes).trim_end_matches(['\0', ' ']).to_owned()
+            };
+            return Ok(Some(Self::Text((0..dim.len).map(row).collect())));
+        }
+        if dim.kind == AxisKind::Channel {
+            let labels = &dim.labels[..dim.labels.len().min(dim.len as usize)];
+            return Ok((!labels.is_empty()).then(|| Self::Text(labels.to_vec())));
+        }
+        let by_transform = || match (geo::transform(dataset, path)?, dim.kind) {
+            ([step, 0.0, corner, ..], AxisKind::X) | ([.., 0.0, step, corner], AxisKind::Y) => {
+                Some(Spacing { start: corner + step / 2.0, step, unit: None })
+            }
+            _ => None,
+        };
+        let Some(Spacing { start, step, unit }) = dim.spacing.clone().or_else(by_transform) else { return Ok(None) };
+        if dim.len > MOST_SPACED {
+            return Err(Error::usage("a dimension of more than 2^27 elements is too long for labels"));
+        }
+        Ok(Some(Self::Numbers(Numbers {
+            values: (0..dim.len).map(|i| Number::Float(start + step * i as f64)).collect(),
+            dtype: DType::Float64,
+            tolerance: step.abs() * ROUNDING,
+            unit: unit.as_deref().map(str::to_owned),
+            is_longitude: dim.kind == AxisKind::X && Crs::of(dataset, path).is_some_and(|crs| crs.is_geographic()),
+        })))
+    }
+
+    /// Those at the `len` positions that `map` picks.
+    pub fn picked(self, map: AxisMap, len: u64) -> Self {
+        self.at_positions((0..len).map(|i| map.at(i)))
+    }
+
+    pub fn at_positions(self, positions: impl Iterator<Item = u64>) -> Self {
+        fn pick<T: Clone>(all: &[T], positions: impl Iterator<Item = u64>) -> Vec<T> {
+            positions.map_while(|position| all.get(position as usize).cloned()).collect()
+        }
+        match self {
+            Self::Numbers(numbers) => Self::Numbers(Numbers { values: pick(&numbers.values, positions), ..numbers }),
+            Self::Times(calendar, times) => Self::Times(calendar, pick(&times, positions)),
+            Self::Text(labels) => Self::Text(pick(&labels, positions)),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Numbers(numbers) => numbers.values.len(),
+            Self::Times(_, times) => times.len(),
+            Self::Text(labels) => labels.len(),
+        }
+    }
+
+    /// One value, as `--sel` takes it.
+    pub fn text(&self, i: usize) -> String {
+        match self {
+            Self::Numbers(Numbers { values, dtype, tolerance, .. }) => match values[i] {
+                // Digits below the tolerance are left by the arithmetic.
+                Number::Float(value) if *tolerance > 0.0 => {
+                    let text = format!("{value:.*}", (1.0 - tolerance.log10()).clamp(1.0, 30.0) as usize);
+                    text.trim_end_matches('0').trim_end_matches('.').to_owned()
+                }
+                value => Scalar::nearest(*dtype, value).map_or(value.to_string(), |value| value.to_string()),
+            },
+            Self::Times(calendar, times) => times[i].map_or("NaT".to_owned(), |time| dates::format(time, *calendar)),
+            Self::Text(labels) => labels[i].clone(),
+        }
+    }
+
+    /// The places of the least and the greatest value, in the order in which they come. For text, the first and the last.
+    pub fn ends(&self) -> Option<[usize; 2]> {
+        let mut ends = match self {
+            Self::Numbers(numbers) => {
+                let known =
+                    || numbers.values.iter().map(|value| value.to_f64()).zip(0..).filter(|(value, _)| !value.is_nan());
+                let order = |one: &(f64, usize), other: &(f64, usize)| one.0.total_cmp(&other.0);
+                [known().min_by(order)?.1, known().max_by(order)?.1]
+            }
+            Self::Times(_, times) => {
+                let known = || times.iter().zip(0..).filter(|(time, _)| time.is_some());
+                [known().min()?.1, known().max()?.1]
+            }
+            Self::Text(labels) => [0, labels.len().checked_sub(1)?],
+        };
+        ends.sort_unstable();
+        Some(ends)
+    }
+}

@@ -1,0 +1,9 @@
+//! Reading, comparing and building the coordinates of a dataset.
+
+pub(super) mod compare;
+pub(super) mod labelling;
+pub(super) mod labels;
+pub(super) mod names;
+pub(super) mod time_parts;
+pub(super) mod times;
+pub(super) mod values;

@@ -1,0 +1,145 @@
+//! Variables whose values an operation works out while planning.
+
+use std::sync::Arc;
+
+use zarr_convert_kernels::dtype::{DType, Number, Scalar};
+use zarr_convert_kernels::error::{Error, Result};
+
+use crate::conventions::cf;
+use crate::dataset::{CfEncoding, Dimension, Provenance, Variable};
+use crate::expr::{Node, Source};
+use crate::ops::Context;
+use crate::source::Inline;
+use crate::store::Location;
+use crate::zarr::format::{ArrayMeta, Element, Pipeline};
+
+/// A variable of these numbers in C order, neither packed nor masked, that is otherwise described and stored like `like`.
+/// `origin` is the input that they are worked out from.
+pub(crate) fn of_numbers(
+    context: &mut Context,
+    origin: &Location,
+    like: &Variable,
+    dims: Vec<Dimension>,
+    dtype: DType,
+    numbers: impl IntoIterator<Item = Number>,
+) -> Result<Variable> {
+    let mut bytes = Vec::new();
+    for number in numbers {
+        let value = Scalar::nearest(dtype, number);
+        bytes.extend(
+            value.ok_or_else(|| Error::data(format!("{number} does not fit {dtype}")).at(&like.subject))?.bytes(),
+        );
+    }
+    of_elements(context, origin, like, dims, Element::Number(dtype), Inline::of_bytes(bytes))
+}
+
+/// The same for elements of any type.
+fn of_elements(
+    context: &mut Context,
+    origin: &Location,
+    like: &Variable,
+    dims: Vec<Dimension>,
+    element: Element,
+    values: Inline,
+) -> Result<Variable> {
+    let (shape, old, dtype) = (Vec::from_iter(dims.iter().map(|dim| dim.len)), &like.encoding, element.dtype());
+    let mut attributes = like.attributes.clone();
+    attributes.retain(|key, _| !cf::is_encoding(key) && !cf::VALID.contains(&key.as_str()) && key != "actual_range");
+    let mut meta = ArrayMeta::new(shape.clone(), shape.iter().map(|&len| len.max(1)).collect(), element)?;
+    (meta.format, meta.keys, meta.dimensions) =
+        (old.format, old.keys.clone(), Some(dims.iter().map(|dim| dim.name.clone()).collect()));
+    if dtype.is_some() && old.element.dtype().is_some() {
+        meta.codecs =
+            old.codecs.rewritten(&old.element, &meta.element, &meta.chunks, false, old.format, &mut Vec::new())?;
+    }
+    let (encoding, source) = (Arc::new(meta), Source::Input(context.sources.len()));
+    // Each gets a place of its own, because coordinates in one place are taken to be equal.
+    context.sources.push(values.source(
+        origin.join(&format!("#{}", context.sources.len())),
+        encoding.clone(),
+        Vec::new(),
+    ));
+    Ok(Variable {
+        node: Node::load(source, dtype.unwrap_or(DType::UInt8), &shape),
+        dims,
+        attributes,
+        provenance: Provenance::Stored,
+        cf: dtype.map(|dtype| CfEncoding::plain(dtype, None)),
+        has_new_markers: false,
+        level: None,
+        encoding,
+        ..like.clone()
+    })
+}
+
+/// A variable of these stored elements in C order, with the type, packing and markers of `like`.
+pub(crate) fn stored_like(
+    context: &mut Context,
+    origin: &Location,
+    like: &Variable,
+    dims: Vec<Dimension>,
+    elements: Vec<Vec<u8>>,
+) -> Variable {
+    let shape = Vec::from_iter(dims.iter().map(|dim| dim.len));
+    let encoding = Arc::new(reshaped(&like.encoding, &dims));
+    let values =
+        if encoding.element.size().is_some() { Inline::of_bytes(elements.concat()) } else { Inline::Strings(elements) };
+    let source = Source::Input(context.sources.len());
+    context.sources.push(values.source(
+        origin.join(&format!("#{}", context.sources.len())),
+        encoding.clone(),
+        Vec::new(),
+    ));
+    let node = Node::load(source, like.cf.as_ref().map_or(DType::UInt8, |cf| cf.dtype), &shape);
+    Variable { node, dims, encoding, ..like.clone() }
+}
+
+/// The same way of storing, for other dimensions.
+pub(crate) fn reshaped(old: &ArrayMeta, dims: &[Dimension]) -> ArrayMeta {
+    let mut meta = ArrayMeta {
+        shape: dims.iter().map(|dim| dim.len).collect(),
+        chunks: dims.iter().map(|dim| dim.chunk).collect(),
+        ..old.clone()
+    };
+    meta.shards = old.shards.as_ref().map(|shards| shards.with_shape(dims.iter().map(|dim| dim.object).collect()));
+    meta.dimensions = (old.dimensions.is_some() || dims.iter().any(|dim| dim.name.is_some()))
+        .then(|| dims.iter().map(|dim| dim.name.clone()).collect());
+    if dims.len() != old.shape.len() {
+        meta.codecs = old
+            .codecs
+            .rewritten(&old.element, &old.element, &meta.chunks, true, old.format, &mut Vec::new())
+            .unwrap_or(Pipeline::plain());
+    }
+    meta
+}
+
+/// A coordinate that no input has, with no attributes, in the format of `like`.
+pub(crate) fn blank(like: &Variable, name: &str) -> Variable {
+    let (attributes, inherited) = Default::default();
+    let encoding = Arc::new(ArrayMeta {
+        codecs: Pipeline::plain(),
+        element: Element::Number(DType::Int64),
+        ..(*like.encoding).clone()
+    });
+    Variable {
+        attributes,
+        inherited,
+        encoding,
+        subject: name.into(),
+        is_data: false,
+        is_masked: false,
+        level: None,
+        ..like.clone()
+    }
+}
+
+/// A coordinate of text.
+pub(crate) fn of_text(
+    context: &mut Context,
+    origin: &Location,
+    like: &Variable,
+    dims: Vec<Dimension>,
+    texts: Vec<Vec<u8>>,
+) -> Result<Variable> {
+    of_elements(context, origin, like, dims, Element::TEXT, Inline::Strings(texts))
+}

@@ -1,0 +1,111 @@
+//! `--rename`: renames variables and dimensions, and every attribute that refers to them.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use zarr_convert_kernels::error::{Error, Result};
+
+use crate::conventions::{geo, multiscales, references, roles};
+use crate::dataset::{AxisKind, Dataset};
+use crate::expr::nearest;
+use crate::ops::{Context, Operation};
+use crate::store::{join, split};
+
+/// New names by the old ones, which all change at once. An old one may be the path of one array.
+pub(crate) struct Rename(pub IndexMap<String, String>);
+
+impl Operation for Rename {
+    fn apply(&self, _: &mut Context, datasets: Vec<Dataset>) -> Result<Vec<Dataset>> {
+        datasets.iter().map(|dataset| self.renamed(dataset).map_err(|error| error.at("--rename"))).collect()
+    }
+}
+
+impl Rename {
+    fn new_name(&self, path: &str) -> Option<&String> {
+        self.0.get(path).or(self.0.get(split(path).1))
+    }
+
+    fn check_known(&self, dataset: &Dataset) -> Result<()> {
+        let paths = dataset.variables.keys().flat_map(|path| [path, split(path).1]);
+        let dimensions = dataset.variables.values().flat_map(|variable| variable.dimension_names());
+        let known: indexmap::IndexSet<&str> = paths.chain(dimensions).filter(|name| !name.is_empty()).collect();
+        let Some(old) = self.0.keys().find(|old| !known.contains(old.as_str())) else { return Ok(()) };
+        let hint =
+            nearest(old, known.iter().copied()).map_or(String::new(), |near| format!("; did you mean {near:?}?"));
+        Err(Error::usage(format!("the result has no variable or dimension {old:?}{hint}")))
+    }
+
+    fn renamed(&self, old: &Dataset) -> Result<Dataset> {
+        self.check_known(old)?;
+        let dimension = |name: &str| self.0.get(name).cloned();
+        // A reference may be a path, of which only the end changes.
+        let array = |from: &str, name: &str| {
+            let new = self.new_name(&old.resolve(from, name)?)?;
+            Some(format!("{}{new}", name.strip_suffix(split(name).1)?))
+        };
+        let assets = HashSet::<String>::from_iter(old.groups.iter().flat_map(|(folder, group)| {
+            multiscales::levels(&group.attributes).into_iter().map(|level| join(folder, level.asset))
+        }));
+        let mut dataset = Dataset { variables: IndexMap::new(), ..old.clone() };
+        for (path, before) in &old.variables {
+            let (mut variable, new) = ((**before).clone(), self.new_name(path));
+            if new.is_some() && (variable.level.is_some() || assets.contains(path)) {
+                return Err(Error::usage(format!("{} is a level of a pyramid, and keeps its name", variable.subject)));
+            }
+            // A grid mapping that was found by its usual name has to be named once it has another.
+            let mapping =
+                roles::grid_mapping_name(old, path).filter(|name| variable.is_data && array(path, name).is_some());
+            if let Some(name) = mapping {
+                variable.attributes.entry("grid_mapping").or_insert(name.into());
+            }
+            references::rename(&mut variable.attributes, &|name| array(path, name), &dimension);
+            references::rename(Arc::make_mut(&mut variable.inherited), &|_| None, &dimension);
+            for dim in &mut variable.dims {
+                dim.name = dim.name.take().map(|name| dimension(&name).unwrap_or(name));
+            }
+            let names = Vec::from_iter(variable.dimension_names());
+            if HashSet::<_>::from_iter(&names).len() < HashSet::<_>::from_iter(before.dimension_names()).len() {
+                return Err(Error::usage(format!("{} would have the dimensions {names:?}", variable.subject)));
+            }
+            let plane = [AxisKind::Y, AxisKind::X].map(|kind| variable.axis_of_kind(kind));
+            let found = geo::named_plane(&variable.dims).or(variable.dims.len().checked_sub(2).map(|y| [y, y + 1]));
+            if let [Some(y), Some(x)] = plane
+                && found != Some([y, x])
+                && geo::transform(old, path).is_some()
+            {
+                let names = [y, x].map(|axis| variable.dims[axis].name.clone());
+                variable.attributes.entry("spatial:dimensions").or_insert(names.to_vec().into());
+            }
+            let path = new.map_or(path.clone(), |new| join(split(path).0, new));
+            if dataset.groups.contains_key(&path) && !path.is_empty()
+                || dataset.variables.insert(path.clone(), Arc::new(variable)).is_some()
+            {
+                return Err(Error::usage(format!("two members would be called {path:?}")));
+            }
+        }
+        check_lengths(old, &dataset)?;
+        for (folder, group) in &mut dataset.groups {
+            references::rename(
+                &mut Arc::make_mut(group).attributes,
+                &|name| array(&join(folder, "_"), name),
+                &dimension,
+            );
+        }
+        Ok(dataset)
+    }
+}
+
+/// Refuses to make one dimension of two that differ in length.
+fn check_lengths(old: &Dataset, new: &Dataset) -> Result<()> {
+    let mut seen = std::collections::HashMap::new();
+    for ((path, variable), before) in new.variables.iter().zip(old.variables.values()) {
+        for (dim, was) in variable.dims.iter().zip(&before.dims) {
+            let first = *seen.entry((split(path).0, &dim.name)).or_insert(was);
+            if let Some(name) = dim.name.as_ref().filter(|_| first.name != was.name && first.len != was.len) {
+                return Err(Error::usage(format!("{name:?} would have the lengths {} and {}", first.len, was.len)));
+            }
+        }
+    }
+    Ok(())
+}

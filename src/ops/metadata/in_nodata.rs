@@ -1,0 +1,68 @@
+//! `--in-nodata`: marks values as missing in inputs that do not say so themselves.
+
+use std::sync::Arc;
+
+use zarr_convert_kernels::dtype::{Number, Scalar};
+use zarr_convert_kernels::error::{Error, Result};
+
+use crate::dataset::{Dataset, Variable};
+use crate::ops::{Context, Operation};
+
+pub(crate) struct InNodata(pub Vec<Number>);
+
+impl InNodata {
+    /// Gives a complaint for each number that the variable's type lacks.
+    fn mark(&self, variable: &mut Arc<Variable>) -> Result<Vec<String>> {
+        let (mut cf, mut unfit) = (variable.numeric()?.clone(), Vec::new());
+        for &number in &self.0 {
+            match Scalar::nearest(cf.dtype, number) {
+                Some(marker) if cf.markers.all().iter().any(|known| known.number().same(marker.number())) => {}
+                Some(marker) if cf.markers.fill.is_none() => cf.markers.fill = Some(marker),
+                Some(marker) => cf.markers.missing.push(marker),
+                None => unfit.push(format!(
+                    "--in-nodata {number} is not a value of {}, the type of {}",
+                    cf.dtype, variable.subject
+                )),
+            }
+        }
+        let variable = Arc::make_mut(variable);
+        variable.has_new_markers = cf.markers != variable.numeric()?.markers;
+        variable.cf = Some(cf);
+        Ok(unfit)
+    }
+}
+
+impl Operation for InNodata {
+    /// The numbers are stored values, which joining may turn into physical ones.
+    fn before_joining(&self, context: &mut Context, mut dataset: Dataset) -> Result<Dataset> {
+        for variable in dataset.variables.values_mut().filter(|variable| variable.is_data && variable.cf.is_some()) {
+            context.warnings.extend(self.mark(variable)?);
+        }
+        Ok(dataset)
+    }
+
+    fn apply(&self, context: &mut Context, mut datasets: Vec<Dataset>) -> Result<Vec<Dataset>> {
+        let count = datasets.len();
+        for dataset in &mut datasets {
+            let (input, is_operand) = (dataset.location.to_string(), dataset.binding.is_some());
+            for variable in dataset.variables.values_mut().filter(|variable| variable.is_data) {
+                // Only joined inputs have new markers by now, and they were marked before.
+                let unfit = if variable.has_new_markers { Vec::new() } else { self.mark(variable)? };
+                let (cf, subject) = (variable.numeric()?, &variable.subject);
+                for why in unfit {
+                    // Among several arrays, it may be meant for another.
+                    if count == 1 && **subject == input {
+                        return Err(Error::usage(why));
+                    }
+                    context.warn(why);
+                }
+                if cf.is_flags && !cf.is_packed() && is_operand {
+                    context.warn(format!(
+                        "{subject} holds flags, which stay integers, so --in-nodata masks nothing in it"
+                    ));
+                }
+            }
+        }
+        Ok(datasets)
+    }
+}

@@ -1,0 +1,131 @@
+//! `--attr` and `--history`.
+
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde_json::Value;
+use zarr_convert_kernels::error::{Error, Result};
+
+use crate::conventions::cf;
+use crate::dataset::Dataset;
+use crate::ops::selection::keep::Pattern;
+use crate::ops::{CommandLine, Context, Operation};
+use crate::time::calendar::Calendar;
+use crate::time::dates;
+use crate::zarr::format::Attributes;
+
+/// One `--attr`.
+pub(crate) struct SetAttribute {
+    /// A glob over arrays, or the path of a group. `None` is the root.
+    target: Option<String>,
+    key: String,
+    /// `None` removes it.
+    value: Option<Value>,
+}
+
+/// The attributes of the top group, or of the one array.
+fn of_root(dataset: &mut Dataset) -> Option<&mut Attributes> {
+    match dataset.variables.get_mut("") {
+        Some(array) => Some(&mut Arc::make_mut(array).attributes),
+        None => dataset.groups.get_mut("").map(|group| &mut Arc::make_mut(group).attributes),
+    }
+}
+
+impl SetAttribute {
+    pub fn parse(text: &str) -> Result<Self> {
+        let wrong = || Error::usage(format!("{text:?} is not KEY=VALUE or VAR@KEY=VALUE"));
+        let (name, value) = text.split_once('=').ok_or_else(wrong)?;
+        let (target, key) =
+            name.split_once('@').map_or((None, name), |(target, key)| (Some(target.trim().trim_matches('/')), key));
+        let flag = match key.trim() {
+            "" => return Err(wrong()),
+            "scale_factor" | "add_offset" => "--pack sets it, and --unpack removes it",
+            cf::UNSIGNED => "--dtype sets the type",
+            "_ARRAY_DIMENSIONS" => "--dims and --rename name dimensions",
+            key if cf::is_encoding(key) => "--nodata sets it, and --in-nodata declares an input's",
+            key => {
+                let value = (!value.is_empty()).then(|| serde_json::from_str(value).unwrap_or_else(|_| value.into()));
+                return Ok(Self {
+                    target: target.filter(|target| !target.is_empty()).map(str::to_owned),
+                    key: key.to_owned(),
+                    value,
+                });
+            }
+        };
+        Err(Error::usage(format!("{key} says how the stored values are read, so it is not set by hand: {flag}")))
+    }
+
+    /// False if there was nothing to remove.
+    fn set(&self, attributes: &mut Attributes) -> bool {
+        match &self.value {
+            Some(value) => drop(attributes.insert(self.key.clone(), value.clone())),
+            None => return attributes.shift_remove(&self.key).is_some(),
+        }
+        true
+    }
+}
+
+impl Operation for SetAttribute {
+    fn sets_attributes(&self) -> bool {
+        true
+    }
+
+    fn apply(&self, context: &mut Context, mut datasets: Vec<Dataset>) -> Result<Vec<Dataset>> {
+        for dataset in &mut datasets {
+            let has_effect = match &self.target {
+                None => of_root(dataset).is_some_and(|attributes| self.set(attributes)),
+                Some(_) if dataset.is_array() => {
+                    return Err(Error::usage(format!(
+                        "--attr: the result is one array, so write {}=... with no VAR@",
+                        self.key
+                    )));
+                }
+                Some(target) => match dataset.groups.get_mut(target) {
+                    Some(group) => self.set(&mut Arc::make_mut(group).attributes),
+                    None => {
+                        let pattern = Pattern::new("--attr", target)?;
+                        let paths = Some(pattern.arrays(dataset))
+                            .filter(|paths| !paths.is_empty())
+                            .ok_or_else(|| pattern.no_match(dataset))?;
+                        let set =
+                            |path: &&String| self.set(&mut Arc::make_mut(&mut dataset.variables[*path]).attributes);
+                        paths.iter().filter(set).count() > 0
+                    }
+                },
+            };
+            if !has_effect {
+                context.warn(format!("--attr: there is no attribute {:?} to remove", self.key));
+            }
+        }
+        Ok(datasets)
+    }
+}
+
+/// The line that `--history` adds.
+pub(crate) struct History(String);
+
+impl History {
+    pub fn now(command: &CommandLine) -> Self {
+        let seconds = i128::from(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs());
+        let (day, clock) = (seconds / 86_400 * dates::DAY, seconds % 86_400);
+        let date = dates::format(day, Calendar::ProlepticGregorian);
+        Self(format!("{date}T{:02}:{:02}:{:02}Z: {command}", clock / 3600, clock / 60 % 60, clock % 60))
+    }
+}
+
+impl Operation for History {
+    fn sets_attributes(&self) -> bool {
+        true
+    }
+
+    fn apply(&self, _: &mut Context, mut datasets: Vec<Dataset>) -> Result<Vec<Dataset>> {
+        for attributes in datasets.iter_mut().filter_map(of_root) {
+            match attributes.entry("history").or_insert("".into()) {
+                Value::Array(lines) => lines.push(self.0.clone().into()),
+                Value::String(text) => *text = format!("{}\n{}", text.trim_end(), self.0).trim_start().to_owned(),
+                other => *other = format!("{other}\n{}", self.0).into(),
+            }
+        }
+        Ok(datasets)
+    }
+}

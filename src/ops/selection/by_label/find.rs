@@ -1,0 +1,324 @@
+//! Finds the positions that labels stand for.
+
+use std::cmp::Ordering;
+use std::ops::Range;
+
+use zarr_convert_kernels::dtype::{Kind, Number, Scalar};
+
+use super::criterion::{list, unquoted};
+use super::longitude;
+use crate::conventions::units::{Unit, split_unit};
+use crate::expr::{AxisMap, LabelQuery, Pick, nearest};
+use crate::ops::coordinates::labels::{CoordinateLabels, Numbers};
+use crate::time::calendar::Calendar;
+use crate::time::dates::{DAY, HOUR, Instant, MINUTE, SEASONS, SECOND, TimePart, parse_period};
+
+/// Labels past this many are left out of a message.
+const MOST_LISTED: usize = 20;
+
+#[derive(Clone, Default)]
+pub(super) struct Found {
+    pub positions: Vec<u64>,
+    /// True for one label, whose dimension is dropped.
+    pub is_scalar: bool,
+    /// Set if the longitudes are to ascend from this one, across the seam.
+    pub west: Option<f64>,
+    pub warning: Option<String>,
+}
+
+/// Why nothing was found, and labels that would find something.
+pub(super) struct Miss {
+    pub why: String,
+    pub instead: Option<String>,
+}
+
+impl Miss {
+    pub fn new(why: String) -> Self {
+        Self { why, instead: None }
+    }
+}
+
+impl Found {
+    pub fn of(positions: impl IntoIterator<Item = usize>) -> Self {
+        Self { positions: positions.into_iter().map(|position| position as u64).collect(), ..Self::default() }
+    }
+
+    /// `None` unless the positions are evenly spaced, and keep their labels.
+    pub fn as_pick(&self) -> Option<Pick> {
+        let (&start, len) = (self.positions.first().filter(|_| self.west.is_none())?, self.positions.len() as u64);
+        let step = self.positions.get(1).map_or(1, |next| next.wrapping_sub(start) as i64);
+        let map = AxisMap { start, step, repeat: 1 };
+        let is_even = step != 0 && self.positions.iter().zip(0..).all(|(&position, i)| position == map.at(i));
+        is_even.then_some(if self.is_scalar { Pick::At(start) } else { Pick::Slice { map, len } })
+    }
+}
+
+/// What is typed for `--sel`: a list, a range or one label.
+pub(super) fn typed(labels: &CoordinateLabels, text: &str, takes_nearest: bool) -> Result<Found, Miss> {
+    let is_label =
+        matches!(labels, CoordinateLabels::Text(labels) if labels.iter().any(|label| label == unquoted(text)));
+    if let Some(items) = list(text).filter(|_| !is_label) {
+        let each = items.iter().map(|item| typed(labels, item, takes_nearest)).collect::<Result<Vec<_>, _>>()?;
+        if each.is_empty() || each.iter().any(|found| found.west.is_some()) {
+            return Err(no_match(labels, "a list needs a label, and cannot hold a range across the seam"));
+        }
+        let warning = each.iter().find_map(|found| found.warning.clone());
+        return Ok(Found {
+            positions: each.into_iter().flat_map(|found| found.positions).collect(),
+            warning,
+            ..Found::default()
+        });
+    }
+    let at_colon = || match labels {
+        // A colon may be a clock's too, so both sides must be dates with a year in full.
+        CoordinateLabels::Times(calendar, _) => {
+            text.match_indices(':').map(|(at, _)| (&text[..at], &text[at + 1..])).find(|sides| {
+                let is_date = |side: &str| {
+                    side.split(['-', '/']).next().is_some_and(|year| year.len() >= 4)
+                        && parse_period(side, *calendar).is_some()
+                };
+                [sides.0, sides.1].map(unquoted).iter().all(|side| side.is_empty() || is_date(side))
+            })
+        }
+        _ => text.split_once(':'),
+    };
+    let query = match text.split_once("..").or_else(at_colon).filter(|_| !is_label) {
+        Some((first, last)) => {
+            LabelQuery::Range([first, last].map(|bound| Some(unquoted(bound)).filter(|bound| !bound.is_empty())))
+        }
+        None => LabelQuery::One(unquoted(text)),
+    };
+    find(labels, query, takes_nearest)
+}
+
+pub(super) fn find(labels: &CoordinateLabels, query: LabelQuery, takes_nearest: bool) -> Result<Found, Miss> {
+    let found = match (labels, query) {
+        (CoordinateLabels::Numbers(numbers), LabelQuery::One(label)) => {
+            return one_number(labels, numbers, label, takes_nearest);
+        }
+        (CoordinateLabels::Times(calendar, times), LabelQuery::One(label)) => {
+            return one_time(labels, *calendar, times, label, takes_nearest);
+        }
+        (CoordinateLabels::Text(labels), LabelQuery::One(label)) => return one_text(labels, label),
+        (CoordinateLabels::Numbers(numbers), LabelQuery::Range(bounds)) => {
+            let [first, last] = bounds.map(|bound| bound.map(|text| number(labels, numbers, text)).transpose());
+            match [first?, last?] {
+                [Some(first), Some(last)] if numbers.is_longitude => longitude::range(numbers, first, last)?,
+                bounds => between(numbers, bounds),
+            }
+        }
+        (CoordinateLabels::Times(calendar, times), LabelQuery::Range(bounds)) => {
+            let [first, last] = bounds.map(|bound| bound.map(|text| period(labels, *calendar, text)).transpose());
+            let span = match (first?, last?) {
+                (Some(first), Some(last)) if first.start >= last.end => last.start..first.end,
+                (first, last) => {
+                    first.map_or(Instant::MIN, |first| first.start)..last.map_or(Instant::MAX, |last| last.end)
+                }
+            };
+            during(times, &span)
+        }
+        (CoordinateLabels::Text(labels), LabelQuery::Range(bounds)) => {
+            let [first, last] = bounds.map(|bound| bound.map(|text| one_text(labels, text)).transpose());
+            let ends = [
+                first?.map_or(0, |found| found.positions[0] as usize),
+                last?.map_or(labels.len(), |found| found.positions[0] as usize),
+            ];
+            Found::of((0..labels.len()).filter(|at| (ends[0].min(ends[1])..=ends[0].max(ends[1])).contains(at)))
+        }
+    };
+    if found.positions.is_empty() { Err(no_match(labels, "nothing lies in that range")) } else { Ok(found) }
+}
+
+/// The times that have one of these values of a part, in their own order.
+pub(super) fn by_part(labels: &CoordinateLabels, part: TimePart, text: &str) -> Result<Found, Miss> {
+    let CoordinateLabels::Times(calendar, times) = labels else {
+        return Err(Miss::new("its coordinate holds no times in units and a calendar that are known".to_owned()));
+    };
+    let parts = Vec::from_iter(times.iter().map(|time| time.map(|time| part.of(time, *calendar))));
+    let spelled =
+        |value: i64| if part == TimePart::Season { SEASONS[value as usize].to_owned() } else { value.to_string() };
+    let miss = |why: String| {
+        let known = std::collections::BTreeSet::from_iter(parts.iter().flatten().copied());
+        let listed = Vec::from_iter(known.iter().take(MOST_LISTED).map(|&value| spelled(value)));
+        let more = if known.len() > MOST_LISTED { ", ..." } else { "" };
+        Miss { why: format!("{why}; the times have {}{more}", listed.join(", ")), instead: listed.first().cloned() }
+    };
+    let value = |text: &str| {
+        let season =
+            || SEASONS.iter().position(|name| name.eq_ignore_ascii_case(unquoted(text))).map(|place| place as i64);
+        if part == TimePart::Season { season() } else { unquoted(text).parse().ok() }
+            .ok_or_else(|| miss(format!("{text:?} is no such part")))
+    };
+    let mut ranges = Vec::new();
+    for item in list(text).unwrap_or_else(|| vec![text]) {
+        let (first, last) = item.split_once("..").or(item.split_once(':')).unwrap_or((item, item));
+        let bound = |text: &str, open| if text.trim().is_empty() { Ok(open) } else { value(text) };
+        ranges.push((bound(first, i64::MIN)?, bound(last, i64::MAX)?));
+    }
+    // All parts but the year go round, so 11..2 is November to February.
+    let holds = |&(first, last): &(i64, i64), value| match first <= last || part == TimePart::Year {
+        true => (first.min(last)..=first.max(last)).contains(&value),
+        false => value >= first || value <= last,
+    };
+    let found = Found::of(
+        (0..parts.len()).filter(|&at| parts[at].is_some_and(|value| ranges.iter().any(|range| holds(range, value)))),
+    );
+    if found.positions.is_empty() { Err(miss("no time has that part".to_owned())) } else { Ok(found) }
+}
+
+fn no_match(labels: &CoordinateLabels, why: &str) -> Miss {
+    let Some([first, last]) = labels.ends().map(|ends| ends.map(|end| labels.text(end))) else {
+        return Miss::new(format!("{why}; the coordinate has no values"));
+    };
+    let unit = match labels {
+        CoordinateLabels::Numbers(Numbers { unit: Some(unit), .. }) => format!(" {unit}"),
+        CoordinateLabels::Times(calendar, _) => format!(" in the {} calendar", calendar.name()),
+        _ => String::new(),
+    };
+    Miss {
+        why: format!("{why}; the coordinate runs from {first} to {last}{unit}"),
+        instead: Some(format!("{first}..{last}")),
+    }
+}
+
+/// `distances` has each value less the label. `is_equal` says which positions have the label itself.
+fn one(
+    labels: &CoordinateLabels,
+    distances: &[Option<f64>],
+    is_equal: impl Fn(usize) -> bool,
+    takes_nearest: bool,
+) -> Result<Found, Miss> {
+    let equal = Found::of((0..distances.len()).filter(|&at| is_equal(at)));
+    if !equal.positions.is_empty() {
+        return Ok(Found { is_scalar: equal.positions.len() == 1, ..equal });
+    }
+    let known = || distances.iter().zip(0..).filter_map(|(distance, at)| Some(((*distance)?, at)));
+    // As in pandas, a tie goes to the greater value.
+    let closest = known().min_by(|one, other| one.0.abs().total_cmp(&other.0.abs()).then(other.0.total_cmp(&one.0)));
+    let miss = no_match(labels, "there is no such label");
+    let Some((distance, at)) = closest else { return Err(miss) };
+    if !takes_nearest {
+        let why = format!("{}, and --nearest would take {}", miss.why, labels.text(at));
+        return Err(Miss { why, instead: Some(labels.text(at)) });
+    }
+    let gap =
+        known().filter(|&(_, other)| other != at).map(|(other, _)| (other - distance).abs()).fold(f64::NAN, f64::min);
+    let is_outside = known().all(|(other, _)| other.signum() == distance.signum()) && distance.abs() > gap;
+    let warning =
+        is_outside.then(|| format!("the label lies outside the coordinate, and --nearest takes {}", labels.text(at)));
+    Ok(Found { is_scalar: true, warning, ..Found::of([at]) })
+}
+
+/// A label in the coordinate's own unit and type.
+fn number(labels: &CoordinateLabels, numbers: &Numbers, text: &str) -> Result<Number, Miss> {
+    let (digits, unit) = split_unit(text.trim_end_matches('°'));
+    let label: Number = digits
+        .parse()
+        .ok()
+        .filter(|label: &Number| !label.is_nan())
+        .ok_or_else(|| no_match(labels, &format!("{text:?} is not a number")))?;
+    let label = match numbers.unit.as_deref() {
+        own if unit.is_empty() || own == Some(unit) => label,
+        own => {
+            let converted = Unit::parse(unit)
+                .zip(own.and_then(Unit::parse))
+                .and_then(|(unit, own)| unit.convert(label.to_f64(), own));
+            Number::Float(
+                converted
+                    .ok_or_else(|| no_match(labels, &format!("{text:?} is not a number in the coordinate's unit")))?,
+            )
+        }
+    };
+    Ok(numbers.narrowed(label))
+}
+
+impl Numbers {
+    pub(super) fn narrowed(&self, label: Number) -> Number {
+        let narrow = Scalar::nearest(self.dtype, label).filter(|_| self.dtype.kind() == Kind::Float);
+        narrow.map_or(label, Scalar::number)
+    }
+
+    /// `None` for a missing value.
+    pub(super) fn compare(&self, value: Number, label: Number) -> Option<Ordering> {
+        match (value, label.whole()) {
+            (Number::Int(value), Some(label)) => Some(value.cmp(&label)),
+            _ if (value.to_f64() - label.to_f64()).abs() <= self.tolerance => Some(Ordering::Equal),
+            _ => value.to_f64().partial_cmp(&label.to_f64()),
+        }
+    }
+}
+
+/// Either bound may be the greater.
+pub(super) fn between(numbers: &Numbers, mut bounds: [Option<Number>; 2]) -> Found {
+    if matches!(bounds, [Some(first), Some(last)] if first.to_f64() > last.to_f64()) {
+        bounds.reverse();
+    }
+    let is_within = |value: Number| {
+        let allows =
+            |bound: Option<Number>, beyond| bound.is_none_or(|bound| numbers.compare(value, bound) != Some(beyond));
+        !value.is_nan() && allows(bounds[0], Ordering::Less) && allows(bounds[1], Ordering::Greater)
+    };
+    Found::of((0..numbers.values.len()).filter(|&at| is_within(numbers.values[at])))
+}
+
+fn one_number(labels: &CoordinateLabels, numbers: &Numbers, text: &str, takes_nearest: bool) -> Result<Found, Miss> {
+    let mut label = number(labels, numbers, text)?;
+    let has = |label, at: usize| numbers.compare(numbers.values[at], label) == Some(Ordering::Equal);
+    if numbers.is_longitude {
+        let typed = split_unit(text).0.parse().unwrap_or(f64::NAN);
+        let turned = [0.0, longitude::TURN, -longitude::TURN].map(|turn| numbers.narrowed(Number::Float(typed + turn)));
+        label = turned.into_iter().find(|&label| (0..numbers.values.len()).any(|at| has(label, at))).unwrap_or(label);
+    }
+    let distance = |value: &Number| {
+        let distance = Some(value.to_f64() - label.to_f64()).filter(|distance| !distance.is_nan())?;
+        Some(if numbers.is_longitude {
+            distance - (distance / longitude::TURN).round() * longitude::TURN
+        } else {
+            distance
+        })
+    };
+    one(labels, &Vec::from_iter(numbers.values.iter().map(distance)), |at| has(label, at), takes_nearest)
+}
+
+fn period(labels: &CoordinateLabels, calendar: Calendar, text: &str) -> Result<Range<Instant>, Miss> {
+    parse_period(text, calendar).ok_or_else(|| {
+        no_match(labels, &format!("{text:?} is not a date of this calendar, in the form 2021-06-01T06:00"))
+    })
+}
+
+fn during(times: &[Option<Instant>], span: &Range<Instant>) -> Found {
+    Found::of((0..times.len()).filter(|&at| times[at].is_some_and(|time| span.contains(&time))))
+}
+
+/// As in pandas, a date is one label if it is as precise as the times are, and otherwise its whole period.
+fn one_time(
+    labels: &CoordinateLabels,
+    calendar: Calendar,
+    times: &[Option<Instant>],
+    text: &str,
+    takes_nearest: bool,
+) -> Result<Found, Miss> {
+    let span = period(labels, calendar, text)?;
+    let divides_all = |unit: &i128| times.iter().flatten().all(|time| time % unit == 0);
+    let resolution = [DAY, HOUR, MINUTE, SECOND].into_iter().find(divides_all).unwrap_or(1);
+    let whole_period = during(times, &span);
+    if span.end - span.start > resolution && !whole_period.positions.is_empty() {
+        return Ok(whole_period);
+    }
+    let distances = Vec::from_iter(times.iter().map(|time| time.map(|time| (time - span.start) as f64)));
+    one(labels, &distances, |at| times[at] == Some(span.start), takes_nearest)
+}
+
+fn one_text(labels: &[String], label: &str) -> Result<Found, Miss> {
+    let found = Found::of((0..labels.len()).filter(|&at| labels[at] == label));
+    if !found.positions.is_empty() {
+        return Ok(Found { is_scalar: found.positions.len() == 1, ..found });
+    }
+    let more = if labels.len() > MOST_LISTED { " and more" } else { "" };
+    Err(Miss {
+        why: format!("there is no label {label:?}, only {:?}{more}", &labels[..labels.len().min(MOST_LISTED)]),
+        instead: nearest(label, labels.iter().map(String::as_str))
+            .or(labels.first().map(String::as_str))
+            .map(str::to_owned),
+    })
+}

@@ -1,0 +1,78 @@
+//! Ranges of longitude, which may cross the seam of the grid.
+
+use std::sync::Arc;
+
+use zarr_convert_kernels::dtype::{DType, Kind, Number, Scalar};
+use zarr_convert_kernels::error::Result;
+
+use super::find::{Found, Miss, between};
+use crate::conventions::roles;
+use crate::dataset::{Dataset, Variable};
+use crate::ops::Context;
+use crate::ops::coordinates::compare::Coordinate;
+use crate::ops::coordinates::labels::Numbers;
+use crate::ops::coordinates::values;
+
+pub(super) const TURN: f64 = 360.0;
+
+/// What brings a longitude to within one turn east of `west`. The margin is for rounding to `float32`.
+pub(super) fn shift(longitude: f64, west: f64) -> f64 {
+    const MARGIN: f64 = 4e-5;
+    -TURN * ((longitude - west + MARGIN) / TURN).floor()
+}
+
+/// Eastwards from `first` to `last`. On a coordinate that descends, they may come in its own order.
+pub(super) fn range(numbers: &Numbers, first: Number, last: Number) -> Result<Found, Miss> {
+    let (values, plain) = (
+        Vec::from_iter(numbers.values.iter().map(|value| value.to_f64())),
+        between(numbers, [Some(first), Some(last)]),
+    );
+    let (west, mut east) = (first.to_f64(), last.to_f64());
+    let is_reversed = west > east;
+    if !(east - west).is_finite() || (is_reversed && values.first() > values.last()) {
+        return Ok(plain);
+    }
+    east += if is_reversed { shift(east, west) } else { 0.0 };
+    // A bound that was narrowed in one turn may be a last digit off in another.
+    let tolerance = if numbers.dtype == DType::Float32 { 4e-5 } else { numbers.tolerance.max(1e-10) };
+    let moved = |at: usize| values[at] + shift(values[at], west);
+    let mut positions = Vec::from_iter((0..values.len()).filter(|&at| moved(at) <= east + tolerance));
+    positions.sort_by(|&one, &other| moved(one).total_cmp(&moved(other)));
+    // Some grids have both 0 and 360.
+    positions.dedup_by(|later, earlier| moved(*later) - moved(*earlier) <= tolerance);
+    let is_plain = |&at: &usize| plain.positions.binary_search(&(at as u64)).is_ok();
+    if !is_reversed && (positions.len() <= plain.positions.len() || positions.iter().all(is_plain)) {
+        return Ok(plain);
+    }
+    let step = values.windows(2).map(|pair| (pair[1] - pair[0]).abs()).fold(0.0, f64::max);
+    let has_hole = positions.windows(2).any(|pair| moved(pair[1]) - moved(pair[0]) > 2.0 * step);
+    if is_reversed && (has_hole || positions.is_empty()) && !plain.positions.is_empty() {
+        let why = format!("a range of longitude runs east, and the way from {first} to {last} leaves this grid");
+        return Err(Miss { why, instead: Some(format!("{last}..{first}")) });
+    }
+    let is_moved = positions.iter().any(|&at| moved(at) != values[at]);
+    Ok(Found { west: is_moved.then_some(west), ..Found::of(positions) })
+}
+
+/// Moves the longitudes at `path`, and their bounds, to within one turn east of `west`.
+pub(super) fn rewrite(context: &mut Context, dataset: &mut Dataset, path: &str, west: f64) -> Result<()> {
+    let read = |context: &Context, variable: &Variable| -> Result<Vec<f64>> {
+        let coordinate = Coordinate::read(&context.sources, variable)?;
+        Ok((0..coordinate.column.len()).map(|i| coordinate.number(i).map_or(f64::NAN, Number::to_f64)).collect())
+    };
+    let centres = read(context, &dataset.variables[path])?;
+    let bounds = roles::bounds(dataset, path);
+    for path in std::iter::once(path.to_owned()).chain(bounds) {
+        let old = dataset.variables[&path].clone();
+        let (stored, cf) = (read(context, &old)?, old.numeric()?);
+        let moved =
+            |(i, value): (usize, &f64)| Number::Float(value + shift(centres[i * centres.len() / stored.len()], west));
+        let numbers = Vec::from_iter(stored.iter().enumerate().map(moved));
+        let fits =
+            cf.dtype.kind() == Kind::Float || numbers.iter().all(|&number| Scalar::exact(cf.dtype, number).is_some());
+        let dtype = if fits && !cf.is_packed() { cf.dtype } else { DType::Float64 };
+        dataset.variables[&path] =
+            Arc::new(values::of_numbers(context, &dataset.location, &old, old.dims.clone(), dtype, numbers)?);
+    }
+    Ok(())
+}

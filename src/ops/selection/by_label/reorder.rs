@@ -1,0 +1,134 @@
+//! Puts listed positions first along a dimension, so that a slice can take them.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use zarr_convert_kernels::error::{Error, Result};
+
+use super::find::Found;
+use super::longitude;
+use crate::conventions::{geo, ome};
+use crate::dataset::{AxisKind, Dataset};
+use crate::expr::{AxisId, AxisMap, Index, Node, Source, axis_of, derived};
+use crate::ops::Context;
+use crate::ops::coordinates::labels::CoordinateLabels;
+use crate::ops::selection::take::check_structure;
+use crate::source::Indexed;
+use crate::store::{ancestors, split};
+use crate::zarr::format::Attributes;
+
+/// One axis of the variable at a place in the dataset, and what is listed along it.
+pub(super) struct Listed {
+    pub place: usize,
+    pub axis: usize,
+    pub found: Arc<Found>,
+}
+
+/// `node` with `positions` along an axis.
+pub(crate) fn indexed(context: &mut Context, node: &Node, along: AxisId, positions: &[u64]) -> Result<Node> {
+    let Context { graph, sources, .. } = context;
+    let mut replace = |node: &Node| {
+        let Node::Load { source: Source::Input(source), view, dtype } = node else { return None };
+        let own = view.iter().position(|index| matches!(index, Index::Along(axis, _) if *axis == along))?;
+        let (Index::Along(_, map), mut view) = (view[own], view.clone()) else { return None };
+        view[own] = Index::Along(along, AxisMap::IDENTITY);
+        let positions = positions.iter().map(|&position| map.at(position)).collect();
+        sources.push(Arc::new(Indexed::new(sources[*source].clone(), own, positions)));
+        Some(Node::Load { source: Source::Input(sources.len() - 1), view, dtype: *dtype })
+    };
+    let root = if graph.has_derived() { Some(graph.add(node.clone())) } else { None };
+    if let Some(root) = root.filter(|&root| graph.combines_elements(root)) {
+        return derived::taken(graph, root, along, positions).map(|id| graph.node(id).clone());
+    }
+    if let Node::Load { .. } = node {
+        return Ok(replace(node).unwrap_or_else(|| node.clone()));
+    }
+    let root = graph.add(node.clone());
+    graph.rewrite(root, true, |_, node| Ok(replace(node))).map(|id| graph.node(id).clone())
+}
+
+/// How far the map's transform moves along x. `None` if no transform describes the listed positions.
+fn grid_shift(context: &Context, dataset: &Dataset, listed: &Listed) -> Result<Option<f64>> {
+    let Some((path, variable)) = dataset.variables.get_index(listed.place) else { return Ok(None) };
+    let labels = CoordinateLabels::along(&context.sources, dataset, path, &variable.dims[listed.axis])?;
+    let (Some(west), Some(CoordinateLabels::Numbers(numbers))) = (listed.found.west, labels) else { return Ok(None) };
+    let old = Vec::from_iter(numbers.values.iter().map(|value| value.to_f64()));
+    let new = |&position: &u64| old[position as usize] + longitude::shift(old[position as usize], west);
+    let step = (old[old.len() - 1] - old[0]) / (old.len() - 1).max(1) as f64;
+    let distance = new(&listed.found.positions[0]) - old[0];
+    let is_even = listed
+        .found
+        .positions
+        .iter()
+        .zip(&old)
+        .all(|(position, old)| (new(position) - old - distance).abs() <= step / 100.0);
+    Ok(is_even.then_some(distance))
+}
+
+pub(super) fn reorder(context: &mut Context, dataset: &Dataset, all: &[Listed]) -> Result<Dataset> {
+    let (mut result, mut cut) = (dataset.clone(), HashSet::new());
+    // By folder: what becomes of the transforms there.
+    let mut grids: HashMap<&str, Option<f64>> = HashMap::new();
+    let (mut channels, mut longitudes) = (HashMap::new(), HashMap::new());
+    for listed @ Listed { place, axis, found } in all {
+        let Some((path, old)) = dataset.variables.get_index(*place) else { continue };
+        let (dim, variable) = (&old.dims[*axis], Arc::make_mut(&mut result.variables[*place]));
+        let has_coordinate = dataset.coordinate(path, dim)?.is_some();
+        let is_on_map = matches!(dim.kind, AxisKind::Y | AxisKind::X) && geo::is_on_map(old);
+        let shift = if is_on_map { grid_shift(context, dataset, listed)? } else { None };
+        let is_placed = dim.spacing.is_some()
+            || (is_on_map && !has_coordinate && shift.is_none() && geo::transform(dataset, path).is_some());
+        if is_placed || (dim.level_zero.is_some() && dim.kind != AxisKind::Channel && is_on_map) {
+            let why = "--sel: its metadata can describe only evenly spaced positions, and these are not";
+            return Err(Error::usage(why).at(&old.subject));
+        }
+        if is_on_map {
+            for folder in ancestors(split(path).0) {
+                grids.entry(folder).and_modify(|known| *known = known.and(shift)).or_insert(shift);
+            }
+        }
+        // The dimension keeps its length, so that the slice updates the transform, the shape and the box.
+        let mut positions = found.positions.clone();
+        positions.resize(positions.len().max(dim.len as usize), found.positions[found.positions.len() - 1]);
+        variable.node = indexed(context, &variable.node, axis_of(*axis, old.dims.len()), &positions)?;
+        variable.dims[*axis].len = positions.len() as u64;
+        variable.dims[*axis].labels =
+            positions.iter().map_while(|&position| dim.labels.get(position as usize).cloned()).collect();
+        cut.extend(dim.name.as_deref());
+        if let Some(level) = old.level.as_ref().filter(|_| dim.kind == AxisKind::Channel && !dataset.is_array()) {
+            channels.insert(&level.image, found);
+        }
+        if let Some(west) = found.west.filter(|_| old.dims.len() == 1 && (dim.name.as_deref() == Some(split(path).1))) {
+            longitudes.insert(path, west);
+        }
+    }
+    if !dataset.is_array() {
+        check_structure(dataset, &cut)?;
+    }
+    for (path, west) in longitudes {
+        longitude::rewrite(context, &mut result, path, west)?;
+    }
+    let follow = |attributes: &mut Attributes, folder: &str| match grids.get(folder) {
+        Some(&Some(distance)) => geo::shift_x(attributes, distance),
+        Some(None) => {
+            geo::drop_grid(attributes);
+            Ok(())
+        }
+        None => Ok(()),
+    };
+    for (path, variable) in &mut result.variables {
+        if variable.dims.is_empty() || variable.dimension_names().any(|name| cut.contains(name)) {
+            let variable = Arc::make_mut(variable);
+            follow(&mut variable.attributes, split(path).0)?;
+            follow(Arc::make_mut(&mut variable.inherited), split(path).0)?;
+        }
+    }
+    for (path, group) in &mut result.groups {
+        let attributes = &mut Arc::make_mut(group).attributes;
+        follow(attributes, path)?;
+        if let Some(found) = channels.get(path) {
+            ome::pick_channels(attributes, &found.positions);
+        }
+    }
+    Ok(result)
+}

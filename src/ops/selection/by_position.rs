@@ -1,0 +1,235 @@
+//! `--select`: works out which positions a selection takes from each variable.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use zarr_convert_kernels::error::{Error, Result};
+
+use super::by_label;
+use crate::dataset::{Dataset, Dimension, Variable};
+use crate::expr::{self, AxisMap, Dim, LabelQuery, Origin, Pick, Picks, Scope, Selection, nearest};
+use crate::ops::Context;
+use crate::ops::coordinates::names;
+use crate::source::Sources;
+
+/// Refuses a name that is no dimension of any of the datasets.
+pub(crate) fn check_dimensions<'a>(
+    flag: &str,
+    names: impl IntoIterator<Item = &'a str>,
+    datasets: &[&Dataset],
+) -> Result<()> {
+    let variables = datasets.iter().flat_map(|dataset| dataset.members());
+    let known: BTreeSet<&str> = variables.flat_map(|(_, variable)| variable.dimension_names()).collect();
+    let Some(name) = names.into_iter().find(|name| !known.contains(name)) else { return Ok(()) };
+    Err(Error::usage(match nearest(name, known.iter().copied()) {
+        Some(near) => format!("{flag}: there is no dimension {name:?}; did you mean {near:?}?"),
+        None if known.is_empty() => {
+            format!("{flag}: the dimensions have no names, so give positions in place of {name:?}")
+        }
+        None => format!("{flag}: there is no dimension {name:?}, only {known:?}"),
+    }))
+}
+
+pub(crate) struct Selector<'a> {
+    selection: &'a Selection,
+    /// The dimensions that a selection by position is written for: those of the first data variable that has the most.
+    positional: Vec<Dimension>,
+    /// The same among variables with names. An operand without names borrows these, lined up at the end.
+    named: Vec<Dimension>,
+}
+
+/// A variable's dimensions as a selection counts them, which in a pyramid is in level 0.
+fn counted(variable: &Variable) -> Vec<Dimension> {
+    let counted = |dim: &Dimension| match &dim.level_zero {
+        Some(level_zero) => (*level_zero.dimension).clone(),
+        None => dim.clone(),
+    };
+    variable.dims.iter().map(counted).collect()
+}
+
+fn has_names(dims: &[Dimension]) -> bool {
+    dims.iter().any(|dim| dim.name.is_some())
+}
+
+impl<'a> Selector<'a> {
+    pub fn new(selection: &'a Selection, inputs: &[Dataset]) -> Result<Self> {
+        check_dimensions("--select", selection.names(), &Vec::from_iter(inputs))?;
+        let widest = |among: fn(&&Variable) -> bool| {
+            let variables = inputs.iter().flat_map(Dataset::members).map(|(_, variable)| &**variable).filter(among);
+            variables
+                .rev()
+                .max_by_key(|variable| (variable.is_data, variable.dims.len()))
+                .map(counted)
+                .unwrap_or_default()
+        };
+        Ok(Self { selection, positional: widest(|_| true), named: widest(|variable| has_names(&variable.dims)) })
+    }
+
+    /// What it takes from each dimension of each variable of each dataset.
+    pub fn all_picks(&self, context: &mut Context, datasets: &[Dataset]) -> Result<Vec<Vec<Vec<Pick>>>> {
+        let lengths = OperandLengths::of(datasets);
+        let mut select = |dataset: &Dataset| {
+            let mut picks = Vec::new();
+            if let Some(array) = dataset.variables.get("") {
+                // An array's coordinates follow it by name.
+                let own = self.picks(context, dataset, "", &lengths)?;
+                let follow = |dim: &Dimension| {
+                    let same =
+                        |other: &Dimension| dim.name.is_some() && (&other.name, other.len) == (&dim.name, dim.len);
+                    array.dims.iter().position(same).map_or(Pick::all(dim.len), |axis| own[axis])
+                };
+                for (path, variable) in &dataset.variables {
+                    picks.push(if path.is_empty() { own.clone() } else { variable.dims.iter().map(follow).collect() });
+                }
+            } else {
+                for path in dataset.variables.keys() {
+                    picks.push(self.picks(context, dataset, path, &lengths)?);
+                }
+            }
+            Ok(picks)
+        };
+        datasets.iter().map(&mut select).collect()
+    }
+
+    /// What the selection takes from each dimension of the variable at `path`.
+    fn picks(
+        &self,
+        context: &mut Context,
+        dataset: &Dataset,
+        path: &str,
+        lengths: &OperandLengths,
+    ) -> Result<Vec<Pick>> {
+        let (variable, is_operand) = (&dataset.variables[path], dataset.binding.is_some());
+        let own = counted(variable);
+        let (frame, is_own) = match (self.selection.is_positional(), is_operand && !has_names(&own)) {
+            (true, _) => (&self.positional, false),
+            (false, true) if !self.named.is_empty() => (&self.named, false),
+            (false, _) => (&own, true),
+        };
+        // Each own dimension's place in the frame: by name, else one to one, else for an operand lined up at the end.
+        let by_name = !is_own && own.iter().chain(frame).all(|dim| dim.name.is_some());
+        let place = |axis: usize| match by_name {
+            true if frame.get(axis).is_some_and(|dim| dim.name == own[axis].name) => Some(axis),
+            true => frame.iter().position(|dim| dim.name == own[axis].name),
+            false if own.len() == frame.len() || is_operand => (axis + frame.len()).checked_sub(own.len()),
+            false => None,
+        };
+        let places: Vec<_> = (0..own.len()).map(place).collect();
+        // The selection is read against the variable's own lengths, but where it is broadcast against the others'.
+        let stretched = |(axis, dim): (usize, &Dimension)| {
+            let len = if dim.len == 1 { lengths.longest(frame, axis) } else { dim.len };
+            Dim::new(len, dim.name.clone())
+        };
+        let mut dims: Vec<Dim> = frame.iter().enumerate().map(stretched).collect();
+        for (axis, place) in places.iter().enumerate() {
+            let Some(dim) = place.map(|place| &mut dims[place]) else { continue };
+            dim.len = if own[axis].len == 1 { dim.len.max(lengths.longest(&own, axis)) } else { own[axis].len };
+            if dim.len == own[axis].len {
+                dim.origins.push(Origin { operand: 0, axis, map: AxisMap::IDENTITY });
+            }
+        }
+        let scope = VariableLabels { sources: &context.sources, dataset, path, dims: &own };
+        let Picks { picks, clipped } =
+            expr::picks(&scope, &dims, self.selection).map_err(|error| error.at("--select"))?;
+        for (place, (Dim { name, len, .. }, pick)) in dims.iter().zip(&picks).enumerate() {
+            let name = || name.as_ref().map_or("an axis".to_owned(), |name| format!("{name:?}"));
+            let what = match pick.taken().1 {
+                0 if *len > 0 => format!("takes nothing along {}, of length {len}", name()),
+                count if clipped.contains(&place) => {
+                    format!("goes past the end of {}, of length {len}, and takes {count}", name())
+                }
+                _ => continue,
+            };
+            context.warn(format!("--select {what}; it counts positions, not coordinate values"));
+        }
+        let pick = |(dim, place): (&Dimension, Option<usize>)| {
+            let Some(place) = place.filter(|&place| picks[place] != Pick::all(dims[place].len)) else {
+                return Pick::all(dim.len);
+            };
+            match (&dim.level_zero, picks[place]) {
+                (Some(level_zero), pick) => coarsen(pick, level_zero.factor, dim.len),
+                (None, pick) if dim.len == dims[place].len => pick,
+                (None, Pick::At(_)) => Pick::At(0),
+                (None, Pick::Slice { .. }) => Pick::all(1),
+            }
+        };
+        Ok(variable.dims.iter().zip(places).map(pick).collect())
+    }
+}
+
+/// The greatest length that the operands of the expressions have along each dimension.
+#[derive(Default)]
+struct OperandLengths<'a> {
+    by_name: HashMap<&'a str, u64>,
+    /// By the distance from the last dimension: among all operands, and among those that lack a name for some dimension.
+    from_end: HashMap<usize, u64>,
+    unnamed_from_end: HashMap<usize, u64>,
+}
+
+impl<'a> OperandLengths<'a> {
+    fn of(datasets: &'a [Dataset]) -> Self {
+        let mut lengths = Self::default();
+        let raise = |known: &mut u64, len: u64| *known = len.max(*known);
+        for (_, array) in datasets.iter().filter(|dataset| dataset.binding.is_some()).flat_map(Dataset::members) {
+            let is_named = array.dims.iter().all(|dim| dim.name.is_some());
+            for (distance, dim) in array.dims.iter().rev().enumerate() {
+                raise(lengths.from_end.entry(distance).or_default(), dim.len);
+                match dim.name.as_deref().filter(|_| is_named) {
+                    Some(name) => raise(lengths.by_name.entry(name).or_default(), dim.len),
+                    None => raise(lengths.unnamed_from_end.entry(distance).or_default(), dim.len),
+                }
+            }
+        }
+        lengths
+    }
+
+    /// The length that one of `dims` would be broadcast to.
+    fn longest(&self, dims: &[Dimension], axis: usize) -> u64 {
+        let (distance, is_named) = (dims.len() - 1 - axis, dims.iter().all(|dim| dim.name.is_some()));
+        let lengths = match dims[axis].name.as_deref().filter(|_| is_named) {
+            Some(name) => [self.by_name.get(name), self.unnamed_from_end.get(&distance)],
+            None => [self.from_end.get(&distance), None],
+        };
+        lengths.into_iter().flatten().copied().fold(1, u64::max)
+    }
+}
+
+struct VariableLabels<'a> {
+    sources: &'a Sources,
+    dataset: &'a Dataset,
+    path: &'a str,
+    dims: &'a [Dimension],
+}
+
+impl Scope for VariableLabels<'_> {
+    fn labels(&self, _operand: usize, axis: usize) -> Result<Arc<[String]>> {
+        names::labels(self.sources, self.dataset, self.path, &self.dims[axis])
+    }
+
+    fn find_labels(&self, origin: Origin, len: u64, query: LabelQuery) -> Result<Option<Pick>> {
+        if self.dataset.variables[self.path].follows_level_zero() {
+            return Err(Error::usage("in a pyramid, labels other than channels' are for --sel"));
+        }
+        by_label::subscript(self.sources, (self.dataset, self.path), origin, len, query)
+    }
+}
+
+/// The elements of a level that cover `pick` of level 0, where one of them spans `factor` of those.
+pub(crate) fn coarsen(pick: Pick, factor: f64, len: u64) -> Pick {
+    // Scales are decimal fractions, so a whole ratio may come out a hair short.
+    let place = |index: u64| ((index as f64 / factor + 1e-6) as u64).min(len.saturating_sub(1));
+    match pick {
+        Pick::At(index) => Pick::At(place(index)),
+        Pick::Slice { len: count, .. } if count == 0 || len == 0 => Pick::all(0),
+        Pick::Slice { map, len: count } => {
+            // In a finer level, the greater end takes all the elements that it spans.
+            let end = |index: u64| {
+                if factor < 1.0 { (((index + 1) as f64 / factor - 1e-6) as u64).min(len - 1) } else { place(index) }
+            };
+            let (first, last) = (map.at(0), map.at(count - 1));
+            let (first, last) = if map.step > 0 { (place(first), end(last)) } else { (end(first), place(last)) };
+            let len = first.abs_diff(last) / map.step.unsigned_abs() + 1;
+            Pick::Slice { map: AxisMap { start: first, ..map }, len }
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Chooses variables, by `--var` or by the names in the expressions, and then a region of them.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use zarr_convert_kernels::error::{Error, Result};
+
+use super::by_label::ByLabel;
+use super::by_position::Selector;
+use super::keep;
+use super::keep::Pattern;
+use super::take::take;
+use crate::dataset::Dataset;
+use crate::expr::{Expression, Selection};
+use crate::ops::compute::bind;
+use crate::ops::{Context, Operation};
+use crate::store::split;
+
+/// One operation, because a selection is written for the dimensions of the inputs as they were given.
+#[derive(Default)]
+pub(crate) struct Choose {
+    /// `--var`.
+    pub variables: Vec<String>,
+    /// The variables that `--each` uses beside those, where they exist.
+    pub operands: Vec<String>,
+    pub expressions: Arc<[Expression]>,
+    pub selection: Option<Selection>,
+    pub by_label: Option<ByLabel>,
+    /// `OUT` as it was typed, for a message that suggests a command.
+    pub out: String,
+}
+
+impl Choose {
+    /// What to keep of an input. One that `-i` names is kept whole.
+    fn patterns(&self, input: &Dataset) -> Vec<String> {
+        if self.variables.is_empty() || input.binding.is_some() {
+            return Vec::new();
+        }
+        let exists = |name: &&String| input.variables.keys().any(|path| split(path).1 == **name);
+        self.variables.iter().chain(self.operands.iter().filter(exists)).cloned().collect()
+    }
+}
+
+impl Operation for Choose {
+    fn narrow_names(&self, names: &mut BTreeSet<String>) -> Result<()> {
+        let patterns = self.variables.iter().map(|text| Pattern::new("--var", text)).collect::<Result<Vec<_>>>()?;
+        let used = Vec::from_iter(self.expressions.iter().flat_map(Expression::names).map(|name| split(name).1));
+        let is_wanted = |name: &String| {
+            patterns.iter().any(|pattern| pattern.is_match(name))
+                || used.iter().any(|used| used.strip_suffix("_mask").unwrap_or(used) == name || used == name)
+        };
+        // A --var that matches none of the names means a variable within the inputs, which any of them may have.
+        let are_all_names = patterns.iter().all(|pattern| names.iter().any(|name| pattern.is_match(name)));
+        if are_all_names && names.iter().any(is_wanted) {
+            names.retain(is_wanted);
+        }
+        Ok(())
+    }
+
+    fn before_joining(&self, _: &mut Context, dataset: Dataset) -> Result<Dataset> {
+        let patterns = self.patterns(&dataset);
+        keep::keep_any(dataset, &patterns)
+    }
+
+    fn apply(&self, context: &mut Context, inputs: Vec<Dataset>) -> Result<Vec<Dataset>> {
+        let selector = self.selection.as_ref().map(|selection| Selector::new(selection, &inputs)).transpose()?;
+        let targets = self.by_label.as_ref().map(|by_label| by_label.targets(&inputs)).transpose()?;
+        if !self.variables.is_empty()
+            && (!self.expressions.is_empty() || inputs.iter().any(|input| input.is_array() && input.binding.is_none()))
+        {
+            return Err(Error::usage(
+                "--var chooses among a group's variables, so it needs a group as IN and no --expr",
+            ));
+        }
+        let mut chosen = match &self.expressions[..] {
+            [] => inputs
+                .into_iter()
+                .map(|input| {
+                    let patterns = self.patterns(&input);
+                    keep::keep(input, &patterns)
+                })
+                .collect(),
+            expressions => bind::operands(context, &inputs, expressions, &self.out),
+        }?;
+        // Only named results are written with the group that their operand was in.
+        if self.expressions.first().is_none_or(|first| first.name.is_none()) {
+            chosen.iter_mut().filter(|dataset| dataset.is_array()).for_each(|array| array.groups.clear());
+        }
+        let mut picks = match selector {
+            Some(selector) => selector.all_picks(context, &chosen)?,
+            None if targets.is_none() => return Ok(chosen),
+            None => chosen
+                .iter()
+                .map(|dataset| dataset.variables.values().map(|variable| variable.all()).collect())
+                .collect(),
+        };
+        if let Some((by_label, targets)) = self.by_label.as_ref().zip(targets) {
+            by_label.narrow(context, &targets, &mut chosen, &mut picks)?;
+        }
+        chosen.iter().zip(&picks).map(|(dataset, picks)| take(&mut context.graph, dataset, picks)).collect()
+    }
+}

@@ -1,0 +1,144 @@
+//! `--var`: keeps some variables of a group, and what they depend on.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use globset::{GlobBuilder, GlobMatcher};
+use zarr_convert_kernels::error::{Error, Result};
+
+use crate::conventions::{multiscales, ome, roles, structure};
+use crate::dataset::{Dataset, candidates};
+use crate::store::{ancestors, join, relative, split};
+
+/// Names past this many are left out of a message.
+const MOST_LISTED: usize = 30;
+
+/// As [`keep`] with those of the patterns that match, for an input that need not have every variable.
+pub(crate) fn keep_any(dataset: Dataset, patterns: &[String]) -> Result<Dataset> {
+    let matches =
+        |text: &&String| Pattern::new("--var", text).is_ok_and(|pattern| !pattern.arrays(&dataset).is_empty());
+    let matching = Vec::from_iter(patterns.iter().filter(matches).cloned());
+    keep(dataset, &matching)
+}
+
+/// With no patterns everything is kept, so an unreadable array is an error.
+pub(crate) fn keep(mut dataset: Dataset, patterns: &[String]) -> Result<Dataset> {
+    if patterns.is_empty() {
+        let unreadable =
+            if dataset.is_array() { dataset.unreadable.get("") } else { dataset.unreadable.values().next() };
+        return unreadable.cloned().map_or(Ok(dataset), Err);
+    }
+    let mut pending = Vec::new();
+    for pattern in patterns {
+        let pattern = Pattern::new("--var", pattern)?;
+        let found = pattern.arrays(&dataset);
+        if found.is_empty() {
+            return Err(pattern.no_match(&dataset));
+        }
+        pending.extend(found);
+    }
+    let mut kept = HashSet::new();
+    let mut dimensions = HashSet::new();
+    while !pending.is_empty() {
+        while let Some(path) = pending.pop() {
+            if let Some(variable) = dataset.get(&path)?.filter(|_| kept.insert(path.clone())) {
+                pending.extend(roles::dependencies(variable).filter_map(|name| dataset.resolve(&path, name)));
+                dimensions.extend(variable.dimension_names());
+            }
+        }
+        let needed = dataset
+            .variables
+            .iter()
+            .filter(|(path, variable)| !kept.contains(*path) && structure::serves(variable, &dimensions));
+        pending.extend(needed.map(|(path, _)| path.clone()));
+    }
+    check_images(&dataset, "--var", |path| kept.contains(path))?;
+    let folders: HashSet<&str> = kept.iter().flat_map(|path| ancestors(path)).collect();
+    dataset.variables.retain(|path, _| kept.contains(path));
+    dataset.unreadable.clear();
+    dataset.files.retain(|file| folders.contains(split(file).0));
+    dataset.groups.retain(|path, _| folders.contains(path.as_str()));
+    for (folder, group) in &mut dataset.groups {
+        let exists = |name: &str| candidates(folder, name).any(|path| kept.contains(&path));
+        let attributes = &mut Arc::make_mut(group).attributes;
+        roles::retain_coordinates(attributes, exists);
+        multiscales::retain(attributes, |asset| folders.contains(join(folder, asset).as_str()));
+        ome::retain_listed(attributes, |path| folders.contains(join(folder, path).as_str()));
+    }
+    Ok(dataset)
+}
+
+fn is_plate(dataset: &Dataset) -> bool {
+    dataset.groups.get("").is_some_and(|root| ome::is_plate(&root.attributes))
+}
+
+/// Refuses to leave out a level of an image, unless the whole image goes and is a label image or one of a plate.
+pub(crate) fn check_images(dataset: &Dataset, flag: &str, is_kept: impl Fn(&str) -> bool) -> Result<()> {
+    let levels = || {
+        dataset.variables.iter().filter_map(|(path, variable)| Some((path, &variable.level.as_ref()?.image, variable)))
+    };
+    let kept: HashSet<&str> =
+        levels().filter(|(path, ..)| is_kept(path)).flat_map(|(_, image, _)| ancestors(image)).collect();
+    let is_plate = is_plate(dataset);
+    if is_plate && kept.is_empty() && levels().next().is_some() {
+        return Err(Error::usage(format!("{flag} would leave the plate with no well")));
+    }
+    let can_go = |image: &str| !kept.contains(image) && (ome::is_under_labels(image) || is_plate);
+    match levels().find(|(path, image, _)| !is_kept(path) && !can_go(image)) {
+        Some((.., level)) => Err(Error::usage(format!(
+            "{flag} would leave out {}, which OME metadata lists; only whole wells and label images can go, so give the image or array that you want as IN",
+            level.subject
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// A glob over the paths of arrays.
+pub(crate) struct Pattern<'a> {
+    flag: &'a str,
+    text: &'a str,
+    glob: GlobMatcher,
+}
+
+impl<'a> Pattern<'a> {
+    pub fn new(flag: &'a str, text: &'a str) -> Result<Self> {
+        let text = text.trim_matches('/');
+        let glob = GlobBuilder::new(text).build().map_err(|error| Error::usage(format!("{flag}: {error}")))?;
+        Ok(Self { flag, text, glob: glob.compile_matcher() })
+    }
+
+    pub fn is_match(&self, name: &str) -> bool {
+        name == self.text || self.glob.is_match(name)
+    }
+
+    /// The paths that it matches: whole, by their last component, or as a folder above them.
+    pub fn arrays(&self, dataset: &Dataset) -> Vec<String> {
+        let wells = self.wells_or_fields(dataset);
+        if !wells.is_empty() {
+            let paths = dataset.variables.keys().chain(dataset.unreadable.keys());
+            return paths.filter(|path| ancestors(path).any(|folder| wells.contains(folder))).cloned().collect();
+        }
+        let matches =
+            |path: &&String| self.is_match(path) || self.is_match(split(path).1) || relative(path, self.text).is_some();
+        dataset
+            .variables
+            .keys()
+            .chain(dataset.unreadable.keys())
+            .filter(|path| !path.is_empty())
+            .filter(matches)
+            .cloned()
+            .collect()
+    }
+
+    /// Those of a plate that it matches part by part, so that `*/1` is a column and not every level called 1.
+    fn wells_or_fields<'d>(&self, dataset: &'d Dataset) -> HashSet<&'d str> {
+        let (depth, is_plate) = (self.text.split('/').count(), is_plate(dataset));
+        let folders = dataset.groups.keys().filter(|_| is_plate && matches!(depth, 2 | 3));
+        folders.filter(|path| path.split('/').count() == depth && self.is_match(path)).map(String::as_str).collect()
+    }
+
+    pub fn no_match(&self, dataset: &Dataset) -> Error {
+        let names: Vec<_> = dataset.data_variables().take(MOST_LISTED).map(|(path, _)| path).collect();
+        Error::usage(format!("{} {:?} matches no array; the data variables are {names:?}", self.flag, self.text))
+    }
+}

@@ -1,0 +1,135 @@
+//! `--preview`: a sample of the result as it is stored, the way up that a map is drawn.
+
+use zarr_convert_kernels::dtype::{DType, Kind};
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::{Op, Unary};
+
+use super::take::take_variable;
+use crate::conventions::ome_axes::AxisType;
+use crate::conventions::{geo, omero};
+use crate::dataset::{CfEncoding, Dataset, Provenance, Variable};
+use crate::expr::{AxisMap, Node, Pick, Source};
+use crate::ops::Context;
+use crate::ops::encode::decode;
+use crate::region;
+use crate::report::SampleChannel;
+use crate::source::Column;
+use crate::store::split;
+
+/// A preview mixes at most so many channels.
+const MOST_CHANNELS: usize = 6;
+
+/// The physical values, as `float64`, of one plane with north at the top: the first, or the middle one of an image's
+/// stack. It has at most `side` elements each way and about `most` in all, and its subject is a title. An image's has a
+/// first dimension for the channels that come with it.
+pub(crate) fn sample(
+    context: &mut Context,
+    dataset: &Dataset,
+    side: u64,
+    most: u64,
+) -> Result<(Variable, Vec<SampleChannel>)> {
+    let (output, path, variable) = nearest_level(dataset, drawable(dataset)?, side);
+    let (cf, shape) = (variable.numeric()?, variable.shape());
+    let (leading, plane) = variable.dims.split_at(shape.len() - 2);
+    let image =
+        variable.level.as_ref().filter(|_| !dataset.is_array()).and_then(|level| dataset.groups.get(&level.image));
+    let (mut picks, mut channels) = (vec![Pick::At(0); leading.len()], Vec::new());
+    for ((dim, pick), image) in leading.iter().zip(&mut picks).zip(std::iter::repeat_n(image, leading.len()).flatten())
+    {
+        match AxisType::of(&image.attributes, dim) {
+            AxisType::Space => *pick = Pick::At(dim.len / 2),
+            AxisType::Channel if dim.len > 1 => {
+                let channel = |place: usize| SampleChannel {
+                    label: dim
+                        .labels
+                        .get(place)
+                        .filter(|label| !label.is_empty())
+                        .cloned()
+                        .unwrap_or(place.to_string()),
+                    colour: omero::colour(&image.attributes, place, dim.len as usize).unwrap_or_default(),
+                };
+                channels = (0..MOST_CHANNELS.min(dim.len as usize)).map(channel).collect();
+                *pick = Pick::all(channels.len() as u64);
+            }
+            _ => {}
+        }
+    }
+    let most = most / channels.len().max(1) as u64;
+    let thinning = (plane[0].len as f64 * plane[1].len as f64 / most.max(1) as f64).sqrt().ceil() as u64;
+    let step = plane[0].len.max(plane[1].len).div_ceil(side).max(thinning);
+    for (axis, dim) in plane.iter().enumerate() {
+        let (len, step) = (dim.len.div_ceil(step), step as i64);
+        let is_flipped =
+            geo::y_axis(plane) == Some(axis) && ascends(context, dataset.coordinate(path, dim)?.map(|found| &**found))?;
+        let (start, step) = if is_flipped { ((len - 1) * step as u64, -step) } else { (0, step) };
+        picks.push(Pick::Slice { map: AxisMap { start, step, repeat: 1 }, len });
+    }
+    let graph = &mut context.graph;
+    let stored = graph.add(Node::load(Source::Output(output), cf.dtype, &shape));
+    let mut node = decode::physical(graph, stored, cf)?;
+    if graph.dtype(node).kind() == Kind::Complex {
+        node = graph.apply(Op::Unary(Unary::Abs, graph.dtype(node)), &[node]);
+    }
+    let node = graph.convert(node, DType::Float64);
+    let units = variable.text_attribute("units").map_or(String::new(), |units| format!(" ({units})"));
+    let whole = Variable {
+        node: graph.node(node).clone(),
+        cf: Some(CfEncoding::plain(DType::Float64, None)),
+        subject: format!("{path}{units}").trim().into(),
+        ..variable.clone()
+    };
+    let mut sample = take_variable(graph, &whole, &picks, None)?;
+    if geo::named_plane(plane) == Some([1, 0]) && channels.is_empty() {
+        sample.node = graph.transpose(&sample.node, &[1, 0])?;
+        sample.dims.reverse();
+    }
+    Ok((sample, channels))
+}
+
+/// A member, with its place among the dataset's and its path.
+type Member<'a> = (usize, &'a str, &'a Variable);
+
+/// The coarsest level of a variable's pyramid that still fills the picture.
+fn nearest_level<'a>(dataset: &'a Dataset, full: Member<'a>, side: u64) -> Member<'a> {
+    let longest = |variable: &Variable| variable.dims.iter().rev().take(2).map(|dim| dim.len).max().unwrap_or(0);
+    let is_level = |path: &str, variable: &Variable| match (&variable.level, &full.2.level) {
+        (Some(own), Some(theirs)) => own.image == theirs.image,
+        _ => {
+            let is_lower = variable.downsampling.is_some() || variable.follows_level_zero();
+            is_lower && split(path).1 == split(full.1).1 && variable.dims.len() == full.2.dims.len()
+        }
+    };
+    let members = dataset.members().enumerate().map(|(n, (path, variable))| (n, &path[..], &**variable));
+    let levels = members.filter(|(_, path, variable)| is_level(path, variable) && longest(variable) >= side);
+    levels.min_by_key(|(.., variable)| longest(variable)).unwrap_or(full)
+}
+
+/// The last expression's result, or else the first of the data variables with the largest plane, and its place among
+/// the dataset's members.
+fn drawable(dataset: &Dataset) -> Result<Member<'_>> {
+    let members: Vec<_> =
+        dataset.members().enumerate().map(|(n, (path, variable))| (n, &path[..], &**variable)).collect();
+    let has_plane = |variable: &Variable| variable.dims.len() >= 2 && !variable.shape().contains(&0);
+    let is_last_result = |variable: &Variable| {
+        variable.provenance == Provenance::Computed && variable.downsampling.is_none() && variable.level.is_none()
+    };
+    let is_asked_for = |variable: &Variable| dataset.is_array() || is_last_result(variable);
+    if let Some(&(n, path, variable)) = members.iter().rfind(|(.., variable)| is_asked_for(variable)) {
+        let why = format!("--preview draws two dimensions, and the result has the shape {:?}", variable.shape());
+        return if has_plane(variable) { Ok((n, path, variable)) } else { Err(Error::usage(why)) };
+    }
+    let area = |variable: &Variable| region::product(variable.dims.iter().rev().take(2).map(|dim| dim.len));
+    let candidates = members.into_iter().filter(|(.., variable)| has_plane(variable) && variable.cf.is_some());
+    let chosen = candidates.rev().max_by_key(|(.., variable)| (variable.is_data, area(variable)));
+    chosen.ok_or_else(|| Error::usage("--preview: the result has no numeric array of two or more dimensions"))
+}
+
+fn ascends(context: &Context, coordinate: Option<&Variable>) -> Result<bool> {
+    let Some(column) = coordinate.map(|coordinate| Column::read(&context.sources, coordinate)).transpose()? else {
+        return Ok(false);
+    };
+    Ok(column
+        .number(0)
+        .zip(column.number(column.len() - 1))
+        .is_some_and(|(first, last)| last.to_f64() > first.to_f64()))
+}

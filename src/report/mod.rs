@@ -1,0 +1,188 @@
+//! What a run did, or what a plan would do.
+
+pub(crate) mod print;
+
+use serde::Serialize;
+
+/// The figures of one run. It serialises to what `--json` prints; a plan's has no measured figures.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// Each array written.
+    pub arrays: Vec<ArrayReport>,
+    /// Time taken.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seconds: Option<Seconds>,
+    /// Stored bytes moved.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes: Option<Bytes>,
+    /// Resident memory.
+    pub memory: Memory,
+    /// The most threads that compute at once.
+    pub threads: usize,
+    /// The instruction set of the kernels.
+    pub simd: &'static str,
+    /// Where the arithmetic runs.
+    pub device: &'static str,
+    /// What the user should know, though the result is right.
+    pub warnings: Vec<String>,
+    /// The passes over the data, in order. Only a plan has them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub passes: Vec<PassReport>,
+    /// How many phases `--phase` cuts the job into. Only a plan that stores its result has them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub phases: Option<usize>,
+    /// Where the output is `-`: the result as JSON text. Of several, it is the last.
+    #[serde(skip)]
+    pub result: Option<String>,
+    /// Where the output is `-`: the name and JSON text of each named result that no later expression uses.
+    #[serde(skip)]
+    pub results: Vec<(String, String)>,
+    /// In a plan with `--device cuda`: its kernels, as one PTX module.
+    #[serde(skip)]
+    pub ptx: Option<String>,
+    /// What `--preview` draws.
+    #[serde(skip)]
+    pub(crate) sample: Option<Sample>,
+}
+
+/// A plane of the result, row by row from the top. NaN is missing.
+#[derive(Clone, Debug)]
+pub(crate) struct Sample {
+    pub values: Vec<f64>,
+    pub columns: usize,
+    /// If there are any, `values` has a plane for each.
+    pub channels: Vec<SampleChannel>,
+    pub title: String,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct SampleChannel {
+    pub label: String,
+    pub colour: [u8; 3],
+}
+
+impl Report {
+    pub(crate) fn empty(threads: usize, isa: zarr_convert_kernels::kernel::Isa) -> Self {
+        Self {
+            arrays: Vec::new(),
+            seconds: None,
+            bytes: None,
+            memory: Memory { planned: 0, peak: None },
+            threads,
+            simd: isa.name(),
+            device: "cpu",
+            warnings: Vec::new(),
+            passes: Vec::new(),
+            phases: None,
+            result: None,
+            results: Vec::new(),
+            ptx: None,
+            sample: None,
+        }
+    }
+}
+
+/// One output array.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ArrayReport {
+    /// Its path in the output; empty if the output is this array.
+    pub path: String,
+    /// Its shape.
+    pub shape: Vec<u64>,
+    /// The stored type of each array that it is made from.
+    pub input_dtypes: Vec<String>,
+    /// The type in which its values were last worked on.
+    pub intermediate: String,
+    /// Its type.
+    pub dtype: String,
+    /// Input chunks fetched, repeats included. A plan gives an estimate.
+    pub chunks_read: u64,
+    /// Chunks stored. A plan gives the most that it could be.
+    pub chunks_written: u64,
+    /// Chunks left absent because they hold only the fill value.
+    pub chunks_skipped: u64,
+    /// What became of elements that were out of range or missing.
+    #[serde(flatten)]
+    pub counts: Option<Counts>,
+    /// The largest error that packing made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_error: Option<f64>,
+}
+
+/// Elements that were not simply converted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Counts {
+    /// Moved to the nearest value in range.
+    pub clamped: u64,
+    /// Reduced modulo 2^N.
+    pub wrapped: u64,
+    /// Stored as the missing-value marker.
+    pub nodata: u64,
+}
+
+impl From<zarr_convert_kernels::kernel::Tally> for Counts {
+    fn from(tally: zarr_convert_kernels::kernel::Tally) -> Self {
+        Self { clamped: tally.clamped, wrapped: tally.wrapped, nodata: tally.nodata }
+    }
+}
+
+/// Seconds. All but `wall` are summed over threads.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Seconds {
+    /// From the start of planning to the end.
+    pub wall: f64,
+    /// Fetching and decoding.
+    pub read: f64,
+    /// Casting, computing and rearranging.
+    pub process: f64,
+    /// Encoding and storing.
+    pub write: f64,
+}
+
+/// Bytes as they are stored.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Bytes {
+    /// From the inputs.
+    pub read: u64,
+    /// To the output.
+    pub written: u64,
+    /// Output values made, before encoding.
+    pub processed: u64,
+}
+
+/// Bytes of resident memory.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Memory {
+    /// What the plan allows for.
+    pub planned: u64,
+    /// The most that the process has had.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peak: Option<u64>,
+}
+
+/// One pass of a plan.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct PassReport {
+    /// The output that it works towards.
+    pub array: String,
+    /// `move`, `copy`, `compute`, `reduce`, `window`, `gather`, `histogram`, `lookup`, or `stage` for a spill.
+    pub kind: &'static str,
+    /// The part of the result that is held at once.
+    pub tile: Vec<u64>,
+    /// How often an input chunk is decoded, on average.
+    pub reads_per_chunk: f64,
+    /// The objects that it may write.
+    pub objects: u64,
+    /// The bytes that it puts in temporary storage.
+    pub temporary_bytes: u64,
+    /// The passes whose results it reads, by their places in the list, from 0.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub needs: Vec<usize>,
+}

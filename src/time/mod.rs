@@ -1,0 +1,5 @@
+//! Calendars, dates and periods.
+
+pub(crate) mod calendar;
+pub(crate) mod dates;
+pub(crate) mod periods;
