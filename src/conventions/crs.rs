@@ -10,7 +10,7 @@ use zarr_convert_kernels::error::printable;
 
 use super::roles;
 use super::wkt::Wkt;
-use crate::dataset::Dataset;
+use crate::dataset::{Dataset, VariablePath};
 use crate::zarr::format::Attributes;
 
 /// The attributes that may hold a CRS, the most exact first.
@@ -103,7 +103,7 @@ impl Definition {
 
 impl Crs {
     /// The CRS of the variable at `path`, from its attributes, its grid mapping or its group.
-    pub fn of(dataset: &Dataset, path: &str) -> Option<Self> {
+    pub fn of(dataset: &Dataset, path: &VariablePath) -> Option<Self> {
         let variable = dataset.variables.get(path)?;
         let mapping = || Self::in_attributes(&roles::grid_mapping(dataset, path)?.attributes);
         Self::in_attributes(&variable.attributes).or_else(mapping).or_else(|| Self::in_attributes(&variable.inherited))

@@ -7,7 +7,7 @@ use zarr_convert_kernels::dtype::DType;
 
 use super::ome::{self, PyramidLevel};
 use super::{cf, geo, multiscales, roles};
-use crate::dataset::{AxisKind, Dataset, Dimension, ImageLevel, LevelZero, Provenance, Variable};
+use crate::dataset::{AxisKind, Dataset, Dimension, ImageLevel, LevelZero, Provenance, Variable, VariablePath};
 use crate::expr::{Node, Source};
 use crate::store::{ancestors, relative, split};
 use crate::zarr::Group;
@@ -34,7 +34,7 @@ pub(crate) fn decode_array(
     let mut variable = Variable { inherited: inherited.into(), ..variable(dataset, array, level) };
     variable.is_data = array.path.is_empty();
     geo::mark_plane(&mut variable);
-    dataset.variables.insert(array.path.clone(), Arc::new(variable));
+    dataset.variables.insert(VariablePath::stored_at(&array.path), Arc::new(variable));
 }
 
 /// Adds a whole hierarchy.
@@ -64,7 +64,9 @@ pub(crate) fn decode_tree(dataset: &mut Dataset, groups: Vec<Group>, arrays: &[S
     }
     link_levels(&mut variables, &levels);
     groups.iter().for_each(|group| link_map_levels(&mut variables, group));
-    dataset.variables.extend(variables.into_iter().map(|(path, variable)| (path.to_owned(), Arc::new(variable))));
+    dataset
+        .variables
+        .extend(variables.into_iter().map(|(path, variable)| (VariablePath::stored_at(path), Arc::new(variable))));
     dataset.groups.extend(groups.into_iter().map(|group| (group.path.clone(), Arc::new(group))));
 }
 
@@ -84,7 +86,7 @@ fn variable(dataset: &mut Dataset, array: &StoredArray, level: Option<&PyramidLe
     };
     let cf = meta.element.dtype().map(|dtype| cf::read(meta, dtype, level.is_some())).transpose();
     let cf = cf.unwrap_or_else(|error| {
-        dataset.unreadable.insert(array.path.clone(), error.at(&array.subject));
+        dataset.unreadable.insert(VariablePath::stored_at(&array.path), error.at(&array.subject));
         None
     });
     // Elements that are not numbers are only ever moved, so their node may have any type.

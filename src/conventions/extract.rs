@@ -5,11 +5,11 @@ use std::sync::Arc;
 use zarr_convert_kernels::error::Result;
 
 use super::{geo, multiscales, roles};
-use crate::dataset::{AxisKind, Dataset, Dimension, Variable};
+use crate::dataset::{AxisKind, Dataset, Dimension, Variable, VariablePath};
 use crate::store::split;
 
 /// One variable as a dataset of its own, with its coordinates and its group.
-pub(crate) fn extract(dataset: &Dataset, path: &str) -> Result<Dataset> {
+pub(crate) fn extract(dataset: &Dataset, path: &VariablePath) -> Result<Dataset> {
     let mut operand = Dataset::new(dataset.location.clone(), dataset.format);
     let Some(array) = dataset.get(path)? else { return Ok(operand) };
     let in_role = |variable: &Arc<Variable>, is_data| match variable.is_data == is_data {
@@ -22,22 +22,22 @@ pub(crate) fn extract(dataset: &Dataset, path: &str) -> Result<Dataset> {
         let own = Arc::make_mut(&mut own);
         own.attributes.extend((*std::mem::take(&mut own.inherited)).clone());
     }
-    operand.variables.insert(String::new(), own);
+    operand.variables.insert(VariablePath::Array, own);
     // A group above may hold a coordinate of the same name for another grid.
     let fits =
         |dim: &Dimension| array.dims.iter().all(|own| own.name.is_none() || own.name != dim.name || own.len == dim.len);
     let mut pending: Vec<&str> = roles::coordinate_names(array.dimension_names(), &array.attributes).collect();
     pending.extend(roles::mask(dataset, path).map(|(name, _)| name));
     while let Some(name) = pending.pop() {
-        let is_new = !name.contains('/') && !operand.variables.contains_key(name);
+        let is_new = !name.contains('/') && operand.member(name).is_none();
         let Some(found) = dataset.resolve(path, name).filter(|_| is_new) else { continue };
         match dataset.get(&found) {
             Ok(Some(coordinate)) if coordinate.dims.iter().all(fits) => {
                 pending.extend(roles::describing(&coordinate.attributes));
-                operand.variables.insert(name.to_owned(), in_role(coordinate, false));
+                operand.variables.insert(VariablePath::member(name), in_role(coordinate, false));
             }
             Ok(_) => {}
-            Err(error) => drop(operand.unreadable.insert(name.to_owned(), error)),
+            Err(error) => drop(operand.unreadable.insert(VariablePath::member(name), error)),
         }
     }
     if let Some(mut group) = dataset.groups.get(split(path).0).cloned() {

@@ -4,7 +4,7 @@ use serde_json::Value;
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::{crs, multiscales, roles};
-use crate::dataset::{AxisKind, Dataset, Dimension, Variable};
+use crate::dataset::{AxisKind, Dataset, Dimension, Variable, VariablePath};
 use crate::expr::{AxisMap, Pick};
 use crate::zarr::format::{Attributes, json};
 
@@ -171,7 +171,7 @@ pub(crate) fn check_cut(variable: &Variable, picks: &[Pick]) -> Result<()> {
 }
 
 /// The transform from the corners of pixels to the map, for the variable at `path`.
-pub(crate) fn transform(dataset: &Dataset, path: &str) -> Option<Affine> {
+pub(crate) fn transform(dataset: &Dataset, path: &VariablePath) -> Option<Affine> {
     let variable = dataset.variables.get(path)?;
     if let Some([a, b, c, d, e, f]) = attribute(variable, "spatial:transform").and_then(|value| six("", value).ok()) {
         let half = if is_node(variable) { 0.5 } else { 0.0 };

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use super::structure;
-use crate::dataset::{Dataset, Variable, candidates};
+use crate::dataset::{Dataset, Variable, VariablePath, candidates};
 use crate::store::split;
 use crate::zarr::Group;
 use crate::zarr::format::{ArrayMeta, Attributes};
@@ -33,17 +33,17 @@ pub(crate) fn describing(attributes: &Attributes) -> impl Iterator<Item = &str> 
 }
 
 /// The name of the grid mapping of the variable at `path`: the one that it gives, or a usual one that exists.
-pub(crate) fn grid_mapping_name<'a>(dataset: &'a Dataset, path: &str) -> Option<&'a str> {
+pub(crate) fn grid_mapping_name<'a>(dataset: &'a Dataset, path: &VariablePath) -> Option<&'a str> {
     let named = named_by(&dataset.variables.get(path)?.attributes, &["grid_mapping"]).next();
     named.or_else(|| USUAL_GRID_MAPPINGS.into_iter().find(|name| dataset.resolve(path, name).is_some()))
 }
 
-pub(crate) fn grid_mapping<'a>(dataset: &'a Dataset, path: &str) -> Option<&'a Variable> {
+pub(crate) fn grid_mapping<'a>(dataset: &'a Dataset, path: &VariablePath) -> Option<&'a Variable> {
     dataset.variables.get(&dataset.resolve(path, grid_mapping_name(dataset, path)?)?).map(|found| &**found)
 }
 
 /// The path of the bounds of the coordinate at `path`, if they run along its dimensions and one more.
-pub(crate) fn bounds(dataset: &Dataset, path: &str) -> Option<String> {
+pub(crate) fn bounds(dataset: &Dataset, path: &VariablePath) -> Option<VariablePath> {
     let coordinate = dataset.variables.get(path)?;
     let found = dataset.resolve(path, named_by(&coordinate.attributes, &DESCRIBING[1..3]).next()?)?;
     let shape = dataset.variables.get(&found)?.shape();
@@ -54,7 +54,7 @@ pub(crate) fn bounds(dataset: &Dataset, path: &str) -> Option<String> {
 pub(crate) const MASK_MEANINGS: &str = "nodata valid";
 
 /// The mask among the ancillary variables of the variable at `path`, and its name.
-pub(crate) fn mask<'a>(dataset: &'a Dataset, path: &str) -> Option<(&'a str, &'a Variable)> {
+pub(crate) fn mask<'a>(dataset: &'a Dataset, path: &VariablePath) -> Option<(&'a str, &'a Variable)> {
     let names = named_by(&dataset.variables.get(path)?.attributes, &ACCOMPANYING[..1]);
     let mut found = names.filter_map(|name| Some((name, &**dataset.variables.get(&dataset.resolve(path, name)?)?)));
     found.find(|(_, variable)| variable.text_attribute("flag_meanings") == Some(MASK_MEANINGS))
@@ -137,8 +137,7 @@ pub(crate) fn not_data<'a>(groups: &[Group], arrays: &[(&'a str, &ArrayMeta)]) -
     let referrers = arrays.iter().map(|(path, meta)| (split(path).0, &meta.attributes));
     let referrers = referrers.chain(groups.iter().map(|group| (group.path.as_str(), &group.attributes)));
     let referred = referrers.flat_map(|(folder, attributes)| {
-        describing(attributes)
-            .filter_map(|name| candidates(folder, name).find_map(|path| paths.get(path.as_str()).copied()))
+        describing(attributes).filter_map(|name| candidates(folder, name).find_map(|path| paths.get(&*path).copied()))
     });
     let selves = arrays.iter().filter(|(path, meta)| describes_itself(split(path).1, meta)).map(|(path, _)| *path);
     referred.chain(selves).collect()

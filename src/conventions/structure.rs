@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::roles;
-use crate::dataset::{Dataset, Variable};
+use crate::dataset::{Dataset, Variable, VariablePath};
 use crate::zarr::format::Attributes;
 
 /// A geometry's arrays, all of which run along dimensions that its counts describe.
@@ -42,7 +42,7 @@ pub(crate) fn serves(variable: &Variable, dimensions: &HashSet<&str>) -> bool {
 }
 
 /// The paths of the geometry or mesh of the variable at `path`, and of all their parts.
-pub(crate) fn parts(dataset: &Dataset, path: &str) -> HashSet<String> {
+pub(crate) fn parts(dataset: &Dataset, path: &VariablePath) -> HashSet<VariablePath> {
     let (mut found, mut pending) = (HashSet::new(), vec![path.to_owned()]);
     while let Some(path) = pending.pop() {
         let names = dataset.variables.get(&path).into_iter().flat_map(|variable| named_by(&variable.attributes));
@@ -59,7 +59,7 @@ pub(crate) fn drop_references(attributes: &mut Attributes) {
 }
 
 /// The dimensions whose positions the variable at `path`, or its parts, hold as values. Cutting one makes those wrong.
-pub(crate) fn indexed_dimensions<'a>(dataset: &'a Dataset, path: &str) -> Vec<&'a str> {
+pub(crate) fn indexed_dimensions<'a>(dataset: &'a Dataset, path: &VariablePath) -> Vec<&'a str> {
     let variable = &dataset.variables[path];
     let attributes = &variable.attributes;
     let part = |name| dataset.variables.get(&dataset.resolve(path, name)?);

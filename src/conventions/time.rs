@@ -2,7 +2,7 @@
 
 use zarr_convert_kernels::dtype::Number;
 
-use crate::dataset::{Dataset, Variable};
+use crate::dataset::{Dataset, Variable, VariablePath};
 use crate::store::split;
 use crate::time::calendar::Calendar;
 use crate::time::dates::{DAY, HOUR, Instant, MINUTE, SECOND, parse_period};
@@ -58,7 +58,7 @@ impl TimeUnits {
     }
 
     /// The same for the variable at `path`. Bounds that have no units have those of their coordinate.
-    pub fn at(dataset: &Dataset, path: &str) -> Option<Self> {
+    pub fn at(dataset: &Dataset, path: &VariablePath) -> Option<Self> {
         let variable = dataset.variables.get(path)?;
         let of_coordinate = || {
             let coordinate = dataset.coordinate(path, variable.dims.first()?).ok()??;

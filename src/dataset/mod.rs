@@ -2,6 +2,7 @@
 
 mod cf_encoding;
 mod chunk_grid;
+mod path;
 mod variable;
 
 use std::collections::BTreeMap;
@@ -10,19 +11,20 @@ use std::sync::Arc;
 pub(crate) use cf_encoding::{CfEncoding, Markers};
 pub(crate) use chunk_grid::{ChunkGrid, Edges};
 use indexmap::IndexMap;
+pub(crate) use path::{ARRAY, VariablePath, candidates};
 pub(crate) use variable::{
     AxisKind, Dimension, Downsampling, ImageLevel, LevelStep, LevelZero, Provenance, Spacing, Variable,
 };
 use zarr_convert_kernels::error::{Error, Result};
 
 use crate::expr::Selection;
-use crate::store::{Location, ancestors, join, split};
+use crate::store::{Location, split};
 use crate::zarr::Group;
 use crate::zarr::format::Format;
 
 /// A tree of groups, or one array.
 ///
-/// One array is the variable whose path is empty. The other variables are then its coordinates, and the root group is
+/// One array is the variable at [`VariablePath::Array`]. The other variables are then its coordinates, and the root group is
 /// the one that it was found in. Those describe it, and are not written.
 #[derive(Clone)]
 pub(crate) struct Dataset {
@@ -35,9 +37,9 @@ pub(crate) struct Dataset {
     pub file_format: Option<&'static str>,
     /// By path. The root's is empty.
     pub groups: BTreeMap<String, Arc<Group>>,
-    pub variables: IndexMap<String, Arc<Variable>>,
+    pub variables: IndexMap<VariablePath, Arc<Variable>>,
     /// Arrays whose metadata cannot be used, which matters only if they are wanted.
-    pub unreadable: BTreeMap<String, Error>,
+    pub unreadable: BTreeMap<VariablePath, Error>,
     /// The paths below `location` of files that are not Zarr.
     pub files: Vec<String>,
     pub binding: Option<Binding>,
@@ -53,12 +55,6 @@ pub(crate) struct Binding {
     pub subscript: Option<Arc<Selection>>,
     /// True if the name is the label of one of the array's bands, and stands for that band alone.
     pub is_band: bool,
-}
-
-/// The paths that `name` may mean from within `folder`: CF looks in each group up to the root.
-pub(crate) fn candidates<'a>(folder: &'a str, name: &'a str) -> impl Iterator<Item = String> {
-    let first = if name.starts_with('/') { "" } else { folder };
-    ancestors(first).map(move |folder| join(folder, name.trim_start_matches('/').trim_start_matches("../")))
 }
 
 impl Dataset {
@@ -87,34 +83,44 @@ impl Dataset {
     }
 
     pub fn is_array(&self) -> bool {
-        self.variables.contains_key("")
+        self.variables.contains_key(ARRAY)
+    }
+
+    /// The variable at a path below the root group.
+    pub fn member(&self, path: &str) -> Option<&Arc<Variable>> {
+        self.variables.get(&VariablePath::member(path))
     }
 
     /// The variables that it consists of: all, or its one array without the coordinates.
-    pub fn members(&self) -> impl DoubleEndedIterator<Item = (&String, &Arc<Variable>)> {
+    pub fn members(&self) -> impl DoubleEndedIterator<Item = (&VariablePath, &Arc<Variable>)> {
         let is_array = self.is_array();
-        self.variables.iter().filter(move |(path, _)| !is_array || path.is_empty())
+        self.variables.iter().filter(move |(path, _)| !is_array || path.is_array())
     }
 
-    pub fn data_variables(&self) -> impl DoubleEndedIterator<Item = (&String, &Arc<Variable>)> {
+    pub fn data_variables(&self) -> impl DoubleEndedIterator<Item = (&VariablePath, &Arc<Variable>)> {
         self.members().filter(|(_, variable)| variable.is_data)
     }
 
     /// The path of the full level, if the whole dataset is one label image.
-    pub fn label_image(&self) -> Option<&String> {
+    pub fn label_image(&self) -> Option<&VariablePath> {
         let is_it = |level: &ImageLevel| level.is_label && level.image.is_empty();
         self.members().find(|(_, variable)| variable.image().is_some_and(is_it)).map(|(path, _)| path)
     }
 
     /// Fails if the array at `path` is unreadable.
-    pub fn get(&self, path: &str) -> Result<Option<&Arc<Variable>>> {
+    pub fn get(&self, path: &VariablePath) -> Result<Option<&Arc<Variable>>> {
         self.unreadable.get(path).map_or_else(|| Ok(self.variables.get(path)), |error| Err(error.clone()))
     }
 
     /// The path of the array that the variable at `path` means by `name`.
-    pub fn resolve(&self, path: &str, name: &str) -> Option<String> {
-        let exists = |path: &String| self.variables.contains_key(path) || self.unreadable.contains_key(path);
-        candidates(split(path).0, name).find(exists).filter(|_| !name.is_empty())
+    pub fn resolve(&self, path: &str, name: &str) -> Option<VariablePath> {
+        self.resolve_in(split(path).0, name)
+    }
+
+    /// The path of the array that `name` means in the group at `folder`.
+    pub fn resolve_in(&self, folder: &str, name: &str) -> Option<VariablePath> {
+        let exists = |path: &VariablePath| self.variables.contains_key(path) || self.unreadable.contains_key(path);
+        candidates(folder, name).find(exists).filter(|_| !name.is_empty())
     }
 
     /// The coordinate of one dimension of the variable at `path`.

@@ -11,7 +11,7 @@ use zarr_convert_kernels::kernel::{Binary, Compare, Fold};
 use super::{Findings, attributes, each_input, stats};
 use crate::conventions::cf;
 use crate::conventions::time::TimeUnits;
-use crate::dataset::{Dataset, Variable};
+use crate::dataset::{Dataset, Variable, VariablePath};
 use crate::exec::Monitor;
 use crate::expr::{AxisMap, Graph, Index, Node, NodeId, Source, axis_of, nodes};
 use crate::job::{Job, OpenJob};
@@ -75,7 +75,7 @@ pub(crate) fn compare_arrays(
     tolerance: f64,
     monitor: &Monitor,
 ) -> Result<Vec<ArrayComparison>> {
-    let mut paths: IndexSet<&String> = sides.iter().flat_map(|side| side.variables.keys()).collect();
+    let mut paths: IndexSet<&VariablePath> = sides.iter().flat_map(|side| side.variables.keys()).collect();
     // An array that is given alone may have come without its coordinates.
     paths.retain(|path| sides.iter().all(|side| !side.is_array() || side.variables.contains_key(*path)));
     let (mut arrays, mut pending) = (Vec::new(), Vec::new());
@@ -111,10 +111,10 @@ fn of_groups(sides: &[Dataset; 2]) -> Vec<String> {
 fn of_arrays(
     context: &mut Context,
     sides: &[Dataset; 2],
-    path: &str,
+    path: &VariablePath,
     tolerance: f64,
 ) -> Result<(ArrayComparison, Option<[NodeId; 2]>)> {
-    let mut found = ArrayComparison { path: path.to_owned(), ..ArrayComparison::default() };
+    let mut found = ArrayComparison { path: path.to_string(), ..ArrayComparison::default() };
     let [one, other] = match sides.each_ref().map(|side| side.variables.get(path)) {
         [Some(one), Some(other)] => [one, other],
         [one, _] => {

@@ -7,7 +7,7 @@ use zarr_convert_kernels::error::Result;
 use super::{Findings, each_input};
 use crate::conventions::crs::Crs;
 use crate::conventions::{geo, roles};
-use crate::dataset::{AxisKind, Dataset, Variable};
+use crate::dataset::{AxisKind, Dataset, Variable, VariablePath};
 use crate::exec::Monitor;
 use crate::expr::{Node, Source};
 use crate::job::Job;
@@ -94,7 +94,7 @@ pub(crate) fn info(job: &Job, monitor: &Monitor) -> Result<Vec<Findings<Info>>> 
             attributes: groups().next().map(|(_, root)| standard(&root.attributes)).unwrap_or_default(),
             arrays,
             images: images(&dataset),
-            unreadable: unreadable.into_iter().map(|(path, error)| (path, error.to_string())).collect(),
+            unreadable: unreadable.into_iter().map(|(path, error)| (path.to_string(), error.to_string())).collect(),
         })
     })
 }
@@ -104,7 +104,12 @@ fn standard(attributes: &Attributes) -> Attributes {
 }
 
 /// With it comes the reason why a coordinate's values could not be read.
-fn describe(sources: &Sources, dataset: &Dataset, path: &str, variable: &Variable) -> (ArrayInfo, Option<String>) {
+fn describe(
+    sources: &Sources,
+    dataset: &Dataset,
+    path: &VariablePath,
+    variable: &Variable,
+) -> (ArrayInfo, Option<String>) {
     let (meta, cf) = (&variable.encoding, variable.cf.as_ref());
     let in_file = if let Node::Load { source: Source::Input(source), .. } = variable.node {
         sources[source].stored()
@@ -118,7 +123,7 @@ fn describe(sources: &Sources, dataset: &Dataset, path: &str, variable: &Variabl
     let (failure, labels) = (labels.as_ref().err().map(ToString::to_string), labels.ok().flatten());
     let is_map = geo::is_on_map(variable);
     let info = ArrayInfo {
-        path: path.to_owned(),
+        path: path.to_string(),
         shape: variable.shape(),
         dimensions: variable.dims.iter().map(|dim| dim.name.clone()).collect(),
         dtype: meta.element.name(),
@@ -157,7 +162,7 @@ fn images(dataset: &Dataset) -> Vec<ImageInfo> {
         let new =
             || ImageInfo { path: level.image.clone(), axes: Vec::new(), channels: Vec::new(), levels: Vec::new() };
         let image = images.entry(&level.image).or_insert_with(new);
-        image.levels.push(path.clone());
+        image.levels.push(path.to_string());
         if level.is_level_zero || dataset.is_array() {
             for dim in &variable.dims {
                 let (pixel_size, unit) =

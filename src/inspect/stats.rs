@@ -5,7 +5,7 @@ use zarr_convert_kernels::dtype::{Kind, Number, Scalar};
 use zarr_convert_kernels::error::Result;
 
 use super::{Findings, each_input};
-use crate::dataset::{Dataset, Variable};
+use crate::dataset::{Dataset, Variable, VariablePath};
 use crate::exec::Monitor;
 use crate::expr::nodes;
 use crate::job::{Job, OpenJob};
@@ -110,7 +110,7 @@ pub(crate) fn stats(job: &Job, is_combined: bool, raw: bool, monitor: &Monitor) 
                     .extend((0..all.len()).map(|n| Statistics { channel: Some(label(n)), ..statistics(&all[n..=n]) }));
             }
             let units = variable.text_attribute("units").filter(|_| !raw).map(str::to_owned);
-            arrays.push(Statistics { path: Some(path.clone()), units, channels, ..statistics(&all) });
+            arrays.push(Statistics { path: Some(path.to_string()), units, channels, ..statistics(&all) });
         }
         Ok(Stats { path: dataset.title(), arrays })
     })
@@ -120,7 +120,7 @@ fn channel_axis(variable: &Variable) -> Option<usize> {
     variable.dims.iter().position(|dim| is_band(dim) && dim.len <= MOST_CHANNELS)
 }
 
-fn measurement(open: &mut OpenJob, dataset: &Dataset, path: &str, raw: bool) -> Result<Measurement> {
+fn measurement(open: &mut OpenJob, dataset: &Dataset, path: &VariablePath, raw: bool) -> Result<Measurement> {
     let (graph, variable) = (&mut open.context.graph, &dataset.variables[path]);
     variable.numeric()?;
     let mut values = if raw { graph.add(variable.node.clone()) } else { physical_values(graph, dataset, path)? };

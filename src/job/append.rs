@@ -8,7 +8,7 @@ use zarr_convert_kernels::kernel::Isa;
 use super::{Job, OpenJob};
 use crate::commit::{self, Append, AppendRecord, Change, Leftover, Transaction};
 use crate::conventions::time::TimeUnits;
-use crate::dataset::{Dataset, Variable};
+use crate::dataset::{ARRAY, Dataset, Variable, VariablePath};
 use crate::exec::{Effort, Monitor};
 use crate::expr::Node;
 use crate::inspect;
@@ -97,7 +97,7 @@ fn survey(job: &Job, store: &Dataset, axes: &Axes, record: Option<AppendRecord>)
     };
     let least = lengths().map(|(.., len)| len).min().unwrap_or(0);
     let undoing = Vec::from_iter(lengths().filter(|(.., len)| *len > least).map(|(path, axis, _)| Change {
-        path: path.clone(),
+        path: path.to_string(),
         length: Some((axis, least)),
         ..Change::default()
     }));
@@ -150,7 +150,11 @@ impl<'a> Sides<'a> {
     fn difference(&mut self, monitor: &Monitor) -> Result<Option<String>> {
         let arrays = inspect::compare_arrays(&mut self.open, &self.addition.repeated, 0.0, monitor)?;
         Ok(arrays.iter().find(|array| array.differing != Some(0)).map(|array| {
-            let [old, new] = self.addition.repeated.each_ref().map(|side| &side.variables[&array.path].subject);
+            let [old, new] = self
+                .addition
+                .repeated
+                .each_ref()
+                .map(|side| &side.variables[&VariablePath::stored_at(&array.path)].subject);
             let count = array.differing.map_or("the shapes".to_owned(), |count| format!("{count} values"));
             format!("{new} and {old} differ in {count} where the store has values already; old values never change")
         }))
@@ -206,16 +210,17 @@ impl<'a> Sides<'a> {
             for (key, _) in attributes.iter().filter(|(_, value)| value.is_none()) {
                 self.open.context.warn(format!("{}: the attribute {key} is removed", store.location.join(path)));
             }
-            changes.push(Change { path: path.clone(), attributes, ..Change::default() });
+            changes.push(Change { path: path.to_string(), attributes, ..Change::default() });
         }
         Ok(changes)
     }
 }
 
 /// The attributes of each group and array.
-fn nodes(dataset: &Dataset) -> impl Iterator<Item = (&String, &Attributes)> {
-    let groups = dataset.groups.iter().filter(|_| !dataset.is_array()).map(|(path, group)| (path, &group.attributes));
-    groups.chain(dataset.members().map(|(path, variable)| (path, &variable.attributes)))
+fn nodes(dataset: &Dataset) -> impl Iterator<Item = (&str, &Attributes)> {
+    let groups =
+        dataset.groups.iter().filter(|_| !dataset.is_array()).map(|(path, group)| (&**path, &group.attributes));
+    groups.chain(dataset.members().map(|(path, variable)| (&**path, &variable.attributes)))
 }
 
 /// Whether objects that were written for `new` read the same in an array of `old`.
@@ -260,20 +265,22 @@ fn run(job: &Job, append: &Append, monitor: &Monitor, effort: &mut Effort) -> Re
             let staged = source::open(
                 &mut open.context.sources,
                 &job.opener,
-                &append.staged(COMPUTED).join(path),
+                &append.staged(COMPUTED).join(&**path),
                 None,
                 OpenOptions::PLAIN,
                 None,
             )?;
             fresh.variables[path] =
-                Arc::new(Variable { node: staged.variables[""].node.clone(), ..(**variable).clone() });
+                Arc::new(Variable { node: staged.variables[ARRAY].node.clone(), ..(**variable).clone() });
         }
         let (dataset, tails) = append::tails(&mut open.context, &store, &fresh, fresh_len, &axes)?;
         let (written, outputs) =
             open.write_store(&dataset, &append.staged(TAILS), &Layout::default(), monitor, effort)?;
         report = written;
         for (array, output) in report.arrays.iter_mut().zip(outputs) {
-            let Some((place, _, variable)) = dataset.variables.get_full(&output.path) else { continue };
+            let Some((place, _, variable)) = dataset.variables.get_full(&VariablePath::stored_at(&output.path)) else {
+                continue;
+            };
             if !is_stored_alike(&output.meta, &variable.encoding) {
                 return Err(Error::data(format!(
                     "{} has the codecs {}, which are read and not written; convert the store first",
@@ -296,7 +303,7 @@ fn run(job: &Job, append: &Append, monitor: &Monitor, effort: &mut Effort) -> Re
     }
     let label_path = axes.label_path(&store);
     changes.retain(|change| change.tail.is_some() || !change.attributes.is_empty());
-    changes.sort_by_key(|change| Some(&change.path) == label_path.as_ref());
+    changes.sort_by_key(|change| Some(&*change.path) == label_path.as_deref());
     monitor.check()?;
     // A stopped append's record stays until its work is undone or complete.
     stopped.iter().flat_map(|stopped| &stopped.undoing).try_for_each(|change| append.write_documents(change))?;

@@ -32,7 +32,7 @@ use zarr_convert_kernels::kernel::Isa;
 use self::lower::Catalog;
 use self::output::Storage;
 use crate::conventions::ome;
-use crate::dataset::{Dataset, Provenance, Variable};
+use crate::dataset::{Dataset, Provenance, Variable, VariablePath};
 use crate::expr::{Node, NodeId, Source};
 use crate::ops::{Context, UnmaskingCauses};
 use crate::region;
@@ -210,7 +210,7 @@ fn store(plan: &mut PhysicalPlan, planner: Planner, dataset: &Dataset) -> Result
         Storage { layout, format, is_for_xarray: dataset.members().any(|(_, variable)| variable.is_xarray_variable) };
     let (members, lower): (Vec<_>, Vec<_>) = dataset
         .members()
-        .map(|(path, variable)| (path.as_str(), &**variable))
+        .map(|(path, variable)| (&**path, &**variable))
         .partition(|(_, variable)| variable.downsampling.is_none());
     let is_computed = |variable: &Variable| variable.provenance == Provenance::Computed;
     let together = |variable: &Variable| is_computed(variable) && !planner.context.computes_apart;
@@ -256,7 +256,7 @@ fn print(plan: &mut PhysicalPlan, planner: Planner, dataset: &Dataset) -> Result
     for (path, variable) in dataset.data_variables() {
         variable.numeric()?;
         count = count.saturating_add(region::product(variable.dims.iter().map(|dim| dim.len.max(1))));
-        batches.entry((&variable.subject, variable.shape())).or_default().push((path.as_str(), &variable.node));
+        batches.entry((&variable.subject, variable.shape())).or_default().push((&**path, &variable.node));
     }
     if count > MAX_PRINTED {
         return Err(Error::usage(format!(
@@ -268,7 +268,7 @@ fn print(plan: &mut PhysicalPlan, planner: Planner, dataset: &Dataset) -> Result
         let part = planner.in_memory(subject, Purpose::Result, &nodes, &shape)?;
         plan.printed.extend(part.add_to(&mut plan.passes, &mut plan.warnings));
     }
-    plan.printed.sort_by_key(|printed| dataset.variables.get_index_of(&printed.name));
+    plan.printed.sort_by_key(|printed| dataset.variables.get_index_of(&VariablePath::stored_at(&printed.name)));
     Ok(plan.printed.iter().map(|printed| printed.values.clone() as Arc<dyn ChunkSource>).collect())
 }
 

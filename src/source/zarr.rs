@@ -9,7 +9,7 @@ use zarr_convert_kernels::kernel::Buffer;
 use super::rectilinear::Rectilinear;
 use super::{ChunkLayout, ChunkSource, Medium, ReadCost, Sources, Surroundings};
 use crate::conventions::{StoredArray, decode_array, decode_tree, geo, ome, roles};
-use crate::dataset::Dataset;
+use crate::dataset::{ARRAY, Dataset, VariablePath};
 use crate::store::{Location, Probe, join};
 use crate::zarr::format::{ArrayMeta, BlockReader, Format, has_blocks};
 use crate::zarr::{Array, ChunkReader, Document, Listing, Tree};
@@ -127,7 +127,7 @@ pub(crate) fn open_group(sources: &mut Sources, location: Location, top: Documen
     for (opened, path) in documents.into_par_iter().map(parse).collect::<Vec<_>>() {
         match opened {
             Ok(opened) => arrays.push(register(sources, location.join(&path), path, opened)),
-            Err(error) => drop(dataset.unreadable.insert(path, error)),
+            Err(error) => drop(dataset.unreadable.insert(VariablePath::Member(path), error)),
         }
     }
     decode_tree(&mut dataset, groups.into_iter().map(|document| document.group()).collect(), &arrays);
@@ -187,13 +187,13 @@ pub(super) fn open_array(
 
 /// Adds the arrays of `group` that the dataset's one array names, and those that they name.
 fn open_coordinates(sources: &mut Sources, dataset: &mut Dataset, group: &Location) {
-    let array = &dataset.variables[""];
+    let array = &dataset.variables[ARRAY];
     let names = roles::coordinate_names(array.dimension_names(), &array.attributes);
     let mut pending: Vec<String> = names.map(str::to_owned).collect();
     while let Some(name) = pending.pop() {
-        if dataset.resolve("", &name).is_none() {
+        if dataset.resolve(ARRAY, &name).is_none() {
             open_member(sources, dataset, group, &name);
-            let named = dataset.variables.get(&name).into_iter().flat_map(|found| roles::describing(&found.attributes));
+            let named = dataset.member(&name).into_iter().flat_map(|found| roles::describing(&found.attributes));
             pending.extend(named.map(str::to_owned));
         }
     }
@@ -226,6 +226,6 @@ pub(crate) fn open_member(sources: &mut Sources, dataset: &mut Dataset, group: &
             decode_array(dataset, &register(sources, location, name.to_owned(), opened), None, Default::default())
         }
         Ok(None) => {}
-        Err(error) => drop(dataset.unreadable.insert(name.to_owned(), error)),
+        Err(error) => drop(dataset.unreadable.insert(VariablePath::member(name), error)),
     }
 }

@@ -21,7 +21,7 @@ use super::selection::take::take_variable;
 use super::{Context, Operation, encode};
 use crate::conventions::time::{NOT_A_TIME, TimeUnits};
 use crate::conventions::{cf, geo};
-use crate::dataset::{AxisKind, Dataset, Provenance, Variable};
+use crate::dataset::{AxisKind, Dataset, Provenance, Variable, VariablePath};
 use crate::expr::{Pick, axis_of};
 use crate::time::dates;
 use crate::zarr::format::Attributes;
@@ -104,7 +104,7 @@ fn at(context: &mut Context, variable: &Variable, axis: usize, positions: &[u64]
 fn encoded(
     context: &mut Context,
     (result, store): (&Dataset, &Dataset),
-    path: &str,
+    path: &VariablePath,
     rule: CastRule,
 ) -> Result<Variable> {
     let (own, target, time) = (&result.variables[path], &store.variables[path], TimeUnits::at(store, path));

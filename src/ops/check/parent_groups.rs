@@ -6,7 +6,7 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use crate::conventions::crs::Crs;
 use crate::conventions::{multiscales, ome, roles};
-use crate::dataset::{AxisKind, Dataset, Variable};
+use crate::dataset::{ARRAY, AxisKind, Dataset, Variable, VariablePath};
 use crate::ops::Context;
 use crate::ops::coordinates::compare;
 use crate::source;
@@ -27,7 +27,7 @@ pub(crate) fn check_joins(context: &mut Context, dataset: &Dataset, parents: &[P
         }
         context.warn(format!("{why}, so netCDF-C will not show the new one"));
     }
-    match dataset.variables.get("") {
+    match dataset.variables.get(ARRAY) {
         Some(array) if !parent.path.contains('/') => check_coordinates(context, dataset, array, parent),
         _ => Ok(()),
     }
@@ -43,8 +43,8 @@ fn check_coordinates(context: &mut Context, dataset: &Dataset, array: &Variable,
     for dim in &array.dims {
         let Some(dimension) = dim.name.as_deref().filter(|&dimension| dimension != parent.path) else { continue };
         source::open_member(&mut context.sources, &mut members, group, dimension);
-        let Some(theirs) = members.get(dimension)? else { continue };
-        let agrees = match dataset.coordinate("", dim)? {
+        let Some(theirs) = members.get(&VariablePath::member(dimension))? else { continue };
+        let agrees = match dataset.coordinate(ARRAY, dim)? {
             Some(own) => compare::agree(&context.sources, theirs, own)?,
             None => theirs.shape() == [dim.len],
         };
@@ -55,10 +55,10 @@ fn check_coordinates(context: &mut Context, dataset: &Dataset, array: &Variable,
             )));
         }
     }
-    let Some(own) = Crs::of(dataset, "") else { return Ok(()) };
+    let Some(own) = Crs::of(dataset, ARRAY) else { return Ok(()) };
     for name in array.text_attribute("grid_mapping").into_iter().chain(roles::USUAL_GRID_MAPPINGS) {
         source::open_member(&mut context.sources, &mut members, group, name);
-        if let Some(theirs) = Crs::of(&members, name).filter(|theirs| theirs.differs(&own)) {
+        if let Some(theirs) = Crs::of(&members, &VariablePath::member(name)).filter(|theirs| theirs.differs(&own)) {
             return Err(Error::usage(format!(
                 "the result has the CRS {own}, and the group {group} has {theirs}; write it elsewhere"
             )));
@@ -86,8 +86,8 @@ fn check_image(context: &mut Context, dataset: &Dataset, parent: &ParentGroup) -
         let Some(within) = relative(&path, &parent.path) else { continue };
         let ((folder, name), mut members) = (split(&path), Dataset::new(parent.location.clone(), dataset.format));
         source::open_member(&mut context.sources, &mut members, &parent.location.join(folder), name);
-        let new = dataset.members().find_map(|(path, variable)| (path == within).then_some(variable));
-        let Some(old) = members.variables.get(name) else {
+        let new = dataset.members().find_map(|(path, variable)| (**path == *within).then_some(variable));
+        let Some(old) = members.member(name) else {
             if new.is_some_and(|new| level.axes.is_empty() || new.dims.len() == level.axes.len()) {
                 continue;
             }

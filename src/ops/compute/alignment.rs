@@ -6,7 +6,7 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use crate::conventions::crs::Crs;
 use crate::conventions::geo::{self, Affine};
-use crate::dataset::{AxisKind, Dataset, Dimension, Variable};
+use crate::dataset::{ARRAY, AxisKind, Dataset, Dimension, Variable};
 use crate::expr::{Alignment, Origin, Reference};
 use crate::ops::coordinates::compare::{Coordinate, are_one_array};
 use crate::source::Sources;
@@ -22,7 +22,7 @@ pub(crate) struct Placement {
 
 impl Placement {
     pub fn of(operand: &Dataset) -> Self {
-        Self { crs: Crs::of(operand, ""), transform: geo::transform(operand, "") }
+        Self { crs: Crs::of(operand, ARRAY), transform: geo::transform(operand, ARRAY) }
     }
 }
 
@@ -56,7 +56,7 @@ impl<'a> Aligner<'a> {
     }
 
     fn array(&self, origin: Origin) -> &'a Variable {
-        &self.operands[origin.operand].variables[""]
+        &self.operands[origin.operand].variables[ARRAY]
     }
 
     fn dimension(&self, origin: Origin) -> &'a Dimension {
@@ -64,7 +64,7 @@ impl<'a> Aligner<'a> {
     }
 
     fn coordinate(&self, origin: Origin) -> Result<Option<&'a Variable>> {
-        Ok(self.operands[origin.operand].coordinate("", self.dimension(origin))?.map(|found| &**found))
+        Ok(self.operands[origin.operand].coordinate(ARRAY, self.dimension(origin))?.map(|found| &**found))
     }
 
     fn check_crs(&self, Alignment { kept, other, .. }: Alignment) -> Result<()> {

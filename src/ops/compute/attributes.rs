@@ -2,7 +2,7 @@
 
 use super::result::Evaluated;
 use crate::conventions::{cf, roles};
-use crate::dataset::Dataset;
+use crate::dataset::{ARRAY, Dataset};
 use crate::zarr::format::Attributes;
 
 /// `located` are the attributes of the operand that places the result, cut as the result is.
@@ -13,7 +13,7 @@ pub(super) fn of_result(located: &Attributes, operands: &[Dataset], result: &Eva
     } else {
         Vec::from_iter(lineage.operands.iter().copied())
     };
-    let all = Vec::from_iter(contributors.iter().map(|&operand| &operands[operand].variables[""].attributes));
+    let all = Vec::from_iter(contributors.iter().map(|&operand| &operands[operand].variables[ARRAY].attributes));
     let mut agreed = all.first().map(|&first| first.clone()).unwrap_or_default();
     agreed.retain(|key, value| !roles::is_locating(key) && all[1..].iter().all(|other| other.get(key) == Some(value)));
     let earlier = agreed.get("cell_methods").and_then(|methods| methods.as_str());

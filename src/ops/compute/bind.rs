@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use zarr_convert_kernels::error::{Error, Result, printable};
 
 use crate::conventions::extract;
-use crate::dataset::{Binding, Dataset, Variable};
+use crate::dataset::{Binding, Dataset, Variable, VariablePath};
 use crate::expr::{Expression, constant, nearest};
 use crate::ops::Context;
 use crate::ops::coordinates::{compare, names, time_parts};
@@ -20,7 +20,7 @@ const MOST_LISTED: usize = 30;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Member<'a> {
     input: usize,
-    path: &'a str,
+    path: &'a VariablePath,
 }
 
 /// Each name that the expressions use as a dataset of one array, in the order of the inputs.
@@ -49,8 +49,8 @@ pub(crate) fn operands(
             .into_iter()
             .map(|(member, name, is_band, part)| (member.input, member.path.to_owned(), name, is_band, part)),
     );
-    let operand = |(input, path, name, is_band, part): (usize, String, &str, bool, Option<TimePart>)| {
-        let given = inputs[input].binding.as_ref().filter(|_| path.is_empty() || !inputs[input].is_array());
+    let operand = |(input, path, name, is_band, part): (usize, VariablePath, &str, bool, Option<TimePart>)| {
+        let given = inputs[input].binding.as_ref().filter(|_| path.is_array() || !inputs[input].is_array());
         let binding = Some(Binding {
             name: name.to_owned(),
             subscript: given.and_then(|given| given.subscript.clone()),
@@ -98,8 +98,8 @@ impl<'a> Names<'a> {
                 let member = Member { input, path };
                 match &dataset.binding {
                     Some(binding) => given.push((join(&binding.name, path), member)),
-                    None if path.is_empty() => lettered.extend(letter.clone().map(|letter| (letter, member))),
-                    None => paths.push((path.clone(), member)),
+                    None if path.is_array() => lettered.extend(letter.clone().map(|letter| (letter, member))),
+                    None => paths.push((path.to_string(), member)),
                 }
             }
         }
@@ -108,7 +108,7 @@ impl<'a> Names<'a> {
         let (mut by_name, mut by_last_component) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
         for (place, (name, member)) in all.iter().enumerate() {
             by_name.entry(name.clone()).or_default().push(place);
-            if !member.path.is_empty() && name.ends_with(member.path) {
+            if !member.path.is_array() && name.ends_with(&**member.path) {
                 by_last_component.entry(split(member.path).1).or_default().push(place);
             }
         }
@@ -129,12 +129,10 @@ impl<'a> Names<'a> {
         let mut found: Vec<Member> = places.into_iter().flatten().map(|&place| self.all[place].1).collect();
         if found.is_empty() && constant(name).is_none() {
             // The coordinates of inputs that are one array.
-            let inputs = self.inputs.iter().enumerate().filter(|(_, dataset)| dataset.is_array() && !name.is_empty());
-            found.extend(
-                inputs.filter_map(|(input, dataset)| {
-                    Some(Member { input, path: dataset.variables.get_key_value(name)?.0 })
-                }),
-            );
+            let inputs = self.inputs.iter().enumerate().filter(|(_, dataset)| dataset.is_array());
+            found.extend(inputs.filter_map(|(input, dataset)| {
+                Some(Member { input, path: dataset.variables.get_key_value(&VariablePath::member(name))?.0 })
+            }));
         }
         // Inputs on one grid each have its coordinates.
         if found.len() > 1 && found.iter().all(|&member| !self.variable(member).is_data) {
@@ -151,7 +149,7 @@ impl<'a> Names<'a> {
         {
             found = vec![full];
         }
-        if let Some(&first) = found.first().filter(|first| found.len() == 1 || first.path.is_empty()) {
+        if let Some(&first) = found.first().filter(|first| found.len() == 1 || first.path.is_array()) {
             return Ok(Some((first, false)));
         }
         if !found.is_empty() {
@@ -165,7 +163,7 @@ impl<'a> Names<'a> {
             )));
         }
         let mut unreadable = self.inputs.iter().filter(|input| !input.is_array()).flat_map(|input| &input.unreadable);
-        if let Some((_, error)) = unreadable.find(|(path, _)| *path == name || split(path).1 == name) {
+        if let Some((_, error)) = unreadable.find(|(path, _)| ***path == *name || split(path).1 == name) {
             return Err(error.clone());
         }
         match self.band_names()?.iter().filter(|label| *label == name).count() {
@@ -236,7 +234,7 @@ fn is_main(variable: &Variable) -> bool {
 fn main_variables(input: usize, dataset: &Dataset) -> impl Iterator<Item = Member<'_>> {
     let label_image = dataset.label_image();
     let main = dataset.members().filter(move |(path, variable)| {
-        (variable.is_data && (path.is_empty() || is_main(variable))) || label_image == Some(*path)
+        (variable.is_data && (path.is_array() || is_main(variable))) || label_image == Some(*path)
     });
     main.map(move |(path, _)| Member { input, path })
 }

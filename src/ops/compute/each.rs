@@ -8,7 +8,7 @@ use zarr_convert_kernels::error::{Error, Result, printable};
 use super::result::Evaluated;
 use super::{Compute, bind, image};
 use crate::conventions::{extract, roles};
-use crate::dataset::{AxisKind, Binding, Dataset, Variable};
+use crate::dataset::{ARRAY, AxisKind, Binding, Dataset, Variable, VariablePath};
 use crate::expr::{AxisMap, Dim, Expression};
 use crate::ops::coordinates::labelling::as_times;
 use crate::ops::coordinates::time_parts;
@@ -59,7 +59,7 @@ impl Operation for Each {
             return Err(Error::usage("--each calls every variable a, so -i needs another name"));
         }
         if dataset.is_array() {
-            return Ok(vec![self.compute(context, &dataset, "", &named)?.dataset]);
+            return Ok(vec![self.compute(context, &dataset, ARRAY, &named)?.dataset]);
         }
         context.computes_apart = true;
         let (mut result, mut changes, mut replaced) = (dataset.clone(), Changes::new(), HashSet::new());
@@ -69,9 +69,9 @@ impl Operation for Each {
                 self.compute(context, &dataset, path, &named).map_err(|error| error.at(printable(path)))?;
             let folder = split(path).0;
             for (name, variable) in &part.variables {
-                let place = dataset.resolve(path, name).unwrap_or_else(|| join(folder, name));
-                let place = if name.is_empty() { path.to_owned() } else { place };
-                if !name.is_empty() && dataset.variables.get(&place).is_some_and(|old| old.is_data) {
+                let place = dataset.resolve(path, name).unwrap_or_else(|| VariablePath::Member(join(folder, name)));
+                let place = if name.is_array() { path.to_owned() } else { place };
+                if !name.is_array() && dataset.variables.get(&place).is_some_and(|old| old.is_data) {
                     return Err(Error::usage(format!(
                         "the result's coordinate {name:?} would replace a variable; --drop or --rename that first"
                     )));
@@ -123,7 +123,7 @@ impl Each {
     }
 
     /// The paths of the data variables that have every dimension that the expression needs, and are no operands of it.
-    fn variables<'a>(&self, dataset: &'a Dataset) -> Result<Vec<&'a str>> {
+    fn variables<'a>(&self, dataset: &'a Dataset) -> Result<Vec<&'a VariablePath>> {
         let expressions = &self.compute.expressions;
         let all_names: HashSet<&str> =
             dataset.variables.values().flat_map(|variable| variable.dimension_names()).collect();
@@ -131,15 +131,15 @@ impl Each {
         let needed =
             Vec::from_iter(expressions.iter().flat_map(Expression::dimensions).filter(|name| all_names.contains(name)));
         let (others, needs_times) = (Self::other_names(expressions), expressions.iter().any(Expression::groups_times));
-        let has_times =
-            |path: &str, variable: &Variable| variable.dims.iter().any(|dim| as_times(dataset, path, dim).is_some());
-        let suits = |path: &str, variable: &Variable| {
+        let has_times = |path: &VariablePath, variable: &Variable| {
+            variable.dims.iter().any(|dim| as_times(dataset, path, dim).is_some())
+        };
+        let suits = |path: &VariablePath, variable: &Variable| {
             needed.iter().all(|name| variable.dimension_names().any(|own| own == *name))
                 && (!needs_times || has_times(path, variable))
         };
         let data = || dataset.data_variables().filter(|(path, _)| !is_named(dataset, path, &others));
-        let suited =
-            Vec::from_iter(data().filter(|(path, variable)| suits(path, variable)).map(|(path, _)| path.as_str()));
+        let suited = Vec::from_iter(data().filter(|(path, variable)| suits(path, variable)).map(|(path, _)| path));
         match data().next() {
             None => Ok(vec![dataset.label_image().ok_or_else(|| Error::usage("--each finds no data variable"))?]),
             Some((first, _)) if suited.is_empty() => Ok(vec![first]),
@@ -153,7 +153,7 @@ impl Each {
         context: &mut Context,
         result: &mut Dataset,
         changes: &Changes,
-        replaced: &HashSet<String>,
+        replaced: &HashSet<VariablePath>,
     ) -> Result<()> {
         let (others, mut chosen, mut gone) =
             (Self::other_names(&self.compute.expressions), HashSet::new(), HashSet::new());
@@ -176,14 +176,20 @@ impl Each {
         if gone.is_empty() { Ok(()) } else { leave_out(result, &gone) }
     }
 
-    fn compute(&self, context: &mut Context, dataset: &Dataset, path: &str, named: &[Dataset]) -> Result<Part> {
-        let bound = |name: &str, path: &str| {
+    fn compute(
+        &self,
+        context: &mut Context,
+        dataset: &Dataset,
+        path: &VariablePath,
+        named: &[Dataset],
+    ) -> Result<Part> {
+        let bound = |name: &str, path: &VariablePath| {
             let binding = Some(Binding { name: name.to_owned(), subscript: None, is_band: false });
             extract(dataset, path).map(|operand| Dataset { binding, ..operand })
         };
         let mut inputs = vec![bound(NAME, path)?];
         for name in Self::other_names(&self.compute.expressions) {
-            let is_known = inputs[0].variables.contains_key(name)
+            let is_known = inputs[0].member(name).is_some()
                 || inputs.iter().chain(named).flat_map(|input| &input.binding).any(|binding| binding.name == name);
             inputs.extend(
                 dataset.resolve(path, name).filter(|_| !is_known).map(|found| bound(name, &found)).transpose()?,
@@ -191,8 +197,8 @@ impl Each {
         }
         inputs.extend(named.iter().cloned());
         let operands = bind::operands(context, &inputs, &self.compute.expressions, "OUT")?;
-        let old = &inputs[0].variables[""];
-        let is_own = |operand: usize| operands[operand].variables[""].node == old.node;
+        let old = &inputs[0].variables[ARRAY];
+        let is_own = |operand: usize| operands[operand].variables[ARRAY].node == old.node;
         let result = self.compute.results(context, &operands)?.pop().filter(|_| (0..operands.len()).any(is_own));
         let (_, evaluated, dataset) = result.ok_or_else(|| Error::usage("--each needs an expression that uses a"))?;
         let change = |(name, len): (&String, u64)| {
@@ -218,8 +224,8 @@ impl Each {
 }
 
 /// Whether one of these names means the variable at `path`.
-fn is_named(dataset: &Dataset, path: &str, names: &[&str]) -> bool {
-    names.iter().any(|name| dataset.resolve(path, name).as_deref() == Some(path))
+fn is_named(dataset: &Dataset, path: &VariablePath, names: &[&str]) -> bool {
+    names.iter().any(|name| dataset.resolve(path, name).as_ref() == Some(path))
 }
 
 /// Leaves out the coordinates and flags along dimensions that have changed, and refuses data that still has them.
@@ -227,7 +233,7 @@ fn leave_out_stale(
     context: &mut Context,
     result: &mut Dataset,
     changes: &Changes,
-    replaced: &HashSet<String>,
+    replaced: &HashSet<VariablePath>,
 ) -> Result<()> {
     let mut still_used = HashSet::new();
     for (path, variable) in result.data_variables() {
@@ -247,19 +253,19 @@ fn leave_out_stale(
         .keys()
         .flat_map(|(folder, name)| ancestors(folder).map(move |folder| (folder, name.as_str())))
         .collect();
-    let is_stale = |path: &str, variable: &Variable| {
+    let is_stale = |path: &VariablePath, variable: &Variable| {
         let mut keys = variable.dimension_names().map(|name| (split(path).0, name));
         !variable.is_data
             && !replaced.contains(path)
             && keys.any(|key| changed.contains(&key) && !still_used.contains(&key))
     };
-    let stale: HashSet<String> = result
+    let stale: HashSet<VariablePath> = result
         .variables
         .iter()
         .filter(|(path, variable)| is_stale(path, variable))
         .map(|(path, _)| path.clone())
         .collect();
-    let bounds: HashSet<String> = stale.iter().filter_map(|path| roles::bounds(result, path)).collect();
+    let bounds: HashSet<VariablePath> = stale.iter().filter_map(|path| roles::bounds(result, path)).collect();
     for path in stale.difference(&bounds).filter(|path| result.variables[*path].dimension_names().ne([split(path).1])) {
         context.warn(format!(
             "{} is left out: it is not data, and the expression changes its dimensions",

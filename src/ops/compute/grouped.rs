@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use zarr_convert_kernels::error::Result;
 
-use crate::dataset::{Dataset, Dimension, Variable};
+use crate::dataset::{ARRAY, Dataset, Dimension, Variable};
 use crate::expr::{Dim, Grouper};
 use crate::ops::Context;
 use crate::ops::coordinates::labelling::Labelling;
@@ -23,7 +23,7 @@ pub(super) fn dimension(operands: &[Dataset], model: usize, dim: &Dim) -> Dimens
     let origin = dim.origins.iter().find(|origin| origin.operand == model).or(dim.origins.first());
     match (origin, dim.grouping.as_ref().map(|(grouping, _)| &**grouping)) {
         (Some(origin), grouping) => {
-            let old = &operands[origin.operand].variables[""].dims[origin.axis];
+            let old = &operands[origin.operand].variables[ARRAY].dims[origin.axis];
             let mut new = Dimension { name: dim.name.clone(), ..old.along(origin.map, dim.len) };
             if grouping.is_some() {
                 new.labels = Arc::default();

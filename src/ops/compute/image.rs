@@ -6,7 +6,7 @@ use zarr_convert_kernels::error::Result;
 
 use super::result::Evaluated;
 use crate::conventions::{ome, ome_axes, omero};
-use crate::dataset::{AxisKind, Dataset, ImageLevel, Variable};
+use crate::dataset::{AxisKind, Dataset, ImageLevel, Variable, VariablePath};
 use crate::expr::Dim;
 use crate::ops::Context;
 use crate::store::{ancestors, join};
@@ -14,7 +14,7 @@ use crate::store::{ancestors, join};
 /// `dataset` has the result at `path` already. `band` is the one channel that the expression names, if it names one.
 pub(super) fn follow(
     dataset: &mut Dataset,
-    path: &str,
+    path: &VariablePath,
     old: &Variable,
     evaluated: &Evaluated,
     band: Option<&str>,

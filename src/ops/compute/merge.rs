@@ -7,7 +7,7 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use crate::conventions::crs::Crs;
 use crate::conventions::{multiscales, ome, roles};
-use crate::dataset::{Dataset, Variable};
+use crate::dataset::{ARRAY, Dataset, Variable, VariablePath};
 use crate::ops::coordinates::compare;
 use crate::source::Sources;
 use crate::zarr::Group;
@@ -23,16 +23,16 @@ pub(super) fn merge(sources: &Sources, results: &[(Option<&str>, Dataset)], is_p
     let first = &results[0].1;
     let (mut merged, mut lengths) = (Dataset::new(first.location.clone(), first.format), HashMap::new());
     for (name, result) in results {
-        let array = &result.variables[""];
+        let array = &result.variables[ARRAY];
         for dim in array.dims.iter().filter(|_| !is_printed) {
             if let Some(name) = dim.name.as_ref().filter(|&name| *lengths.entry(name).or_insert(dim.len) != dim.len) {
                 return Err(clash(name));
             }
         }
-        merged.variables.insert(name.unwrap_or_default().to_owned(), array.clone());
+        merged.variables.insert(name.map_or(VariablePath::Array, VariablePath::member), array.clone());
     }
     for (name, coordinate) in
-        results.iter().flat_map(|(_, result)| &result.variables).filter(|(path, _)| !path.is_empty())
+        results.iter().flat_map(|(_, result)| &result.variables).filter(|(path, _)| !path.is_array())
     {
         let known = merged.variables.entry(name.clone()).or_insert_with(|| coordinate.clone());
         if is_printed || Arc::ptr_eq(known, coordinate) {
@@ -49,7 +49,7 @@ pub(super) fn merge(sources: &Sources, results: &[(Option<&str>, Dataset)], is_p
         first.groups.get("").map(|group| (group.attributes.clone(), group.is_consolidated)).unwrap_or_default();
     ome::drop_all(&mut attributes);
     multiscales::drop_all(&mut attributes);
-    roles::retain_coordinates(&mut attributes, |name| merged.variables.get(name).is_some_and(|found| !found.is_data));
+    roles::retain_coordinates(&mut attributes, |name| merged.member(name).is_some_and(|found| !found.is_data));
     let root = Group { path: String::new(), format: first.format, attributes, is_consolidated };
     merged.groups.insert(String::new(), Arc::new(root));
     Ok(merged)

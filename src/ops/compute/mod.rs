@@ -25,7 +25,7 @@ use self::result::Evaluated;
 use self::scope::Operands;
 use super::encode::decode::GdalNodata;
 use super::{Context, Operation};
-use crate::dataset::Dataset;
+use crate::dataset::{ARRAY, Dataset};
 use crate::expr::{Builder, Compiler, Dim, Expression, Node, Source};
 
 const TESTED_MISSING: &str = "Comparisons, bit tests and flags give a number where an element is missing; where(isnan(a), nan, ...) keeps it missing.";
@@ -73,9 +73,9 @@ fn keep_printed(context: &mut Context, evaluated: &mut Vec<(&Expression, Evaluat
 /// How missing values could become answers in a result.
 fn unmasking_causes(operands: &[Dataset], result: &Evaluated) -> BTreeSet<String> {
     let cause = |&operand: &usize| {
-        let (dataset, array) = (&operands[operand], &operands[operand].variables[""]);
+        let (dataset, array) = (&operands[operand], &operands[operand].variables[ARRAY]);
         let has_markers = array.cf.as_ref().is_some_and(|cf| !cf.markers.all().is_empty() || cf.dtype.has_nan());
-        GdalNodata::of(dataset, "")
+        GdalNodata::of(dataset, ARRAY)
             .map(|nodata| nodata.warning)
             .or_else(|| has_markers.then(|| TESTED_MISSING.to_owned()))
     };
@@ -99,7 +99,7 @@ impl Compute {
                 ));
             }
             let result = result::dataset(context, operands, &placements, &evaluated, self.raw)?;
-            let causes = context.unmasking_causes.entry(result.variables[""].subject.clone()).or_default();
+            let causes = context.unmasking_causes.entry(result.variables[ARRAY].subject.clone()).or_default();
             causes.extend(unmasking_causes(operands, &evaluated));
             results.push((expression, evaluated, result));
         }
@@ -114,7 +114,7 @@ impl Compute {
     ) -> Result<Vec<(&Expression, Evaluated)>> {
         let mut by_source: HashMap<Source, Vec<usize>> = HashMap::new();
         for (operand, dataset) in operands.iter().enumerate() {
-            for source in context.graph.sources_of(&dataset.variables[""].node) {
+            for source in context.graph.sources_of(&dataset.variables[ARRAY].node) {
                 by_source.entry(source).or_default().push(operand);
             }
         }

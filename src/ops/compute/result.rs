@@ -11,7 +11,7 @@ use super::scope::can_be_missing;
 use super::{attributes, grouped};
 use crate::conventions::crs::Crs;
 use crate::conventions::{geo, roles, structure};
-use crate::dataset::{AxisKind, CfEncoding, Dataset, Dimension, Provenance, Variable};
+use crate::dataset::{ARRAY, AxisKind, CfEncoding, Dataset, Dimension, Provenance, Variable, VariablePath};
 use crate::expr::{AxisMap, Dim, Graph, Lineage, NodeId, Origin, Pick};
 use crate::ops::Context;
 use crate::ops::coordinates::compare;
@@ -61,7 +61,7 @@ pub(super) fn dataset(
     }
     let graph = &mut context.graph;
     let mut dataset = located_part(graph, &operands[locator], locator, &result.dims)?;
-    let arrays = || result.operands.iter().map(|&operand| &operands[operand].variables[""]);
+    let arrays = || result.operands.iter().map(|&operand| &operands[operand].variables[ARRAY]);
     let mut array = Variable {
         node: graph.node(result.node).clone(),
         dims: result.dims.iter().map(|dim| grouped::dimension(operands, model, dim)).collect(),
@@ -69,9 +69,9 @@ pub(super) fn dataset(
         provenance: Provenance::Computed,
         cf: Some(CfEncoding::plain(graph.dtype(result.node), None)),
         is_masked: !raw && arrays().any(|array| can_be_missing(array)),
-        attributes: attributes::of_result(&dataset.variables[""].attributes, operands, result),
+        attributes: attributes::of_result(&dataset.variables[ARRAY].attributes, operands, result),
         level: None,
-        ..(*operands[model].variables[""]).clone()
+        ..(*operands[model].variables[ARRAY]).clone()
     };
     let mut coordinates = coordinates(graph, operands, locator, &dataset, &array, &result.dims)?;
     for dim in result.dims.iter().filter(|dim| dim.grouping.is_some()) {
@@ -91,11 +91,12 @@ pub(super) fn dataset(
     // An array that was given without its group may still be put beside its coordinates, unless its rank has changed.
     if operands[locator].variables.len() > 1
         || !dataset.groups.is_empty()
-        || array.dims.len() != operands[locator].variables[""].dims.len()
+        || array.dims.len() != operands[locator].variables[ARRAY].dims.len()
     {
         roles::retain_coordinates(&mut array.attributes, |name| coordinates.iter().any(|(found, _)| found == name));
     }
-    dataset.variables = [(String::new(), Arc::new(array))].into_iter().chain(coordinates).collect();
+    let coordinates = coordinates.into_iter().map(|(name, coordinate)| (VariablePath::Member(name), coordinate));
+    dataset.variables = [(VariablePath::Array, Arc::new(array))].into_iter().chain(coordinates).collect();
     dataset.unreadable.clear();
     Ok(Dataset { binding: None, format: operands[model].format, ..dataset })
 }
@@ -124,7 +125,7 @@ fn conflicting_scalars(
     };
     let mut conflicting = Vec::new();
     for (name, own) in coordinates.iter().filter(|(_, own)| is_label(own)) {
-        for theirs in result.operands.iter().filter_map(|&operand| operands[operand].variables.get(name)) {
+        for theirs in result.operands.iter().filter_map(|&operand| operands[operand].member(name)) {
             if theirs.dims.is_empty() && !compare::agree(sources, own, theirs)? {
                 conflicting.push(name.clone());
                 break;
@@ -142,7 +143,7 @@ fn subject(inputs: IndexSet<&str>) -> String {
 /// An operand, cut as the expression cuts it, so that its transforms and coordinates are the result's. Coordinates
 /// along a dimension that the result has lost or resampled are left out.
 fn located_part(graph: &mut Graph, dataset: &Dataset, operand: usize, dims: &[Dim]) -> Result<Dataset> {
-    let array = &dataset.variables[""];
+    let array = &dataset.variables[ARRAY];
     let mut taken: Vec<Option<Pick>> = vec![None; array.dims.len()];
     for dim in dims {
         if let Some(Origin { axis, map, .. }) = origin_in(dim, operand) {
@@ -156,7 +157,7 @@ fn located_part(graph: &mut Graph, dataset: &Dataset, operand: usize, dims: &[Di
     };
     let (mut part, mut picks) = (dataset.clone(), Vec::new());
     part.variables.retain(|path, variable| {
-        let found = match path.is_empty() {
+        let found = match path.is_array() {
             true => Some(taken.iter().zip(variable.all()).map(|(taken, all)| taken.unwrap_or(all)).collect()),
             false => variable.dims.iter().map(follow).collect(),
         };
@@ -164,21 +165,21 @@ fn located_part(graph: &mut Graph, dataset: &Dataset, operand: usize, dims: &[Di
     });
     // Only the operand's metadata is wanted, and a stepped view could not be resampled.
     let stand_in = graph.number(DType::Bool, Number::Int(0))?;
-    Arc::make_mut(&mut part.variables[""]).node = graph.node(stand_in).clone();
-    if structure::parts(dataset, "").iter().any(|path| !part.variables.contains_key(path)) {
-        structure::drop_references(&mut Arc::make_mut(&mut part.variables[""]).attributes);
+    Arc::make_mut(&mut part.variables[ARRAY]).node = graph.node(stand_in).clone();
+    if structure::parts(dataset, ARRAY).iter().any(|path| !part.variables.contains_key(path)) {
+        structure::drop_references(&mut Arc::make_mut(&mut part.variables[ARRAY]).attributes);
     }
     let is_lost = |axis: &usize| matches!(array.dims[*axis].kind, AxisKind::Y | AxisKind::X) && taken[*axis].is_none();
     if let Some(lost) = (0..taken.len()).find(is_lost) {
         // With `keepdims` the dimension is still there, so a reader would apply the grid mapping's transform to it.
         let is_still_named = dims.len() >= array.dims.len()
             || dims.iter().any(|dim| dim.name.is_some() && dim.name == array.dims[lost].name);
-        for (_, variable) in part.variables.iter_mut().filter(|(path, _)| path.is_empty() || is_still_named) {
+        for (_, variable) in part.variables.iter_mut().filter(|(path, _)| path.is_array() || is_still_named) {
             geo::drop_grid(&mut Arc::make_mut(variable).attributes);
         }
         part.groups.values_mut().for_each(|group| geo::drop_grid(&mut Arc::make_mut(group).attributes));
         if !is_still_named {
-            Arc::make_mut(&mut part.variables[""]).attributes.shift_remove("spatial:dimensions");
+            Arc::make_mut(&mut part.variables[ARRAY]).attributes.shift_remove("spatial:dimensions");
         }
     }
     let offset = |kind: AxisKind| {
@@ -203,16 +204,16 @@ fn coordinates(
     pending.extend(dims.iter().filter_map(|dim| Some((dim.name.as_deref()?, Some(dim)))));
     let mut found: Vec<(String, Arc<Variable>)> = Vec::new();
     while let Some((name, dim)) = pending.pop() {
-        if name.is_empty() || found.iter().any(|(known, _)| known == name) {
+        if found.iter().any(|(known, _)| known == name) {
             continue;
         }
         let lender = dim.and_then(|dim| {
             Some((dim, dim.coordinate().filter(|origin| origin.map.repeat == 1 && origin.operand != locator)?))
         });
-        let (original, coordinate) = match (located_part.get(name)?, lender) {
+        let (original, coordinate) = match (located_part.get(&VariablePath::member(name))?, lender) {
             (Some(own), _) => (own, own.clone()),
             (None, Some((dim, origin))) => {
-                let Some(theirs) = operands[origin.operand].get(name)? else { continue };
+                let Some(theirs) = operands[origin.operand].get(&VariablePath::member(name))? else { continue };
                 let pick = |own: &Dimension| match own.name == dim.name {
                     true => Pick::Slice { map: origin.map, len: dim.len },
                     false => Pick::all(own.len),

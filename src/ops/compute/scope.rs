@@ -9,7 +9,7 @@ use zarr_convert_kernels::error::{Error, Result};
 use super::alignment::Placement;
 use super::time_groups;
 use crate::conventions::time::TimeUnits;
-use crate::dataset::{AxisKind, Dataset, Variable};
+use crate::dataset::{ARRAY, AxisKind, Dataset, Variable};
 use crate::expr::{
     self, AxisMap, Compiler, CoordinateValues, Dim, Graph, Grouper, LabelQuery, Lineage, NodeId, Origin, Pick,
     Reference, Scope, TimeGrouper, Value,
@@ -77,7 +77,7 @@ impl<'a> Operands<'a> {
         let mut picks: Vec<_> = value.dims.iter().map(|dim| Pick::all(dim.len)).collect();
         for (place, dim) in value.dims.iter().enumerate() {
             let Some(origin) = dim.origins.first() else { continue };
-            let names = names::names(self.sources, dataset, "", &dataset.variables[""].dims[origin.axis])?;
+            let names = names::names(self.sources, dataset, ARRAY, &dataset.variables[ARRAY].dims[origin.axis])?;
             let is_it = |&i: &u64| names.get(origin.map.at(i) as usize).is_some_and(|label| label == name);
             if let Some(position) = (0..dim.len.min(names.len() as u64)).find(is_it) {
                 picks[place] = Pick::At(position);
@@ -92,12 +92,12 @@ impl Scope for Operands<'_> {
     fn lookup(&self, name: &str, compiler: &mut Compiler) -> Result<Option<Value>> {
         let Some(&operand) = self.by_name.get(name) else { return Ok(None) };
         let dataset = &self.datasets[operand];
-        let (array, Some(binding)) = (&dataset.variables[""], &dataset.binding) else { return Ok(None) };
+        let (array, Some(binding)) = (&dataset.variables[ARRAY], &dataset.binding) else { return Ok(None) };
         let (cf, mut dims) = (array.numeric()?, Vec::new());
         for (axis, dim) in array.dims.iter().enumerate() {
             let origin = Origin { operand, axis, map: AxisMap::IDENTITY };
             let (placement, is_on_map) = (&self.placements[operand], matches!(dim.kind, AxisKind::Y | AxisKind::X));
-            let has_coordinate = dataset.coordinate("", dim)?.is_some();
+            let has_coordinate = dataset.coordinate(ARRAY, dim)?.is_some();
             let references = Reference::ALL.map(|reference| {
                 let has_it = match reference {
                     Reference::Crs => is_on_map && placement.crs.is_some(),
@@ -118,11 +118,11 @@ impl Scope for Operands<'_> {
         let mut value = Value::new(stored, dims);
         if !is_raw {
             let physical = decode::physical(graph, stored, cf)?;
-            value = Value::new(decode::masked(graph, dataset, "", physical)?, value.dims);
+            value = Value::new(decode::masked(graph, dataset, ARRAY, physical)?, value.dims);
             // Flags stay integers, so their markers are answers from the start.
             let unmasked = match cf.is_flags && !cf.is_packed() {
                 true => cf.markers.all(),
-                false => Vec::from_iter(GdalNodata::of(dataset, "").map(|nodata| nodata.value)),
+                false => Vec::from_iter(GdalNodata::of(dataset, ARRAY).map(|nodata| nodata.value)),
             };
             value.unmasked = decode::is_marked(graph, stored, &unmasked)?;
         }
@@ -144,11 +144,11 @@ impl Scope for Operands<'_> {
 
     fn labels(&self, operand: usize, axis: usize) -> Result<Arc<[String]>> {
         let dataset = &self.datasets[operand];
-        names::labels(self.sources, dataset, "", &dataset.variables[""].dims[axis])
+        names::labels(self.sources, dataset, ARRAY, &dataset.variables[ARRAY].dims[axis])
     }
 
     fn find_labels(&self, origin: Origin, len: u64, query: LabelQuery) -> Result<Option<Pick>> {
-        by_label::subscript(self.sources, (&self.datasets[origin.operand], ""), origin, len, query)
+        by_label::subscript(self.sources, (&self.datasets[origin.operand], ARRAY), origin, len, query)
     }
 
     fn has_times(&self, dim: &Dim) -> bool {
@@ -161,7 +161,7 @@ impl Scope for Operands<'_> {
             None => {
                 dim.coordinate().or(dim.origins.first().copied()).is_some_and(|Origin { operand, axis, .. }| {
                     let dataset = &self.datasets[operand];
-                    as_times(dataset, "", &dataset.variables[""].dims[axis]).is_some()
+                    as_times(dataset, ARRAY, &dataset.variables[ARRAY].dims[axis]).is_some()
                 })
             }
         }
@@ -212,7 +212,7 @@ impl Scope for Operands<'_> {
     }
 
     fn distinct(&self, graph: &mut Graph, node: NodeId, shape: &[u64], text: &str) -> Result<Vec<u64>> {
-        let (sources, arrays) = (graph.sources(&[node]), self.datasets.iter().map(|dataset| &dataset.variables[""]));
+        let (sources, arrays) = (graph.sources(&[node]), self.datasets.iter().map(|dataset| &dataset.variables[ARRAY]));
         let subjects = arrays.filter(|array| !graph.sources_of(&array.node).is_disjoint(&sources));
         let subject = Vec::from_iter(subjects.map(|array| &*array.subject)).join(", ");
         let (labels, is_new) = self.scans.observer(format!("labels of {text:?} from {subject}"), Distinct::default);

@@ -11,7 +11,7 @@ use super::order::{Order, order};
 use super::reference::Reference;
 use super::{Concatenation, JoinMode, large, small};
 use crate::conventions::geo;
-use crate::dataset::{AxisKind, Dataset, Dimension, Variable};
+use crate::dataset::{AxisKind, Dataset, Dimension, Variable, VariablePath};
 use crate::ops::Context;
 use crate::ops::coordinates::times::TimeEncoding;
 use crate::region;
@@ -69,7 +69,7 @@ pub(super) fn assemble(context: &mut Context, all: Concatenation, inputs: InputS
         all.stacked.iter().map(|(name, labels)| (name, labels)).chain(from_names.then_some((&name, &order.labels)))
     {
         context.warnings.extend(hole_warning(name, labels, 0, Calendar::ProlepticGregorian));
-        variables.insert(name.clone(), small::of_labels(context, &first.location, &like, name, labels)?);
+        variables.insert(VariablePath::member(name), small::of_labels(context, &first.location, &like, name, labels)?);
     }
     variables.sort_keys();
     let mut joined = Dataset {
@@ -99,7 +99,7 @@ pub(super) fn assemble(context: &mut Context, all: Concatenation, inputs: InputS
 }
 
 /// The name of a coordinate of times along the joined dimension, besides the one that gives the labels.
-fn other_time<'a>(all: &'a Concatenation, label_path: Option<&String>) -> Option<&'a str> {
+fn other_time<'a>(all: &'a Concatenation, label_path: Option<&VariablePath>) -> Option<&'a str> {
     let found = all.references.iter().find(|(path, Reference { variable, time, .. })| {
         let is_along = variable.dims.len() == 1 && all.axes.axis_in(variable).is_some();
         is_along && time.is_some() && !variable.is_data && Some(*path) != label_path

@@ -10,7 +10,7 @@ use super::label::Label;
 use super::{Concat, VARIABLE_FIELD};
 use crate::conventions::time::TimeUnits;
 use crate::conventions::{extract, roles};
-use crate::dataset::{CfEncoding, Dataset, Dimension, Variable};
+use crate::dataset::{ARRAY, CfEncoding, Dataset, Dimension, Variable, VariablePath};
 use crate::expr::{Node, Source};
 use crate::ops::coordinates::compare::Coordinate;
 use crate::ops::{Context, Operation, Rename};
@@ -75,9 +75,9 @@ impl Axes {
     }
 
     /// The path of the coordinate that gives the labels.
-    pub fn label_path(&self, dataset: &Dataset) -> Option<String> {
+    pub fn label_path(&self, dataset: &Dataset) -> Option<VariablePath> {
         let name = self.sorted_by.as_ref().or(self.dimension.as_ref())?;
-        let is_it = |(path, variable): &(&String, &Arc<Variable>)| {
+        let is_it = |(path, variable): &(&VariablePath, &Arc<Variable>)| {
             split(path).1 == name && variable.dims.len() == 1 && self.axis_in(variable).is_some()
         };
         dataset.variables.iter().find(is_it).map(|(path, _)| path.clone())
@@ -85,14 +85,15 @@ impl Axes {
 }
 
 /// The paths of the arrays that say where the others are: coordinates, bounds and grid mappings.
-pub(super) fn coordinate_paths(dataset: &Dataset) -> HashSet<String> {
-    let of_groups = dataset.groups.iter().flat_map(|(path, group)| {
-        roles::describing(&group.attributes).map(move |name| (crate::store::join(path, "_"), name))
-    });
+pub(super) fn coordinate_paths(dataset: &Dataset) -> HashSet<VariablePath> {
+    let of_groups = dataset
+        .groups
+        .iter()
+        .flat_map(|(path, group)| roles::describing(&group.attributes).map(move |name| (&**path, name)));
     let of_variables = dataset.variables.iter().flat_map(|(path, variable)| {
-        roles::coordinate_names(variable.dimension_names(), &variable.attributes).map(move |name| (path.clone(), name))
+        roles::coordinate_names(variable.dimension_names(), &variable.attributes).map(move |name| (split(path).0, name))
     });
-    of_groups.chain(of_variables).filter_map(|(from, name)| dataset.resolve(&from, name)).collect()
+    of_groups.chain(of_variables).filter_map(|(folder, name)| dataset.resolve_in(folder, name)).collect()
 }
 
 /// An image's metadata cannot follow a new axis, so its full level goes on as an array.
@@ -119,13 +120,13 @@ fn name_variable(context: &mut Context, mut dataset: Dataset, name: &str) -> Res
     if !crate::store::is_array_name(name) {
         return Err(Error::usage(format!("{name:?} cannot be the name of an array")).at(&dataset.location));
     }
-    if let Some(array) = dataset.variables.shift_remove("") {
-        dataset.variables.insert(name.to_owned(), Arc::new(Variable { level: None, ..(*array).clone() }));
+    if let Some(array) = dataset.variables.shift_remove(ARRAY) {
+        dataset.variables.insert(VariablePath::member(name), Arc::new(Variable { level: None, ..(*array).clone() }));
         let root =
             Group { path: String::new(), format: dataset.format, attributes: Attributes::new(), is_consolidated: true };
         dataset.groups = [(String::new(), Arc::new(root))].into();
     }
-    if dataset.variables.contains_key(name) {
+    if dataset.member(name).is_some() {
         return Ok(dataset);
     }
     let [(path, _)] = Vec::from_iter(dataset.data_variables())[..] else {
@@ -135,7 +136,7 @@ fn name_variable(context: &mut Context, mut dataset: Dataset, name: &str) -> Res
         )));
     };
     let mask = roles::mask(&dataset, path).map(|(mask, _)| (mask.to_owned(), format!("{name}_{mask}")));
-    let renames = Rename(std::iter::once((path.clone(), name.to_owned())).chain(mask).collect());
+    let renames = Rename(std::iter::once((path.to_string(), name.to_owned())).chain(mask).collect());
     Ok(renames.apply(context, vec![dataset])?.remove(0))
 }
 
@@ -152,7 +153,7 @@ pub(super) fn shaped(
             FieldValue::Text(name) if field == VARIABLE_FIELD => dataset = name_variable(context, dataset, name)?,
             // The name's label takes the place of the input's own.
             _ if axes.stacked.contains(&place) => {
-                dataset.variables.retain(|path, variable| path != field || !variable.dims.is_empty())
+                dataset.variables.retain(|path, variable| **path != **field || !variable.dims.is_empty())
             }
             _ => {}
         }
@@ -178,11 +179,11 @@ pub(super) fn shaped(
 
 /// Whether a variable along the joined dimension is read while planning: labels are, times, which may need other
 /// units, and texts, which may need another width.
-pub(super) fn is_read_early(dataset: &Dataset, path: &str, is_coordinate: bool) -> bool {
+pub(super) fn is_read_early(dataset: &Dataset, path: &VariablePath, is_coordinate: bool) -> bool {
     let variable = &dataset.variables[path];
     let is_small = variable.dims.len() <= 2 && region::product(variable.shape()) <= MOST_READ;
     is_small
-        && !path.is_empty()
+        && !path.is_array()
         && (TimeUnits::at(dataset, path).is_some()
             || (is_coordinate || variable.cf.is_none()) && variable.dims.len() == 1)
 }

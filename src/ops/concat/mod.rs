@@ -28,7 +28,7 @@ use self::turns::Turns;
 use super::Context;
 use super::coordinates::compare::Coordinate;
 use crate::conventions::time::TimeUnits;
-use crate::dataset::Dataset;
+use crate::dataset::{ARRAY, Dataset};
 use crate::expr::{Node, Source};
 use crate::region;
 use crate::source::InputSet;
@@ -211,7 +211,7 @@ impl Concatenation<'_> {
     /// Makes a reference of each variable that no earlier input has. `own` is the input's context.
     fn add_references(&mut self, context: &mut Context, own: &Context, dataset: &Dataset, cell: u64) -> Result<()> {
         if let Some(first) =
-            self.references.values().next().filter(|_| self.references.contains_key("") != dataset.is_array())
+            self.references.values().next().filter(|_| self.references.contains_key(ARRAY) != dataset.is_array())
         {
             return Err(Error::data(format!(
                 "of {} and {}, one is an array and the other a group",

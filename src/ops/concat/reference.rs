@@ -8,7 +8,7 @@ use zarr_convert_kernels::error::{Error, Result};
 use crate::conventions::crs::Crs;
 use crate::conventions::time::TimeUnits;
 use crate::conventions::{geo, roles, structure};
-use crate::dataset::{AxisKind, Dataset, Variable};
+use crate::dataset::{AxisKind, Dataset, Variable, VariablePath};
 use crate::expr::{AxisMap, Pick};
 use crate::ops::Context;
 use crate::ops::coordinates::compare::Coordinate;
@@ -29,7 +29,7 @@ pub(crate) struct Reference {
 }
 
 /// By path.
-pub(crate) type References = IndexMap<String, Reference>;
+pub(crate) type References = IndexMap<VariablePath, Reference>;
 
 /// A grid mapping or a mesh, whose one value means nothing.
 fn is_container(variable: &Variable) -> bool {
@@ -42,7 +42,7 @@ fn is_container(variable: &Variable) -> bool {
 
 impl Reference {
     /// With `is_fixed` its values are read, to be compared.
-    pub fn new(context: &Context, dataset: &Dataset, path: &str, is_fixed: bool) -> Result<Self> {
+    pub fn new(context: &Context, dataset: &Dataset, path: &VariablePath, is_fixed: bool) -> Result<Self> {
         let variable = dataset.variables[path].clone();
         let mut reference = Self {
             time: TimeUnits::at(dataset, path),
@@ -59,7 +59,7 @@ impl Reference {
     }
 
     /// Takes from the variable at `path` what no earlier one has stated.
-    pub fn learn(&mut self, dataset: &Dataset, path: &str) {
+    pub fn learn(&mut self, dataset: &Dataset, path: &VariablePath) {
         let variable = &dataset.variables[path];
         let subject = || variable.subject.clone();
         self.units =
@@ -71,7 +71,7 @@ impl Reference {
     }
 
     /// The first position at which the variable at `path` has another value.
-    fn values_differ(&self, context: &Context, dataset: &Dataset, path: &str) -> Result<Option<u64>> {
+    fn values_differ(&self, context: &Context, dataset: &Dataset, path: &VariablePath) -> Result<Option<u64>> {
         let Some(values) = &self.values else { return Ok(None) };
         let other = Coordinate::at(&context.sources, dataset, path)?;
         let first = values.first_difference(&other, [AxisMap::IDENTITY; 2], values.column.len());
@@ -85,7 +85,13 @@ impl Reference {
     }
 
     /// Refuses the variable at `path` unless it can continue this one along `dimension`.
-    pub fn check(&self, context: &Context, dataset: &Dataset, path: &str, dimension: Option<&str>) -> Result<()> {
+    pub fn check(
+        &self,
+        context: &Context,
+        dataset: &Dataset,
+        path: &VariablePath,
+        dimension: Option<&str>,
+    ) -> Result<()> {
         let (own, other) = (&self.variable, &dataset.variables[path]);
         let differs_from =
             |first: &str, what: String| Err(Error::data(format!("{first} and {} differ in {what}", other.subject)));
@@ -176,7 +182,7 @@ pub(crate) fn oriented(context: &mut Context, mut dataset: Dataset, references: 
         }
     }
     if !reversed.is_empty() {
-        let picks = |(path, variable): (&String, &Arc<Variable>)| {
+        let picks = |(path, variable): (&VariablePath, &Arc<Variable>)| {
             let pick = |dim: &crate::dataset::Dimension| match dim
                 .name
                 .as_ref()

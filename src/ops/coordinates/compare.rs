@@ -4,7 +4,7 @@ use zarr_convert_kernels::dtype::{DType, Number, Scalar};
 use zarr_convert_kernels::error::Result;
 
 use crate::conventions::time::{NOT_A_TIME, TimeUnits};
-use crate::dataset::{CfEncoding, Dataset, Variable};
+use crate::dataset::{CfEncoding, Dataset, Variable, VariablePath};
 use crate::expr::{AxisMap, Node, Source};
 use crate::source::{Column, Sources};
 use crate::time::dates::{Instant, SECOND};
@@ -52,7 +52,7 @@ impl Coordinate {
     }
 
     /// The same for the variable at `path`, which as bounds may have its coordinate's units of time.
-    pub fn at(sources: &Sources, dataset: &Dataset, path: &str) -> Result<Self> {
+    pub fn at(sources: &Sources, dataset: &Dataset, path: &VariablePath) -> Result<Self> {
         Ok(Self { time: TimeUnits::at(dataset, path), ..Self::read(sources, &dataset.variables[path])? })
     }
 

@@ -10,7 +10,7 @@ use super::times::TimeEncoding;
 use super::values;
 use crate::conventions::time::TimeUnits;
 use crate::conventions::{geo, roles};
-use crate::dataset::{AxisKind, Dataset, Dimension, Variable};
+use crate::dataset::{ARRAY, AxisKind, Dataset, Dimension, Variable, VariablePath};
 use crate::expr::{AxisMap, Dim, Grouper, Origin, TimeGrouper};
 use crate::ops::Context;
 use crate::source::Sources;
@@ -29,7 +29,7 @@ pub(crate) struct Labelling {
 }
 
 /// The dimension, named after the coordinate that has its times: its own, or else the only other one, as in NEMO's files.
-pub(crate) fn as_times(dataset: &Dataset, path: &str, dim: &Dimension) -> Option<Dimension> {
+pub(crate) fn as_times(dataset: &Dataset, path: &VariablePath, dim: &Dimension) -> Option<Dimension> {
     let has_times = |named: &Dimension| {
         let coordinate = dataset.coordinate(path, named).ok().flatten();
         coordinate.is_some_and(|found| {
@@ -79,8 +79,10 @@ impl Labelling {
             return Self::of(sources, operands, dim, with_bounds);
         };
         let dataset = &operands[origin.operand];
-        let Some(named) = as_times(dataset, "", &dataset.variables[""].dims[origin.axis]) else { return Ok(None) };
-        Ok(Self::along(sources, (dataset, ""), &named, with_bounds)?.map(|all| all.picked(origin.map, dim.len)))
+        let Some(named) = as_times(dataset, ARRAY, &dataset.variables[ARRAY].dims[origin.axis]) else {
+            return Ok(None);
+        };
+        Ok(Self::along(sources, (dataset, ARRAY), &named, with_bounds)?.map(|all| all.picked(origin.map, dim.len)))
     }
 
     fn new(labels: CoordinateLabels) -> Self {
@@ -94,13 +96,13 @@ impl Labelling {
 
     fn of_operand(sources: &Sources, operands: &[Dataset], origin: Origin, with_bounds: bool) -> Result<Option<Self>> {
         let dataset = &operands[origin.operand];
-        Self::along(sources, (dataset, ""), &dataset.variables[""].dims[origin.axis], with_bounds)
+        Self::along(sources, (dataset, ARRAY), &dataset.variables[ARRAY].dims[origin.axis], with_bounds)
     }
 
     /// Along one dimension of the variable at `path`.
     pub fn along(
         sources: &Sources,
-        (dataset, path): (&Dataset, &str),
+        (dataset, path): (&Dataset, &VariablePath),
         dim: &Dimension,
         with_bounds: bool,
     ) -> Result<Option<Self>> {
@@ -113,7 +115,7 @@ impl Labelling {
         let mut bounds = None;
         if let Some(name) = name.filter(|name| dataset.variables[name].shape() == [dim.len, 2]) {
             bounds = CoordinateLabels::at(sources, dataset, &name)?
-                .map(|labels| (name.clone(), dataset.variables[&name].clone(), labels));
+                .map(|labels| (name.to_string(), dataset.variables[&name].clone(), labels));
         }
         let is_on_grid = matches!(dim.kind, AxisKind::Y | AxisKind::X) && geo::transform(dataset, path).is_some();
         Ok(Some(Self { labels, coordinate: dataset.coordinate(path, dim)?.cloned(), bounds, is_on_grid }))

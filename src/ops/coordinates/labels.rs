@@ -6,7 +6,7 @@ use zarr_convert_kernels::error::{Error, Result};
 use super::compare::Coordinate;
 use crate::conventions::crs::Crs;
 use crate::conventions::geo;
-use crate::dataset::{AxisKind, Dataset, Dimension, Spacing, Variable};
+use crate::dataset::{AxisKind, Dataset, Dimension, Spacing, Variable, VariablePath};
 use crate::expr::AxisMap;
 use crate::source::{Column, Sources};
 use crate::time::calendar::Calendar;
@@ -60,7 +60,7 @@ impl CoordinateLabels {
     }
 
     /// The same for the variable at `path`, which as bounds may have its coordinate's units of time.
-    pub fn at(sources: &Sources, dataset: &Dataset, path: &str) -> Result<Option<Self>> {
+    pub fn at(sources: &Sources, dataset: &Dataset, path: &VariablePath) -> Result<Option<Self>> {
         Self::of_coordinate(&Coordinate::at(sources, dataset, path)?, &dataset.variables[path])
     }
 
@@ -84,7 +84,7 @@ impl CoordinateLabels {
     }
 
     /// The values along one dimension of the variable at `path`. `None` if nothing gives any.
-    pub fn along(sources: &Sources, dataset: &Dataset, path: &str, dim: &Dimension) -> Result<Option<Self>> {
+    pub fn along(sources: &Sources, dataset: &Dataset, path: &VariablePath, dim: &Dimension) -> Result<Option<Self>> {
         if let Some(coordinate) = dataset.coordinate(path, dim)? {
             return Self::of(sources, coordinate);
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use zarr_convert_kernels::error::Result;
 
-use crate::dataset::{AxisKind, Dataset, Dimension};
+use crate::dataset::{AxisKind, Dataset, Dimension, VariablePath};
 use crate::source::{Column, Sources};
 
 /// Whether a dimension runs over bands or channels, by its kind or its name.
@@ -14,7 +14,12 @@ pub(crate) fn is_band(dim: &Dimension) -> bool {
 }
 
 /// Channel names, or the strings of the coordinate. Empty if there are neither. `dim` is of the variable at `path`.
-pub(crate) fn names(sources: &Sources, dataset: &Dataset, path: &str, dim: &Dimension) -> Result<Arc<[String]>> {
+pub(crate) fn names(
+    sources: &Sources,
+    dataset: &Dataset,
+    path: &VariablePath,
+    dim: &Dimension,
+) -> Result<Arc<[String]>> {
     if dim.kind == AxisKind::Channel {
         return Ok(dim.labels.clone());
     }
@@ -26,7 +31,12 @@ pub(crate) fn names(sources: &Sources, dataset: &Dataset, path: &str, dim: &Dime
 }
 
 /// As [`names`], and also the whole numbers that label bands.
-pub(crate) fn labels(sources: &Sources, dataset: &Dataset, path: &str, dim: &Dimension) -> Result<Arc<[String]>> {
+pub(crate) fn labels(
+    sources: &Sources,
+    dataset: &Dataset,
+    path: &VariablePath,
+    dim: &Dimension,
+) -> Result<Arc<[String]>> {
     let is_numbered = is_band(dim) && dim.kind != AxisKind::Channel;
     let Some(coordinate) = dataset.coordinate(path, dim)?.filter(|coordinate| is_numbered && coordinate.cf.is_some())
     else {

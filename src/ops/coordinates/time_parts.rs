@@ -7,7 +7,7 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use super::labels::CoordinateLabels;
 use super::values;
-use crate::dataset::Dataset;
+use crate::dataset::{ARRAY, Dataset};
 use crate::ops::Context;
 use crate::time::dates::TimePart;
 
@@ -19,7 +19,7 @@ pub(crate) fn of_name(name: &str) -> Option<(&str, TimePart)> {
 
 /// The operand with a part of each time in place of the time: `int64`, or with NaN for missing ones `float64`.
 pub(crate) fn replace(context: &mut Context, mut operand: Dataset, part: TimePart) -> Result<Dataset> {
-    let array = operand.variables[""].clone();
+    let array = operand.variables[ARRAY].clone();
     let Some(CoordinateLabels::Times(calendar, times)) = CoordinateLabels::of(&context.sources, &array)? else {
         return Err(Error::usage(format!("{} holds no times in units and a calendar that are known", array.subject)));
     };
@@ -29,6 +29,6 @@ pub(crate) fn replace(context: &mut Context, mut operand: Dataset, part: TimePar
         .map(|time| time.map_or(Number::Float(f64::NAN), |time| Number::Int(part.of(time, calendar).into())));
     let mut parts = values::of_numbers(context, &operand.location, &array, array.dims.clone(), dtype, parts)?;
     parts.attributes.clear();
-    operand.variables[""] = Arc::new(parts);
+    operand.variables[ARRAY] = Arc::new(parts);
     Ok(operand)
 }

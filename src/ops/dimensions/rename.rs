@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use zarr_convert_kernels::error::{Error, Result};
 
 use crate::conventions::{geo, multiscales, references, roles};
-use crate::dataset::{AxisKind, Dataset};
+use crate::dataset::{AxisKind, Dataset, VariablePath};
 use crate::expr::nearest;
 use crate::ops::{Context, Operation};
 use crate::store::{join, split};
@@ -27,7 +27,7 @@ impl Rename {
     }
 
     fn check_known(&self, dataset: &Dataset) -> Result<()> {
-        let paths = dataset.variables.keys().flat_map(|path| [path, split(path).1]);
+        let paths = dataset.variables.keys().flat_map(|path| [&**path, split(path).1]);
         let dimensions = dataset.variables.values().flat_map(|variable| variable.dimension_names());
         let known: indexmap::IndexSet<&str> = paths.chain(dimensions).filter(|name| !name.is_empty()).collect();
         let Some(old) = self.0.keys().find(|old| !known.contains(old.as_str())) else { return Ok(()) };
@@ -40,8 +40,8 @@ impl Rename {
         self.check_known(old)?;
         let dimension = |name: &str| self.0.get(name).cloned();
         // A reference may be a path, of which only the end changes.
-        let array = |from: &str, name: &str| {
-            let new = self.new_name(&old.resolve(from, name)?)?;
+        let array = |folder: &str, name: &str| {
+            let new = self.new_name(&old.resolve_in(folder, name)?)?;
             Some(format!("{}{new}", name.strip_suffix(split(name).1)?))
         };
         let assets = HashSet::<String>::from_iter(old.groups.iter().flat_map(|(folder, group)| {
@@ -50,16 +50,16 @@ impl Rename {
         let mut dataset = Dataset { variables: IndexMap::new(), ..old.clone() };
         for (path, before) in &old.variables {
             let (mut variable, new) = ((**before).clone(), self.new_name(path));
-            if new.is_some() && (variable.level.is_some() || assets.contains(path)) {
+            if new.is_some() && (variable.level.is_some() || assets.contains(&**path)) {
                 return Err(Error::usage(format!("{} is a level of a pyramid, and keeps its name", variable.subject)));
             }
             // A grid mapping that was found by its usual name has to be named once it has another.
-            let mapping =
-                roles::grid_mapping_name(old, path).filter(|name| variable.is_data && array(path, name).is_some());
+            let mapping = roles::grid_mapping_name(old, path)
+                .filter(|name| variable.is_data && array(split(path).0, name).is_some());
             if let Some(name) = mapping {
                 variable.attributes.entry("grid_mapping").or_insert(name.into());
             }
-            references::rename(&mut variable.attributes, &|name| array(path, name), &dimension);
+            references::rename(&mut variable.attributes, &|name| array(split(path).0, name), &dimension);
             references::rename(Arc::make_mut(&mut variable.inherited), &|_| None, &dimension);
             for dim in &mut variable.dims {
                 dim.name = dim.name.take().map(|name| dimension(&name).unwrap_or(name));
@@ -77,8 +77,8 @@ impl Rename {
                 let names = [y, x].map(|axis| variable.dims[axis].name.clone());
                 variable.attributes.entry("spatial:dimensions").or_insert(names.to_vec().into());
             }
-            let path = new.map_or(path.clone(), |new| join(split(path).0, new));
-            if dataset.groups.contains_key(&path) && !path.is_empty()
+            let path = new.map_or(path.clone(), |new| VariablePath::Member(join(split(path).0, new)));
+            if dataset.groups.contains_key(&*path) && !path.is_array()
                 || dataset.variables.insert(path.clone(), Arc::new(variable)).is_some()
             {
                 return Err(Error::usage(format!("two members would be called {path:?}")));
@@ -86,11 +86,7 @@ impl Rename {
         }
         check_lengths(old, &dataset)?;
         for (folder, group) in &mut dataset.groups {
-            references::rename(
-                &mut Arc::make_mut(group).attributes,
-                &|name| array(&join(folder, "_"), name),
-                &dimension,
-            );
+            references::rename(&mut Arc::make_mut(group).attributes, &|name| array(folder, name), &dimension);
         }
         Ok(dataset)
     }

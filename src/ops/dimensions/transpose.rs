@@ -6,7 +6,7 @@ use std::sync::Arc;
 use zarr_convert_kernels::error::{Error, Result};
 
 use crate::conventions::geo;
-use crate::dataset::{AxisKind, Dataset, Variable};
+use crate::dataset::{AxisKind, Dataset, Variable, VariablePath};
 use crate::ops::{Context, Operation, check_dimensions};
 
 const REST: &str = "...";
@@ -82,7 +82,7 @@ impl Transpose {
 }
 
 /// Refuses an order that the metadata cannot describe.
-fn check_meaning(old: &Dataset, path: &str, variable: &Variable) -> Result<()> {
+fn check_meaning(old: &Dataset, path: &VariablePath, variable: &Variable) -> Result<()> {
     let plane = [AxisKind::Y, AxisKind::X].map(|kind| variable.axis_of_kind(kind));
     let is_plane_lost = plane[0].is_some()
         && plane != [2, 1].map(|back| variable.dims.len().checked_sub(back))

@@ -6,7 +6,7 @@ use zarr_convert_kernels::kernel::{Binary, Compare, Op};
 
 use crate::conventions::crs::Crs;
 use crate::conventions::roles;
-use crate::dataset::{CfEncoding, Dataset, Dimension};
+use crate::dataset::{CfEncoding, Dataset, Dimension, VariablePath};
 use crate::expr::{AxisMap, Graph, Index, NodeId, axis_of, nodes};
 use crate::zarr::format::Format;
 
@@ -43,7 +43,7 @@ pub(crate) fn physical(graph: &mut Graph, stored: NodeId, cf: &CfEncoding) -> Re
 }
 
 /// The physical values of the variable at `path`, with NaN wherever one is missing, in flags too.
-pub(crate) fn physical_values(graph: &mut Graph, dataset: &Dataset, path: &str) -> Result<NodeId> {
+pub(crate) fn physical_values(graph: &mut Graph, dataset: &Dataset, path: &VariablePath) -> Result<NodeId> {
     let variable = &dataset.variables[path];
     let stored = graph.add(variable.node.clone());
     let values = physical(graph, stored, &CfEncoding { is_flags: false, ..variable.numeric()?.clone() })?;
@@ -51,7 +51,7 @@ pub(crate) fn physical_values(graph: &mut Graph, dataset: &Dataset, path: &str) 
 }
 
 /// `values`, which are those of the variable at `path`, with NaN where its mask hides them.
-pub(crate) fn masked(graph: &mut Graph, dataset: &Dataset, path: &str, values: NodeId) -> Result<NodeId> {
+pub(crate) fn masked(graph: &mut Graph, dataset: &Dataset, path: &VariablePath, values: NodeId) -> Result<NodeId> {
     let Some((_, mask)) = roles::mask(dataset, path) else { return Ok(values) };
     let dims = &dataset.variables[path].dims;
     let index = |own: &Dimension| {
@@ -77,7 +77,7 @@ pub(crate) struct GdalNodata {
 }
 
 impl GdalNodata {
-    pub fn of(dataset: &Dataset, path: &str) -> Option<Self> {
+    pub fn of(dataset: &Dataset, path: &VariablePath) -> Option<Self> {
         let variable = &dataset.variables[path];
         let (cf, meta) = (variable.cf.as_ref()?, &variable.encoding);
         let is_unmarked = cf.dtype.kind() == Kind::Integer && cf.markers.all().is_empty() && !cf.is_flags;

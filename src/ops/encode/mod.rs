@@ -18,7 +18,7 @@ use self::decode::GdalNodata;
 pub(crate) use self::scale::{Pack, Rescale};
 use super::{Context, Operation};
 use crate::conventions::{cf, ome};
-use crate::dataset::{AxisKind, CfEncoding, Dataset, Markers, Provenance, Variable};
+use crate::dataset::{AxisKind, CfEncoding, Dataset, Markers, Provenance, Variable, VariablePath};
 use crate::expr::{Builder, Graph, NodeId, nodes};
 
 pub(crate) struct Encode {
@@ -35,7 +35,7 @@ pub(crate) struct Encode {
 /// Where a variable is.
 #[derive(Clone, Copy)]
 struct Place<'a> {
-    path: &'a str,
+    path: &'a VariablePath,
     is_plate: bool,
 }
 
@@ -92,8 +92,8 @@ impl Encode {
         self.nodata.map(|number| Scalar::nearest(dtype, number).ok_or_else(|| unfit(number))).transpose()
     }
 
-    fn caster<'a>(&self, graph: &'a mut Graph, path: &str, variable: &Variable) -> Caster<'a> {
-        let skips_integers = !path.is_empty() && variable.provenance != Provenance::Computed;
+    fn caster<'a>(&self, graph: &'a mut Graph, path: &VariablePath, variable: &Variable) -> Caster<'a> {
+        let skips_integers = !path.is_array() && variable.provenance != Provenance::Computed;
         Caster { graph, rule: self.rule, keep_bits: self.keep_bits, skips_integers }
     }
 
@@ -165,13 +165,13 @@ impl Encode {
             values = scale::real(&mut context.graph, node, self.rule.exact, "--rescale")?;
             // The levels of an image share one range for each channel.
             let channel_axis = variable.axis_of_kind(AxisKind::Channel);
-            let key = variable.level.as_ref().map_or(path, |level| &level.image);
+            let key = variable.level.as_ref().map_or(&**path, |level| &level.image);
             let ranges = match rescale {
                 Rescale::Fixed(least, greatest) => vec![(least, greatest)],
                 Rescale::Auto => scale::range(context, &variable, node, key, channel_axis)?,
                 Rescale::Percentiles(fractions) => {
                     let shared = match &variable.level {
-                        Some(level) if !path.is_empty() => {
+                        Some(level) if !path.is_array() => {
                             if is_plate {
                                 String::new()
                             } else {
@@ -230,14 +230,14 @@ impl Encode {
     fn stored_values(
         &self,
         context: &mut Context,
-        path: &str,
+        path: &VariablePath,
         mut variable: Variable,
         node: NodeId,
     ) -> Result<Variable> {
         let old = variable.numeric()?.clone();
         let (stored, dtype) = (variable.encoding.element.dtype().unwrap_or(old.dtype), self.dtype.unwrap_or(old.dtype));
         let (markers, are_kept) = self.markers_after_cast(&variable, dtype)?;
-        let keeps_bits = self.keep_bits.is_none() || (dtype.kind() != Kind::Float && !path.is_empty());
+        let keeps_bits = self.keep_bits.is_none() || (dtype.kind() != Kind::Float && !path.is_array());
         if self.keep_bits.is_some() && keeps_bits {
             context.warn(format!("--keepbits leaves {dtype} variables as they are"));
         }

@@ -7,7 +7,7 @@ use zarr_convert_kernels::dtype::DType;
 use zarr_convert_kernels::error::{Error, Result};
 
 use crate::conventions::{StoredArray, crs, decode_array, geo, roles};
-use crate::dataset::{Dataset, Variable};
+use crate::dataset::{Dataset, Variable, VariablePath};
 use crate::ops::{Context, Operation};
 use crate::source::Inline;
 use crate::store::{join, split};
@@ -38,11 +38,11 @@ impl Operation for DeclareCrs {
 }
 
 impl DeclareCrs {
-    fn declare(&self, context: &mut Context, dataset: &mut Dataset, path: &str) -> Result<()> {
+    fn declare(&self, context: &mut Context, dataset: &mut Dataset, path: &VariablePath) -> Result<()> {
         let name = roles::grid_mapping_name(dataset, path).unwrap_or(roles::USUAL_GRID_MAPPINGS[0]).to_owned();
         let mut mapping = dataset.resolve(path, &name);
         if mapping.is_none() && self.0.is_some() {
-            add_grid_mapping(context, dataset, mapping.insert(join(split(path).0, &name)))?;
+            add_grid_mapping(context, dataset, mapping.insert(VariablePath::Member(join(split(path).0, &name))))?;
         }
         if let Some(mapping) = mapping.and_then(|mapping| dataset.variables.get_mut(&mapping)) {
             // All else in a grid mapping spells out the old CRS.
@@ -64,14 +64,14 @@ impl DeclareCrs {
     }
 }
 
-fn add_grid_mapping(context: &mut Context, dataset: &mut Dataset, path: &str) -> Result<()> {
+fn add_grid_mapping(context: &mut Context, dataset: &mut Dataset, path: &VariablePath) -> Result<()> {
     let meta = Arc::new(ArrayMeta {
         dimensions: Some(Vec::new()),
         ..ArrayMeta::new(Vec::new(), Vec::new(), Element::Number(DType::Int64))?
     });
     let location = dataset.location.join(path);
     let array = StoredArray {
-        path: path.to_owned(),
+        path: path.to_string(),
         subject: location.to_string(),
         source: context.sources.len(),
         meta: meta.clone(),

@@ -7,7 +7,7 @@ use serde_json::Value;
 use zarr_convert_kernels::error::{Error, Result};
 
 use crate::conventions::cf;
-use crate::dataset::Dataset;
+use crate::dataset::{ARRAY, Dataset, VariablePath};
 use crate::ops::selection::keep::Pattern;
 use crate::ops::{CommandLine, Context, Operation};
 use crate::time::calendar::Calendar;
@@ -25,7 +25,7 @@ pub(crate) struct SetAttribute {
 
 /// The attributes of the top group, or of the one array.
 fn of_root(dataset: &mut Dataset) -> Option<&mut Attributes> {
-    match dataset.variables.get_mut("") {
+    match dataset.variables.get_mut(ARRAY) {
         Some(array) => Some(&mut Arc::make_mut(array).attributes),
         None => dataset.groups.get_mut("").map(|group| &mut Arc::make_mut(group).attributes),
     }
@@ -87,8 +87,9 @@ impl Operation for SetAttribute {
                         let paths = Some(pattern.arrays(dataset))
                             .filter(|paths| !paths.is_empty())
                             .ok_or_else(|| pattern.no_match(dataset))?;
-                        let set =
-                            |path: &&String| self.set(&mut Arc::make_mut(&mut dataset.variables[*path]).attributes);
+                        let set = |path: &&VariablePath| {
+                            self.set(&mut Arc::make_mut(&mut dataset.variables[*path]).attributes)
+                        };
                         paths.iter().filter(set).count() > 0
                     }
                 },

@@ -12,7 +12,7 @@ use super::{Levels, coarser, downsampling, halvings, label, method_for, method_n
 use crate::conventions::ome_axes::{self, AxisType};
 use crate::conventions::units::Unit;
 use crate::conventions::{geo, ome, omero, roles};
-use crate::dataset::{AxisKind, Dataset, Dimension, ImageLevel, Provenance, Spacing, Variable};
+use crate::dataset::{AxisKind, Dataset, Dimension, ImageLevel, Provenance, Spacing, Variable, VariablePath};
 use crate::ops::Context;
 use crate::ops::coordinates::labels::CoordinateLabels;
 use crate::store::{ancestors, join};
@@ -46,7 +46,7 @@ pub(super) fn from_arrays(context: &mut Context, dataset: &Dataset) -> Result<Da
             needs_windows: true,
             ..ImageLevel::new(image.to_owned(), true)
         });
-        images.variables.insert(join(image, "0"), Arc::new(variable));
+        images.variables.insert(VariablePath::Member(join(image, "0")), Arc::new(variable));
         for folder in ancestors(image) {
             let old = dataset.groups.get(folder).filter(|_| !dataset.is_array());
             let (mut attributes, is_consolidated) =
@@ -120,12 +120,12 @@ pub(super) fn add_levels(
         variables.extend(
             all.into_iter()
                 .enumerate()
-                .map(|(number, level)| (join(&group.path, &number.to_string()), Arc::new(level))),
+                .map(|(number, level)| (VariablePath::Member(join(&group.path, &number.to_string())), Arc::new(level))),
         );
         moved.push(path);
     }
     dataset.variables = variables;
-    drop_empty_groups(dataset, moved.iter().map(String::as_str));
+    drop_empty_groups(dataset, moved.iter().map(|path| &**path));
     Ok(())
 }
 

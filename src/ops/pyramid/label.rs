@@ -6,7 +6,7 @@ use zarr_convert_kernels::dtype::{DType, Kind};
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::old_levels;
-use crate::dataset::{CfEncoding, Dataset, Dimension, ImageLevel, Provenance, Variable};
+use crate::dataset::{CfEncoding, Dataset, Dimension, ImageLevel, Provenance, Variable, VariablePath};
 use crate::ops::Context;
 use crate::source::{self, Sources};
 use crate::zarr::{Document, Group, ParentGroup};
@@ -65,7 +65,7 @@ impl LabelledImage {
         }
         let mut label = Dataset::new(dataset.location.clone(), dataset.format);
         label.groups.insert(String::new(), Arc::new(Group { path: String::new(), is_consolidated: false, ..group }));
-        label.variables.insert("0".to_owned(), Arc::new(own));
+        label.variables.insert(VariablePath::member("0"), Arc::new(own));
         Ok(label)
     }
 

@@ -10,7 +10,7 @@ use super::{Levels, downsampling, halvings, method_for, method_name};
 use crate::conventions::crs::Crs;
 use crate::conventions::multiscales::{self, NewLevel};
 use crate::conventions::{geo, roles};
-use crate::dataset::{AxisKind, Dataset, Dimension, Provenance, Variable, candidates};
+use crate::dataset::{ARRAY, AxisKind, Dataset, Dimension, Provenance, Variable, VariablePath, candidates};
 use crate::expr::{AxisMap, Pick};
 use crate::ops::Context;
 use crate::ops::coordinates::labelling::Labelling;
@@ -27,8 +27,8 @@ const PROJ_UUID: &str = "f17cb550-5864-4468-aeb7-f3180cfb622f";
 const EVENNESS: f64 = 1e-3;
 
 /// The path of the first data variable that has a grid mapping, a CRS, a transform, or latitude and longitude.
-fn first_map(dataset: &Dataset) -> Option<&str> {
-    let is_placed = |path: &str, variable: &Variable| {
+fn first_map(dataset: &Dataset) -> Option<&VariablePath> {
+    let is_placed = |path: &VariablePath, variable: &Variable| {
         let names = roles::coordinate_names(variable.dimension_names(), &variable.attributes).map(str::to_lowercase);
         let has_degrees = names
             .filter(|name| ["lat", "lon", "nav_lat", "nav_lon"].iter().any(|start| name.starts_with(start)))
@@ -41,7 +41,7 @@ fn first_map(dataset: &Dataset) -> Option<&str> {
     };
     let mut maps =
         dataset.data_variables().filter(|(path, variable)| plane(variable).is_some() && is_placed(path, variable));
-    maps.next().map(|(path, _)| path.as_str())
+    maps.next().map(|(path, _)| path)
 }
 
 pub(super) fn is_map(dataset: &Dataset) -> bool {
@@ -60,7 +60,7 @@ pub(super) fn pyramid(
     method: Option<Downsample>,
 ) -> Result<Dataset> {
     let full = as_named_group(dataset);
-    let path = first_map(&full).unwrap_or("").to_owned();
+    let path = first_map(&full).ok_or_else(|| Error::usage("there is no map"))?.clone();
     if method.is_none_or(|method| method != Downsample::Nearest) {
         warn_of_other_nodata(context, &full);
     }
@@ -85,7 +85,9 @@ pub(super) fn pyramid(
     result.groups.insert(String::new(), Arc::new(root(&all[0], &path, &described, method)));
     for (number, level) in all.into_iter().enumerate() {
         let placed = |path: &str| join(&number.to_string(), path);
-        result.variables.extend(level.variables.into_iter().map(|(path, variable)| (placed(&path), variable)));
+        result.variables.extend(
+            level.variables.into_iter().map(|(path, variable)| (VariablePath::Member(placed(&path)), variable)),
+        );
         result.groups.extend(
             level
                 .groups
@@ -100,11 +102,11 @@ pub(super) fn pyramid(
 
 /// xarray opens only groups whose dimensions have names.
 fn as_named_group(mut dataset: Dataset) -> Dataset {
-    if let Some(array) = dataset.variables.shift_remove("") {
+    if let Some(array) = dataset.variables.shift_remove(ARRAY) {
         let own = split(&array.subject).1.to_owned();
-        let is_free = is_array_name(&own) && !own.contains(['.', ' ']) && !dataset.variables.contains_key(&own);
+        let is_free = is_array_name(&own) && !own.contains(['.', ' ']) && dataset.member(&own).is_none();
         let name = if is_free && array.provenance != Provenance::Computed { own } else { "data".to_owned() };
-        dataset.variables.shift_insert(0, name, array);
+        dataset.variables.shift_insert(0, VariablePath::Member(name), array);
         dataset.groups.clear();
     }
     let root =
@@ -145,7 +147,7 @@ fn warn_of_other_nodata(context: &mut Context, dataset: &Dataset) {
 }
 
 /// The grid of the map at `path`. Without a transform, evenly spaced coordinates give one.
-fn grid_of(context: &Context, dataset: &Dataset, path: &str, factors: [u64; 2]) -> Result<NewLevel> {
+fn grid_of(context: &Context, dataset: &Dataset, path: &VariablePath, factors: [u64; 2]) -> Result<NewLevel> {
     let dims = dataset
         .variables
         .get(path)
@@ -194,9 +196,9 @@ fn coarser_dataset(
                 continue;
             };
             let Some(like) = labelling.coordinate.take() else { continue };
-            let mut new = labelling.variables(context, &above.location, name, (*like).clone())?;
-            new.iter_mut().take(1).for_each(|(own, _)| own.clone_from(&place));
-            coordinates.extend(new);
+            let mut new = labelling.variables(context, &above.location, name, (*like).clone())?.into_iter();
+            coordinates.extend(new.next().map(|(_, coordinate)| (place, coordinate)));
+            coordinates.extend(new.map(|(path, bounds)| (VariablePath::Member(path), bounds)));
         }
     }
     let factor_of = |dim: &Dimension| dim.name.as_deref().and_then(|name| by_name.get(name)).copied().unwrap_or(1);
@@ -206,7 +208,7 @@ fn coarser_dataset(
     };
     let picks = Vec::from_iter(above.variables.values().map(|variable| variable.dims.iter().map(pick).collect()));
     let mut level = take_blocks(&mut context.graph, above, &picks, factors.map(|factor| (factor - 1) as f64 / 2.0))?;
-    let bounds: HashSet<String> = above.variables.keys().filter_map(|path| roles::bounds(above, path)).collect();
+    let bounds: HashSet<VariablePath> = above.variables.keys().filter_map(|path| roles::bounds(above, path)).collect();
     let mut gone = HashSet::new();
     for ((path, old), new) in above.variables.iter().zip(level.variables.values_mut()) {
         let factors = Vec::from_iter(old.dims.iter().map(factor_of));
@@ -233,7 +235,7 @@ fn coarser_dataset(
 }
 
 /// The group that has the layout. `path` is that of the first map in `full`.
-fn root(full: &Dataset, path: &str, levels: &[NewLevel], method: Option<Downsample>) -> Group {
+fn root(full: &Dataset, path: &VariablePath, levels: &[NewLevel], method: Option<Downsample>) -> Group {
     let mut root = (*full.groups[""]).clone();
     let attributes = &mut root.attributes;
     attributes.retain(|key, _| !roles::is_reference(key));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use zarr_convert_kernels::error::{Error, Result, printable};
 
 use crate::conventions::{multiscales, ome};
-use crate::dataset::{Dataset, LevelStep, Variable};
+use crate::dataset::{Dataset, LevelStep, Variable, VariablePath};
 use crate::ops::{Context, Operation};
 use crate::store::{ancestors, join, relative, split};
 use crate::zarr::Group;
@@ -44,15 +44,17 @@ pub(super) fn of_images(dataset: &mut Dataset, with_labels: bool) -> Result<()> 
         let Some(group) = dataset.groups.get_mut(&image).map(Arc::make_mut) else { continue };
         let paths = dataset.location.join(&image).blame(ome::level_paths(group))?;
         ome::drop_lower_levels(&mut group.attributes);
-        let levels = Vec::from_iter(paths.iter().filter_map(|path| dataset.variables.get(path).cloned()));
-        let Some(full) = dataset.variables.get_mut(&paths[0]).map(Arc::make_mut) else { continue };
+        let levels = Vec::from_iter(paths.iter().filter_map(|path| dataset.member(path).cloned()));
+        let Some(full) = dataset.variables.get_mut(&VariablePath::member(&paths[0])).map(Arc::make_mut) else {
+            continue;
+        };
         let steps: Option<Vec<_>> = (0..full.dims.len()).map(|axis| steps(&levels, axis)).collect();
         full.dims.iter_mut().zip(steps.into_iter().flatten()).for_each(|(dim, steps)| dim.steps = steps);
         full.level.iter_mut().for_each(|level| level.old_levels = Some(paths.len() - 1));
         gone.extend(paths.into_iter().skip(1));
     }
-    dataset.variables.retain(|path, _| !gone.contains(path));
-    dataset.unreadable.retain(|path, _| !gone.contains(path));
+    dataset.variables.retain(|path, _| !gone.contains(&**path));
+    dataset.unreadable.retain(|path, _| !gone.contains(&**path));
     drop_empty_groups(dataset, gone.iter().map(String::as_str));
     Ok(())
 }
@@ -94,7 +96,7 @@ fn of_map(dataset: &mut Dataset) -> Result<()> {
     };
     let levels = multiscales::levels(&root.attributes);
     let folder_of = |level: usize| match levels[level].asset {
-        asset if dataset.variables.contains_key(asset) => split(asset).0,
+        asset if dataset.member(asset).is_some() => split(asset).0,
         asset => asset,
     };
     let moved = |path: &str| match multiscales::level_of(&levels, path) {
@@ -103,19 +105,19 @@ fn of_map(dataset: &mut Dataset) -> Result<()> {
         None => Some(path.to_owned()),
     };
     for (path, _) in dataset.data_variables() {
-        let level = multiscales::level_of(&levels, path).filter(|&level| level > 0 && levels[level].asset != *path);
+        let level = multiscales::level_of(&levels, path).filter(|&level| level > 0 && levels[level].asset != &**path);
         if level
             .and_then(|level| relative(path, folder_of(level)))
-            .is_some_and(|name| !dataset.variables.contains_key(&join(folder_of(0), name)))
+            .is_some_and(|name| dataset.member(&join(folder_of(0), name)).is_none())
         {
             let why = format!("--pyramid would lose {}, which the finest level lacks", printable(path));
             return Err(Error::usage(format!("{why}; leave it out with --drop, or give one level as IN")));
         }
     }
-    let variable = |(path, variable): (&String, &Arc<Variable>)| {
+    let variable = |(path, variable): (&VariablePath, &Arc<Variable>)| {
         let mut variable = (**variable).clone();
         variable.attributes.extend((*std::mem::take(&mut variable.inherited)).clone());
-        Some((moved(path)?, Arc::new(variable)))
+        Some((VariablePath::stored_at(&moved(path)?), Arc::new(variable)))
     };
     let variables = dataset.variables.iter().filter_map(variable).collect();
     let group = |group: &Arc<Group>| {
@@ -126,8 +128,11 @@ fn of_map(dataset: &mut Dataset) -> Result<()> {
     top.attributes.extend(groups.get("").map(|own| own.attributes.clone()).unwrap_or_default());
     multiscales::drop_all(&mut top.attributes);
     groups.insert(String::new(), Arc::new(top));
-    let unreadable =
-        dataset.unreadable.iter().filter_map(|(path, error)| Some((moved(path)?, error.clone()))).collect();
+    let unreadable = dataset
+        .unreadable
+        .iter()
+        .filter_map(|(path, error)| Some((VariablePath::stored_at(&moved(path)?), error.clone())))
+        .collect();
     let files = dataset.files.iter().filter(|file| moved(file).as_ref() == Some(file)).cloned().collect();
     (dataset.variables, dataset.groups, dataset.unreadable, dataset.files) = (variables, groups, unreadable, files);
     Ok(())

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::by_label;
-use crate::dataset::{Dataset, Dimension, Variable};
+use crate::dataset::{ARRAY, Dataset, Dimension, Variable, VariablePath};
 use crate::expr::{self, AxisMap, Dim, LabelQuery, Origin, Pick, Picks, Scope, Selection, nearest};
 use crate::ops::Context;
 use crate::ops::coordinates::names;
@@ -70,16 +70,16 @@ impl<'a> Selector<'a> {
         let lengths = OperandLengths::of(datasets);
         let mut select = |dataset: &Dataset| {
             let mut picks = Vec::new();
-            if let Some(array) = dataset.variables.get("") {
+            if let Some(array) = dataset.variables.get(ARRAY) {
                 // An array's coordinates follow it by name.
-                let own = self.picks(context, dataset, "", &lengths)?;
+                let own = self.picks(context, dataset, ARRAY, &lengths)?;
                 let follow = |dim: &Dimension| {
                     let same =
                         |other: &Dimension| dim.name.is_some() && (&other.name, other.len) == (&dim.name, dim.len);
                     array.dims.iter().position(same).map_or(Pick::all(dim.len), |axis| own[axis])
                 };
                 for (path, variable) in &dataset.variables {
-                    picks.push(if path.is_empty() { own.clone() } else { variable.dims.iter().map(follow).collect() });
+                    picks.push(if path.is_array() { own.clone() } else { variable.dims.iter().map(follow).collect() });
                 }
             } else {
                 for path in dataset.variables.keys() {
@@ -96,7 +96,7 @@ impl<'a> Selector<'a> {
         &self,
         context: &mut Context,
         dataset: &Dataset,
-        path: &str,
+        path: &VariablePath,
         lengths: &OperandLengths,
     ) -> Result<Vec<Pick>> {
         let (variable, is_operand) = (&dataset.variables[path], dataset.binding.is_some());
@@ -197,7 +197,7 @@ impl<'a> OperandLengths<'a> {
 struct VariableLabels<'a> {
     sources: &'a Sources,
     dataset: &'a Dataset,
-    path: &'a str,
+    path: &'a VariablePath,
     dims: &'a [Dimension],
 }
 

@@ -7,7 +7,7 @@ use globset::{GlobBuilder, GlobMatcher};
 use zarr_convert_kernels::error::{Error, Result};
 
 use crate::conventions::{multiscales, ome, roles, structure};
-use crate::dataset::{Dataset, candidates};
+use crate::dataset::{ARRAY, Dataset, VariablePath, candidates};
 use crate::store::{ancestors, join, relative, split};
 
 /// Names past this many are left out of a message.
@@ -25,7 +25,7 @@ pub(crate) fn keep_any(dataset: Dataset, patterns: &[String]) -> Result<Dataset>
 pub(crate) fn keep(mut dataset: Dataset, patterns: &[String]) -> Result<Dataset> {
     if patterns.is_empty() {
         let unreadable =
-            if dataset.is_array() { dataset.unreadable.get("") } else { dataset.unreadable.values().next() };
+            if dataset.is_array() { dataset.unreadable.get(ARRAY) } else { dataset.unreadable.values().next() };
         return unreadable.cloned().map_or(Ok(dataset), Err);
     }
     let mut pending = Vec::new();
@@ -73,7 +73,7 @@ fn is_plate(dataset: &Dataset) -> bool {
 }
 
 /// Refuses to leave out a level of an image, unless the whole image goes and is a label image or one of a plate.
-pub(crate) fn check_images(dataset: &Dataset, flag: &str, is_kept: impl Fn(&str) -> bool) -> Result<()> {
+pub(crate) fn check_images(dataset: &Dataset, flag: &str, is_kept: impl Fn(&VariablePath) -> bool) -> Result<()> {
     let levels = || {
         dataset.variables.iter().filter_map(|(path, variable)| Some((path, &variable.level.as_ref()?.image, variable)))
     };
@@ -112,19 +112,20 @@ impl<'a> Pattern<'a> {
     }
 
     /// The paths that it matches: whole, by their last component, or as a folder above them.
-    pub fn arrays(&self, dataset: &Dataset) -> Vec<String> {
+    pub fn arrays(&self, dataset: &Dataset) -> Vec<VariablePath> {
         let wells = self.wells_or_fields(dataset);
         if !wells.is_empty() {
             let paths = dataset.variables.keys().chain(dataset.unreadable.keys());
             return paths.filter(|path| ancestors(path).any(|folder| wells.contains(folder))).cloned().collect();
         }
-        let matches =
-            |path: &&String| self.is_match(path) || self.is_match(split(path).1) || relative(path, self.text).is_some();
+        let matches = |path: &&VariablePath| {
+            self.is_match(path) || self.is_match(split(path).1) || relative(path, self.text).is_some()
+        };
         dataset
             .variables
             .keys()
             .chain(dataset.unreadable.keys())
-            .filter(|path| !path.is_empty())
+            .filter(|path| !path.is_array())
             .filter(matches)
             .cloned()
             .collect()

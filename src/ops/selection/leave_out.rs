@@ -9,7 +9,7 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use super::keep::{Pattern, check_images};
 use crate::conventions::{multiscales, ome, roles};
-use crate::dataset::{Dataset, candidates};
+use crate::dataset::{Dataset, VariablePath, candidates};
 use crate::ops::{Context, Operation};
 use crate::store::{ancestors, join, split};
 
@@ -61,7 +61,7 @@ impl Operation for LeaveOut {
     }
 }
 
-pub(crate) fn leave_out(dataset: &mut Dataset, gone: &HashSet<String>) -> Result<()> {
+pub(crate) fn leave_out(dataset: &mut Dataset, gone: &HashSet<VariablePath>) -> Result<()> {
     check_images(dataset, "--drop", |path| !gone.contains(path))?;
     dataset.variables.retain(|path, _| !gone.contains(path));
     dataset.unreadable.retain(|path, _| !gone.contains(path));
@@ -81,7 +81,7 @@ pub(crate) fn leave_out(dataset: &mut Dataset, gone: &HashSet<String>) -> Result
     dataset.files.retain(|path| !ancestors(path).any(|folder| emptied.contains(folder)));
     let is_gone = |folder: &str, name: &str| {
         candidates(folder, name)
-            .find(|path| gone.contains(path) || kept.contains(path))
+            .find(|path| gone.contains(path) || kept.contains(&**path))
             .is_some_and(|path| gone.contains(&path))
     };
     for (path, variable) in &mut dataset.variables {

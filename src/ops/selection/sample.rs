@@ -7,7 +7,7 @@ use zarr_convert_kernels::kernel::{Op, Unary};
 use super::take::take_variable;
 use crate::conventions::ome_axes::AxisType;
 use crate::conventions::{geo, omero};
-use crate::dataset::{CfEncoding, Dataset, Provenance, Variable};
+use crate::dataset::{CfEncoding, Dataset, Provenance, Variable, VariablePath};
 use crate::expr::{AxisMap, Node, Pick, Source};
 use crate::ops::Context;
 use crate::ops::encode::decode;
@@ -87,19 +87,19 @@ pub(crate) fn sample(
 }
 
 /// A member, with its place among the dataset's and its path.
-type Member<'a> = (usize, &'a str, &'a Variable);
+type Member<'a> = (usize, &'a VariablePath, &'a Variable);
 
 /// The coarsest level of a variable's pyramid that still fills the picture.
 fn nearest_level<'a>(dataset: &'a Dataset, full: Member<'a>, side: u64) -> Member<'a> {
     let longest = |variable: &Variable| variable.dims.iter().rev().take(2).map(|dim| dim.len).max().unwrap_or(0);
-    let is_level = |path: &str, variable: &Variable| match (&variable.level, &full.2.level) {
+    let is_level = |path: &VariablePath, variable: &Variable| match (&variable.level, &full.2.level) {
         (Some(own), Some(theirs)) => own.image == theirs.image,
         _ => {
             let is_lower = variable.downsampling.is_some() || variable.follows_level_zero();
             is_lower && split(path).1 == split(full.1).1 && variable.dims.len() == full.2.dims.len()
         }
     };
-    let members = dataset.members().enumerate().map(|(n, (path, variable))| (n, &path[..], &**variable));
+    let members = dataset.members().enumerate().map(|(n, (path, variable))| (n, path, &**variable));
     let levels = members.filter(|(_, path, variable)| is_level(path, variable) && longest(variable) >= side);
     levels.min_by_key(|(.., variable)| longest(variable)).unwrap_or(full)
 }
@@ -107,8 +107,7 @@ fn nearest_level<'a>(dataset: &'a Dataset, full: Member<'a>, side: u64) -> Membe
 /// The last expression's result, or else the first of the data variables with the largest plane, and its place among
 /// the dataset's members.
 fn drawable(dataset: &Dataset) -> Result<Member<'_>> {
-    let members: Vec<_> =
-        dataset.members().enumerate().map(|(n, (path, variable))| (n, &path[..], &**variable)).collect();
+    let members: Vec<_> = dataset.members().enumerate().map(|(n, (path, variable))| (n, path, &**variable)).collect();
     let has_plane = |variable: &Variable| variable.dims.len() >= 2 && !variable.shape().contains(&0);
     let is_last_result = |variable: &Variable| {
         variable.provenance == Provenance::Computed && variable.downsampling.is_none() && variable.level.is_none()

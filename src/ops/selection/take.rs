@@ -7,7 +7,7 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use crate::conventions::geo::{self, Plane};
 use crate::conventions::{multiscales, ome, roles, structure};
-use crate::dataset::{AxisKind, Dataset, Variable};
+use crate::dataset::{ARRAY, AxisKind, Dataset, Variable, VariablePath};
 use crate::expr::{Graph, Pick};
 use crate::store::{ancestors, split};
 
@@ -42,7 +42,8 @@ pub(crate) fn take_blocks(
         *slot = Arc::new(part);
     }
     let level = |path: &str| {
-        let (place, _, variable) = dataset.variables.get_full(path).filter(|_| !dataset.is_array())?;
+        let (place, _, variable) =
+            dataset.variables.get_full(&VariablePath::member(path)).filter(|_| !dataset.is_array())?;
         variable.level.as_ref().map(|_| (variable.axis_of_kind(AxisKind::Channel), &picks[place][..]))
     };
     for (path, group) in &mut taken.groups {
@@ -59,7 +60,7 @@ pub(crate) fn take_blocks(
     let cut = dims.filter(|(dim, pick)| **pick != Pick::all(dim.len)).filter_map(|(dim, _)| dim.name.as_deref());
     if let Err(error) = check_structure(dataset, &cut.collect()) {
         // One array's values are right without its geometry or mesh.
-        structure::drop_references(&mut Arc::make_mut(taken.variables.get_mut("").ok_or(error)?).attributes);
+        structure::drop_references(&mut Arc::make_mut(taken.variables.get_mut(ARRAY).ok_or(error)?).attributes);
     }
     Ok(taken)
 }

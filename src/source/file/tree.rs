@@ -9,7 +9,7 @@ use zarr_convert_kernels::error::{Error, ErrorKind, Result};
 use super::array::ManifestSource;
 use super::{Inline, InputFile, Manifest};
 use crate::conventions::{StoredArray, cf, decode_array, decode_tree, extract};
-use crate::dataset::Dataset;
+use crate::dataset::{Dataset, VariablePath};
 use crate::region;
 use crate::source::Sources;
 use crate::store::{is_array_name, relative};
@@ -186,11 +186,11 @@ impl FileTree {
                 Err(error) if path.is_empty() => return Err(error.at(location)),
                 // A flag is at fault, and the message names it.
                 Err(error) if error.kind() == ErrorKind::Usage => {
-                    drop(dataset.unreadable.insert(path, error.at(location)))
+                    drop(dataset.unreadable.insert(VariablePath::Member(path), error.at(location)))
                 }
                 Err(error) => {
                     let error = error.reword(|why| format!("{location}: {why}\nto leave it out, add --drop {path:?}"));
-                    dataset.unreadable.insert(path, error);
+                    dataset.unreadable.insert(VariablePath::Member(path), error);
                 }
             }
         }
@@ -203,7 +203,8 @@ impl FileTree {
             _ => decode_tree(&mut dataset, self.groups.into_iter().filter_map(group).collect(), &stored),
         }
         if is_array {
-            dataset = Dataset { location: file.location.join(inside), ..extract(&dataset, inside)? };
+            dataset =
+                Dataset { location: file.location.join(inside), ..extract(&dataset, &VariablePath::member(inside))? };
         }
         file.release();
         let warnings = self.warnings.iter().map(|warning| format!("{}: {warning}", file.location)).collect();

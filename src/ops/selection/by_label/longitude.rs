@@ -7,7 +7,7 @@ use zarr_convert_kernels::error::Result;
 
 use super::find::{Found, Miss, between};
 use crate::conventions::roles;
-use crate::dataset::{Dataset, Variable};
+use crate::dataset::{Dataset, Variable, VariablePath};
 use crate::ops::Context;
 use crate::ops::coordinates::compare::Coordinate;
 use crate::ops::coordinates::labels::Numbers;
@@ -55,7 +55,7 @@ pub(super) fn range(numbers: &Numbers, first: Number, last: Number) -> Result<Fo
 }
 
 /// Moves the longitudes at `path`, and their bounds, to within one turn east of `west`.
-pub(super) fn rewrite(context: &mut Context, dataset: &mut Dataset, path: &str, west: f64) -> Result<()> {
+pub(super) fn rewrite(context: &mut Context, dataset: &mut Dataset, path: &VariablePath, west: f64) -> Result<()> {
     let read = |context: &Context, variable: &Variable| -> Result<Vec<f64>> {
         let coordinate = Coordinate::read(&context.sources, variable)?;
         Ok((0..coordinate.column.len()).map(|i| coordinate.number(i).map_or(f64::NAN, Number::to_f64)).collect())

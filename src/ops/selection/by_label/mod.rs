@@ -15,7 +15,7 @@ use self::find::{Found, Miss};
 use self::reorder::Listed;
 pub(crate) use self::reorder::indexed;
 use super::by_position::coarsen;
-use crate::dataset::{Dataset, Dimension};
+use crate::dataset::{ARRAY, Dataset, Dimension, VariablePath};
 use crate::expr::{LabelQuery, Origin, Pick};
 use crate::ops::coordinates::labels::{CoordinateLabels, is_rows_of_characters};
 use crate::ops::{CommandLine, Context, check_dimensions};
@@ -141,7 +141,7 @@ impl ByLabel {
     ) -> Result<()> {
         let is_unnamed =
             |array: &&Arc<crate::dataset::Variable>| !array.dims.is_empty() && array.dimension_names().next().is_none();
-        if let Some(array) = datasets.iter().filter_map(|dataset| dataset.variables.get("")).find(is_unnamed) {
+        if let Some(array) = datasets.iter().filter_map(|dataset| dataset.variables.get(ARRAY)).find(is_unnamed) {
             return Err(Error::usage("--sel needs names for its dimensions; give them with --dims").at(&array.subject));
         }
         // By the dataset, the variable and the axis.
@@ -242,7 +242,7 @@ fn in_level(found: &Found, factor: f64, len: u64) -> Found {
 /// What labels in a subscript take from the `len` positions that it has of a dimension of the variable at `path`.
 pub(crate) fn subscript(
     sources: &Sources,
-    (dataset, path): (&Dataset, &str),
+    (dataset, path): (&Dataset, &VariablePath),
     origin: Origin,
     len: u64,
     query: LabelQuery,
