@@ -1,4 +1,7 @@
-//! The flags as they are typed.
+//! Every flag, declared once: its help, its syntax and its [`Effect`]s.
+
+mod effects;
+mod help;
 
 use std::path::PathBuf;
 
@@ -6,296 +9,342 @@ use clap::{Parser, ValueEnum};
 use zarr_convert_kernels::dtype::Rounding;
 use zarr_convert_kernels::kernel::Downsample;
 
+pub(super) use self::effects::{Effect, deciding_ids, is_given};
+use self::effects::{declare_flags, storing_ids};
+pub(super) use self::help::short_help;
+use self::help::{EXAMPLES, EXIT};
 use crate::api::views::OutOfRange;
 use crate::ops::concat::Duplicates;
 
-const EXAMPLES: &str = "\
-Convert, rechunk and compute on Zarr, NetCDF and TIFF, without changing a value silently.
+declare_flags! {
+    #[derive(Parser)]
+    #[command(name = "zarr-convert", version, about = EXAMPLES, after_help = EXIT)]
+    #[command(override_usage = "zarr-convert [OPTIONS] IN... OUT")]
+    #[command(disable_help_flag = true, max_term_width = 110, group(clap::ArgGroup::new("computes").multiple(true)))]
+    pub(super) struct Flags {
+        /// Zarr stores or NetCDF, HDF5, TIFF or .npy files, or patterns such as 'img_z{z}.tif'; then the store or .zip to write, or - to print the result
+        #[arg(value_name = "IN... OUT", value_hint = clap::ValueHint::AnyPath)]
+        pub paths: Vec<PathBuf>,
 
-Examples:
-  zarr-convert --info in.nc
-  zarr-convert in.nc out.zarr --sel time=2021-06..2021-08,lat=35..70,lon=-10..40
-  zarr-convert in.zarr out.zarr --dtype f32
-  zarr-convert nir.tif red.tif ndvi.zarr --expr \"ndvi=(a-b)/(a+b)\" --dtype i16 --pack scale=1e-4
-  zarr-convert era5.zarr series.zarr --chunks time=-1,lat=20,lon=20 --max-memory 2GiB
-  zarr-convert 'days/*.nc' monthly.zarr --concat time --each \"mean(a, every='month')\"
-  zarr-convert sst.zarr - --expr \"nanmean(sst)\"
-  zarr-convert --compare in.nc out.zarr";
+        /// Join all the inputs along a dimension, old or new, sorted by its coordinate; DIM may be another coordinate
+        #[arg(long, value_name = "DIM", help_heading = "Many inputs")]
+        #[effects(Decides(32))]
+        pub concat: Option<String>,
+        /// Add the result to the end of OUT along a dimension, or make OUT if there is none
+        #[arg(
+            long,
+            value_name = "DIM",
+            conflicts_with_all = ["overwrite", "part", "finalize", "info", "preview"],
+            help_heading = "Many inputs"
+        )]
+        #[effects(Decides(35), Stores(12), NeedsOutput, ReadsCoordinates)]
+        pub append: Option<String>,
+        /// Read inputs from a file, one a line; - is stdin
+        #[arg(long, value_name = "FILE", help_heading = "Many inputs")]
+        pub inputs_from: Vec<PathBuf>,
+        /// Fill with missing values where an input lacks a variable, or a pattern lacks a file
+        #[arg(long, help_heading = "Many inputs")]
+        #[effects(Decides(33))]
+        pub allow_gaps: bool,
+        /// Which input to keep where two have the same label [default: it is an error]
+        #[arg(long, value_name = "WHICH", ignore_case = true, help_heading = "Many inputs")]
+        #[effects(Decides(34))]
+        pub duplicates: Option<Duplicates>,
 
-/// What `-h` prints after the examples.
-const USUAL_FLAGS: &str = "\
-Usage: zarr-convert [OPTIONS] IN... OUT
+        /// The output's type, such as u8, i16, f32, bf16, complex64, int4 or float8_e4m3fn
+        #[arg(long, value_name = "TYPE", help_heading = "Types")]
+        #[effects(Decides(0), Stores(0))]
+        pub dtype: Option<String>,
+        /// How inexact values are rounded [default: nearest-even]
+        #[arg(long, value_name = "MODE", ignore_case = true, help_heading = "Types")]
+        #[effects(Decides(1))]
+        pub rounding: Option<Rounding>,
+        /// What becomes of a value that the type cannot hold [default: error]
+        #[arg(long, value_name = "RULE", ignore_case = true, help_heading = "Types")]
+        #[effects(Decides(2))]
+        pub out_of_range: Option<OutOfRange>,
+        /// Make any change of value an error, rounding included
+        #[arg(long, conflicts_with = "numpy", help_heading = "Types")]
+        #[effects(Decides(3))]
+        pub exact: bool,
+        /// Do what NumPy 2 does: truncate, wrap, and overflow to infinity
+        #[arg(long, conflicts_with_all = ["rounding", "out_of_range", "pack", "rescale"], help_heading = "Types")]
+        #[effects(Decides(4))]
+        pub numpy: bool,
 
-  --info, --stats         Describe IN; give each variable's count, range, mean and std
-  --compare A B           Tell whether two inputs hold the same
-  --sel DIM=LABELS        Take dates, degrees or names: time=2021-06, lat=30..60, band=[B04,B08]
-  --select DIM=START:END  Take positions
-  --concat, --append DIM  Join many inputs, such as 'days/*.nc'; add to the end of OUT
-  --var, --drop GLOB      Keep or leave out variables
-  --expr [NAME=]EXPR      Compute, in Python's syntax; an OUT of - prints the result
-  --each EXPR             Compute on every variable: \"mean(a, axis='time', every='month')\"
-  --dtype TYPE            Cast to u8, i16, f32 and so on; a value that does not fit is an error
-  --chunks, --shards S    512,512 or time=-1,lat=32 or 8MiB
-  --pyramid N|auto        Add lower levels, as GeoZarr for a map and as OME-Zarr for an image
-  --max-memory SIZE       Bound the memory, as in 2GiB
-  --overwrite, --resume   Replace OUT; go on with a run that stopped
-  --dry-run               Print the plan, and write nothing
+        /// Compute "[NAME=]EXPR" in Python's syntax; named ones may repeat, and write a group
+        #[arg(long, allow_hyphen_values = true, group = "computes", help_heading = "Expressions")]
+        #[effects(Decides(5), ReadsCoordinates, MakesDimensions)]
+        pub expr: Vec<String>,
+        /// Apply EXPR to every data variable, which it calls a, and keep the names
+        #[arg(long, value_name = "EXPR", allow_hyphen_values = true, group = "computes", help_heading = "Expressions")]
+        #[effects(Decides(36), ReadsCoordinates)]
+        pub each: Option<String>,
+        /// Name a value for later expressions, and do not store it; may repeat
+        #[arg(long = "let", value_name = "NAME=EXPR", requires = "computes", help_heading = "Expressions")]
+        #[id = "let"]
+        #[effects(Decides(37))]
+        pub lets: Vec<String>,
+        /// Name an input for --expr or --each, as NAME=PATH or NAME=PATH[SUBSCRIPT]
+        #[arg(short, long, value_name = "NAME=PATH", requires = "computes", help_heading = "Expressions")]
+        #[effects(Decides(6))]
+        pub input: Vec<String>,
+        /// Let operands on grids of whole-number ratio meet on the finest
+        #[arg(long, value_name = "METHOD", ignore_case = true, requires = "computes", help_heading = "Expressions")]
+        #[effects(Decides(7))]
+        pub resample: Option<Resample>,
+        /// Work on stored values, with no unpacking and no masking
+        #[arg(long, conflicts_with_all = ["unpack", "in_nodata"], help_heading = "Expressions")]
+        #[effects(Decides(8))]
+        pub raw: bool,
 
---help lists every flag.";
+        /// The output's marker for missing values
+        #[arg(long, value_name = "V", allow_hyphen_values = true, help_heading = "Missing values and packing")]
+        #[effects(Decides(9), Stores(1))]
+        pub nodata: Option<String>,
+        /// Take V as missing in the inputs; may repeat
+        #[arg(long, value_name = "V", allow_hyphen_values = true, help_heading = "Missing values and packing")]
+        #[effects(Decides(10))]
+        pub in_nodata: Vec<String>,
+        /// The output's fill value, which changes what is stored and not what is read
+        #[arg(long, value_name = "V", allow_hyphen_values = true, help_heading = "Missing values and packing")]
+        #[effects(Decides(11), Stores(2), NeedsOutput)]
+        pub fill_value: Option<String>,
+        /// Store physical values in place of packed ones
+        #[arg(long, conflicts_with = "pack", help_heading = "Missing values and packing")]
+        #[effects(Decides(12), Stores(3))]
+        pub unpack: bool,
+        /// Pack into an integer --dtype: auto, symmetric, scale=S[,offset=O] or scale=S,zero-point=Z
+        #[arg(long, value_name = "HOW", requires = "dtype", help_heading = "Missing values and packing")]
+        #[effects(Decides(13), Stores(4))]
+        pub pack: Option<String>,
+        /// Map LO:HI, auto or percentiles such as p0.1:p99.8 onto the integer type's range, or onto 0 to 1 for a float
+        #[arg(
+            long,
+            value_name = "RANGE",
+            allow_hyphen_values = true,
+            conflicts_with = "pack",
+            help_heading = "Missing values and packing"
+        )]
+        #[effects(Decides(14), Stores(5), ReadsGroup)]
+        pub rescale: Option<String>,
+        /// Round floats to N mantissa bits
+        #[arg(long, value_name = "N", conflicts_with = "pack", help_heading = "Missing values and packing")]
+        #[effects(Decides(15), Stores(6))]
+        pub keepbits: Option<u32>,
 
-/// The flags that say what is stored, which make no sense where nothing is.
-#[rustfmt::skip]
-const STORING: [&str; 23] = [
-    "dtype", "nodata", "fill_value", "unpack", "pack", "rescale", "keepbits", "chunks", "shards", "codec", "zarr_format",
-    "history", "append", "overwrite", "resume", "fsync", "verify", "part", "finalize", "dry_run", "preview", "pyramid", "downsample",
-];
+        /// The output's chunks: 512,512 or time=-1,lat=32 or 8MiB; -1 is the whole axis
+        #[arg(long, value_name = "SHAPE", allow_hyphen_values = true, help_heading = "Layout")]
+        #[effects(Decides(16), Stores(7), NeedsOutput)]
+        pub chunks: Option<String>,
+        /// The output's shards, in the same forms, or none
+        #[arg(long, value_name = "SHAPE", allow_hyphen_values = true, help_heading = "Layout")]
+        #[effects(Decides(17), Stores(8), NeedsOutput)]
+        pub shards: Option<String>,
+        /// none, zstd[:LEVEL], gzip[:LEVEL], blosc[:CNAME[:LEVEL[:SHUFFLE]]], a JSON list, or keep for a file's own
+        #[arg(long, help_heading = "Layout")]
+        #[effects(Decides(18), Stores(9), NeedsOutput)]
+        pub codec: Option<String>,
+        /// The output's Zarr format
+        #[arg(long, value_name = "2|3", value_parser = clap::value_parser!(u8).range(2..=3), help_heading = "Layout")]
+        #[effects(Decides(19), Stores(10), NeedsOutput)]
+        pub zarr_format: Option<u8>,
 
-const EXIT: &str = "Exit status: 0 done; 1 the data or a store is at fault; 2 the command is; 128+N on signal N.";
+        /// Write N levels, the full one included, or auto: down to 256 pixels. A map becomes GeoZarr, and the rest OME-Zarr
+        #[arg(long, value_name = "N|auto", conflicts_with = "append", help_heading = "Images and pyramids")]
+        #[effects(Decides(38), Stores(21), NeedsOutput, ReadsCoordinates)]
+        pub pyramid: Option<String>,
+        /// How each level is made from the one before; labels and flags take mode or nearest [default: mean]
+        #[arg(long, value_name = "METHOD", ignore_case = true, help_heading = "Images and pyramids")]
+        #[effects(Decides(39), Stores(22), NeedsOutput)]
+        pub downsample: Option<Method>,
+        /// The size of the input's pixels, as in z=2um,y=0.5um,x=0.5um; the result is an OME image
+        #[arg(long, value_name = "SIZES", conflicts_with = "append", help_heading = "Images and pyramids")]
+        #[effects(Decides(40), ReadsCoordinates)]
+        pub pixel_size: Option<String>,
+        /// The names of the input's channels, as in DAPI,GFP; the result is an OME image
+        #[arg(long, value_name = "NAMES", conflicts_with = "append", help_heading = "Images and pyramids")]
+        #[effects(Decides(41), ReadsCoordinates)]
+        pub channels: Option<String>,
 
-#[derive(Parser)]
-#[command(name = "zarr-convert", version, about = EXAMPLES, after_help = EXIT, override_usage = "zarr-convert [OPTIONS] IN... OUT")]
-#[command(disable_help_flag = true, max_term_width = 110, group(clap::ArgGroup::new("computes").multiple(true)))]
-pub(super) struct Flags {
-    /// Zarr stores or NetCDF, HDF5, TIFF or .npy files, or patterns such as 'img_z{z}.tif'; then the store or .zip to write, or - to print the result
-    #[arg(value_name = "IN... OUT", value_hint = clap::ValueHint::AnyPath)]
-    pub paths: Vec<PathBuf>,
+        /// Take by coordinate: time=2021-06, lat=30..60, level=[500,850], time.season=JJA or z=5um..20um; may repeat
+        #[arg(long, value_name = "DIM=LABELS", help_heading = "Selection")]
+        #[effects(Decides(25), ReadsCoordinates)]
+        pub sel: Vec<String>,
+        /// Let --sel take the nearest value where a label is not there
+        #[arg(long, requires = "sel", help_heading = "Selection")]
+        #[effects(Decides(26))]
+        pub nearest: bool,
+        /// Take by position: time=0:365,lat=100:200 or 0:10,:,5; may repeat
+        #[arg(
+            long,
+            visible_alias = "isel",
+            value_name = "REGION",
+            allow_hyphen_values = true,
+            help_heading = "Selection"
+        )]
+        #[effects(Decides(20), ReadsCoordinates)]
+        pub select: Vec<String>,
+        /// Keep only the variables that match this glob, and what they depend on; may repeat
+        #[arg(long, value_name = "NAME", help_heading = "Selection")]
+        #[effects(Decides(21))]
+        pub var: Vec<String>,
+        /// Leave out the arrays that match this glob; may repeat
+        #[arg(long, value_name = "GLOB", help_heading = "Selection")]
+        #[effects(Decides(24))]
+        pub drop: Vec<String>,
 
-    /// Join all the inputs along a dimension, old or new, sorted by its coordinate; DIM may be another coordinate
-    #[arg(long, value_name = "DIM", help_heading = "Many inputs")]
-    pub concat: Option<String>,
-    /// Add the result to the end of OUT along a dimension, or make OUT if there is none
-    #[arg(long, value_name = "DIM", conflicts_with_all = ["overwrite", "part", "finalize", "info", "preview"], help_heading = "Many inputs")]
-    pub append: Option<String>,
-    /// Read inputs from a file, one a line; - is stdin
-    #[arg(long, value_name = "FILE", help_heading = "Many inputs")]
-    pub inputs_from: Vec<PathBuf>,
-    /// Fill with missing values where an input lacks a variable, or a pattern lacks a file
-    #[arg(long, help_heading = "Many inputs")]
-    pub allow_gaps: bool,
-    /// Which input to keep where two have the same label [default: it is an error]
-    #[arg(long, value_name = "WHICH", ignore_case = true, help_heading = "Many inputs")]
-    pub duplicates: Option<Duplicates>,
+        /// Name the dimensions of inputs that have no names, as in z,y,x
+        #[arg(long, value_name = "NAMES", help_heading = "Metadata")]
+        #[effects(Decides(27))]
+        pub dims: Option<String>,
+        /// Reorder the result's dimensions, as in time,lat,lon; ... stands for the rest
+        #[arg(long, value_name = "NAMES", help_heading = "Metadata")]
+        #[effects(Decides(28), ReadsCoordinates)]
+        pub transpose: Option<String>,
+        /// Rename a variable or dimension of the result, and all that refers to it; may repeat
+        #[arg(long, value_name = "OLD=NEW", help_heading = "Metadata")]
+        #[effects(Decides(29), ReadsCoordinates, MakesDimensions)]
+        pub rename: Vec<String>,
+        /// Set an attribute to JSON or text, or with no value remove it; may repeat
+        #[arg(long, value_name = "[VAR@]KEY=VALUE", help_heading = "Metadata")]
+        #[effects(Decides(30))]
+        pub attr: Vec<String>,
+        /// Add the time and this command, less secrets, to the attribute `history`
+        #[arg(long, help_heading = "Metadata")]
+        #[effects(Decides(31), Stores(11))]
+        pub history: bool,
+        /// Declare the inputs' CRS, as EPSG:N, WKT, a file of WKT, or none; nothing is reprojected
+        #[arg(long, help_heading = "Metadata")]
+        #[effects(Decides(23))]
+        pub crs: Option<String>,
 
-    /// The output's type, such as u8, i16, f32, bf16, complex64, int4 or float8_e4m3fn
-    #[arg(long, value_name = "TYPE", help_heading = "Types")]
-    pub dtype: Option<String>,
-    /// How inexact values are rounded [default: nearest-even]
-    #[arg(long, value_name = "MODE", ignore_case = true, help_heading = "Types")]
-    pub rounding: Option<Rounding>,
-    /// What becomes of a value that the type cannot hold [default: error]
-    #[arg(long, value_name = "RULE", ignore_case = true, help_heading = "Types")]
-    pub out_of_range: Option<OutOfRange>,
-    /// Make any change of value an error, rounding included
-    #[arg(long, conflicts_with = "numpy", help_heading = "Types")]
-    pub exact: bool,
-    /// Do what NumPy 2 does: truncate, wrap, and overflow to infinity
-    #[arg(long, conflicts_with_all = ["rounding", "out_of_range", "pack", "rescale"], help_heading = "Types")]
-    pub numpy: bool,
+        /// Replace OUT if it is Zarr or an empty folder; OUT may be the input
+        #[arg(long, help_heading = "Safety")]
+        #[effects(Stores(13))]
+        pub overwrite: bool,
+        /// Keep what a stopped run of the same command finished
+        #[arg(long, help_heading = "Safety")]
+        #[effects(Stores(14), NeedsOutput)]
+        pub resume: bool,
+        /// Make the result durable before it appears
+        #[arg(long, help_heading = "Safety")]
+        #[effects(Stores(15), NeedsOutput)]
+        pub fsync: bool,
+        /// Read the result back and compare it before it appears
+        #[arg(long, help_heading = "Safety")]
+        #[effects(Stores(16), NeedsOutput)]
+        pub verify: bool,
 
-    /// Compute "[NAME=]EXPR" in Python's syntax; named ones may repeat, and write a group
-    #[arg(long, allow_hyphen_values = true, group = "computes", help_heading = "Expressions")]
-    pub expr: Vec<String>,
-    /// Apply EXPR to every data variable, which it calls a, and keep the names
-    #[arg(long, value_name = "EXPR", allow_hyphen_values = true, group = "computes", help_heading = "Expressions")]
-    pub each: Option<String>,
-    /// Name a value for later expressions, and do not store it; may repeat
-    #[arg(long = "let", id = "let", value_name = "NAME=EXPR", requires = "computes", help_heading = "Expressions")]
-    pub lets: Vec<String>,
-    /// Name an input for --expr or --each, as NAME=PATH or NAME=PATH[SUBSCRIPT]
-    #[arg(short, long, value_name = "NAME=PATH", requires = "computes", help_heading = "Expressions")]
-    pub input: Vec<String>,
-    /// Let operands on grids of whole-number ratio meet on the finest
-    #[arg(long, value_name = "METHOD", ignore_case = true, requires = "computes", help_heading = "Expressions")]
-    pub resample: Option<Resample>,
-    /// Work on stored values, with no unpacking and no masking
-    #[arg(long, conflicts_with_all = ["unpack", "in_nodata"], help_heading = "Expressions")]
-    pub raw: bool,
+        /// Threads that compute [default: the cores that are allowed]
+        #[arg(
+            long,
+            value_name = "N",
+            value_parser = clap::value_parser!(u16).range(1..=4096),
+            help_heading = "Resources"
+        )]
+        pub threads: Option<u16>,
+        /// A bound on resident memory, such as 512MiB or 2GB [default: half of what is free]
+        #[arg(long, value_name = "SIZE", help_heading = "Resources")]
+        pub max_memory: Option<String>,
+        /// Where data that does not fit in memory is spilled [default: beside OUT]
+        #[arg(long, value_name = "DIR", help_heading = "Resources")]
+        pub temp_dir: Option<PathBuf>,
+        /// Where casts and expressions run [default: cpu]
+        #[arg(long, ignore_case = true, help_heading = "Resources")]
+        #[effects(Decides(22))]
+        pub device: Option<Device>,
 
-    /// The output's marker for missing values
-    #[arg(long, value_name = "V", allow_hyphen_values = true, help_heading = "Missing values and packing")]
-    pub nodata: Option<String>,
-    /// Take V as missing in the inputs; may repeat
-    #[arg(long, value_name = "V", allow_hyphen_values = true, help_heading = "Missing values and packing")]
-    pub in_nodata: Vec<String>,
-    /// The output's fill value, which changes what is stored and not what is read
-    #[arg(long, value_name = "V", allow_hyphen_values = true, help_heading = "Missing values and packing")]
-    pub fill_value: Option<String>,
-    /// Store physical values in place of packed ones
-    #[arg(long, conflicts_with = "pack", help_heading = "Missing values and packing")]
-    pub unpack: bool,
-    /// Pack into an integer --dtype: auto, symmetric, scale=S[,offset=O] or scale=S,zero-point=Z
-    #[arg(long, value_name = "HOW", requires = "dtype", help_heading = "Missing values and packing")]
-    pub pack: Option<String>,
-    /// Map LO:HI, auto or percentiles such as p0.1:p99.8 onto the integer type's range, or onto 0 to 1 for a float
-    #[arg(
-        long,
-        value_name = "RANGE",
-        allow_hyphen_values = true,
-        conflicts_with = "pack",
-        help_heading = "Missing values and packing"
-    )]
-    pub rescale: Option<String>,
-    /// Round floats to N mantissa bits
-    #[arg(long, value_name = "N", conflicts_with = "pack", help_heading = "Missing values and packing")]
-    pub keepbits: Option<u32>,
+        /// Write only share I of N, counting from 0
+        #[arg(long, value_name = "I/N", help_heading = "Clusters and buckets")]
+        #[effects(Stores(17), NeedsOutput)]
+        pub part: Option<String>,
+        /// Do only that share of phase K, counting from 0; --dry-run says how many phases there are
+        #[arg(long, value_name = "K", requires = "part", help_heading = "Clusters and buckets")]
+        pub phase: Option<usize>,
+        /// Check that every part is there, and write the metadata
+        #[arg(long, conflicts_with = "part", help_heading = "Clusters and buckets")]
+        #[effects(Stores(18), NeedsOutput)]
+        pub finalize: bool,
+        /// Sign no request
+        #[arg(long, help_heading = "Clusters and buckets")]
+        pub anonymous: bool,
+        /// Allow the machine's own role to be used
+        #[arg(long, conflicts_with = "anonymous", help_heading = "Clusters and buckets")]
+        pub instance_credentials: bool,
+        /// For the inputs' buckets: endpoint=URL, region=NAME, profile=NAME or anonymous=true; may repeat
+        #[arg(long, value_name = "KEY=VALUE", help_heading = "Clusters and buckets")]
+        pub in_option: Vec<String>,
+        /// The same for the output's bucket
+        #[arg(long, value_name = "KEY=VALUE", help_heading = "Clusters and buckets")]
+        pub out_option: Vec<String>,
 
-    /// The output's chunks: 512,512 or time=-1,lat=32 or 8MiB; -1 is the whole axis
-    #[arg(long, value_name = "SHAPE", allow_hyphen_values = true, help_heading = "Layout")]
-    pub chunks: Option<String>,
-    /// The output's shards, in the same forms, or none
-    #[arg(long, value_name = "SHAPE", allow_hyphen_values = true, help_heading = "Layout")]
-    pub shards: Option<String>,
-    /// none, zstd[:LEVEL], gzip[:LEVEL], blosc[:CNAME[:LEVEL[:SHUFFLE]]], a JSON list, or keep for a file's own
-    #[arg(long, help_heading = "Layout")]
-    pub codec: Option<String>,
-    /// The output's Zarr format
-    #[arg(long, value_name = "2|3", value_parser = clap::value_parser!(u8).range(2..=3), help_heading = "Layout")]
-    pub zarr_format: Option<u8>,
-
-    /// Write N levels, the full one included, or auto: down to 256 pixels. A map becomes GeoZarr, and the rest OME-Zarr
-    #[arg(long, value_name = "N|auto", conflicts_with = "append", help_heading = "Images and pyramids")]
-    pub pyramid: Option<String>,
-    /// How each level is made from the one before; labels and flags take mode or nearest [default: mean]
-    #[arg(long, value_name = "METHOD", ignore_case = true, help_heading = "Images and pyramids")]
-    pub downsample: Option<Method>,
-    /// The size of the input's pixels, as in z=2um,y=0.5um,x=0.5um; the result is an OME image
-    #[arg(long, value_name = "SIZES", conflicts_with = "append", help_heading = "Images and pyramids")]
-    pub pixel_size: Option<String>,
-    /// The names of the input's channels, as in DAPI,GFP; the result is an OME image
-    #[arg(long, value_name = "NAMES", conflicts_with = "append", help_heading = "Images and pyramids")]
-    pub channels: Option<String>,
-
-    /// Take by coordinate: time=2021-06, lat=30..60, level=[500,850], time.season=JJA or z=5um..20um; may repeat
-    #[arg(long, value_name = "DIM=LABELS", help_heading = "Selection")]
-    pub sel: Vec<String>,
-    /// Let --sel take the nearest value where a label is not there
-    #[arg(long, requires = "sel", help_heading = "Selection")]
-    pub nearest: bool,
-    /// Take by position: time=0:365,lat=100:200 or 0:10,:,5; may repeat
-    #[arg(long, visible_alias = "isel", value_name = "REGION", allow_hyphen_values = true, help_heading = "Selection")]
-    pub select: Vec<String>,
-    /// Keep only the variables that match this glob, and what they depend on; may repeat
-    #[arg(long, value_name = "NAME", help_heading = "Selection")]
-    pub var: Vec<String>,
-    /// Leave out the arrays that match this glob; may repeat
-    #[arg(long, value_name = "GLOB", help_heading = "Selection")]
-    pub drop: Vec<String>,
-
-    /// Name the dimensions of inputs that have no names, as in z,y,x
-    #[arg(long, value_name = "NAMES", help_heading = "Metadata")]
-    pub dims: Option<String>,
-    /// Reorder the result's dimensions, as in time,lat,lon; ... stands for the rest
-    #[arg(long, value_name = "NAMES", help_heading = "Metadata")]
-    pub transpose: Option<String>,
-    /// Rename a variable or dimension of the result, and all that refers to it; may repeat
-    #[arg(long, value_name = "OLD=NEW", help_heading = "Metadata")]
-    pub rename: Vec<String>,
-    /// Set an attribute to JSON or text, or with no value remove it; may repeat
-    #[arg(long, value_name = "[VAR@]KEY=VALUE", help_heading = "Metadata")]
-    pub attr: Vec<String>,
-    /// Add the time and this command, less secrets, to the attribute `history`
-    #[arg(long, help_heading = "Metadata")]
-    pub history: bool,
-    /// Declare the inputs' CRS, as EPSG:N, WKT, a file of WKT, or none; nothing is reprojected
-    #[arg(long, help_heading = "Metadata")]
-    pub crs: Option<String>,
-
-    /// Replace OUT if it is Zarr or an empty folder; OUT may be the input
-    #[arg(long, help_heading = "Safety")]
-    pub overwrite: bool,
-    /// Keep what a stopped run of the same command finished
-    #[arg(long, help_heading = "Safety")]
-    pub resume: bool,
-    /// Make the result durable before it appears
-    #[arg(long, help_heading = "Safety")]
-    pub fsync: bool,
-    /// Read the result back and compare it before it appears
-    #[arg(long, help_heading = "Safety")]
-    pub verify: bool,
-
-    /// Threads that compute [default: the cores that are allowed]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096), help_heading = "Resources")]
-    pub threads: Option<u16>,
-    /// A bound on resident memory, such as 512MiB or 2GB [default: half of what is free]
-    #[arg(long, value_name = "SIZE", help_heading = "Resources")]
-    pub max_memory: Option<String>,
-    /// Where data that does not fit in memory is spilled [default: beside OUT]
-    #[arg(long, value_name = "DIR", help_heading = "Resources")]
-    pub temp_dir: Option<PathBuf>,
-    /// Where casts and expressions run [default: cpu]
-    #[arg(long, ignore_case = true, help_heading = "Resources")]
-    pub device: Option<Device>,
-
-    /// Write only share I of N, counting from 0
-    #[arg(long, value_name = "I/N", help_heading = "Clusters and buckets")]
-    pub part: Option<String>,
-    /// Do only that share of phase K, counting from 0; --dry-run says how many phases there are
-    #[arg(long, value_name = "K", requires = "part", help_heading = "Clusters and buckets")]
-    pub phase: Option<usize>,
-    /// Check that every part is there, and write the metadata
-    #[arg(long, conflicts_with = "part", help_heading = "Clusters and buckets")]
-    pub finalize: bool,
-    /// Sign no request
-    #[arg(long, help_heading = "Clusters and buckets")]
-    pub anonymous: bool,
-    /// Allow the machine's own role to be used
-    #[arg(long, conflicts_with = "anonymous", help_heading = "Clusters and buckets")]
-    pub instance_credentials: bool,
-    /// For the inputs' buckets: endpoint=URL, region=NAME, profile=NAME or anonymous=true; may repeat
-    #[arg(long, value_name = "KEY=VALUE", help_heading = "Clusters and buckets")]
-    pub in_option: Vec<String>,
-    /// The same for the output's bucket
-    #[arg(long, value_name = "KEY=VALUE", help_heading = "Clusters and buckets")]
-    pub out_option: Vec<String>,
-
-    /// Describe IN: its arrays, coordinates, CRS and attributes
-    #[arg(long, conflicts_with_all = ["computes", "dtype", "chunks", "shards", "codec", "dry_run"], help_heading = "Reports")]
-    pub info: bool,
-    /// Give the count, missing, min, max, mean and std of each variable of IN, or of each --expr
-    #[arg(long, conflicts_with_all = STORING, conflicts_with = "info", help_heading = "Reports")]
-    pub stats: bool,
-    /// Compare two inputs' values, masks, coordinates and attributes; exit 1 if they differ
-    #[arg(long, conflicts_with_all = STORING, conflicts_with_all = ["info", "stats", "computes", "raw"], help_heading = "Reports")]
-    pub compare: bool,
-    /// The greatest distance at which --compare calls two values of a data variable the same [default: 0]
-    #[arg(long, value_name = "X", requires = "compare", allow_hyphen_values = true, help_heading = "Reports")]
-    pub tolerance: Option<String>,
-    /// Print the plan, and write nothing
-    #[arg(long, help_heading = "Reports")]
-    pub dry_run: bool,
-    /// With --dry-run and --device cuda, write the kernels to FILE
-    #[arg(long, value_name = "FILE", requires_all = ["dry_run", "device"], help_heading = "Reports")]
-    pub emit_ptx: Option<PathBuf>,
-    /// Print the report to stdout as JSON
-    #[arg(long, help_heading = "Reports")]
-    pub json: bool,
-    /// Draw the result's last two dimensions, with a colour bar
-    #[arg(long, value_name = "FILE.png", conflicts_with = "info", help_heading = "Reports")]
-    pub preview: Option<PathBuf>,
-    /// Print only errors and warnings
-    #[arg(short, long, help_heading = "Reports")]
-    pub quiet: bool,
-    /// Print a completion script
-    #[arg(long, value_name = "SHELL", exclusive = true, help_heading = "Reports")]
-    pub completions: Option<clap_complete::Shell>,
-    /// Print the manual page
-    #[arg(long, exclusive = true, help_heading = "Reports")]
-    pub man: bool,
-    /// Print examples and the usual flags
-    #[arg(short = 'h', help_heading = "Reports")]
-    pub short_help: bool,
-    /// Print this
-    #[arg(long, action = clap::ArgAction::HelpShort, help_heading = "Reports")]
-    pub help: Option<bool>,
+        /// Describe IN: its arrays, coordinates, CRS and attributes
+        #[arg(
+            long,
+            conflicts_with_all = ["computes", "dtype", "chunks", "shards", "codec", "dry_run"],
+            help_heading = "Reports"
+        )]
+        #[effects(ReadsCoordinates, CommandOnly)]
+        pub info: bool,
+        /// Give the count, missing, min, max, mean and std of each variable of IN, or of each --expr
+        #[arg(long, conflicts_with_all = storing_ids(), conflicts_with = "info", help_heading = "Reports")]
+        #[effects(ReadsCoordinates, CommandOnly)]
+        pub stats: bool,
+        /// Compare two inputs' values, masks, coordinates and attributes; exit 1 if they differ
+        #[arg(
+            long,
+            conflicts_with_all = storing_ids(),
+            conflicts_with_all = ["info", "stats", "computes", "raw"],
+            help_heading = "Reports"
+        )]
+        #[effects(ReadsCoordinates, CommandOnly)]
+        pub compare: bool,
+        /// The greatest distance at which --compare calls two values of a data variable the same [default: 0]
+        #[arg(long, value_name = "X", requires = "compare", allow_hyphen_values = true, help_heading = "Reports")]
+        pub tolerance: Option<String>,
+        /// Print the plan, and write nothing
+        #[arg(long, help_heading = "Reports")]
+        #[effects(Stores(19), CommandOnly)]
+        pub dry_run: bool,
+        /// With --dry-run and --device cuda, write the kernels to FILE
+        #[arg(long, value_name = "FILE", requires_all = ["dry_run", "device"], help_heading = "Reports")]
+        pub emit_ptx: Option<PathBuf>,
+        /// Print the report to stdout as JSON
+        #[arg(long, help_heading = "Reports")]
+        pub json: bool,
+        /// Draw the result's last two dimensions, with a colour bar
+        #[arg(long, value_name = "FILE.png", conflicts_with = "info", help_heading = "Reports")]
+        #[effects(Stores(20), ReadsCoordinates, CommandOnly)]
+        pub preview: Option<PathBuf>,
+        /// Print only errors and warnings
+        #[arg(short, long, help_heading = "Reports")]
+        pub quiet: bool,
+        /// Print a completion script
+        #[arg(long, value_name = "SHELL", exclusive = true, help_heading = "Reports")]
+        #[effects(CommandOnly)]
+        pub completions: Option<clap_complete::Shell>,
+        /// Print the manual page
+        #[arg(long, exclusive = true, help_heading = "Reports")]
+        #[effects(CommandOnly)]
+        pub man: bool,
+        /// Print examples and the usual flags
+        #[arg(short = 'h', help_heading = "Reports")]
+        #[effects(CommandOnly)]
+        pub short_help: bool,
+        /// Print this
+        #[arg(long, action = clap::ArgAction::HelpShort, help_heading = "Reports")]
+        pub help: Option<bool>,
+    }
 }
 
 impl Flags {
-    /// Whether it says that the input is an image.
+    /// Whether a flag says that the input is an image.
     pub fn describes_image(&self) -> bool {
         self.pixel_size.is_some() || self.channels.is_some()
     }
 
-    /// Whether it has an expression.
+    /// Whether the command has an expression.
     pub fn computes(&self) -> bool {
         !self.expr.is_empty() || self.each.is_some()
     }
@@ -304,10 +353,6 @@ impl Flags {
     pub fn inspects(&self) -> bool {
         self.info || self.stats || self.compare
     }
-}
-
-pub(super) fn short_help() -> String {
-    format!("{EXAMPLES}\n\n{USUAL_FLAGS}\n")
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

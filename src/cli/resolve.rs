@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
 use zarr_convert_kernels::error::{Error, Result};
 
-use super::flags::{Device, Flags};
+use super::flags::{Device, Effect, Flags, deciding_ids, is_given};
 use super::{forms, operations, preview};
 use crate::commit::{Safety, Share};
 use crate::dataset::Binding;
@@ -19,15 +19,6 @@ use crate::plan::Layout;
 use crate::source::{OpenOptions, Surroundings};
 use crate::store::{Access, Credentials, Opener, without_secrets};
 use crate::zarr::format::{Format, Pipeline};
-
-/// The flags that decide what is written. Journals hold their digest, so a new one goes at the end.
-#[rustfmt::skip]
-const DECIDING: [&str; 42] = [
-    "dtype", "rounding", "out_of_range", "exact", "numpy", "expr", "input", "resample", "raw", "nodata", "in_nodata",
-    "fill_value", "unpack", "pack", "rescale", "keepbits", "chunks", "shards", "codec", "zarr_format", "select", "var",
-    "device", "crs", "drop", "sel", "nearest", "dims", "transpose", "rename", "attr", "history",
-    "concat", "allow_gaps", "duplicates", "append", "each", "let", "pyramid", "downsample", "pixel_size", "channels",
-];
 
 const GIVE_PATHS: &str =
     "give IN and OUT, as in: zarr-convert in.zarr out.zarr --dtype f32\nto describe a store, add --info";
@@ -41,13 +32,7 @@ impl Job {
         let usage = |error: clap::Error| Error::usage(error.to_string().trim_start_matches("error: "));
         let matches = Flags::command().try_get_matches_from(args).map_err(usage)?;
         let flags = Flags::from_arg_matches(&matches).map_err(usage)?;
-        if flags.dry_run
-            || flags.inspects()
-            || flags.short_help
-            || flags.man
-            || flags.completions.is_some()
-            || flags.preview.is_some()
-        {
+        if Effect::CommandOnly.applies(&matches) {
             return Err(Error::usage(
                 "--dry-run, --info, --stats, --compare, --preview, --man and --completions are no jobs; for a dry run call plan()",
             ));
@@ -89,16 +74,13 @@ fn paths(flags: &Flags) -> Result<(Option<PathBuf>, &[PathBuf])> {
     }))
 }
 
-pub(super) fn job(flags: &Flags, matches: &ArgMatches, typed: &CommandLine) -> Result<Job> {
-    let (output, paths) = paths(flags)?;
+/// All the inputs: `paths`, then those listed by `--inputs-from`, then those named by `-i`.
+fn inputs(flags: &Flags, paths: &[PathBuf]) -> Result<Vec<Input>> {
     let mut inputs: Vec<Input> = paths.iter().map(|path| Input { path: path.clone(), binding: None }).collect();
     for file in &flags.inputs_from {
         let paths = forms::listed_paths(file).map_err(|error| error.at(format!("--inputs-from {}", file.display())))?;
         inputs.extend(paths.into_iter().map(|path| Input { path, binding: None }));
     }
-    // What is appended is joined along the same dimension, unless the flags make that one themselves.
-    let is_plain = flags.expr.is_empty() && flags.rename.is_empty();
-    let dimension = flags.concat.clone().or(flags.append.clone().filter(|_| is_plain));
     let mut names = HashSet::new();
     for text in &flags.input {
         let input = forms::named_input(text).map_err(|error| error.at("-i"))?;
@@ -108,36 +90,11 @@ pub(super) fn job(flags: &Flags, matches: &ArgMatches, typed: &CommandLine) -> R
         }
         inputs.push(input);
     }
-    if inputs.len() > 1 && !flags.computes() && !flags.inspects() && dimension.is_none() {
-        return Err(Error::usage(format!(
-            "{} inputs need an --expr that combines them, or --concat DIM to join them; a path with spaces needs quotes",
-            inputs.len()
-        )));
-    }
-    let stores = flags.chunks.is_some()
-        || flags.shards.is_some()
-        || flags.codec.is_some()
-        || flags.zarr_format.is_some()
-        || flags.pyramid.is_some()
-        || flags.downsample.is_some();
-    let guards = flags.part.is_some()
-        || flags.append.is_some()
-        || flags.finalize
-        || flags.resume
-        || flags.fsync
-        || flags.verify
-        || flags.fill_value.is_some();
-    if output.is_none() && (stores || guards) && !flags.info {
-        return Err(Error::usage("an OUT of - stores nothing, so it takes no flag for layout, safety or parts"));
-    }
-    if let Some(folder) = flags.temp_dir.as_ref().filter(|folder| !folder.is_dir()) {
-        return Err(Error::usage(format!("--temp-dir {} is not a folder", folder.display())));
-    }
-    let uses_gpu = flags.device == Some(Device::Cuda);
-    if flags.emit_ptx.is_some() && !uses_gpu {
-        return Err(Error::usage("--emit-ptx writes the GPU's kernels, so it needs --device cuda"));
-    }
-    let given = |id: &&str| matches.value_source(id) == Some(clap::parser::ValueSource::CommandLine);
+    Ok(inputs)
+}
+
+/// The text by which a journal recognises its job: the deciding flags as typed, and the inputs' names.
+fn command_identity(flags: &Flags, matches: &ArgMatches, paths: &[PathBuf], inputs: &[Input]) -> String {
     // The command is stored, and a token may be renewed between two runs of one job.
     let public = |text: &OsStr| without_secrets(&text.to_string_lossy());
     let raw = |id| (id, matches.get_raw(id).into_iter().flatten().map(public).collect::<Vec<_>>());
@@ -150,24 +107,48 @@ pub(super) fn job(flags: &Flags, matches: &ArgMatches, typed: &CommandLine) -> R
         let listed = Vec::from_iter(inputs.iter().map(|input| public(input.path.as_os_str())));
         Some(format!("{:x}", xxhash_rust::xxh3::xxh3_128(listed.join("\n").as_bytes())))
     }));
-    let command =
-        serde_json::json!([DECIDING.into_iter().filter(given).map(raw).collect::<Vec<_>>(), names]).to_string();
-    flags.preview.as_deref().map(preview::check_path).transpose()?;
-    let follows_coordinates =
-        [&flags.expr, &flags.select, &flags.sel, &flags.rename].iter().any(|texts| !texts.is_empty());
-    let surroundings = match follows_coordinates
-        || flags.each.is_some()
-        || flags.pyramid.is_some()
-        || flags.describes_image()
-        || flags.preview.is_some()
-        || flags.transpose.is_some()
-        || flags.append.is_some()
-        || flags.inspects()
-    {
-        true => Surroundings::Coordinates,
-        false if flags.rescale.is_some() => Surroundings::Group,
-        false => Surroundings::None,
+    let deciding = Vec::from_iter(deciding_ids().filter(|id| is_given(matches, id)).map(raw));
+    serde_json::json!([deciding, names]).to_string()
+}
+
+/// How much of its group is opened with an input that is a single array.
+fn surroundings(matches: &ArgMatches) -> Surroundings {
+    if Effect::ReadsCoordinates.applies(matches) {
+        Surroundings::Coordinates
+    } else if Effect::ReadsGroup.applies(matches) {
+        Surroundings::Group
+    } else {
+        Surroundings::None
+    }
+}
+
+pub(super) fn job(flags: &Flags, matches: &ArgMatches, typed: &CommandLine) -> Result<Job> {
+    let (output, paths) = paths(flags)?;
+    let inputs = inputs(flags, paths)?;
+    // What is appended is joined along the same dimension, unless the flags make that one themselves.
+    let dimension = match &flags.concat {
+        None if !Effect::MakesDimensions.applies(matches) => flags.append.clone(),
+        dimension => dimension.clone(),
     };
+    if inputs.len() > 1 && !flags.computes() && !flags.inspects() && dimension.is_none() {
+        return Err(Error::usage(format!(
+            "{} inputs need an --expr that combines them, or --concat DIM to join them; a path with spaces needs quotes",
+            inputs.len()
+        )));
+    }
+    if output.is_none() && Effect::NeedsOutput.applies(matches) && !flags.info {
+        return Err(Error::usage("an OUT of - stores nothing, so it takes no flag for layout, safety or parts"));
+    }
+    if let Some(folder) = flags.temp_dir.as_ref().filter(|folder| !folder.is_dir()) {
+        return Err(Error::usage(format!("--temp-dir {} is not a folder", folder.display())));
+    }
+    let uses_gpu = flags.device == Some(Device::Cuda);
+    if flags.emit_ptx.is_some() && !uses_gpu {
+        return Err(Error::usage("--emit-ptx writes the GPU's kernels, so it needs --device cuda"));
+    }
+    let command = command_identity(flags, matches, paths, &inputs);
+    flags.preview.as_deref().map(preview::check_path).transpose()?;
+    let surroundings = surroundings(matches);
     let keeps_codecs = flags.codec.as_ref().is_some_and(|text| text.trim().eq_ignore_ascii_case("keep"));
     Ok(Job {
         opener: opener(flags, &inputs, output.as_deref())?,
