@@ -90,8 +90,8 @@ def test_a_kill_leaves_old_or_new_and_resume_gives_the_unbroken_bytes(kind, tmp_
         killed += process.returncode != 0
         found = files(work / out)
         assert found in (old, new)
-        # Once the note of the commit is gone, the run is complete in all but its exit.
-        if found != new or (work / f".{out}.zarr-convert" / "commit.json").exists():
+        # Once the commit record is gone, the run is complete in all but its exit.
+        if found != new or (work / f".{out}.zarr-convert-commit").exists():
             succeed(*args, "--resume", cwd=work)
             assert files(work) == end
 
