@@ -1,4 +1,4 @@
-//! The tape on one block, with its registers in the cache.
+//! Runs the tape on one block, with its registers in the cache.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -26,11 +26,11 @@ type Owners = Vec<SmallVec<[usize; 2]>>;
 /// A tape with its kernels chosen.
 pub(crate) struct Program {
     pub tape: Tape,
-    /// Where it is set, the tape runs on the GPU.
+    /// The GPU's kernels, if the tape runs there.
     pub offload: Option<Offload>,
     /// The most elements of one block.
     pub(super) block: usize,
-    /// The same in a reduction, where it sets the order of the sums.
+    /// The most elements of one block in a reduction, where the size sets the order of the sums.
     pub(super) folded_block: usize,
     /// A reduction skips these steps, and folds the inputs where they are.
     pub(super) final_copies: Vec<(usize, usize)>,
@@ -38,7 +38,7 @@ pub(crate) struct Program {
     kernels: Vec<Kernel>,
     /// The outputs that depend on each step, whose tallies it counts in.
     pub(super) owners: Owners,
-    /// The same for each input.
+    /// The outputs that depend on each input.
     input_owners: Owners,
     /// Where each register starts, and where the last one ends.
     offsets: Vec<usize>,
@@ -124,7 +124,7 @@ fn owners(tape: &Tape) -> (Owners, Owners) {
 #[derive(Default)]
 pub(super) struct Registers {
     bytes: Buffer,
-    /// The program whose constants are in place.
+    /// The id of the program whose constants are in place.
     loaded: u64,
 }
 

@@ -35,8 +35,8 @@ pub(super) struct Cursor {
     item: usize,
 }
 
-/// Whole rows, or a part of one.
-pub(super) struct Run {
+/// A run of elements: whole rows, or a part of one row.
+pub(super) struct ElementRun {
     pub offset: usize,
     pub shape: [usize; 2],
     pub strides: [isize; 2],
@@ -64,20 +64,20 @@ impl Cursor {
     }
 
     /// The next run, of at most `most` elements.
-    pub fn next(&mut self, most: usize) -> Run {
+    pub fn next(&mut self, most: usize) -> ElementRun {
         let [row, rows] = [self.wheels[0], self.wheels[1]];
         let (offset, strides) = (self.offset, [rows.stride, row.stride]);
         if row.at == 0 && most >= row.len {
             let count = (most / row.len).min(rows.len - rows.at);
-            self.turn(1, count);
-            return Run { offset, shape: [count, row.len], strides };
+            self.advance_wheels(1, count);
+            return ElementRun { offset, shape: [count, row.len], strides };
         }
         let count = most.min(row.len - row.at);
-        self.turn(0, count);
-        Run { offset, shape: [1, count], strides }
+        self.advance_wheels(0, count);
+        ElementRun { offset, shape: [1, count], strides }
     }
 
-    fn turn(&mut self, first: usize, mut by: usize) {
+    fn advance_wheels(&mut self, first: usize, mut by: usize) {
         for wheel in &mut self.wheels[first..] {
             wheel.at += by;
             self.offset = self.offset.wrapping_add_signed(wheel.stride * by as isize);
@@ -118,7 +118,7 @@ impl Cursor {
     }
 
     /// Visits the next `len` elements' runs, each with its offset and strides in a packed block.
-    fn each_run(&mut self, len: usize, mut visit: impl FnMut(&Run, usize, &[isize])) {
+    fn each_run(&mut self, len: usize, mut visit: impl FnMut(&ElementRun, usize, &[isize])) {
         let mut done = 0;
         while done < len {
             let run = self.next(len - done);

@@ -9,10 +9,10 @@ use crate::region::Coords;
 #[derive(Debug)]
 pub(crate) struct Failure {
     pub position: Coords,
-    /// One of the outputs that needed the element.
+    /// The index of an output that needed the element.
     pub output: usize,
     pub fault: Fault,
-    /// `None` for a reduction.
+    /// The operation that failed. `None` for a reduction.
     pub op: Option<Op>,
     pub values: Vec<Scalar>,
 }
@@ -23,7 +23,7 @@ impl Failure {
         Self { position, output: 0, fault: Fault::Overflow, op: None, values: Vec::new() }
     }
 
-    /// The element, its value and the ways out.
+    /// The error for the user, which names the element, its value and the remedies.
     pub fn error(&self) -> Error {
         Error::data(format!("element {:?}: {}", self.position.as_slice(), self.explain()))
     }
@@ -39,8 +39,8 @@ impl Failure {
                 let packed = if matches!(self.op, Some(Op::Pack { .. })) { ", once packed," } else { "" };
                 let marker = rule.reserved.map_or(String::new(), |marker| format!(", where {marker} marks nodata"));
                 let finite = self.values.iter().all(|value| value.number().to_f64().is_finite());
-                let declare = match rule.reserved.zip(self.values.last()) {
-                    Some((marker, value)) if marker.number().same(value.number()) => {
+                let declare = match (rule.reserved, self.values.last()) {
+                    (Some(marker), Some(value)) if marker.number().same(value.number()) => {
                         format!("; if it means missing, --in-nodata {marker}")
                     }
                     _ => String::new(),

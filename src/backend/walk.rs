@@ -8,7 +8,7 @@ use zarr_convert_kernels::error::Result;
 use zarr_convert_kernels::kernel::{Accumulator, Buffer, Tally, copy_strided};
 
 use super::cpu::{Program, Registers};
-use super::cuda::{Batcher, Operands};
+use super::cuda::{Batcher, WalkOperands};
 use super::cursor::{Cursor, Strided};
 use super::failure::Failure;
 use crate::region::{self, Coords};
@@ -16,18 +16,18 @@ use crate::region::{self, Coords};
 /// The elements of a box that is transposed at once, and its depth along the operand's fastest axis.
 const PATCH: usize = 32 * 1024;
 const PATCH_DEPTH: usize = 64;
-/// With many inputs a patch has fewer elements, so that all of them take about this much.
+/// The bytes that all the inputs' patches take, roughly. With many inputs a patch has fewer elements.
 const PATCH_BYTES: usize = 2 << 20;
 
 type Shape = SmallVec<[usize; 6]>;
 type Few<T> = SmallVec<[T; 6]>;
 
-/// The outer error is the machine's own; the inner one is an element's.
-pub(super) type Outcome = Result<Result<(), Box<Failure>>>;
+/// The result of a walk. The outer error is the machine's own; the inner one is an element's.
+pub(super) type WalkResult = Result<Result<(), Box<Failure>>>;
 
 /// Where a reduction's values go: one accumulator for each output, all laid out alike.
 pub(crate) struct States<'a> {
-    /// Offsets and strides count states, and are zero along reduced axes.
+    /// The accumulators. Offsets and strides count states, and are zero along reduced axes.
     pub layout: Strided<&'a mut [Accumulator]>,
     /// How many of the last axes are reduced. Rows along them are summed whole, so that the result
     /// does not depend on how the other axes were cut.
@@ -63,7 +63,7 @@ impl Machine {
         inputs: &[Strided<&[u8]>],
         outputs: &mut [Strided<&mut [u8]>],
         tallies: &mut [Tally],
-    ) -> Outcome {
+    ) -> WalkResult {
         let Some(deep) = inputs.iter().find_map(|input| crossing_axis(shape, &input.strides)) else {
             return self.walk(program, shape, inputs, outputs, None, tallies);
         };
@@ -118,7 +118,7 @@ impl Machine {
         inputs: &[Strided<&[u8]>],
         states: States,
         tallies: &mut [Tally],
-    ) -> Outcome {
+    ) -> WalkResult {
         self.walk(program, shape, inputs, &mut [], Some(states), tallies)
     }
 
@@ -130,11 +130,11 @@ impl Machine {
         outputs: &mut [Strided<&mut [u8]>],
         states: Option<States>,
         tallies: &mut [Tally],
-    ) -> Outcome {
+    ) -> WalkResult {
         let (tape, block) = (&program.tape, program.block);
         self.registers.load(program)?;
         if let Some(offload) = &program.offload {
-            let operands = Operands { shape, inputs, outputs, states };
+            let operands = WalkOperands { shape, inputs, outputs, states };
             return self.batcher.walk(program, offload, &mut self.registers, operands, tallies);
         }
         let width = |dtypes: &[DType]| dtypes.iter().map(|dtype| dtype.size() * block).sum::<usize>();
@@ -143,7 +143,7 @@ impl Machine {
         let mut input_blocks: Few<_> = split(input_blocks, &tape.inputs, block).collect();
         let mut output_blocks: Few<_> = split(output_blocks, &tape.outputs, block).collect();
         let (mut readers, mut writers) = (cursors(shape, inputs, &tape.inputs), cursors(shape, outputs, &tape.outputs));
-        let mut folder = states.map(|states| Folder::new(shape, states));
+        let mut folder = states.map(|states| BlockReducer::new(shape, states));
         let (total, mut done) = (shape.iter().product::<usize>(), 0);
         // One step on packed operands needs no register and no spare block, so it takes them whole.
         let is_direct = tape.steps.len() == 1 && tape.registers.is_empty();
@@ -207,23 +207,23 @@ fn crossing_axis(shape: &[usize], strides: &[isize]) -> Option<usize> {
 }
 
 /// Feeds blocks to accumulators.
-pub(super) struct Folder<'a> {
+pub(super) struct BlockReducer<'a> {
     accumulators: &'a mut [Accumulator],
-    /// Moves one state for each row.
+    /// A cursor that moves on by one state for each row.
     cursor: Cursor,
     pub row: usize,
     done_in_row: usize,
     state: usize,
 }
 
-impl<'a> Folder<'a> {
+impl<'a> BlockReducer<'a> {
     pub fn new(shape: &[usize], States { layout, row_axes }: States<'a>) -> Self {
         let (outer, row) = shape.split_at(shape.len() - row_axes);
         let cursor = Cursor::new(outer, layout.offset, &layout.strides[..outer.len()], 1);
         Self { accumulators: layout.bytes, cursor, row: row.iter().product(), done_in_row: 0, state: 0 }
     }
 
-    /// Blocks hold whole rows, or start at a multiple of `block` within one.
+    /// The length of the next block. Blocks hold whole rows, or start at a multiple of `block` within one.
     pub fn block_len(&self, block: usize) -> usize {
         if self.row <= block { block / self.row * self.row } else { block.min(self.row - self.done_in_row) }
     }

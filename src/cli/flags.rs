@@ -157,7 +157,7 @@ declare_flags! {
         /// How each level is made from the one before; labels and flags take mode or nearest [default: mean]
         #[arg(long, value_name = "METHOD", ignore_case = true, help_heading = "Images and pyramids")]
         #[effects(Decides(39), Stores(22), NeedsOutput)]
-        pub downsample: Option<Method>,
+        pub downsample: Option<DownsampleMethod>,
         /// The size of the input's pixels, as in z=2um,y=0.5um,x=0.5um; the result is an OME image
         #[arg(long, value_name = "SIZES", conflicts_with = "append", help_heading = "Images and pyramids")]
         #[effects(Decides(40), ReadsCoordinates)]
@@ -367,7 +367,7 @@ pub(super) enum Resample {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-pub(super) enum Method {
+pub(super) enum DownsampleMethod {
     Mean,
     Nearest,
     Mode,
@@ -375,14 +375,14 @@ pub(super) enum Method {
     Max,
 }
 
-impl From<Method> for Downsample {
-    fn from(method: Method) -> Self {
+impl From<DownsampleMethod> for Downsample {
+    fn from(method: DownsampleMethod) -> Self {
         match method {
-            Method::Mean => Self::Mean,
-            Method::Nearest => Self::Nearest,
-            Method::Mode => Self::Mode,
-            Method::Min => Self::Min,
-            Method::Max => Self::Max,
+            DownsampleMethod::Mean => Self::Mean,
+            DownsampleMethod::Nearest => Self::Nearest,
+            DownsampleMethod::Mode => Self::Mode,
+            DownsampleMethod::Min => Self::Min,
+            DownsampleMethod::Max => Self::Max,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The small languages of flags' values.
+//! Parsers for the values of flags.
 
 use std::path::{Path, PathBuf};
 
@@ -15,7 +15,7 @@ use crate::ops::{Levels, Pack, Rescale};
 use crate::plan::Sizing;
 use crate::store::is_array_name;
 
-/// `512MiB`, `2GB` or `2G`.
+/// Parses a size such as `512MiB`, `2GB` or `2G`.
 pub(super) fn size(text: &str) -> Result<u64> {
     let bytes = parse_size::parse_size(text.trim()).ok().filter(|&bytes| bytes > 0);
     bytes.ok_or_else(|| Error::usage(format!("{text:?} is not a size; write it like 512MiB or 2GB")))
@@ -119,7 +119,7 @@ pub(super) fn levels(text: &str) -> Result<Levels> {
     }
 }
 
-/// `z=2um,y=0.5um,x=0.5um`.
+/// Parses sizes such as `z=2um,y=0.5um,x=0.5um`.
 pub(super) fn pixel_sizes(text: &str) -> Result<Vec<(String, f64, Option<Unit>)>> {
     let one = |item: &str| {
         let (name, size) =
@@ -145,15 +145,16 @@ pub(super) fn part(text: &str, phase: Option<usize>) -> Result<Share> {
     }
 }
 
-/// `NAME=PATH` or `NAME=PATH[SUBSCRIPT]`. Brackets belong to the path where such a path exists.
+/// Parses `NAME=PATH` or `NAME=PATH[SUBSCRIPT]`. Brackets belong to the path where such a path exists.
 pub(super) fn named_input(text: &str) -> Result<Input> {
     let (name, path) = text
         .split_once('=')
         .filter(|(name, _)| !name.trim().is_empty() && !name.contains("://"))
         .ok_or_else(|| Error::usage("write NAME=PATH"))?;
     // A shell expands ~ only at the start of a word.
-    let expanded = |path: &str| {
-        path.strip_prefix("~/").zip(std::env::home_dir()).map_or(PathBuf::from(path), |(rest, home)| home.join(rest))
+    let expanded = |path: &str| match (path.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(rest),
+        _ => PathBuf::from(path),
     };
     let (path, subscript) = match path.strip_suffix(']').and_then(|rest| rest.rsplit_once('[')) {
         Some((before, inside)) if !Path::exists(&expanded(path)) => (before, Some(Selection::parse(inside)?.into())),
@@ -184,7 +185,7 @@ fn name(text: &str) -> &str {
     text.trim().trim_matches(['"', '\''])
 }
 
-/// Names between commas, each once.
+/// Parses names between commas, and refuses a repeated one.
 pub(super) fn names(text: &str) -> Result<Vec<String>> {
     let names = Vec::from_iter(
         unbracketed(text).trim_end_matches(',').split(',').map(|part| name(part).replace('\u{2026}', "...")),
@@ -195,7 +196,7 @@ pub(super) fn names(text: &str) -> Result<Vec<String>> {
     }
 }
 
-/// Each text is `OLD=NEW`, or several between commas.
+/// Parses renames. Each text is `OLD=NEW`, or several between commas.
 pub(super) fn renames(texts: &[String]) -> Result<IndexMap<String, String>> {
     let mut renames = IndexMap::new();
     for pair in texts.iter().flat_map(|text| text.split(',')) {

@@ -125,7 +125,7 @@ fn surroundings(matches: &ArgMatches) -> Surroundings {
 pub(super) fn job(flags: &Flags, matches: &ArgMatches, typed: &CommandLine) -> Result<Job> {
     let (output, paths) = paths(flags)?;
     let inputs = inputs(flags, paths)?;
-    // What is appended is joined along the same dimension, unless the flags make that one themselves.
+    // Inputs are joined along the dimension of --append, unless the flags make that dimension themselves.
     let dimension = match &flags.concat {
         None if !Effect::MakesDimensions.applies(matches) => flags.append.clone(),
         dimension => dimension.clone(),

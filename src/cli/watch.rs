@@ -35,7 +35,7 @@ pub(super) fn watched<T>(shows_bar: bool, job: impl FnOnce(&Monitor) -> Result<T
         flag::register_usize(signal, SIGNAL.clone(), signal as usize)?;
         flag::register(signal, monitor.stop_flag())?;
     }
-    // Caught, a file size limit is an error from the write, with the file's name.
+    // With SIGXFSZ caught, a file size limit is an error from the write, with the file's name.
     flag::register(SIGXFSZ, Arc::default())?;
     let shows_bar = shows_bar && std::io::stderr().is_terminal();
     let (running, ended) = mpsc::channel::<()>();

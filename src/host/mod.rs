@@ -6,7 +6,7 @@ use nix::sys::resource::UsageWho;
 use nix::sys::resource::getrusage;
 use sysinfo::{MemoryRefreshKind, System};
 
-/// For a machine that will not say what it has.
+/// The free memory assumed of a machine that does not report it.
 const ASSUMED_FREE_BYTES: u64 = 4 << 30;
 
 /// The cores that affinity and the cgroup allow.
@@ -48,7 +48,7 @@ fn proc_figure(label: &str) -> u64 {
     line.and_then(|line| line.split_whitespace().next()?.parse::<u64>().ok()).unwrap_or(0) * 1024
 }
 
-/// Changes when the machine restarts, and with it whatever had not reached the disk.
+/// An id that changes when the machine restarts, and so may have lost what had not reached the disk.
 pub(crate) fn boot_id() -> Option<String> {
     std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()
 }

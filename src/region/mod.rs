@@ -37,7 +37,7 @@ pub(crate) fn intersection(one: &[Range<u64>], other: &[Range<u64>]) -> Region {
     one.iter().zip(other).map(meet).collect()
 }
 
-/// The least box that holds both.
+/// The least box that holds both regions.
 pub(crate) fn hull(one: &[Range<u64>], other: &[Range<u64>]) -> Region {
     one.iter().zip(other).map(|(one, other)| one.start.min(other.start)..one.end.max(other.end)).collect()
 }

@@ -10,20 +10,20 @@ use crate::conventions::cf;
 use crate::region;
 use crate::zarr::format::{Attributes, NumpyType};
 
-/// By their codes, from 1.
+/// NetCDF's types, in the order of their codes, which start at 1.
 const TYPES: [&str; 11] = ["|i1", "|S1", ">i2", ">i4", ">f4", ">f8", "|u1", ">u2", ">u4", ">i8", ">u8"];
 const DIMENSION_LIST: u64 = 10;
 const VARIABLE_LIST: u64 = 11;
 const ATTRIBUTE_LIST: u64 = 12;
 
-struct Header<'a> {
+struct HeaderReader<'a> {
     file: &'a InputFile,
     at: u64,
     /// The bytes of a count.
     width: u64,
 }
 
-struct Variable {
+struct VariableHeader {
     name: String,
     dimensions: Vec<usize>,
     attributes: Attributes,
@@ -35,8 +35,8 @@ fn damaged(what: &str) -> Error {
     Error::data(format!("its NetCDF header is damaged: {what}"))
 }
 
-impl Header<'_> {
-    /// Everything is padded to a multiple of 4 bytes.
+impl HeaderReader<'_> {
+    /// Reads `len` bytes, and skips their padding to a multiple of 4.
     fn bytes(&mut self, len: u64) -> Result<Vec<u8>> {
         let bytes = self.file.header(self.at, len)?;
         self.at += len.next_multiple_of(4);
@@ -84,7 +84,7 @@ impl Header<'_> {
         Ok(self.list(ATTRIBUTE_LIST, attribute)?.into_iter().collect())
     }
 
-    fn variable(&mut self, dimension_count: usize, offset_width: u64) -> Result<Variable> {
+    fn variable(&mut self, dimension_count: usize, offset_width: u64) -> Result<VariableHeader> {
         let (name, rank) = (self.name()?, self.count()?);
         let dimensions: Vec<usize> = (0..rank.min(1025)).map(|_| Ok(self.count()? as usize)).collect::<Result<_>>()?;
         if rank > 1024 || dimensions.iter().any(|&id| id >= dimension_count) {
@@ -93,13 +93,13 @@ impl Header<'_> {
         let (attributes, stored) = (self.attributes()?, self.stored_type()?);
         // The stated size is wrong past 4 GiB, and follows from the shape.
         self.count()?;
-        Ok(Variable { name, dimensions, attributes, stored, start: self.number(offset_width)? })
+        Ok(VariableHeader { name, dimensions, attributes, stored, start: self.number(offset_width)? })
     }
 }
 
 pub(super) fn read(file: &Arc<InputFile>) -> Result<FileTree> {
     let version = file.header(3, 1)?[0];
-    let mut header = Header { file, at: 4, width: if version == 5 { 8 } else { 4 } };
+    let mut header = HeaderReader { file, at: 4, width: if version == 5 { 8 } else { 4 } };
     let stated_records = header.count()?;
     let dimensions = header.list(DIMENSION_LIST, |header| Ok((header.name()?, header.count()?)))?;
     let attributes = header.attributes()?;
@@ -107,8 +107,8 @@ pub(super) fn read(file: &Arc<InputFile>) -> Result<FileTree> {
         header.list(VARIABLE_LIST, |header| header.variable(dimensions.len(), if version == 1 { 4 } else { 8 }))?;
 
     // Variables along the dimension of length 0 take turns, one record each. Only a lone one has no padding.
-    let has_records = |variable: &&Variable| variable.dimensions.first().is_some_and(|&id| dimensions[id].1 == 0);
-    let one_record = |variable: &Variable| {
+    let has_records = |variable: &&VariableHeader| variable.dimensions.first().is_some_and(|&id| dimensions[id].1 == 0);
+    let one_record = |variable: &VariableHeader| {
         let item = variable.stored.element.size().unwrap_or(1) as u64;
         region::product(variable.dimensions[1..].iter().map(|&id| dimensions[id].1)).saturating_mul(item)
     };

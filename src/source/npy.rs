@@ -29,7 +29,7 @@ pub(super) fn read(file: &Arc<InputFile>) -> Result<FileTree> {
     Ok(FileTree::of_array(FileArray::new(manifest)))
 }
 
-/// The header is a Python literal: a dict of strings, booleans, tuples and lists.
+/// Converts the header to JSON. It is a Python literal: a dict of strings, booleans, tuples and lists.
 fn as_json(literal: &str) -> String {
     let part = |(place, part): (usize, &str)| {
         if place % 2 == 1 {

@@ -11,28 +11,28 @@ use crate::time::calendar::{Calendar, Date};
 use crate::time::dates::{DAY, HOUR, Instant, MINUTE, SECOND};
 
 const MOST_MATCHES: usize = 1_000_000;
-/// Links can make a tree of folders endless.
+/// The deepest folder that is searched. Links can make a tree of folders endless.
 const MOST_DEPTH: usize = 32;
 const MONTHS: [&str; 12] = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum FieldValue {
     Text(String),
-    /// In the proleptic Gregorian calendar.
+    /// A date in the proleptic Gregorian calendar.
     Date(Instant),
 }
 
 #[derive(Clone)]
 pub(crate) struct Match {
     pub path: PathBuf,
-    /// One for each field of the pattern.
+    /// One value for each field of the pattern.
     pub values: Vec<FieldValue>,
 }
 
 /// A field's place, and the letter of its part of a date.
 type Capture = (usize, Option<char>);
 
-/// What matches one name of a path.
+/// The part of a pattern that matches one name of a path.
 #[derive(Default)]
 struct Component {
     typed: String,
@@ -53,7 +53,7 @@ pub(crate) struct Pattern {
 type Partial = (String, Vec<String>);
 
 impl Pattern {
-    /// `None` if the text has no `*` or field, or is the name of something that exists.
+    /// Parses a pattern. `None` if the text has no `*` or field, or is the name of something that exists.
     pub fn parse(path: &Path) -> Result<Option<Self>> {
         let Some(typed) =
             path.to_str().filter(|_| is_url(path) || !path.ancestors().any(|above| is_wild(above) && above.exists()))
@@ -65,8 +65,10 @@ impl Pattern {
             return Ok(None);
         }
         // A shell expands ~ only outside quotes, and a pattern needs quotes.
-        let home =
-            text.strip_prefix("~/").zip(std::env::home_dir()).map(|(rest, home)| format!("{}/{rest}", home.display()));
+        let home = match (text.strip_prefix("~/"), std::env::home_dir()) {
+            (Some(rest), Some(home)) => Some(format!("{}/{rest}", home.display())),
+            _ => None,
+        };
         let mut pattern = Self {
             typed: without_secrets(typed),
             fields: Vec::new(),
@@ -138,7 +140,7 @@ impl Pattern {
         Ok(())
     }
 
-    /// What it matches, in the order of the names, with numbers in them by their size. Nothing is an error.
+    /// The pattern's matches, sorted by name, with numbers compared by value. It is an error if there are none.
     pub fn expand(&self, opener: &Opener) -> Result<Vec<Match>> {
         let fixed = self.components.iter().take_while(|component| !component.is_wild).count();
         let root = Vec::from_iter(self.components[..fixed].iter().map(|component| component.typed.as_str())).join("/");
@@ -206,7 +208,7 @@ impl Pattern {
         matcher: &Regex,
     ) -> Result<Vec<Partial>> {
         let (children, path) = (self.children(opener, folder)?, Path::new(folder));
-        // What has no children is a file or a group in one, and the rest of the path names a variable there.
+        // A path with no children is a file or a group in one, and the rest of the pattern names a variable there.
         let is_file = || children.is_empty() && (is_url(path) || path.ancestors().any(Path::is_file));
         if !component.is_wild && is_file() {
             return Ok(vec![(child(folder, &component.typed), texts.clone())]);
@@ -220,7 +222,7 @@ impl Pattern {
         Ok(children.iter().filter_map(matched).collect())
     }
 
-    /// `None` if the field occurs twice, and differs.
+    /// A field's value in one match. `None` if the field occurs twice, and differs.
     fn value(&self, field: usize, texts: &[String]) -> Result<Option<FieldValue>> {
         let captures = self.components.iter().flat_map(|component| &component.captures).zip(texts);
         let own = Vec::from_iter(

@@ -7,14 +7,14 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use super::address::{Address, Provider, is_url};
 
-/// Whose name requests to a bucket are made in.
+/// The credentials with which requests to a bucket are signed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) enum Credentials {
-    /// Those in the provider's usual variables and files.
+    /// The credentials in the provider's usual variables and files.
     #[default]
     Environment,
     Anonymous,
-    /// Those of the environment, or else the machine's own role.
+    /// The environment's credentials, or else the machine's own role.
     Instance,
 }
 
@@ -38,7 +38,7 @@ pub(super) fn is_region(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
 }
 
-pub(super) fn truth(text: &str) -> Option<bool> {
+pub(super) fn parse_bool(text: &str) -> Option<bool> {
     match &*text.to_ascii_lowercase() {
         "1" | "true" | "on" | "yes" | "y" => Some(true),
         "0" | "false" | "off" | "no" | "n" => Some(false),
@@ -94,7 +94,7 @@ impl Access {
                 self.region = Some(given.filter(|text| is_region(text)).ok_or_else(|| needs("a name like us-west-2"))?);
             }
             "profile" => self.profile = Some(given.ok_or_else(|| needs("the name of an AWS profile"))?),
-            "anonymous" => self.anonymous = Some(truth(value).ok_or_else(|| needs("true or false"))?),
+            "anonymous" => self.anonymous = Some(parse_bool(value).ok_or_else(|| needs("true or false"))?),
             _ => {
                 return Err(Error::usage(
                     "give endpoint=URL, region=NAME, profile=NAME or anonymous=true; \

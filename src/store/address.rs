@@ -1,4 +1,4 @@
-//! URLs as they are typed, and the same without their secrets.
+//! Parses URLs as they are typed, and shows them without their secrets.
 
 use std::path::Path;
 
@@ -32,7 +32,7 @@ pub(crate) fn is_url(text: &Path) -> bool {
     scheme.is_some_and(|scheme| scheme.bytes().all(|byte| byte.is_ascii_alphanumeric()))
 }
 
-/// What follows `://`: the login, the host, the path and the query.
+/// Splits what follows `://` into the login, the host, the path and the query.
 fn components(rest: &str) -> (Option<&str>, &str, &str, Option<&str>) {
     let (rest, query) = rest.split_once('?').map_or((rest, None), |(rest, query)| (rest, Some(query)));
     // A secret key may hold a slash. A path may hold an @, but then what is before the slash is a host.
@@ -55,7 +55,7 @@ pub(crate) fn without_secrets(text: &str) -> String {
 }
 
 impl Address {
-    /// The store, and the key in it.
+    /// Parses a URL into the store's address and the key in it.
     pub fn parse(text: &str) -> Result<(Self, String)> {
         let refuse = |why: &str| Err(Error::usage(format!("{}: {why}", without_secrets(text))));
         let (scheme, rest) = text.split_once("://").unwrap_or(("", text));

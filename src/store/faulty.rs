@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Buffer;
 
-use super::{Depth, Disk, Entry, Sink, Span, Store};
+use super::{Depth, Disk, ListEntry, Sink, Span, Store};
 
 #[derive(Default)]
 pub(crate) struct Faults {
@@ -68,7 +68,7 @@ impl Store for Faulty {
         self.faults.step().and_then(|()| self.inner.stream(key, limit))
     }
 
-    fn list(&self, folder: &str, depth: Depth, visit: &mut dyn FnMut(Entry) -> Result<bool>) -> Result<bool> {
+    fn list(&self, folder: &str, depth: Depth, visit: &mut dyn FnMut(ListEntry) -> Result<bool>) -> Result<bool> {
         self.faults.step().and_then(|()| self.inner.list(folder, depth, visit))
     }
 

@@ -10,16 +10,16 @@ use zarr_convert_kernels::error::Result;
 use super::{Sink, TEMPORARY_PREFIX, WORK_DIR_SUFFIX};
 
 pub(super) struct FileSink {
-    /// `None` while it rests.
+    /// The open file. `None` after `rest` has closed it.
     file: Option<File>,
     path: PathBuf,
-    /// Where an atomic one is until it is finished.
+    /// The temporary path of an atomic file, until it is finished.
     temporary: Option<tempfile::TempPath>,
     len: u64,
 }
 
 impl FileSink {
-    /// An atomic one is written under another name in `folder`.
+    /// Creates the file. An atomic file is written under another name in `folder`.
     pub fn create(path: &Path, folder: &Path, atomic: bool) -> io::Result<Self> {
         let (file, temporary) = if atomic {
             let named = tempfile::Builder::new()
@@ -34,13 +34,13 @@ impl FileSink {
         Ok(Self { file: Some(file), path: path.to_owned(), temporary, len: 0 })
     }
 
-    fn place(&self) -> &Path {
+    fn current_path(&self) -> &Path {
         self.temporary.as_deref().unwrap_or(&self.path)
     }
 
     fn write_at(&mut self, bytes: &[u8], offset: u64) -> io::Result<()> {
         if self.file.is_none() && !bytes.is_empty() {
-            self.file = Some(File::options().write(true).open(self.place())?);
+            self.file = Some(File::options().write(true).open(self.current_path())?);
         }
         self.file.iter().try_for_each(|file| file.write_all_at(bytes, offset))
     }
@@ -61,8 +61,8 @@ impl Sink for FileSink {
     fn take_back(mut self: Box<Self>, head: &[u8]) -> Result<Box<dyn Read>> {
         self.write_at(head, 0)?;
         self.rest()?;
-        let file = File::open(self.place())?;
-        fs::remove_file(self.place())?;
+        let file = File::open(self.current_path())?;
+        fs::remove_file(self.current_path())?;
         Ok(Box::new(file))
     }
 

@@ -12,9 +12,9 @@ use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Buffer;
 
 use super::file_sink::FileSink;
-use super::{Depth, Disk, Entry, Sink, Span, Stamp, Store, WORK_DIR_SUFFIX, join};
+use super::{Depth, Disk, ListEntry, Sink, Span, Stamp, Store, WORK_DIR_SUFFIX, join};
 
-/// Past any real store: only a loop of links goes this deep.
+/// A limit on depth that no real store reaches: only a loop of links goes this deep.
 const MAX_FOLDER_DEPTH: usize = 128;
 
 pub(super) struct Local {
@@ -56,7 +56,7 @@ fn unless_missing(result: io::Result<()>) -> Result<()> {
 impl Local {
     fn open(&self, key: &str) -> Result<Option<(File, u64)>> {
         let path = self.path(key);
-        // Without this flag, opening a named pipe would wait for ever.
+        // Without `O_NONBLOCK`, opening a named pipe would wait for ever.
         match File::options().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(&path) {
             Ok(file) => {
                 let metadata = file.metadata()?;
@@ -89,7 +89,7 @@ impl Local {
         top: &Path,
         folder: &str,
         depth: Depth,
-        visit: &mut dyn FnMut(Entry) -> Result<bool>,
+        visit: &mut dyn FnMut(ListEntry) -> Result<bool>,
     ) -> Result<bool> {
         let blame = |error: Error| {
             if folder.is_empty() { error } else { error.at(zarr_convert_kernels::error::printable(folder)) }
@@ -101,7 +101,7 @@ impl Local {
             Err(error) if error.kind() == ErrorKind::NotFound && folder.is_empty() => return Ok(true),
             entries => entries.map_err(|error| blame(error.into()))?,
         };
-        // Folders wait until this one is closed, so that depth costs no open files.
+        // Subfolders are visited after this folder is closed, so that depth costs no open files.
         let mut folders = Vec::new();
         for entry in entries {
             let entry = entry.map_err(|error| blame(error.into()))?;
@@ -116,7 +116,7 @@ impl Local {
             };
             let (is_folder, stamp) =
                 examine().map_err(|error| error.at(zarr_convert_kernels::error::printable(&key)))?;
-            if !visit(Entry { key: &key, is_folder, stamp })? {
+            if !visit(ListEntry { key: &key, is_folder, stamp })? {
                 return Ok(false);
             }
             if is_folder && depth != Depth::Children && !name.ends_with(WORK_DIR_SUFFIX) {
@@ -149,7 +149,7 @@ impl Store for Local {
         Ok(self.open(key)?.map(|(file, size)| (Box::new(file) as Box<dyn Read>, size)))
     }
 
-    fn list(&self, folder: &str, depth: Depth, visit: &mut dyn FnMut(Entry) -> Result<bool>) -> Result<bool> {
+    fn list(&self, folder: &str, depth: Depth, visit: &mut dyn FnMut(ListEntry) -> Result<bool>) -> Result<bool> {
         self.walk(&self.path(folder), "", depth, visit)
     }
 
@@ -177,7 +177,7 @@ impl Store for Local {
     }
 }
 
-/// What a file system says of a flag that it does not have.
+/// The errors that a file system gives for a flag that it does not support.
 const UNSUPPORTED: [Errno; 3] = [Errno::INVAL, Errno::NOSYS, Errno::NOTSUP];
 
 impl Disk for Local {

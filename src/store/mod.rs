@@ -51,7 +51,7 @@ fn is_kept_by_nfs(name: &str) -> bool {
     name.strip_prefix(".nfs").is_some_and(|id| id.len() >= 16 && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
-/// Whether a file manager, NFS or an unfinished run left this, so that it is no part of the store.
+/// Whether a file manager, NFS or an unfinished run left this key, so that it is no part of the store.
 pub(crate) fn is_stray(key: &str) -> bool {
     key.split('/').any(|name| {
         matches!(name, ".DS_Store" | "Thumbs.db" | "desktop.ini" | "__MACOSX" | ".ipynb_checkpoints")
@@ -74,12 +74,12 @@ pub(crate) fn is_array_name(name: &str) -> bool {
 /// Which bytes of an object to read.
 #[derive(Clone, Debug)]
 pub(crate) enum Span {
-    /// All of it. A larger object is an error, before any room is made for it.
+    /// The whole object. One over the limit is an error, before any room is made for it.
     Whole {
         limit: u64,
     },
     Range(Range<u64>),
-    /// The last so many bytes.
+    /// This many bytes at the end of the object.
     Tail(u64),
 }
 
@@ -99,18 +99,18 @@ impl Span {
 }
 
 /// One thing that a listing found.
-pub(crate) struct Entry<'a> {
-    /// Relative to the folder that was listed.
+pub(crate) struct ListEntry<'a> {
+    /// The key, relative to the folder that was listed.
     pub key: &'a str,
     pub is_folder: bool,
-    /// Always there if asked for, and wherever it costs nothing.
+    /// The size and time: always there if asked for, and wherever they cost nothing.
     pub stamp: Option<Stamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Stamp {
     pub size: u64,
-    /// When it last changed, in nanoseconds since 1970 by the store's clock.
+    /// When the object last changed, in nanoseconds since 1970 by the store's clock.
     pub changed: i64,
 }
 
@@ -124,7 +124,7 @@ impl Stamp {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Depth {
     Children,
-    /// Everything below. Stores that have no folders report none.
+    /// Everything below the folder. Stores that have no folders report none.
     All,
     AllWithStamps,
 }
@@ -138,7 +138,7 @@ pub(crate) trait Sink: Send {
         self.write(&vec![0; len as usize])
     }
 
-    /// Gives up what it holds open, until it is next needed.
+    /// Closes what the sink holds open, until it is next needed.
     fn rest(&mut self) -> Result<()> {
         Ok(())
     }
@@ -152,12 +152,12 @@ pub(crate) trait Sink: Send {
     fn finish(self: Box<Self>, head: &[u8]) -> Result<()>;
 }
 
-/// Errors do not name the key; [`Location`] adds it.
+/// A store of objects by key. Its errors do not name the key; [`Location`] adds it.
 pub(crate) trait Store: Send + Sync {
     /// The key as the user would write it, without secrets.
     fn describe(&self, key: &str) -> String;
 
-    /// The same text for the same place, however it was typed.
+    /// The key as a text that is the same for the same place, however it was typed.
     fn absolute(&self, key: &str) -> String {
         self.disk().map_or_else(|| self.describe(key), |disk| disk.path(key).to_string_lossy().into_owned())
     }
@@ -170,7 +170,8 @@ pub(crate) trait Store: Send + Sync {
         self.read(key, span, buffer).map(Probe::from)
     }
 
-    /// This store for objects that are gzip streams, if it could take their gzip for that of `Content-Encoding`.
+    /// A view of this store for objects that are gzip streams, if the store could mistake their gzip for
+    /// `Content-Encoding`.
     fn of_gzip_streams(&self) -> Option<Arc<dyn Store>> {
         None
     }
@@ -184,7 +185,7 @@ pub(crate) trait Store: Send + Sync {
 
     /// Visits what is in `folder` while `visit` gives true. False if the visit is not complete,
     /// because it was stopped or because the store cannot list. A missing folder is empty.
-    fn list(&self, folder: &str, depth: Depth, visit: &mut dyn FnMut(Entry) -> Result<bool>) -> Result<bool>;
+    fn list(&self, folder: &str, depth: Depth, visit: &mut dyn FnMut(ListEntry) -> Result<bool>) -> Result<bool>;
 
     /// Starts an object, replacing any other. With `atomic`, it appears whole or not at all.
     fn create(&self, key: &str, atomic: bool) -> Result<Box<dyn Sink>>;
@@ -205,7 +206,7 @@ pub(crate) trait Store: Send + Sync {
         false
     }
 
-    /// The bytes that it holds for as long as it is open.
+    /// The bytes of memory that the store holds for as long as it is open.
     fn memory(&self) -> u64 {
         0
     }
@@ -220,7 +221,7 @@ pub(crate) trait Store: Send + Sync {
         self.disk().map_or(Ok(()), |disk| disk.sync(""))
     }
 
-    /// What only a file system can do.
+    /// The operations that only a file system has, if this store is one.
     fn disk(&self) -> Option<&dyn Disk> {
         None
     }
@@ -235,7 +236,7 @@ pub(crate) trait Disk {
     /// Renames, unless something is at `to`.
     fn rename(&self, from: &str, to: &str) -> Result<()>;
 
-    /// Renames a file, over any that is at `to`. What replaces another is made durable first.
+    /// Renames a file, over any that is at `to`. A file that replaces another is made durable first.
     fn replace(&self, from: &str, to: &str) -> Result<()>;
 
     /// Swaps two folders in one step. False if the file system cannot.
@@ -289,7 +290,7 @@ impl Location {
         Self { store: self.store.clone(), key: join(&self.key, name) }
     }
 
-    /// The folder above, and this one's name in it.
+    /// The folder above this location, and the location's name in it.
     pub fn parent(&self) -> Option<(Self, String)> {
         if self.key.is_empty() {
             return self.store.disk()?.above().map(|(store, name)| (Self { store, key: String::new() }, name));
@@ -310,7 +311,7 @@ impl Location {
         self.store.absolute(&self.key)
     }
 
-    /// Whether this is `folder` or lies in it. In doubt it does.
+    /// Whether this location is `folder` or lies in it. True when in doubt.
     pub fn is_within(&self, folder: &Self) -> bool {
         let is_below = |place: String, folder: String| Path::new(&place).starts_with(folder);
         if is_below(self.absolute(), folder.absolute()) {
@@ -319,7 +320,8 @@ impl Location {
         if !folder.store.is_remote() || !is_below(self.to_string(), folder.to_string()) {
             return false;
         }
-        // Buckets of one name at two endpoints are two only if they differ, as one server may have two addresses.
+        // Buckets of one name at two endpoints count as two only if they are seen to differ, as one server may have two
+        // addresses.
         match [&folder.store, &self.store].map(|store| first_object(&**store, &folder.key)) {
             [Ok(None), _] => false,
             [Ok(Some(there)), Ok(Some(here))] => there == here,
@@ -355,7 +357,7 @@ impl Location {
         }))
     }
 
-    pub fn list(&self, depth: Depth, mut visit: impl FnMut(Entry) -> Result<bool>) -> Result<bool> {
+    pub fn list(&self, depth: Depth, mut visit: impl FnMut(ListEntry) -> Result<bool>) -> Result<bool> {
         self.blame(self.store.list(&self.key, depth, &mut visit))
     }
 

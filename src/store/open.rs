@@ -1,4 +1,4 @@
-//! From what the user typed to a store.
+//! Opens the store that a typed path or URL names.
 
 use std::collections::hash_map::{Entry, HashMap};
 use std::path::{Path, PathBuf};
@@ -27,7 +27,7 @@ pub(crate) struct Opener {
     out_access: Access,
     /// The side whose stores `input` opens.
     reads: Side,
-    /// Inputs and an output that reach one bucket in one way share its connections.
+    /// The open remote stores. Inputs and an output that reach one bucket in one way share its connections.
     remotes: Arc<Mutex<HashMap<(Address, Access), Remote>>>,
     #[cfg(test)]
     pub faults: Option<Arc<super::faulty::Faults>>,

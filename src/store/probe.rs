@@ -16,7 +16,7 @@ impl<T> From<Option<T>> for Probe<T> {
 }
 
 impl<T> Probe<T> {
-    /// Takes a refusal for an error.
+    /// The object if it was found, with a refusal turned into an error.
     pub fn certain(self) -> Result<Option<T>> {
         match self {
             Self::Found(found) => Ok(Some(found)),

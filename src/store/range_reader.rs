@@ -14,7 +14,7 @@ const LOCAL_RANGE_BYTES: u64 = 128 << 10;
 
 pub(super) struct RangeReader {
     object: Location,
-    /// What is not yet fetched.
+    /// The byte range that is not yet fetched.
     rest: Range<u64>,
     size: u64,
     fetched: Buffer,

@@ -9,14 +9,14 @@ use rawzip::{CompressionMethod, ReaderAt, ZipArchive, ZipArchiveEntryWayfinder, 
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Buffer;
 
-use super::{Depth, Entry, Location, METADATA_NAMES, RangeReader, Sink, Span, Stamp, Store, is_stray, join};
+use super::{Depth, ListEntry, Location, METADATA_NAMES, RangeReader, Sink, Span, Stamp, Store, is_stray, join};
 
 /// How much of the table of contents is read at once.
 const DIRECTORY_RANGE_BYTES: usize = 1 << 20;
 /// What a member takes in memory, beside its name.
 const MEMBER_BYTES: u64 = 200;
 
-/// `.ozx` is OME-Zarr's name for a zip.
+/// Whether a name is a zip file's. `.ozx` is OME-Zarr's name for a zip.
 pub(super) fn is_zip_name(name: &str) -> bool {
     name.rsplit_once('.').is_some_and(|(_, end)| end.eq_ignore_ascii_case("zip") || end.eq_ignore_ascii_case("ozx"))
 }
@@ -36,15 +36,15 @@ impl ReaderAt for Container {
     }
 }
 
-struct Member {
+struct ZipMember {
     place: ZipArchiveEntryWayfinder,
     method: CompressionMethod,
     crc: u32,
-    /// Where its bytes are. Finding that takes a read.
+    /// Where the member's bytes are. Finding that takes a read.
     data: OnceLock<Range<u64>>,
 }
 
-impl Member {
+impl ZipMember {
     fn size(&self) -> u64 {
         self.place.uncompressed_size_hint()
     }
@@ -52,7 +52,7 @@ impl Member {
 
 pub(super) struct Zip {
     archive: ZipArchive<Container>,
-    members: BTreeMap<String, Member>,
+    members: BTreeMap<String, ZipMember>,
 }
 
 fn damaged(error: rawzip::Error) -> Error {
@@ -60,7 +60,7 @@ fn damaged(error: rawzip::Error) -> Error {
 }
 
 impl Zip {
-    /// The place `inside` the zip `file` of `size` bytes. A folder that holds all else need not be named.
+    /// Opens the place `inside` the zip `file` of `size` bytes. A folder that holds all else need not be named.
     pub fn open(file: &Location, size: u64, inside: &str) -> Result<Location> {
         let zip = file.blame(Self::read_directory(Container { file: file.clone(), size }))?;
         let mut tops = zip.members.keys().map(|key| key.split_once('/').map(|(top, _)| top));
@@ -88,7 +88,7 @@ impl Zip {
             if !name.ends_with('/') && !parts.is_empty() && !is_stray(&name) {
                 let (place, method, crc) = (entry.wayfinder(), entry.compression_method(), entry.crc32());
                 // A zip is changed by adding to it, so the last member of a name is the one that counts.
-                members.insert(parts.join("/"), Member { place, method, crc, data: OnceLock::new() });
+                members.insert(parts.join("/"), ZipMember { place, method, crc, data: OnceLock::new() });
             }
         }
         // A member that is lost would read as fill values.
@@ -102,7 +102,7 @@ impl Zip {
         &self.archive.get_ref().file
     }
 
-    fn data(&self, member: &Member) -> Result<Range<u64>> {
+    fn data(&self, member: &ZipMember) -> Result<Range<u64>> {
         if let Some(data) = member.data.get() {
             return Ok(data.clone());
         }
@@ -113,7 +113,7 @@ impl Zip {
         Ok(member.data.get_or_init(|| start..end).clone())
     }
 
-    fn unpacked(&self, member: &Member) -> Result<Checked> {
+    fn unpacked(&self, member: &ZipMember) -> Result<Checked> {
         let stored = RangeReader::new(self.file().clone(), self.data(member)?, self.archive.get_ref().size);
         let bytes: Box<dyn Read> = match member.method {
             CompressionMethod::STORE => Box::new(stored),
@@ -185,7 +185,7 @@ impl Store for Zip {
         Ok(Some((Box::new(self.unpacked(member)?), member.size())))
     }
 
-    fn list(&self, folder: &str, depth: Depth, visit: &mut dyn FnMut(Entry) -> Result<bool>) -> Result<bool> {
+    fn list(&self, folder: &str, depth: Depth, visit: &mut dyn FnMut(ListEntry) -> Result<bool>) -> Result<bool> {
         let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
         // Any member may have changed when the file did.
         let changed =
@@ -195,8 +195,8 @@ impl Store for Zip {
             let Some(key) = key.strip_prefix(&prefix) else { break };
             let entry = match key.split_once('/').filter(|_| depth == Depth::Children) {
                 Some((key, _)) if last_folder.replace(key) == Some(key) => continue,
-                Some((key, _)) => Entry { key, is_folder: true, stamp: None },
-                None => Entry { key, is_folder: false, stamp: Some(Stamp { size: member.size(), changed }) },
+                Some((key, _)) => ListEntry { key, is_folder: true, stamp: None },
+                None => ListEntry { key, is_folder: false, stamp: Some(Stamp { size: member.size(), changed }) },
             };
             if !visit(entry)? {
                 return Ok(false);

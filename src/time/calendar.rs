@@ -11,7 +11,7 @@ pub(crate) enum Calendar {
     Days360,
 }
 
-/// Years count as astronomers do, so that 0 comes before 1.
+/// A date. Years count as astronomers do, so that 0 comes before 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Date {
     pub year: i64,
@@ -22,7 +22,7 @@ pub(crate) struct Date {
 const LAST_JULIAN: Date = Date { year: 1582, month: 10, day: 4 };
 const FIRST_GREGORIAN: Date = Date { year: 1582, month: 10, day: 15 };
 const DAYS_BEFORE_MONTH: [i64; 13] = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365];
-/// From 0000-01-01 to the Gregorian 1970-01-01, in each of the two calendars.
+/// The days from 0000-01-01 to the Gregorian 1970-01-01, in the Gregorian and the Julian calendar.
 const GREGORIAN_EPOCH: i64 = 719_528;
 const JULIAN_EPOCH: i64 = 719_530;
 
@@ -39,7 +39,7 @@ impl Calendar {
         })
     }
 
-    /// Whether day numbers mean the same days in both. They do in all the calendars of the real world.
+    /// Whether day numbers mean the same days in both calendars. They do in all the calendars of the real world.
     pub fn shares_days_with(self, other: Self) -> bool {
         let is_real = |calendar| matches!(calendar, Self::Standard | Self::ProlepticGregorian | Self::Julian);
         self == other || (is_real(self) && is_real(other))
@@ -59,7 +59,7 @@ impl Calendar {
         }
     }
 
-    /// `month` runs from 1 to 13.
+    /// The days from 1970-01-01 to the start of `month`, which runs from 1 to 13.
     fn month_start(self, year: i64, month: i64) -> i64 {
         let start = self.year_start(year);
         let is_leap = self.year_start(year + 1) - start == 366;
@@ -96,18 +96,18 @@ impl Calendar {
         Date { year, month, day: day_number - rule.month_start(year, month) + 1 }
     }
 
-    /// The first day of the month that is so many after January of the year 0.
+    /// The day number of the first day of the month that is `months` after January of the year 0.
     pub fn start_of_month(self, months: i64) -> Option<i64> {
         self.day_number(Date { year: months.div_euclid(12), month: months.rem_euclid(12) + 1, day: 1 })
     }
 
-    /// The days since Monday. In a model's calendar the year 0 starts on one, as in cftime.
+    /// The days since Monday. In a model's calendar the year 0 starts on a Monday, as in cftime.
     pub fn weekday(self, day_number: i64) -> i64 {
         let monday = if self.shares_days_with(Self::Standard) { -3 } else { self.year_start(0) };
         (day_number - monday).rem_euclid(7)
     }
 
-    /// The other two go from the year -1 to the year 1.
+    /// Whether the calendar has a year 0. The standard and Julian calendars go from the year -1 to the year 1.
     pub fn has_year_zero(self) -> bool {
         !matches!(self, Self::Standard | Self::Julian)
     }

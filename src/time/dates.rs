@@ -83,7 +83,7 @@ pub(crate) fn format(instant: Instant, calendar: Calendar) -> String {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum TimePart {
     Year,
-    /// A place in [`SEASONS`].
+    /// An index into [`SEASONS`].
     Season,
     Month,
     Day,

@@ -8,11 +8,11 @@ use super::dates::{DAY, HOUR, Instant, MINUTE, SECOND, date_of};
 const MOST_PERIODS: usize = 1 << 24;
 
 #[derive(Clone, Copy)]
-enum Unit {
-    /// So many nanoseconds, counted from the start of the first day.
+enum PeriodUnit {
+    /// A fixed number of nanoseconds, counted from the start of the first day.
     Fixed(i128),
     Week,
-    /// So many months, of which one period starts `lead` months before January.
+    /// `len` months, with one period starting `lead` months before January.
     Months {
         len: i64,
         lead: i64,
@@ -20,15 +20,15 @@ enum Unit {
 }
 
 #[rustfmt::skip]
-const UNITS: [(&str, Unit); 8] = [
-    ("second", Unit::Fixed(SECOND)), ("minute", Unit::Fixed(MINUTE)), ("hour", Unit::Fixed(HOUR)),
-    ("day", Unit::Fixed(DAY)), ("week", Unit::Week), ("month", Unit::Months { len: 1, lead: 0 }),
-    ("season", Unit::Months { len: 3, lead: 1 }), ("year", Unit::Months { len: 12, lead: 0 }),
+const UNITS: [(&str, PeriodUnit); 8] = [
+    ("second", PeriodUnit::Fixed(SECOND)), ("minute", PeriodUnit::Fixed(MINUTE)), ("hour", PeriodUnit::Fixed(HOUR)),
+    ("day", PeriodUnit::Fixed(DAY)), ("week", PeriodUnit::Week), ("month", PeriodUnit::Months { len: 1, lead: 0 }),
+    ("season", PeriodUnit::Months { len: 3, lead: 1 }), ("year", PeriodUnit::Months { len: 12, lead: 0 }),
 ];
 
 pub(crate) struct Period {
     count: u32,
-    unit: Unit,
+    unit: PeriodUnit,
 }
 
 impl Period {
@@ -44,13 +44,16 @@ impl Period {
         })
     }
 
-    /// The start of each period from the one that has `first` to the one that has `last`, and the end of that one.
+    /// The start of each period from the one that holds `first` to the one that holds `last`, and the end of the last
+    /// period.
     pub fn edges(&self, first: Instant, last: Instant, calendar: Calendar) -> Result<Vec<Instant>> {
         let (count, day, date) = (i128::from(self.count), first.div_euclid(DAY), date_of(first, calendar));
         let edge = |n: i64| match self.unit {
-            Unit::Fixed(len) => Some(first - (first - day * DAY) % (len * count) + i128::from(n) * len * count),
-            Unit::Week => Some((day - i128::from(calendar.weekday(day as i64)) + i128::from(n) * 7 * count) * DAY),
-            Unit::Months { len, lead } => {
+            PeriodUnit::Fixed(len) => Some(first - (first - day * DAY) % (len * count) + i128::from(n) * len * count),
+            PeriodUnit::Week => {
+                Some((day - i128::from(calendar.weekday(day as i64)) + i128::from(n) * 7 * count) * DAY)
+            }
+            PeriodUnit::Months { len, lead } => {
                 let month = 12 * date.year + date.month - 1;
                 let start = month - (month + lead).rem_euclid(len) + n * len * i64::from(self.count);
                 Some(i128::from(calendar.start_of_month(start)?) * DAY)

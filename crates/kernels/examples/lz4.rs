@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use zarr_convert_kernels::kernel::{Isa, lz4};
 
-/// What c-blosc passes at level 5.
+/// The acceleration that c-blosc passes to liblz4 at level 5.
 const ACCELERATION: i32 = 5;
 const ROUNDS: usize = 15;
 
@@ -21,7 +21,7 @@ fn library_encode(src: &[u8], dst: &mut [u8]) -> Option<usize> {
     (written > 0).then_some(written as usize)
 }
 
-/// The least time of several rounds, and what the last one gave.
+/// The shortest time of several rounds of `work`, and the last round's result.
 fn fastest<T>(mut work: impl FnMut() -> T) -> (f64, T) {
     let mut timed = || {
         let (start, result) = (Instant::now(), work());

@@ -6,9 +6,9 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The data or a store: exit status 1.
+    /// The data or a store is at fault: exit status 1.
     Data,
-    /// The command: exit status 2.
+    /// The command is at fault: exit status 2.
     Usage,
     /// The caller asked the run to stop.
     Interrupted,
@@ -51,7 +51,7 @@ impl Error {
         Self { kind: self.kind, message: change(&self.message) }
     }
 
-    /// Whose fault this is.
+    /// Whose fault this error is.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }

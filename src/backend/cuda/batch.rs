@@ -7,24 +7,24 @@ use zarr_convert_kernels::error::Result;
 use zarr_convert_kernels::kernel::Tally;
 
 use super::fold::{LEAST_ROW, PARTIAL_BYTES, threads_per_row};
-use super::layout::{Layout, TALLY_BYTES};
+use super::layout::{ArenaLayout, TALLY_BYTES};
 use super::lower::elements_at_once;
-use super::ptx::Entry;
+use super::ptx::PtxKernel;
 use super::{Offload, driver};
 use crate::backend::cpu::Registers;
-use crate::backend::walk::{Folder, Outcome, cursors};
+use crate::backend::walk::{BlockReducer, WalkResult, cursors};
 use crate::backend::{Failure, Program, States, Strided};
 use crate::region::{self, Coords};
 
 pub(super) struct Launch<'a> {
-    pub entry: &'a Entry,
+    pub entry: &'a PtxKernel,
     /// How many threads have something to do. Any number gives the same result.
     pub tasks: usize,
     /// The parameters after the arena.
     pub args: &'a [u32],
 }
 
-/// One worker's way to a device: an arena on either side, and a queue.
+/// One worker's connection to a device: an arena on the host and on the device, and a queue.
 pub(super) trait DeviceQueue: Send {
     fn host(&mut self) -> &mut [u8];
 
@@ -39,7 +39,7 @@ pub(in crate::backend) struct Batcher {
 }
 
 /// The operands of one walk.
-pub(in crate::backend) struct Operands<'a, 'b, 'c> {
+pub(in crate::backend) struct WalkOperands<'a, 'b, 'c> {
     pub shape: &'a [usize],
     pub inputs: &'a [Strided<&'a [u8]>],
     pub outputs: &'a mut [Strided<&'b mut [u8]>],
@@ -47,22 +47,22 @@ pub(in crate::backend) struct Operands<'a, 'b, 'c> {
 }
 
 impl Batcher {
-    /// As `Machine::walk`. `registers` serve the batches for which the device has no result.
+    /// Does what `Machine::walk` does, on the device. `registers` serve the batches for which the device has no result.
     pub fn walk(
         &mut self,
         program: &Program,
         offload: &Offload,
         registers: &mut Registers,
-        Operands { shape, inputs, outputs, states }: Operands,
+        WalkOperands { shape, inputs, outputs, states }: WalkOperands,
         tallies: &mut [Tally],
-    ) -> Outcome {
+    ) -> WalkResult {
         let queue = match &mut self.queue {
             Some(queue) => queue,
             empty => empty.insert(driver::open_queue()?),
         };
         let (tape, layout) = (&program.tape, &offload.layout);
         let (mut readers, mut writers) = (cursors(shape, inputs, &tape.inputs), cursors(shape, outputs, &tape.outputs));
-        let mut folder = states.map(|states| Folder::new(shape, states));
+        let mut folder = states.map(|states| BlockReducer::new(shape, states));
         let row = folder.as_ref().map_or(1, |folder| folder.row);
         let fold_entry = offload.fold.as_ref().filter(|_| row >= LEAST_ROW);
         let (total, mut done) = (shape.iter().product::<usize>(), 0);
@@ -91,7 +91,7 @@ impl Batcher {
             let counted: Vec<Tally> = queue.host()[layout.tallies.clone()].chunks(TALLY_BYTES).map(tally_of).collect();
             if counted.iter().all(|tally| tally.faults == 0) {
                 tallies.iter_mut().zip(&counted).for_each(|(total, tally)| total.add(tally, 1));
-            } else if let Err(mut failure) = redo(program, layout, registers, queue.host(), len, tallies) {
+            } else if let Err(mut failure) = compute_on_cpu(program, layout, registers, queue.host(), len, tallies) {
                 let all = region::whole(&shape.iter().map(|&len| len as u64).collect::<Coords>());
                 failure.position = region::nth(&all, done as u64 + failure.position[0]);
                 return Ok(Err(failure));
@@ -100,7 +100,7 @@ impl Batcher {
                 queue.run(&values, &launches[1..], &results)?;
             }
 
-            let results = carve(queue.host(), &results);
+            let results = split_ranges(queue.host(), &results);
             for ((writer, output), values) in writers.iter_mut().zip(outputs.iter_mut()).zip(&results) {
                 writer.write(output.bytes, len, values);
             }
@@ -121,7 +121,7 @@ fn ranges(starts: &[usize], dtypes: &[DType], len: usize) -> Vec<Range<usize>> {
 }
 
 /// The parts of `arena` at `ranges`, which are in order.
-fn carve<'a>(mut arena: &'a mut [u8], ranges: &[Range<usize>]) -> Vec<&'a mut [u8]> {
+fn split_ranges<'a>(mut arena: &'a mut [u8], ranges: &[Range<usize>]) -> Vec<&'a mut [u8]> {
     let mut end = 0;
     let part = |range: &Range<usize>| {
         let start = std::mem::replace(&mut end, range.end);
@@ -130,16 +130,16 @@ fn carve<'a>(mut arena: &'a mut [u8], ranges: &[Range<usize>]) -> Vec<&'a mut [u
     ranges.iter().map_while(part).collect()
 }
 
-/// Reads the words in the order of `Figure`.
+/// Reads a tally from words in the order of `Figure`.
 pub(super) fn tally_of(bytes: &[u8]) -> Tally {
     let [faults, clamped, wrapped, nodata, unmasked, max_error] = bytemuck::pod_read_unaligned::<[u64; 6]>(bytes);
     Tally { faults, clamped, wrapped, nodata, unmasked, max_error: f64::from_bits(max_error) }
 }
 
 /// Computes the batch in the host's arena on the CPU, which names the element if one has no result.
-fn redo(
+fn compute_on_cpu(
     program: &Program,
-    layout: &Layout,
+    layout: &ArenaLayout,
     registers: &mut Registers,
     arena: &mut [u8],
     len: usize,
@@ -150,7 +150,7 @@ fn redo(
         let count = program.block.min(len - first);
         let arrays = layout.inputs.iter().zip(&tape.inputs).chain(layout.outputs.iter().zip(&tape.outputs));
         let blocks = arrays.map(|(start, dtype)| start + first * dtype.size()..start + (first + count) * dtype.size());
-        let mut blocks = carve(arena, &blocks.collect::<Vec<_>>());
+        let mut blocks = split_ranges(arena, &blocks.collect::<Vec<_>>());
         let (sources, targets) = blocks.split_at_mut(tape.inputs.len());
         let sources: Vec<&[u8]> = sources.iter().map(|source| &**source).collect();
         if let Err(mut failure) =

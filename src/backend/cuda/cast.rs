@@ -6,9 +6,14 @@ use zarr_convert_kernels::kernel::{CastTarget, Overflow};
 use super::element::{Figure, Notes, register_type, wrap};
 use super::float::{direction, significand};
 use super::integer::Signed;
-use super::ptx::{Round, Type, Value};
+use super::ptx::{PtxValue, Round, Type};
 
-pub(super) fn cast<'a>(x: Value<'a>, from: DType, target: CastTarget, notes: &mut Notes<'a>) -> Option<Value<'a>> {
+pub(super) fn cast<'a>(
+    x: PtxValue<'a>,
+    from: DType,
+    target: CastTarget,
+    notes: &mut Notes<'a>,
+) -> Option<PtxValue<'a>> {
     let ty = register_type(target.dtype)?;
     if from.kind() != Kind::Float {
         let x = if from == DType::Bool { x.to(Type::U32) } else { x };
@@ -36,12 +41,17 @@ pub(super) fn cast<'a>(x: Value<'a>, from: DType, target: CastTarget, notes: &mu
 }
 
 /// The element of `dtype` whose bytes are `bits`, in the kernel that `anchor` belongs to.
-pub(super) fn constant(anchor: Value<'_>, dtype: DType, ty: Type, bits: u128) -> Value<'_> {
+pub(super) fn constant(anchor: PtxValue<'_>, dtype: DType, ty: Type, bits: u128) -> PtxValue<'_> {
     let unused = if dtype.is_signed_integer() { 64 - 8 * dtype.size() } else { 0 };
     anchor.builder.constant(ty, ((bits as i64) << unused >> unused) as u64)
 }
 
-fn to_bool<'a>(x: Value<'a>, marked: Option<Value<'a>>, target: CastTarget, notes: &mut Notes<'a>) -> Value<'a> {
+fn to_bool<'a>(
+    x: PtxValue<'a>,
+    marked: Option<PtxValue<'a>>,
+    target: CastTarget,
+    notes: &mut Notes<'a>,
+) -> PtxValue<'a> {
     if target.exact {
         let changed = x.ne(0) & x.ne(1);
         notes.push((Figure::Faults, marked.map_or(changed, |marked| changed & !marked)));
@@ -50,12 +60,12 @@ fn to_bool<'a>(x: Value<'a>, marked: Option<Value<'a>>, target: CastTarget, note
 }
 
 /// Applies the rule to an integer result, given its low bits and the end of the range that it is past.
-fn confine<'a>(
-    low_bits: Value<'a>,
-    [below, above]: [Value<'a>; 2],
+fn apply_range_rule<'a>(
+    low_bits: PtxValue<'a>,
+    [below, above]: [PtxValue<'a>; 2],
     target: CastTarget,
     notes: &mut Notes<'a>,
-) -> Value<'a> {
+) -> PtxValue<'a> {
     let outside = below | above;
     match target.overflow {
         Overflow::Error => {
@@ -77,20 +87,25 @@ fn confine<'a>(
     }
 }
 
-fn between_integers<'a>(x: Value<'a>, from: DType, target: CastTarget, notes: &mut Notes<'a>) -> Option<Value<'a>> {
+fn between_integers<'a>(
+    x: PtxValue<'a>,
+    from: DType,
+    target: CastTarget,
+    notes: &mut Notes<'a>,
+) -> Option<PtxValue<'a>> {
     let ((least, greatest), resized) = (from.limits()?, x.to(register_type(target.dtype)?));
     if target.least <= least && greatest <= target.greatest {
         return Some(resized);
     }
-    Some(confine(resized, [x.lt(target.least.max(least)), x.gt(target.greatest.min(greatest))], target, notes))
+    Some(apply_range_rule(resized, [x.lt(target.least.max(least)), x.gt(target.greatest.min(greatest))], target, notes))
 }
 
 /// The integer, the whole float that it was made from, and whether that was in range.
 fn float_to_integer<'a>(
-    x: Value<'a>,
+    x: PtxValue<'a>,
     target: CastTarget,
     notes: &mut Notes<'a>,
-) -> Option<(Value<'a>, Value<'a>, Value<'a>)> {
+) -> Option<(PtxValue<'a>, PtxValue<'a>, PtxValue<'a>)> {
     let (ty, format, whole) = (register_type(target.dtype)?, format_of(x)?, x.round(target.rounding));
     let inward = |limit: i128| {
         let code = format.round(limit < 0, limit.unsigned_abs(), 0, Rounding::TowardsZero)?;
@@ -114,14 +129,23 @@ fn float_to_integer<'a>(
     } else {
         whole.to(ty)
     };
-    Some((confine(low_bits, [whole.lt(low), whole.gt(high)], target, notes), whole, whole.ge(low) & whole.le(high)))
+    Some((
+        apply_range_rule(low_bits, [whole.lt(low), whole.gt(high)], target, notes),
+        whole,
+        whole.ge(low) & whole.le(high),
+    ))
 }
 
-fn format_of(x: Value) -> Option<FloatFormat> {
+fn format_of(x: PtxValue) -> Option<FloatFormat> {
     (if x.is_single() { DType::Float32 } else { DType::Float64 }).float_format()
 }
 
-fn integer_to_float<'a>(x: Value<'a>, from: DType, target: CastTarget, notes: &mut Notes<'a>) -> Option<Value<'a>> {
+fn integer_to_float<'a>(
+    x: PtxValue<'a>,
+    from: DType,
+    target: CastTarget,
+    notes: &mut Notes<'a>,
+) -> Option<PtxValue<'a>> {
     let ty = register_type(target.dtype)?;
     if ty.is_float() && target.dtype.holds(from) {
         return Some(x.to(ty));
@@ -132,7 +156,7 @@ fn integer_to_float<'a>(x: Value<'a>, from: DType, target: CastTarget, notes: &m
     let Signed { negative, magnitude } = Signed::of(x);
     let below = magnitude.rounded(if ty.is_float() { ty } else { Type::F32 }, Round::Zero);
     let rest = magnitude - below.to(magnitude.ty);
-    let signed = |magnitude: Value<'a>| magnitude.unless(negative, -magnitude);
+    let signed = |magnitude: PtxValue<'a>| magnitude.unless(negative, -magnitude);
     if !ty.is_float() {
         // Rounded to odd, a `float32` still tells which way the integer rounds to 16 bits.
         return between_floats(signed(below | rest.ne(0).to(Type::U32)), target, notes);
@@ -145,8 +169,8 @@ fn integer_to_float<'a>(x: Value<'a>, from: DType, target: CastTarget, notes: &m
     Some(signed(below.unless(away, above)))
 }
 
-/// From `float32` or `float64`. NaN gives anything.
-fn between_floats<'a>(x: Value<'a>, target: CastTarget, notes: &mut Notes<'a>) -> Option<Value<'a>> {
+/// Casts `float32` or `float64` to another float type. The result for NaN is unspecified.
+fn between_floats<'a>(x: PtxValue<'a>, target: CastTarget, notes: &mut Notes<'a>) -> Option<PtxValue<'a>> {
     let (ty, format) = (register_type(target.dtype)?, target.dtype.float_format()?);
     if ty.is_float() && ty.width() >= x.ty.width() {
         return Some(x.to(ty));
@@ -169,12 +193,12 @@ fn between_floats<'a>(x: Value<'a>, target: CastTarget, notes: &mut Notes<'a>) -
 
 /// Applies the rule to the code of a magnitude, which is that of infinity where it `overflowed`.
 fn settle_overflow<'a>(
-    code: Value<'a>,
-    overflowed: Value<'a>,
+    code: PtxValue<'a>,
+    overflowed: PtxValue<'a>,
     greatest: u64,
     rule: Overflow,
     notes: &mut Notes<'a>,
-) -> Value<'a> {
+) -> PtxValue<'a> {
     match rule {
         Overflow::Error | Overflow::Wrap => notes.push((Figure::Faults, overflowed)),
         Overflow::Clamp => notes.push((Figure::Clamped, overflowed)),
@@ -184,10 +208,11 @@ fn settle_overflow<'a>(
 }
 
 /// The code of `|x|` in a narrower format with an unbounded exponent, and whether it is inexact.
-fn round_magnitude(x: Value<'_>, format: FloatFormat, rounding: Rounding) -> (Value<'_>, Value<'_>) {
+fn round_magnitude(x: PtxValue<'_>, format: FloatFormat, rounding: Rounding) -> (PtxValue<'_>, PtxValue<'_>) {
     let (significand, exponent) = significand(x);
     let above_subnormal = exponent + (format.bias - x.bias() as i32 - 1);
-    // Past two more bits than there are, everything is as far below a half as it need be.
+    // A shift of two more bits than the significand has leaves it far enough below a half, so the shift is capped
+    // there.
     let dropped = ((-above_subnormal).max(0) + (x.mantissa() - format.mantissa_bits)).min(x.mantissa() + 2);
     let (whole, step) = (significand >> dropped, significand.like(1) << dropped);
     let (rest, half) = (significand & (step - 1), step >> 1);
@@ -203,7 +228,7 @@ fn round_magnitude(x: Value<'_>, format: FloatFormat, rounding: Rounding) -> (Va
 }
 
 /// The NaN `x` in another type, with as much of its payload as the CPU keeps. `cvt` may keep none.
-fn carry_nan(x: Value<'_>, from: DType, to: DType) -> Option<Value<'_>> {
+fn carry_nan(x: PtxValue<'_>, from: DType, to: DType) -> Option<PtxValue<'_>> {
     use DType::{BFloat16, Float32, Float64};
     let (source, format, ty) = (from.float_format()?, to.float_format()?, register_type(to)?);
     let payload = x.bits().to(Type::U64) << (64 - source.mantissa_bits) >> (64 - format.mantissa_bits);
@@ -217,11 +242,11 @@ fn carry_nan(x: Value<'_>, from: DType, to: DType) -> Option<Value<'_>> {
 }
 
 pub(super) fn pack<'a>(
-    x: Value<'a>,
+    x: PtxValue<'a>,
     [scale, offset]: [f64; 2],
     target: CastTarget,
     notes: &mut Notes<'a>,
-) -> Option<Value<'a>> {
+) -> Option<PtxValue<'a>> {
     let x = x.to(Type::F64);
     let steps = (x - offset) / scale;
     let (result, stored, inside) = float_to_integer(steps, target, notes)?;
@@ -232,12 +257,12 @@ pub(super) fn pack<'a>(
 }
 
 pub(super) fn keep_bits<'a>(
-    x: Value<'a>,
+    x: PtxValue<'a>,
     dtype: DType,
     bits: u32,
     rule: Overflow,
     notes: &mut Notes<'a>,
-) -> Option<Value<'a>> {
+) -> Option<PtxValue<'a>> {
     let format = dtype.float_format()?;
     let (step, infinity) = (1u64 << format.mantissa_bits.saturating_sub(bits), format.infinity()?);
     let (code, dropped) = (x.bits(), step - 1);

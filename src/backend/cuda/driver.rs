@@ -13,7 +13,7 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use super::batch::{DeviceQueue, Launch};
 use super::layout::ARENA_BYTES;
-use super::ptx::{Entry, HEADER};
+use super::ptx::{HEADER, PtxKernel};
 
 const BLOCK_THREADS: usize = 256;
 
@@ -25,7 +25,7 @@ struct Gpu {
 
 // SAFETY: the driver lets any thread use a context and its functions, and these are never freed.
 unsafe impl Send for Gpu {}
-// SAFETY: as for `Send`.
+// SAFETY: the driver lets any thread use a context and its functions, and these are never freed.
 unsafe impl Sync for Gpu {}
 
 fn describe(error: DriverError) -> String {
@@ -34,7 +34,7 @@ fn describe(error: DriverError) -> String {
         .map_or_else(|_| format!("error {}", error.0 as u32), |text| text.to_string_lossy().into_owned())
 }
 
-fn failed(action: &str) -> impl Fn(DriverError) -> Error {
+fn driver_error(action: &str) -> impl Fn(DriverError) -> Error {
     move |error| Error::data(format!("the GPU failed to {action}: {}; --device cpu needs no GPU", describe(error)))
 }
 
@@ -69,13 +69,13 @@ impl Gpu {
         Ok(Self { context, functions: Mutex::default() })
     }
 
-    /// Workers move between threads, and each thread has its own current context.
+    /// Makes the context current. Workers move between threads, and each thread has its own current context.
     fn bind(&self) -> Result<(), DriverError> {
         // SAFETY: the context is never released.
         unsafe { result::ctx::set_current(self.context) }
     }
 
-    fn function(&self, entry: &Entry) -> Result<sys::CUfunction> {
+    fn function(&self, entry: &PtxKernel) -> Result<sys::CUfunction> {
         let mut functions = self.functions.lock();
         if let Some(&function) = functions.get(&entry.name) {
             return Ok(function);
@@ -87,7 +87,7 @@ impl Gpu {
             result::module::load_data(text.as_ptr().cast())
                 .and_then(|module| result::module::get_function(module, name))
         };
-        Ok(*functions.entry(entry.name.clone()).or_insert(function.map_err(failed("compile the kernel"))?))
+        Ok(*functions.entry(entry.name.clone()).or_insert(function.map_err(driver_error("compile the kernel"))?))
     }
 }
 
@@ -99,20 +99,20 @@ struct Stream {
     device: sys::CUdeviceptr,
 }
 
-// SAFETY: it owns its stream and memory, and binds the context to whichever thread uses them.
+// SAFETY: a `Stream` owns its handle and memory, and binds the context to whichever thread uses them.
 unsafe impl Send for Stream {}
 
 impl Stream {
     fn open() -> Result<Self> {
-        // Filled in one by one, so that `drop` frees whatever was got before a failure.
+        // The fields are filled in one by one, so that `drop` frees whatever was acquired before a failure.
         let mut this = Self { gpu: Gpu::get()?, stream: std::ptr::null_mut(), host: std::ptr::null_mut(), device: 0 };
-        this.gpu.bind().map_err(failed("start"))?;
+        this.gpu.bind().map_err(driver_error("start"))?;
         this.stream =
-            result::stream::create(result::stream::StreamKind::NonBlocking).map_err(failed("open a stream"))?;
+            result::stream::create(result::stream::StreamKind::NonBlocking).map_err(driver_error("open a stream"))?;
         // SAFETY: both allocations are `ARENA_BYTES` long. The host's is zeroed before it is ever a slice.
         unsafe {
-            this.device = result::malloc_sync(ARENA_BYTES).map_err(failed("allocate its memory"))?;
-            this.host = result::malloc_host(ARENA_BYTES, 0).map_err(failed("pin host memory"))?.cast();
+            this.device = result::malloc_sync(ARENA_BYTES).map_err(driver_error("allocate its memory"))?;
+            this.host = result::malloc_host(ARENA_BYTES, 0).map_err(driver_error("pin host memory"))?.cast();
             this.host.write_bytes(0, ARENA_BYTES);
         }
         Ok(this)
@@ -136,7 +136,7 @@ impl Stream {
             // SAFETY: the range is within both arenas.
             unsafe { sys::cuMemcpyHtoDAsync_v2(to, from.cast(), range.len(), stream) }
                 .result()
-                .map_err(failed("copy a batch in"))?;
+                .map_err(driver_error("copy a batch in"))?;
         }
         for launch in launches {
             let (function, mut args) = (self.gpu.function(launch.entry)?, launch.args.to_vec());
@@ -147,14 +147,14 @@ impl Stream {
             // SAFETY: every kernel takes the arena and then `args`, which the driver copies during the
             // call. With at most a batch of elements, its layout keeps it within the arena.
             unsafe { result::launch_kernel(function, (blocks, 1, 1), block, 0, stream, &mut parameters) }
-                .map_err(failed("launch the kernel"))?;
+                .map_err(driver_error("launch the kernel"))?;
         }
         for range in download {
             let (from, to) = (device + range.start as u64, host.wrapping_add(range.start));
-            // SAFETY: as for the uploads.
+            // SAFETY: the range is within both arenas.
             unsafe { sys::cuMemcpyDtoHAsync_v2(to.cast(), from, range.len(), stream) }
                 .result()
-                .map_err(failed("copy a batch out"))?;
+                .map_err(driver_error("copy a batch out"))?;
         }
         Ok(())
     }
@@ -167,16 +167,16 @@ impl DeviceQueue for Stream {
     }
 
     fn run(&mut self, upload: &[Range<usize>], launches: &[Launch], download: &[Range<usize>]) -> Result<()> {
-        self.gpu.bind().map_err(failed("start"))?;
+        self.gpu.bind().map_err(driver_error("start"))?;
         // SAFETY: the stream is open, and is waited for even if only part of the work was queued.
         let (queued, finished) =
             unsafe { (self.enqueue(upload, launches, download), result::stream::synchronize(self.stream)) };
-        queued.and(finished.map_err(failed("run the kernel")))
+        queued.and(finished.map_err(driver_error("run the kernel")))
     }
 }
 
 impl Drop for Stream {
-    /// A failure here loses no result, and there is no one to tell.
+    /// Ignores failures: they lose no result, and there is no caller to tell.
     fn drop(&mut self) {
         if self.gpu.bind().is_err() {
             return;

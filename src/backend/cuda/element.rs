@@ -4,9 +4,9 @@
 
 use zarr_convert_kernels::dtype::{DType, Kind};
 
-use super::ptx::{Type, Value};
+use super::ptx::{PtxValue, Type};
 
-/// `None` for a type that stays on the CPU.
+/// The type of register that holds a `dtype`. `None` for a type that stays on the CPU.
 pub(super) fn register_type(dtype: DType) -> Option<Type> {
     let word = if dtype.size() == 8 { Type::U64 } else { Type::U32 };
     match (dtype.kind(), dtype.size()) {
@@ -20,7 +20,7 @@ pub(super) fn register_type(dtype: DType) -> Option<Type> {
 }
 
 /// Element `index` of the array that starts `offset` bytes into `arena`.
-pub(super) fn load<'a>(arena: Value<'a>, offset: usize, index: Value<'a>, dtype: DType) -> Option<Value<'a>> {
+pub(super) fn load<'a>(arena: PtxValue<'a>, offset: usize, index: PtxValue<'a>, dtype: DType) -> Option<PtxValue<'a>> {
     let address = address(arena, index, dtype.size());
     Some(match register_type(dtype)? {
         Type::Pred => address.load(offset, 1, Type::U32).ne(0),
@@ -28,12 +28,12 @@ pub(super) fn load<'a>(arena: Value<'a>, offset: usize, index: Value<'a>, dtype:
     })
 }
 
-pub(super) fn address<'a>(arena: Value<'a>, index: Value<'a>, size: usize) -> Value<'a> {
+pub(super) fn address<'a>(arena: PtxValue<'a>, index: PtxValue<'a>, size: usize) -> PtxValue<'a> {
     arena + index.to(Type::U64) * size as u64
 }
 
 /// The low bits of an integer as a value of `dtype`.
-pub(super) fn wrap(x: Value<'_>, dtype: DType) -> Value<'_> {
+pub(super) fn wrap(x: PtxValue<'_>, dtype: DType) -> PtxValue<'_> {
     match x.ty.width() - dtype.bits() {
         0 => x,
         unused => x << unused >> unused,
@@ -57,4 +57,4 @@ impl Figure {
 }
 
 /// What one step adds to the figures: a predicate for each count, and a `float64` for the error.
-pub(super) type Notes<'a> = Vec<(Figure, Value<'a>)>;
+pub(super) type Notes<'a> = Vec<(Figure, PtxValue<'a>)>;

@@ -5,9 +5,9 @@ use zarr_convert_kernels::kernel::{Binary, Unary};
 
 use super::element::{Figure, Notes};
 use super::math::{exp, log, power, trig};
-use super::ptx::{Operand, Round, Type, Value};
+use super::ptx::{PtxOperand, PtxValue, Round, Type};
 
-impl<'a> Value<'a> {
+impl<'a> PtxValue<'a> {
     pub fn is_single(self) -> bool {
         self.ty == Type::F32
     }
@@ -32,23 +32,23 @@ impl<'a> Value<'a> {
         self.read_as(self.ty.signed()).lt(0)
     }
 
-    /// Any NaN becomes the positive quiet one.
+    /// Makes any NaN the positive quiet one.
     pub fn canonical(self) -> Self {
         let quiet = if self.is_single() { 0x7fc0 << 16 } else { 0x7ff8 << 48 };
         self.unless(self.is_nan(), self.builder.constant(self.ty, quiet))
     }
 
-    /// Keeps NaN.
-    pub fn at_least(self, least: impl Operand<'a> + Copy) -> Self {
+    /// The value, raised to `least` if it is below. NaN is kept.
+    pub fn at_least(self, least: impl PtxOperand<'a> + Copy) -> Self {
         self.unless(self.lt(least), least)
     }
 
-    /// Keeps NaN.
-    pub fn at_most(self, greatest: impl Operand<'a> + Copy) -> Self {
+    /// The value, lowered to `greatest` if it is above. NaN is kept.
+    pub fn at_most(self, greatest: impl PtxOperand<'a> + Copy) -> Self {
         self.unless(self.gt(greatest), greatest)
     }
 
-    /// Negated if `other` has its sign bit set.
+    /// The value, negated if `other` has its sign bit set.
     pub fn times_sign_of(self, other: Self) -> Self {
         self ^ (other & -0.0)
     }
@@ -57,7 +57,7 @@ impl<'a> Value<'a> {
         self & !self.like(-0.0) | other & -0.0
     }
 
-    /// A whole number of the same type.
+    /// Rounds to a whole number of the same type.
     pub fn round(self, rounding: Rounding) -> Self {
         direction(rounding).map(|round| self.whole(round)).unwrap_or_else(|| {
             let below = self.abs().whole(Round::Zero);
@@ -66,7 +66,7 @@ impl<'a> Value<'a> {
     }
 }
 
-/// `None` for the mode that `cvt` lacks.
+/// The direction of `cvt` for a rounding mode. `None` for the mode that `cvt` lacks.
 pub(super) fn direction(rounding: Rounding) -> Option<Round> {
     match rounding {
         Rounding::NearestEven => Some(Round::Nearest),
@@ -77,7 +77,7 @@ pub(super) fn direction(rounding: Rounding) -> Option<Round> {
     }
 }
 
-pub(super) fn unary<'a>(op: Unary, x: Value<'a>, notes: &mut Notes<'a>) -> Option<Value<'a>> {
+pub(super) fn unary<'a>(op: Unary, x: PtxValue<'a>, notes: &mut Notes<'a>) -> Option<PtxValue<'a>> {
     if matches!(op, Unary::Sin | Unary::Cos | Unary::Tan) {
         notes.push((Figure::Faults, trig::is_huge_angle(x)));
     }
@@ -111,7 +111,7 @@ pub(super) fn unary<'a>(op: Unary, x: Value<'a>, notes: &mut Notes<'a>) -> Optio
     })
 }
 
-pub(super) fn binary<'a>(op: Binary, x: Value<'a>, y: Value<'a>) -> Option<Value<'a>> {
+pub(super) fn binary<'a>(op: Binary, x: PtxValue<'a>, y: PtxValue<'a>) -> Option<PtxValue<'a>> {
     Some(match op {
         Binary::Add => x + y,
         Binary::Subtract => x - y,
@@ -133,7 +133,7 @@ pub(super) fn binary<'a>(op: Binary, x: Value<'a>, y: Value<'a>) -> Option<Value
 }
 
 /// Python's quotient and remainder.
-fn divide<'a>(x: Value<'a>, y: Value<'a>) -> (Value<'a>, Value<'a>) {
+fn divide<'a>(x: PtxValue<'a>, y: PtxValue<'a>) -> (PtxValue<'a>, PtxValue<'a>) {
     let (truncated, plain) = (fmod(x.to(Type::F64), y.to(Type::F64)).to(x.ty), x / y);
     let (quotient, remainder) = ((x - truncated) / y, truncated.unless(truncated.eq(0), truncated.copysign(y)));
     let overshot = (remainder.lt(0) ^ y.lt(0)) & remainder.ne(0);
@@ -145,14 +145,14 @@ fn divide<'a>(x: Value<'a>, y: Value<'a>) -> (Value<'a>, Value<'a>) {
 }
 
 /// The significand of a finite float as an integer, and its biased exponent, which is at least 1.
-pub(super) fn significand(x: Value<'_>) -> (Value<'_>, Value<'_>) {
+pub(super) fn significand(x: PtxValue<'_>) -> (PtxValue<'_>, PtxValue<'_>) {
     let magnitude = (x & !x.like(-0.0)).bits();
     let exponent = (magnitude >> x.mantissa()).max(1);
     (magnitude - ((exponent - 1) << x.mantissa()), exponent.to(Type::S32))
 }
 
 /// C's exact remainder, by long division of the significands.
-fn fmod<'a>(x: Value<'a>, y: Value<'a>) -> Value<'a> {
+fn fmod<'a>(x: PtxValue<'a>, y: PtxValue<'a>) -> PtxValue<'a> {
     /// The bits that are free above a significand.
     const DIGIT: u32 = 11;
     let ((dividend, high), (divisor, low)) = (significand(x), significand(y));

@@ -7,8 +7,8 @@ use zarr_convert_kernels::dtype::DType;
 use zarr_convert_kernels::kernel::Fold;
 
 use super::element::{address, load};
-use super::layout::Layout;
-use super::ptx::{Builder, Entry, Type, Value};
+use super::layout::ArenaLayout;
+use super::ptx::{PtxBuilder, PtxKernel, PtxValue, Type};
 
 /// The most elements that one thread folds.
 const DEPTH: usize = 128;
@@ -20,9 +20,9 @@ pub(super) fn threads_per_row(row: usize) -> usize {
     row.div_ceil(DEPTH)
 }
 
-/// `None` if one of the folds stays on the CPU.
-pub(super) fn fold_kernel(folds: &[(Fold, DType)], layout: &Layout) -> Option<Entry> {
-    let builder = Builder::default();
+/// Generates the kernel for these folds. `None` if one of them stays on the CPU.
+pub(super) fn fold_kernel(folds: &[(Fold, DType)], layout: &ArenaLayout) -> Option<PtxKernel> {
+    let builder = PtxBuilder::default();
     let (arena, len, row) =
         (builder.pointer("arena"), builder.parameter(Type::U32, "len"), builder.parameter(Type::U32, "row"));
     let (thread, threads) = builder.thread();
@@ -57,7 +57,7 @@ pub(super) fn fold_kernel(folds: &[(Fold, DType)], layout: &Layout) -> Option<En
 }
 
 /// The two words of `Accumulator::fold_partials`, before any value from `first` on is added.
-fn begin(fold: Fold, first: Value<'_>) -> Option<[Value<'_>; 2]> {
+fn begin(fold: Fold, first: PtxValue<'_>) -> Option<[PtxValue<'_>; 2]> {
     let zero = |ty| first.builder.constant(ty, 0).variable();
     match fold {
         Fold::FloatSum => Some([zero(Type::F64), zero(Type::F64)]),
@@ -67,7 +67,7 @@ fn begin(fold: Fold, first: Value<'_>) -> Option<[Value<'_>; 2]> {
     }
 }
 
-fn add<'a>(fold: Fold, [state, extra]: [Value<'a>; 2], x: Value<'a>) {
+fn add<'a>(fold: Fold, [state, extra]: [PtxValue<'a>; 2], x: PtxValue<'a>) {
     match fold {
         Fold::Min { skip_nan } => state.set(extreme(state, x, key(x).lt(key(state)), skip_nan)),
         Fold::Max { skip_nan } => state.set(extreme(state, x, key(x).gt(key(state)), skip_nan)),
@@ -88,7 +88,7 @@ fn add<'a>(fold: Fold, [state, extra]: [Value<'a>; 2], x: Value<'a>) {
 }
 
 /// An integer that orders as `x` does, with negative zero below zero.
-fn key(x: Value<'_>) -> Value<'_> {
+fn key(x: PtxValue<'_>) -> PtxValue<'_> {
     if !x.ty.is_float() {
         return x;
     }
@@ -96,7 +96,7 @@ fn key(x: Value<'_>) -> Value<'_> {
     bits ^ (bits >> (x.ty.width() - 1)).bits() >> 1
 }
 
-fn extreme<'a>(state: Value<'a>, x: Value<'a>, is_better: Value<'a>, skip_nan: bool) -> Value<'a> {
+fn extreme<'a>(state: PtxValue<'a>, x: PtxValue<'a>, is_better: PtxValue<'a>, skip_nan: bool) -> PtxValue<'a> {
     let replaces = match (x.ty.is_float(), skip_nan) {
         (false, _) => is_better,
         (true, true) => state.is_nan() | is_better & !x.is_nan(),

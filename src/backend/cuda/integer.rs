@@ -4,27 +4,27 @@ use zarr_convert_kernels::dtype::DType;
 use zarr_convert_kernels::kernel::{Binary, Compare, Unary};
 
 use super::element::{Figure, Notes, wrap};
-use super::ptx::{Type, Value};
+use super::ptx::{PtxValue, Type};
 
 /// An integer of either signedness.
 #[derive(Clone, Copy)]
 pub(super) struct Signed<'a> {
-    pub negative: Value<'a>,
-    pub magnitude: Value<'a>,
+    pub negative: PtxValue<'a>,
+    pub magnitude: PtxValue<'a>,
 }
 
 impl<'a> Signed<'a> {
-    pub fn of(x: Value<'a>) -> Self {
+    pub fn of(x: PtxValue<'a>) -> Self {
         let negative = x.lt(0);
         Self { negative, magnitude: x.unless(negative, -x).bits() }
     }
 
     /// The low bits in two's complement.
-    pub fn word(self) -> Value<'a> {
+    pub fn word(self) -> PtxValue<'a> {
         self.magnitude.unless(self.negative, -self.magnitude)
     }
 
-    fn is_below_zero(self) -> Value<'a> {
+    fn is_below_zero(self) -> PtxValue<'a> {
         self.negative & self.magnitude.ne(0)
     }
 
@@ -41,7 +41,7 @@ impl<'a> Signed<'a> {
 }
 
 /// The low bits of an unsigned power, and whether there are more.
-fn power<'a>(base: Value<'a>, exponent: Value<'a>) -> (Value<'a>, Value<'a>) {
+fn power<'a>(base: PtxValue<'a>, exponent: PtxValue<'a>) -> (PtxValue<'a>, PtxValue<'a>) {
     let (result, overflowed) = (base.like(1).variable(), base.builder.constant(Type::Pred, 0).variable());
     let (base, exponent) = (base.variable(), exponent.variable());
     base.builder.repeat(
@@ -57,12 +57,12 @@ fn power<'a>(base: Value<'a>, exponent: Value<'a>) -> (Value<'a>, Value<'a>) {
     (result, overflowed)
 }
 
-/// A negative count reads as a large one.
-fn shift_count(count: Value<'_>) -> Value<'_> {
+/// The count of a shift. A negative count reads as a large one.
+fn shift_count(count: PtxValue<'_>) -> PtxValue<'_> {
     count.bits().min(64).to(Type::U32)
 }
 
-pub(super) fn bitwise<'a>(op: Binary, x: Value<'a>, y: Value<'a>) -> Option<Value<'a>> {
+pub(super) fn bitwise<'a>(op: Binary, x: PtxValue<'a>, y: PtxValue<'a>) -> Option<PtxValue<'a>> {
     match op {
         Binary::And => Some(x & y),
         Binary::Or => Some(x | y),
@@ -71,7 +71,7 @@ pub(super) fn bitwise<'a>(op: Binary, x: Value<'a>, y: Value<'a>) -> Option<Valu
     }
 }
 
-pub(super) fn unary(op: Unary, x: Value<'_>, dtype: DType) -> Option<Value<'_>> {
+pub(super) fn unary(op: Unary, x: PtxValue<'_>, dtype: DType) -> Option<PtxValue<'_>> {
     let result = match op {
         Unary::Negate => -x,
         Unary::Invert => !x,
@@ -82,7 +82,12 @@ pub(super) fn unary(op: Unary, x: Value<'_>, dtype: DType) -> Option<Value<'_>> 
     Some(wrap(result, dtype))
 }
 
-pub(super) fn binary<'a>(op: Binary, [x, y]: [Value<'a>; 2], dtype: DType, notes: &mut Notes<'a>) -> Option<Value<'a>> {
+pub(super) fn binary<'a>(
+    op: Binary,
+    [x, y]: [PtxValue<'a>; 2],
+    dtype: DType,
+    notes: &mut Notes<'a>,
+) -> Option<PtxValue<'a>> {
     let result = match op {
         Binary::Add => x + y,
         Binary::Subtract => x - y,
@@ -103,10 +108,15 @@ pub(super) fn binary<'a>(op: Binary, [x, y]: [Value<'a>; 2], dtype: DType, notes
 }
 
 /// Exact arithmetic. A result that `out` cannot hold is a fault.
-pub(super) fn checked<'a>(op: Binary, [x, y]: [Value<'a>; 2], out: Type, notes: &mut Notes<'a>) -> Option<Value<'a>> {
+pub(super) fn checked<'a>(
+    op: Binary,
+    [x, y]: [PtxValue<'a>; 2],
+    out: Type,
+    notes: &mut Notes<'a>,
+) -> Option<PtxValue<'a>> {
     let (left, right) = (Signed::of(x), Signed::of(y));
     // Results are worked out as the two halves of a 128-bit number.
-    let upper = |negative: Value<'a>| negative.choose(x.bits().like(-1), 0);
+    let upper = |negative: PtxValue<'a>| negative.choose(x.bits().like(-1), 0);
     let halves = |result: Signed<'a>| (result.word(), upper(result.is_below_zero()));
     let (x_upper, y_upper) = (upper(left.negative), upper(right.negative));
     let mut refuse = |condition| notes.push((Figure::Faults, condition));
@@ -144,8 +154,8 @@ pub(super) fn checked<'a>(op: Binary, [x, y]: [Value<'a>; 2], out: Type, notes: 
     Some(result)
 }
 
-/// Two values of one type, or `int64` and `uint64` in either order.
-pub(super) fn compare<'a>(op: Compare, x: Value<'a>, y: Value<'a>) -> Value<'a> {
+/// Compares two values of one type, or `int64` and `uint64` in either order.
+pub(super) fn compare<'a>(op: Compare, x: PtxValue<'a>, y: PtxValue<'a>) -> PtxValue<'a> {
     if x.ty == Type::Pred {
         return compare(op, x.to(Type::U32), y.to(Type::U32));
     }

@@ -13,7 +13,7 @@ const ALIGNMENT: usize = 512;
 pub(super) const TALLY_BYTES: usize = 8 * Figure::COUNT;
 
 /// The figures of every output come first, then the inputs, the outputs, and their partial results.
-pub(super) struct Layout {
+pub(super) struct ArenaLayout {
     /// The most elements of one launch.
     pub batch: usize,
     pub tallies: Range<usize>,
@@ -22,8 +22,8 @@ pub(super) struct Layout {
     pub partials: Vec<usize>,
 }
 
-impl Layout {
-    /// `None` if the tape has too many operands for the smallest batch.
+impl ArenaLayout {
+    /// Lays out a tape's operands. `None` if it has too many for the smallest batch.
     pub fn new(tape: &Tape, reduces: bool) -> Option<Self> {
         let tallies = 0..tape.outputs.len() * TALLY_BYTES;
         let partials = if reduces { tape.outputs.len() } else { 0 };

@@ -6,28 +6,29 @@ use zarr_convert_kernels::dtype::{DType, Kind};
 use zarr_convert_kernels::kernel::{CastTarget, Event, Op, Unary};
 
 use super::element::{Figure, Notes, address, load, register_type};
-use super::layout::{Layout, TALLY_BYTES};
-use super::ptx::{Builder, Entry, Type, Value};
+use super::layout::{ArenaLayout, TALLY_BYTES};
+use super::ptx::{PtxBuilder, PtxKernel, PtxValue, Type};
 use super::{cast, float, integer};
 use crate::backend::Program;
 use crate::expr::{Slot, Tape};
 
 /// What a slot holds.
 #[derive(Clone, Copy)]
-struct Held<'a> {
-    value: Value<'a>,
-    /// Float arithmetic made it. More arithmetic does not care which NaN it is, so that is settled later.
+struct SlotValue<'a> {
+    value: PtxValue<'a>,
+    /// Whether float arithmetic made the value. More arithmetic does not care which NaN it is, so NaN is made canonical
+    /// later.
     is_computed: bool,
 }
 
-impl<'a> Held<'a> {
-    fn settled(self) -> Value<'a> {
+impl<'a> SlotValue<'a> {
+    fn canonical_value(self) -> PtxValue<'a> {
         if self.is_computed { self.value.canonical() } else { self.value }
     }
 }
 
 /// A thread's running figures for each output.
-type Figures<'a> = BTreeMap<(usize, Figure), Value<'a>>;
+type Figures<'a> = BTreeMap<(usize, Figure), PtxValue<'a>>;
 
 /// How many elements a thread loads before it computes one. A short tape waits on memory, which needs
 /// many loads in flight. A long one does not, and copies of it would be slow to compile.
@@ -35,9 +36,9 @@ pub(super) fn elements_at_once(tape: &Tape) -> usize {
     if tape.steps.len() <= 8 { 4 } else { 1 }
 }
 
-/// `None` if the tape holds something that stays on the CPU.
-pub(super) fn tape_kernel(program: &Program, layout: &Layout) -> Option<Entry> {
-    let builder = Builder::default();
+/// Generates the kernel for a tape. `None` if the tape holds something that stays on the CPU.
+pub(super) fn tape_kernel(program: &Program, layout: &ArenaLayout) -> Option<PtxKernel> {
+    let builder = PtxBuilder::default();
     let (arena, len) = (builder.pointer("arena"), builder.parameter(Type::U32, "len"));
     let (thread, threads) = builder.thread();
     let (tape, first, mut figures) = (&program.tape, thread.variable(), Figures::new());
@@ -69,10 +70,10 @@ pub(super) fn tape_kernel(program: &Program, layout: &Layout) -> Option<Entry> {
 /// Computes and stores one element, and adds to the figures.
 fn element<'a>(
     program: &Program,
-    layout: &Layout,
-    arena: Value<'a>,
-    index: Value<'a>,
-    inputs: &[Value<'a>],
+    layout: &ArenaLayout,
+    arena: PtxValue<'a>,
+    index: PtxValue<'a>,
+    inputs: &[PtxValue<'a>],
     figures: &mut Figures<'a>,
 ) -> Option<()> {
     let tape = &program.tape;
@@ -81,21 +82,23 @@ fn element<'a>(
         Slot::Output(n) => tape.inputs.len() + n,
         Slot::Register(n) => tape.inputs.len() + tape.outputs.len() + n,
     };
-    let mut slots: Vec<_> = inputs.iter().map(|&value| Some(Held { value, is_computed: false })).collect();
+    let mut slots: Vec<_> = inputs.iter().map(|&value| Some(SlotValue { value, is_computed: false })).collect();
     slots.resize(place(Slot::Register(tape.registers.len())), None);
     let prelude = tape.prelude.iter().map(|step| (step, &[][..]));
     for (step, owners) in prelude.chain(tape.steps.iter().zip(program.owners.iter().map(|owners| &owners[..]))) {
         let is_arithmetic = matches!(step.op, Op::Unary(..) | Op::Binary(..));
-        let argument = |held: Held<'a>| if is_arithmetic { held.value } else { held.settled() };
+        let argument = |held: SlotValue<'a>| if is_arithmetic { held.value } else { held.canonical_value() };
         let args: Vec<_> =
             step.args.iter().map(|&(slot, _)| slots[place(slot)].map(argument)).collect::<Option<_>>()?;
         let mut notes = Notes::new();
         let value = apply(step.op, &args, arena, &mut notes)?;
-        let held = Held { value, is_computed: is_arithmetic && value.ty.is_float() };
+        let held = SlotValue { value, is_computed: is_arithmetic && value.ty.is_float() };
         slots[place(step.target)] = Some(held);
         if let Slot::Output(n) = step.target {
-            let (size, stored) =
-                (tape.outputs[n].size(), if value.ty == Type::Pred { value.to(Type::U32) } else { held.settled() });
+            let (size, stored) = (
+                tape.outputs[n].size(),
+                if value.ty == Type::Pred { value.to(Type::U32) } else { held.canonical_value() },
+            );
             address(arena, index, size).store(layout.outputs[n], size, stored);
         }
         // Any fault sends the whole batch to the CPU, so one count serves every output.
@@ -111,7 +114,7 @@ fn element<'a>(
     Some(())
 }
 
-fn apply<'a>(op: Op, args: &[Value<'a>], anchor: Value<'a>, notes: &mut Notes<'a>) -> Option<Value<'a>> {
+fn apply<'a>(op: Op, args: &[PtxValue<'a>], anchor: PtxValue<'a>, notes: &mut Notes<'a>) -> Option<PtxValue<'a>> {
     let ty = register_type(op.dtype())?;
     let is_real = |dtype| matches!(dtype, DType::Float32 | DType::Float64);
     match (op, args) {

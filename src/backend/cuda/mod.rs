@@ -18,28 +18,29 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-pub(super) use batch::{Batcher, Operands};
+pub(super) use batch::{Batcher, WalkOperands};
 pub(crate) use driver::require_gpu;
 use zarr_convert_kernels::dtype::DType;
 use zarr_convert_kernels::kernel::Fold;
 
-use self::layout::{ARENA_BYTES, Layout};
-use self::ptx::Entry;
+use self::layout::{ARENA_BYTES, ArenaLayout};
+use self::ptx::PtxKernel;
 use super::Program;
 
 /// A program's kernels for the device.
 pub(crate) struct Offload {
-    layout: Layout,
-    tape: Entry,
+    layout: ArenaLayout,
+    tape: PtxKernel,
     /// Reduces the tape's outputs, where they feed folds that the device can do.
-    fold: Option<Entry>,
+    fold: Option<PtxKernel>,
 }
 
 impl Offload {
     /// The host memory that each worker pins.
     pub const MEMORY: u64 = ARENA_BYTES as u64;
 
-    /// The error names what keeps the program on the CPU. `folds` is empty unless it feeds a reduction.
+    /// Generates a program's kernels. The error names what keeps it on the CPU. `folds` is empty unless it feeds a
+    /// reduction.
     pub fn new(program: &Program, folds: &[(Fold, DType)]) -> Result<Self, String> {
         let tape = &program.tape;
         let results = tape.prelude.iter().chain(&tape.steps).map(|step| step.op.dtype());
@@ -47,7 +48,7 @@ impl Offload {
         if let Some(dtype) = dtypes.find(|&dtype| element::register_type(dtype).is_none()) {
             return Err(dtype.to_string());
         }
-        let layout = Layout::new(tape, !folds.is_empty()).ok_or("room for so many arrays")?;
+        let layout = ArenaLayout::new(tape, !folds.is_empty()).ok_or("room for so many arrays")?;
         let tape = lower::tape_kernel(program, &layout).ok_or("kernel for one of the operations")?;
         let fold = if folds.is_empty() { None } else { fold::fold_kernel(folds, &layout) };
         Ok(Self { layout, tape, fold })

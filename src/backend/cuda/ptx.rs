@@ -49,7 +49,7 @@ impl Type {
         ["pred", "u32", "s32", "u64", "s64", "f32", "f64"][self as usize]
     }
 
-    /// Which of `CLASSES` holds it.
+    /// The index in `CLASSES` of the registers that hold this type.
     fn class(self) -> usize {
         self.width() as usize / 32
     }
@@ -75,13 +75,13 @@ impl Round {
 
 /// A kernel's text. The name holds a digest of the body, so equal kernels are compiled once.
 #[derive(Clone, Debug)]
-pub(super) struct Entry {
+pub(super) struct PtxKernel {
     pub name: String,
     pub text: String,
 }
 
 #[derive(Default)]
-pub(super) struct Builder {
+pub(super) struct PtxBuilder {
     parameters: RefCell<Vec<String>>,
     prologue: RefCell<String>,
     body: RefCell<String>,
@@ -89,32 +89,32 @@ pub(super) struct Builder {
     labels: Cell<u32>,
 }
 
-impl Builder {
+impl PtxBuilder {
     fn line(&self, text: fmt::Arguments) {
         self.body.borrow_mut().push_str(&format!("    {text};\n"));
     }
 
-    fn register(&self, ty: Type) -> Value<'_> {
+    fn register(&self, ty: Type) -> PtxValue<'_> {
         let count = &self.registers[ty.class()];
-        Value { builder: self, ty, place: Place::Register(count.replace(count.get() + 1)) }
+        PtxValue { builder: self, ty, place: ValueLocation::Register(count.replace(count.get() + 1)) }
     }
 
-    fn emit(&self, ty: Type, opcode: fmt::Arguments, args: &[Value]) -> Value<'_> {
-        let (result, args) = (self.register(ty), args.iter().map(Value::to_string).collect::<Vec<_>>());
+    fn emit(&self, ty: Type, opcode: fmt::Arguments, args: &[PtxValue]) -> PtxValue<'_> {
+        let (result, args) = (self.register(ty), args.iter().map(PtxValue::to_string).collect::<Vec<_>>());
         self.line(format_args!("{opcode} {result}, {}", args.join(", ")));
         result
     }
 
     /// The value with these bits.
-    pub fn constant(&self, ty: Type, bits: u64) -> Value<'_> {
+    pub fn constant(&self, ty: Type, bits: u64) -> PtxValue<'_> {
         match ty {
             Pred => self.constant(U32, bits).ne(0),
-            _ => Value { builder: self, ty, place: Place::Immediate(bits & u64::MAX >> (64 - ty.width())) },
+            _ => PtxValue { builder: self, ty, place: ValueLocation::Immediate(bits & u64::MAX >> (64 - ty.width())) },
         }
     }
 
     /// The kernel's next parameter.
-    pub fn parameter(&self, ty: Type, name: &str) -> Value<'_> {
+    pub fn parameter(&self, ty: Type, name: &str) -> PtxValue<'_> {
         self.parameters.borrow_mut().push(format!(".param .{} {name}", ty.name()));
         let value = self.register(ty);
         self.line(format_args!("ld.param.{} {value}, [{name}]", ty.name()));
@@ -122,12 +122,12 @@ impl Builder {
     }
 
     /// The kernel's next parameter, an address in device memory.
-    pub fn pointer(&self, name: &str) -> Value<'_> {
+    pub fn pointer(&self, name: &str) -> PtxValue<'_> {
         self.emit(U64, format_args!("cvta.to.global.u64"), &[self.parameter(U64, name)])
     }
 
     /// This thread's number, and how many there are.
-    pub fn thread(&self) -> (Value<'_>, Value<'_>) {
+    pub fn thread(&self) -> (PtxValue<'_>, PtxValue<'_>) {
         let [thread, threads, block, blocks] = ["tid", "ntid", "ctaid", "nctaid"].map(|name| {
             let value = self.register(U32);
             self.line(format_args!("mov.u32 {value}, %{name}.x"));
@@ -137,14 +137,14 @@ impl Builder {
     }
 
     /// A number that is zero when the kernel starts, wherever it is first needed.
-    pub fn zeroed(&self, ty: Type) -> Value<'_> {
+    pub fn zeroed(&self, ty: Type) -> PtxValue<'_> {
         let value = self.register(ty);
         self.prologue.borrow_mut().push_str(&format!("    mov.{} {value}, 0;\n", CLASSES[ty.class()].0));
         value
     }
 
     /// A `while` loop. What it changes must be a [`Value::variable`].
-    pub fn repeat<'a, T>(&'a self, condition: impl FnOnce() -> Value<'a>, body: impl FnOnce() -> T) -> T {
+    pub fn repeat<'a, T>(&'a self, condition: impl FnOnce() -> PtxValue<'a>, body: impl FnOnce() -> T) -> T {
         let number = self.labels.replace(self.labels.get() + 1);
         self.body.borrow_mut().push_str(&format!("again{number}:\n"));
         self.line(format_args!("@!{} bra done{number}", condition()));
@@ -155,7 +155,7 @@ impl Builder {
     }
 
     /// An `if`. What it changes must be a [`Value::variable`].
-    pub fn when<T>(&self, condition: Value, body: impl FnOnce() -> T) -> T {
+    pub fn when<T>(&self, condition: PtxValue, body: impl FnOnce() -> T) -> T {
         let number = self.labels.replace(self.labels.get() + 1);
         self.line(format_args!("@!{condition} bra done{number}"));
         let result = body();
@@ -163,7 +163,7 @@ impl Builder {
         result
     }
 
-    pub fn finish(&self, kind: &str) -> Entry {
+    pub fn finish(&self, kind: &str) -> PtxKernel {
         let declare = |((ty, prefix), count): (&(&str, &str), &Cell<u32>)| {
             format!("    .reg .{ty} {prefix}<{}>;\n", count.get() + 1)
         };
@@ -171,51 +171,51 @@ impl Builder {
         let (parameters, prologue, body) = (self.parameters.borrow(), self.prologue.borrow(), self.body.borrow());
         let rest = format!("({})\n{{\n{registers}{prologue}{body}    ret;\n}}\n", parameters.join(", "));
         let name = format!("{kind}_{:032x}", xxhash_rust::xxh3::xxh3_128(rest.as_bytes()));
-        Entry { text: format!("\n.visible .entry {name}{rest}"), name }
+        PtxKernel { text: format!("\n.visible .entry {name}{rest}"), name }
     }
 }
 
 #[derive(Clone, Copy)]
-enum Place {
+enum ValueLocation {
     Register(u32),
     Immediate(u64),
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Value<'a> {
-    pub builder: &'a Builder,
+pub(super) struct PtxValue<'a> {
+    pub builder: &'a PtxBuilder,
     pub ty: Type,
-    place: Place,
+    place: ValueLocation,
 }
 
-impl fmt::Display for Value<'_> {
+impl fmt::Display for PtxValue<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.place, self.ty) {
-            (Place::Register(number), ty) => write!(f, "{}{number}", CLASSES[ty.class()].1),
-            (Place::Immediate(bits), F32) => write!(f, "0f{bits:08X}"),
-            (Place::Immediate(bits), F64) => write!(f, "0d{bits:016X}"),
-            (Place::Immediate(bits), _) if bits < 1 << 16 => write!(f, "{bits}"),
-            (Place::Immediate(bits), _) => write!(f, "0x{bits:X}"),
+            (ValueLocation::Register(number), ty) => write!(f, "{}{number}", CLASSES[ty.class()].1),
+            (ValueLocation::Immediate(bits), F32) => write!(f, "0f{bits:08X}"),
+            (ValueLocation::Immediate(bits), F64) => write!(f, "0d{bits:016X}"),
+            (ValueLocation::Immediate(bits), _) if bits < 1 << 16 => write!(f, "{bits}"),
+            (ValueLocation::Immediate(bits), _) => write!(f, "0x{bits:X}"),
         }
     }
 }
 
 /// A value, or a literal that takes the type of the value beside it.
-pub(super) trait Operand<'a> {
-    fn beside(self, other: Value<'a>) -> Value<'a>;
+pub(super) trait PtxOperand<'a> {
+    fn with_type_of(self, other: PtxValue<'a>) -> PtxValue<'a>;
 }
 
-impl<'a> Operand<'a> for Value<'a> {
-    fn beside(self, other: Value<'a>) -> Value<'a> {
+impl<'a> PtxOperand<'a> for PtxValue<'a> {
+    fn with_type_of(self, other: PtxValue<'a>) -> PtxValue<'a> {
         self.read_as(other.ty)
     }
 }
 
 macro_rules! literals {
     ($($type:ty),*) => {$(
-        impl<'a> Operand<'a> for $type {
+        impl<'a> PtxOperand<'a> for $type {
             #[allow(clippy::unnecessary_cast)]
-            fn beside(self, other: Value<'a>) -> Value<'a> {
+            fn with_type_of(self, other: PtxValue<'a>) -> PtxValue<'a> {
                 let bits = match other.ty {
                     F32 => (self as f32).to_bits().into(),
                     F64 => (self as f64).to_bits(),
@@ -230,17 +230,17 @@ literals!(i32, u32, u64, i128, f64);
 
 macro_rules! comparisons {
     ($($name:ident),*) => {$(
-        /// False if either is NaN.
-        pub fn $name(self, other: impl Operand<'a>) -> Self {
+        /// An ordered comparison: false if either side is NaN.
+        pub fn $name(self, other: impl PtxOperand<'a>) -> Self {
             self.compare(stringify!($name), other)
         }
     )*};
 }
 
-impl<'a> Value<'a> {
+impl<'a> PtxValue<'a> {
     /// `literal` in this value's type.
-    pub fn like(self, literal: impl Operand<'a>) -> Self {
-        literal.beside(self)
+    pub fn like(self, literal: impl PtxOperand<'a>) -> Self {
+        literal.with_type_of(self)
     }
 
     /// The same bits as another type of the same width.
@@ -266,28 +266,28 @@ impl<'a> Value<'a> {
         self.builder.line(format_args!("mov.{} {self}, {}", self.class(), value.bits()));
     }
 
-    fn plain(self, opcode: &str, args: &[Self]) -> Self {
+    fn emit_typed(self, opcode: &str, args: &[Self]) -> Self {
         self.builder.emit(self.ty, format_args!("{opcode}.{}", self.ty.name()), args)
     }
 
-    /// A float instruction with its rounding spelled out is never fused with another.
-    fn arithmetic(self, [integer, float]: [&str; 2], other: impl Operand<'a>) -> Self {
-        self.plain(if self.ty.is_float() { float } else { integer }, &[self, other.beside(self)])
+    /// Emits an arithmetic instruction. A float instruction with its rounding spelled out is never fused with another.
+    fn arithmetic(self, [integer, float]: [&str; 2], other: impl PtxOperand<'a>) -> Self {
+        self.emit_typed(if self.ty.is_float() { float } else { integer }, &[self, other.with_type_of(self)])
     }
 
-    fn bitwise(self, opcode: &str, other: impl Operand<'a>) -> Self {
-        let args = [self.bits(), other.beside(self).bits()];
+    fn bitwise(self, opcode: &str, other: impl PtxOperand<'a>) -> Self {
+        let args = [self.bits(), other.with_type_of(self).bits()];
         self.builder.emit(self.ty, format_args!("{opcode}.{}", self.class()), &args)
     }
 
-    fn compare(self, relation: &str, other: impl Operand<'a>) -> Self {
-        self.builder.emit(Pred, format_args!("setp.{relation}.{}", self.ty.name()), &[self, other.beside(self)])
+    fn compare(self, relation: &str, other: impl PtxOperand<'a>) -> Self {
+        self.builder.emit(Pred, format_args!("setp.{relation}.{}", self.ty.name()), &[self, other.with_type_of(self)])
     }
 
     comparisons!(lt, le, gt, ge, eq);
 
-    /// True if either is NaN.
-    pub fn ne(self, other: impl Operand<'a>) -> Self {
+    /// Whether the values differ: true if either is NaN.
+    pub fn ne(self, other: impl PtxOperand<'a>) -> Self {
         self.compare(if self.ty.is_float() { "neu" } else { "ne" }, other)
     }
 
@@ -296,8 +296,8 @@ impl<'a> Value<'a> {
     }
 
     /// `yes` where this predicate holds, and `no` elsewhere, bits untouched.
-    pub fn choose(self, yes: Self, no: impl Operand<'a>) -> Self {
-        let no = no.beside(yes);
+    pub fn choose(self, yes: Self, no: impl PtxOperand<'a>) -> Self {
+        let no = no.with_type_of(yes);
         if yes.ty == Pred {
             return self & yes | !self & no;
         }
@@ -305,41 +305,41 @@ impl<'a> Value<'a> {
     }
 
     /// This value, or `other` where `condition` holds.
-    pub fn unless(self, condition: Self, other: impl Operand<'a>) -> Self {
-        condition.choose(other.beside(self), self)
+    pub fn unless(self, condition: Self, other: impl PtxOperand<'a>) -> Self {
+        condition.choose(other.with_type_of(self), self)
     }
 
-    /// For integers.
-    pub fn min(self, other: impl Operand<'a>) -> Self {
-        self.plain("min", &[self, other.beside(self)])
+    /// The lesser of two integers.
+    pub fn min(self, other: impl PtxOperand<'a>) -> Self {
+        self.emit_typed("min", &[self, other.with_type_of(self)])
     }
 
-    /// For integers.
-    pub fn max(self, other: impl Operand<'a>) -> Self {
-        self.plain("max", &[self, other.beside(self)])
+    /// The greater of two integers.
+    pub fn max(self, other: impl PtxOperand<'a>) -> Self {
+        self.emit_typed("max", &[self, other.with_type_of(self)])
     }
 
     /// The upper half of an integer product.
     pub fn mul_high(self, other: Self) -> Self {
-        self.plain("mul.hi", &[self, other])
+        self.emit_typed("mul.hi", &[self, other])
     }
 
-    /// For floats.
+    /// The magnitude of a float.
     pub fn abs(self) -> Self {
-        self.plain("abs", &[self])
+        self.emit_typed("abs", &[self])
     }
 
     /// `self * factor + term`, rounded once.
-    pub fn mul_add(self, factor: impl Operand<'a>, term: impl Operand<'a>) -> Self {
-        self.plain("fma.rn", &[self, factor.beside(self), term.beside(self)])
+    pub fn mul_add(self, factor: impl PtxOperand<'a>, term: impl PtxOperand<'a>) -> Self {
+        self.emit_typed("fma.rn", &[self, factor.with_type_of(self), term.with_type_of(self)])
     }
 
     pub fn sqrt(self) -> Self {
-        self.plain("sqrt.rn", &[self])
+        self.emit_typed("sqrt.rn", &[self])
     }
 
     fn convert(self, rounding: &str, ty: Type) -> Self {
-        let source = if matches!(self.place, Place::Immediate(_)) { self.variable() } else { self };
+        let source = if matches!(self.place, ValueLocation::Immediate(_)) { self.variable() } else { self };
         self.builder.emit(ty, format_args!("cvt{rounding}.{}.{}", ty.name(), self.ty.name()), &[source])
     }
 
@@ -389,14 +389,14 @@ impl<'a> Value<'a> {
         self.builder.line(format_args!("@{any} red.global.{opcode}.u64 [{self}+{offset}], {wide}"));
     }
 
-    fn count(self, count: impl Operand<'a>) -> Self {
-        count.beside(self.builder.constant(U32, 0))
+    fn count(self, count: impl PtxOperand<'a>) -> Self {
+        count.with_type_of(self.builder.constant(U32, 0))
     }
 }
 
 macro_rules! operators {
     ($($trait:ident $method:ident $helper:ident $opcode:expr;)*) => {$(
-        impl<'a, T: Operand<'a>> $trait<T> for Value<'a> {
+        impl<'a, T: PtxOperand<'a>> $trait<T> for PtxValue<'a> {
             type Output = Self;
 
             fn $method(self, other: T) -> Self {
@@ -404,11 +404,11 @@ macro_rules! operators {
             }
         }
 
-        impl<'a> $trait<Value<'a>> for f64 {
-            type Output = Value<'a>;
+        impl<'a> $trait<PtxValue<'a>> for f64 {
+            type Output = PtxValue<'a>;
 
-            fn $method(self, other: Value<'a>) -> Value<'a> {
-                self.beside(other).$method(other)
+            fn $method(self, other: PtxValue<'a>) -> PtxValue<'a> {
+                self.with_type_of(other).$method(other)
             }
         }
     )*};
@@ -424,17 +424,17 @@ operators! {
     BitXor bitxor bitwise "xor";
 }
 
-/// For integers.
-impl Rem for Value<'_> {
+/// The remainder, for integers only.
+impl Rem for PtxValue<'_> {
     type Output = Self;
 
     fn rem(self, other: Self) -> Self {
-        self.plain("rem", &[self, other])
+        self.emit_typed("rem", &[self, other])
     }
 }
 
-/// The count has 32 bits. One past the width shifts every bit out.
-impl<'a, T: Operand<'a>> Shl<T> for Value<'a> {
+/// Shifts left. The count has 32 bits, and a count past the width shifts every bit out.
+impl<'a, T: PtxOperand<'a>> Shl<T> for PtxValue<'a> {
     type Output = Self;
 
     fn shl(self, count: T) -> Self {
@@ -442,24 +442,24 @@ impl<'a, T: Operand<'a>> Shl<T> for Value<'a> {
     }
 }
 
-/// As `<<`. A signed value keeps its sign.
-impl<'a, T: Operand<'a>> Shr<T> for Value<'a> {
+/// Shifts right, with a count as for `<<`. A signed value keeps its sign.
+impl<'a, T: PtxOperand<'a>> Shr<T> for PtxValue<'a> {
     type Output = Self;
 
     fn shr(self, count: T) -> Self {
-        self.plain("shr", &[self, self.count(count)])
+        self.emit_typed("shr", &[self, self.count(count)])
     }
 }
 
-impl Neg for Value<'_> {
+impl Neg for PtxValue<'_> {
     type Output = Self;
 
     fn neg(self) -> Self {
-        if self.ty.is_float() { self.plain("neg", &[self]) } else { self.like(0).sub(self) }
+        if self.ty.is_float() { self.emit_typed("neg", &[self]) } else { self.like(0).sub(self) }
     }
 }
 
-impl Not for Value<'_> {
+impl Not for PtxValue<'_> {
     type Output = Self;
 
     fn not(self) -> Self {

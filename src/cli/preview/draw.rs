@@ -11,7 +11,7 @@ type Colour = [u8; 3];
 /// The whole picture's greatest width and height.
 const SIDE: usize = 1024;
 const MARGIN: usize = 12;
-/// The font's 8 pixels, doubled.
+/// The side of a glyph: the font's 8 pixels, doubled.
 const GLYPH: usize = 16;
 const LINE: usize = GLYPH + 8;
 const LEAST_WIDTH: usize = 640;
@@ -20,7 +20,7 @@ pub(super) const MOST_ROWS: usize = SIDE - 2 * MARGIN - 3 * LINE;
 
 /// The share of values at each end that the scale leaves out, so that a few outliers do not flatten the rest.
 const TAIL: f64 = 0.02;
-/// Cells often cover little of an image.
+/// The share left out at each end of a channel's range. It is small, as cells often cover little of an image.
 const CHANNEL_TAIL: f64 = 0.001;
 const PAPER: Colour = [255, 255, 255];
 const INK: Colour = [32, 32, 32];
@@ -34,10 +34,10 @@ const SCALE: [Colour; 9] = [
 ];
 
 pub(super) struct Picture {
-    /// Row by row from the top. NaN is missing.
+    /// The values, row by row from the top. NaN is missing.
     pub values: Vec<f64>,
     pub columns: usize,
-    /// If there are any, `values` has a plane for each, and they are mixed as light is.
+    /// The channels of an image. If there are any, `values` has a plane for each, and their colours are added.
     pub channels: Vec<SampleChannel>,
     pub title: String,
 }
@@ -135,7 +135,7 @@ impl Picture {
             );
             return canvas;
         }
-        // Halves, because the difference of two floats may overflow.
+        // The ends are halved, because the difference of two floats may overflow.
         let [low, high] = range.unwrap_or([0.0; 2]).map(|end| end / 2.0);
         canvas.paint(
             [MARGIN + (width - columns * zoom) / 2, MARGIN + LINE],

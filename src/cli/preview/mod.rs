@@ -19,7 +19,7 @@ pub(super) fn check_path(file: &Path) -> Result<()> {
     Ok(())
 }
 
-/// An expression is a better title than the sample's own.
+/// Draws `sample` to `file`. An expression, if there is one, replaces the sample's own title.
 pub(super) fn write(file: &Path, sample: Sample, expression: Option<&String>) -> Result<()> {
     let picture = Picture {
         values: sample.values,

@@ -17,18 +17,18 @@ use crate::zarr::{ChunkReader, Listing};
 /// Stored chunks are grouped up to this many decoded bytes, and this many of them.
 const GROUP_BYTES: u64 = 512 << 10;
 const MOST_IN_GROUP: u64 = 2048;
-/// Ranges this close are read as one, up to a length.
+/// Byte ranges with gaps no wider than this are read as one, up to a limit on its length.
 const LOCAL_GAP_BYTES: u64 = 4 << 10;
 const REMOTE_GAP_BYTES: u64 = 64 << 10;
 const MERGED_BYTES: u64 = 1 << 20;
-/// An entry of a chunk index while a library reads it.
+/// The memory of one entry of a chunk index while a library reads it.
 const ENTRY_BYTES: u64 = 160;
 
 pub(super) struct ManifestSource {
     location: Location,
     meta: Arc<ArrayMeta>,
     manifest: Manifest,
-    /// The stored chunks in one of this source's, along each axis.
+    /// The number of stored chunks in one chunk of this source, along each axis.
     group: Vec<u64>,
     layout: ChunkLayout,
     /// True if `meta` has the file's own chunks and codecs.
@@ -57,7 +57,7 @@ impl ManifestSource {
         self.group.iter().any(|&times| times > 1)
     }
 
-    /// The stored chunks within one of this source's, in the order of their places in the files.
+    /// The stored chunks within one chunk of this source, in the order of their places in the files.
     fn members(&self, chunk: &[u64]) -> Result<Vec<(Coords, Extent)>> {
         let mut members = Vec::new();
         for coords in
@@ -217,7 +217,7 @@ impl ChunkSource for ManifestSource {
 
     fn is_dense(&self) -> bool {
         let all = region::volume(&self.layout.object_grid());
-        self.listing().map_or(matches!(self.manifest.index, super::Index::Contiguous { .. }), |listing| {
+        self.listing().map_or(matches!(self.manifest.index, super::ChunkLocator::Contiguous { .. }), |listing| {
             listing.objects.len() == all
         })
     }

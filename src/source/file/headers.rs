@@ -12,27 +12,28 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use crate::store::Location;
 
-/// A larger part of a file is read again by whoever needs it.
+/// The largest part of a file that is kept. A larger one is read again by whoever needs it.
 const MOST_KEPT_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Default)]
-struct Header {
+struct RecordedHeader {
     size: u64,
     /// When the file last changed, if it is on a disk.
     changed: Option<(i64, i64)>,
-    /// By their start and length.
+    /// The parts that were read, by their start and length.
     parts: HashMap<(u64, u64), Arc<[u8]>>,
 }
 
-/// By the files' absolute names.
+/// The recorded headers, by the files' absolute names.
 #[derive(Default)]
 pub(crate) struct Headers {
-    files: RwLock<HashMap<String, Header>>,
-    /// False if it only gives what it was loaded with.
+    files: RwLock<HashMap<String, RecordedHeader>>,
+    /// Whether new reads are recorded. If not, only loaded headers are served.
     is_recording: bool,
 }
 
-/// Files of one series share most of their bytes, so each part is stored once and named by its place.
+/// The headers as they are saved. Files of one series share most of their bytes, so each part is stored once and named
+/// by its index.
 #[derive(Serialize, Deserialize)]
 struct Saved {
     parts: Vec<String>,
@@ -44,7 +45,7 @@ struct SavedFile {
     name: String,
     size: u64,
     changed: Option<(i64, i64)>,
-    /// The start of each, and its place among the saved parts.
+    /// Each part's start in the file, and its index among the saved parts.
     parts: Vec<(u64, usize)>,
 }
 
@@ -67,9 +68,10 @@ impl Headers {
     /// Starts the record of a file, and tells whether there is one.
     pub(super) fn begin(&self, location: &Location, size: u64) -> bool {
         if self.is_recording {
-            self.files
-                .write()
-                .insert(location.absolute(), Header { size, changed: changed(location), ..Header::default() });
+            self.files.write().insert(
+                location.absolute(),
+                RecordedHeader { size, changed: changed(location), ..RecordedHeader::default() },
+            );
         }
         self.is_recording
     }
@@ -89,7 +91,7 @@ impl Headers {
 
     pub fn save(&self) -> Result<Vec<u8>> {
         let (files, mut parts) = (self.files.read(), IndexSet::new());
-        let file = |(name, header): (&String, &Header)| SavedFile {
+        let file = |(name, header): (&String, &RecordedHeader)| SavedFile {
             name: name.clone(),
             size: header.size,
             changed: header.changed,
@@ -114,7 +116,7 @@ impl Headers {
             let part =
                 |(start, place): (u64, usize)| all.get(place).map(|bytes| ((start, bytes.len() as u64), bytes.clone()));
             let parts = parts.into_iter().map(part).collect::<Option<_>>().ok_or_else(damaged)?;
-            self.files.write().insert(name, Header { size, changed, parts });
+            self.files.write().insert(name, RecordedHeader { size, changed, parts });
         }
         Ok(())
     }

@@ -14,7 +14,7 @@ use crate::zarr::format::ArrayMeta;
 
 /// Makes the elements in C order, when they are wanted.
 pub(crate) enum Inline {
-    /// Little-endian.
+    /// Makes the elements' little-endian bytes.
     Bytes(Box<dyn Fn() -> Vec<u8> + Send + Sync>),
     Strings(Vec<Vec<u8>>),
 }
@@ -24,7 +24,7 @@ impl Inline {
         Self::Bytes(Box::new(move || bytes.clone()))
     }
 
-    /// A source of one chunk. `files` are those that the values come from.
+    /// The array as a source of one chunk. `files` are the files that the values come from.
     pub fn source(self, location: Location, meta: Arc<ArrayMeta>, files: Vec<Arc<InputFile>>) -> Arc<dyn ChunkSource> {
         let chunks = Edges::regular_grid(&meta.shape);
         let layout = ChunkLayout {

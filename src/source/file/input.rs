@@ -20,14 +20,14 @@ const MAX_HEADER_BYTES: u64 = 256 << 20;
 pub(crate) struct InputFile {
     pub location: Location,
     pub size: u64,
-    /// Each with its start, the one used last at the end.
+    /// The cached blocks, each with its start. The one used last is at the end.
     blocks: Mutex<Vec<(u64, Vec<u8>)>>,
-    /// Where its reads are recorded or found, and its name there.
+    /// The store of headers in which this file's reads are recorded or found, and the file's name there.
     headers: Option<(Arc<Headers>, String)>,
 }
 
 impl InputFile {
-    /// `None` if nothing is there.
+    /// Opens the file. `None` if nothing is at `location`.
     pub fn open(location: Location) -> Result<Option<Arc<Self>>> {
         Self::probe(location, None)?.certain()
     }
@@ -43,7 +43,7 @@ impl InputFile {
         })
     }
 
-    fn known(&self, start: u64, len: u64) -> Option<Arc<[u8]>> {
+    fn recorded_part(&self, start: u64, len: u64) -> Option<Arc<[u8]>> {
         self.headers.as_ref().and_then(|(headers, name)| headers.get(name, start, len))
     }
 
@@ -60,7 +60,7 @@ impl InputFile {
     }
 
     pub fn read(&self, start: u64, len: u64, buffer: &mut Buffer) -> Result<()> {
-        if let Some(known) = self.known(start, len) {
+        if let Some(known) = self.recorded_part(start, len) {
             return buffer.resize(known.len()).map(|()| buffer.copy_from_slice(&known));
         }
         self.read_anew(start, len, buffer).map(|()| self.record(start, buffer))
@@ -77,7 +77,7 @@ impl InputFile {
         if len > MAX_HEADER_BYTES {
             return Err(Error::data(format!("a part of its header has {len} bytes; the limit is 256 MiB")));
         }
-        if let Some(known) = self.known(start, len) {
+        if let Some(known) = self.recorded_part(start, len) {
             return Ok(known.to_vec());
         }
         if len > block_len {

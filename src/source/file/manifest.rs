@@ -16,7 +16,7 @@ const SLAB_BYTES: u64 = 1 << 20;
 /// The stored bytes of one chunk.
 #[derive(Clone, Copy, Debug, Default)]
 pub(in crate::source) struct Extent {
-    /// A place among the manifest's files.
+    /// An index into the manifest's files.
     pub file: u32,
     pub start: u64,
     pub len: u64,
@@ -25,22 +25,22 @@ pub(in crate::source) struct Extent {
 }
 
 /// The chunks that are stored, each with its place in C order, sorted by that.
-type Table = Vec<(u64, Extent)>;
+type ChunkTable = Vec<(u64, Extent)>;
 
-pub(in crate::source) enum Index {
+pub(in crate::source) enum ChunkLocator {
     /// Each element is at `start` plus its position times `strides`.
     Contiguous { start: u64, strides: Coords },
     /// A table that is read once, when a chunk is first wanted.
-    Table { read: Box<dyn Fn() -> Result<Table> + Send + Sync>, table: OnceLock<Result<Table>> },
+    Table { read: Box<dyn Fn() -> Result<ChunkTable> + Send + Sync>, table: OnceLock<Result<ChunkTable>> },
 }
 
-impl Index {
-    pub fn lazy(read: impl Fn() -> Result<Table> + Send + Sync + 'static) -> Self {
+impl ChunkLocator {
+    pub fn lazy(read: impl Fn() -> Result<ChunkTable> + Send + Sync + 'static) -> Self {
         Self::Table { read: Box::new(read), table: OnceLock::new() }
     }
 }
 
-/// What a worker lends to a decoder.
+/// The coder and buffers that a worker lends to a decoder.
 pub(in crate::source) struct Workspace<'a> {
     pub coder: &'a mut Coder,
     pub spare: [&'a mut Buffer; 2],
@@ -50,15 +50,15 @@ pub(in crate::source) trait Decoder: Send + Sync {
     /// Fills `out`, which is one whole chunk, with little-endian elements.
     fn decode(&self, chunk: &[u64], extent: &Extent, encoded: &[u8], work: Workspace, out: &mut [u8]) -> Result<()>;
 
-    /// The memory that it takes for a chunk of this size.
+    /// The memory that decoding a chunk of this size takes.
     fn memory(&self, _chunk_bytes: u64) -> u64 {
         0
     }
 
-    /// What `--info` calls its steps.
+    /// The decoder's steps, as `--info` names them.
     fn name(&self) -> String;
 
-    /// The same steps as codecs of numcodecs, or what Zarr lacks for that.
+    /// The decoder's steps as codecs of numcodecs, or the name of what Zarr lacks for that.
     fn as_codecs(&self) -> Result<Vec<Value>, String>;
 
     /// For strings of any length: the text that one decoded element refers to.
@@ -67,7 +67,7 @@ pub(in crate::source) trait Decoder: Send + Sync {
     }
 }
 
-/// Elements as they are. The last slab of an axis may be short.
+/// The decoder of uncompressed elements. The last slab of an axis may be short.
 struct Plain(NumpyType);
 
 impl Decoder for Plain {
@@ -89,20 +89,21 @@ impl Decoder for Plain {
 
 pub(in crate::source) struct Manifest {
     pub files: Vec<Arc<InputFile>>,
-    /// What a decoder gives. For strings of any length it is their references.
+    /// The type that the decoder gives. For strings of any length it is that of their references.
     pub stored: NumpyType,
     pub shape: Vec<u64>,
     pub chunks: Vec<u64>,
     /// The axes of a decoded chunk, from slowest to fastest.
     pub order: Vec<usize>,
-    /// False if `chunks` are only the slabs in which an uncompressed array is read.
+    /// Whether the file has chunks. False if `chunks` are only the slabs in which an uncompressed array is read.
     pub is_chunked: bool,
-    pub index: Index,
+    pub index: ChunkLocator,
     pub decoder: Box<dyn Decoder>,
 }
 
 impl Manifest {
-    /// An array in one piece at `start`. With `record_bytes`, that is the distance between positions of its first axis.
+    /// The manifest of an array in one piece at `start`. `record_bytes`, if given, is the distance between positions of
+    /// its first axis.
     pub fn contiguous(
         file: &Arc<InputFile>,
         stored: NumpyType,
@@ -125,7 +126,7 @@ impl Manifest {
             let to_last = shape.iter().zip(&strides).map(|(len, stride)| (len - 1).saturating_mul(*stride));
             file.check(start, to_last.fold(item, u64::saturating_add))?;
         }
-        let (index, decoder) = (Index::Contiguous { start, strides }, Box::new(Plain(stored.clone())));
+        let (index, decoder) = (ChunkLocator::Contiguous { start, strides }, Box::new(Plain(stored.clone())));
         Ok(Self {
             files: vec![file.clone()],
             stored,
@@ -150,9 +151,9 @@ impl Manifest {
         region::covering(&region::whole(&self.shape), &self.chunks)
     }
 
-    /// `None` for an array in one piece, all of whose chunks are stored.
-    pub fn table(&self) -> Result<Option<&Table>> {
-        let Index::Table { read, table } = &self.index else { return Ok(None) };
+    /// The table of stored chunks. `None` for an array in one piece, all of whose chunks are stored.
+    pub fn table(&self) -> Result<Option<&ChunkTable>> {
+        let ChunkLocator::Table { read, table } = &self.index else { return Ok(None) };
         let checked = || {
             let mut table = zarr_convert_kernels::error::guarded(read)?;
             table.sort_unstable_by_key(|(place, _)| *place);
@@ -172,9 +173,9 @@ impl Manifest {
         table.get_or_init(checked).as_ref().map(Some).map_err(Clone::clone)
     }
 
-    /// `None` if the chunk was never written.
+    /// Where a chunk is stored. `None` if it was never written.
     pub fn locate(&self, chunk: &[u64]) -> Result<Option<Extent>> {
-        if let Index::Contiguous { start, strides } = &self.index {
+        if let ChunkLocator::Contiguous { start, strides } = &self.index {
             let region = region::intersection(&region::cell_region(chunk, &self.chunks), &region::whole(&self.shape));
             let offset: u64 = region.iter().zip(strides).map(|(range, stride)| range.start * stride).sum();
             return Ok(Some(Extent {

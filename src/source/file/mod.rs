@@ -11,5 +11,5 @@ mod tree;
 pub(crate) use headers::Headers;
 pub(crate) use inline::Inline;
 pub(crate) use input::InputFile;
-pub(super) use manifest::{Decoder, Extent, Index, Manifest, Workspace};
+pub(super) use manifest::{ChunkLocator, Decoder, Extent, Manifest, Workspace};
 pub(super) use tree::{FileArray, FileTree};

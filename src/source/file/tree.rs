@@ -34,7 +34,7 @@ pub(in crate::source) struct FileArray {
     /// What a chunk that was never written holds, where the file says.
     pub fill: Option<Vec<u8>>,
     pub dimensions: Option<Vec<Option<String>>>,
-    /// A `_FillValue` is a plain number here.
+    /// The array's attributes, in which a `_FillValue` is a plain number.
     pub attributes: Attributes,
     pub data: Data,
 }
@@ -60,7 +60,8 @@ impl FileArray {
         Self { dimensions: Some(names.iter().map(|name| Some(name.as_ref().to_owned())).collect()), attributes, ..self }
     }
 
-    /// Its metadata as Zarr. With `keeps_codecs` and a true second value, the file's chunks can be copied as they are.
+    /// The array's metadata as Zarr. With `keeps_codecs` and a true second value, the file's chunks can be copied as
+    /// they are.
     fn meta(&self, keeps_codecs: bool) -> Result<(ArrayMeta, bool)> {
         let manifest = if let Data::Manifest(manifest) = &self.data { Some(manifest) } else { None };
         let item = self.element.size().unwrap_or(64) as u64;
@@ -113,10 +114,10 @@ fn encode_marker(meta: &mut ArrayMeta) {
             *value = cf::fill_attribute(marker, Format::V3);
             meta.fill.get_or_insert_with(|| marker.bytes().to_vec());
         }
-        // No element can equal it, and xarray would fail on it.
+        // No element can equal this marker, and xarray would fail on it.
         Some(None) => drop(meta.attributes.shift_remove(cf::FILL_VALUE)),
         None if meta.element.size().is_some() => *value = BASE64_STANDARD.encode(value.as_str().unwrap_or("")).into(),
-        // On strings of any length xarray fails on this key, and masks by the other.
+        // On strings of any length xarray fails on `_FillValue`, and masks by `missing_value`.
         None => {
             let marker = value.take();
             meta.attributes.shift_remove(cf::FILL_VALUE);
@@ -129,7 +130,7 @@ fn encode_marker(meta: &mut ArrayMeta) {
 #[derive(Default)]
 pub(in crate::source) struct FileTree {
     pub groups: Vec<(String, Attributes)>,
-    /// An array that cannot be read has the reason in its place.
+    /// The arrays by path. One that cannot be read has the reason in its place.
     pub arrays: Vec<(String, Result<FileArray>)>,
     pub warnings: Vec<String>,
 }

@@ -7,7 +7,7 @@ use super::types::numpy_type;
 use crate::conventions::cf;
 use crate::zarr::format::Attributes;
 
-/// These hold the structure of the file, which the dimension names replace.
+/// The attributes that hold the structure of the file, which the dimension names replace.
 const STRUCTURE: [&str; 7] = [
     "DIMENSION_LIST",
     "DIMENSION_LABELS",
@@ -19,7 +19,7 @@ const STRUCTURE: [&str; 7] = [
 ];
 const OF_SCALES: [&str; 2] = ["CLASS", "NAME"];
 
-/// One that has no form in JSON, such as a reference, is left out with a warning.
+/// Converts attributes to JSON. One that has no form in JSON, such as a reference, is left out with a warning.
 pub(super) fn to_json(attributes: &[Attribute], is_scale: bool, path: &str, warnings: &mut Vec<String>) -> Attributes {
     let is_structure = |name: &str| STRUCTURE.contains(&name) || (is_scale && OF_SCALES.contains(&name));
     let mut converted = Attributes::new();

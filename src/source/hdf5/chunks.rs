@@ -13,15 +13,15 @@ use hdf5_reader::messages::layout::{ChunkIndexing, DataLayout};
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::filters::Filters;
-use super::{Opened, attributes, library, types};
+use super::{OpenHdf5, attributes, library_error, types};
 use crate::region::{self, Coords};
-use crate::source::file::{Extent, FileArray, Index, Inline, Manifest};
+use crate::source::file::{ChunkLocator, Extent, FileArray, Inline, Manifest};
 use crate::zarr::format::{Element, NumpyType};
 
-/// `shape` is the dataset's own, or longer along NetCDF's unlimited dimensions.
-pub(super) fn array(opened: &Arc<Opened>, dataset: &Dataset, shape: Vec<u64>) -> Result<FileArray> {
+/// Describes a dataset as an array. `shape` is the dataset's own, or longer along NetCDF's unlimited dimensions.
+pub(super) fn array(opened: &Arc<OpenHdf5>, dataset: &Dataset, shape: Vec<u64>) -> Result<FileArray> {
     let (mut layout, mut filters) = (None, Vec::new());
-    for message in &opened.library.get_or_parse_header(dataset.address()).map_err(library)?.messages {
+    for message in &opened.library_error.get_or_parse_header(dataset.address()).map_err(library_error)?.messages {
         match message {
             HdfMessage::DataLayout(message) => layout = Some(message.layout.clone()),
             HdfMessage::FilterPipeline(message) => filters.clone_from(&message.filters),
@@ -40,7 +40,7 @@ pub(super) fn array(opened: &Arc<Opened>, dataset: &Dataset, shape: Vec<u64>) ->
         true => NumpyType::parse(&format!("|V{}", dataset.vlen_reference_size()).into())?,
         false => types::numpy_type(dataset.dtype())?,
     };
-    types::check_usual_bits(dataset.dtype(), &dataset.raw_datatype().map_err(library)?)?;
+    types::check_usual_bits(dataset.dtype(), &dataset.raw_datatype().map_err(library_error)?)?;
     let item = stored.element.size().unwrap_or(1);
     let mut fill =
         dataset.fill_value().and_then(|fill| fill.value.clone()).filter(|fill| fill.len() == item && !is_text);
@@ -49,7 +49,7 @@ pub(super) fn array(opened: &Arc<Opened>, dataset: &Dataset, shape: Vec<u64>) ->
     }
     let element = if is_text { Element::TEXT } else { stored.element.clone() };
     let decoder = Filters::new(filters, stored.clone(), is_text.then(|| dataset.clone()))?;
-    let (order, superblock) = (region::c_order(shape.len()), opened.library.superblock());
+    let (order, superblock) = (region::c_order(shape.len()), opened.library_error.superblock());
     let is_written = |address: u64| address != u64::MAX >> (64 - 8 * u32::from(superblock.offset_size));
     let files = vec![opened.file.clone()];
 
@@ -83,7 +83,7 @@ pub(super) fn array(opened: &Arc<Opened>, dataset: &Dataset, shape: Vec<u64>) ->
         }
         DataLayout::Contiguous { .. } => {
             let (chunks, index) =
-                (region::resized(&shape, &shape, item as u64, 1 << 20), Index::lazy(|| Ok(Vec::new())));
+                (region::resized(&shape, &shape, item as u64, 1 << 20), ChunkLocator::lazy(|| Ok(Vec::new())));
             FileArray::new(Manifest {
                 files,
                 stored,
@@ -113,7 +113,7 @@ pub(super) fn array(opened: &Arc<Opened>, dataset: &Dataset, shape: Vec<u64>) ->
                 max_shape,
             };
             let (all, is_written) = (region::covering(&region::whole(&shape), &chunks), is_written(address));
-            let index = Index::lazy(move || if is_written { index.table(&all) } else { Ok(Vec::new()) });
+            let index = ChunkLocator::lazy(move || if is_written { index.table(&all) } else { Ok(Vec::new()) });
             FileArray::new(Manifest {
                 files,
                 stored,
@@ -130,9 +130,9 @@ pub(super) fn array(opened: &Arc<Opened>, dataset: &Dataset, shape: Vec<u64>) ->
 }
 
 struct ChunkIndex {
-    opened: Arc<Opened>,
+    opened: Arc<OpenHdf5>,
     address: u64,
-    /// `None` is the B-tree of version 1.
+    /// The kind of index. `None` is the B-tree of version 1.
     kind: Option<ChunkIndexing>,
     dims: Vec<u32>,
     item: usize,
@@ -143,7 +143,8 @@ struct ChunkIndex {
 impl ChunkIndex {
     fn entries(&self) -> hdf5_reader::error::Result<Vec<ChunkEntry>> {
         let Self { address, dims, shape, max_shape, .. } = self;
-        let (storage, superblock, rank) = (self.opened.library.storage(), self.opened.library.superblock(), dims.len());
+        let (storage, superblock, rank) =
+            (self.opened.library_error.storage(), self.opened.library_error.superblock(), dims.len());
         let (offset, length) = (superblock.offset_size, superblock.length_size);
         // Fixed and implicit indexes have a place for each chunk of the greatest shape that the dataset may have.
         match self.kind {
@@ -190,10 +191,10 @@ impl ChunkIndex {
     }
 
     fn table(&self, all: &region::Region) -> Result<Vec<(u64, Extent)>> {
-        let base = self.opened.library.superblock().base_address;
+        let base = self.opened.library_error.superblock().base_address;
         let whole = region::product(self.dims.iter().map(|&len| len.into())).saturating_mul(self.item as u64);
         let mut table = Vec::new();
-        for ChunkEntry { address, size, filter_mask, offsets } in self.entries().map_err(library)? {
+        for ChunkEntry { address, size, filter_mask, offsets } in self.entries().map_err(library_error)? {
             if offsets.len() < self.dims.len()
                 || offsets.iter().zip(&self.dims).any(|(start, &len)| start % u64::from(len) != 0)
             {

@@ -8,39 +8,44 @@ use serde_json::{Value, json};
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{Isa, shuffle};
 
-use super::library;
+use super::library_error;
 use crate::source::file::{Decoder, Extent, Workspace};
 use crate::zarr::format::{Coder, Compressor, NumpyType};
 
 #[derive(Clone, Copy, PartialEq)]
-enum Step {
+enum FilterAction {
     Compressor(Compressor),
     Shuffle,
     Lzf,
-    /// One that the library undoes.
+    /// A filter that `hdf5_reader` undoes.
     Library,
 }
 
-/// By their registered numbers.
-#[rustfmt::skip]
-const KNOWN: [(u16, &str, Step); 11] = [
-    (1, "zlib", Step::Compressor(Compressor::Zlib)), (2, "shuffle", Step::Shuffle), (3, "fletcher32", Step::Library),
-    (4, "szip", Step::Library), (5, "nbit", Step::Library), (6, "scaleoffset", Step::Library),
-    (307, "bz2", Step::Compressor(Compressor::Bz2)), (32000, "lzf", Step::Lzf),
-    (32001, "blosc", Step::Compressor(Compressor::Blosc)), (32015, "zstd", Step::Compressor(Compressor::Zstd)),
-    (32004, "lz4", Step::Compressor(Compressor::Hdf5Lz4)),
+/// The supported filters, by their registered numbers.
+const KNOWN: [(u16, &str, FilterAction); 11] = [
+    (1, "zlib", FilterAction::Compressor(Compressor::Zlib)),
+    (2, "shuffle", FilterAction::Shuffle),
+    (3, "fletcher32", FilterAction::Library),
+    (4, "szip", FilterAction::Library),
+    (5, "nbit", FilterAction::Library),
+    (6, "scaleoffset", FilterAction::Library),
+    (307, "bz2", FilterAction::Compressor(Compressor::Bz2)),
+    (32000, "lzf", FilterAction::Lzf),
+    (32001, "blosc", FilterAction::Compressor(Compressor::Blosc)),
+    (32015, "zstd", FilterAction::Compressor(Compressor::Zstd)),
+    (32004, "lz4", FilterAction::Compressor(Compressor::Hdf5Lz4)),
 ];
 const BLOSC_COMPRESSORS: [&str; 6] = ["blosclz", "lz4", "lz4hc", "snappy", "zlib", "zstd"];
 static LIBRARY: LazyLock<FilterRegistry> = LazyLock::new(FilterRegistry::new);
 
-struct Filter {
+struct Hdf5Filter {
     description: FilterDescription,
     name: &'static str,
-    step: Step,
+    step: FilterAction,
 }
 
 pub(super) struct Filters {
-    filters: Vec<Filter>,
+    filters: Vec<Hdf5Filter>,
     stored: NumpyType,
     /// The dataset, if its elements refer to strings in the file's heap.
     strings: Option<Dataset>,
@@ -49,7 +54,7 @@ pub(super) struct Filters {
 impl Filters {
     pub fn new(descriptions: Vec<FilterDescription>, stored: NumpyType, strings: Option<Dataset>) -> Result<Self> {
         let filter = |description: FilterDescription| match KNOWN.iter().find(|(id, ..)| *id == description.id) {
-            Some(&(_, name, step)) => Ok(Filter { description, name, step }),
+            Some(&(_, name, step)) => Ok(Hdf5Filter { description, name, step }),
             None => Err(Error::data(format!(
                 "its filter {} {:?} is not supported",
                 description.id,
@@ -68,26 +73,26 @@ impl Filters {
         let Some(dataset) = self.strings.as_ref().filter(|_| !reference.starts_with(&[0; 4])) else {
             return Ok(Vec::new());
         };
-        let mut text = dataset.resolve_vlen_reference_bytes(reference, 1).map_err(library)?;
+        let mut text = dataset.resolve_vlen_reference_bytes(reference, 1).map_err(library_error)?;
         text.truncate(text.iter().position(|&byte| byte == 0).unwrap_or(text.len()));
         str::from_utf8(&text).map_err(|_| Error::data("one of its strings is not UTF-8"))?;
         Ok(text)
     }
 
-    /// Gives the length that it wrote.
-    fn undo(&self, filter: &Filter, coder: &mut Coder, src: &[u8], dst: &mut [u8]) -> Result<usize> {
+    /// Undoes one filter, and returns the length written.
+    fn undo(&self, filter: &Hdf5Filter, coder: &mut Coder, src: &[u8], dst: &mut [u8]) -> Result<usize> {
         let oversized = || Error::data("the chunk is oversized");
         let decoded = match filter.step {
-            Step::Compressor(compressor) => return coder.expand(compressor, src, dst),
-            Step::Shuffle => {
+            FilterAction::Compressor(compressor) => return coder.expand(compressor, src, dst),
+            FilterAction::Shuffle => {
                 let item = filter.description.client_data.first().map_or(self.item(), |&size| size.max(1) as usize);
                 shuffle::unshuffle(Isa::detect()?, item, src, dst.get_mut(..src.len()).ok_or_else(oversized)?);
                 return Ok(src.len());
             }
-            Step::Lzf => lzf::decompress(src, dst.len()).map_err(|error| Error::data(error.to_string()))?,
-            Step::Library => {
-                LIBRARY.apply_with_limit(&filter.description, src, self.item(), Some(dst.len())).map_err(library)?
-            }
+            FilterAction::Lzf => lzf::decompress(src, dst.len()).map_err(|error| Error::data(error.to_string()))?,
+            FilterAction::Library => LIBRARY
+                .apply_with_limit(&filter.description, src, self.item(), Some(dst.len()))
+                .map_err(library_error)?,
         };
         dst.get_mut(..decoded.len()).ok_or_else(oversized)?.copy_from_slice(&decoded);
         Ok(decoded.len())
@@ -97,7 +102,7 @@ impl Filters {
 impl Decoder for Filters {
     fn decode(&self, _: &[u64], extent: &Extent, encoded: &[u8], work: Workspace, out: &mut [u8]) -> Result<()> {
         let is_applied =
-            |(place, _): &(usize, &Filter)| extent.skipped_filters.checked_shr(*place as u32).unwrap_or(0) & 1 == 0;
+            |(place, _): &(usize, &Hdf5Filter)| extent.skipped_filters.checked_shr(*place as u32).unwrap_or(0) & 1 == 0;
         let mut applied = self.filters.iter().enumerate().filter(is_applied).map(|(_, filter)| filter);
         let Workspace { coder, spare: [mut held, mut next] } = work;
         let (first, mut held_len) = (applied.next(), None);
@@ -115,7 +120,7 @@ impl Decoder for Filters {
             Some(filter) => self.undo(filter, coder, src, out).map_err(|error| error.at(filter.name))?,
             None => out.get_mut(..src.len()).map(|out| out.copy_from_slice(src)).map_or(0, |()| src.len()),
         };
-        // Strings in one piece come through here too, and their last slab may be short.
+        // Contiguous strings are decoded here too, and their last slab may be short.
         if len != out.len() && (self.strings.is_none() || first.is_some()) {
             return Err(Error::data(format!("the chunk does not hold {} bytes", out.len())));
         }
@@ -124,7 +129,8 @@ impl Decoder for Filters {
     }
 
     fn memory(&self, chunk_bytes: u64) -> u64 {
-        let allocates = self.filters.iter().any(|filter| matches!(filter.step, Step::Library | Step::Lzf));
+        let allocates =
+            self.filters.iter().any(|filter| matches!(filter.step, FilterAction::Library | FilterAction::Lzf));
         let buffers = self.filters.len().saturating_sub(1).min(2) as u64 + 2 * u64::from(allocates);
         chunk_bytes.saturating_add(chunk_bytes / 8).saturating_mul(buffers).saturating_add(1 << 20)
     }
@@ -138,7 +144,7 @@ impl Decoder for Filters {
     }
 
     fn as_codecs(&self) -> Result<Vec<Value>, String> {
-        let codec = |(place, Filter { description, name, .. }): (usize, &Filter)| {
+        let codec = |(place, Hdf5Filter { description, name, .. }): (usize, &Hdf5Filter)| {
             let setting = |place: usize, usual: u32| description.client_data.get(place).copied().unwrap_or(usual);
             Ok(match *name {
                 "zlib" | "zstd" | "bz2" => json!({"id": name, "level": setting(0, 1) as i32}),

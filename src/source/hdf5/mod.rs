@@ -21,21 +21,21 @@ use crate::zarr::format::Attributes;
 
 const MAGIC: &[u8] = b"\x89HDF\r\n\x1a\n";
 const MAX_GROUP_DEPTH: usize = 64;
-/// Links can make a small file a tree of any size.
+/// The most nodes that are visited. Links can make a small file a tree of any size.
 const MAX_NODES: usize = 1_000_000;
 /// The start of the `NAME` of a scale that only gives a dimension its length.
 const BARE_DIMENSION: &str = "This is a netCDF dimension but not a netCDF variable";
-/// NetCDF puts this before the name of a variable that shares it with a dimension and is not its coordinate.
+/// NetCDF's prefix for a variable that has a dimension's name and is not its coordinate.
 const NOT_COORDINATE: &str = "_nc4_non_coord_";
 
 /// An object header of version 1 with no messages.
 const EMPTY_HEADER: [u8; 16] = [1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
 
-fn library(error: hdf5_reader::error::Error) -> Error {
+fn library_error(error: hdf5_reader::error::Error) -> Error {
     Error::data(error.to_string())
 }
 
-/// The signature is at the start, or after a user block of 512 bytes times a power of two.
+/// Whether the file has HDF5's signature: at the start, or after a user block of 512 bytes times a power of two.
 pub(super) fn is_hdf5(file: &InputFile) -> Result<bool> {
     let starts = std::iter::once(0).chain((9..32).map(|bits| 1 << bits));
     for start in starts.take_while(|start| start + MAGIC.len() as u64 <= file.size) {
@@ -46,7 +46,7 @@ pub(super) fn is_hdf5(file: &InputFile) -> Result<bool> {
     Ok(false)
 }
 
-/// The library passes over a link to another file, so this takes note of each.
+/// Records each link to another file, which the library would skip silently.
 #[derive(Default)]
 struct ExternalLinks(Mutex<Vec<String>>);
 
@@ -58,18 +58,18 @@ impl ExternalLinkResolver for ExternalLinks {
 }
 
 /// A file that is open both as bytes and in the library.
-struct Opened {
+struct OpenHdf5 {
     file: Arc<InputFile>,
-    library: Hdf5File,
+    library_error: Hdf5File,
 }
 
-struct Member {
+struct DatasetNode {
     path: String,
     dataset: Dataset,
     attributes: Vec<Attribute>,
 }
 
-impl Member {
+impl DatasetNode {
     fn attribute(&self, name: &str) -> Option<&Attribute> {
         self.attributes.iter().find(|attribute| attribute.name == name)
     }
@@ -87,18 +87,18 @@ impl Member {
     }
 }
 
-struct Walk {
-    opened: Arc<Opened>,
+struct GroupWalker {
+    opened: Arc<OpenHdf5>,
     links: Arc<ExternalLinks>,
     /// The places in the file of the headers that the library is shown as empty.
     hidden: Arc<Mutex<HashSet<u64>>>,
     tree: FileTree,
-    members: Vec<Member>,
+    members: Vec<DatasetNode>,
     /// The addresses of the groups above the one in hand.
     above: Vec<u64>,
 }
 
-impl Walk {
+impl GroupWalker {
     fn group(&mut self, group: &Group, path: &str) -> Result<()> {
         if self.above.contains(&group.address()) {
             self.tree.warnings.push(format!("the link {path:?} leads to a group above it, and is left out"));
@@ -110,7 +110,7 @@ impl Walk {
             )));
         }
         let attributes =
-            attributes::to_json(&group.attributes().map_err(library)?, false, path, &mut self.tree.warnings);
+            attributes::to_json(&group.attributes().map_err(library_error)?, false, path, &mut self.tree.warnings);
         self.tree.groups.push((path.to_owned(), attributes));
         self.links.0.lock().clear();
         let (groups, datasets) = self.member_names(group, path)?;
@@ -121,27 +121,27 @@ impl Walk {
         for name in datasets {
             let path = join(path, name.strip_prefix(NOT_COORDINATE).unwrap_or(&name));
             match group.dataset(&name) {
-                Ok(dataset) => self.members.push(Member { path, attributes: dataset.attributes(), dataset }),
-                Err(error) => self.tree.arrays.push((path, Err(library(error)))),
+                Ok(dataset) => self.members.push(DatasetNode { path, attributes: dataset.attributes(), dataset }),
+                Err(error) => self.tree.arrays.push((path, Err(library_error(error)))),
             }
         }
         self.above.push(group.address());
         for name in groups {
-            self.group(&group.group(&name).map_err(library)?, &join(path, &name))?;
+            self.group(&group.group(&name).map_err(library_error)?, &join(path, &name))?;
         }
         self.above.pop();
         Ok(())
     }
 
-    /// The library lists no member of a group if it cannot parse one, as with a virtual dataset. So that one is noted as
-    /// unreadable and hidden, and the listing is tried again.
+    /// Lists a group's members. The library lists none if it cannot parse one, as with a virtual dataset. So that
+    /// member is noted as unreadable and hidden, and the listing is tried again.
     fn member_names(&mut self, group: &Group, path: &str) -> Result<(Vec<String>, Vec<String>)> {
         loop {
             let (child, cause) = match group.member_names() {
                 Err(hdf5_reader::error::Error::Context { path, source }) => (path, source.to_string()),
-                listed => return listed.map_err(library),
+                listed => return listed.map_err(library_error),
             };
-            let base = self.opened.library.superblock().base_address;
+            let base = self.opened.library_error.superblock().base_address;
             let found = child.strip_prefix("child '").and_then(|rest| rest.rsplit_once("' at 0x"));
             let found = found.and_then(|(name, address)| Some((name, u64::from_str_radix(address, 16).ok()?)));
             let Some((name, _)) = found.filter(|(_, address)| self.hidden.lock().insert(base.saturating_add(*address)))
@@ -158,7 +158,8 @@ impl Walk {
     fn external_links(&mut self, group: &Group, path: &str) -> Result<()> {
         let mut files = std::mem::take(&mut *self.links.0.lock());
         let mut names = Vec::new();
-        for message in &self.opened.library.get_or_parse_header(group.address()).map_err(library)?.messages {
+        for message in &self.opened.library_error.get_or_parse_header(group.address()).map_err(library_error)?.messages
+        {
             if let HdfMessage::Link(link) = message
                 && let LinkTarget::External { filename, .. } = &link.target
             {
@@ -191,11 +192,11 @@ pub(super) fn read(file: &Arc<InputFile>) -> Result<(&'static str, FileTree)> {
         .with_chunk_cache_slots(1)
         .with_external_link_resolver(links.clone());
     let opened = Hdf5File::from_storage_with_options(Arc::new(RangeRequestStorage::new(file.size, read)), options)
-        .map_err(library)?;
+        .map_err(library_error)?;
     file.check(0, opened.superblock().eof_address)?;
-    let root = opened.root_group().map_err(library)?;
-    let opened = Arc::new(Opened { file: file.clone(), library: opened });
-    let mut walk = Walk {
+    let root = opened.root_group().map_err(library_error)?;
+    let opened = Arc::new(OpenHdf5 { file: file.clone(), library_error: opened });
+    let mut walk = GroupWalker {
         opened: opened.clone(),
         links,
         hidden,
@@ -204,7 +205,7 @@ pub(super) fn read(file: &Arc<InputFile>) -> Result<(&'static str, FileTree)> {
         above: Vec::new(),
     };
     walk.group(&root, "")?;
-    let Walk { mut tree, members, .. } = walk;
+    let GroupWalker { mut tree, members, .. } = walk;
 
     let scales = Scales::of(&members);
     let is_netcdf = members.iter().any(|member| member.attribute("_Netcdf4Dimid").is_some())
@@ -223,7 +224,7 @@ pub(super) fn read(file: &Arc<InputFile>) -> Result<(&'static str, FileTree)> {
         if member.text("NAME").is_some_and(|name| name.starts_with(BARE_DIMENSION)) {
             continue;
         }
-        let length = |(scale, &own): (&Option<&Member>, &u64)| {
+        let length = |(scale, &own): (&Option<&DatasetNode>, &u64)| {
             scale.and_then(|scale| lengths.get(&scale.dataset.address()).copied()).unwrap_or(own)
         };
         let shape = Vec::from_iter(scales.iter().zip(member.dataset.shape()).map(length));
@@ -239,10 +240,10 @@ pub(super) fn read(file: &Arc<InputFile>) -> Result<(&'static str, FileTree)> {
 }
 
 /// The names of the scales, or else the labels that h5py gives to dimensions.
-fn dimension_names(member: &Member, scales: &[Option<&Member>]) -> Option<Vec<Option<String>>> {
+fn dimension_names(member: &DatasetNode, scales: &[Option<&DatasetNode>]) -> Option<Vec<Option<String>>> {
     let labels =
         member.attribute("DIMENSION_LABELS").and_then(|labels| labels.decoded_strings.as_deref()).unwrap_or_default();
-    let name = |(axis, scale): (usize, &Option<&Member>)| {
+    let name = |(axis, scale): (usize, &Option<&DatasetNode>)| {
         scale
             .map(|scale| split(&scale.path).1.to_owned())
             .or_else(|| labels.get(axis).filter(|label| !label.is_empty()).cloned())
@@ -253,12 +254,12 @@ fn dimension_names(member: &Member, scales: &[Option<&Member>]) -> Option<Vec<Op
 
 /// The datasets that name dimensions.
 struct Scales<'a> {
-    by_address: HashMap<u64, &'a Member>,
-    by_netcdf_id: HashMap<i32, &'a Member>,
+    by_address: HashMap<u64, &'a DatasetNode>,
+    by_netcdf_id: HashMap<i32, &'a DatasetNode>,
 }
 
 impl<'a> Scales<'a> {
-    fn of(members: &'a [Member]) -> Self {
+    fn of(members: &'a [DatasetNode]) -> Self {
         let scales = || members.iter().rev().filter(|member| member.is_scale());
         Self {
             by_address: scales().map(|scale| (scale.dataset.address(), scale)).collect(),
@@ -269,7 +270,7 @@ impl<'a> Scales<'a> {
     }
 
     /// The scale along each axis of a dataset. A scale is its own along the first.
-    fn along(&self, member: &'a Member) -> Vec<Option<&'a Member>> {
+    fn along(&self, member: &'a DatasetNode) -> Vec<Option<&'a DatasetNode>> {
         let (dataset, ids) = (&member.dataset, member.integers("_Netcdf4Coordinates"));
         let width = dataset.vlen_reference_size();
         let listed = |axis: usize| {

@@ -60,7 +60,7 @@ fn description(datatype: &Datatype) -> Result<Value> {
     })
 }
 
-/// Zarr's structures have no gaps, so each gap becomes a field of raw bytes.
+/// Describes a compound type. Zarr's structures have no gaps, so each gap becomes a field of raw bytes.
 fn structure(fields: &[CompoundField], total: usize) -> Result<Value> {
     let mut sorted = Vec::from_iter(fields);
     sorted.sort_by_key(|field| field.byte_offset);

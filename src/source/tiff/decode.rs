@@ -12,7 +12,7 @@ use zune_jpeg::JpegDecoder;
 use zune_jpeg::zune_core::colorspace::ColorSpace;
 use zune_jpeg::zune_core::options::DecoderOptions;
 
-use super::library;
+use super::library_error;
 use super::page::{Compression, PageFormat};
 use crate::source::file::{Decoder, Extent, Workspace};
 use crate::zarr::format::{Coder, Compressor};
@@ -23,12 +23,12 @@ fn corrupt(why: impl std::fmt::Display) -> Error {
     Error::data(format!("the chunk is corrupt: {why}"))
 }
 
-pub(super) struct Blocks {
+pub(super) struct BlockDecoder {
     pub format: PageFormat,
     /// The axes of the array along which the rows and the samples run.
     pub row_axis: usize,
     pub sample_axis: Option<usize>,
-    /// Set where bands are packed differently, and so are read as `float64`.
+    /// How to unpack bands that are packed differently, and so are read as `float64`.
     pub unpacking: Option<Unpacking>,
 }
 
@@ -38,8 +38,8 @@ pub(super) struct Unpacking {
     pub nodata: Option<Scalar>,
 }
 
-impl Blocks {
-    /// Gives the length that it wrote.
+impl BlockDecoder {
+    /// Decompresses one block, and returns the length written.
     fn decompress(&self, coder: &mut Coder, src: &[u8], spare: &mut Buffer, dst: &mut [u8]) -> Result<usize> {
         let copied = |bytes: &[u8], dst: &mut [u8]| {
             dst.get_mut(..bytes.len()).ok_or_else(|| corrupt("it is too long"))?.copy_from_slice(bytes);
@@ -50,7 +50,7 @@ impl Blocks {
             Compression::Deflate => coder.expand(Compressor::Zlib, src, dst),
             Compression::Zstd => coder.expand(Compressor::Zstd, src, dst),
             Compression::PackBits => {
-                copied(&filters::decompress(PACKBITS, src, 0, None, dst.len()).map_err(library)?, dst)
+                copied(&filters::decompress(PACKBITS, src, 0, None, dst.len()).map_err(library_error)?, dst)
             }
             Compression::Lzw => lzw(src, dst),
             Compression::Jpeg => self.jpeg(src, dst),
@@ -146,7 +146,9 @@ impl Blocks {
             PixelData::F64(values) => bytemuck::cast_slice(values),
         });
         // libtiff masks the NaNs of a float image.
-        if let Some((mask, nan)) = decoded.mask.zip(self.format.stored.element.dtype().and_then(Scalar::nan)) {
+        if let Some(mask) = decoded.mask
+            && let Some(nan) = self.format.stored.element.dtype().and_then(Scalar::nan)
+        {
             let hidden = dst[..len].chunks_exact_mut(item * samples).zip(mask).filter(|(_, is_valid)| *is_valid == 0);
             hidden.for_each(|(pixel, _)| zarr_convert_kernels::kernel::fill(pixel, nan.bytes()));
         }
@@ -184,7 +186,7 @@ impl Blocks {
             let undo = |row| {
                 filters::fix_endianness_and_predict(row, format.bits as u16, samples as u16, format.byte_order, 3)
             };
-            return used.chunks_exact_mut(row_bytes).try_for_each(undo).map_err(library);
+            return used.chunks_exact_mut(row_bytes).try_for_each(undo).map_err(library_error);
         }
         format.stored.to_little_endian(used);
         for row in used.chunks_exact_mut(row_bytes).filter(|_| format.predictor == 2) {
@@ -194,7 +196,7 @@ impl Blocks {
     }
 }
 
-/// Some writers leave out the code for the end, so this stops where the room or the input does.
+/// Decodes LZW. Some writers leave out the end code, so decoding stops at the end of `dst` or of the input.
 fn lzw(mut src: &[u8], dst: &mut [u8]) -> Result<usize> {
     let (mut decoder, mut len) = (weezl::decode::Decoder::with_tiff_size_switch(weezl::BitOrder::Msb, 8), 0);
     while len < dst.len() {
@@ -210,7 +212,7 @@ fn lzw(mut src: &[u8], dst: &mut [u8]) -> Result<usize> {
     Ok(len)
 }
 
-/// Samples of an odd width follow each other with no gaps, the highest bit first.
+/// Unpacks samples of an odd width, which follow each other with no gaps, the highest bit first.
 fn unpack_bits(packed: &[u8], bits: usize, item: usize, row: &mut [u8]) {
     let (mut bytes, mut held, mut count) = (packed.iter(), 0u64, 0);
     for sample in row.chunks_exact_mut(item) {
@@ -222,7 +224,7 @@ fn unpack_bits(packed: &[u8], bits: usize, item: usize, row: &mut [u8]) {
     }
 }
 
-impl Decoder for Blocks {
+impl Decoder for BlockDecoder {
     fn decode(&self, chunk: &[u64], _: &Extent, encoded: &[u8], work: Workspace, out: &mut [u8]) -> Result<()> {
         let (Workspace { coder, spare: [stored, spare] }, format) = (work, &self.format);
         let first_row = chunk[self.row_axis] * format.chunk_rows();
@@ -282,7 +284,7 @@ impl Decoder for Blocks {
 }
 
 impl Unpacking {
-    /// `None` where all bands are packed alike, or hold complex numbers.
+    /// How to unpack the bands. `None` where all are packed alike, or hold complex numbers.
     pub fn of(format: &PageFormat, bands: &[(f64, f64)], nodata: Option<Number>) -> Option<Self> {
         let dtype = format.stored.element.dtype().filter(|dtype| dtype.kind() != Kind::Complex)?;
         bands

@@ -15,7 +15,7 @@ use crate::zarr::format::{Attributes, json};
 const COLOR_MAP: u16 = 320;
 const GDAL_METADATA: u16 = 42112;
 const GDAL_NODATA: u16 = 42113;
-/// As attributes these would mask or unpack values that GDAL does not.
+/// Metadata keys that, as attributes, would mask or unpack values that GDAL does not.
 const RESERVED: [&str; 5] = ["_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned"];
 
 pub(super) struct Metadata {

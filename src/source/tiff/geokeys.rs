@@ -117,7 +117,7 @@ impl GeoKeys {
         self.numbers.get(&key)?.first().copied()
     }
 
-    /// A code of EPSG's or GeoTIFF's own. `None` if it is undefined or defined by other keys.
+    /// A key's code, from EPSG or GeoTIFF itself. `None` if it is undefined or defined by other keys.
     fn code(&self, key: u16) -> Option<u32> {
         self.number(key).map(|code| code as u32).filter(|&code| code != 0 && code != USER_DEFINED)
     }
@@ -126,7 +126,7 @@ impl GeoKeys {
         self.code(RASTER_TYPE) == Some(2)
     }
 
-    /// GDAL cites names as `GCS Name = A|Datum = B|`.
+    /// The name with this label in a citation. GDAL cites names as `GCS Name = A|Datum = B|`.
     fn cited(&self, key: u16, label: &str) -> Option<String> {
         let text = self.texts.get(&key)?;
         let name = text.split('|').find_map(|part| part.strip_prefix(label)?.strip_prefix(" = "));
@@ -134,12 +134,12 @@ impl GeoKeys {
             .map(|name| name.replace('"', ""))
     }
 
-    /// `None` if the file has no CRS.
+    /// The CRS as WKT. `None` if the file has no CRS.
     pub fn wkt(&self) -> Result<Option<String>> {
         let has = |keys: &[u16]| keys.iter().any(|&key| self.code(key).is_some());
         let esri = self.texts.values().find_map(|text| text.strip_prefix("ESRI PE String = "));
         let horizontal = match (self.code(PROJECTED_CRS), esri) {
-            (Some(code), _) if self.code(MODEL_TYPE) != Some(2) => self.in_linear_units(known(code)?)?,
+            (Some(code), _) if self.code(MODEL_TYPE) != Some(2) => self.in_linear_units(lookup_epsg(code)?)?,
             (None, Some(wkt)) => wkt.to_owned(),
             _ if has(&[METHOD, PROJECTION]) => self.projected()?,
             _ if self.code(MODEL_TYPE).is_some_and(|model| model != 2) && has(&[GEOGRAPHIC_CRS, DATUM, ELLIPSOID]) => {
@@ -195,7 +195,7 @@ impl GeoKeys {
         // EPSG numbers the usual CRS of a datum 2000 below it, and that of a bare ellipsoid 3000 below.
         let of_datum =
             self.code(DATUM).filter(|code| (6001..7000).contains(code)).and_then(|code| crs::wkt_of_code(code - 2000));
-        if let Some(wkt) = self.code(GEOGRAPHIC_CRS).map(known).transpose()?.or(of_datum) {
+        if let Some(wkt) = self.code(GEOGRAPHIC_CRS).map(lookup_epsg).transpose()?.or(of_datum) {
             return Ok(wkt);
         }
         if self.code(ANGULAR_UNITS).is_some_and(|code| code != 9102 && code != 9122) {
@@ -274,6 +274,6 @@ impl GeoKeys {
     }
 }
 
-fn known(code: u32) -> Result<String> {
+fn lookup_epsg(code: u32) -> Result<String> {
     crs::wkt_of_code(code).ok_or_else(|| inexpressible(format!("EPSG:{code} is not in this program's list")))
 }

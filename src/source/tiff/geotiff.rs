@@ -26,7 +26,7 @@ fn attributes(value: Value) -> Attributes {
     if let Value::Object(attributes) = value { attributes } else { Attributes::new() }
 }
 
-/// From the corners of pixels to the map. Under `is_point` the tags give their centres.
+/// The transform from the corners of pixels to the map. Under `is_point` the tags give their centres.
 pub(super) fn transform(ifd: &Ifd, is_point: bool) -> Option<Affine> {
     let [scale, ties, matrix] = [PIXEL_SCALE, TIE_POINTS, TRANSFORMATION].map(|code| page::numbers(ifd, code));
     let [a, b, c, d, e, f] = match (&scale[..], &ties[..], &matrix[..]) {
@@ -65,7 +65,7 @@ fn centres(name: &str, len: u64, start: f64, step: f64, is_geographic: Option<bo
         .named(&[name], attributes(described))
 }
 
-/// The descriptions if each band has its own, or else numbers from 1.
+/// The bands' labels: the descriptions if each band has its own, or else numbers from 1.
 fn band_labels(descriptions: &[Option<String>]) -> (FileArray, bool) {
     let (count, labels) = (descriptions.len(), indexmap::IndexSet::<_>::from_iter(descriptions.iter().flatten()));
     let (element, values) = match labels.len() == count {
@@ -77,7 +77,7 @@ fn band_labels(descriptions: &[Option<String>]) -> (FileArray, bool) {
     (FileArray::inline(vec![count as u64], element, values).named(&["band"], Attributes::new()), labels.len() == count)
 }
 
-/// `wkt_beside` is the CRS in a sidecar file.
+/// Reads a GeoTIFF. `wkt_beside` is the CRS in a sidecar file.
 pub(super) fn read(tiff: &Tiff, wkt_beside: Option<String>, has_declared_crs: bool) -> Result<FileTree> {
     let (ifd, mut tree) = (tiff.first(), FileTree::default());
     if let others @ 1.. = tiff.images().count() - 1 {
@@ -119,7 +119,7 @@ pub(super) fn read(tiff: &Tiff, wkt_beside: Option<String>, has_declared_crs: bo
         None => mapping.extend(control_points(ifd, keys.is_point()).map(|points| ("gcps".to_owned(), points))),
     }
     if let coefficients @ [_, ..] = &page::numbers(ifd, RPC_COEFFICIENTS)[..] {
-        // With a transform the map is already rectified, and these describe the sensor's image.
+        // With a transform the map is already rectified, and the control points describe the sensor's image.
         let key = if mapping.contains_key("GeoTransform") { "source_rpcs" } else { "rpcs" };
         mapping.insert(key.to_owned(), coefficients.into());
     }

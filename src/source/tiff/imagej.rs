@@ -3,7 +3,7 @@
 use tiff_reader::{ByteOrder, TagValue};
 use zarr_convert_kernels::error::Result;
 
-use super::microscopy::{self, Channel, Image, Spacing};
+use super::microscopy::{self, AxisStep, Channel, Image};
 use super::{Tiff, page};
 use crate::region;
 use crate::source::file::FileTree;
@@ -37,11 +37,11 @@ pub(super) fn read(tiff: &Tiff) -> Result<FileTree> {
     };
     let unit = |key| setting(key).or(setting("unit")).unwrap_or("");
     let spacings = [
-        Spacing::new(number("finterval"), setting("tunit").unwrap_or("s")),
-        Spacing::default(),
-        Spacing::new(number("spacing").or(setting("unit").map(|_| 1.0)), unit("zunit")),
-        Spacing::new(pixel(Y_RESOLUTION), unit("yunit")),
-        Spacing::new(pixel(X_RESOLUTION), unit("unit")),
+        AxisStep::new(number("finterval"), setting("tunit").unwrap_or("s")),
+        AxisStep::default(),
+        AxisStep::new(number("spacing").or(setting("unit").map(|_| 1.0)), unit("zunit")),
+        AxisStep::new(pixel(Y_RESOLUTION), unit("yunit")),
+        AxisStep::new(pixel(X_RESOLUTION), unit("unit")),
     ];
     let labels = labels(tiff)
         .unwrap_or_default()

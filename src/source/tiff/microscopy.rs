@@ -9,7 +9,7 @@ use crate::source::file::FileTree;
 use crate::store::join;
 use crate::zarr::format::Attributes;
 
-/// In OME-Zarr's order.
+/// The names and types of the axes, in OME-Zarr's order.
 const AXES: [(&str, &str); 5] = [("t", "time"), ("c", "channel"), ("z", "space"), ("y", "space"), ("x", "space")];
 
 #[rustfmt::skip]
@@ -22,12 +22,12 @@ const UNITS: [(&[&str], &str); 13] = [
 
 /// The size of a step along an axis.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Spacing {
+pub(super) struct AxisStep {
     size: Option<f64>,
     unit: Option<&'static str>,
 }
 
-impl Spacing {
+impl AxisStep {
     pub fn new(size: Option<f64>, symbol: &str) -> Self {
         let size = size.filter(|size| size.is_normal()).map(f64::abs);
         Self {
@@ -45,12 +45,12 @@ pub(super) struct Channel {
 
 pub(super) struct Image {
     pub name: Option<String>,
-    /// Its pages are in C order over time, channel and z.
+    /// The image's pages, in C order over time, channel and z.
     pub stack: Stack,
-    /// Along time, channel and z. The samples of a pixel count as channels.
+    /// The lengths along time, channel and z. The samples of a pixel count as channels.
     pub lengths: [u64; 3],
-    /// For each of the five axes.
-    pub spacings: [Spacing; 5],
+    /// The spacing along each of the five axes.
+    pub spacings: [AxisStep; 5],
     pub channels: Vec<Channel>,
 }
 
@@ -60,7 +60,7 @@ fn ome(mut value: Value) -> Attributes {
 }
 
 impl Image {
-    /// Adds it as the group at `path`. Time, channel and z are left out where they have one position.
+    /// Adds the image as the group at `path`. Time, channel and z are left out where they have one position.
     fn add_to(self, tree: &mut FileTree, path: &str) -> Result<()> {
         let Self { name, mut stack, lengths, spacings, channels } = self;
         let kept = Vec::from_iter((0..5).filter(|&axis| axis >= 3 || lengths[axis] > 1));
@@ -92,7 +92,8 @@ impl Image {
     }
 }
 
-/// One image, or several in bioformats2raw's layout. `original` is the file's own description, kept as an attribute.
+/// The tree of one image, or of several in bioformats2raw's layout. `original` is the file's own description, kept as
+/// an attribute.
 pub(super) fn tree(images: Vec<Image>, original: (&str, &str), warnings: Vec<String>) -> Result<FileTree> {
     let (mut tree, count) = (FileTree { warnings, ..FileTree::default() }, images.len());
     if count > 1 {

@@ -28,16 +28,16 @@ use crate::zarr::format::Attributes;
 const IMAGE_DESCRIPTION: u16 = 270;
 const MAX_PAGES: usize = 1_000_000;
 
-fn library(error: TiffError) -> Error {
+fn library_error(error: TiffError) -> Error {
     match error {
         TiffError::Io(error, _) => error.into(),
         other => Error::data(other.to_string()),
     }
 }
 
-struct Bytes(Arc<InputFile>);
+struct TiffInput(Arc<InputFile>);
 
-impl TiffSource for Bytes {
+impl TiffSource for TiffInput {
     fn len(&self) -> u64 {
         self.0.size
     }
@@ -62,7 +62,7 @@ impl Tiff {
         let options =
             OpenOptions { block_cache_bytes: 0, block_cache_slots: 0, parse_budgets, ..OpenOptions::default() };
         let directories =
-            TiffFile::from_source_with_options(Arc::new(Bytes(file.clone())), options).map_err(library)?;
+            TiffFile::from_source_with_options(Arc::new(TiffInput(file.clone())), options).map_err(library_error)?;
         file.release();
         if directories.ifds().is_empty() {
             return Err(Error::data("it holds no image"));
@@ -88,7 +88,8 @@ impl Tiff {
         std::iter::once(self.first()).chain(others)
     }
 
-    /// These pages along a first axis, with the samples where the file has them. An axis of length 1 is left out.
+    /// Stacks these pages along a first axis, with the samples where the file has them. An axis of length 1 is left
+    /// out.
     fn stack(&self, ifds: &[&Ifd]) -> Result<Stack> {
         let format = self.format(ifds[0])?;
         let page = |ifd: &&Ifd| match self.format(ifd)? == format {
@@ -140,7 +141,7 @@ fn axis_names(stack: &Stack) -> Vec<Option<String>> {
     (0..stack.shape.len()).map(name).map(Some).collect()
 }
 
-/// One array, or a numbered one for each run of pages that are stored alike.
+/// Reads a plain TIFF as one array, or as a numbered array for each run of pages that are stored alike.
 fn read_plain(tiff: &Tiff, names_axes: bool) -> Result<FileTree> {
     // tifffile states the shape of each array in its first page.
     let stated_shape = |ifd: &Ifd| {

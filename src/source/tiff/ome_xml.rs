@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use roxmltree::{Document, Node};
 use zarr_convert_kernels::error::{Error, Result};
 
-use super::microscopy::{self, Channel, Image, Spacing};
+use super::microscopy::{self, AxisStep, Channel, Image};
 use super::page::PageFormat;
 use super::stack::{Page, Stack};
 use super::{MAX_PAGES, Tiff};
@@ -40,8 +40,8 @@ struct Files<'a> {
 }
 
 impl Files<'_> {
-    /// A file in the same folder. A name in a file never leads out of it.
-    fn beside(&self, name: &str) -> Result<Arc<InputFile>> {
+    /// Opens a file in the same folder. A name in the XML never leads out of that folder.
+    fn open_sibling(&self, name: &str) -> Result<Arc<InputFile>> {
         let folder = self
             .own
             .file
@@ -62,7 +62,7 @@ impl Files<'_> {
             .filter(|uuid| self.own_uuid.is_none() || uuid.text().map(str::trim) != self.own_uuid.as_deref());
         let Some(name) = uuid.and_then(|uuid| uuid.attribute("FileName")) else { return Ok((0, self.own)) };
         if !self.others.contains_key(name) {
-            let file = self.beside(name)?;
+            let file = self.open_sibling(name)?;
             self.others.insert(name.to_owned(), file.location.blame(Tiff::open(&file))?);
         }
         let place = self.others.get_index_of(name).unwrap_or(0);
@@ -80,7 +80,7 @@ pub(super) fn read(tiff: &Tiff) -> Result<FileTree> {
     let mut files = Files { own: tiff, own_uuid, others: IndexMap::new() };
     let text = match children(own.root_element(), "BinaryOnly").find_map(|node| node.attribute("MetadataFile")) {
         None => tiff.description().to_owned(),
-        Some(name) => match files.beside(name)? {
+        Some(name) => match files.open_sibling(name)? {
             file if name.to_lowercase().ends_with(".ome") || name.to_lowercase().ends_with(".xml") => {
                 String::from_utf8_lossy(&file.header(0, file.size)?).into_owned()
             }
@@ -156,7 +156,7 @@ fn image(node: Node, files: &mut Files, warnings: &mut Vec<String>) -> Result<Im
     }
 
     let spacing = |name: &str, usual: &str| {
-        Spacing::new(
+        AxisStep::new(
             pixels.attribute(name).and_then(|size| size.trim().parse().ok()),
             pixels.attribute(&*format!("{name}Unit")).unwrap_or(usual),
         )
@@ -175,7 +175,7 @@ fn image(node: Node, files: &mut Files, warnings: &mut Vec<String>) -> Result<Im
     Ok(Image {
         name: node.attribute("Name").map(str::to_owned),
         lengths,
-        spacings: [spacing("TimeIncrement", "s"), Spacing::default(), z, y, x],
+        spacings: [spacing("TimeIncrement", "s"), AxisStep::default(), z, y, x],
         channels: children(pixels, "Channel").take(counts[1] as usize).flat_map(channel).collect(),
         stack: Stack { files: files.all(), format, shape: Vec::new(), row_axis: 0, sample_axis: None, pages },
     })

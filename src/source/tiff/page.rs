@@ -4,7 +4,7 @@ use serde_json::Value;
 use tiff_reader::{ByteOrder, Ifd};
 use zarr_convert_kernels::error::{Error, Result};
 
-use super::library;
+use super::library_error;
 use crate::zarr::format::NumpyType;
 
 const NEW_SUBFILE_TYPE: u16 = 254;
@@ -21,7 +21,7 @@ pub(super) enum Compression {
     Jpeg,
     Deflate,
     PackBits,
-    /// With the code of the compressor around it: 0 for none, 1 for deflate and 2 for zstd.
+    /// LERC, with the code of the compressor around it: 0 for none, 1 for deflate and 2 for zstd.
     Lerc(u32),
     Zstd,
     Webp,
@@ -30,9 +30,9 @@ pub(super) enum Compression {
 /// What the pages of one array share.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct PageFormat {
-    /// Rows, then columns.
+    /// The page's rows, then its columns.
     pub shape: [u64; 2],
-    /// Of one tile or strip.
+    /// The rows and columns of one tile or strip.
     pub block: [u64; 2],
     pub is_tiled: bool,
     pub samples: u64,
@@ -51,7 +51,7 @@ pub(super) struct PageFormat {
 }
 
 /// Each block's start and length, by sample and then in C order.
-pub(super) type Blocks = Vec<(u64, u64)>;
+pub(super) type BlockRanges = Vec<(u64, u64)>;
 
 fn subfile_type(ifd: &Ifd) -> u64 {
     ifd.tag(NEW_SUBFILE_TYPE).and_then(|tag| tag.value.as_u64()).unwrap_or(0)
@@ -95,7 +95,7 @@ fn compression(ifd: &Ifd) -> Result<Compression> {
 }
 
 fn one_value(values: tiff_reader::error::Result<Vec<u16>>) -> Result<u16> {
-    match &values.map_err(library)?[..] {
+    match &values.map_err(library_error)?[..] {
         [first, others @ ..] if others.iter().all(|other| other == first) => Ok(*first),
         _ => Err(Error::data("its samples have different types, which is not supported")),
     }
@@ -122,7 +122,10 @@ impl PageFormat {
         if shape.contains(&0) || block.contains(&0) || samples == 0 {
             return Err(Error::data("an image or its blocks have a length of 0"));
         }
-        if is_ycbcr && compression != Compression::Jpeg && ifd.ycbcr_subsampling().map_err(library)? != Some([1, 1]) {
+        if is_ycbcr
+            && compression != Compression::Jpeg
+            && ifd.ycbcr_subsampling().map_err(library_error)? != Some([1, 1])
+        {
             return Err(Error::data("subsampled YCbCr is read only in JPEG"));
         }
         let has_predictor = matches!(compression, Compression::Lzw | Compression::Deflate | Compression::Zstd);
@@ -162,7 +165,7 @@ impl PageFormat {
         (self.block[1] * self.samples_in_block()).saturating_mul(self.bits).div_ceil(8)
     }
 
-    /// The blocks along the samples, the rows and the columns.
+    /// The number of blocks along the samples, the rows and the columns.
     pub fn block_counts(&self) -> [u64; 3] {
         [
             self.samples / self.samples_in_block(),
@@ -182,13 +185,13 @@ impl PageFormat {
         }
     }
 
-    pub fn blocks(&self, ifd: &Ifd) -> Result<Blocks> {
+    pub fn blocks(&self, ifd: &Ifd) -> Result<BlockRanges> {
         let (starts, lengths) = if self.is_tiled {
             (ifd.tile_offsets(), ifd.tile_byte_counts())
         } else {
             (ifd.strip_offsets(), ifd.strip_byte_counts())
         };
-        let blocks: Blocks = starts.unwrap_or_default().into_iter().zip(lengths.unwrap_or_default()).collect();
+        let blocks: BlockRanges = starts.unwrap_or_default().into_iter().zip(lengths.unwrap_or_default()).collect();
         let count = crate::region::product(self.block_counts());
         if (blocks.len() as u64) < count {
             return Err(Error::data(format!("it lists {} strips or tiles, and needs {count}", blocks.len())));

@@ -12,14 +12,14 @@ const WORLD_FILES: [&str; 4] = ["tfw", "TFW", "tifw", "wld"];
 
 #[derive(Default)]
 pub(super) struct Sidecars {
-    /// GDAL keeps a CRS here if GeoTIFF's keys cannot hold it, and prefers it to theirs.
+    /// The CRS of an `.aux.xml`. GDAL keeps one there if GeoTIFF's keys cannot hold it, and prefers it to theirs.
     pub wkt: Option<String>,
-    /// About those that matter, and are not read.
+    /// Warnings about sidecar files that matter and are not read.
     pub warnings: Vec<String>,
 }
 
 impl Sidecars {
-    /// A world file counts only if the TIFF has no transform of its own.
+    /// Looks for a TIFF's sidecars. A world file counts only if the TIFF has no transform of its own.
     pub fn of(tiff: &Location, has_transform: bool) -> Result<Self> {
         let mut found = Self::default();
         let (Some(path), Some((folder, name))) = (tiff.path(), tiff.parent()) else { return Ok(found) };

@@ -5,26 +5,26 @@ use std::sync::Arc;
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::decode::{self, Unpacking};
-use super::page::{Blocks, Compression, PageFormat};
+use super::page::{BlockRanges, Compression, PageFormat};
 use crate::region::{self, Coords};
-use crate::source::file::{Extent, FileArray, Index, InputFile, Manifest};
+use crate::source::file::{ChunkLocator, Extent, FileArray, InputFile, Manifest};
 use crate::zarr::format::NumpyType;
 
 pub(super) struct Page {
-    /// A place among the stack's files.
+    /// An index into the stack's files.
     pub file: u32,
-    pub blocks: Blocks,
+    pub blocks: BlockRanges,
 }
 
 pub(super) struct Stack {
     pub files: Vec<Arc<InputFile>>,
     pub format: PageFormat,
     pub shape: Vec<u64>,
-    /// The columns run along the next axis.
+    /// The axis of the rows. The columns run along the next axis.
     pub row_axis: usize,
-    /// Along this axis each page has `format.samples` positions.
+    /// The axis along which each page has `format.samples` positions.
     pub sample_axis: Option<usize>,
-    /// In C order over the axes that are not rows or columns. `None` was never written.
+    /// The pages, in C order over the axes that are not rows or columns. `None` is a page that was never written.
     pub pages: Vec<Option<Page>>,
 }
 
@@ -108,8 +108,8 @@ impl Stack {
             chunks,
             order,
             is_chunked: format.is_tiled || format.compression != Compression::None,
-            index: Index::lazy(move || Ok(std::mem::take(&mut *table.lock()))),
-            decoder: Box::new(decode::Blocks { format, row_axis, sample_axis, unpacking }),
+            index: ChunkLocator::lazy(move || Ok(std::mem::take(&mut *table.lock()))),
+            decoder: Box::new(decode::BlockDecoder { format, row_axis, sample_axis, unpacking }),
         }))
     }
 }

@@ -10,7 +10,7 @@ use object_store::GetResult;
 use zarr_convert_kernels::kernel::Buffer;
 
 use super::PATIENCE;
-use super::failure::{Cause, Failure};
+use super::failure::{Cause, RequestFailure};
 use super::retry::within;
 use super::transport::Unsized;
 use crate::store::Span;
@@ -27,7 +27,7 @@ pub(super) async fn read(
     span: &Span,
     holds_gzip: bool,
     buffer: &mut Buffer,
-) -> Result<u64, Failure> {
+) -> Result<u64, RequestFailure> {
     let Some(&form) = answer.extensions.get::<Unsized>() else { return read_sized(answer, span, buffer).await };
     let (mut frames, mut start) = (answer.into_stream(), Vec::new());
     let mut has_ended = false;
@@ -36,7 +36,7 @@ pub(super) async fn read(
         has_ended = frame.is_none();
         start.extend_from_slice(&frame.unwrap_or_default());
     }
-    let (rest, mut kept) = ((!has_ended).then_some(frames), Kept { span, bytes: VecDeque::new(), size: 0 });
+    let (rest, mut kept) = ((!has_ended).then_some(frames), RangeCollector { span, bytes: VecDeque::new(), size: 0 });
     // Uploaders often label a gzip file with Content-Encoding, and do not compress it again.
     if form == Unsized::Gzip && (!holds_gzip || unpacks_to_gzip(&start)) {
         let mut decoder = flate2::write::MultiGzDecoder::new(&mut kept);
@@ -51,15 +51,15 @@ pub(super) async fn read(
     Ok(kept.size)
 }
 
-/// The size is known from the headers, before any room is made for the body.
-async fn read_sized(answer: GetResult, span: &Span, buffer: &mut Buffer) -> Result<u64, Failure> {
+/// Reads a body whose size is known from the headers, before any room is made for it.
+async fn read_sized(answer: GetResult, span: &Span, buffer: &mut Buffer) -> Result<u64, RequestFailure> {
     let (size, mut at) = (answer.meta.size, answer.range.start);
     let wanted = span.within(size)?;
     buffer.resize((wanted.end - wanted.start) as usize)?;
     let mut frames = answer.into_stream();
     while at < wanted.end && !wanted.is_empty() {
         let frame = within(PATIENCE, frames.try_next()).await?;
-        let frame = frame.ok_or_else(|| Failure::new(Cause::Connection, "the answer ended early"))?;
+        let frame = frame.ok_or_else(|| RequestFailure::new(Cause::Connection, "the answer ended early"))?;
         let (start, end) = (wanted.start.max(at), wanted.end.min(at + frame.len() as u64));
         if start < end {
             buffer[(start - wanted.start) as usize..(end - wanted.start) as usize]
@@ -75,7 +75,7 @@ fn unpacks_to_gzip(start: &[u8]) -> bool {
     flate2::read::GzDecoder::new(start).read_exact(&mut first).is_ok() && first == GZIP_MAGIC
 }
 
-async fn copy(start: &[u8], rest: Option<Frames>, to: &mut impl Write) -> Result<(), Failure> {
+async fn copy(start: &[u8], rest: Option<Frames>, to: &mut impl Write) -> Result<(), RequestFailure> {
     to.write_all(start).map_err(unreadable)?;
     let Some(mut frames) = rest else { return Ok(()) };
     while let Some(frame) = within(PATIENCE, frames.try_next()).await? {
@@ -84,21 +84,24 @@ async fn copy(start: &[u8], rest: Option<Frames>, to: &mut impl Write) -> Result
     Ok(())
 }
 
-fn unreadable(error: io::Error) -> Failure {
+fn unreadable(error: io::Error) -> RequestFailure {
     match error.kind() {
-        io::ErrorKind::FileTooLarge | io::ErrorKind::OutOfMemory => Failure::new(Cause::Lasting, error),
-        _ => Failure::new(Cause::Lasting, format!("it is served with Content-Encoding: gzip, but is damaged: {error}")),
+        io::ErrorKind::FileTooLarge | io::ErrorKind::OutOfMemory => RequestFailure::new(Cause::Lasting, error),
+        _ => RequestFailure::new(
+            Cause::Lasting,
+            format!("it is served with Content-Encoding: gzip, but is damaged: {error}"),
+        ),
     }
 }
 
 /// Counts an object's bytes as they pass, and keeps those of the span.
-struct Kept<'a> {
+struct RangeCollector<'a> {
     span: &'a Span,
     bytes: VecDeque<u8>,
     size: u64,
 }
 
-impl Write for Kept<'_> {
+impl Write for RangeCollector<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let (at, len) = (self.size, bytes.len() as u64);
         self.size += len;

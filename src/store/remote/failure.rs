@@ -25,7 +25,7 @@ const BAD_CREDENTIALS: [&str; 9] = [
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Cause {
     NotFound,
-    /// These credentials may not do this.
+    /// The credentials are not allowed to make this request.
     Denied,
     /// The server does not give this byte range.
     Unsupported,
@@ -37,39 +37,39 @@ pub(super) enum Cause {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Failure {
+pub(super) struct RequestFailure {
     pub cause: Cause,
-    /// Free of secrets.
+    /// The reason, free of secrets.
     pub why: String,
 }
 
-impl fmt::Display for Failure {
+impl fmt::Display for RequestFailure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.why)
     }
 }
 
-impl StdError for Failure {}
+impl StdError for RequestFailure {}
 
-impl From<Error> for Failure {
+impl From<Error> for RequestFailure {
     fn from(error: Error) -> Self {
         Self::new(Cause::Lasting, error)
     }
 }
 
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
+impl From<RequestFailure> for Error {
+    fn from(failure: RequestFailure) -> Self {
         Self::data(failure.why)
     }
 }
 
-impl From<Failure> for object_store::Error {
-    fn from(failure: Failure) -> Self {
+impl From<RequestFailure> for object_store::Error {
+    fn from(failure: RequestFailure) -> Self {
         Self::Generic { store: "zarr-convert", source: Box::new(failure) }
     }
 }
 
-impl From<object_store::Error> for Failure {
+impl From<object_store::Error> for RequestFailure {
     fn from(error: object_store::Error) -> Self {
         let failure = Self::of_error(&error);
         match error {
@@ -79,7 +79,7 @@ impl From<object_store::Error> for Failure {
     }
 }
 
-/// The `source` of an `io::Error` skips the error that it wraps.
+/// The error within `error`. The `source` of an `io::Error` would skip the error that it wraps.
 fn inner<'a>(error: &&'a (dyn StdError + 'static)) -> Option<&'a (dyn StdError + 'static)> {
     match error.downcast_ref::<io::Error>() {
         Some(error) => error.get_ref().map(|inner| inner as _),
@@ -87,12 +87,13 @@ fn inner<'a>(error: &&'a (dyn StdError + 'static)) -> Option<&'a (dyn StdError +
     }
 }
 
-impl Failure {
+impl RequestFailure {
     pub fn new(cause: Cause, why: impl ToString) -> Self {
         Self { cause, why: why.to_string() }
     }
 
-    /// A library's error has the URL, which may hold a secret, so only its innermost cause is shown.
+    /// The failure for a library's error. That has the URL, which may hold a secret, so only its innermost cause is
+    /// shown.
     pub fn of_error(error: &(dyn StdError + 'static)) -> Self {
         let causes = || std::iter::successors(Some(error), inner);
         if let Some(failure) = causes().find_map(|cause| cause.downcast_ref::<Self>()) {
@@ -107,8 +108,9 @@ impl Failure {
         Self::new(if is_connection { Cause::Connection } else { Cause::Lasting }, why)
     }
 
-    /// Of the `body` only S3's and Azure's name for the error is kept, because the rest may quote the request. A 404
-    /// means an absent object only if the request `is_about_object`, and not if it was for a token.
+    /// The failure for a server's answer. Of the `body` only S3's and Azure's name for the error is kept, because the
+    /// rest may quote the request. A 404 means an absent object only if the request `is_about_object`, and not if it
+    /// was for a token.
     pub fn of_answer(status: StatusCode, body: &str, is_about_object: bool) -> Self {
         let code = body.split_once("<Code>").and_then(|(_, rest)| rest.split_once("</Code>")).map(|(code, _)| code);
         let code = code.filter(|code| code.len() < 64 && code.bytes().all(|byte| byte.is_ascii_alphabetic()));

@@ -21,22 +21,22 @@ use tokio::runtime::{Builder, Runtime};
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Buffer;
 
-use self::connect::{Bucket, Client};
-use self::failure::{Cause, Failure};
+use self::connect::{BucketClient, Client};
+use self::failure::{Cause, RequestFailure};
 use self::remove::Remover;
 use self::retry::{Tries, within};
 use self::transport::ObjectRead;
 use self::upload::Upload;
 use super::address::Address;
 use super::open::Side;
-use super::{Access, Depth, Entry, Location, Probe, RangeReader, Sink, Span, Stamp, Store, join, relative};
+use super::{Access, Depth, ListEntry, Location, Probe, RangeReader, Sink, Span, Stamp, Store, join, relative};
 
 /// How long a server may be silent.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// The threads that move bytes, however many cores there are.
 const MOST_NETWORK_THREADS: usize = 8;
 
-/// Started by the first URL, so that a local job pays nothing for it.
+/// The async runtime. The first URL starts it, so that a local job pays nothing for it.
 static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
     let threads = crate::host::cores().min(MOST_NETWORK_THREADS);
     Builder::new_multi_thread().worker_threads(threads).max_blocking_threads(threads).enable_all().build()
@@ -46,15 +46,15 @@ static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
 pub(super) struct Remote {
     root: Arc<str>,
     objects: Arc<dyn ObjectStore>,
-    /// Both `None` for a web server.
-    bucket: Option<Arc<dyn Bucket>>,
+    /// The bucket's own operations. `bucket` and `remover` are `None` for a web server.
+    bucket: Option<Arc<dyn BucketClient>>,
     remover: Option<Arc<Remover>>,
-    /// The server, if it may not be the other side's.
+    /// The server, if the other side of the job may have another.
     endpoint: Option<Arc<str>>,
     runtime: &'static Runtime,
     has_answered: Arc<AtomicBool>,
     side: Side,
-    /// True if its objects are themselves gzip streams.
+    /// True if the store's objects are themselves gzip streams.
     holds_gzip: bool,
 }
 
@@ -67,7 +67,7 @@ fn path(key: &str) -> Result<Path> {
 }
 
 impl Remote {
-    /// Sends no request.
+    /// Builds the client for an address, and sends no request.
     pub fn open(address: &Address, access: &Access) -> Result<Self> {
         let Client { objects, bucket, remover, endpoint } = connect::connect(address, access)?;
         Ok(Self {
@@ -88,7 +88,7 @@ impl Remote {
         Arc::new(Self { side, ..self.clone() })
     }
 
-    async fn retried<T, Request>(&self, limit: Duration, request: impl Fn() -> Request) -> Result<T, Failure>
+    async fn retried<T, Request>(&self, limit: Duration, request: impl Fn() -> Request) -> Result<T, RequestFailure>
     where
         Request: Future<Output = object_store::Result<T>>,
     {
@@ -101,14 +101,14 @@ impl Remote {
     }
 
     /// Asks for the span, or for the least around it that the server will give.
-    async fn get(&self, path: &Path, span: &Span) -> Result<GetResult, Failure> {
+    async fn get(&self, path: &Path, span: &Span) -> Result<GetResult, RequestFailure> {
         let get = |range| {
             let mut options = GetOptions { range, ..GetOptions::default() };
             options.extensions.insert(ObjectRead);
             within(PATIENCE, self.objects.get_opts(path, options))
         };
         let is_unsupported =
-            |answer: &Result<GetResult, Failure>| matches!(answer, Err(failure) if failure.cause == Cause::Unsupported);
+            |answer: &Result<_, RequestFailure>| matches!(answer, Err(failure) if failure.cause == Cause::Unsupported);
         let mut answer = match span {
             Span::Range(range) if !range.is_empty() => get(Some(GetRange::Bounded(range.clone()))).await,
             Span::Tail(len @ 1..) => get(Some(GetRange::Suffix(*len))).await,
@@ -124,15 +124,15 @@ impl Remote {
         if is_unsupported(&answer) { get(None).await } else { answer }
     }
 
-    /// One try.
-    async fn fetch(&self, path: &Path, span: &Span, buffer: &mut Buffer) -> Result<u64, Failure> {
+    /// Reads the span in one try, with no retry.
+    async fn fetch(&self, path: &Path, span: &Span, buffer: &mut Buffer) -> Result<u64, RequestFailure> {
         let answer = self.get(path, span).await?;
         self.has_answered.store(true, Relaxed);
         let holds_gzip = self.holds_gzip || matches!(path.extension(), Some("gz" | "tgz"));
         body::read(answer, span, holds_gzip, buffer).await
     }
 
-    fn read_retried(&self, key: &str, span: &Span, buffer: &mut Buffer) -> Result<Option<u64>, Failure> {
+    fn read_retried(&self, key: &str, span: &Span, buffer: &mut Buffer) -> Result<Option<u64>, RequestFailure> {
         let (path, mut tries) = (path(key)?, Tries::new(&self.has_answered));
         self.runtime.block_on(async {
             loop {
@@ -145,7 +145,7 @@ impl Remote {
         })
     }
 
-    /// Whether the key is in the bucket's listing. `None` if there is none to be had.
+    /// Whether the key is in the bucket's listing. `None` if no listing can be had.
     fn is_listed(&self, key: &str) -> Result<Option<bool>> {
         let Some(bucket) = &self.bucket else { return Ok(None) };
         // A key sorts before all others that start with it.
@@ -201,7 +201,7 @@ impl Store for Remote {
         Ok(self.size(key)?.map(|size| (Box::new(RangeReader::new(object, 0..size, size)) as Box<dyn Read>, size)))
     }
 
-    fn list(&self, folder: &str, depth: Depth, visit: &mut dyn FnMut(Entry) -> Result<bool>) -> Result<bool> {
+    fn list(&self, folder: &str, depth: Depth, visit: &mut dyn FnMut(ListEntry) -> Result<bool>) -> Result<bool> {
         let Some(bucket) = &self.bucket else { return Ok(false) };
         let prefix = (!folder.is_empty()).then(|| format!("{folder}/"));
         let delimiter = (depth == Depth::Children).then_some("/".into());
@@ -210,14 +210,14 @@ impl Store for Remote {
             let request = || bucket.list_paginated(prefix.as_deref(), options.clone());
             let may_be_unlisted = self.side == Side::Input && options.page_token.is_none();
             let page = match self.runtime.block_on(self.retried(2 * PATIENCE, request)) {
-                // An input that may be read and not listed is as good as a web server.
+                // An input that may be read and not listed is treated as a web server.
                 Err(failure) if failure.cause == Cause::Denied && may_be_unlisted => return Ok(false),
                 page => page?,
             };
             let (folders, objects) = (&page.result.common_prefixes, &page.result.objects);
             let below = |path| relative(Path::as_ref(path), folder).filter(|key| !key.is_empty());
             for key in folders.iter().filter_map(below) {
-                if !visit(Entry { key, is_folder: true, stamp: None })? {
+                if !visit(ListEntry { key, is_folder: true, stamp: None })? {
                     return Ok(false);
                 }
             }
@@ -231,7 +231,7 @@ impl Store for Remote {
                 }
                 let stamp =
                     Stamp { size: object.size, changed: object.last_modified.timestamp_nanos_opt().unwrap_or(0) };
-                if !visit(Entry { key, is_folder: false, stamp: Some(stamp) })? {
+                if !visit(ListEntry { key, is_folder: false, stamp: Some(stamp) })? {
                     return Ok(false);
                 }
             }

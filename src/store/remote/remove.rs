@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 
-use super::failure::{Cause, Failure};
+use super::failure::{Cause, RequestFailure};
 use super::retry::{Tries, within};
 use super::{PATIENCE, Remote};
 
@@ -22,7 +22,7 @@ pub(super) trait RemoveOne: Send + Sync {
 
 pub(super) struct Remover {
     single: Box<dyn RemoveOne>,
-    /// Cleared for good by the first bulk request that the server turns down.
+    /// Whether to try bulk removal. The first bulk request that the server turns down clears it for good.
     has_bulk: AtomicBool,
 }
 
@@ -31,14 +31,15 @@ impl Remover {
         Self { single: Box::new(single), has_bulk: has_bulk.into() }
     }
 
-    pub async fn remove(&self, remote: &Remote, paths: &[Path]) -> Result<(), Failure> {
+    pub async fn remove(&self, remote: &Remote, paths: &[Path]) -> Result<(), RequestFailure> {
         for paths in paths.chunks(IN_ONE_REQUEST) {
             if self.has_bulk.load(Relaxed) {
                 match in_bulk(remote, paths).await {
                     Ok(()) => continue,
-                    // This may pass, though Azurite answers 500 to every batch that has an account's signature.
+                    // This failure may be temporary, though Azurite answers 500 to every batch that has an account's
+                    // signature.
                     Err(failure) if matches!(failure.cause, Cause::Busy | Cause::Connection) => {}
-                    // Servers without it answer 400, 403, 404, 405 or 501. A real refusal will come again.
+                    // Servers without bulk removal answer 400, 403, 404, 405 or 501. A real refusal will come again.
                     Err(_) => self.has_bulk.store(false, Relaxed),
                 }
             }
@@ -54,8 +55,8 @@ impl Remover {
     }
 }
 
-async fn in_bulk(remote: &Remote, paths: &[Path]) -> Result<(), Failure> {
-    let mut tries = Tries::few(&remote.has_answered);
+async fn in_bulk(remote: &Remote, paths: &[Path]) -> Result<(), RequestFailure> {
+    let mut tries = Tries::with_few_retries(&remote.has_answered);
     loop {
         if let Some(outcome) = tries.settle(within(4 * PATIENCE, try_in_bulk(remote, paths)).await).await {
             return outcome;

@@ -5,10 +5,10 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::failure::{Cause, Failure};
+use super::failure::{Cause, RequestFailure};
 
 const RETRIES: u32 = 10;
-/// A server that has never answered is more likely mistyped than busy.
+/// The retries for a server that has never answered, which is more likely mistyped than busy.
 const RETRIES_OF_SILENCE: u32 = 4;
 const FEW_RETRIES: u32 = 2;
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -18,8 +18,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 pub(super) async fn within<T>(
     limit: Duration,
     step: impl Future<Output = object_store::Result<T>>,
-) -> Result<T, Failure> {
-    let silence = |_| Failure::new(Cause::Connection, format!("no answer in {} s", limit.as_secs()));
+) -> Result<T, RequestFailure> {
+    let silence = |_| RequestFailure::new(Cause::Connection, format!("no answer in {} s", limit.as_secs()));
     Ok(tokio::time::timeout(limit, step).await.map_err(silence)??)
 }
 
@@ -35,13 +35,13 @@ impl<'a> Tries<'a> {
         Self { has_answered, failed: 0, most_retries: RETRIES }
     }
 
-    /// For a request whose work can be done in another way.
-    pub fn few(has_answered: &'a AtomicBool) -> Self {
+    /// Allows only a few tries, for a request whose work can be done in another way.
+    pub fn with_few_retries(has_answered: &'a AtomicBool) -> Self {
         Self { most_retries: FEW_RETRIES, ..Self::new(has_answered) }
     }
 
-    /// The outcome if it is final. Otherwise this pauses and gives `None`.
-    pub async fn settle<T>(&mut self, outcome: Result<T, Failure>) -> Option<Result<T, Failure>> {
+    /// Returns the outcome if it is final. Otherwise pauses and returns `None`.
+    pub async fn settle<T>(&mut self, outcome: Result<T, RequestFailure>) -> Option<Result<T, RequestFailure>> {
         let cause = outcome.as_ref().err().map(|failure| failure.cause);
         let has_answered = self.has_answered.fetch_or(cause != Some(Cause::Connection), Relaxed);
         let allowed = match cause {
@@ -50,10 +50,10 @@ impl<'a> Tries<'a> {
             _ => return Some(outcome),
         };
         if self.failed >= allowed.min(self.most_retries) {
-            let why = |failure: &Failure| format!("{} (tried {} times)", failure.why, self.failed + 1);
-            return Some(outcome.map_err(|failure| Failure { why: why(&failure), ..failure }));
+            let why = |failure: &RequestFailure| format!("{} (tried {} times)", failure.why, self.failed + 1);
+            return Some(outcome.map_err(|failure| RequestFailure { why: why(&failure), ..failure }));
         }
-        // Chance keeps the workers from all coming back at once.
+        // A random pause keeps the workers from all coming back at once.
         let share = 0.5 + (RandomState::new().hash_one(()) % 512) as f64 / 1024.0;
         tokio::time::sleep((FIRST_PAUSE * (1 << self.failed)).min(LONGEST_PAUSE).mul_f64(share)).await;
         self.failed += 1;

@@ -12,11 +12,11 @@ use reqwest::header::{
 };
 use reqwest::{Method, StatusCode, Version};
 
-use super::failure::{Cause, Failure};
+use super::failure::{Cause, RequestFailure};
 use crate::store::access::is_region;
 use crate::store::address::Provider;
 
-/// An error's code is within so many bytes of the start of its body.
+/// How much of an error's body is read to find its code.
 const ERROR_BYTES: usize = 16 << 10;
 /// Marks the request for a token of EC2's metadata service.
 const METADATA_TOKEN: &str = "x-aws-ec2-metadata-token-ttl-seconds";
@@ -54,7 +54,7 @@ impl HttpService for Judge {
         let [is_ranged, is_for_token] =
             [RANGE.as_str(), METADATA_TOKEN].map(|name| request.headers().contains_key(name));
         if is_read && self.provider == Provider::Google {
-            // Otherwise Google unpacks an object that is stored in gzip, and it travels at its full size.
+            // Without this header Google unpacks an object that is stored in gzip, and it travels at its full size.
             request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
         }
         let answer = self.client.execute(request).await?;
@@ -64,20 +64,20 @@ impl HttpService for Judge {
             // The range may lie within the object and yet past the end of its encoded form.
             StatusCode::RANGE_NOT_SATISFIABLE if is_ranged => Err(no_range()),
             status if !status.is_success() => Err(refusal(answer, is_read || method == Method::DELETE).await),
-            _ if is_read => object(answer, is_ranged),
-            _ if method == Method::POST && self.provider == Provider::Amazon => late_verdict(answer).await,
+            _ if is_read => prepare_object_answer(answer, is_ranged),
+            _ if method == Method::POST && self.provider == Provider::Amazon => check_body_for_error(answer).await,
             _ => Ok(answer),
         };
         judged.map_err(|failure| HttpError::new(HttpErrorKind::Unknown, failure))
     }
 }
 
-fn no_range() -> Failure {
-    Failure::new(Cause::Unsupported, "the server does not give this range of bytes")
+fn no_range() -> RequestFailure {
+    RequestFailure::new(Cause::Unsupported, "the server does not give this range of bytes")
 }
 
-/// The status stands even if the body is cut short or is not text.
-async fn refusal(answer: HttpResponse, is_about_object: bool) -> Failure {
+/// The failure for a refused request. The status stands even if the body is cut short or is not text.
+async fn refusal(answer: HttpResponse, is_about_object: bool) -> RequestFailure {
     let (head, body) = answer.into_parts();
     let region = head.headers.get("x-amz-bucket-region").and_then(|region| region.to_str().ok());
     let (mut frames, mut start) = (body.bytes_stream(), Vec::new());
@@ -86,28 +86,29 @@ async fn refusal(answer: HttpResponse, is_about_object: bool) -> Failure {
     {
         start.extend_from_slice(&frame);
     }
-    let failure = Failure::of_answer(head.status, &String::from_utf8_lossy(&start), is_about_object);
+    let failure = RequestFailure::of_answer(head.status, &String::from_utf8_lossy(&start), is_about_object);
     let advice = "give it in AWS_REGION, or as region=NAME to --in-option or --out-option";
     match region.filter(|region| region.len() < 64 && is_region(region)) {
         Some(region) if head.status.is_redirection() => {
-            Failure::new(Cause::Lasting, format!("the bucket is in the region {region}; {advice}"))
+            RequestFailure::new(Cause::Lasting, format!("the bucket is in the region {region}; {advice}"))
         }
         None if head.status == StatusCode::MOVED_PERMANENTLY => {
-            Failure::new(Cause::Lasting, format!("{failure}; if the bucket is in another region, {advice}"))
+            RequestFailure::new(Cause::Lasting, format!("{failure}; if the bucket is in another region, {advice}"))
         }
         _ => failure,
     }
 }
 
-/// Words that name no compression are ignored: uploaders leave such as `utf-8` and `aws-chunked` there.
-fn is_gzip(headers: &HeaderMap) -> Result<bool, Failure> {
+/// Whether `Content-Encoding` is gzip. Words that name no compression are ignored: uploaders leave such as `utf-8` and
+/// `aws-chunked` there.
+fn is_gzip(headers: &HeaderMap) -> Result<bool, RequestFailure> {
     let values = headers.get_all(CONTENT_ENCODING).iter().filter_map(|value| value.to_str().ok());
     let names = values.flat_map(|value| value.split(',')).map(|name| name.trim().to_ascii_lowercase());
     let compressions = ["gzip", "x-gzip", "br", "zstd", "deflate", "compress"];
     match &Vec::from_iter(names.filter(|name| compressions.contains(&name.as_str())))[..] {
         [] => Ok(false),
         [name] if name.ends_with("gzip") => Ok(true),
-        names => Err(Failure::new(
+        names => Err(RequestFailure::new(
             Cause::Lasting,
             format!("it is served with Content-Encoding: {}, and only gzip is read", names.join(", ")),
         )),
@@ -115,7 +116,7 @@ fn is_gzip(headers: &HeaderMap) -> Result<bool, Failure> {
 }
 
 /// Readies an object's answer for `object_store`, which needs a length, and status 206 for a range.
-fn object(mut answer: HttpResponse, is_ranged: bool) -> Result<HttpResponse, Failure> {
+fn prepare_object_answer(mut answer: HttpResponse, is_ranged: bool) -> Result<HttpResponse, RequestFailure> {
     let is_gzip = is_gzip(answer.headers())?;
     if is_ranged {
         if is_gzip || !answer.headers().contains_key(CONTENT_RANGE) {
@@ -128,7 +129,7 @@ fn object(mut answer: HttpResponse, is_ranged: bool) -> Result<HttpResponse, Fai
     } else if !answer.headers().contains_key(CONTENT_LENGTH) {
         if answer.version() < Version::HTTP_2 && !answer.headers().contains_key(TRANSFER_ENCODING) {
             let why = "the answer has no length and does not mark its end, so a broken one would pass for whole";
-            return Err(Failure::new(Cause::Lasting, why));
+            return Err(RequestFailure::new(Cause::Lasting, why));
         }
         answer.extensions_mut().insert(Unsized::Plain);
     }
@@ -136,13 +137,13 @@ fn object(mut answer: HttpResponse, is_ranged: bool) -> Result<HttpResponse, Fai
     Ok(answer)
 }
 
-/// S3 answers a slow POST with 200 at once, and puts any error in the body.
-async fn late_verdict(answer: HttpResponse) -> Result<HttpResponse, Failure> {
+/// Checks the body of a POST for an error. S3 answers a slow POST with 200 at once, and puts any error in the body.
+async fn check_body_for_error(answer: HttpResponse) -> Result<HttpResponse, RequestFailure> {
     let (head, body) = answer.into_parts();
-    let body = body.bytes().await.map_err(|error| Failure::of_error(&error))?;
+    let body = body.bytes().await.map_err(|error| RequestFailure::of_error(&error))?;
     let text = String::from_utf8_lossy(&body);
     if roxmltree::Document::parse(text.trim()).is_ok_and(|document| document.root_element().has_tag_name("Error")) {
-        return Err(Failure::of_answer(head.status, &text, false));
+        return Err(RequestFailure::of_answer(head.status, &text, false));
     }
     // object_store takes these words for an error wherever they are, even in a key. This is the same XML without them.
     let text = text.replace("SlowDown", "Slow&#68;own").replace("InternalError", "Internal&#69;rror");

@@ -10,16 +10,16 @@ use object_store::{MultipartId, PutOptions, PutPayload};
 use tokio::task::JoinHandle;
 use zarr_convert_kernels::error::{Error, Result};
 
-use super::connect::Bucket;
-use super::failure::Failure;
+use super::connect::BucketClient;
+use super::failure::RequestFailure;
 use super::retry::within;
 use super::{PATIENCE, Remote};
 use crate::store::Sink;
 
 const FIRST_PART_BYTES: u64 = 8 << 20;
-/// S3 takes 10,000 parts and the size is not known ahead, so parts double after each so many.
+/// The number of parts after which their size doubles. S3 takes 10,000 parts, and the object's size is not known ahead.
 const PARTS_OF_ONE_SIZE: u64 = 1000;
-/// Bytes a second. A slow line is shared by all the uploads in flight.
+/// The slowest upload that is allowed for, in bytes a second. A slow line is shared by all the uploads in flight.
 const SLOWEST_RATE: u64 = 8 << 10;
 
 /// The most that is held for an object of `size` bytes: the first part, one being sent and one being filled.
@@ -34,9 +34,9 @@ fn time_for(payload: &PutPayload) -> Duration {
 
 pub(super) struct Upload {
     remote: Remote,
-    bucket: Arc<dyn Bucket>,
+    bucket: Arc<dyn BucketClient>,
     path: Path,
-    /// Set from the first part until the object is complete.
+    /// The multipart upload's id, set from the first part until the object is complete.
     id: Option<MultipartId>,
     /// The part being filled, its length and its place.
     buffers: Vec<Bytes>,
@@ -45,12 +45,12 @@ pub(super) struct Upload {
     has_head: bool,
     /// The first part, less the head for which it waits.
     held: Option<Vec<Bytes>>,
-    sending: Option<JoinHandle<Result<PartId, Failure>>>,
+    sending: Option<JoinHandle<Result<PartId, RequestFailure>>>,
     sent: Vec<PartId>,
 }
 
 impl Upload {
-    pub fn new(remote: Remote, bucket: Arc<dyn Bucket>, path: Path) -> Self {
+    pub fn new(remote: Remote, bucket: Arc<dyn BucketClient>, path: Path) -> Self {
         let (buffers, sent) = (Vec::new(), Vec::new());
         Self {
             remote,
@@ -146,9 +146,12 @@ impl Sink for Upload {
 }
 
 impl Drop for Upload {
-    /// Parts that are never joined are kept and charged for. This is one try, as the run has already failed.
+    /// Aborts an unfinished upload, whose parts would be kept and charged for. It tries once, as the run has already
+    /// failed.
     fn drop(&mut self) {
-        self.sending.iter().for_each(JoinHandle::abort);
+        if let Some(sending) = &self.sending {
+            sending.abort();
+        }
         if let Some(id) = &self.id {
             self.remote.runtime.block_on(within(PATIENCE, self.bucket.abort_multipart(&self.path, id))).ok();
         }

@@ -7,12 +7,12 @@ use zarr_convert_kernels::dtype::DType;
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Element {
     Number(DType),
-    /// Not a number, but always as many bytes.
+    /// An element of fixed size that is not a number.
     Fixed(Fixed),
-    Variable(Variable),
+    Variable(VariableLength),
 }
 
-/// Sizes are in bytes.
+/// The elements of fixed size that are not numbers. Sizes are in bytes.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Fixed {
     /// A date, or with `delta` a duration: an `int64` count of `scale` units.
@@ -34,12 +34,12 @@ pub(crate) enum Fixed {
 pub(crate) struct Field {
     pub(super) name: String,
     pub(super) element: Element,
-    /// Empty unless the field is itself an array.
+    /// The field's shape. Empty unless the field is itself an array.
     pub(super) shape: Vec<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Variable {
+pub(crate) enum VariableLength {
     Utf8,
     Bytes,
     /// Python objects of a v2 array, which move as encoded chunks and are never decoded.
@@ -48,7 +48,7 @@ pub(crate) enum Variable {
 
 impl Element {
     /// Strings of any length.
-    pub const TEXT: Self = Self::Variable(Variable::Utf8);
+    pub const TEXT: Self = Self::Variable(VariableLength::Utf8);
 
     pub fn dtype(&self) -> Option<DType> {
         if let Self::Number(dtype) = self { Some(*dtype) } else { None }
@@ -72,7 +72,7 @@ impl Element {
 
     /// Whether chunks can only move as they are encoded, and only within v2.
     pub fn is_opaque(&self) -> bool {
-        *self == Self::Variable(Variable::Object)
+        *self == Self::Variable(VariableLength::Object)
     }
 
     pub fn name(&self) -> String {
@@ -85,16 +85,18 @@ impl Element {
             Self::Fixed(Fixed::Utf32(size)) => format!("U{}", size / 4),
             Self::Fixed(Fixed::Raw(size)) => format!("V{size}"),
             Self::Fixed(Fixed::Struct(_)) => "structured".into(),
-            Self::Variable(Variable::Utf8) => "string".into(),
-            Self::Variable(Variable::Bytes) => "bytes".into(),
-            Self::Variable(Variable::Object) => "object".into(),
+            Self::Variable(VariableLength::Utf8) => "string".into(),
+            Self::Variable(VariableLength::Bytes) => "bytes".into(),
+            Self::Variable(VariableLength::Object) => "object".into(),
         }
     }
 
     /// One element of a string type, without its padding. `None` for other types and for invalid text.
     pub fn text(&self, item: &[u8]) -> Option<String> {
         let padded: String = match self {
-            Self::Variable(Variable::Utf8 | Variable::Bytes) => return String::from_utf8(item.to_vec()).ok(),
+            Self::Variable(VariableLength::Utf8 | VariableLength::Bytes) => {
+                return String::from_utf8(item.to_vec()).ok();
+            }
             Self::Fixed(Fixed::Bytes(_)) => String::from_utf8(item.to_vec()).ok()?,
             Self::Fixed(Fixed::Utf32(_)) => item
                 .as_chunks()
@@ -110,7 +112,7 @@ impl Element {
     /// `text` as one element of a string type. `None` for other types, and if it is too long.
     pub fn stored_text(&self, text: &str) -> Option<Vec<u8>> {
         let (mut item, size): (Vec<u8>, _) = match *self {
-            Self::Variable(Variable::Utf8 | Variable::Bytes) => return Some(text.into()),
+            Self::Variable(VariableLength::Utf8 | VariableLength::Bytes) => return Some(text.into()),
             Self::Fixed(Fixed::Bytes(size)) => (text.into(), size),
             Self::Fixed(Fixed::Utf32(size)) => (text.chars().flat_map(|c| u32::from(c).to_le_bytes()).collect(), size),
             _ => return None,

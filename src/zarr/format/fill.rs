@@ -6,19 +6,19 @@ use serde_json::Value;
 use zarr_convert_kernels::dtype::{DType, Kind, Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
 
-use super::element::{ByteOrder, Element, Fixed, Variable, widen};
+use super::element::{ByteOrder, Element, Fixed, VariableLength, widen};
 use super::{Format, json};
 
 const NOT_A_TIME: i64 = i64::MIN;
 
-/// `order` is that of the bytes in a base64 value.
+/// Reads a fill value as one element. `order` is the byte order of a base64 value.
 pub(super) fn read(element: &Element, order: &ByteOrder, value: &Value) -> Result<Option<Vec<u8>>> {
     let bytes = match (element, value) {
         // zarr-python reads the absent chunks of such an array as NaT, not as 1970.
         (Element::Fixed(Fixed::Time { .. }), Value::Null) => Some(NOT_A_TIME.to_le_bytes().to_vec()),
         (_, Value::Null) => return Ok(None),
         // zarr-python 2 wrote its default of 0 whatever the type.
-        (Element::Variable(Variable::Bytes), Value::Number(_)) => return Ok(None),
+        (Element::Variable(VariableLength::Bytes), Value::Number(_)) => return Ok(None),
         _ => bytes(element, order, value),
     };
     let error = || Error::data(format!("fill_value {} is not a value of {}", json::brief(value), element.name()));
@@ -47,9 +47,9 @@ fn bytes(element: &Element, order: &ByteOrder, value: &Value) -> Option<Vec<u8>>
         }
         // Some writers give the text itself in place of its base64.
         Element::Fixed(Fixed::Bytes(_)) => binary(value).or_else(|| text().map(String::into_bytes))?,
-        Element::Fixed(Fixed::Raw(_)) | Element::Variable(Variable::Bytes) => binary(value)?,
-        Element::Variable(Variable::Utf8) => text()?.into_bytes(),
-        Element::Variable(Variable::Object) => json::to_bytes(value),
+        Element::Fixed(Fixed::Raw(_)) | Element::Variable(VariableLength::Bytes) => binary(value)?,
+        Element::Variable(VariableLength::Utf8) => text()?.into_bytes(),
+        Element::Variable(VariableLength::Object) => json::to_bytes(value),
     };
     let size = element.size().unwrap_or(bytes.len());
     if bytes.len() > size {
@@ -107,15 +107,15 @@ pub(super) fn write(element: &Element, order: &ByteOrder, fill: Option<&[u8]>, f
         Element::Number(DType::Float4E2M1Fn) if format == Format::V2 => BASE64.encode(bytes).into(),
         Element::Number(dtype) => scalar_value(Scalar::from_bytes(*dtype, &bytes), format),
         Element::Fixed(Fixed::Time { .. }) => scalar_value(Scalar::from_bytes(DType::Int64, &bytes), format),
-        Element::Fixed(Fixed::Utf32(_)) | Element::Variable(Variable::Utf8) => {
+        Element::Fixed(Fixed::Utf32(_)) | Element::Variable(VariableLength::Utf8) => {
             element.text(&bytes).ok_or_else(|| Error::data("the fill value is not valid Unicode"))?.into()
         }
         // TensorStore takes a v2 string only at its full length.
-        Element::Fixed(_) | Element::Variable(Variable::Bytes) => {
+        Element::Fixed(_) | Element::Variable(VariableLength::Bytes) => {
             order.swap(element, &mut bytes);
             BASE64.encode(bytes).into()
         }
-        Element::Variable(Variable::Object) => json::parse(&bytes)?,
+        Element::Variable(VariableLength::Object) => json::parse(&bytes)?,
     })
 }
 

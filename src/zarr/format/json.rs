@@ -17,7 +17,7 @@ use super::Attributes;
 
 const VERBATIM: &str = "\0verbatim";
 const MAX_DEPTH: usize = 128;
-/// Writers print a `float64` with up to this many digits; more than that are meant.
+/// The most digits with which writers print a `float64`. A number with more is kept verbatim.
 const MAX_FLOAT_DIGITS: usize = 21;
 const LARGE_ATTRIBUTE_BYTES: usize = 64 << 10;
 /// The attributes that conventions look into, however large they are.
@@ -28,7 +28,7 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Value> {
     parse_document(bytes, false)
 }
 
-/// For a `.zattrs` file.
+/// Parses a `.zattrs` file.
 pub(crate) fn parse_attributes(bytes: &[u8]) -> Result<Value> {
     parse_document(bytes, true)
 }
@@ -36,7 +36,7 @@ pub(crate) fn parse_attributes(bytes: &[u8]) -> Result<Value> {
 fn parse_document(bytes: &[u8], is_attributes: bool) -> Result<Value> {
     let text = std::str::from_utf8(bytes)
         .map_err(|error| Error::data(format!("not JSON: byte {} is not UTF-8", error.valid_up_to())))?;
-    let mut parser = Parser { text: text.trim_start_matches('\u{feff}'), at: 0, is_skipping: false };
+    let mut parser = JsonParser { text: text.trim_start_matches('\u{feff}'), at: 0, is_skipping: false };
     let value = parser.value(0, is_attributes)?;
     match parser.peek() {
         None => Ok(value),
@@ -44,7 +44,7 @@ fn parse_document(bytes: &[u8], is_attributes: bool) -> Result<Value> {
     }
 }
 
-/// Indented, and in ASCII, which every reader takes whatever its locale.
+/// Writes JSON indented and in ASCII, which every reader takes whatever its locale.
 pub(crate) fn to_bytes(value: &Value) -> Vec<u8> {
     let mut text = String::new();
     write(&mut text, value, Some(0));
@@ -67,7 +67,7 @@ pub(crate) fn heap_bytes(attributes: &Attributes) -> u64 {
     attributes.iter().map(|(key, value)| (3 * ALLOCATION + key.len() + of_value(value)) as u64).sum()
 }
 
-/// On one line and cut short, for a message.
+/// The value on one line and cut short, for a message.
 pub(crate) fn brief(value: &Value) -> String {
     let mut text = String::new();
     write(&mut text, value, None);
@@ -78,7 +78,7 @@ pub(crate) fn brief(value: &Value) -> String {
     text
 }
 
-/// As standard JSON, for a report. A number that it lacks, such as NaN, becomes text.
+/// The value as standard JSON, for a report. A number that JSON lacks, such as NaN, becomes text.
 pub(crate) fn standard(value: &Value) -> Value {
     match (token(value), value) {
         (Some(token), _) => expanded(value).map_or_else(|| token.into(), |parsed| standard(&parsed)),
@@ -109,7 +109,7 @@ pub(crate) fn number(value: &Value) -> Option<Number> {
     }
 }
 
-/// A complex number is the list of its parts.
+/// A number as JSON. A complex number is the list of its parts.
 pub(crate) fn from_number(number: Number) -> Value {
     match number {
         Number::Int(value) => {
@@ -205,14 +205,14 @@ fn write_char(text: &mut String, c: char) {
     }
 }
 
-struct Parser<'a> {
+struct JsonParser<'a> {
     text: &'a str,
     at: usize,
     /// While this is set, lists and objects are checked but come out empty.
     is_skipping: bool,
 }
 
-impl Parser<'_> {
+impl JsonParser<'_> {
     fn expected(&self, what: &str) -> Error {
         let before = &self.text.as_bytes()[..self.at.min(self.text.len())];
         let line = before.split(|&byte| byte == b'\n').count();
@@ -312,7 +312,7 @@ impl Parser<'_> {
         }
     }
 
-    /// `None` for a string with half a surrogate pair in it.
+    /// Reads a string. `None` if it holds half a surrogate pair.
     fn string(&mut self) -> Result<Option<String>> {
         if !self.take(b'"') {
             return Err(self.expected("a string"));
@@ -356,7 +356,7 @@ impl Parser<'_> {
     }
 }
 
-/// A literal or a number.
+/// Parses a literal or a number.
 fn word(word: &str) -> Option<Value> {
     match word {
         "null" => return Some(Value::Null),

@@ -13,7 +13,7 @@ use super::json::brief;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct KeyEncoding {
-    /// The format of the metadata that it came from or was made for.
+    /// The format of the metadata that this key encoding came from or was made for.
     format: Format,
     /// Whether keys start with `c`.
     prefixed: bool,
@@ -29,7 +29,7 @@ impl KeyEncoding {
         if format == self.format { self.clone() } else { Self::default_for(format) }
     }
 
-    /// A folder for each dimension, as OME-Zarr asks.
+    /// Keys with a folder for each dimension, as OME-Zarr asks.
     pub fn nested(format: Format) -> Self {
         Self { separator: ChunkKeySeparator::Slash, ..Self::default_for(format) }
     }

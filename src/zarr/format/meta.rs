@@ -20,11 +20,11 @@ const V3_OTHERS: [&str; 6] = ["zarr_format", "node_type", "shape", "fill_value",
 pub(crate) struct ArrayMeta {
     pub format: Format,
     pub shape: Vec<u64>,
-    /// The inner chunks, where there are shards.
+    /// The shape of a chunk: of an inner chunk, where there are shards.
     pub chunks: Vec<u64>,
     pub shards: Option<Sharding>,
     pub element: Element,
-    /// One element as it is in memory. `None` reads as zeros.
+    /// The fill value, as one element in memory. `None` reads as zeros.
     pub fill: Option<Vec<u8>>,
     /// The codecs of one chunk.
     pub codecs: Pipeline,
@@ -216,7 +216,7 @@ impl ArrayMeta {
     }
 }
 
-/// Saturating, and 0 if any length is.
+/// The product of the lengths: saturating, and 0 if any length is.
 pub(super) fn product(lengths: &[u64]) -> u64 {
     lengths.iter().fold(1, |count, &len| count.saturating_mul(len))
 }
@@ -239,7 +239,7 @@ fn lengths(key: &str, value: &Value) -> Result<Vec<u64>> {
     }
 }
 
-/// A chunk length of 0 on an empty axis, which some writers leave, becomes 1.
+/// Reads a chunk shape. A length of 0 on an empty axis, which some writers leave, becomes 1.
 pub(super) fn chunk_shape(key: &str, value: &Value, shape: &[u64]) -> Result<Vec<u64>> {
     let chunks = lengths(key, value)?;
     if chunks.len() != shape.len() {

@@ -7,10 +7,10 @@ use serde_json::Value;
 
 use super::Attributes;
 
-/// netCDF-C 4.8.0 kept the same facts in files.
+/// The files in which netCDF-C 4.8.0 kept NCZarr's metadata.
 pub(crate) const FILES: [&str; 5] = [".nczarr", ".nczgroup", ".nczarray", ".nczvar", ".nczattr"];
 
-/// netCDF-C has written its keys in both letter cases.
+/// Finds a key in either letter case, as netCDF-C has written both.
 fn find<'a>(object: &'a Attributes, key: &str) -> Option<&'a Value> {
     object.iter().find_map(|(name, value)| name.eq_ignore_ascii_case(key).then_some(value))
 }

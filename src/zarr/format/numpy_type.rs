@@ -14,7 +14,7 @@ pub(crate) struct NumpyType {
 }
 
 impl NumpyType {
-    /// From text such as `>f4`, or a list of fields.
+    /// Parses text such as `>f4`, or a list of fields.
     pub fn parse(description: &Value) -> Result<Self> {
         type_names::read_v2(description).map(|(element, order)| Self { element, order })
     }

@@ -17,7 +17,7 @@ pub(crate) struct Sharding {
 }
 
 impl Sharding {
-    /// With the index at the end, under a CRC-32C.
+    /// Shards with the index at the end, under a CRC-32C.
     pub fn new(shape: Vec<u64>) -> Self {
         Self { shape, index: IndexFormat::default() }
     }

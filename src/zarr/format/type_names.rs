@@ -5,25 +5,25 @@ use zarr_convert_kernels::dtype::DType;
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::Format;
-use super::element::{ByteOrder, Element, Field, Fixed, Variable, time_suffix};
+use super::element::{ByteOrder, Element, Field, Fixed, VariableLength, time_suffix};
 use super::json::brief;
 
 const TIME_UNITS: [&str; 14] = ["Y", "M", "W", "D", "h", "m", "s", "ms", "us", "ns", "ps", "fs", "as", "generic"];
-/// A fill value is one element, so this bounds what a short document can make us allocate.
+/// The largest element. A fill value is one element, so this bounds what a short document can make us allocate.
 const MAX_ELEMENT_BYTES: usize = 64 << 20;
 
-/// An object array comes back as `Variable::Object`: only its filters say what it holds.
+/// Reads a v2 `dtype`. An object array comes back as `VariableLength::Object`: only its filters say what it holds.
 pub(super) fn read_v2(value: &Value) -> Result<(Element, ByteOrder)> {
     let mut big = Vec::new();
-    let element = checked(v2_element(value, &mut big), value)?;
+    let element = check_element(v2_element(value, &mut big), value)?;
     Ok((element, ByteOrder::from_leaves(big)))
 }
 
 pub(super) fn read_v3(value: &Value) -> Result<Element> {
-    checked(v3_element(value), value)
+    check_element(v3_element(value), value)
 }
 
-fn checked(element: Option<Element>, value: &Value) -> Result<Element> {
+fn check_element(element: Option<Element>, value: &Value) -> Result<Element> {
     let element = element.ok_or_else(|| Error::data(format!("the data type {} is not supported", brief(value))))?;
     match element.size() {
         None | Some(1..=MAX_ELEMENT_BYTES) => Ok(element),
@@ -60,7 +60,7 @@ fn v2_element(value: &Value, big: &mut Vec<bool>) -> Option<Element> {
     let element = match DType::from_numpy_code(code).or_else(|| DType::from_name(code)) {
         Some(DType::UInt1) => return None,
         Some(dtype) => Element::Number(dtype),
-        None if matches!(code, "O" | "O4" | "O8") => Element::Variable(Variable::Object),
+        None if matches!(code, "O" | "O4" | "O8") => Element::Variable(VariableLength::Object),
         None => Element::Fixed(v2_fixed(code)?),
     };
     if element.has_order() {
@@ -88,8 +88,8 @@ fn v3_element(value: &Value) -> Option<Element> {
     let (name, config) = (value.as_str().or(value["name"].as_str())?, &value["configuration"]);
     let len = || usize::try_from(config["length_bytes"].as_u64()?).ok();
     let fixed = match name {
-        "string" => return Some(Element::Variable(Variable::Utf8)),
-        "bytes" | "binary" | "variable_length_bytes" => return Some(Element::Variable(Variable::Bytes)),
+        "string" => return Some(Element::Variable(VariableLength::Utf8)),
+        "bytes" | "binary" | "variable_length_bytes" => return Some(Element::Variable(VariableLength::Bytes)),
         "complex_float32" => return Some(Element::Number(DType::Complex64)),
         "complex_float64" => return Some(Element::Number(DType::Complex128)),
         "null_terminated_bytes" => Fixed::Bytes(len()?),
@@ -176,9 +176,9 @@ pub(super) fn write_v3(element: &Element) -> Result<Value> {
             let fields = fields.iter().map(|field| Ok(json!([field.name, write_v3(&field.element)?])));
             named("structured", json!({"fields": fields.collect::<Result<Value>>()?}))
         }
-        Element::Variable(Variable::Utf8) => "string".into(),
-        Element::Variable(Variable::Bytes) => "variable_length_bytes".into(),
-        Element::Variable(Variable::Object) => return Err(v2_only("Python objects")),
+        Element::Variable(VariableLength::Utf8) => "string".into(),
+        Element::Variable(VariableLength::Bytes) => "variable_length_bytes".into(),
+        Element::Variable(VariableLength::Object) => return Err(v2_only("Python objects")),
     })
 }
 

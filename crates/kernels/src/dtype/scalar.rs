@@ -151,7 +151,7 @@ impl Scalar {
 }
 
 impl fmt::Display for Scalar {
-    /// The fewest digits that give the value back.
+    /// Writes the fewest digits that parse back to the same value.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.number() {
             Number::Int(value) if self.dtype == DType::Bool => write!(f, "{}", value != 0),

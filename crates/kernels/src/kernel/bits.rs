@@ -1,10 +1,10 @@
-//! Values of 1, 2, 4 or 6 bits, between one a byte and packed from the least significant bit up.
+//! Packs and unpacks values of 1, 2, 4 or 6 bits: one per byte in memory, and packed from the least significant bit up.
 //!
 //! Each loop works on one integer per packed byte, a form that the compiler vectorises.
 
 use super::Isa;
 
-/// Packs the low `bits` of each value; with one bit, whether it is nonzero. The last byte is padded with zeros.
+/// Packs the low `bits` of each value. One bit stores whether the value is nonzero. The last byte is padded with zeros.
 #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
 pub fn pack(isa: Isa, bits: u32, values: &[u8], packed: &mut [u8]) {
     assert_eq!(packed.len(), (values.len() * bits as usize).div_ceil(8));
@@ -68,7 +68,7 @@ fn pack_any(bits: u32, values: &[u8], packed: &mut [u8]) {
 
 #[inline(always)]
 fn unpack_any(bits: u32, signed: bool, packed: &[u8], values: &mut [u8]) {
-    // Multiplying a lane's sign bit by this sets every bit above it in that byte.
+    // Multiplying a lane's sign bit by `extend` sets every bit above it in that byte.
     let extend = if signed { (0x100 >> (bits - 1)) - 2 } else { 0u16 };
     match bits {
         1 => groups(packed, values, |[byte]| {

@@ -11,12 +11,12 @@ const HUGE_PAGE: usize = 2 << 20;
 /// From this size up a buffer is its own mapping, which no allocator can hold on to.
 const MAPPED_FROM: usize = 64 << 10;
 
-enum Memory {
+enum Allocation {
     Heap(Vec<u8>),
     Mapped(MmapMut),
 }
 
-impl Default for Memory {
+impl Default for Allocation {
     fn default() -> Self {
         Self::Heap(Vec::new())
     }
@@ -25,7 +25,7 @@ impl Default for Memory {
 /// Bytes that start on a cache line.
 #[derive(Default)]
 pub struct Buffer {
-    memory: Memory,
+    memory: Allocation,
     start: usize,
     len: usize,
     capacity: usize,
@@ -56,21 +56,21 @@ impl Buffer {
 }
 
 /// The memory, and the offset of its first aligned byte.
-fn allocate(len: usize) -> Option<(Memory, usize)> {
+fn allocate(len: usize) -> Option<(Allocation, usize)> {
     let mut bytes = Vec::new();
     bytes.try_reserve_exact(len + CACHE_LINE).ok()?;
     bytes.resize(len + CACHE_LINE, 0);
     let start = bytes.as_ptr().addr().wrapping_neg() % CACHE_LINE;
-    Some((Memory::Heap(bytes), start))
+    Some((Allocation::Heap(bytes), start))
 }
 
-fn map(len: usize, capacity: usize) -> Option<(Memory, usize)> {
+fn map(len: usize, capacity: usize) -> Option<(Allocation, usize)> {
     if len < HUGE_PAGE || !cfg!(target_os = "linux") {
         let map = MmapMut::map_anon(capacity).ok()?;
-        // One call for all its pages costs less than a fault on each.
+        // One call that populates all the mapping's pages costs less than a fault on each.
         #[cfg(target_os = "linux")]
         let _ = map.advise_range(memmap2::Advice::PopulateWrite, 0, len);
-        return Some((Memory::Mapped(map), 0));
+        return Some((Allocation::Mapped(map), 0));
     }
     // The slack is never touched, so it costs addresses and no memory.
     let map = MmapMut::map_anon(capacity.checked_add(HUGE_PAGE)?).ok()?;
@@ -84,7 +84,7 @@ fn map(len: usize, capacity: usize) -> Option<(Memory, usize)> {
         let _ = map.advise_range(Advice::HugePage, start, whole);
         let _ = map.advise_range(Advice::NoHugePage, start + whole, map.len() - start - whole);
     }
-    Some((Memory::Mapped(map), start))
+    Some((Allocation::Mapped(map), start))
 }
 
 impl Deref for Buffer {
@@ -93,8 +93,8 @@ impl Deref for Buffer {
     #[inline]
     fn deref(&self) -> &[u8] {
         let all: &[u8] = match &self.memory {
-            Memory::Heap(bytes) => bytes,
-            Memory::Mapped(map) => map,
+            Allocation::Heap(bytes) => bytes,
+            Allocation::Mapped(map) => map,
         };
         &all[self.start..self.start + self.len]
     }
@@ -104,8 +104,8 @@ impl DerefMut for Buffer {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
         let all: &mut [u8] = match &mut self.memory {
-            Memory::Heap(bytes) => bytes,
-            Memory::Mapped(map) => map,
+            Allocation::Heap(bytes) => bytes,
+            Allocation::Mapped(map) => map,
         };
         &mut all[self.start..self.start + self.len]
     }

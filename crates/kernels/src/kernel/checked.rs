@@ -4,7 +4,7 @@ use super::dispatch::{Routine, routine};
 use super::{Binary, Fault, Isa};
 use crate::dtype::DType;
 
-/// `dtypes` are those of the two arguments and of the result.
+/// The loop for a checked operation. `dtypes` are the types of the two arguments and of the result.
 pub(super) fn binary(op: Binary, dtypes: [DType; 3], isa: Isa) -> Option<Routine> {
     if dtypes.iter().any(|dtype| !matches!(dtype, DType::Int64 | DType::UInt64)) {
         return None;
@@ -44,7 +44,7 @@ fn widen(word: u64, signed: u64) -> i128 {
     i128::from(upper(word, signed)) << 64 | i128::from(word)
 }
 
-/// In two halves, because a loop over `i128` is not vectorised.
+/// Adds or subtracts in two 64-bit halves, because a loop over `i128` is not vectorised.
 fn sum<const SUBTRACT: bool>(signed: [u64; 3], isa: Isa) -> Routine {
     routine(move |args, out, tally| {
         tally.faults += isa.run(
@@ -79,7 +79,7 @@ pub(super) fn exact(op: Binary, x: i128, y: i128, limits: (i128, i128)) -> Resul
             .checked_mul(y.unsigned_abs() as u64)
             .map(|magnitude| if (x < 0) == (y < 0) { i128::from(magnitude) } else { -i128::from(magnitude) }),
         Binary::Power if y < 0 => return Err(Fault::NegativePower),
-        // Past 128 only 0, 1 and -1 have a result, and for them only the parity matters.
+        // Past an exponent of 128 only 0, 1 and -1 have a result, and for them only its parity matters.
         Binary::Power => x.checked_pow(y.min(128 + (y & 1)) as u32),
         Binary::FloorDivide => Some(divide(x, y).0),
         Binary::Remainder => Some(divide(x, y).1),

@@ -21,15 +21,15 @@ impl Isa {
             // SAFETY: an `Isa` exists only for features that the CPU has.
             return unsafe { body.with_avx512(input, out) };
         } else if self.has_avx2() {
-            // SAFETY: as above.
+            // SAFETY: an `Isa` exists only for features that the CPU has.
             return unsafe { body.with_avx2(input, out) };
         }
         body.portable(input, out)
     }
 }
 
-/// Methods and not free functions, so that each copy is compiled with the module that wrote the
-/// loop and the build can use several cores.
+/// A loop body's copy for each instruction set. These are methods and not free functions, so that each copy is compiled
+/// with the module that wrote the loop and the build can use several cores.
 trait Compiled<A, O: ?Sized, R> {
     fn portable(self, input: A, out: &mut O) -> R;
 

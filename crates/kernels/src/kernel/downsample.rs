@@ -10,7 +10,7 @@ use crate::dtype::{DType, Scalar};
 
 /// The most elements that one result is made from. Sums of so many 16-bit integers fit 32 bits.
 pub const MOST_MEMBERS: u64 = 1 << 14;
-/// So many sums stay in registers.
+/// The number of sums that stay in registers.
 const BATCH: usize = 32;
 /// `float64` values are summed at this scale, so that a sum of finite ones is finite.
 const DOUBLE_SCALE: f64 = 1.0 / MOST_MEMBERS as f64;
@@ -20,20 +20,20 @@ pub enum Downsample {
     /// Integers round to the nearest, and to even on a tie.
     Mean,
     Nearest,
-    /// The lowest on a tie.
+    /// The most frequent value, and the lowest on a tie.
     Mode,
     Min,
     Max,
 }
 
-/// Takes equally long rows, and how many of a row's elements each result has.
+/// A downsampling loop. It takes equally long rows, and the number of a row's elements in each result.
 type RowLoop = Box<dyn Fn(&[&[u8]], usize, &mut [u8]) + Send + Sync>;
 
 pub struct Downsampler(RowLoop);
 
 impl Downsampler {
-    /// NaN and the markers are skipped, and a result with no other member is missing too. `None` if the method needs
-    /// an order or arithmetic that the type lacks here.
+    /// Chooses the loop for a method and type. NaN and the markers are skipped, and a result with no other member is
+    /// missing too. `None` if the method needs an order or arithmetic that the type lacks here.
     pub fn new(method: Downsample, dtype: DType, markers: &[Scalar], isa: Isa) -> Option<Self> {
         use DType::*;
         if method == Downsample::Nearest {
@@ -45,24 +45,24 @@ impl Downsampler {
         } => Some(Self(row_loop::<T>(method, markers, isa))), else None)
     }
 
-    /// The last result may have fewer than `factor` elements of each row.
+    /// Downsamples `rows` to one row. The last result may have fewer than `factor` elements of each row.
     pub fn row(&self, rows: &[&[u8]], factor: usize, out: &mut [u8]) {
         (self.0)(rows, factor, out);
     }
 }
 
-trait Sample: Element + PartialOrd {
+trait Averageable: Element + PartialOrd {
     type Sum: Copy + Default + Add<Output = Self::Sum>;
 
     fn widen(self) -> Self::Sum;
-    /// Any value if `count` is 0.
+    /// The mean of `count` values with this sum. Unspecified if `count` is 0.
     fn mean(sum: Self::Sum, count: u16) -> Self;
     fn approximate(self) -> f64;
 }
 
 macro_rules! samples {
     ($($($type:ty),+ => $sum:ty, $approximate:expr, $widen:expr, $mean:expr;)*) => {$($(
-        impl Sample for $type {
+        impl Averageable for $type {
             type Sum = $sum;
 
             #[inline(always)]
@@ -82,7 +82,7 @@ macro_rules! samples {
     )+)*};
 }
 
-/// The nearest integer is in the low bits of the sum with this, which takes no conversion.
+/// Adding this constant leaves the nearest integer in the low bits of the sum, with no conversion.
 const ROUNDER: f64 = 1.5 / f64::EPSILON;
 
 #[inline(always)]
@@ -110,7 +110,7 @@ fn is_number<T: PartialOrd>(value: T) -> bool {
     value.partial_cmp(&value).is_some()
 }
 
-fn row_loop<T: Sample>(method: Downsample, markers: &[Scalar], isa: Isa) -> RowLoop {
+fn row_loop<T: Averageable>(method: Downsample, markers: &[Scalar], isa: Isa) -> RowLoop {
     let markers = markers.iter().map(|marker| T::load(&all_items::<T>(marker.bytes())[0]));
     let markers = Vec::from_iter(markers.filter(|&marker| is_number(marker)));
     Box::new(move |rows, factor, out| {
@@ -134,8 +134,9 @@ fn row_loop<T: Sample>(method: Downsample, markers: &[Scalar], isa: Isa) -> RowL
     })
 }
 
-/// Fills `out`, and gives its length. `redo` makes the means that came out as a marker or as NaN.
-fn mean_of_pairs<T: Sample>(
+/// Fills `out` with means of pairs, and returns its length. `redo` remakes the means that came out as a marker or as
+/// NaN.
+fn mean_of_pairs<T: Averageable>(
     isa: Isa,
     is_valid: impl Fn(T) -> bool + Copy,
     rows: &[&[u8]],
@@ -161,9 +162,14 @@ fn mean_of_pairs<T: Sample>(
     )
 }
 
-/// Up to `BATCH` results from `start` on. Tells whether any came out as a marker or as NaN.
+/// Computes up to `BATCH` means from `start` on. Returns whether any came out as a marker or as NaN.
 #[inline(always)]
-fn mean_batch<T: Sample>(is_valid: impl Fn(T) -> bool, rows: &[&[u8]], start: usize, out: &mut [T::Bytes]) -> bool {
+fn mean_batch<T: Averageable>(
+    is_valid: impl Fn(T) -> bool,
+    rows: &[&[u8]],
+    start: usize,
+    out: &mut [T::Bytes],
+) -> bool {
     let (len, mut sums, mut counts) = (out.len().min(BATCH), [T::Sum::default(); BATCH], [0u16; BATCH]);
     for row in rows {
         let pairs = &all_items::<T>(row).as_chunks::<2>().0[start..][..len];
@@ -174,7 +180,7 @@ fn mean_batch<T: Sample>(is_valid: impl Fn(T) -> bool, rows: &[&[u8]], start: us
             counts[place] += u16::from(is_valid(left)) + u16::from(is_valid(right));
         }
     }
-    // In a loop of its own, because a division that a branch may skip is not vectorised.
+    // The divisions have a loop of their own, because a division that a branch may skip is not vectorised.
     for place in 0..len {
         out[place] = T::mean(sums[place], counts[place]).store();
     }
@@ -189,7 +195,7 @@ fn mean_batch<T: Sample>(is_valid: impl Fn(T) -> bool, rows: &[&[u8]], start: us
     any_wrong
 }
 
-fn each_result<T: Sample>(
+fn each_result<T: Averageable>(
     method: Downsample,
     markers: &[T],
     rows: &[&[u8]],
@@ -227,7 +233,7 @@ fn each_result<T: Sample>(
     }
 }
 
-fn mode<T: Sample>(members: &mut [T]) -> Option<T> {
+fn mode<T: Averageable>(members: &mut [T]) -> Option<T> {
     if members.iter().any(|member| *member != members[0]) {
         members.sort_unstable_by(|one, other| one.partial_cmp(other).unwrap_or(std::cmp::Ordering::Equal));
     }

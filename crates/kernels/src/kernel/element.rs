@@ -7,10 +7,10 @@ use bytemuck::Pod;
 use num_complex::Complex;
 use num_traits::{Float, FloatConst};
 
-use super::math::tables::Table;
+use super::math::tables::Coefficients;
 
 pub(super) trait Element: Copy + Send + Sync + 'static {
-    /// Has no alignment, so that any byte slice can be viewed as a slice of these.
+    /// The value's stored form. It has no alignment, so that any byte slice can be viewed as a slice of these.
     type Bytes: Pod;
     const SIZE: usize = size_of::<Self::Bytes>();
 
@@ -116,7 +116,7 @@ pub(super) trait Integer: Element + Ord {
 
     /// The low bits of `word`.
     fn wrap(word: u64) -> Self;
-    /// Extended with the sign, if the type has one.
+    /// The value in 64 bits, extended with the sign if the type has one.
     fn word(self) -> u64;
 }
 
@@ -190,7 +190,7 @@ pub(super) trait Real: Element + Float + FloatConst {
     fn bits_of(word: u64) -> Self::Bits;
     fn word_of(bits: Self::Bits) -> u64;
     fn rint(self) -> Self;
-    fn pick(table: &Table) -> &'static [Self];
+    fn pick(table: &Coefficients) -> &'static [Self];
 
     /// `2^exponent`, for the exponent of a normal number.
     #[inline(always)]
@@ -198,27 +198,27 @@ pub(super) trait Real: Element + Float + FloatConst {
         Self::from_bits(Self::bits_of((exponent + Self::BIAS) as u64) << Self::MANTISSA)
     }
 
-    /// Any NaN becomes the positive quiet one. The choice is between integers, or the optimiser
-    /// could treat one NaN as good as another.
+    /// Makes any NaN the positive quiet one. The choice is between integers, or the optimiser could treat one NaN as
+    /// good as another.
     #[inline(always)]
     fn canonical(self) -> Self {
         let quiet = Self::infinity().bits() | Self::bits_of(1 << (Self::MANTISSA - 1));
         Self::from_bits(if self.is_nan() { quiet } else { self.bits() })
     }
 
-    /// Keeps NaN.
+    /// The value, raised to `least` if it is below. NaN is kept.
     #[inline(always)]
     fn at_least(self, least: Self) -> Self {
         if self < least { least } else { self }
     }
 
-    /// Keeps NaN.
+    /// The value, lowered to `greatest` if it is above. NaN is kept.
     #[inline(always)]
     fn at_most(self, greatest: Self) -> Self {
         if self > greatest { greatest } else { self }
     }
 
-    /// Negated if `other` has its sign bit set.
+    /// The value, negated if `other` has its sign bit set.
     #[inline(always)]
     fn times_sign_of(self, other: Self) -> Self {
         Self::from_bits(self.bits() ^ (other.bits() & Self::SIGN))
@@ -278,7 +278,7 @@ macro_rules! real {
             }
 
             #[inline(always)]
-            fn pick(table: &Table) -> &'static [Self] {
+            fn pick(table: &Coefficients) -> &'static [Self] {
                 table.$column
             }
         }

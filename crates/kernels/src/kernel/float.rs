@@ -37,7 +37,7 @@ macro_rules! in_two_steps {
     };
 }
 
-/// Short enough for what is handed on to stay in the L1 cache.
+/// The elements in one run: few enough for the first step's results to stay in the L1 cache.
 const RUN: usize = 256;
 
 /// What a first step hands on for each element of a run.
@@ -102,7 +102,7 @@ pub(super) fn unary<F: Real>(op: Unary, isa: Isa) -> Option<Routine> {
     })
 }
 
-/// `usual`, and then `function` for each angle that needs a long reduction.
+/// Runs `usual`, and then `function` for each angle that needs a long reduction.
 fn with_huge_angles<F: Real>(usual: Routine, function: fn(f64) -> f64, isa: Isa) -> Routine {
     routine(move |args, out, tally| {
         usual(args, out, tally);
@@ -148,7 +148,7 @@ pub(super) fn binary<F: Real>(op: Binary, isa: Isa) -> Option<Routine> {
     })
 }
 
-/// As in NumPy, either zero gives positive zero.
+/// The sign of `x`. As in NumPy, either zero gives positive zero.
 #[inline(always)]
 fn sign<F: Real>(x: F) -> F {
     if x.abs() > F::zero() { F::one().copysign(x) } else { x.abs() }

@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 
 const CAP_VARIABLE: &str = "ZARR_CONVERT_SIMD";
 
-/// In the order in which one caps another.
+/// The instruction sets, from the least to the most capable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Features {
     /// Whatever the compiler's baseline for the target is.
@@ -14,7 +14,7 @@ enum Features {
     Neon,
     /// x86-64-v3: AVX2, FMA, F16C, BMI1, BMI2, LZCNT and POPCNT.
     Avx2,
-    /// x86-64-v4: the above, and AVX-512 F, BW, DQ and VL.
+    /// x86-64-v4: x86-64-v3, and AVX-512 F, BW, DQ and VL.
     Avx512,
 }
 

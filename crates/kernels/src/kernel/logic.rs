@@ -11,7 +11,7 @@ pub(super) fn unary(op: Unary, isa: Isa) -> Option<Routine> {
     (op == Unary::Invert).then(|| vector!(isa, |x: bool| -> bool { !x }))
 }
 
-/// Byte by byte, which serves `bool` and every integer type.
+/// A bitwise operation, done byte by byte, which serves `bool` and every integer type.
 pub(super) fn bitwise(op: Binary, isa: Isa) -> Option<Routine> {
     Some(match op {
         Binary::And => vector!(isa, |x: u8, y: u8| -> u8 { x & y }),
@@ -46,7 +46,7 @@ fn ordered<T: Element + PartialOrd>(op: Compare, isa: Isa) -> Routine {
     }
 }
 
-/// `int64` against `uint64`: a top bit on either side makes the signed one the lesser.
+/// Compares `int64` with `uint64`: a top bit on either side makes the signed one the lesser.
 fn mixed(op: Compare, signed_first: bool, isa: Isa) -> Routine {
     let [less, equal, greater] = match op {
         Compare::Less => [true, false, false],
@@ -61,7 +61,7 @@ fn mixed(op: Compare, signed_first: bool, isa: Isa) -> Routine {
 }
 
 pub(super) fn select(dtype: DType, isa: Isa) -> Option<Routine> {
-    /// By mask, because a branch would be mispredicted.
+    /// Selects by mask, because a branch would be mispredicted.
     #[inline(always)]
     fn blend<T: Integer>(condition: bool, yes: T, no: T) -> T {
         T::wrap(no.word() ^ ((yes.word() ^ no.word()) & u64::from(condition).wrapping_neg()))

@@ -30,7 +30,7 @@ mod tests;
 mod transpose;
 
 pub use buffer::Buffer;
-pub use cast::Target as CastTarget;
+pub use cast::CastTarget;
 pub use downsample::{Downsample, Downsampler, MOST_MEMBERS};
 pub use fold::{
     Accumulator, PARTIAL_BYTES, Quantile, RadixSelect, RowGroups, SKIPPED, Selector, Table, Window, WindowShape,
@@ -73,7 +73,7 @@ fn choose(op: Op, isa: Isa) -> Option<Routine> {
         Op::Constant(value) => Some(routine(move |_, out, _| fill(out, value.bytes()))),
         Op::Cast { from, to, rule } => cast::cast(from, to, rule, isa),
         Op::Pack { from, to, scale, offset, rule } => {
-            cast::pack(from, to, cast::Packing::new(scale, offset), rule, isa)
+            cast::pack(from, to, cast::ScaleOffset::new(scale, offset), rule, isa)
         }
         Op::KeepBits { dtype, bits, overflow } => cast::keep_bits(dtype, bits, overflow, isa),
         Op::Unary(op, dtype) => match dtype.kind() {
@@ -101,7 +101,7 @@ pub fn fault_of(op: Op, args: [&[u8]; 3]) -> Option<Fault> {
     match op {
         Op::Cast { from, to, rule } => cast::cast_fault(argument(0, from), to, rule),
         Op::Pack { from, to, scale, offset, rule } => {
-            cast::cast_fault(cast::Packing::new(scale, offset).steps_of(argument(0, from)), to, rule)
+            cast::cast_fault(cast::ScaleOffset::new(scale, offset).steps_of(argument(0, from)), to, rule)
         }
         Op::KeepBits { dtype, bits, overflow } => cast::keep_bits_fault(argument(0, dtype), bits, overflow),
         Op::Binary(Binary::Power, dtype) if dtype.is_signed_integer() => {

@@ -5,12 +5,12 @@ use crate::dtype::{DType, Rounding, Scalar};
 /// What becomes of a value that the target type cannot hold.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Overflow {
-    /// A fault.
+    /// The value is a fault.
     #[default]
     Error,
-    /// The nearest finite value, counted as clamped.
+    /// The value becomes the nearest finite one, and is counted as clamped.
     Clamp,
-    /// Modulo 2^N, counted as wrapped. A fault for an infinity, and for a float target.
+    /// The value is taken modulo 2^N, and counted as wrapped. A fault for an infinity, and for a float target.
     Wrap,
     /// What NumPy gives, and never a fault: integer targets truncate and wrap, with NaN and the
     /// infinities as 0; float targets round to nearest and overflow to infinity; an imaginary
@@ -34,15 +34,15 @@ pub struct CastRule {
 /// Operations of one argument. The result has the argument's type unless stated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Unary {
-    /// Integers (wrapping), floats and complex numbers.
+    /// Takes integers (wrapping), floats and complex numbers.
     Negate,
-    /// Integers (wrapping), floats, and complex numbers, for which it gives the parts' type.
+    /// Takes integers (wrapping), floats, and complex numbers, for which it gives the parts' type.
     Abs,
-    /// Integers, floats and complex numbers.
+    /// Takes integers, floats and complex numbers.
     Sign,
-    /// Integers bit by bit, and `bool`.
+    /// Takes integers, bit by bit, and `bool`.
     Invert,
-    // Floats and complex numbers.
+    // Takes floats and complex numbers.
     Sqrt,
     Exp,
     Exp2,
@@ -60,13 +60,13 @@ pub enum Unary {
     Sinh,
     Cosh,
     Tanh,
-    // Floats.
+    // Takes floats.
     Cbrt,
     Floor,
     Ceil,
     Trunc,
     Rint,
-    // Complex numbers, giving the parts' type.
+    // Takes complex numbers, and gives the parts' type.
     Real,
     Imag,
 }
@@ -74,34 +74,34 @@ pub enum Unary {
 /// Operations on two arguments of one type. The result has that type unless stated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Binary {
-    // Integers (wrapping), floats and complex numbers.
+    // Takes integers (wrapping), floats and complex numbers.
     Add,
     Subtract,
     Multiply,
-    /// As above. A negative integer exponent is a fault.
+    /// Takes integers (wrapping), floats and complex numbers. A negative integer exponent is a fault.
     Power,
-    /// Floats and complex numbers.
+    /// Takes floats and complex numbers.
     Divide,
-    // Integers (wrapping; a zero divisor gives 0) and floats, with Python's signs.
+    // Takes integers (wrapping; a zero divisor gives 0) and floats, with Python's signs.
     FloorDivide,
     Remainder,
-    // Integers, floats and complex numbers. NaN wins.
+    // Takes integers, floats and complex numbers. NaN wins.
     Minimum,
     Maximum,
-    // Floats and complex numbers. NaN loses.
+    // Takes floats and complex numbers. NaN loses.
     Fmin,
     Fmax,
-    // Integers and `bool`.
+    // Takes integers and `bool`.
     And,
     Or,
     Xor,
-    // Integers. A count that is negative or past the width shifts every bit out.
+    // Takes integers. A count that is negative or past the width shifts every bit out.
     ShiftLeft,
     ShiftRight,
-    // Floats.
+    // Takes floats.
     Arctan2,
     Hypot,
-    /// Floats, giving the complex number with these parts.
+    /// Takes floats, and gives the complex number with these parts.
     Complex,
 }
 
@@ -148,9 +148,9 @@ pub enum Fault {
 /// `float32`, `float64` and the complex types, and gives NaN as the canonical quiet one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Op {
-    /// No argument; any type.
+    /// A constant of any type. It takes no argument.
     Constant(Scalar),
-    /// Any type to any type. Between equal types only `nan` and `reserved` can change a value.
+    /// Casts any type to any type. Between equal types only `nan` and `reserved` can change a value.
     Cast {
         from: DType,
         to: DType,
@@ -182,7 +182,7 @@ pub enum Op {
         right: DType,
         out: DType,
     },
-    /// Arguments of one type, or `int64` and `uint64` in either order.
+    /// Compares arguments of one type, or `int64` and `uint64` in either order.
     Compare(Compare, DType, DType),
     /// `where(condition, yes, no)` on any type, bits untouched.
     Select(DType),
@@ -216,7 +216,7 @@ pub struct Tally {
     pub clamped: u64,
     pub wrapped: u64,
     pub nodata: u64,
-    /// Version 1 of the journal lacks this count.
+    /// Missing values that became ordinary ones. Version 1 of the journal lacks this count.
     #[serde(default)]
     pub unmasked: u64,
     /// The largest `|stored * scale + offset - x|` among the packed elements that were in range.
@@ -245,27 +245,27 @@ impl Tally {
 /// A reduction's running state. Each names the types that it reads and the type that it gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Fold {
-    /// `float32` or `float64` to `float64`; compensated for `float64`.
+    /// Sums `float32` or `float64` to `float64`; compensated for `float64`.
     FloatSum,
-    /// `int64` or `uint64` to the same. Unless `wrap`, a total that does not fit is a fault.
+    /// Sums `int64` or `uint64` in its own type. Unless `wrap`, a total that does not fit is a fault.
     IntegerSum {
         wrap: bool,
     },
-    /// `int64`, `uint64`, `float64` or `complex128` to the same. Unless `wrap`, an integer product
-    /// that does not fit is a fault.
+    /// Multiplies `int64`, `uint64`, `float64` or `complex128` in its own type. Unless `wrap`, an integer product that
+    /// does not fit is a fault.
     Product {
         wrap: bool,
     },
-    /// Any type that arithmetic sees, to the same. NaN wins, or with `skip_nan` loses.
+    /// The least value of any type that arithmetic sees, in that type. NaN wins, or with `skip_nan` loses.
     Min {
         skip_nan: bool,
     },
     Max {
         skip_nan: bool,
     },
-    /// `bool` to the `int64` count of true.
+    /// Counts the true values of `bool`, as `int64`.
     Count,
-    /// `float32` or `float64` to the `float64` sum of squared distances from the mean.
+    /// The sum of squared distances from the mean, from `float32` or `float64` to `float64`.
     Spread {
         skip_nan: bool,
     },

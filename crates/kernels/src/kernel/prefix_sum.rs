@@ -18,7 +18,7 @@ fn sums<T: Integer, const ITEM: usize>(isa: Isa, distance: usize, row: &mut [u8]
     let done: usize = match () {
         #[cfg(target_arch = "x86_64")]
         // SAFETY: the instruction set has AVX2.
-        () if isa.has_avx2() && distance == 1 => unsafe { in_vectors::<ITEM>(row) },
+        () if isa.has_avx2() && distance == 1 => unsafe { sum_in_vectors::<ITEM>(row) },
         () => 0,
     };
     let rest = &mut items_mut::<T>(row)[done.saturating_sub(1)..];
@@ -31,10 +31,10 @@ fn sums<T: Integer, const ITEM: usize>(isa: Isa, distance: usize, row: &mut [u8]
     }
 }
 
-/// Gives the number of items that it did.
+/// Computes running sums in vectors, and returns the number of items done.
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
-fn in_vectors<const ITEM: usize>(row: &mut [u8]) -> usize {
+fn sum_in_vectors<const ITEM: usize>(row: &mut [u8]) -> usize {
     use std::arch::x86_64::*;
     let add = |a, b| match ITEM {
         1 => _mm_add_epi8(a, b),

@@ -5,7 +5,7 @@ use super::Isa;
 /// The most planes that `interleave` takes.
 pub const MAX_PLANES: usize = 16;
 
-/// Bytes past the last whole item are copied as they are.
+/// Shuffles the bytes of `src`. Bytes past the last whole item are copied as they are.
 pub fn shuffle(isa: Isa, item: usize, src: &[u8], dst: &mut [u8]) {
     assert_eq!(src.len(), dst.len());
     let whole = src.len() - src.len() % item;

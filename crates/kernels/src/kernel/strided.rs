@@ -54,7 +54,7 @@ pub fn copy_strided(
 
     let mut from = src.as_ptr().wrapping_add(src_offset);
     let mut to = dst.as_mut_ptr().wrapping_add(dst_offset);
-    // From the target's slowest axis to its fastest, each running forwards there.
+    // The axes are ordered from the target's slowest to its fastest, each running forwards in the target.
     let mut axes = SmallVec::<[Axis; 8]>::new();
     for ((&len, &src), &dst) in shape.iter().zip(src_strides).zip(dst_strides).filter(|((len, _), _)| **len > 1) {
         let mut axis = Axis { len, src, dst };
@@ -132,7 +132,7 @@ unsafe fn copy_planes(item: usize, axes: &[Axis], outer: Axis, inner: Axis, src:
 }
 
 /// # Safety
-/// As `copy_planes`.
+/// Every item of the plane must be readable from `src` and writable from `dst`, with no byte in both.
 unsafe fn copy_plane<const ITEM: usize>(outer: Axis, inner: Axis, src: *const u8, dst: *mut u8) {
     let item = ITEM as isize;
     // SAFETY: each branch touches just the items that the caller vouches for. Byte arrays need no alignment.
@@ -153,7 +153,7 @@ unsafe fn copy_plane<const ITEM: usize>(outer: Axis, inner: Axis, src: *const u8
                 3 => copy_every::<ITEM, 3>(outer, inner.len, src, dst),
                 _ => copy_every::<ITEM, 4>(outer, inner.len, src, dst),
             }
-        } else if inner.dst == item && outer.src == item && transpose::suits::<ITEM>(outer, inner) {
+        } else if inner.dst == item && outer.src == item && transpose::fills_vectors::<ITEM>(outer, inner) {
             transpose::transpose::<ITEM>(outer, inner, src, dst);
         } else {
             copy_tiled(ITEM, outer, inner, src, dst);
@@ -166,10 +166,10 @@ fn is_short_step(outer: Axis, inner: Axis, item: isize) -> bool {
     [2 * item, 3 * item, 4 * item].contains(&inner.src) && (outer.len == 1 || outer.src.abs() >= inner.src)
 }
 
-/// Rows of `len` items that are `STEP` apart. A step that the compiler knows becomes wide loads and shuffles.
+/// Copies rows of `len` items that are `STEP` apart. A step that the compiler knows becomes wide loads and shuffles.
 ///
 /// # Safety
-/// As `copy_planes`.
+/// The contract of `copy_planes` applies.
 unsafe fn copy_every<const ITEM: usize, const STEP: usize>(outer: Axis, len: usize, src: *const u8, dst: *mut u8) {
     let isa = Isa::detect().unwrap_or(Isa::PORTABLE);
     for row in 0..outer.len as isize {
@@ -190,10 +190,10 @@ unsafe fn copy_every<const ITEM: usize, const STEP: usize>(outer: Axis, len: usi
     }
 }
 
-/// Items of over 16 bytes that are too short to be worth a call each, 16 bytes at a time.
+/// Copies items of over 16 bytes that are too short to be worth a call each, 16 bytes at a time.
 ///
 /// # Safety
-/// As `copy_planes`.
+/// The contract of `copy_planes` applies.
 unsafe fn copy_rows(item: usize, outer: Axis, inner: Axis, src: *const u8, dst: *mut u8) {
     for row in 0..outer.len as isize {
         for index in 0..inner.len as isize {
@@ -206,11 +206,11 @@ unsafe fn copy_rows(item: usize, outer: Axis, inner: Axis, src: *const u8, dst: 
     }
 }
 
-/// Item by item. Where the sides disagree on the fastest axis, or it is short, the plane is walked
-/// in strips, so that a cache line is used up before it is evicted.
+/// Copies item by item. Where the sides disagree on the fastest axis, or it is short, the plane is walked in strips, so
+/// that a cache line is used up before it is evicted.
 ///
 /// # Safety
-/// As `copy_planes`.
+/// The contract of `copy_planes` applies.
 #[inline(always)]
 pub(super) unsafe fn copy_tiled(item: usize, outer: Axis, inner: Axis, src: *const u8, dst: *mut u8) {
     let (outer, inner, strip) = if inner.len < 8 && outer.len > inner.len {

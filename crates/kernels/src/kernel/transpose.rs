@@ -12,7 +12,7 @@ const TILE: usize = 64;
 
 type Vector = [u8; VECTOR];
 
-pub(super) fn suits<const ITEM: usize>(outer: Axis, inner: Axis) -> bool {
+pub(super) fn fills_vectors<const ITEM: usize>(outer: Axis, inner: Axis) -> bool {
     outer.len.min(inner.len) * ITEM >= VECTOR
 }
 
@@ -39,9 +39,9 @@ pub(super) unsafe fn transpose<const ITEM: usize>(outer: Axis, inner: Axis, src:
                 for column in (first..columns.min(first + strip)).step_by(side) {
                     let (from, to) = place(row, column);
                     if row + side <= rows && column + side <= columns {
-                        turn_tile::<ITEM>(side, side, from, inner.src, to, outer.dst);
+                        transpose_tile::<ITEM>(side, side, from, inner.src, to, outer.dst);
                     } else {
-                        turn_tile::<ITEM>(
+                        transpose_tile::<ITEM>(
                             side.min(rows - row),
                             side.min(columns - column),
                             from,
@@ -60,12 +60,12 @@ pub(super) unsafe fn transpose<const ITEM: usize>(outer: Axis, inner: Axis, src:
     }
 }
 
-/// `rows` and `columns` are the target's. Both are whole vectors, and at most a tile.
+/// Transposes one tile. `rows` and `columns` are the target's. Both are whole vectors, and at most a tile.
 ///
 /// # Safety
-/// As `transpose`.
+/// The contract of `transpose` applies.
 #[inline(always)]
-unsafe fn turn_tile<const ITEM: usize>(
+unsafe fn transpose_tile<const ITEM: usize>(
     rows: usize,
     columns: usize,
     src: *const u8,
@@ -126,7 +126,7 @@ fn interleave<const ITEM: usize>(a: Vector, b: Vector) -> [Vector; 2] {
 #[cfg(not(target_arch = "x86_64"))]
 use interleave_bytes as interleave;
 
-/// The plain twin, which the compiler turns into the target's own shuffles.
+/// The plain twin of `interleave`, which the compiler turns into the target's own shuffles.
 #[cfg(any(test, not(target_arch = "x86_64")))]
 #[inline(always)]
 pub(super) fn interleave_bytes<const ITEM: usize>(a: Vector, b: Vector) -> [Vector; 2] {

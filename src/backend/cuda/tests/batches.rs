@@ -41,10 +41,10 @@ fn formula(overflow: Overflow) -> Tape {
     }
 }
 
-type Stored = Result<(Vec<u8>, Vec<u8>, Vec<Tally>), Box<Failure>>;
+type StoreResult = Result<(Vec<u8>, Vec<u8>, Vec<Tally>), Box<Failure>>;
 
-/// Over 30 rows of 700, with one row of divisors for all, and gaps between the rows of one output.
-fn store((mut machine, program): (Machine, Program), angles: &[f32], divisors: &[i16]) -> Stored {
+/// Runs the program over 30 rows of 700, with one row of divisors for all, and gaps between the rows of one output.
+fn store((mut machine, program): (Machine, Program), angles: &[f32], divisors: &[i16]) -> StoreResult {
     let inputs = [rows(bytemuck::cast_slice(angles), 700, Float32), rows(bytemuck::cast_slice(divisors), 0, Int16)];
     let (mut floats, mut codes, mut tallies) = (vec![0; 30 * 700 * 4], vec![0; 30 * 711], vec![Tally::default(); 2]);
     let outputs = &mut [rows(&mut floats[..], 700, Float32), rows(&mut codes[..], 711, Int8)];
@@ -60,7 +60,7 @@ fn angles(count: usize) -> Vec<f32> {
 fn a_fused_tape_gives_each_output_its_values_and_counts() {
     let (mut angles, divisors) = (angles(30 * 700), (0..700).map(|n| n % 9 - 4).collect::<Vec<_>>());
     (angles[3], angles[20_999]) = (f32::NAN, f32::INFINITY);
-    // The second batch is then the CPU's, and must count once.
+    // A huge angle sends the second batch to the CPU, and it must count once.
     angles[9000] = 1e30;
     let [expected, got] = both(&formula(Overflow::Clamp), &[], 8192).map(|it| store(it, &angles, &divisors).unwrap());
     assert!(expected.2[1].clamped > 0 && expected.2[1].nodata > 0 && expected.2[1].max_error > 0.0);
@@ -135,7 +135,7 @@ fn a_double_sum_is_compensated() {
 #[test]
 fn a_row_sums_alike_whatever_shares_its_batch() {
     let mut values: Vec<f32> = (0..3 * 300).map(|n| (noise(n) % 1000) as f32 * 0.37f32.powi(n as i32 % 30)).collect();
-    // This sends the batch to the CPU, whose own sums would differ in their last bits.
+    // A huge angle sends the batch to the CPU, whose own sums would differ in their last bits.
     values[700] = 1e30;
     let sums = |values: &[f32]| {
         reduce(Op::Unary(Unary::Sin, Float32), Fold::FloatSum, bytemuck::cast_slice(values), 300, 1024)

@@ -11,17 +11,17 @@ use crate::backend::cuda::batch::{DeviceQueue, Launch};
 use crate::backend::cuda::layout::ARENA_BYTES;
 
 const ARENA_ADDRESS: u64 = 0x7f00_0000_0000;
-/// Few, so that each thread takes several tasks.
+/// The blocks of a launch: few, so that each thread takes several tasks.
 const BLOCKS: u64 = 2;
 const BLOCK_THREADS: u64 = 3;
 
 #[derive(Clone, Copy, PartialEq)]
-struct Type {
+struct ParsedType {
     letter: u8,
     width: u32,
 }
 
-impl Type {
+impl ParsedType {
     fn parse(name: &str) -> Option<Self> {
         let width = if name == "pred" { 1 } else { name[1..].parse().ok()? };
         Some(Self { letter: name.as_bytes()[0], width })
@@ -44,7 +44,7 @@ impl Type {
         }
     }
 
-    /// Rounding `+ - * / sqrt` to `float64` first does not change their `float32` result.
+    /// Rounds a result to this type. Rounding `+ - * / sqrt` to `float64` first does not change their `float32` result.
     fn encode(self, value: f64) -> u64 {
         match self.width {
             32 if value.is_nan() => 0x7fff_ffff,
@@ -60,21 +60,21 @@ struct Instruction {
     guard: Option<(usize, u64)>,
     opcode: String,
     modifier: String,
-    types: Vec<Type>,
-    /// Cells. An address takes two: a register and an offset.
+    types: Vec<ParsedType>,
+    /// The operands' cells. An address takes two: a register and an offset.
     operands: Vec<usize>,
 }
 
-/// Registers, literals, labels and parameters each have a cell.
+/// A parsed kernel, in which registers, literals, labels and parameters each have a cell.
 #[derive(Default)]
-struct Kernel {
+struct ParsedKernel {
     names: HashMap<String, usize>,
     cells: Vec<u64>,
     parameters: Vec<usize>,
     code: Vec<Instruction>,
 }
 
-impl Kernel {
+impl ParsedKernel {
     fn cell(&mut self, name: &str) -> usize {
         *self.names.entry(name.to_owned()).or_insert_with(|| {
             let hex =
@@ -99,9 +99,10 @@ impl Kernel {
                 let guard =
                     guard.map(|word| (kernel.cell(word.trim_start_matches(['@', '!'])), (!word.contains('!')).into()));
                 let parts: Vec<_> = words.next().unwrap().split('.').collect();
-                let modifiers: Vec<_> = parts[1..].iter().copied().filter(|part| Type::parse(part).is_none()).collect();
+                let modifiers: Vec<_> =
+                    parts[1..].iter().copied().filter(|part| ParsedType::parse(part).is_none()).collect();
                 let (opcode, modifier) = (parts[0].to_owned(), modifiers.join("."));
-                let types = parts.into_iter().filter_map(Type::parse).collect();
+                let types = parts.into_iter().filter_map(ParsedType::parse).collect();
                 let operands = words.map(|word| kernel.cell(word)).collect();
                 kernel.code.push(Instruction { guard, opcode, modifier, types, operands });
             }
@@ -156,7 +157,7 @@ impl Kernel {
     }
 }
 
-fn access(memory: &mut [u8], address: u64, ty: Type) -> &mut [u8] {
+fn access(memory: &mut [u8], address: u64, ty: ParsedType) -> &mut [u8] {
     let (start, size) = ((address - ARENA_ADDRESS) as usize, ty.width as usize / 8);
     assert_eq!(start % size, 0, "a misaligned access");
     &mut memory[start..start + size]
@@ -166,7 +167,7 @@ fn word(bytes: &[u8]) -> u64 {
     bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
 }
 
-fn integer(opcode: &str, modifier: &str, ty: Type, [a, b, c]: [u64; 3]) -> i128 {
+fn integer(opcode: &str, modifier: &str, ty: ParsedType, [a, b, c]: [u64; 3]) -> i128 {
     let (x, y, count) = (ty.integer(a), ty.integer(b), (b as u32).min(ty.width));
     match (opcode, modifier) {
         ("mov", "") | ("ld", "param") | ("cvta", "to.global") => x,
@@ -189,11 +190,11 @@ fn integer(opcode: &str, modifier: &str, ty: Type, [a, b, c]: [u64; 3]) -> i128 
     }
 }
 
-/// Arithmetic with no rounding mode is refused, as the assembler would be free to fuse it.
-fn float(opcode: &str, modifier: &str, ty: Type, operands: [u64; 3]) -> u64 {
+/// Runs a float instruction. Arithmetic with no rounding mode is refused, as the assembler would be free to fuse it.
+fn float(opcode: &str, modifier: &str, ty: ParsedType, operands: [u64; 3]) -> u64 {
     let [x, y, z] = operands.map(|bits| ty.float(bits));
     ty.encode(match (opcode, modifier) {
-        // Through `f64` this one would be rounded twice.
+        // Through `f64` a fused multiply-add would be rounded twice.
         ("fma", "rn") if ty.width == 32 => (x as f32).mul_add(y as f32, z as f32).into(),
         ("fma", "rn") => x.mul_add(y, z),
         ("add", "rn") => x + y,
@@ -207,7 +208,7 @@ fn float(opcode: &str, modifier: &str, ty: Type, operands: [u64; 3]) -> u64 {
     })
 }
 
-fn compare(relation: &str, ty: Type, a: u64, b: u64) -> bool {
+fn compare(relation: &str, ty: ParsedType, a: u64, b: u64) -> bool {
     let order =
         if ty.letter == b'f' { ty.float(a).partial_cmp(&ty.float(b)) } else { Some(ty.integer(a).cmp(&ty.integer(b))) };
     match relation {
@@ -223,7 +224,7 @@ fn compare(relation: &str, ty: Type, a: u64, b: u64) -> bool {
     }
 }
 
-fn convert(rounding: &str, to: Type, from: Type, bits: u64) -> u64 {
+fn convert(rounding: &str, to: ParsedType, from: ParsedType, bits: u64) -> u64 {
     if from.letter != b'f' {
         let value = from.integer(bits);
         if to.letter != b'f' {
@@ -280,7 +281,9 @@ impl DeviceQueue for Interpreter {
 
     fn run(&mut self, upload: &[Range<usize>], launches: &[Launch], download: &[Range<usize>]) -> Result<()> {
         upload.iter().for_each(|range| self.device[range.clone()].copy_from_slice(&self.host[range.clone()]));
-        launches.iter().for_each(|launch| Kernel::parse(&launch.entry.text).launch(launch.args, &mut self.device));
+        launches
+            .iter()
+            .for_each(|launch| ParsedKernel::parse(&launch.entry.text).launch(launch.args, &mut self.device));
         download.iter().for_each(|range| self.host[range.clone()].copy_from_slice(&self.device[range.clone()]));
         Ok(())
     }

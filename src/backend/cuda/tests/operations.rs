@@ -33,7 +33,7 @@ fn around(dtype: DType, numbers: impl IntoIterator<Item = f64>) -> Vec<Scalar> {
     values
 }
 
-/// Half are any bits; the others are of ordinary size.
+/// Random values, of which half are any bits and the others are of ordinary size.
 fn random(dtype: DType, count: usize) -> impl Iterator<Item = Scalar> {
     (0..count).filter_map(move |n| match (dtype.kind(), noise(n)) {
         (Kind::Float, bits) if n % 2 == 0 => Some(Scalar::from_bits(dtype, bits.into())),
@@ -74,7 +74,7 @@ fn singly(values: impl IntoIterator<Item = Scalar>) -> Vec<Vec<Scalar>> {
     values.into_iter().map(|value| vec![value]).collect()
 }
 
-/// The device leaves these to the CPU, by calling them faults.
+/// Whether the arguments hold a huge angle, which the device leaves to the CPU by calling it a fault.
 fn is_huge_angle(op: Op, args: &[Scalar]) -> bool {
     let limit = if op.dtype() == Float32 { 16_777_216.0 } else { 4_194_304.0 };
     let angle = args[0].number().to_f64().abs();

@@ -9,8 +9,8 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use super::aws_process::Process;
 use super::aws_profile::Profile;
-use super::settings::{Settings, check_one_line};
-use super::{Client, no_credentials, no_retries, on_first_use, unusable};
+use super::settings::{ProviderSettings, check_one_line};
+use super::{Client, no_credentials, no_retries, on_first_use, settings_error};
 use crate::store::access::is_region;
 use crate::store::address::{Address, Provider};
 use crate::store::remote::remove::{RemoveOne, Remover};
@@ -22,12 +22,12 @@ const REGIONS: [&str; 2] = ["aws_region", "aws_default_region"];
 const KEYS: [&str; 4] = ["aws_access_key_id", "aws_secret_access_key", "aws_session_token", "aws_token"];
 const IDENTITY: [&str; 3] = ["aws_web_identity_token_file", "aws_role_arn", "aws_role_session_name"];
 
-fn has_credentials(settings: &Settings) -> bool {
+fn has_credentials(settings: &ProviderSettings) -> bool {
     [&KEYS[..2], &IDENTITY[..2]].iter().any(|pair| pair.iter().all(|name| settings.has(&[name])))
 }
 
 pub(super) fn connect(address: &Address, access: &Access) -> Result<Client> {
-    let mut settings = Settings::read(&["AWS_"])?;
+    let mut settings = ProviderSettings::read(&["AWS_"])?;
     let profile = Profile::find(access.profile.as_deref(), &settings)?;
     // A side's own profile comes before the environment, which both sides share. Any other comes after it.
     let mut choose = |names: &[&str], option: &Option<String>, of_profile: &Option<String>| {
@@ -52,13 +52,13 @@ pub(super) fn connect(address: &Address, access: &Access) -> Result<Client> {
         builder = builder.with_credentials(Arc::new(process));
     }
     let builder = settings.apply(builder, AmazonS3Builder::with_config).with_bucket_name(&address.host);
-    let store = builder.clone().build().map_err(unusable)?;
+    let store = builder.clone().build().map_err(settings_error)?;
     let builder = builder.with_credentials(store.credentials().clone()).with_disable_bulk_delete(true);
-    Ok(Client::of_bucket(store, Remover::new(Single { builder, store: OnceLock::new() }, true), endpoint))
+    Ok(Client::of_bucket(store, Remover::new(S3Remover { builder, store: OnceLock::new() }, true), endpoint))
 }
 
 /// Puts the profile's credentials in place of the environment's, or gives the program that has them.
-fn use_profile(profile: &Profile, settings: &mut Settings, access: &Access) -> Result<Option<Process>> {
+fn use_profile(profile: &Profile, settings: &mut ProviderSettings, access: &Access) -> Result<Option<Process>> {
     let allows_instance = access.credentials == Credentials::Instance;
     settings.take(&KEYS);
     settings.take(&IDENTITY);
@@ -80,14 +80,14 @@ fn use_profile(profile: &Profile, settings: &mut Settings, access: &Access) -> R
     }
 }
 
-/// The same client, told to remove nothing in bulk.
-struct Single {
+/// A copy of the S3 client that removes objects one by one, never in bulk.
+struct S3Remover {
     builder: AmazonS3Builder,
     store: OnceLock<AmazonS3>,
 }
 
 #[async_trait::async_trait]
-impl RemoveOne for Single {
+impl RemoveOne for S3Remover {
     async fn remove(&self, path: &Path) -> object_store::Result<()> {
         on_first_use(&self.store, || self.builder.clone().build())?.delete(path).await
     }

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use zarr_convert_kernels::error::{Error, Result, printable};
 
 use super::settings::check_one_line;
-use crate::store::remote::failure::Failure;
+use crate::store::remote::failure::RequestFailure;
 
 /// How long before they expire credentials are renewed. Short-lived ones are renewed at half their life.
 const MARGIN: Duration = Duration::from_secs(300);
@@ -29,13 +29,13 @@ struct Printed {
     expiration: Option<String>,
 }
 
-struct Held {
+struct CachedCredentials {
     credential: Arc<AwsCredential>,
     expiry: Option<SystemTime>,
     renewal: Option<SystemTime>,
 }
 
-impl Held {
+impl CachedCredentials {
     fn new(credential: Arc<AwsCredential>, expiry: Option<SystemTime>) -> Self {
         let now = SystemTime::now();
         let life = expiry.map(|expiry| expiry.duration_since(now).unwrap_or_default());
@@ -45,14 +45,14 @@ impl Held {
 }
 
 #[derive(Clone)]
-struct Program {
+struct CredentialProgram {
     words: Vec<String>,
     allows_instance: bool,
 }
 
-impl Program {
-    /// No error quotes the arguments or the output, either of which may hold a secret.
-    fn run(&self) -> Result<Held> {
+impl CredentialProgram {
+    /// Runs the program. No error quotes the arguments or the output, either of which may hold a secret.
+    fn run(&self) -> Result<CachedCredentials> {
         let (name, args) = self.words.split_first().ok_or_else(|| Error::usage("its credential_process is empty"))?;
         let blame = |why: String| Error::usage(format!("its credentials come from `{}`, which {why}", printable(name)));
         let mut command = Command::new(name);
@@ -71,19 +71,19 @@ impl Program {
         [&key_id].into_iter().chain(&token).try_for_each(|value| check_one_line("a key or token", value))?;
         let expiry = expiration.map(|text| chrono::DateTime::parse_from_rfc3339(&text)).transpose();
         let expiry = expiry.map_err(|_| blame("printed an Expiration that is not like 2030-01-31T12:00:00Z".into()))?;
-        Ok(Held::new(Arc::new(AwsCredential { key_id, secret_key, token }), expiry.map(SystemTime::from)))
+        Ok(CachedCredentials::new(Arc::new(AwsCredential { key_id, secret_key, token }), expiry.map(SystemTime::from)))
     }
 }
 
 pub(super) struct Process {
-    program: Program,
-    held: tokio::sync::Mutex<Held>,
+    program: CredentialProgram,
+    held: tokio::sync::Mutex<CachedCredentials>,
 }
 
 impl Process {
     /// Runs the program for the first time, with no limit on time, as it may wait for a login.
     pub fn start(words: Vec<String>, allows_instance: bool) -> Result<Self> {
-        let program = Program { words, allows_instance };
+        let program = CredentialProgram { words, allows_instance };
         Ok(Self { held: program.run()?.into(), program })
     }
 }
@@ -105,8 +105,10 @@ impl CredentialProvider for Process {
             let renewed = tokio::task::spawn_blocking(move || program.run()).await;
             *held = match renewed.unwrap_or_else(|error| Err(Error::data(error.to_string()))) {
                 Ok(renewed) => renewed,
-                Err(_) if held.expiry > Some(SystemTime::now()) => Held::new(held.credential.clone(), held.expiry),
-                Err(error) => return Err(Failure::from(error.at("the AWS profile has expired")).into()),
+                Err(_) if held.expiry > Some(SystemTime::now()) => {
+                    CachedCredentials::new(held.credential.clone(), held.expiry)
+                }
+                Err(error) => return Err(RequestFailure::from(error.at("the AWS profile has expired")).into()),
             };
         }
         Ok(held.credential.clone())

@@ -8,15 +8,15 @@ use std::path::{Path, PathBuf};
 use configparser::ini::{Ini, IniDefault};
 use zarr_convert_kernels::error::{Error, Result, printable};
 
-use super::settings::Settings;
+use super::settings::ProviderSettings;
 use crate::store::access::{endpoint_url, is_region};
 
 type Section = HashMap<String, String>;
 
-/// It has no `Debug`, as it holds secrets.
+/// One profile's settings. It has no `Debug`, as it holds secrets.
 pub(super) struct Profile {
     name: String,
-    /// False for `default` when nothing asked for it.
+    /// Whether the user named the profile. False for `default` when nothing asked for it.
     pub is_named: bool,
     pub region: Option<String>,
     pub endpoint: Option<String>,
@@ -29,7 +29,7 @@ impl fmt::Display for Profile {
     }
 }
 
-fn path(settings: &Settings, variable: &str, name: &str) -> PathBuf {
+fn path(settings: &ProviderSettings, variable: &str, name: &str) -> PathBuf {
     let home = std::env::home_dir().unwrap_or_else(|| "~".into());
     match settings.first(&[variable]) {
         Some(path) => path.strip_prefix("~/").map_or_else(|| path.into(), |rest| home.join(rest)),
@@ -46,7 +46,8 @@ fn read(path: &Path, is_needed: bool) -> Result<HashMap<String, Section>> {
         Err(error) if error.kind() == ErrorKind::NotFound || !is_needed => return Ok(HashMap::new()),
         Err(error) => return Err(blame(&error)),
     };
-    // As the AWS command line reads them: indented lines nest, and a # within a line is part of the value.
+    // The files are read as the AWS command line reads them: indented lines nest, and a # within a line is part of the
+    // value.
     let mut rules = IniDefault::default();
     (rules.case_sensitive, rules.multiline, rules.enable_inline_comments) = (true, true, false);
     let sections = Ini::new_from_defaults(rules).read(text).map_err(|why| blame(&why))?;
@@ -65,13 +66,13 @@ fn s3_endpoint(section: &Section) -> Option<&str> {
 
 impl Profile {
     /// The profile that an `option` or `AWS_PROFILE` names, which must exist, or else `default`, which may be empty.
-    pub fn find(option: Option<&str>, settings: &Settings) -> Result<Self> {
+    pub fn find(option: Option<&str>, settings: &ProviderSettings) -> Result<Self> {
         let named = option.or(settings.first(&["aws_profile", "aws_default_profile"]));
         let (name, is_named) = (named.unwrap_or("default"), named.is_some());
         let config_path = path(settings, "aws_config_file", "config");
         let keys_path = path(settings, "aws_shared_credentials_file", "credentials");
         let (config, keys) = (read(&config_path, is_named)?, read(&keys_path, is_named)?);
-        // The later of these wins.
+        // Where these sections set the same key, the later section wins.
         let bare = config.get(name).filter(|_| name == "default");
         let sections =
             Vec::from_iter([bare, config.get(&format!("profile {name}")), keys.get(name)].into_iter().flatten());

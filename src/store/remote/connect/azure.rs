@@ -10,22 +10,22 @@ use url::Url;
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::connection_string::{ConnectionString, EMULATOR_URL, account_at};
-use super::settings::Settings;
-use super::{Client, no_credentials, no_retries, on_first_use, unusable};
+use super::settings::ProviderSettings;
+use super::{Client, no_credentials, no_retries, on_first_use, settings_error};
 use crate::store::address::{Address, Provider};
-use crate::store::remote::failure::Failure;
+use crate::store::remote::failure::RequestFailure;
 use crate::store::remote::remove::{RemoveOne, Remover};
 use crate::store::remote::transport::Transport;
 use crate::store::{Access, Credentials};
 
-// Azure's own tools and object_store have different names for these.
+// Azure's own tools and object_store have different names for these variables.
 const ACCOUNTS: [&str; 2] = ["azure_storage_account_name", "azure_storage_account"];
 const KEYS: [&str; 3] = ["azure_storage_account_key", "azure_storage_access_key", "azure_storage_key"];
 const SIGNATURES: [&str; 2] = ["azure_storage_sas_token", "azure_storage_sas_key"];
 const ENDPOINTS: [&str; 3] = ["azure_storage_endpoint", "azure_storage_service_endpoint", "azure_endpoint"];
 
 pub(super) fn connect(address: &Address, access: &Access) -> Result<Client> {
-    let mut settings = Settings::read(&["AZURE_", "IDENTITY_ENDPOINT", "AZURITE_BLOB_STORAGE_URL"])?;
+    let mut settings = ProviderSettings::read(&["AZURE_", "IDENTITY_ENDPOINT", "AZURITE_BLOB_STORAGE_URL"])?;
     let connection = ConnectionString::parse(&settings.take(&["azure_storage_connection_string"]).unwrap_or_default())?;
     for (names, field) in [
         (&ACCOUNTS[..], connection.account()),
@@ -64,15 +64,15 @@ pub(super) fn connect(address: &Address, access: &Access) -> Result<Client> {
         .with_client_options(options.clone())
         .with_retry(no_retries());
     let builder = settings.apply(builder, MicrosoftAzureBuilder::with_config).with_container_name(&address.host);
-    let store = builder.build().map_err(unusable)?;
+    let store = builder.build().map_err(settings_error)?;
     let credentials = (!is_anonymous).then(|| store.credentials().clone());
-    let single = Single { account, container, credentials, options, client: OnceLock::new() };
+    let single = AzureRemover { account, container, credentials, options, client: OnceLock::new() };
     Ok(Client::of_bucket(store, Remover::new(single, true), access.endpoint.clone()))
 }
 
 /// object_store's name for the kind of credentials that there are.
 fn credential_type(
-    settings: &mut Settings,
+    settings: &mut ProviderSettings,
     address: &Address,
     is_anonymous: bool,
     credentials: Credentials,
@@ -103,8 +103,8 @@ fn credential_type(
     })
 }
 
-/// object_store removes from Azure only in batches, so this makes the request itself.
-struct Single {
+/// Removes one blob with a request of its own, because object_store removes from Azure only in batches.
+struct AzureRemover {
     account: String,
     container: Url,
     credentials: Option<AzureCredentialProvider>,
@@ -113,18 +113,18 @@ struct Single {
 }
 
 #[async_trait::async_trait]
-impl RemoveOne for Single {
+impl RemoveOne for AzureRemover {
     async fn remove(&self, path: &Path) -> object_store::Result<()> {
         let (mut url, mut request) = (self.container.clone(), HttpRequest::new(HttpRequestBody::empty()));
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.extend(path.parts());
         }
         *request.method_mut() = reqwest::Method::DELETE;
-        *request.uri_mut() = url.as_str().parse().map_err(|error| Failure::of_error(&error))?;
+        *request.uri_mut() = url.as_str().parse().map_err(|error| RequestFailure::of_error(&error))?;
         if let Some(credentials) = &self.credentials {
             AzureAuthorizer::new(&*credentials.get_credential().await?, &self.account).try_authorize(&mut request)?;
         }
         let client = on_first_use(&self.client, || Transport(Provider::Azure).connect(&self.options))?;
-        Ok(client.execute(request).await.map(drop).map_err(|error| Failure::of_error(&error))?)
+        Ok(client.execute(request).await.map(drop).map_err(|error| RequestFailure::of_error(&error))?)
     }
 }

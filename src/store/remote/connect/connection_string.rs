@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::settings::check_one_line;
-use crate::store::access::{endpoint_url, truth};
+use crate::store::access::{endpoint_url, parse_bool};
 
 const VARIABLE: &str = "AZURE_STORAGE_CONNECTION_STRING";
 
@@ -35,7 +35,7 @@ impl ConnectionString {
             fields.insert(name.trim().to_ascii_lowercase(), value.trim().to_owned());
         }
         fields.retain(|_, value| !value.is_empty());
-        if fields.get("usedevelopmentstorage").and_then(|value| truth(value)) == Some(true) {
+        if fields.get("usedevelopmentstorage").and_then(|value| parse_bool(value)) == Some(true) {
             let endpoint = format!("{EMULATOR_URL}/{EMULATOR_ACCOUNT}");
             for (name, value) in [("accountkey", EMULATOR_KEY), ("blobendpoint", &endpoint)] {
                 fields.entry(name.to_owned()).or_insert(value.to_owned());
@@ -48,7 +48,7 @@ impl ConnectionString {
         self.0.get(name).cloned()
     }
 
-    /// A string with a signature has no name, but its endpoint has.
+    /// The account's name. A string with a signature lacks it, but its endpoint has it.
     pub fn account(&self) -> Option<String> {
         self.get("accountname").or_else(|| account_at(&self.get("blobendpoint")?))
     }
@@ -61,7 +61,7 @@ impl ConnectionString {
         self.get("sharedaccesssignature")
     }
 
-    /// Where `account` is. An empty string gives Azure's public cloud.
+    /// The endpoint of `account`. An empty connection string gives Azure's public cloud.
     pub fn endpoint(&self, account: &str) -> Result<String> {
         let protocol = self.get("defaultendpointsprotocol").unwrap_or("https".into());
         let suffix = self.get("endpointsuffix").unwrap_or("core.windows.net".into());

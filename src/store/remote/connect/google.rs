@@ -5,8 +5,8 @@ use object_store::gcp::{GoogleCloudStorage, GoogleCloudStorageBuilder};
 use object_store::path::Path;
 use zarr_convert_kernels::error::Result;
 
-use super::settings::Settings;
-use super::{Client, no_credentials, no_retries, unusable};
+use super::settings::ProviderSettings;
+use super::{Client, no_credentials, no_retries, settings_error};
 use crate::store::address::{Address, Provider};
 use crate::store::remote::remove::{RemoveOne, Remover};
 use crate::store::remote::transport::Transport;
@@ -21,7 +21,7 @@ const SOURCES: [&str; 5] = [
 ];
 
 pub(super) fn connect(address: &Address, access: &Access) -> Result<Client> {
-    let mut settings = Settings::read(&["GOOGLE_", "STORAGE_EMULATOR_HOST"])?;
+    let mut settings = ProviderSettings::read(&["GOOGLE_", "STORAGE_EMULATOR_HOST"])?;
     if let Some(host) = access.endpoint.clone().or(settings.take(&["storage_emulator_host"])) {
         let url = if host.contains("://") { host } else { format!("http://{host}") };
         settings.set("google_base_url", url.trim_end_matches('/'));
@@ -44,7 +44,7 @@ pub(super) fn connect(address: &Address, access: &Access) -> Result<Client> {
         }
     }
     let builder = settings.apply(builder, GoogleCloudStorageBuilder::with_config).with_bucket_name(&address.host);
-    let store = builder.build().map_err(unusable)?;
+    let store = builder.build().map_err(settings_error)?;
     Ok(Client::of_bucket(store.clone(), Remover::new(store, false), access.endpoint.clone()))
 }
 

@@ -21,40 +21,41 @@ use object_store::{ClientOptions, HeaderMap, HeaderValue, ObjectStore, RetryConf
 use url::Url;
 use zarr_convert_kernels::error::{Error, Result};
 
-use super::failure::Failure;
+use super::failure::RequestFailure;
 use super::remove::Remover;
 use super::transport::Transport;
 use crate::store::Access;
 use crate::store::address::{Address, Provider};
 
 /// What a bucket can do and a web server cannot.
-pub(super) trait Bucket: MultipartStore + PaginatedListStore {}
+pub(super) trait BucketClient: MultipartStore + PaginatedListStore {}
 
-impl<T: MultipartStore + PaginatedListStore> Bucket for T {}
+impl<T: MultipartStore + PaginatedListStore> BucketClient for T {}
 
 pub(super) struct Client {
     pub objects: Arc<dyn ObjectStore>,
-    /// Both `None` for a web server.
-    pub bucket: Option<Arc<dyn Bucket>>,
+    /// The bucket's own operations. `bucket` and `remover` are `None` for a web server.
+    pub bucket: Option<Arc<dyn BucketClient>>,
     pub remover: Option<Arc<Remover>>,
     /// The server, if an option or a profile chose it, so that the other side of the job may have another.
     pub endpoint: Option<String>,
 }
 
 impl Client {
-    fn of_bucket(store: impl ObjectStore + Bucket, remover: Remover, endpoint: Option<String>) -> Self {
+    fn of_bucket(store: impl ObjectStore + BucketClient, remover: Remover, endpoint: Option<String>) -> Self {
         let store = Arc::new(store);
         Self { objects: store.clone(), bucket: Some(store), remover: Some(Arc::new(remover)), endpoint }
     }
 }
 
-/// One limit on time would be too long for a stalled read or too short for an upload, so requests bring their own.
+/// Client options with no time limit. One limit would be too long for a stalled read or too short for an upload, so
+/// requests bring their own.
 fn options(allow_http: bool) -> ClientOptions {
     let agent = HeaderValue::from_static(concat!("zarr-convert/", env!("CARGO_PKG_VERSION")));
     ClientOptions::new().with_timeout_disabled().with_allow_http(allow_http).with_user_agent(agent)
 }
 
-/// The client's own retries do not cover bodies that end early, so all retrying is in `retry.rs`.
+/// Turns off the client's own retries. They do not cover bodies that end early, so all retrying is in `retry.rs`.
 fn no_retries() -> RetryConfig {
     RetryConfig { max_retries: 0, ..RetryConfig::default() }
 }
@@ -66,28 +67,28 @@ fn no_credentials(variables: &str) -> Error {
     ))
 }
 
-fn unusable(error: object_store::Error) -> Error {
-    Error::usage(format!("the settings for this store cannot be used: {}", Failure::from(error).why))
+fn settings_error(error: object_store::Error) -> Error {
+    Error::usage(format!("the settings for this store cannot be used: {}", RequestFailure::from(error).why))
 }
 
-/// For a client that few runs need, as each loads the system's certificates.
+/// Builds a client on first use. It is for clients that few runs need, as each loads the system's certificates.
 fn on_first_use<T>(cell: &OnceLock<T>, make: impl FnOnce() -> object_store::Result<T>) -> object_store::Result<&T> {
     cell.get().map_or_else(|| make().map(|made| cell.get_or_init(|| made)), Ok)
 }
 
 pub(super) fn connect(address: &Address, access: &Access) -> Result<Client> {
-    // This fails only where the program around the library has chosen a provider, which then serves.
+    // Installing fails only where the program around the library has chosen a provider, which then serves.
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds far sooner than aws-lc")]
     rustls::crypto::ring::default_provider().install_default().ok();
     match address.provider {
         Provider::Amazon => amazon::connect(address, access),
         Provider::Google => google::connect(address, access),
         Provider::Azure => azure::connect(address, access),
-        Provider::Web => web(address),
+        Provider::Web => connect_web(address),
     }
 }
 
-fn web(address: &Address) -> Result<Client> {
+fn connect_web(address: &Address) -> Result<Client> {
     let mut url = Url::parse(&address.root()).map_err(|error| Error::usage(format!("not a URL: {error}")))?;
     url.set_query(address.query.as_deref());
     let mut headers = HeaderMap::new();
@@ -98,6 +99,6 @@ fn web(address: &Address) -> Result<Client> {
     }
     let options = options(url.scheme() == "http").with_default_headers(headers);
     let builder = HttpBuilder::new().with_url(url).with_client_options(options).with_retry(no_retries());
-    let store = builder.with_http_connector(Transport(Provider::Web)).build().map_err(unusable)?;
+    let store = builder.with_http_connector(Transport(Provider::Web)).build().map_err(settings_error)?;
     Ok(Client { objects: Arc::new(store), bucket: None, remover: None, endpoint: None })
 }

@@ -6,13 +6,13 @@ use object_store::ClientOptions;
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::options;
-use crate::store::access::{endpoint_url, truth};
+use crate::store::access::{endpoint_url, parse_bool};
 use crate::store::{Access, Credentials};
 
-/// Those that are not empty, by their names in lower case.
-pub(super) struct Settings(BTreeMap<String, String>);
+/// The settings that are not empty, by their names in lower case.
+pub(super) struct ProviderSettings(BTreeMap<String, String>);
 
-/// Values go into headers, which object_store builds with a panic.
+/// Refuses a value with a control character. Values go into headers, and object_store panics on a bad one.
 pub(super) fn check_one_line(name: &str, value: &str) -> Result<()> {
     if value.contains(char::is_control) {
         return Err(Error::usage(format!("{name} holds a line break or another control character")));
@@ -20,8 +20,8 @@ pub(super) fn check_one_line(name: &str, value: &str) -> Result<()> {
     Ok(())
 }
 
-impl Settings {
-    /// From the variables that start with one of `prefixes`.
+impl ProviderSettings {
+    /// Reads the environment variables that start with one of `prefixes`.
     pub fn read(prefixes: &[&str]) -> Result<Self> {
         let mut settings = BTreeMap::new();
         for (name, value) in std::env::vars_os() {
@@ -47,19 +47,19 @@ impl Settings {
     }
 
     pub fn is_true(&self, name: &str) -> bool {
-        self.first(&[name]).and_then(truth) == Some(true)
+        self.first(&[name]).and_then(parse_bool) == Some(true)
     }
 
     pub fn set(&mut self, name: &str, value: &str) {
         self.0.insert(name.to_owned(), value.to_owned());
     }
 
-    /// Removes all these, and gives the first that was there.
+    /// Removes the settings with these names, and returns the first value that was there.
     pub fn take(&mut self, names: &[&str]) -> Option<String> {
         names.iter().fold(None, |first, name| first.or(self.0.remove(*name)))
     }
 
-    /// Sets one thing that has several names.
+    /// Replaces a setting that has several names.
     pub fn replace(&mut self, names: &[&str], value: &str) {
         self.take(names);
         self.set(names[0], value);

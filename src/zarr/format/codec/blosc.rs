@@ -22,11 +22,12 @@ const UNCOMPRESSED: u8 = 2;
 const BITSHUFFLED: u8 = 4;
 const RESERVED: u8 = 8;
 const UNSPLIT: u8 = 16;
-/// Nothing shorter is compressed, and no block is split into shorter streams.
+/// The shortest stream: no shorter chunk is compressed, and no block is split into shorter streams.
 const MIN_STREAM: usize = 128;
-/// Our LZ4 encoder leaves the last bytes of a plane as literals, which a shorter one would feel.
+/// The shortest plane for our LZ4 encoder. It leaves a plane's last bytes as literals, which would cost a shorter plane
+/// too much.
 const MIN_PLANE: usize = 8 << 10;
-/// Well within the greatest block that c-blosc reads.
+/// The largest block, which is well within the greatest that c-blosc reads.
 const MAX_BLOCK: usize = 512 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -52,7 +53,7 @@ impl Cname {
     }
 }
 
-/// In the order of v2's numbers.
+/// Blosc's shuffles, in the order of v2's numbers.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Shuffle {
     None,
@@ -74,12 +75,12 @@ pub(crate) struct Blosc {
     pub level: u32,
     pub shuffle: Shuffle,
     pub typesize: usize,
-    /// 0 leaves the choice to the encoder.
+    /// The size of a block. 0 leaves the choice to the encoder.
     pub blocksize: usize,
 }
 
 impl Blosc {
-    /// The header has one byte for the type's size.
+    /// The type's size as the header stores it, in one byte.
     fn item(&self) -> usize {
         if (1..=255).contains(&self.typesize) { self.typesize } else { 1 }
     }
@@ -88,7 +89,7 @@ impl Blosc {
         self.cname != Cname::Zstd && self.item() <= MAX_PLANES
     }
 
-    /// Our LZ4 encoder is made for byte planes, and for the ratio of levels up to 5.
+    /// Whether to use our LZ4 encoder, which is made for byte planes, and for the ratio of levels up to 5.
     fn is_for_plane_encoder(&self, stream: usize) -> bool {
         self.shuffle == Shuffle::Bytes && self.splits() && self.level <= 5 && stream >= MIN_PLANE
     }
@@ -134,11 +135,11 @@ impl Blosc {
         context + (header.block / header.streams(header.block) + spare) as u64
     }
 
-    fn header(&self, len: usize) -> Header {
+    fn header(&self, len: usize) -> BloscHeader {
         let (item, block) = (self.item(), self.block(len));
         let shuffle = [0, SHUFFLED, BITSHUFFLED][self.shuffle as usize];
         let split = self.splits() && block / item >= MIN_STREAM;
-        Header { flags: self.cname.code() << 5 | shuffle | if split { 0 } else { UNSPLIT }, item, len, block }
+        BloscHeader { flags: self.cname.code() << 5 | shuffle | if split { 0 } else { UNSPLIT }, item, len, block }
     }
 
     /// The length of a chunk in which no stream shrinks. One that ends up so long is stored plain.
@@ -172,8 +173,8 @@ impl Blosc {
     fn encode_block(
         &self,
         contexts: &mut Contexts,
-        [compressed, spare]: &mut Blocks,
-        header: &Header,
+        [compressed, spare]: &mut BlockBuffers,
+        header: &BloscHeader,
         block: &[u8],
         dst: &mut [u8],
     ) -> Result<usize> {
@@ -233,9 +234,9 @@ impl Blosc {
     }
 }
 
-type Blocks = [Buffer; 2];
+type BlockBuffers = [Buffer; 2];
 
-struct Header {
+struct BloscHeader {
     flags: u8,
     item: usize,
     /// Decoded bytes in all, and in each block but the last.
@@ -243,7 +244,7 @@ struct Header {
     block: usize,
 }
 
-impl Header {
+impl BloscHeader {
     fn write(&self, dst: &mut [u8], stored: usize) {
         dst[..4].copy_from_slice(&[VERSION, STREAM_VERSION, self.flags, self.item as u8]);
         for (at, value) in [(4, self.len), (8, self.block), (12, stored)] {
@@ -255,7 +256,7 @@ impl Header {
         Self::parse(src, src.len())
     }
 
-    /// `src` is the start of a chunk of `size` bytes.
+    /// Parses the header from `src`, the start of a chunk of `size` bytes.
     fn parse(src: &[u8], size: usize) -> Result<Self> {
         let stored = read_u32(src, 12)?;
         let header = Self { flags: src[2], item: src[3].into(), len: read_u32(src, 4)?, block: read_u32(src, 8)? };
@@ -282,7 +283,7 @@ impl Header {
         if split && len == self.block { self.item } else { 1 }
     }
 
-    /// What is done to a block of `len` bytes. Bits are shuffled only in whole groups of eight items.
+    /// The shuffle of a block of `len` bytes. Bits are shuffled only in whole groups of eight items.
     fn shuffle(&self, len: usize) -> Shuffle {
         if self.flags & SHUFFLED != 0 && self.item > 1 {
             Shuffle::Bytes
@@ -321,13 +322,13 @@ impl Header {
 
 /// The decoded length, once every stream is seen to lie within the chunk.
 pub(super) fn framed_len(src: &[u8]) -> Result<u64> {
-    let header = Header::read(src)?;
+    let header = BloscHeader::read(src)?;
     (0..header.blocks()).try_for_each(|index| header.locate(src, index).map(drop))?;
     Ok(header.len as u64)
 }
 
 pub(super) fn decode(contexts: &mut Contexts, src: &[u8], dst: &mut [u8]) -> Result<Option<usize>> {
-    let header = Header::read(src)?;
+    let header = BloscHeader::read(src)?;
     if header.blocks() == 0 {
         return Ok(copy(&src[HEADER..], dst));
     }
@@ -342,8 +343,8 @@ pub(super) fn decode(contexts: &mut Contexts, src: &[u8], dst: &mut [u8]) -> Res
 
 fn decode_block(
     contexts: &mut Contexts,
-    [shuffled, spare]: &mut Blocks,
-    header: &Header,
+    [shuffled, spare]: &mut BlockBuffers,
+    header: &BloscHeader,
     streams: &[&[u8]],
     block: &mut [u8],
 ) -> Result<()> {
@@ -377,7 +378,7 @@ fn decode_block(
 }
 
 /// Decodes a stream of exactly `dst`'s length.
-fn expand(contexts: &mut Contexts, header: &Header, src: &[u8], dst: &mut [u8]) -> Result<()> {
+fn expand(contexts: &mut Contexts, header: &BloscHeader, src: &[u8], dst: &mut [u8]) -> Result<()> {
     let len = dst.len();
     let decoded = match Cname::ALL.into_iter().find(|cname| cname.code() == header.flags >> 5) {
         _ if src.len() == len => copy(src, dst),

@@ -5,7 +5,7 @@
 
 const MAX_LITERALS: usize = 32;
 const MIN_MATCH: usize = 3;
-/// The length that says more of it follows.
+/// The length code that says that more length bytes follow.
 const LONG: usize = 7;
 /// The distance, less one, that says two more bytes of it follow.
 const FAR: usize = 8191;
@@ -44,10 +44,10 @@ pub(super) fn decode(src: &[u8], dst: &mut [u8]) -> Option<()> {
     (written == dst.len()).then_some(())
 }
 
-/// `None` if the stream does not fit.
+/// Encodes a stream, and returns its length. `None` if it does not fit.
 pub(super) fn encode(src: &[u8], dst: &mut [u8]) -> Option<usize> {
     let mut seen = [0u32; 1 << HASH_BITS];
-    let mut out = Output { dst, len: 0 };
+    let mut out = StreamWriter { dst, len: 0 };
     let searched = &src[..src.len().checked_sub(1)?];
     let (mut anchor, mut at) = (0, 1);
     while let Some(word) = searched.get(at..).and_then(<[u8]>::first_chunk::<4>) {
@@ -69,12 +69,12 @@ pub(super) fn encode(src: &[u8], dst: &mut [u8]) -> Option<usize> {
     Some(out.len)
 }
 
-struct Output<'a> {
+struct StreamWriter<'a> {
     dst: &'a mut [u8],
     len: usize,
 }
 
-impl Output<'_> {
+impl StreamWriter<'_> {
     fn put(&mut self, bytes: &[u8]) -> Option<()> {
         self.len += super::copy(bytes, &mut self.dst[self.len..])?;
         Some(())

@@ -26,7 +26,7 @@ impl Algorithm {
         }
     }
 
-    /// Where numcodecs puts it unless told.
+    /// Whether numcodecs puts the checksum at the start by default.
     pub fn usually_at_start(self) -> bool {
         matches!(self, Self::Crc32 | Self::Adler32)
     }
@@ -52,7 +52,7 @@ impl Checksum {
         sum.to_le_bytes()
     }
 
-    /// Where the bytes that it guards are.
+    /// Verifies the checksum, and returns the range of the bytes that it guards.
     pub fn verify(self, encoded: &[u8]) -> Result<Range<usize>> {
         let (body, sum) = self.layout(encoded.len().checked_sub(Self::LEN).ok_or_else(truncated)?);
         if self.of(&encoded[body.clone()]) != encoded[sum] {
@@ -79,7 +79,7 @@ pub(super) fn crc32(bytes: &[u8]) -> u32 {
     crc.sum()
 }
 
-/// HDF5's form: big-endian words, an odd last byte padded with zero, and 0 only for all zeros.
+/// Fletcher-32 in HDF5's form: big-endian words, an odd last byte padded with zero, and 0 only for all zeros.
 fn fletcher32(bytes: &[u8]) -> u32 {
     let reduce = |sum: u64| if sum == 0 { 0 } else { (sum - 1) % 0xffff + 1 };
     let (mut words, mut sums) = (0, 0);

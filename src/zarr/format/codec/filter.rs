@@ -45,7 +45,7 @@ pub(crate) struct Filter {
     pub encoded: Wire,
 }
 
-/// Settings that are only ever written back stay as JSON.
+/// The kinds of filter. Settings that are only ever written back stay as JSON.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum FilterKind {
     Delta,
@@ -72,9 +72,9 @@ pub(crate) enum FilterKind {
     },
 }
 
-enum Step {
+enum FilterStep {
     Cast(Kernel, DType),
-    /// In `float64`, whose result rounds to that of any narrower float.
+    /// Divides in `float64`, whose result rounds to that of any narrower float.
     Divide(f64),
     Add(f64),
     /// `x / scale + offset` in an integer type, where both must be exact.
@@ -96,21 +96,21 @@ impl Filter {
         }
     }
 
-    /// Only differences of integers in their own type give back any values at all.
+    /// Whether every value survives the filter. Only differences of integers in their own type are lossless.
     pub fn is_lossless(&self) -> bool {
         self.kind == FilterKind::Delta
             && self.decoded.dtype.kind() == Kind::Integer
             && self.decoded.dtype == self.encoded.dtype
     }
 
-    fn steps(&self) -> Result<SmallVec<[Step; 8]>> {
-        let mut steps = Steps { list: SmallVec::new(), dtype: self.encoded.dtype, isa: Isa::detect()? };
+    fn steps(&self) -> Result<SmallVec<[FilterStep; 8]>> {
+        let mut steps = FilterSteps { list: SmallVec::new(), dtype: self.encoded.dtype, isa: Isa::detect()? };
         let (encoded, decoded) = (self.encoded.dtype, self.decoded.dtype);
         match &self.kind {
             FilterKind::Delta => {
                 let integers = encoded.kind() <= Kind::Integer && decoded.kind() == Kind::Integer;
                 steps.cast(if integers { decoded } else { decoded.promote(encoded) });
-                steps.list.push(Ok(Step::Sum(0)));
+                steps.list.push(Ok(FilterStep::Sum(0)));
             }
             FilterKind::FixedScaleOffset { scale, offset } => {
                 // Python's numbers take the type of a float array, and integers divide in `float64`.
@@ -124,7 +124,7 @@ impl Filter {
             }
             FilterKind::ScaleOffset { scale, offset } => match (scale.number(), offset.number()) {
                 (scale, offset) if scale.to_f64() == 1.0 && offset.to_f64() == 0.0 => {}
-                (Number::Int(scale), Number::Int(offset)) => steps.list.push(Ok(Step::Unscale(scale, offset))),
+                (Number::Int(scale), Number::Int(offset)) => steps.list.push(Ok(FilterStep::Unscale(scale, offset))),
                 (scale, offset) => steps.unscale(decoded, scale.to_f64(), offset.to_f64()),
             },
             FilterKind::CastValue { rule, .. } => steps.cast_by(decoded, *rule),
@@ -155,7 +155,7 @@ impl Filter {
             for step in &mut steps {
                 let values = &mut now[..count * dtype.size()];
                 match step {
-                    Step::Cast(kernel, to) => {
+                    FilterStep::Cast(kernel, to) => {
                         let mut tally = Tally::default();
                         kernel.run([values, &[], &[]], &mut next[..count * to.size()], &mut tally);
                         if tally.faults > 0 {
@@ -163,10 +163,14 @@ impl Filter {
                         }
                         (now, next, dtype) = (next, now, *to);
                     }
-                    Step::Divide(by) => bytemuck::cast_slice_mut(values).iter_mut().for_each(|x: &mut f64| *x /= *by),
-                    Step::Add(term) => bytemuck::cast_slice_mut(values).iter_mut().for_each(|x: &mut f64| *x += *term),
-                    Step::Unscale(scale, offset) => unscale_integers(dtype, *scale, *offset, values)?,
-                    Step::Sum(total) => sum(dtype, total, values),
+                    FilterStep::Divide(by) => {
+                        bytemuck::cast_slice_mut(values).iter_mut().for_each(|x: &mut f64| *x /= *by)
+                    }
+                    FilterStep::Add(term) => {
+                        bytemuck::cast_slice_mut(values).iter_mut().for_each(|x: &mut f64| *x += *term)
+                    }
+                    FilterStep::Unscale(scale, offset) => unscale_integers(dtype, *scale, *offset, values)?,
+                    FilterStep::Sum(total) => sum(dtype, total, values),
                 }
             }
             dst.copy_from_slice(&now[..dst.len()]);
@@ -212,17 +216,18 @@ impl Filter {
 }
 
 /// Steps so far, and the type that they end in.
-struct Steps {
-    list: SmallVec<[Result<Step>; 8]>,
+struct FilterSteps {
+    list: SmallVec<[Result<FilterStep>; 8]>,
     dtype: DType,
     isa: Isa,
 }
 
-impl Steps {
+impl FilterSteps {
     fn cast_by(&mut self, to: DType, rule: CastRule) {
         let from = std::mem::replace(&mut self.dtype, to);
         if from != to {
-            self.list.push(Kernel::new(Op::Cast { from, to, rule }, self.isa).map(|kernel| Step::Cast(kernel, to)));
+            self.list
+                .push(Kernel::new(Op::Cast { from, to, rule }, self.isa).map(|kernel| FilterStep::Cast(kernel, to)));
         }
     }
 
@@ -232,7 +237,7 @@ impl Steps {
 
     /// `x / scale + offset`, each rounded to `work`.
     fn unscale(&mut self, work: DType, scale: f64, offset: f64) {
-        for step in [Step::Divide(scale), Step::Add(offset)] {
+        for step in [FilterStep::Divide(scale), FilterStep::Add(offset)] {
             self.cast(DType::Float64);
             self.list.push(Ok(step));
             self.cast(work);
@@ -252,8 +257,8 @@ fn unscale_integers(dtype: DType, scale: i128, offset: i128, values: &mut [u8]) 
     Ok(())
 }
 
-/// `total` holds the bits of the sum so far. For floats its sign is flipped, so that it starts as
-/// -0, the one value that leaves any other as it is.
+/// Computes a running sum. `total` holds the bits of the sum so far. For floats its sign is flipped, so that it starts
+/// as -0, the one value that leaves any other as it is.
 fn sum(dtype: DType, total: &mut u64, values: &mut [u8]) {
     let mut run = |sign: u64, add: fn(u64, u64) -> u64| {
         each_word(dtype.size(), values, |word| {

@@ -20,7 +20,7 @@ pub(crate) struct Foreign {
 }
 
 impl Foreign {
-    /// `None` if the name is not one of theirs.
+    /// The codec with this name. `None` if the name is not that of zfp or pcodec.
     pub fn new(name: &str, config: &Value, dtype: Option<DType>, shape: &[u64]) -> Option<Self> {
         let name = NAMES.into_iter().find(|known| name.rsplit('.').next() == Some(known))?;
         let lengths = shape.iter().rev().map(|&len| len as usize).collect();
@@ -97,7 +97,8 @@ impl Foreign {
         }
     }
 
-    /// zfp holds narrow integers in the top bits of an `int32`, with unsigned ones moved to lie around zero.
+    /// Decodes narrow integers, which zfp holds in the top bits of an `int32`, with unsigned ones moved to lie around
+    /// zero.
     fn zfp_promoted(&self, src: &[u8], dst: &mut [u8]) -> Result<()> {
         let (size, bits) = (self.dtype.size(), self.dtype.bits());
         let mut wide = vec![0i32; dst.len() / size];

@@ -25,7 +25,8 @@ pub(super) fn decode_sized(src: &[u8], dst: &mut [u8]) -> Result<Option<usize>> 
     dst.get_mut(..len).map(|dst| decode(&src[4..], dst).map(|()| len)).transpose()
 }
 
-/// After the decoded length and that of a block, each block follows its stored length. All are big-endian.
+/// Decodes HDF5's framing. After the decoded length and the length of a block, each block follows its stored length.
+/// All are big-endian.
 pub(super) fn decode_hdf5(mut src: &[u8], dst: &mut [u8]) -> Result<Option<usize>> {
     let mut take = |len: usize| src.split_off(..len).ok_or_else(|| corrupt("an LZ4 block is cut short"));
     let number = |bytes: &[u8]| bytes.iter().fold(0, |number, &byte| number << 8 | usize::from(byte));
@@ -41,13 +42,13 @@ pub(super) fn decode_hdf5(mut src: &[u8], dst: &mut [u8]) -> Result<Option<usize
     Ok(Some(len))
 }
 
-/// The encoders give `None` if the block does not fit.
+/// Encodes a block. This and the other encoders return `None` if the block does not fit.
 pub(super) fn encode(acceleration: i32, src: &[u8], dst: &mut [u8]) -> Option<usize> {
-    call(lz4_sys::LZ4_compress_fast, acceleration, src, dst)
+    call_encoder(lz4_sys::LZ4_compress_fast, acceleration, src, dst)
 }
 
 pub(super) fn encode_high(level: u32, src: &[u8], dst: &mut [u8]) -> Option<usize> {
-    call(lz4_sys::LZ4_compress_HC, level as c_int, src, dst)
+    call_encoder(lz4_sys::LZ4_compress_HC, level as c_int, src, dst)
 }
 
 pub(super) fn encode_sized(acceleration: i32, src: &[u8], dst: &mut [u8]) -> Option<usize> {
@@ -57,7 +58,7 @@ pub(super) fn encode_sized(acceleration: i32, src: &[u8], dst: &mut [u8]) -> Opt
 
 type Compress = unsafe extern "C" fn(*const c_char, *mut c_char, c_int, c_int, c_int) -> c_int;
 
-fn call(compress: Compress, effort: c_int, src: &[u8], dst: &mut [u8]) -> Option<usize> {
+fn call_encoder(compress: Compress, effort: c_int, src: &[u8], dst: &mut [u8]) -> Option<usize> {
     let (len, room) = (src.len().try_into().ok()?, dst.len().try_into().unwrap_or(c_int::MAX));
     // SAFETY: liblz4's encoders keep within the lengths given, which are no more than the slices'.
     let written = unsafe { compress(src.as_ptr().cast(), dst.as_mut_ptr().cast(), len, room, effort) };

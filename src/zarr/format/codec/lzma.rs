@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::corrupt;
-use super::stream::{Progress, members, pump};
+use super::stream::{StreamTotals, members, run_stream};
 use crate::zarr::format::json::brief;
 
 const XZ: i64 = 1;
@@ -19,8 +19,8 @@ const DEFAULT_PRESET: u32 = 6;
 const MIN_WINDOW: u64 = 4096;
 /// The window of each preset, as a power of two.
 const PRESET_WINDOWS: [u32; 10] = [18, 20, 21, 22, 22, 23, 23, 24, 25, 26];
-/// Writers state their preset's window however small the chunk is. Only as much of it as the chunk
-/// fills is ever touched, so this much is allowed in any case.
+/// The window that is always allowed. Writers state their preset's window however small the chunk is, but only as much
+/// of it as the chunk fills is ever touched.
 const WINDOW_ALLOWANCE: u64 = 65 << 20;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -128,15 +128,20 @@ impl Lzma {
     }
 }
 
-fn run(stream: Result<Stream, stream::Error>, action: Action, src: &[u8], dst: &mut [u8]) -> Result<Option<Progress>> {
+fn run(
+    stream: Result<Stream, stream::Error>,
+    action: Action,
+    src: &[u8],
+    dst: &mut [u8],
+) -> Result<Option<StreamTotals>> {
     let refusal = |error| match error {
         stream::Error::MemLimit => corrupt("it asks for a window far larger than itself"),
         stream::Error::Data | stream::Error::Format => corrupt(error),
         _ => Error::data(error.to_string()),
     };
     let mut stream = stream.map_err(refusal)?;
-    pump(src, dst, |src, dst| {
+    run_stream(src, dst, |src, dst| {
         let status = stream.process(src, dst, action).map_err(refusal)?;
-        Ok(Progress::new(stream.total_in(), stream.total_out(), status == Status::StreamEnd))
+        Ok(StreamTotals::new(stream.total_in(), stream.total_out(), status == Status::StreamEnd))
     })
 }

@@ -29,7 +29,7 @@ pub(super) use zstd::levels as zstd_levels;
 /// What the codecs keep from one chunk to the next. Each part is made on first use.
 #[derive(Default)]
 pub(super) struct Contexts {
-    zstd: zstd::Contexts,
+    zstd: zstd::ZstdContexts,
     inflater: stream::Inflater,
     whole_inflater: Option<libdeflater::Decompressor>,
     planes: Option<kernel::lz4::Encoder>,
@@ -80,7 +80,7 @@ pub(crate) enum Compressor {
 }
 
 impl Compressor {
-    /// Gives the length that it wrote.
+    /// Decodes one stream, and returns the length written.
     pub(super) fn decode(self, contexts: &mut Contexts, src: &[u8], dst: &mut [u8]) -> Result<usize> {
         let decoded = match self {
             // libdeflate is quicker than a stream, but cannot report bytes after the end, which TIFF writers leave.
@@ -122,7 +122,7 @@ impl Codec {
         }
     }
 
-    /// What any writer could make of `decoded`.
+    /// The size that any writer could encode `decoded` bytes to.
     pub fn encoded(&self, decoded: Size) -> Size {
         if matches!(self, Self::Foreign(_)) {
             // zfp pads each axis to a multiple of 4, and has up to four.
@@ -201,7 +201,7 @@ impl Codec {
         .map_err(|error| error.at(self.name()))
     }
 
-    /// `dst` has room for `bound`.
+    /// Encodes into `dst`, which has room for `bound`.
     pub fn encode(&self, contexts: &mut Contexts, src: &[u8], dst: &mut [u8]) -> Result<usize> {
         if src.len() as u64 > self.max_input() {
             let (name, len, limit) = (self.name(), src.len(), self.max_input());
@@ -216,12 +216,12 @@ impl Codec {
             Self::Shuffle(item) => Isa::detect().map(|isa| shuffle::shuffle(isa, *item, src, dst)).map(|()| dst.len()),
             Self::Checksum(checksum) => Ok(checksum.encode(src, dst)),
             Self::Blosc(blosc) => blosc.encode(contexts, src, dst),
-            Self::Zstd { level, checksum } => contexts.zstd.encode(*level, *checksum, src, dst).and_then(fitted),
-            Self::Gzip(level) => stream::encode_gzip(*level, src, dst).and_then(fitted),
-            Self::Zlib(level) => stream::deflate(*level, true, src, dst).and_then(fitted),
-            Self::Bz2(level) => stream::encode_bz2(*level, src, dst).and_then(fitted),
-            Self::Lz4 { acceleration } => fitted(lz4::encode_sized(*acceleration, src, dst)),
-            Self::Lzma(lzma) => lzma.encode(src, dst).and_then(fitted),
+            Self::Zstd { level, checksum } => contexts.zstd.encode(*level, *checksum, src, dst).and_then(require_fit),
+            Self::Gzip(level) => stream::encode_gzip(*level, src, dst).and_then(require_fit),
+            Self::Zlib(level) => stream::deflate(*level, true, src, dst).and_then(require_fit),
+            Self::Bz2(level) => stream::encode_bz2(*level, src, dst).and_then(require_fit),
+            Self::Lz4 { acceleration } => require_fit(lz4::encode_sized(*acceleration, src, dst)),
+            Self::Lzma(lzma) => lzma.encode(src, dst).and_then(require_fit),
             Self::Foreign(_) => Err(lossy()),
         };
         encoded.map_err(|error| error.at(self.name()))
@@ -263,7 +263,7 @@ fn copy(src: &[u8], dst: &mut [u8]) -> Option<usize> {
     Some(src.len())
 }
 
-fn fitted(len: Option<usize>) -> Result<usize> {
+fn require_fit(len: Option<usize>) -> Result<usize> {
     len.ok_or_else(|| Error::data("the encoded chunk is larger than the codec's bound; try another --codec"))
 }
 
@@ -289,7 +289,7 @@ fn write_u32(dst: &mut [u8], at: usize, value: usize) {
     dst[at..at + 4].copy_from_slice(&(value as u32).to_le_bytes());
 }
 
-/// Chunks under a lossy codec move as they are or lose the codec, so it has no encoder.
+/// The error for encoding with a lossy codec, which has no encoder: its chunks move as they are or lose the codec.
 fn lossy() -> Error {
     Error::usage("this codec changes values, so chunks are not written with it; choose another --codec")
 }

@@ -85,7 +85,7 @@ impl PackBits {
         Ok(())
     }
 
-    /// Only for a lossless packing.
+    /// Packs the values. The packing must be lossless.
     pub(super) fn encode(&self, src: &[u8], dst: &mut [u8]) -> Result<()> {
         if !self.is_lossless() {
             return Err(super::lossy());

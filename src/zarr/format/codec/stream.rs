@@ -8,30 +8,30 @@ use super::{corrupt, read_u32, trailing, truncated, write_u32};
 
 pub(super) const INFLATE_MEMORY: u64 = 48 << 10;
 pub(super) const DEFLATE_MEMORY: u64 = 352 << 10;
-/// Deflate, with no name, time or system, so that the bytes depend on the data alone.
+/// A gzip header that says deflate, with no name, time or system, so that the bytes depend on the data alone.
 const GZIP_HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
 
-/// How far a stream has come in all.
+/// The total bytes that a stream has read and written.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) struct Progress {
+pub(super) struct StreamTotals {
     pub read: usize,
     pub written: usize,
     pub ended: bool,
 }
 
-impl Progress {
+impl StreamTotals {
     pub fn new(read: u64, written: u64, ended: bool) -> Self {
         Self { read: read as usize, written: written as usize, ended }
     }
 }
 
 /// Runs one stream to its end. `None` if it has more to write than `dst` holds.
-pub(super) fn pump(
+pub(super) fn run_stream(
     src: &[u8],
     dst: &mut [u8],
-    mut step: impl FnMut(&[u8], &mut [u8]) -> Result<Progress>,
-) -> Result<Option<Progress>> {
-    let mut progress = Progress::default();
+    mut step: impl FnMut(&[u8], &mut [u8]) -> Result<StreamTotals>,
+) -> Result<Option<StreamTotals>> {
+    let mut progress = StreamTotals::default();
     while !progress.ended {
         // A full output may be all there is, with only a trailer left to read: one more byte tells.
         let mut spare = [0];
@@ -53,7 +53,7 @@ pub(super) fn members(
     magic: &[u8],
     mut src: &[u8],
     dst: &mut [u8],
-    mut member: impl FnMut(&[u8], &mut [u8]) -> Result<Option<Progress>>,
+    mut member: impl FnMut(&[u8], &mut [u8]) -> Result<Option<StreamTotals>>,
 ) -> Result<Option<usize>> {
     let mut written = 0;
     loop {
@@ -85,16 +85,16 @@ impl Inflater {
             if stated != (crc32(&dst[..body.written]), body.written as u32) {
                 return Err(Error::data("the checksum does not match"));
             }
-            Ok(Some(Progress { read: end + 8, ..body }))
+            Ok(Some(StreamTotals { read: end + 8, ..body }))
         })
     }
 
-    fn inflate(&mut self, wrapped: bool, src: &[u8], dst: &mut [u8]) -> Result<Option<Progress>> {
+    fn inflate(&mut self, wrapped: bool, src: &[u8], dst: &mut [u8]) -> Result<Option<StreamTotals>> {
         let stream = self.0.get_or_insert_with(|| Decompress::new(wrapped));
         stream.reset(wrapped);
-        pump(src, dst, |src, dst| {
+        run_stream(src, dst, |src, dst| {
             let status = stream.decompress(src, dst, FlushDecompress::None).map_err(corrupt)?;
-            Ok(Progress::new(stream.total_in(), stream.total_out(), status == flate2::Status::StreamEnd))
+            Ok(StreamTotals::new(stream.total_in(), stream.total_out(), status == flate2::Status::StreamEnd))
         })
     }
 }
@@ -117,13 +117,13 @@ fn gzip_header_len(src: &[u8]) -> Result<usize> {
     if len > src.len() { Err(truncated()) } else { Ok(len) }
 }
 
-/// A fresh state for each call: what an earlier chunk left in the window could steer the matches.
+/// Deflates with a fresh state for each call: what an earlier chunk left in the window could steer the matches.
 pub(super) fn deflate(level: u32, wrapped: bool, src: &[u8], dst: &mut [u8]) -> Result<Option<usize>> {
     let mut stream = Compress::new(Compression::new(level), wrapped);
-    let progress = pump(src, dst, |src, dst| {
+    let progress = run_stream(src, dst, |src, dst| {
         let flush = if src.len() > u32::MAX as usize { FlushCompress::None } else { FlushCompress::Finish };
         let status = stream.compress(src, dst, flush).map_err(|error| Error::data(error.to_string()))?;
-        Ok(Progress::new(stream.total_in(), stream.total_out(), status == flate2::Status::StreamEnd))
+        Ok(StreamTotals::new(stream.total_in(), stream.total_out(), status == flate2::Status::StreamEnd))
     })?;
     Ok(progress.map(|progress| progress.written))
 }
@@ -141,19 +141,19 @@ pub(super) fn encode_gzip(level: u32, src: &[u8], dst: &mut [u8]) -> Result<Opti
 pub(super) fn decode_bz2(src: &[u8], dst: &mut [u8]) -> Result<Option<usize>> {
     members(b"BZh", src, dst, |src, dst| {
         let mut stream = bzip2::Decompress::new(false);
-        pump(src, dst, |src, dst| match stream.decompress(src, dst).map_err(corrupt)? {
+        run_stream(src, dst, |src, dst| match stream.decompress(src, dst).map_err(corrupt)? {
             bzip2::Status::MemNeeded => Err(Error::data("cannot allocate a block")),
-            status => Ok(Progress::new(stream.total_in(), stream.total_out(), status == bzip2::Status::StreamEnd)),
+            status => Ok(StreamTotals::new(stream.total_in(), stream.total_out(), status == bzip2::Status::StreamEnd)),
         })
     })
 }
 
 pub(super) fn encode_bz2(level: u32, src: &[u8], dst: &mut [u8]) -> Result<Option<usize>> {
     let mut stream = bzip2::Compress::new(bzip2::Compression::new(level), 0);
-    let progress = pump(src, dst, |src, dst| {
+    let progress = run_stream(src, dst, |src, dst| {
         let action = if src.is_empty() { bzip2::Action::Finish } else { bzip2::Action::Run };
         let status = stream.compress(src, dst, action).map_err(|error| Error::data(error.to_string()))?;
-        Ok(Progress::new(stream.total_in(), stream.total_out(), status == bzip2::Status::StreamEnd))
+        Ok(StreamTotals::new(stream.total_in(), stream.total_out(), status == bzip2::Status::StreamEnd))
     })?;
     Ok(progress.map(|progress| progress.written))
 }

@@ -35,7 +35,8 @@ pub(crate) struct BlockReader {
 }
 
 impl BlockReader {
-    /// `None` if the chunk has to be read whole, which is also how a damaged one gets its error.
+    /// Starts to read a chunk by blocks. `None` if it has to be read whole, which is also how a damaged chunk gets its
+    /// error.
     pub fn open(meta: &ArrayMeta, mut stream: Box<dyn Read>, stored: u64) -> Option<Self> {
         let (item, decoded) = (meta.element.size()?, meta.chunk_bytes());
         let take = |len| {
@@ -82,7 +83,7 @@ pub(crate) struct BlockEncoder {
 }
 
 impl BlockEncoder {
-    /// The decoded bytes of a block of such a chunk. `None` if it has to be encoded whole.
+    /// The decoded bytes of a block of this array's chunks. `None` if a chunk has to be encoded whole.
     pub fn block_len(meta: &ArrayMeta) -> Option<usize> {
         let item = meta.element.size().filter(|_| has_blocks(meta))?;
         let Some(blosc) = lone_blosc(meta) else { return Some(RAW_ELEMENTS * item) };
@@ -101,12 +102,12 @@ impl BlockEncoder {
         Ok(&out[..len])
     }
 
-    /// What goes before the blocks. Its length is fixed, and its contents final after the last block.
+    /// The bytes that go before the blocks. Their length is fixed, and their contents final after the last block.
     pub fn head(&self, is_plain: bool) -> Vec<u8> {
         self.blocks.as_ref().map(|blocks| blocks.head(is_plain)).unwrap_or_default()
     }
 
-    /// False while the blocks so far are no shorter than they would be plain.
+    /// Whether the blocks so far are shorter than they would be plain.
     pub fn shrinks(&self) -> bool {
         self.blocks.as_ref().is_none_or(BloscBlocks::shrinks)
     }

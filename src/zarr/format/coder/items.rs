@@ -3,7 +3,7 @@
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Buffer;
 
-use super::{Chunk, Coder, Held};
+use super::{Chunk, ChunkBytes, Coder};
 use crate::zarr::format::ArrayMeta;
 use crate::zarr::format::pipeline::MAX_ITEM_BYTES;
 
@@ -37,12 +37,12 @@ impl Coder {
             bytes.extend(*item);
         }
         let mut out = Buffer::default();
-        let len = self.apply(&meta.codecs.codecs, Held::new(&bytes), &mut out)?;
+        let len = self.apply(&meta.codecs.codecs, ChunkBytes::new(&bytes), &mut out)?;
         Ok(out[..len].to_vec())
     }
 
     pub(super) fn decode_item_chunk(&mut self, chunk: Chunk, encoded: &[u8]) -> Result<Vec<Vec<u8>>> {
-        let mut held = Held::new(encoded);
+        let mut held = ChunkBytes::new(encoded);
         self.undo(chunk, 0..chunk.codecs.codecs.len(), &mut held)?;
         let items = match chunk.codecs.nested() {
             Some(nested) => self.decode_item_shard(chunk, nested, held.bytes()),

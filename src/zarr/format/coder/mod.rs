@@ -18,7 +18,7 @@ use super::{ArrayMeta, Element, Pipeline};
 /// The room first given to a result of unknown length. It doubles until the result fits.
 const FIRST_GUESS: u64 = 64 << 10;
 
-/// One for each worker, for any number of arrays.
+/// The buffers and contexts of one worker, for any number of arrays.
 #[derive(Default)]
 pub(crate) struct Coder {
     contexts: Contexts,
@@ -65,13 +65,13 @@ impl<'a> Chunk<'a> {
 }
 
 /// Bytes part of the way through a pipeline: in the caller's input until a codec has written its own.
-struct Held<'a> {
+struct ChunkBytes<'a> {
     input: &'a [u8],
     buffer: Option<Buffer>,
     range: Range<usize>,
 }
 
-impl<'a> Held<'a> {
+impl<'a> ChunkBytes<'a> {
     fn new(input: &'a [u8]) -> Self {
         Self { input, buffer: None, range: 0..input.len() }
     }
@@ -82,7 +82,7 @@ impl<'a> Held<'a> {
 }
 
 impl Coder {
-    /// `out` is exactly one chunk. It comes back little-endian, in the pipeline's `order`.
+    /// Decodes into `out`, which is exactly one chunk. The result is little-endian, in the pipeline's `order`.
     pub fn decode(&mut self, meta: &ArrayMeta, encoded: &[u8], out: &mut [u8]) -> Result<()> {
         Chunk::of(meta).expect_len(out.len())?;
         self.decode_chunk(Chunk::of(meta), encoded, out)
@@ -93,7 +93,7 @@ impl Coder {
         compressor.decode(&mut self.contexts, encoded, out)
     }
 
-    /// Gives the length of the encoded chunk, which is at the start of `out`.
+    /// Encodes a chunk at the start of `out`, and returns its length.
     pub fn encode(&mut self, meta: &ArrayMeta, chunk: &[u8], out: &mut Buffer) -> Result<usize> {
         Chunk::of(meta).expect_len(chunk.len())?;
         self.encode_chunk(Chunk::of(meta), chunk, out)
@@ -117,7 +117,7 @@ impl Coder {
         let guards = |codec: &Codec| codec.is_compressor() || matches!(codec, Codec::Checksum(_));
         let innermost = codecs.iter().position(guards).unwrap_or(codecs.len());
         let end = codecs.len().min(innermost + 1);
-        let mut held = Held::new(encoded);
+        let mut held = ChunkBytes::new(encoded);
         self.undo(chunk, end..codecs.len(), &mut held)?;
         match codecs.get(innermost).map(|codec| codec.framed_len(held.bytes())).transpose()?.flatten() {
             Some(len) => expect(len, chunk.size_before(innermost))?,
@@ -129,7 +129,7 @@ impl Coder {
 
     fn decode_chunk(&mut self, chunk: Chunk, encoded: &[u8], out: &mut [u8]) -> Result<()> {
         let codecs = &chunk.codecs.codecs;
-        let mut held = Held::new(encoded);
+        let mut held = ChunkBytes::new(encoded);
         if let Some(nested) = chunk.codecs.nested() {
             self.undo(chunk, 0..codecs.len(), &mut held)?;
             self.decode_shard(chunk, nested, held.bytes(), out)?;
@@ -152,7 +152,7 @@ impl Coder {
     }
 
     /// Decodes `held` through a run of codecs, checking its length before and after each.
-    fn undo(&mut self, chunk: Chunk, codecs: Range<usize>, held: &mut Held) -> Result<()> {
+    fn undo(&mut self, chunk: Chunk, codecs: Range<usize>, held: &mut ChunkBytes) -> Result<()> {
         expect(held.range.len() as u64, chunk.size_before(codecs.end))?;
         for index in codecs.rev() {
             let size = chunk.size_before(index);
@@ -185,7 +185,7 @@ impl Coder {
     }
 
     fn encode_chunk(&mut self, chunk: Chunk, values: &[u8], out: &mut Buffer) -> Result<usize> {
-        let mut held = Held::new(values);
+        let mut held = ChunkBytes::new(values);
         if chunk.codecs.reshapes(chunk.element) {
             let direct = chunk.codecs.codecs.is_empty();
             let mut buffer = if direct { std::mem::take(out) } else { self.buffer(0)? };
@@ -207,7 +207,7 @@ impl Coder {
         self.apply(&chunk.codecs.codecs, held, out)
     }
 
-    fn apply(&mut self, codecs: &[Codec], mut held: Held, out: &mut Buffer) -> Result<usize> {
+    fn apply(&mut self, codecs: &[Codec], mut held: ChunkBytes, out: &mut Buffer) -> Result<usize> {
         let Some((last, codecs)) = codecs.split_last() else {
             out.resize(held.range.len())?;
             out.copy_from_slice(held.bytes());
@@ -224,7 +224,7 @@ impl Coder {
         len
     }
 
-    fn hold(&mut self, held: &mut Held, buffer: Buffer, len: usize) {
+    fn hold(&mut self, held: &mut ChunkBytes, buffer: Buffer, len: usize) {
         held.range = 0..len;
         self.spare.extend(held.buffer.replace(buffer));
     }

@@ -12,7 +12,8 @@ use crate::zarr::format::pipeline::{MAX_ITEM_BYTES, Nested};
 struct Grid {
     /// The count of chunks along each axis, and the step from one to the next.
     chunks: Vec<(usize, usize)>,
-    /// The same for the runs within a chunk, in the order in which it stores them.
+    /// The count of runs within a chunk along each axis, and the step from one to the next, in the order in which the
+    /// chunk stores them.
     runs: Vec<(usize, usize)>,
     run: usize,
 }
@@ -34,7 +35,7 @@ impl Grid {
         self.chunks.iter().map(|(count, _)| count).product()
     }
 
-    /// The runs of one chunk, in units of which an element has `item`.
+    /// The ranges of one chunk's runs, in units of which an element has `item`.
     fn runs(&self, chunk: usize, item: usize) -> impl Iterator<Item = Range<usize>> {
         let origin = offset(&self.chunks, chunk);
         let starts =
@@ -60,11 +61,11 @@ fn inner<'a>(outer: Chunk<'a>, nested: &'a Nested) -> Chunk<'a> {
     Chunk { codecs: &nested.codecs, shape: &nested.chunks, ..outer }
 }
 
-fn part(shard: &[u8], range: Range<u64>) -> &[u8] {
+fn shard_bytes(shard: &[u8], range: Range<u64>) -> &[u8] {
     &shard[range.start as usize..range.end as usize]
 }
 
-fn within(index: usize) -> impl Fn(Error) -> Error {
+fn at_inner_chunk(index: usize) -> impl Fn(Error) -> Error {
     move |error| error.at(format_args!("inner chunk {index}"))
 }
 
@@ -74,7 +75,9 @@ impl Coder {
         let mut values = self.buffer(chunk.len())?;
         for (index, entry) in grid.index(nested, shard)?.into_iter().enumerate() {
             match (entry, outer.fill) {
-                (Some(range), _) => self.decode_chunk(chunk, part(shard, range), &mut values).map_err(within(index))?,
+                (Some(range), _) => {
+                    self.decode_chunk(chunk, shard_bytes(shard, range), &mut values).map_err(at_inner_chunk(index))?
+                }
                 (None, Some(fill)) => values.chunks_exact_mut(item).for_each(|value| value.copy_from_slice(fill)),
                 (None, None) => values.fill(0),
             }
@@ -93,7 +96,8 @@ impl Coder {
         out.resize(outer.elements() as usize, Vec::new());
         let mut total = 0;
         for (index, entry) in entries.into_iter().enumerate() {
-            let stored = entry.map(|range| self.decode_item_chunk(chunk, part(shard, range)).map_err(within(index)));
+            let stored = entry
+                .map(|range| self.decode_item_chunk(chunk, shard_bytes(shard, range)).map_err(at_inner_chunk(index)));
             let mut stored = stored.transpose()?.into_iter().flatten();
             for at in grid.runs(index, 1).flatten() {
                 out[at] = stored.next().unwrap_or_else(|| outer.fill.unwrap_or_default().to_vec());

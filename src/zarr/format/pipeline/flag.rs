@@ -7,9 +7,9 @@ use zarr_convert_kernels::error::{Error, Result};
 use zarrs::metadata::v3::MetadataV3;
 
 use super::Pipeline;
-use super::inherit::opaque;
+use super::inherit::opaque_error;
 use super::read::{Reader, config_of};
-use super::settings::{Input, NUMCODECS, Settings};
+use super::settings::{CodecInput, CodecSettings, NUMCODECS};
 use crate::zarr::format::codec::Codec;
 use crate::zarr::format::element::is_narrow;
 use crate::zarr::format::{Element, Format, json};
@@ -22,7 +22,7 @@ impl Pipeline {
     pub fn from_flag(flag: &str, inherited: &Self, element: &Element, chunks: &[u64], format: Format) -> Result<Self> {
         let mut codecs = codecs(flag).map_err(usage)?;
         if element.is_opaque() {
-            return Err(opaque());
+            return Err(opaque_error());
         }
         let serializes = |codec: &MetadataV3| matches!(codec.name(), "bytes" | "packbits");
         if format == Format::V3 && element.dtype().is_some_and(is_narrow) && !codecs.iter().any(serializes) {
@@ -41,14 +41,14 @@ impl Pipeline {
         if pipeline.uneven_shuffle(element, chunks).is_some() {
             return Err(usage(Error::usage("shuffle must be given a whole number of its elements")));
         }
-        if !pipeline.suits(element, format) {
+        if !pipeline.is_portable_in(element, format) {
             let way_out = if format == Format::V2 { " in Zarr v2; use --zarr-format 3" } else { "" };
             return Err(usage(Error::usage(format!("{pipeline} cannot store {}{way_out}", element.name()))));
         }
         Ok(pipeline)
     }
 
-    /// What can be checked before the arrays are known.
+    /// Checks what can be checked of `--codec` before the arrays are known.
     pub fn check_flag(flag: &str) -> Result<()> {
         codecs(flag).map(drop).map_err(usage)
     }
@@ -71,7 +71,7 @@ fn codecs(flag: &str) -> Result<Vec<MetadataV3>> {
         Value::Array(list) => list,
         one => vec![one],
     };
-    list.into_iter().map(|codec| named(codec).and_then(checked)).collect()
+    list.into_iter().map(|codec| named(codec).and_then(check_codec)).collect()
 }
 
 fn short_form(flag: &str) -> Result<Value> {
@@ -94,7 +94,7 @@ fn short_form(flag: &str) -> Result<Value> {
     Ok(json!({"name": name, "configuration": config}))
 }
 
-/// Takes a codec in numcodecs' style to v3's.
+/// Converts a codec from numcodecs' style to v3's.
 fn named(mut codec: Value) -> Result<MetadataV3> {
     if let Some(Value::String(id)) = codec.as_object_mut().and_then(|config| config.shift_remove("id")) {
         codec = json!({"name": format!("{NUMCODECS}{id}"), "configuration": codec});
@@ -105,8 +105,8 @@ fn named(mut codec: Value) -> Result<MetadataV3> {
     })
 }
 
-fn checked(codec: MetadataV3) -> Result<MetadataV3> {
-    let settings = Settings { name: codec.name(), config: &config_of(&codec), strict: true };
+fn check_codec(codec: MetadataV3) -> Result<MetadataV3> {
+    let settings = CodecSettings { name: codec.name(), config: &config_of(&codec), strict: true };
     let known: Vec<String> = match settings.bare_name() {
         name if LOSSY.contains(&name) => return Err(lossy(name)),
         "sharding_indexed" => return Err(Error::usage("shards are made with --shards; list the codecs of one chunk")),
@@ -114,7 +114,7 @@ fn checked(codec: MetadataV3) -> Result<MetadataV3> {
         "bytes" => vec!["endian".into()],
         "vlen-utf8" | "vlen-bytes" => Vec::new(),
         _ => {
-            let codec = settings.codec(Input::of(&Element::Number(DType::UInt64), false))?;
+            let codec = settings.codec(CodecInput::of(&Element::Number(DType::UInt64), false))?;
             let optional: &[&str] = match codec {
                 Codec::Checksum(_) => &["location"],
                 Codec::PackBits(_) => &["first_bit", "last_bit"],

@@ -3,7 +3,7 @@
 use zarr_convert_kernels::dtype::DType;
 use zarr_convert_kernels::error::{Error, Result};
 
-use super::settings::Input;
+use super::settings::CodecInput;
 use super::{Nested, Pipeline, Serializer};
 use crate::zarr::format::codec::{Codec, Filter, FilterKind, PackBits, Wire};
 use crate::zarr::format::element::{ByteOrder, Element, Fixed, is_narrow};
@@ -14,8 +14,10 @@ impl Pipeline {
     /// The very same encoding in `format`, so that chunks move without being decoded.
     pub fn carried(&self, meta: &ArrayMeta, format: Format) -> Option<Self> {
         let is_foreign = self.codecs.iter().any(|codec| matches!(codec, Codec::Foreign(_)));
-        (self.nested().is_none() && !is_foreign && (format == meta.format || self.suits(&meta.element, format)))
-            .then(|| self.clone())
+        (self.nested().is_none()
+            && !is_foreign
+            && (format == meta.format || self.is_portable_in(&meta.element, format)))
+        .then(|| self.clone())
     }
 
     /// The codecs for chunks that are encoded afresh. They never change a value.
@@ -29,7 +31,7 @@ impl Pipeline {
         warnings: &mut Vec<String>,
     ) -> Result<Self> {
         if to.is_opaque() {
-            return if format == Format::V2 { Ok(self.clone()) } else { Err(opaque()) };
+            return if format == Format::V2 { Ok(self.clone()) } else { Err(opaque_error()) };
         }
         let mut pipeline = Self::plain_for(to);
         pipeline.order = self.order.clone().filter(|order| order.len() == chunks.len());
@@ -97,20 +99,20 @@ impl Pipeline {
         }
     }
 
-    /// Whether `format` can say this in a way that its readers agree on.
-    pub(super) fn suits(&self, element: &Element, format: Format) -> bool {
+    /// Whether `format` can express this pipeline in a way that its readers agree on.
+    pub(super) fn is_portable_in(&self, element: &Element, format: Format) -> bool {
         if format == Format::V2 {
             return self.write_v2(element).is_some();
         }
         // zarr-python ignores v3's byte order in a structure, and gives filters the bytes unswapped.
         let big_structure =
             matches!(element, Element::Fixed(Fixed::Struct(_))) && *self.byte_order() != ByteOrder::Little;
-        let mut input = Input::of(element, false);
+        let mut input = CodecInput::of(element, false);
         let typed = self.codecs.iter().all(|codec| {
             let given = input.wire;
             input = input.after(codec);
             match codec {
-                // It also takes the result of `quantize` to have the type that went in.
+                // zarr-python also takes the result of `quantize` to have the type that went in.
                 Codec::Filter(filter) if matches!(filter.kind, FilterKind::Quantize { .. }) => {
                     given == Some(filter.decoded) && filter.encoded == filter.decoded
                 }
@@ -140,7 +142,7 @@ impl Pipeline {
     }
 
     fn follow_type(&mut self, element: &Element) {
-        let mut input = Input::of(element, false);
+        let mut input = CodecInput::of(element, false);
         for codec in &mut self.codecs {
             match codec {
                 Codec::Blosc(blosc) => blosc.typesize = input.item,
@@ -159,6 +161,6 @@ impl Pipeline {
     }
 }
 
-pub(super) fn opaque() -> Error {
+pub(super) fn opaque_error() -> Error {
     Error::usage("an array of Python objects can only be copied as it is, in Zarr v2; leave it out with --var")
 }

@@ -24,7 +24,7 @@ pub(crate) struct Pipeline {
     /// The axes from slowest to fastest. `None` is C order.
     order: Option<Vec<usize>>,
     pub(super) serializer: Serializer,
-    /// In the order of encoding. Filters count as steps on the serialized bytes, as they do in v2.
+    /// The codecs in the order of encoding. Filters count as steps on the serialized bytes, as they do in v2.
     pub(super) codecs: Vec<Codec>,
 }
 
@@ -42,7 +42,7 @@ pub(super) enum Serializer {
 /// A shard that is coded whole, in memory.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Nested {
-    /// With the axes in the outer pipeline's order.
+    /// The shape of an inner chunk, with the axes in the outer pipeline's order.
     pub chunks: Vec<u64>,
     pub chunk_bytes: u64,
     pub codecs: Pipeline,
@@ -76,8 +76,8 @@ impl Pipeline {
         matches!(self.codecs.last(), Some(Codec::Gzip(_)))
     }
 
-    /// Whether encoded chunks can move from one to the other as they are. A nested shard never
-    /// can: what its absent chunks hold depends on the fill value.
+    /// Whether encoded chunks can move from this pipeline to `other` as they are. A nested shard never can: what its
+    /// absent chunks hold depends on the fill value.
     pub fn same_encoding(&self, other: &Self) -> bool {
         self == other && self.nested().is_none()
     }
@@ -183,7 +183,7 @@ impl Pipeline {
         }
     }
 
-    /// Whether this stores `uint8` as its lowest bit, which then counts as all of a `uint1`.
+    /// Whether this pipeline stores `uint8` as its lowest bit, which then counts as all of a `uint1`.
     pub(super) fn adopt_uint1(&mut self) -> bool {
         match (&mut self.serializer, self.codecs.first_mut()) {
             (Serializer::Shard(nested), _) => nested.codecs.adopt_uint1(),
@@ -215,7 +215,7 @@ impl Codec {
         }
     }
 
-    /// Whether v3 counts it as from array to array.
+    /// Whether v3 counts this codec as one from array to array.
     fn is_filter(&self) -> bool {
         matches!(self, Self::Filter(_) | Self::PackBools)
     }
@@ -230,7 +230,7 @@ impl Codec {
     }
 }
 
-/// The results between codecs take turns in two buffers.
+/// The memory for the results between codecs, which take turns in two buffers.
 fn two_buffers(lengths: impl Iterator<Item = u64>) -> u64 {
     let (count, longest) = lengths.fold((0u64, 0), |(count, longest), len| (count + 1, len.max(longest)));
     longest.saturating_mul(count.min(2))

@@ -6,10 +6,10 @@ use zarr_convert_kernels::dtype::DType;
 use zarr_convert_kernels::error::{Error, Result};
 use zarrs::metadata::v3::MetadataV3;
 
-use super::settings::{Input, NUMCODECS, Settings};
+use super::settings::{CodecInput, CodecSettings, NUMCODECS};
 use super::{Nested, Pipeline, Serializer};
 use crate::zarr::format::codec::{Codec, FilterKind, Foreign, Wire};
-use crate::zarr::format::element::{ByteOrder, Element, Variable};
+use crate::zarr::format::element::{ByteOrder, Element, VariableLength};
 use crate::zarr::format::json::brief;
 use crate::zarr::format::meta::{chunk_shape, product};
 use crate::zarr::format::sharding::IndexFormat;
@@ -17,14 +17,14 @@ use crate::zarr::format::sharding::IndexFormat;
 const MAX_CODECS: usize = 32;
 const MAX_NESTING: usize = 8;
 
-impl Input {
+impl CodecInput {
     pub(super) fn of(element: &Element, big: bool) -> Self {
         Self { wire: element.dtype().map(|dtype| Wire::new(dtype, big)), item: element.size().unwrap_or(1) }
     }
 }
 
 impl Pipeline {
-    /// Tells from the filters what an object array holds.
+    /// Reads a v2 array's codecs. Its filters also tell what an object array holds.
     pub(in crate::zarr::format) fn read_v2(
         zarray: &Value,
         element: &mut Element,
@@ -39,15 +39,15 @@ impl Pipeline {
         // N5 writers say "raw" for no compressor.
         codecs.retain(|codec| !codec.is_null() && codec.get("id").or(codec.get("type")).is_none_or(|id| id != "raw"));
         within_limit(codecs.len())?;
-        let mut input = Input::of(element, order == ByteOrder::Big);
+        let mut input = CodecInput::of(element, order == ByteOrder::Big);
         let mut pipeline = Self { serializer: Serializer::Bytes(order), ..Self::plain() };
         if element.size().is_none() {
             let first =
                 *codecs.first().ok_or_else(|| Error::data("an array of objects has no filter to encode them"))?;
             (*element, pipeline.serializer) = match first["id"].as_str() {
-                Some("vlen-utf8") => (Element::Variable(Variable::Utf8), Serializer::Items),
-                Some("vlen-bytes") => (Element::Variable(Variable::Bytes), Serializer::Items),
-                _ => (Element::Variable(Variable::Object), Serializer::Objects(first.clone())),
+                Some("vlen-utf8") => (Element::Variable(VariableLength::Utf8), Serializer::Items),
+                Some("vlen-bytes") => (Element::Variable(VariableLength::Bytes), Serializer::Items),
+                _ => (Element::Variable(VariableLength::Object), Serializer::Objects(first.clone())),
             };
             codecs.remove(0);
         }
@@ -64,7 +64,7 @@ impl Pipeline {
             let foreign =
                 Foreign::new(name, config, input.wire.map(|wire| wire.dtype), &[]).filter(|found| found.name != "zfp");
             let codec = foreign.map_or_else(
-                || Settings { name, config, strict: false }.codec(input),
+                || CodecSettings { name, config, strict: false }.codec(input),
                 |found| Ok(Codec::Foreign(found)),
             )?;
             // zarrs can write v3's packbits under the id of numcodecs', whose bits run the other way.
@@ -101,14 +101,14 @@ pub(super) struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    /// `filters` are those that stood in front of the shard that this list is within.
+    /// Reads a list of codecs. `filters` stood in front of the shard that holds the list.
     pub fn pipeline(self, codecs: &[MetadataV3], shape: &[u64], filters: Vec<Codec>) -> Result<Pipeline> {
         within_limit(codecs.len() + filters.len())?;
-        let mut input = filters.iter().fold(Input::of(self.element, false), Input::after);
+        let mut input = filters.iter().fold(CodecInput::of(self.element, false), CodecInput::after);
         let mut pipeline = Pipeline { codecs: filters, ..Pipeline::plain_for(self.element) };
         let mut is_bytes = false;
         for codec in codecs {
-            let settings = Settings { name: codec.name(), config: &config_of(codec), strict: self.strict };
+            let settings = CodecSettings { name: codec.name(), config: &config_of(codec), strict: self.strict };
             let name = settings.bare_name();
             let misplaced = || Error::data(format!("the codec {name} comes after the array has become bytes"));
             if matches!(name, "transpose" | "bytes" | "endian" | "vlen-utf8" | "vlen-bytes" | "sharding_indexed") {
@@ -148,7 +148,7 @@ impl Reader<'_> {
     }
 
     /// Applies a codec that decides where each element goes.
-    fn arrange(self, settings: &Settings, shape: &[u64], pipeline: &mut Pipeline) -> Result<()> {
+    fn arrange(self, settings: &CodecSettings, shape: &[u64], pipeline: &mut Pipeline) -> Result<()> {
         let name = settings.bare_name();
         // A filter that takes each element alone gives the same whether it comes before or after.
         let alone = |codec: &Codec| matches!(codec, Codec::Filter(filter) if filter.kind != FilterKind::Delta);
@@ -177,7 +177,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn shard(self, settings: &Settings, shape: &[u64], filters: Vec<Codec>) -> Result<Nested> {
+    fn shard(self, settings: &CodecSettings, shape: &[u64], filters: Vec<Codec>) -> Result<Nested> {
         if self.depth >= MAX_NESTING {
             return Err(Error::data(format!("shards are nested more than {MAX_NESTING} deep")));
         }
@@ -205,7 +205,7 @@ impl Reader<'_> {
     }
 }
 
-fn axes(settings: &Settings, rank: usize) -> Result<Vec<usize>> {
+fn axes(settings: &CodecSettings, rank: usize) -> Result<Vec<usize>> {
     let order = &settings.config["order"];
     let axes = match order.as_str() {
         Some("C") => Some((0..rank).collect()),

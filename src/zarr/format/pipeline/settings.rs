@@ -17,15 +17,15 @@ use crate::zarr::format::{fill, type_names};
 
 pub(super) const NUMCODECS: &str = "numcodecs.";
 
-/// What a codec is given when encoding, which settings that are left out follow from.
+/// What a codec is given when encoding. Settings that are left out follow from it.
 #[derive(Clone, Copy)]
-pub(super) struct Input {
-    /// `None` unless it is numbers.
+pub(super) struct CodecInput {
+    /// The type of the codec's input. `None` unless it is numbers.
     pub wire: Option<Wire>,
     pub item: usize,
 }
 
-impl Input {
+impl CodecInput {
     pub fn after(self, codec: &Codec) -> Self {
         match codec {
             Codec::Filter(filter) => Self { wire: Some(filter.encoded), item: filter.encoded.dtype.size() },
@@ -35,20 +35,20 @@ impl Input {
     }
 }
 
-pub(super) struct Settings<'a> {
-    /// As it was given, with any `numcodecs.` in front.
+pub(super) struct CodecSettings<'a> {
+    /// The codec's name as it was given, with any `numcodecs.` in front.
     pub name: &'a str,
     pub config: &'a Value,
-    /// A setting out of range is refused. Otherwise one that decoding does not need is brought into range.
+    /// Whether a setting out of range is refused. Otherwise one that decoding does not need is brought into range.
     pub strict: bool,
 }
 
-impl Settings<'_> {
+impl CodecSettings<'_> {
     pub fn bare_name(&self) -> &str {
         self.name.strip_prefix(NUMCODECS).unwrap_or(self.name)
     }
 
-    pub fn codec(&self, input: Input) -> Result<Codec> {
+    pub fn codec(&self, input: CodecInput) -> Result<Codec> {
         match self.known_codec(input) {
             Ok(Some(codec)) => Ok(codec),
             Ok(None) => Err(Error::data(format!("the codec {:?} is not supported", self.name))),
@@ -56,11 +56,11 @@ impl Settings<'_> {
         }
     }
 
-    pub fn is_unknown(&self, input: Input) -> bool {
+    pub fn is_unknown(&self, input: CodecInput) -> bool {
         matches!(self.known_codec(input), Ok(None))
     }
 
-    fn known_codec(&self, input: Input) -> Result<Option<Codec>> {
+    fn known_codec(&self, input: CodecInput) -> Result<Option<Codec>> {
         let deflate_level = || self.integer("level", -1..=9, 1).map(|level| u32::try_from(level).unwrap_or(6));
         Ok(Some(match self.bare_name() {
             "blosc" => Codec::Blosc(self.blosc(input)?),
@@ -92,7 +92,7 @@ impl Settings<'_> {
         Error::data(format!("{key} is {}, not {expected}", brief(&self.config[key])))
     }
 
-    /// A setting that only encoding needs.
+    /// Reads an integer setting that only encoding needs.
     fn integer(&self, key: &str, range: RangeInclusive<i64>, usual: i64) -> Result<i64> {
         if self.strict {
             return self.exact(key, range, usual);
@@ -108,13 +108,13 @@ impl Settings<'_> {
         self.whole(key).filter(|value| range.contains(value)).ok_or_else(expected)
     }
 
-    /// NetCDF writes its numbers as strings.
+    /// Reads a whole number, which may be a string, as NetCDF writes it.
     fn whole(&self, key: &str) -> Option<i64> {
         let value = &self.config[key];
         i64::try_from(number(value).or_else(|| value.as_str()?.parse().ok())?.whole()?).ok()
     }
 
-    /// `None` where the setting is left out.
+    /// Reads a setting that is one of `choices`. `None` where it is left out.
     pub fn choice<T: Copy>(&self, key: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
         let value = &self.config[key];
         let found = choices.iter().find(|(name, _)| value.as_str().is_some_and(|text| text.eq_ignore_ascii_case(name)));
@@ -125,7 +125,7 @@ impl Settings<'_> {
         Ok(found.map(|(_, choice)| *choice))
     }
 
-    fn blosc(&self, input: Input) -> Result<Blosc> {
+    fn blosc(&self, input: CodecInput) -> Result<Blosc> {
         let typesize = self.integer("typesize", 1..=i32::MAX.into(), input.item as i64)? as usize;
         // GDAL has names of its own.
         let spelled = |name: &str| self.config["shuffle"].as_str().is_some_and(|text| text.eq_ignore_ascii_case(name));
@@ -159,7 +159,7 @@ impl Settings<'_> {
         })
     }
 
-    fn filter(&self, input: Input) -> Result<Option<Filter>> {
+    fn filter(&self, input: CodecInput) -> Result<Option<Filter>> {
         let kept = |key: &str| {
             let value = &self.config[key];
             number(value).map(|_| value.clone()).ok_or_else(|| self.invalid(key, "a number"))
@@ -242,10 +242,10 @@ impl Settings<'_> {
     }
 }
 
-fn numbers(input: Input) -> Result<Wire> {
+fn numbers(input: CodecInput) -> Result<Wire> {
     input.wire.ok_or_else(|| Error::data("this codec is only for numbers"))
 }
 
-fn in_place(kind: FilterKind, input: Input) -> Result<Option<Filter>> {
+fn in_place(kind: FilterKind, input: CodecInput) -> Result<Option<Filter>> {
     numbers(input).map(|wire| Some(Filter { kind, decoded: wire, encoded: wire }))
 }

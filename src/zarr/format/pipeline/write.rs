@@ -1,4 +1,4 @@
-//! A `Pipeline` as either format's metadata. `None` is where the format has no way to say it.
+//! Writes a `Pipeline` as either format's metadata. `None` means that the format cannot express it.
 
 use serde_json::{Value, json};
 use zarr_convert_kernels::dtype::DType;
@@ -6,7 +6,7 @@ use zarr_convert_kernels::dtype::DType;
 use super::settings::NUMCODECS;
 use super::{Pipeline, Serializer};
 use crate::zarr::format::codec::{Checksum, Codec, Filter, FilterKind, Padding, Wire};
-use crate::zarr::format::element::{ByteOrder, Element, Variable};
+use crate::zarr::format::element::{ByteOrder, Element, VariableLength};
 use crate::zarr::format::sharding::IndexFormat;
 use crate::zarr::format::{Format, fill};
 
@@ -173,8 +173,8 @@ fn filter_config(filter: &Filter) -> Value {
 
 fn vlen_name(element: &Element) -> Option<&'static str> {
     match element {
-        Element::Variable(Variable::Utf8) => Some("vlen-utf8"),
-        Element::Variable(Variable::Bytes) => Some("vlen-bytes"),
+        Element::Variable(VariableLength::Utf8) => Some("vlen-utf8"),
+        Element::Variable(VariableLength::Bytes) => Some("vlen-bytes"),
         _ => None,
     }
 }

@@ -190,7 +190,7 @@ fn strings_follow_their_lengths() {
     assert!((0..stored.len()).all(|len| coder.check(&meta, &stored[..len]).is_err()));
     assert_fails(coder.decode_items(&meta, b"\xff\xff\xff\xff"), "strings");
 
-    // Far past the room that is first tried.
+    // This string is far longer than the room that is first tried.
     let long = vec![b'x'; 1 << 20];
     for compressor in ["zstd", "gzip", "blosc", "numcodecs.lz4"] {
         let meta = v3("string", &[2], json!(["vlen-utf8", compressor]));

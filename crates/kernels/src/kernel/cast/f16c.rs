@@ -9,7 +9,7 @@ use super::pipeline::CastStep;
 use crate::dtype::DType;
 use crate::kernel::Isa;
 
-/// `generic` with its bulk done by the instructions, for the pairs and instruction sets that have them.
+/// Wraps the step `generic` so that F16C converts its bulk, for the pairs of types and instruction sets that allow it.
 pub(super) fn accelerate(generic: CastStep, from: DType, to: DType, isa: Isa) -> CastStep {
     let convert = match (from, to) {
         (DType::Float32, DType::Float16) if isa.has_avx2() => narrow,
@@ -24,7 +24,7 @@ pub(super) fn accelerate(generic: CastStep, from: DType, to: DType, isa: Isa) ->
     })
 }
 
-/// Returns how many elements are done.
+/// Converts `float32` to `float16`, and returns how many elements are done.
 #[target_feature(enable = "avx2,f16c")]
 fn narrow(source: &[u8], out: &mut [u8]) -> usize {
     const QUIET_NAN: u32 = 0x7fc0_0000;
@@ -40,7 +40,7 @@ fn narrow(source: &[u8], out: &mut [u8]) -> usize {
     if plain { 8 * groups.len() } else { 0 }
 }
 
-/// Returns how many elements are done.
+/// Converts `float16` to `float32`, and returns how many elements are done.
 #[target_feature(enable = "avx2,f16c")]
 fn widen(source: &[u8], out: &mut [u8]) -> usize {
     let mut suspect = _mm256_setzero_si256();

@@ -10,9 +10,9 @@ use crate::kernel::{Fault, Isa, Overflow};
 
 #[derive(Clone, Copy)]
 struct Trimmer<T> {
-    /// The bits that go.
+    /// The mantissa bits that are dropped.
     dropped: T,
-    /// The lowest bit that stays, unless all do.
+    /// The lowest mantissa bit that is kept, unless all are kept.
     parity: T,
     sign: T,
     infinity: T,
@@ -42,14 +42,14 @@ impl<T: Integer + PrimInt> Trimmer<T> {
 }
 
 pub(in crate::kernel) fn keep_bits(dtype: DType, bits: u32, overflow: Overflow, isa: Isa) -> Option<Routine> {
-    fn trimming<T: Integer + PrimInt>(trimmer: Trimmer<T>, isa: Isa) -> CastStep {
+    fn trim_step<T: Integer + PrimInt>(trimmer: Trimmer<T>, isa: Isa) -> CastStep {
         cast_step!(isa, |code: T, seen: Seen<T::Count>| -> T {
             let (trimmed, overflowed) = trimmer.trim(code);
             seen.outside(overflowed);
             trimmed
         })
     }
-    let step = with_unsigned!(dtype, |T| trimming(Trimmer::<T>::new(dtype, bits, overflow)?, isa));
+    let step = with_unsigned!(dtype, |T| trim_step(Trimmer::<T>::new(dtype, bits, overflow)?, isa));
     Some(routine(move |[source, ..], out, tally| {
         for (source, out) in source.chunks(LONGEST_RUN).zip(out.chunks_mut(LONGEST_RUN)) {
             let overflowed = (step.run)(source, out).outside;

@@ -1,6 +1,6 @@
-//! Casts, in tiers. A pair's own loop does the common case and says if it met anything else. Shared
-//! steps then redo the block, still in vectors, with clamping, wrapping and NaN. What they cannot
-//! settle either, which is chiefly a fault, goes one element at a time.
+//! Casts, in tiers. The loop for a pair of types does the common case and reports whether it met anything else. Shared
+//! steps then redo the block, still in vectors, with clamping, wrapping and NaN. What those steps cannot settle either,
+//! chiefly a fault, is cast one element at a time.
 
 #[macro_use]
 mod pipeline;
@@ -22,37 +22,37 @@ mod to_float;
 mod to_integer;
 
 pub(super) use keep_bits::{keep_bits, keep_bits_fault};
-pub(super) use pack::{Packing, pack};
+pub(super) use pack::{ScaleOffset, pack};
 
 use super::dispatch::Routine;
 use super::{CastRule, Fault, Isa, Overflow};
 use crate::dtype::{DType, Kind, Rounding, Scalar};
 
 pub(super) fn cast(from: DType, to: DType, rule: CastRule, isa: Isa) -> Option<Routine> {
-    let target = Target::new(to, rule);
+    let target = CastTarget::new(to, rule);
     let tiers = plan::tiers(from, target, isa)?;
-    Some(pipeline::drive(from, target, tiers, move |value, tally| target.count(one::cast(value, target), tally)))
+    Some(pipeline::run_tiers(from, target, tiers, move |value, tally| target.count(one::cast(value, target), tally)))
 }
 
 pub(super) fn cast_fault(value: Scalar, to: DType, rule: CastRule) -> Option<Fault> {
-    one::cast(value, Target::new(to, rule)).err()
+    one::cast(value, CastTarget::new(to, rule)).err()
 }
 
-/// A target type and a rule, less what the rule's own parts override.
+/// A cast's target type and rule, without the settings that other parts of the rule override.
 #[derive(Clone, Copy)]
-pub struct Target {
+pub struct CastTarget {
     pub dtype: DType,
     pub rounding: Rounding,
     pub overflow: Overflow,
     pub exact: bool,
     /// The bits that NaN becomes.
     pub marker: Option<u128>,
-    /// The values that an integer type may hold.
+    /// The least and greatest value that an integer target may hold.
     pub least: i128,
     pub greatest: i128,
 }
 
-impl Target {
+impl CastTarget {
     pub fn new(dtype: DType, rule: CastRule) -> Self {
         let integer = dtype.kind() <= Kind::Integer;
         let overflow = match rule.overflow {

@@ -6,14 +6,14 @@ use std::arch::x86_64::*;
 
 use bytemuck::{cast, pod_read_unaligned as load};
 
-use super::Target;
+use super::CastTarget;
 use super::pipeline::CastStep;
 use crate::dtype::DType;
 use crate::kernel::Isa;
 
 const GROUP: usize = 32;
 
-/// What a loop reads.
+/// The kinds of source element that a loop reads.
 const WORD: u8 = 0;
 const LONG: u8 = 1;
 const SINGLE: u8 = 2;
@@ -21,7 +21,7 @@ const DOUBLE: u8 = 3;
 const SINGLE_PAIR: u8 = 4;
 const DOUBLE_PAIR: u8 = 5;
 
-type Loop = unsafe fn(&[u8], &mut [u8], Allowed) -> bool;
+type NarrowingLoop = unsafe fn(&[u8], &mut [u8], Allowed) -> bool;
 
 #[derive(Clone, Copy)]
 struct Allowed {
@@ -30,24 +30,24 @@ struct Allowed {
     imaginary: bool,
 }
 
-/// `generic` with its bulk done here, for the types and instruction sets that allow it. Floats are
+/// Wraps the step `generic` so that AVX2 casts its bulk, for the types and instruction sets that allow it. Floats are
 /// truncated, or else rounded to nearest.
-pub(super) fn accelerate(generic: CastStep, from: DType, target: Target, truncate: bool, isa: Isa) -> CastStep {
-    fn sized<const FROM: u8, const TRUNCATE: bool>(size: usize) -> Loop {
+pub(super) fn accelerate(generic: CastStep, from: DType, target: CastTarget, truncate: bool, isa: Isa) -> CastStep {
+    fn loop_for_size<const FROM: u8, const TRUNCATE: bool>(size: usize) -> NarrowingLoop {
         [narrow::<FROM, TRUNCATE, 1>, narrow::<FROM, TRUNCATE, 2>, narrow::<FROM, TRUNCATE, 4>][size.ilog2() as usize]
     }
-    fn rounded<const FROM: u8>(size: usize, truncate: bool) -> Loop {
-        if truncate { sized::<FROM, true>(size) } else { sized::<FROM, false>(size) }
+    fn loop_for_rounding<const FROM: u8>(size: usize, truncate: bool) -> NarrowingLoop {
+        if truncate { loop_for_size::<FROM, true>(size) } else { loop_for_size::<FROM, false>(size) }
     }
     let (source_size, size) = (from.size(), generic.size);
     let convert = match from {
         _ if size > 4 || !isa.has_avx2() => return generic,
-        DType::Int32 | DType::UInt32 if size < 4 => sized::<WORD, true>(size),
-        DType::Int64 | DType::UInt64 if size < 4 => sized::<LONG, true>(size),
-        DType::Float32 => rounded::<SINGLE>(size, truncate),
-        DType::Float64 => rounded::<DOUBLE>(size, truncate),
-        DType::Complex64 => rounded::<SINGLE_PAIR>(size, truncate),
-        DType::Complex128 => rounded::<DOUBLE_PAIR>(size, truncate),
+        DType::Int32 | DType::UInt32 if size < 4 => loop_for_size::<WORD, true>(size),
+        DType::Int64 | DType::UInt64 if size < 4 => loop_for_size::<LONG, true>(size),
+        DType::Float32 => loop_for_rounding::<SINGLE>(size, truncate),
+        DType::Float64 => loop_for_rounding::<DOUBLE>(size, truncate),
+        DType::Complex64 => loop_for_rounding::<SINGLE_PAIR>(size, truncate),
+        DType::Complex128 => loop_for_rounding::<DOUBLE_PAIR>(size, truncate),
         _ => return generic,
     };
     // The least word is what a conversion gives for NaN and overflow, and a large unsigned value reads as negative.
@@ -62,7 +62,7 @@ pub(super) fn accelerate(generic: CastStep, from: DType, target: Target, truncat
     })
 }
 
-/// Whether every value was allowed.
+/// Casts to integers of `SIZE` bytes, and returns whether every value was allowed.
 #[target_feature(enable = "avx2")]
 fn narrow<const FROM: u8, const TRUNCATE: bool, const SIZE: usize>(
     source: &[u8],
@@ -94,7 +94,7 @@ fn narrow<const FROM: u8, const TRUNCATE: bool, const SIZE: usize>(
             out.copy_from_slice(bytemuck::bytes_of(&bytes));
         } else if SIZE == 2 {
             let low = |a| _mm256_and_si256(a, _mm256_set1_epi32(0xffff));
-            let pack = |a, b| in_order(_mm256_packus_epi32(low(a), low(b)));
+            let pack = |a, b| reorder_quarters(_mm256_packus_epi32(low(a), low(b)));
             out.copy_from_slice(bytemuck::bytes_of(&[pack(a, b), pack(c, d)]));
         } else {
             out.copy_from_slice(bytemuck::bytes_of(&four));
@@ -134,10 +134,10 @@ fn words<const FROM: u8, const TRUNCATE: bool>(bytes: &[u8], lost: &mut __m256i)
         _ => {
             let even = _mm256_shuffle_ps::<0b10_00_10_00>(cast(vector(0)), cast(vector(1)));
             if FROM == LONG {
-                return in_order(cast(even));
+                return reorder_quarters(cast(even));
             }
             *lost = _mm256_or_si256(*lost, cast(_mm256_shuffle_ps::<0b11_01_11_01>(cast(vector(0)), cast(vector(1)))));
-            in_order(singles(even))
+            reorder_quarters(singles(even))
         }
     }
 }
@@ -145,11 +145,11 @@ fn words<const FROM: u8, const TRUNCATE: bool>(bytes: &[u8], lost: &mut __m256i)
 /// An instruction that joins two vectors works on each half apart, and leaves the middle quarters swapped.
 #[inline]
 #[target_feature(enable = "avx2")]
-fn in_order(quarters: __m256i) -> __m256i {
+fn reorder_quarters(quarters: __m256i) -> __m256i {
     _mm256_permute4x64_epi64::<0b11_01_10_00>(quarters)
 }
 
-/// `generic`, from `complex128` to `float32` or `float64`, with its bulk done here.
+/// Wraps `generic`, a step from `complex128` to `float32` or `float64`, so that AVX2 casts its bulk.
 pub(super) fn accelerate_reals(generic: CastStep, strict: bool, isa: Isa) -> CastStep {
     let size = generic.size;
     let convert = if size == 4 { reals::<4> } else { reals::<8> };
@@ -163,14 +163,14 @@ pub(super) fn accelerate_reals(generic: CastStep, strict: bool, isa: Isa) -> Cas
     })
 }
 
-/// Whether no value had an imaginary part, or became an infinity.
+/// Takes the real parts. Returns true if no value had an imaginary part or became an infinity.
 #[target_feature(enable = "avx2")]
 fn reals<const SIZE: usize>(source: &[u8], out: &mut [u8]) -> bool {
     let (mut lost, mut infinite) = (_mm256_setzero_si256(), _mm_setzero_ps());
     for (group, out) in source.as_chunks::<64>().0.iter().zip(out.as_chunks_mut::<SIZE>().0.as_chunks_mut::<4>().0) {
         let [first, second]: [__m256i; 2] = load(group);
         lost = _mm256_or_si256(lost, _mm256_unpackhi_epi64(first, second));
-        let doubles = in_order(_mm256_unpacklo_epi64(first, second));
+        let doubles = reorder_quarters(_mm256_unpacklo_epi64(first, second));
         if SIZE == 4 {
             let singles = _mm256_cvtpd_ps(cast(doubles));
             let magnitudes = _mm_andnot_ps(_mm_set1_ps(-0.0), singles);

@@ -1,38 +1,38 @@
-//! The cast of one value, under any rule. The loops must agree with this.
+//! The cast of one value, under any rule. The vector loops must agree with this module.
 
-use super::Target;
+use super::CastTarget;
 use crate::dtype::{DType, FloatFormat, Kind, Number, Rounding, Scalar, Specials};
 use crate::kernel::{Fault, Overflow, Tally};
 
-/// What is counted about a value.
+/// How a cast changed a value, for the tally.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Change {
+pub(super) enum ValueChange {
     None,
     Clamped,
     Wrapped,
     Nodata,
 }
 
-pub(super) type Outcome = Result<(u128, Change), Fault>;
+pub(super) type CastResult = Result<(u128, ValueChange), Fault>;
 
-impl Target {
-    /// The bits to store.
-    pub(super) fn count(self, outcome: Outcome, tally: &mut Tally) -> u128 {
+impl CastTarget {
+    /// Counts the result's change in `tally`, and returns the bits to store.
+    pub(super) fn count(self, outcome: CastResult, tally: &mut Tally) -> u128 {
         match outcome {
-            Ok((_, Change::None)) => {}
-            Ok((_, Change::Clamped)) => tally.clamped += 1,
-            Ok((_, Change::Wrapped)) => tally.wrapped += 1,
-            Ok((_, Change::Nodata)) => tally.nodata += 1,
+            Ok((_, ValueChange::None)) => {}
+            Ok((_, ValueChange::Clamped)) => tally.clamped += 1,
+            Ok((_, ValueChange::Wrapped)) => tally.wrapped += 1,
+            Ok((_, ValueChange::Nodata)) => tally.nodata += 1,
             Err(_) => tally.faults += 1,
         }
         outcome.map_or(0, |(bits, _)| bits)
     }
 }
 
-pub(super) fn cast(value: Scalar, target: Target) -> Outcome {
+pub(super) fn cast(value: Scalar, target: CastTarget) -> CastResult {
     let (number, to) = (value.number(), target.dtype);
     if let Some(marker) = target.marker.filter(|_| number.is_nan()) {
-        return Ok((marker, Change::Nodata));
+        return Ok((marker, ValueChange::Nodata));
     }
     if to == DType::Bool {
         return to_bool(number, target);
@@ -52,12 +52,12 @@ pub(super) fn cast(value: Scalar, target: Target) -> Outcome {
     Ok((real | imaginary << to.part().bits(), change.max(other)))
 }
 
-fn to_bool(number: Number, target: Target) -> Outcome {
+fn to_bool(number: Number, target: CastTarget) -> CastResult {
     match number.whole() {
-        Some(0) => Ok((0, Change::None)),
+        Some(0) => Ok((0, ValueChange::None)),
         _ if target.exact && number.is_nan() => Err(Fault::Nan),
         whole if target.exact && whole != Some(1) => Err(Fault::Inexact),
-        _ => Ok((1, Change::None)),
+        _ => Ok((1, ValueChange::None)),
     }
 }
 
@@ -71,10 +71,10 @@ pub(super) fn round(value: f64, rounding: Rounding) -> f64 {
     }
 }
 
-fn to_integer(number: Number, target: Target) -> Outcome {
+fn to_integer(number: Number, target: CastTarget) -> CastResult {
     let real = number.to_f64();
     if real.is_nan() {
-        return if target.is_numpy() { Ok((0, Change::None)) } else { Err(Fault::Nan) };
+        return if target.is_numpy() { Ok((0, ValueChange::None)) } else { Err(Fault::Nan) };
     }
     let (whole, inexact) = match number {
         Number::Int(value) => (value, false),
@@ -84,28 +84,28 @@ fn to_integer(number: Number, target: Target) -> Outcome {
     };
     let range = target.least..=target.greatest;
     if range.contains(&whole) {
-        return if target.exact && inexact { Err(Fault::Inexact) } else { Ok((whole as u128, Change::None)) };
+        return if target.exact && inexact { Err(Fault::Inexact) } else { Ok((whole as u128, ValueChange::None)) };
     }
     let unused = 128 - target.dtype.bits();
     let wrapped =
         if target.dtype.is_signed_integer() { whole << unused >> unused } else { whole & !(-1 << target.dtype.bits()) };
     match target.overflow {
         Overflow::Error => Err(Fault::OutOfRange),
-        Overflow::Clamp => Ok((whole.clamp(target.least, target.greatest) as u128, Change::Clamped)),
+        Overflow::Clamp => Ok((whole.clamp(target.least, target.greatest) as u128, ValueChange::Clamped)),
         Overflow::Wrap if real.is_infinite() => Err(Fault::OutOfRange),
         Overflow::Wrap if !range.contains(&wrapped) => Err(Fault::OnMarker),
-        Overflow::Wrap | Overflow::Numpy => Ok((wrapped as u128, Change::Wrapped)),
+        Overflow::Wrap | Overflow::Numpy => Ok((wrapped as u128, ValueChange::Wrapped)),
     }
 }
 
-/// `value` is real, or one part of a complex number.
-fn to_float(value: Scalar, format: FloatFormat, target: Target) -> Outcome {
+/// Casts `value`, a real number or one part of a complex one, to a float format.
+fn to_float(value: Scalar, format: FloatFormat, target: CastTarget) -> CastResult {
     let (number, to) = (value.number(), target.dtype.part());
     if value.dtype() == to {
-        return Ok((value.bits(), Change::None));
+        return Ok((value.bits(), ValueChange::None));
     }
     if number.is_nan() {
-        return nan(value, to, target.is_numpy()).map(|code| (code.into(), Change::None)).ok_or(Fault::Nan);
+        return nan(value, to, target.is_numpy()).map(|code| (code.into(), ValueChange::None)).ok_or(Fault::Nan);
     }
     let code = match number {
         Number::Int(value) => format.round(value < 0, value.unsigned_abs(), 0, target.rounding),
@@ -113,17 +113,17 @@ fn to_float(value: Scalar, format: FloatFormat, target: Target) -> Outcome {
     };
     if let Some(code) = code {
         let inexact = target.exact && !Number::Float(format.decode(code)).same(number);
-        return if inexact { Err(Fault::Inexact) } else { Ok((code.into(), Change::None)) };
+        return if inexact { Err(Fault::Inexact) } else { Ok((code.into(), ValueChange::None)) };
     }
     let real = number.to_f64();
     let unsigned = format.specials == Specials::PowersOfTwo;
     let sign = if real < 0.0 && !unsigned { format.sign_bit() } else { 0 };
     match target.overflow {
         Overflow::Error | Overflow::Wrap => Err(Fault::OutOfRange),
-        Overflow::Clamp if unsigned && real < 1.0 => Ok((0, Change::Clamped)),
-        Overflow::Clamp => Ok(((format.greatest() | sign).into(), Change::Clamped)),
-        Overflow::Numpy if unsigned && 0.0 < real && real < 1.0 => Ok((0, Change::None)),
-        Overflow::Numpy => Ok(((numpy_overflow(format) | sign).into(), Change::None)),
+        Overflow::Clamp if unsigned && real < 1.0 => Ok((0, ValueChange::Clamped)),
+        Overflow::Clamp => Ok(((format.greatest() | sign).into(), ValueChange::Clamped)),
+        Overflow::Numpy if unsigned && 0.0 < real && real < 1.0 => Ok((0, ValueChange::None)),
+        Overflow::Numpy => Ok(((numpy_overflow(format) | sign).into(), ValueChange::None)),
     }
 }
 

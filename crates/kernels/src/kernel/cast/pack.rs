@@ -1,22 +1,22 @@
 //! Scaling and casting in one pass, with the error that it costs.
 
-use super::one::{self, Change};
+use super::one::{self, ValueChange};
 use super::pipeline::{self, CastStep, Seen};
 use super::to_float::Rounder;
 use super::to_integer::Bounds;
-use super::{Target, plan};
+use super::{CastTarget, plan};
 use crate::dtype::{DType, Kind, Scalar};
 use crate::kernel::dispatch::Routine;
 use crate::kernel::element::{Integer, Real};
 use crate::kernel::{CastRule, Isa};
 
 #[derive(Clone, Copy)]
-pub(in crate::kernel) struct Packing {
+pub(in crate::kernel) struct ScaleOffset {
     pub(super) scale: f64,
     pub(super) offset: f64,
 }
 
-impl Packing {
+impl ScaleOffset {
     pub fn new(scale: Scalar, offset: Scalar) -> Self {
         Self { scale: scale.number().to_f64(), offset: offset.number().to_f64() }
     }
@@ -43,11 +43,17 @@ impl Packing {
     }
 }
 
-pub(in crate::kernel) fn pack(from: DType, to: DType, packing: Packing, rule: CastRule, isa: Isa) -> Option<Routine> {
+pub(in crate::kernel) fn pack(
+    from: DType,
+    to: DType,
+    packing: ScaleOffset,
+    rule: CastRule,
+    isa: Isa,
+) -> Option<Routine> {
     if to.kind() != Kind::Integer {
         return None;
     }
-    let target = Target::new(to, rule);
+    let target = CastTarget::new(to, rule);
     let tiers = if target.needs_rounding() || target.wraps() {
         let scaled = with_real!(from, |F| scale::<F>(packing, target, isa));
         plan::rounded_to_integer(vec![scaled], DType::Float64, target, isa)?
@@ -57,18 +63,18 @@ pub(in crate::kernel) fn pack(from: DType, to: DType, packing: Packing, rule: Ca
         let fused = super::pack_avx2::accelerate(fused, from, packing, target, isa);
         vec![vec![fused]]
     };
-    Some(pipeline::drive(from, target, tiers, move |value, tally| {
+    Some(pipeline::run_tiers(from, target, tiers, move |value, tally| {
         let (x, steps) = (value.number().to_f64(), packing.steps_of(value));
         let outcome = one::cast(steps, target);
-        if matches!(outcome, Ok((_, Change::None))) {
+        if matches!(outcome, Ok((_, ValueChange::None))) {
             tally.max_error = tally.max_error.max(packing.error(x, one::round(packing.steps(x), target.rounding)));
         }
         target.count(outcome, tally)
     }))
 }
 
-/// Scales, rounds to nearest and clamps.
-fn fused<F: Real, T: Integer>(packing: Packing, target: Target, isa: Isa) -> CastStep {
+/// The step that scales, rounds to nearest and clamps.
+fn fused<F: Real, T: Integer>(packing: ScaleOffset, target: CastTarget, isa: Isa) -> CastStep {
     let bounds = Bounds::<f64, T>::new(target);
     cast_step!(isa, |x: F, seen: Seen<u64>| -> T {
         let stored = packing.steps(x.double()).rint();
@@ -77,8 +83,8 @@ fn fused<F: Real, T: Integer>(packing: Packing, target: Target, isa: Isa) -> Cas
     })
 }
 
-/// Scales and rounds in any mode.
-fn scale<F: Real>(packing: Packing, target: Target, isa: Isa) -> CastStep {
+/// The step that scales and rounds in any mode.
+fn scale<F: Real>(packing: ScaleOffset, target: CastTarget, isa: Isa) -> CastStep {
     let (bounds, rounder, exact) = (Bounds::<f64, u64>::new(target), Rounder::new(target.rounding), target.exact);
     cast_step!(isa, |x: F, seen: Seen<u64>| -> f64 {
         let steps = packing.steps(x.double());

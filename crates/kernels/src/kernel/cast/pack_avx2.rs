@@ -5,8 +5,8 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::Target;
-use super::pack::Packing;
+use super::CastTarget;
+use super::pack::ScaleOffset;
 use super::pipeline::{CastStep, Seen};
 use crate::dtype::DType;
 use crate::kernel::Isa;
@@ -14,9 +14,15 @@ use crate::kernel::element::Real;
 
 const GROUP: usize = 8;
 
-/// `generic` with its bulk done here, for the types and instruction sets that allow it.
-pub(super) fn accelerate(generic: CastStep, from: DType, packing: Packing, target: Target, isa: Isa) -> CastStep {
-    let Packing { scale, offset } = packing;
+/// Wraps the step `generic` so that AVX2 packs its bulk, for the types and instruction sets that allow it.
+pub(super) fn accelerate(
+    generic: CastStep,
+    from: DType,
+    packing: ScaleOffset,
+    target: CastTarget,
+    isa: Isa,
+) -> CastStep {
+    let ScaleOffset { scale, offset } = packing;
     let ordinary = scale.is_normal() && scale.recip().is_normal() && offset.is_finite();
     let size = generic.size;
     if !(isa.has_avx2() && from == DType::Float32 && size <= 2 && ordinary) {
@@ -31,7 +37,7 @@ pub(super) fn accelerate(generic: CastStep, from: DType, packing: Packing, targe
         let bulk = out.len() / size / GROUP * GROUP;
         // SAFETY: `has_avx2` vouches for AVX2 and FMA.
         let seen = match unsafe { multiplying(&source[..4 * bulk], out, packing, &target) } {
-            // SAFETY: as above.
+            // SAFETY: `has_avx2` vouches for AVX2 and FMA.
             Some(seen) if f64::from_bits(seen.error as u64) >= clear_of_ties => unsafe {
                 dividing(&source[..4 * bulk], out, packing, &target)
             },
@@ -47,8 +53,8 @@ pub(super) fn accelerate(generic: CastStep, from: DType, packing: Packing, targe
 fn pack<const SIZE: usize, const DIVIDE: bool>(
     source: &[u8],
     out: &mut [u8],
-    packing: Packing,
-    target: &Target,
+    packing: ScaleOffset,
+    target: &CastTarget,
 ) -> Option<Seen> {
     let (scale, offset) = (_mm256_set1_pd(packing.scale), _mm256_set1_pd(packing.offset));
     let (reciprocal, rounder) = (_mm256_set1_pd(packing.scale.recip()), _mm256_set1_pd(f64::ROUNDER));
@@ -72,7 +78,7 @@ fn pack<const SIZE: usize, const DIVIDE: bool>(
         };
         let (first, second) = (four(&group[..16]), four(&group[16..]));
         (least, greatest) = (_mm256_min_ps(cast(*group), least), _mm256_max_ps(cast(*group), greatest));
-        // In the order 0, 1, 4, 5, 2, 3, 6, 7. The upper word of a quiet NaN is a `float32` NaN too.
+        // The codes are in the order 0, 1, 4, 5, 2, 3, 6, 7. The upper word of a quiet NaN is a `float32` NaN too.
         let codes = _mm256_shuffle_ps::<0b10_00_10_00>(first, second);
         let upper = _mm256_shuffle_ps::<0b11_01_11_01>(first, second);
         let nan = _mm256_cmp_ps::<_CMP_UNORD_Q>(upper, upper);
@@ -82,7 +88,8 @@ fn pack<const SIZE: usize, const DIVIDE: bool>(
         let codes = if SIZE == 1 { _mm_unpacklo_epi16(front, back) } else { _mm_unpacklo_epi32(front, back) };
         out.copy_from_slice(&bytemuck::bytes_of(&codes)[..SIZE * GROUP]);
     }
-    // Scaling keeps or reverses the order, so only the extremes can be out of range. With none, all is NaN.
+    // Scaling keeps or reverses the order, so only the extremes can be out of range. With no extremes, all values are
+    // NaN.
     let least = cast::<_, [f32; 8]>(least).into_iter().fold(f32::INFINITY, Real::at_most);
     let greatest = cast::<_, [f32; 8]>(greatest).into_iter().fold(f32::NEG_INFINITY, Real::at_least);
     let range = f64::from(target.least as i32)..=f64::from(target.greatest as i32);
@@ -91,6 +98,6 @@ fn pack<const SIZE: usize, const DIVIDE: bool>(
     in_range.then(|| Seen {
         nan: cast::<_, [u32; 8]>(nan_count).iter().sum::<u32>().into(),
         error: cast::<_, [i64; 4]>(error).into_iter().fold(0, i64::max),
-        ..Seen::nothing()
+        ..Seen::zero()
     })
 }

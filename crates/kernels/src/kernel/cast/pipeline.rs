@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use super::Target;
+use super::CastTarget;
 use crate::dtype::{DType, Kind, Scalar};
 use crate::kernel::dispatch::{Routine, routine};
 use crate::kernel::element::Integer;
@@ -14,21 +14,21 @@ pub(super) const LONGEST_RUN: usize = 1 << 14;
 const BUFFER_BYTES: usize = 4096;
 
 #[repr(align(64))]
-struct Buffers([[u8; BUFFER_BYTES]; 2]);
+struct StepBuffers([[u8; BUFFER_BYTES]; 2]);
 
 thread_local! {
-    /// Not on the stack, where it would have to be cleared on every call.
-    static BUFFERS: RefCell<Buffers> = const { RefCell::new(Buffers([[0; BUFFER_BYTES]; 2])) };
+    /// The blocks between steps. On the stack they would have to be cleared on every call.
+    static BUFFERS: RefCell<StepBuffers> = const { RefCell::new(StepBuffers([[0; BUFFER_BYTES]; 2])) };
 }
 
 /// What a loop met, in counters as wide as its lanes.
 #[derive(Clone, Copy)]
 pub(super) struct Seen<C = u64> {
-    /// Values out of range, which it clamped or wrapped.
+    /// Values out of range, which the loop clamped or wrapped.
     pub outside: C,
-    /// NaNs that it replaced.
+    /// NaNs that the loop replaced.
     pub nan: C,
-    /// Values that it could not handle.
+    /// Values that the loop could not handle, and leaves to the next tier.
     pub doubtful: C,
     /// The bits of the largest packing error, which order as the errors do.
     pub error: i64,
@@ -36,7 +36,7 @@ pub(super) struct Seen<C = u64> {
 
 impl<C: Integer> Seen<C> {
     #[inline(always)]
-    pub fn nothing() -> Self {
+    pub fn zero() -> Self {
         Self { outside: C::wrap(0), nan: C::wrap(0), doubtful: C::wrap(0), error: 0 }
     }
 
@@ -70,13 +70,13 @@ impl Seen {
     }
 }
 
-type Loop = dyn Fn(&[u8], &mut [u8]) -> Seen + Send + Sync;
+type CastLoop = dyn Fn(&[u8], &mut [u8]) -> Seen + Send + Sync;
 
 /// One loop of a chain.
 #[derive(Clone)]
 pub(super) struct CastStep {
-    pub run: Arc<Loop>,
-    /// The bytes that it writes for each element.
+    pub run: Arc<CastLoop>,
+    /// The bytes that the step writes for each element.
     pub size: usize,
 }
 
@@ -88,21 +88,21 @@ impl CastStep {
     pub fn copy(size: usize) -> Self {
         Self::new(size, |source, out| {
             out.copy_from_slice(source);
-            Seen::nothing()
+            Seen::zero()
         })
     }
 
-    /// The same loop, leaving values out of range to the next tier.
-    pub fn doubting(self) -> Self {
+    /// This step, changed to leave values out of range to the next tier.
+    pub fn defer_out_of_range(self) -> Self {
         Self::new(self.size, move |source, out| {
             let seen = (self.run)(source, out);
             Seen { outside: 0, doubtful: seen.doubtful + seen.outside, ..seen }
         })
     }
 
-    /// The same loop, run on both parts of complex numbers. It would count parts, so it may not count.
+    /// This step, run on both parts of complex numbers. The step must not count, as it would count parts.
     pub fn on_parts(self) -> Self {
-        Self { size: 2 * self.size, ..self.doubting() }
+        Self { size: 2 * self.size, ..self.defer_out_of_range() }
     }
 }
 
@@ -114,7 +114,7 @@ macro_rules! cast_step {
     ($isa:expr, |$x:ident: $X:ty, $seen:ident: $Seen:ty| -> $R:ty $body:block) => {
         CastStep::new(<$R as $crate::kernel::element::Element>::SIZE, move |source, out| {
             $isa.run(source, out, #[inline(always)] move |source, out| {
-                let $seen = &mut <$Seen>::nothing();
+                let $seen = &mut <$Seen>::zero();
                 each!([source], out, |$x: $X| -> $R $body);
                 $seen.widen()
             })
@@ -126,10 +126,10 @@ pub(super) type Tier = Vec<CastStep>;
 
 fn run_tier(steps: &[CastStep], source: &[u8], source_size: usize, out: &mut [u8]) -> Seen {
     match steps {
-        [] => Seen { doubtful: 1, ..Seen::nothing() },
+        [] => Seen { doubtful: 1, ..Seen::zero() },
         [only] => (only.run)(source, out),
-        [earlier @ .., last] => BUFFERS.with_borrow_mut(|Buffers([read, written])| {
-            let (mut read, mut written, mut seen) = (read, written, Seen::nothing());
+        [earlier @ .., last] => BUFFERS.with_borrow_mut(|StepBuffers([read, written])| {
+            let (mut read, mut written, mut seen) = (read, written, Seen::zero());
             let stride = BUFFER_BYTES / earlier.iter().fold(1, |widest, step| step.size.max(widest));
             for (source, out) in source.chunks(stride * source_size).zip(out.chunks_mut(stride * last.size)) {
                 let len = out.len() / last.size;
@@ -146,8 +146,8 @@ fn run_tier(steps: &[CastStep], source: &[u8], source_size: usize, out: &mut [u8
     }
 }
 
-/// Counts what was seen, unless it takes a later tier to say what becomes of it.
-fn settle(seen: Seen, target: &Target, tally: &mut Tally) -> bool {
+/// Adds `seen` to the tally. False if a later tier has to decide what becomes of those values.
+fn settle(seen: Seen, target: &CastTarget, tally: &mut Tally) -> bool {
     let refused = (seen.outside > 0 && target.overflow == Overflow::Error)
         || (seen.nan > 0 && target.marker.is_none() && !target.is_numpy());
     if refused || seen.doubtful > 0 {
@@ -167,10 +167,10 @@ fn settle(seen: Seen, target: &Target, tally: &mut Tally) -> bool {
     true
 }
 
-/// Tries `tiers` in turn on each block, and last `one` on each element.
-pub(super) fn drive(
+/// Tries `tiers` in turn on each block, and as a last resort casts each element with `one`.
+pub(super) fn run_tiers(
     from: DType,
-    target: Target,
+    target: CastTarget,
     tiers: Vec<Tier>,
     one: impl Fn(Scalar, &mut Tally) -> u128 + Send + Sync + 'static,
 ) -> Routine {

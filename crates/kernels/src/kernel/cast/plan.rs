@@ -1,7 +1,7 @@
 //! Which steps a cast takes, tier by tier.
 
 use super::pipeline::{CastStep, Tier};
-use super::{Target, small, to_float, to_integer};
+use super::{CastTarget, small, to_float, to_integer};
 use crate::dtype::{DType, Kind, Rounding};
 use crate::kernel::{Isa, Overflow};
 
@@ -9,7 +9,7 @@ fn is_small_float(dtype: DType) -> bool {
     dtype.kind() == Kind::Float && dtype.size() == 1
 }
 
-pub(super) fn tiers(from: DType, target: Target, isa: Isa) -> Option<Vec<Tier>> {
+pub(super) fn tiers(from: DType, target: CastTarget, isa: Isa) -> Option<Vec<Tier>> {
     let to = target.dtype;
     if from == to && to.kind() >= Kind::Float {
         return Some(vec![match target.marker.filter(|_| to.has_nan()) {
@@ -34,8 +34,8 @@ pub(super) fn tiers(from: DType, target: Target, isa: Isa) -> Option<Vec<Tier>> 
     }
 }
 
-/// The step, if one is needed, that makes `float32` or `float64` of an ordinary type, and which it makes.
-fn widen(from: DType, target: Target, isa: Isa) -> Option<(Tier, DType)> {
+/// The step, if one is needed, that widens an ordinary type to `float32` or `float64`, and the type that results.
+fn widen(from: DType, target: CastTarget, isa: Isa) -> Option<(Tier, DType)> {
     let wide = if DType::Float32.holds(from.part()) { DType::Float32 } else { DType::Float64 };
     let step = match from {
         DType::Float32 | DType::Float64 => return Some((Vec::new(), wide)),
@@ -47,7 +47,7 @@ fn widen(from: DType, target: Target, isa: Isa) -> Option<(Tier, DType)> {
     Some((vec![step], wide))
 }
 
-fn to_bool(from: DType, target: Target, isa: Isa) -> Option<Tier> {
+fn to_bool(from: DType, target: CastTarget, isa: Isa) -> Option<Tier> {
     if from.kind() <= Kind::Integer {
         return Some(vec![with_unsigned!(from, |S| to_integer::integer_to_bool::<S>(isa))]);
     }
@@ -55,12 +55,12 @@ fn to_bool(from: DType, target: Target, isa: Isa) -> Option<Tier> {
         return Some(vec![with_float!(from, |S| to_integer::float_to_bool::<S>(isa))]);
     };
     // An imaginary part counts here, even under NumPy's rule.
-    let (mut tier, wide) = widen(from, Target { overflow: Overflow::Error, ..target }, isa)?;
+    let (mut tier, wide) = widen(from, CastTarget { overflow: Overflow::Error, ..target }, isa)?;
     tier.push(with_real!(wide, |F| to_integer::float_to_marked_bool::<F>(marker != 0, isa)));
     Some(tier)
 }
 
-fn between_integers(from: DType, target: Target, isa: Isa) -> Option<Vec<Tier>> {
+fn between_integers(from: DType, target: CastTarget, isa: Isa) -> Option<Vec<Tier>> {
     let (to, (least, greatest)) = (target.dtype, from.limits()?);
     let resize = || {
         Some(if from != DType::Bool && from.size() == to.size() {
@@ -82,7 +82,7 @@ fn between_integers(from: DType, target: Target, isa: Isa) -> Option<Vec<Tier>> 
     Some(resize_fitting(from, target, isa).map(|step| vec![step]).into_iter().chain([careful]).collect())
 }
 
-fn resize_fitting(from: DType, target: Target, isa: Isa) -> Option<CastStep> {
+fn resize_fitting(from: DType, target: CastTarget, isa: Isa) -> Option<CastStep> {
     let step = with_unsigned!(from, |S| with_unsigned!(target.dtype, |T| to_integer::resize_fitting::<S, T>(
         from, target, isa
     )))?;
@@ -91,8 +91,8 @@ fn resize_fitting(from: DType, target: Target, isa: Isa) -> Option<CastStep> {
     Some(step)
 }
 
-/// After a step that wrapped to whole bytes: wraps to fewer bits, and doubts the reserved value.
-fn finish_wrapping(mut tier: Tier, target: Target, isa: Isa) -> Option<Tier> {
+/// Extends a tier that wrapped to whole bytes: wraps to fewer bits, and doubts the reserved value.
+fn finish_wrapping(mut tier: Tier, target: CastTarget, isa: Isa) -> Option<Tier> {
     let (to, (least, greatest)) = (target.dtype, target.dtype.limits()?);
     if target.wraps() && to.bits() < 8 {
         tier.push(to_integer::wrap_narrow(to, isa));
@@ -104,27 +104,27 @@ fn finish_wrapping(mut tier: Tier, target: Target, isa: Isa) -> Option<Tier> {
     Some(tier)
 }
 
-fn quick<const TRUNCATE: bool>(from: DType, target: Target, isa: Isa) -> Option<CastStep> {
+fn direct_step<const TRUNCATE: bool>(from: DType, target: CastTarget, isa: Isa) -> Option<CastStep> {
     let step =
-        with_float!(from, |S| with_unsigned!(target.dtype, |T| to_integer::quick::<S, T, TRUNCATE>(target, isa)));
+        with_float!(from, |S| with_unsigned!(target.dtype, |T| to_integer::direct_step::<S, T, TRUNCATE>(target, isa)));
     #[cfg(target_arch = "x86_64")]
     let step = super::narrow_avx2::accelerate(step, from, target, TRUNCATE, isa);
     Some(step)
 }
 
-fn float_to_integer(from: DType, target: Target, isa: Isa) -> Option<Vec<Tier>> {
+fn float_to_integer(from: DType, target: CastTarget, isa: Isa) -> Option<Vec<Tier>> {
     let mut tiers = Vec::new();
     // Data that has a marker usually has NaN too, on which the pair's own loop would be wasted.
     if !target.exact && target.marker.is_none() {
         let quick = match target.rounding {
-            Rounding::NearestEven => Some(quick::<false>(from, target, isa)?),
-            Rounding::TowardsZero => Some(quick::<true>(from, target, isa)?),
+            Rounding::NearestEven => Some(direct_step::<false>(from, target, isa)?),
+            Rounding::TowardsZero => Some(direct_step::<true>(from, target, isa)?),
             _ => None,
         };
         if let Some(quick) = quick {
             tiers.push(match target.overflow {
                 Overflow::Error => vec![quick],
-                Overflow::Clamp | Overflow::Wrap => vec![quick.doubting()],
+                Overflow::Clamp | Overflow::Wrap => vec![quick.defer_out_of_range()],
                 Overflow::Numpy => finish_wrapping(vec![quick], target, isa)?,
             });
         }
@@ -138,7 +138,7 @@ fn float_to_integer(from: DType, target: Target, isa: Isa) -> Option<Vec<Tier>> 
 }
 
 /// The tiers that go on from `steps`, which leave floats that need no directed rounding.
-pub(super) fn rounded_to_integer(mut steps: Tier, wide: DType, target: Target, isa: Isa) -> Option<Vec<Tier>> {
+pub(super) fn rounded_to_integer(mut steps: Tier, wide: DType, target: CastTarget, isa: Isa) -> Option<Vec<Tier>> {
     let to = target.dtype;
     let mut clamping = steps.clone();
     clamping.push(with_real!(wide, |F| with_unsigned!(to, |T| to_integer::saturate::<F, T>(target, isa))));
@@ -151,13 +151,13 @@ pub(super) fn rounded_to_integer(mut steps: Tier, wide: DType, target: Target, i
         return Some(vec![wrapping]);
     }
     // Wrapping cannot tell a marked NaN from a value that lands on the marker, so it is the last resort.
-    let last = clamping.pop()?.doubting();
+    let last = clamping.pop()?.defer_out_of_range();
     clamping.push(last);
     Some(vec![clamping, wrapping])
 }
 
-fn between_complex(from: DType, target: Target, isa: Isa) -> Option<Vec<Tier>> {
-    let parts = Target { dtype: target.dtype.part(), marker: None, ..target };
+fn between_complex(from: DType, target: CastTarget, isa: Isa) -> Option<Vec<Tier>> {
+    let parts = CastTarget { dtype: target.dtype.part(), marker: None, ..target };
     let mut tiers = Vec::new();
     for tier in any_to_float(from.part(), parts, isa)? {
         let mut tier: Tier = tier.into_iter().map(CastStep::on_parts).collect();
@@ -170,7 +170,7 @@ fn between_complex(from: DType, target: Target, isa: Isa) -> Option<Vec<Tier>> {
     Some(tiers)
 }
 
-fn any_to_float(from: DType, target: Target, isa: Isa) -> Option<Vec<Tier>> {
+fn any_to_float(from: DType, target: CastTarget, isa: Isa) -> Option<Vec<Tier>> {
     let (to, format) = (target.dtype, target.dtype.float_format()?);
     let lossless = to.holds(from.part());
     let rounds = target.needs_rounding() && !lossless;

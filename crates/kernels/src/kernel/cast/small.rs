@@ -2,14 +2,14 @@
 
 use super::pipeline::{CastStep, Seen};
 use super::to_float::least_overflowing;
-use super::{Target, one};
+use super::{CastTarget, one};
 use crate::dtype::{DType, FloatFormat, Scalar, Specials};
 use crate::kernel::Isa;
 use crate::kernel::element::Real;
 
 /// Rounds magnitudes to a narrower format, ties to even.
 #[derive(Clone, Copy)]
-pub(super) struct Encoder<F: Real> {
+pub(super) struct FloatEncoder<F: Real> {
     dropped: usize,
     least_normal: F,
     /// Turns a power of two into a number whose last bit is worth a step of the format there, and
@@ -17,7 +17,7 @@ pub(super) struct Encoder<F: Real> {
     to_rounder: F::Bits,
 }
 
-impl<F: Real> Encoder<F> {
+impl<F: Real> FloatEncoder<F> {
     #[inline(always)]
     pub fn new(mantissa_bits: u32, bias: i32) -> Self {
         let (dropped, least_normal) = (F::MANTISSA - mantissa_bits as usize, F::power_of_two(1 - bias));
@@ -25,7 +25,7 @@ impl<F: Real> Encoder<F> {
         Self { dropped, least_normal, to_rounder: F::bits_of(dropped as u64) << F::MANTISSA | rebias }
     }
 
-    /// Has the code in its low 16 bits. `magnitude` must be far below the greatest `F`.
+    /// Rounds `magnitude`, which must be far below the greatest `F`. The result has the code in its low 16 bits.
     #[inline(always)]
     pub fn nearest(self, magnitude: F) -> F::Bits {
         let power = F::from_bits(magnitude.bits() & F::infinity().bits()).at_least(self.least_normal).bits();
@@ -33,7 +33,7 @@ impl<F: Real> Encoder<F> {
     }
 }
 
-/// To `float32`, by a table of every code.
+/// The step that decodes a small float to `float32`, by a table of every code.
 pub(super) fn decode(from: DType) -> Option<CastStep> {
     let format = from.float_format()?;
     let table: [f32; 256] = std::array::from_fn(|code| match format.decode(code as u64) {
@@ -45,17 +45,17 @@ pub(super) fn decode(from: DType) -> Option<CastStep> {
     });
     Some(CastStep::new(size_of::<f32>(), move |source, out| {
         each!([source], out, |code: u8| -> f32 { table[usize::from(code)] });
-        Seen::nothing()
+        Seen::zero()
     }))
 }
 
-/// To nearest, with the target's rules for NaN and for values out of range.
-pub(super) fn encode<F: Real>(format: FloatFormat, target: Target, isa: Isa) -> CastStep {
+/// The step that rounds to the nearest code, with the target's rules for NaN and for values out of range.
+pub(super) fn encode<F: Real>(format: FloatFormat, target: CastTarget, isa: Isa) -> CastStep {
     if format.specials == Specials::PowersOfTwo {
         return encode_power_of_two::<F>(format, target, isa);
     }
     let bits = F::bits_of;
-    let encoder = Encoder::<F>::new(format.mantissa_bits, format.bias);
+    let encoder = FloatEncoder::<F>::new(format.mantissa_bits, format.bias);
     let too_large = least_overflowing::<F>(format);
     // The code that NumPy's rule gives on overflow is the greatest or the one after it.
     let past = if target.is_numpy() { one::numpy_overflow(format) - format.greatest() } else { 0 };
@@ -82,8 +82,9 @@ pub(super) fn encode<F: Real>(format: FloatFormat, target: Target, isa: Isa) -> 
     if replaces_nan { step } else { CastStep::new(1, move |source, out| Seen { nan: 0, ..(step.run)(source, out) }) }
 }
 
-/// Handles only values well within range. A tie goes up, because each significand is 1, which is odd.
-fn encode_power_of_two<F: Real>(format: FloatFormat, target: Target, isa: Isa) -> CastStep {
+/// The step to the format of powers of two, for values well within range only. A tie goes up, because each significand
+/// is 1, which is odd.
+fn encode_power_of_two<F: Real>(format: FloatFormat, target: CastTarget, isa: Isa) -> CastStep {
     let least = if target.needs_rounding() { F::infinity() } else { F::power_of_two(1 - format.bias) };
     let too_large = F::of(1.5 * format.decode(format.greatest()));
     let addend = F::bits_of(1 << (F::MANTISSA - 1)) - F::power_of_two(-format.bias).bits();

@@ -3,9 +3,9 @@
 use num_complex::Complex;
 use num_traits::Float;
 
-use super::Target;
+use super::CastTarget;
 use super::pipeline::{CastStep, Seen};
-use super::types::{FloatTarget, Source};
+use super::types::{CastSource, FloatTarget};
 use crate::dtype::{DType, FloatFormat, Kind, Rounding, Specials};
 use crate::kernel::element::{Integer, Real};
 use crate::kernel::{Isa, complex};
@@ -17,10 +17,10 @@ pub(super) fn least_overflowing<F: Real>(format: FloatFormat) -> F {
     if format.greatest() & 1 == 1 { tie } else { F::from_bits(tie.bits() + F::bits_of(1)) }
 }
 
-/// The pair's own loop, which rounds to nearest. If `strict`, it doubts an imaginary part and a
+/// The direct loop for a pair of types, which rounds to nearest. If `strict`, it doubts an imaginary part and a
 /// magnitude past the range.
 pub(super) fn nearest(from: DType, to: DType, strict: bool, isa: Isa) -> Option<CastStep> {
-    fn pair<S: Source, T: FloatTarget>(format: FloatFormat, strict: bool, isa: Isa) -> CastStep {
+    fn step_for_pair<S: CastSource, T: FloatTarget>(format: FloatFormat, strict: bool, isa: Isa) -> CastStep {
         let too_large = if strict { least_overflowing(format) } else { S::Wide::nan() };
         cast_step!(isa, |x: S, seen: Seen<<S::Wide as Real>::Word>| -> T {
             seen.doubt(strict & x.has_imaginary() | (const { S::REACH > T::REACH } && x.wide().abs() >= too_large));
@@ -32,9 +32,9 @@ pub(super) fn nearest(from: DType, to: DType, strict: bool, isa: Isa) -> Option<
     }
     let format = to.float_format()?;
     let step = if from.kind() <= Kind::Integer {
-        with_whole!(from, |S| with_float!(to, |T| pair::<S, T>(format, strict, isa)))
+        with_whole!(from, |S| with_float!(to, |T| step_for_pair::<S, T>(format, strict, isa)))
     } else {
-        with_float!(from, |S| with_float!(to, |T| pair::<S, T>(format, strict, isa)))
+        with_float!(from, |S| with_float!(to, |T| step_for_pair::<S, T>(format, strict, isa)))
     };
     #[cfg(target_arch = "x86_64")]
     let step = match (from, to) {
@@ -44,9 +44,9 @@ pub(super) fn nearest(from: DType, to: DType, strict: bool, isa: Isa) -> Option<
     Some(step)
 }
 
-/// From a 64-bit integer to `float64`, rounded to odd. That is good for a narrower target alone,
-/// so for any other it doubts what it rounds.
-pub(super) fn from_long<S: Source<Wide = f64>>(target: Target, isa: Isa) -> CastStep {
+/// The step from a 64-bit integer to `float64`, rounded to odd. That suits only a narrower target, so for any other the
+/// step doubts what it rounds.
+pub(super) fn from_long<S: CastSource<Wide = f64>>(target: CastTarget, isa: Isa) -> CastStep {
     let too_large = if target.dtype.part() == DType::Float64 { f64::power_of_two(53) } else { f64::INFINITY };
     cast_step!(isa, |x: S, seen: Seen<u64>| -> f64 {
         seen.doubt(x.wide().abs() >= too_large);
@@ -54,8 +54,8 @@ pub(super) fn from_long<S: Source<Wide = f64>>(target: Target, isa: Isa) -> Cast
     })
 }
 
-/// The real part, or NaN if the imaginary part is and there is a marker for that.
-pub(super) fn real_part<F: Real>(target: Target, isa: Isa) -> CastStep {
+/// The step that takes the real part, or NaN if the imaginary part is NaN and the target has a marker.
+pub(super) fn real_part<F: Real>(target: CastTarget, isa: Isa) -> CastStep {
     let (marks, strict) = (target.marker.is_some(), !target.is_numpy());
     cast_step!(isa, |z: Complex<F>, seen: Seen<F::Word>| -> F {
         let missing = marks & complex::has_nan(z);
@@ -93,9 +93,9 @@ impl<F: Real> Rounder<F> {
     }
 }
 
-/// Rounds to the target's precision but keeps the type, after which rounding to nearest changes
-/// nothing. Under `exact` it doubts any change.
-pub(super) fn round<F: Real>(target: Target, isa: Isa) -> CastStep {
+/// The step that rounds to the target's precision but keeps the type, after which rounding to nearest changes nothing.
+/// Under `exact` it doubts any change.
+pub(super) fn round<F: Real>(target: CastTarget, isa: Isa) -> CastStep {
     let (relative_step, least_step) = match target.dtype.float_format() {
         Some(format) => (F::power_of_two(-(format.mantissa_bits as i32)), F::of(format.decode(1))),
         None => (F::zero(), F::one()),

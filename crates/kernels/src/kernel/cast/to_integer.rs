@@ -3,27 +3,27 @@
 
 use num_traits::{Float, PrimInt, WrappingSub, Zero};
 
-use super::Target;
+use super::CastTarget;
 use super::pipeline::{CastStep, Seen};
-use super::types::Source;
+use super::types::CastSource;
 use crate::dtype::{DType, Rounding};
 use crate::kernel::Isa;
 use crate::kernel::element::{Element, Integer, Real};
 
 /// The values of `from` that the target can hold. There is always one: the marker is at most one of 0 and 1.
-fn shared_range<S: Integer>(from: DType, target: Target) -> (S, S) {
+fn shared_range<S: Integer>(from: DType, target: CastTarget) -> (S, S) {
     let (least, greatest) = from.limits().unwrap_or_default();
     (S::wrap(least.max(target.least) as u64), S::wrap(greatest.min(target.greatest) as u64))
 }
 
 /// A range of words, moved to start at the least signed one, so that one comparison checks both ends.
 #[derive(Clone, Copy)]
-struct Span<W> {
+struct BiasedRange<W> {
     addend: W,
     last: W,
 }
 
-impl<W: Integer> Span<W> {
+impl<W: Integer> BiasedRange<W> {
     fn new(least: u64, greatest: u64) -> Self {
         let addend = (1u64 << (W::BITS - 1)).wrapping_sub(least);
         Self { addend: W::wrap(addend), last: W::wrap(greatest.wrapping_add(addend)) }
@@ -35,16 +35,16 @@ impl<W: Integer> Span<W> {
     }
 }
 
-/// Keeps the low bits, unchecked.
+/// The step that keeps an integer's low bits, unchecked.
 pub(super) fn resize<S: Integer, T: Integer>(isa: Isa) -> CastStep {
     cast_step!(isa, |x: S| -> T { T::wrap(x.word()) })
 }
 
-/// Keeps the low bits, and doubts a block with any value out of range, which costs less than counting
-/// them. `None` unless a mask can check the range. `S` is unsigned, so it cannot widen a negative value.
+/// The step that keeps an integer's low bits, and doubts a block with any value out of range, which costs less than
+/// counting them. `None` unless a mask can check the range. `S` is unsigned, so the step cannot widen a negative value.
 pub(super) fn resize_fitting<S: Integer + PrimInt + WrappingSub, T: Integer>(
     from: DType,
-    target: Target,
+    target: CastTarget,
     isa: Isa,
 ) -> Option<CastStep> {
     let (least, greatest) = shared_range::<S>(from, target);
@@ -58,17 +58,17 @@ pub(super) fn resize_fitting<S: Integer + PrimInt + WrappingSub, T: Integer>(
     })
 }
 
-/// Keeps the low bits, and counts the values out of range.
-pub(super) fn resize_counting<S: Integer, T: Integer>(from: DType, target: Target, isa: Isa) -> CastStep {
+/// The step that keeps an integer's low bits, and counts the values out of range.
+pub(super) fn resize_counting<S: Integer, T: Integer>(from: DType, target: CastTarget, isa: Isa) -> CastStep {
     let (least, greatest) = shared_range::<S>(from, target);
-    let span = Span::<S::Signed>::new(least.word(), greatest.word());
+    let span = BiasedRange::<S::Signed>::new(least.word(), greatest.word());
     cast_step!(isa, |x: S, seen: Seen<S::Count>| -> T {
         seen.outside(span.excludes(x.word()));
         T::wrap(x.word())
     })
 }
 
-pub(super) fn clamp<S: Integer>(from: DType, target: Target, isa: Isa) -> CastStep {
+pub(super) fn clamp<S: Integer>(from: DType, target: CastTarget, isa: Isa) -> CastStep {
     let (least, greatest) = shared_range::<S>(from, target);
     cast_step!(isa, |x: S, seen: Seen<S::Count>| -> S {
         let clamped = x.max(least).min(greatest);
@@ -88,7 +88,7 @@ pub(super) fn integer_to_bool<S: Integer>(isa: Isa) -> CastStep {
     cast_step!(isa, |x: S| -> bool { x.word() != 0 })
 }
 
-pub(super) fn float_to_bool<S: Source>(isa: Isa) -> CastStep {
+pub(super) fn float_to_bool<S: CastSource>(isa: Isa) -> CastStep {
     cast_step!(isa, |x: S| -> bool { (x.wide() != S::Wide::zero()) | x.has_imaginary() })
 }
 
@@ -100,14 +100,14 @@ pub(super) fn float_to_marked_bool<F: Real>(marker: bool, isa: Isa) -> CastStep 
 }
 
 /// The float nearest to `limit` that is no further from zero.
-fn inward<F: Real>(limit: i128) -> F {
+fn round_limit_inward<F: Real>(limit: i128) -> F {
     let nearest = F::of(limit as f64);
     if (nearest.double() as i128).abs() > limit.abs() { F::from_bits(nearest.bits() - F::bits_of(1)) } else { nearest }
 }
 
-/// The pair's own loop, which rounds to nearest or truncates, and counts the values out of range.
-/// Those that it truncates it also wraps, unless it doubts them for being NaN or very large.
-pub(super) fn quick<S: Source, T: Integer, const TRUNCATE: bool>(target: Target, isa: Isa) -> CastStep {
+/// The direct loop for a pair of types, which rounds to nearest or truncates, and counts the values out of range. When
+/// it truncates it also wraps such values, unless it doubts them for being NaN or very large.
+pub(super) fn direct_step<S: CastSource, T: Integer, const TRUNCATE: bool>(target: CastTarget, isa: Isa) -> CastStep {
     if const { S::Wide::IS_SINGLE && T::SIZE <= 4 && (TRUNCATE || T::SIZE == 4) } {
         by_conversion::<S, T, TRUNCATE>(target, isa)
     } else if const { T::SIZE < S::Wide::SIZE } {
@@ -117,8 +117,8 @@ pub(super) fn quick<S: Source, T: Integer, const TRUNCATE: bool>(target: Target,
     }
 }
 
-fn by_conversion<S: Source, T: Integer, const TRUNCATE: bool>(target: Target, isa: Isa) -> CastStep {
-    let span = Span::<i32>::new(target.least as u64, target.greatest.min(i32::MAX.into()) as u64);
+fn by_conversion<S: CastSource, T: Integer, const TRUNCATE: bool>(target: CastTarget, isa: Isa) -> CastStep {
+    let span = BiasedRange::<i32>::new(target.least as u64, target.greatest.min(i32::MAX.into()) as u64);
     let strict = !target.is_numpy();
     cast_step!(isa, |value: S, seen: Seen<u32>| -> T {
         let x = value.nearest_single();
@@ -133,10 +133,12 @@ fn by_conversion<S: Source, T: Integer, const TRUNCATE: bool>(target: Target, is
 }
 
 /// Rounds by adding `F::ROUNDER`.
-fn by_addition<S: Source, F: Real, T: Integer, const TRUNCATE: bool>(target: Target, isa: Isa) -> CastStep {
+fn by_addition<S: CastSource, F: Real, T: Integer, const TRUNCATE: bool>(target: CastTarget, isa: Isa) -> CastStep {
     let (reach, zero) = (1 << (F::MANTISSA - 2), i128::from(F::word_of(F::ROUNDER.bits())));
-    let span =
-        Span::<F::Signed>::new((zero + target.least.max(-reach)) as u64, (zero + target.greatest.min(reach)) as u64);
+    let span = BiasedRange::<F::Signed>::new(
+        (zero + target.least.max(-reach)) as u64,
+        (zero + target.greatest.min(reach)) as u64,
+    );
     let strict = !target.is_numpy();
     cast_step!(isa, |value: S, seen: Seen<F::Word>| -> T {
         let x = F::of((if TRUNCATE { value.wide().trunc() } else { value.wide() }).double());
@@ -175,16 +177,16 @@ pub(super) struct Bounds<F, T> {
     least: T,
     greatest: T,
     marker: T,
-    /// The marker too, where the float holds it.
+    /// The marker as a float, where the float type holds it.
     float_marker: F,
 }
 
 impl<F: Real, T: Integer> Bounds<F, T> {
-    pub fn new(target: Target) -> Self {
+    pub fn new(target: CastTarget) -> Self {
         let marker = T::wrap(target.marker.unwrap_or(0) as u64);
         Self {
-            low: inward(target.least),
-            high: inward(target.greatest),
+            low: round_limit_inward(target.least),
+            high: round_limit_inward(target.greatest),
             least: T::wrap(target.least as u64),
             greatest: T::wrap(target.greatest as u64),
             marker,
@@ -207,14 +209,15 @@ impl<F: Real, T: Integer> Bounds<F, T> {
     }
 }
 
-/// Rounds to nearest and clamps.
-pub(super) fn saturate<F: Real, T: Integer>(target: Target, isa: Isa) -> CastStep {
+/// The step that rounds floats to nearest and clamps them.
+pub(super) fn saturate<F: Real, T: Integer>(target: CastTarget, isa: Isa) -> CastStep {
     let bounds = Bounds::<F, T>::new(target);
     cast_step!(isa, |x: F, seen: Seen<F::Word>| -> T { bounds.saturate(x.rint(), seen) })
 }
 
-/// Truncates or rounds to nearest, and wraps. An infinity is 0 under NumPy's rule and doubtful otherwise.
-pub(super) fn wrap<F: Real, T: Integer>(target: Target, isa: Isa) -> CastStep {
+/// The step that truncates floats or rounds them to nearest, and wraps. An infinity is 0 under NumPy's rule and
+/// doubtful otherwise.
+pub(super) fn wrap<F: Real, T: Integer>(target: CastTarget, isa: Isa) -> CastStep {
     let bounds = Bounds::<F, T>::new(target);
     let truncate = target.rounding == Rounding::TowardsZero;
     let refused = if target.is_numpy() { F::nan() } else { F::infinity() };
@@ -230,7 +233,7 @@ pub(super) fn wrap<F: Real, T: Integer>(target: Target, isa: Isa) -> CastStep {
     })
 }
 
-/// Doubts the reserved value, even where it stands for NaN.
+/// The step that doubts the reserved value, even where it stands for NaN.
 pub(super) fn refuse<T: Integer>(reserved: i128, isa: Isa) -> CastStep {
     let reserved = T::wrap(reserved as u64);
     cast_step!(isa, |x: T, seen: Seen<T::Count>| -> T {

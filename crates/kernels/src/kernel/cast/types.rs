@@ -3,17 +3,18 @@
 use half::{bf16, f16};
 use num_complex::Complex;
 
-use super::small::Encoder;
+use super::small::FloatEncoder;
 use crate::kernel::element::{Element, Real};
 
 /// A type to cast from. For a complex number the conversions give the real part.
-pub(super) trait Source: Element {
+pub(super) trait CastSource: Element {
     /// The narrower float that holds every value, or `f64` if neither does.
     type Wide: Real;
-    /// No finite value has a greater magnitude.
+    /// An upper bound on the magnitude of every finite value.
     const REACH: f64;
 
-    /// Exact, or for 64-bit integers rounded to odd, so that rounding it again is as good as rounding once.
+    /// The value as a float: exact, or for 64-bit integers rounded to odd, so that rounding it again is as good as
+    /// rounding once.
     fn wide(self) -> Self::Wide;
 
     #[inline(always)]
@@ -34,7 +35,7 @@ pub(super) trait Source: Element {
 
 macro_rules! exact_sources {
     ($($type:ty: $wide:ty),*) => {$(
-        impl Source for $type {
+        impl CastSource for $type {
             type Wide = $wide;
             const REACH: f64 = <$type>::MAX as f64 + 1.0;
 
@@ -54,7 +55,7 @@ exact_sources!(i8: f32, u8: f32, i16: f32, u16: f32, f32: f32, i32: f64, u32: f6
 
 macro_rules! long_sources {
     ($($type:ty),*) => {$(
-        impl Source for $type {
+        impl CastSource for $type {
             type Wide = f64;
             const REACH: f64 = <$type>::MAX as f64;
 
@@ -71,7 +72,8 @@ macro_rules! long_sources {
                 if <$type>::MIN == 0 { self.wide() as f32 } else { self as f32 }
             }
 
-            /// Each half is planted in a float's mantissa, because AVX2 has no such conversion.
+            /// Converts by planting each half of the integer in a float's mantissa, because AVX2 has no such
+            /// conversion.
             #[inline(always)]
             fn nearest_double(self) -> f64 {
                 let (biased, bias) = (self.abs_diff(<$type>::MIN), <$type>::MIN as f64);
@@ -85,7 +87,7 @@ macro_rules! long_sources {
 }
 long_sources!(i64, u64);
 
-impl Source for bool {
+impl CastSource for bool {
     type Wide = f32;
     const REACH: f64 = 1.0;
 
@@ -100,7 +102,7 @@ impl Source for bool {
     }
 }
 
-impl Source for bf16 {
+impl CastSource for bf16 {
     type Wide = f32;
     const REACH: f64 = bf16::MAX.to_f64_const();
 
@@ -110,7 +112,7 @@ impl Source for bf16 {
     }
 }
 
-/// Moves bits and does no arithmetic on a NaN, which would make it quiet.
+/// Widens a `float16` by moving bits, because arithmetic on a NaN would make it quiet.
 #[inline(always)]
 fn widen_half<F: Real>(value: f16) -> F {
     let code = F::bits_of(value.to_bits().into());
@@ -123,7 +125,7 @@ fn widen_half<F: Real>(value: f16) -> F {
     F::from_bits(magnitude | (code << (8 * F::SIZE - 16)) & F::SIGN)
 }
 
-impl Source for f16 {
+impl CastSource for f16 {
     type Wide = f32;
     const REACH: f64 = f16::MAX.to_f64_const();
 
@@ -138,7 +140,7 @@ impl Source for f16 {
     }
 }
 
-impl<F: Real + Source> Source for Complex<F> {
+impl<F: Real + CastSource> CastSource for Complex<F> {
     type Wide = F;
     const REACH: f64 = F::REACH;
 
@@ -154,28 +156,28 @@ impl<F: Real + Source> Source for Complex<F> {
 }
 
 /// An ordinary float or complex type to cast to.
-pub(super) trait FloatTarget: Source {
+pub(super) trait FloatTarget: CastSource {
     /// The nearest value, which is an infinity past the range.
-    fn nearest<S: Source>(value: S) -> Self;
+    fn nearest<S: CastSource>(value: S) -> Self;
 }
 
 impl FloatTarget for f32 {
     #[inline(always)]
-    fn nearest<S: Source>(value: S) -> Self {
+    fn nearest<S: CastSource>(value: S) -> Self {
         value.nearest_single()
     }
 }
 
 impl FloatTarget for f64 {
     #[inline(always)]
-    fn nearest<S: Source>(value: S) -> Self {
+    fn nearest<S: CastSource>(value: S) -> Self {
         value.nearest_double()
     }
 }
 
 impl<F: Real + FloatTarget> FloatTarget for Complex<F> {
     #[inline(always)]
-    fn nearest<S: Source>(value: S) -> Self {
+    fn nearest<S: CastSource>(value: S) -> Self {
         Self::new(F::nearest(value), F::zero())
     }
 }
@@ -184,7 +186,7 @@ impl<F: Real + FloatTarget> FloatTarget for Complex<F> {
 #[inline(always)]
 fn narrow<F: Real>(x: F, mantissa_bits: u32, bias: i32, nan: F::Bits) -> u16 {
     let magnitude = if bias < F::BIAS {
-        Encoder::<F>::new(mantissa_bits, bias).nearest(x.abs().at_most(F::power_of_two(bias + 1)))
+        FloatEncoder::<F>::new(mantissa_bits, bias).nearest(x.abs().at_most(F::power_of_two(bias + 1)))
     } else {
         // With the same exponent, the code is the upper half of the bits, subnormal or not.
         let bits = x.abs().bits();
@@ -196,7 +198,7 @@ fn narrow<F: Real>(x: F, mantissa_bits: u32, bias: i32, nan: F::Bits) -> u16 {
 
 impl FloatTarget for f16 {
     #[inline(always)]
-    fn nearest<S: Source>(value: S) -> Self {
+    fn nearest<S: CastSource>(value: S) -> Self {
         let (x, bits) = (value.wide(), S::Wide::bits_of);
         let payload = (x.bits() >> (S::Wide::MANTISSA - 10) & bits(0x3ff)).max(bits(1));
         Self::from_bits(narrow(x, 10, 15, bits(0x7c00) | payload))
@@ -205,7 +207,7 @@ impl FloatTarget for f16 {
 
 impl FloatTarget for bf16 {
     #[inline(always)]
-    fn nearest<S: Source>(value: S) -> Self {
+    fn nearest<S: CastSource>(value: S) -> Self {
         Self::from_bits(narrow(value.wide(), 7, 127, S::Wide::bits_of(0x7fc0)))
     }
 }

@@ -5,9 +5,9 @@ use std::f64::consts::{FRAC_PI_2, LN_2};
 use libm::{atan2, hypot};
 use num_complex::Complex64 as Complex;
 
-/// Past this, `exp` of the real part may overflow although the result does not.
+/// Past this real part, its `exp` may overflow although the complex result does not.
 const EXP_EDGE: f64 = 709.0;
-/// Past this, 1 is nothing beside `|z|^2`.
+/// Past this magnitude, 1 is negligible beside `|z|^2`.
 const LARGE: f64 = 1e9;
 
 fn times_i(z: Complex) -> Complex {

@@ -85,12 +85,12 @@ fn narrow<F: Real>(z: Complex64) -> Complex<F> {
     Complex::new(F::of(z.re), F::of(z.im))
 }
 
-/// By real part, then by imaginary part. A NaN anywhere leaves the two unordered.
+/// Compares by real part, then by imaginary part. A NaN anywhere leaves the two unordered.
 fn less_equal<F: Real>(x: Complex<F>, y: Complex<F>) -> bool {
     !has_nan(x) && !has_nan(y) && (x.re, x.im) <= (y.re, y.im)
 }
 
-/// Smith's method, which avoids squaring the divisor.
+/// Divides by Smith's method, which avoids squaring the divisor.
 #[inline(always)]
 fn divide<F: Real>(x: Complex<F>, y: Complex<F>) -> Complex<F> {
     let flat = y.re.abs() >= y.im.abs();

@@ -3,17 +3,17 @@
 
 use num_complex::Complex;
 
-use super::{Bytes, Reducer};
+use super::{InputBytes, Reducer};
 use crate::dtype::DType;
 use crate::kernel::complex::has_nan;
 use crate::kernel::element::{Element, Integer, Real};
 
-pub(super) trait Order: Copy + Send + Sync + 'static {
+pub(super) trait KeyOrder: Copy + Send + Sync + 'static {
     type Value: Element;
     type Key: Integer;
 
-    /// The key that no value loses to.
-    fn loser(self) -> Self::Key;
+    /// The key of an empty state, which wins over no value.
+    fn identity_key(self) -> Self::Key;
     fn key(self, value: Self::Value) -> Self::Key;
     fn value(self, key: Self::Key) -> Self::Value;
 }
@@ -21,22 +21,22 @@ pub(super) trait Order: Copy + Send + Sync + 'static {
 #[derive(Clone, Copy)]
 pub(super) struct Least<O>(pub O);
 
-impl<O: Order> Least<O> {
-    /// Between a key and a state. If they were the same, the compiler would update a state with a
-    /// masked store, which is very slow on AMD's CPUs.
+impl<O: KeyOrder> Least<O> {
+    /// Converts a key to a state, or back. If the two were the same, the compiler would update a state with a masked
+    /// store, which is very slow on AMD's CPUs.
     #[inline(always)]
     fn recode(self, key: O::Key) -> O::Key {
-        O::Key::wrap(key.word() ^ self.0.loser().word())
+        O::Key::wrap(key.word() ^ self.0.identity_key().word())
     }
 }
 
-impl<O: Order> Reducer for Least<O> {
+impl<O: KeyOrder> Reducer for Least<O> {
     type Input = O::Value;
     type State = O::Key;
     type Output = O::Value;
 
     fn empty(self) -> O::Key {
-        self.recode(self.0.loser())
+        self.recode(self.0.identity_key())
     }
 
     #[inline(always)]
@@ -45,7 +45,7 @@ impl<O: Order> Reducer for Least<O> {
     }
 
     #[inline(always)]
-    fn add_all(self, state: O::Key, values: &[Bytes<Self>]) -> O::Key {
+    fn add_all(self, state: O::Key, values: &[InputBytes<Self>]) -> O::Key {
         let mut least = self.recode(state);
         for value in values {
             least = least.min(self.0.key(Element::load(value)));
@@ -79,12 +79,12 @@ impl<T: Integer> OfIntegers<T> {
     }
 }
 
-impl<T: Integer> Order for OfIntegers<T> {
+impl<T: Integer> KeyOrder for OfIntegers<T> {
     type Value = T;
     type Key = T;
 
     #[inline(always)]
-    fn loser(self) -> T {
+    fn identity_key(self) -> T {
         self.key(self.loser)
     }
 
@@ -121,12 +121,12 @@ impl<F: Real> OfFloats<F> {
     }
 }
 
-impl<F: Real> Order for OfFloats<F> {
+impl<F: Real> KeyOrder for OfFloats<F> {
     type Value = F;
     type Key = F::Signed;
 
     #[inline(always)]
-    fn loser(self) -> F::Signed {
+    fn identity_key(self) -> F::Signed {
         self.empty
     }
 
@@ -141,13 +141,13 @@ impl<F: Real> Order for OfFloats<F> {
     }
 }
 
-/// By real part, then by imaginary part. A NaN in either makes both NaN.
+/// Orders complex numbers by real part, then by imaginary part. A NaN in either makes both NaN.
 #[derive(Clone, Copy)]
 pub(super) struct OfComplex<F: Real>(pub OfFloats<F>);
 
 impl<F: Real> Reducer for OfComplex<F> {
     type Input = Complex<F>;
-    /// The keys of the two parts with either zero as the same, and then the real part's own.
+    /// The keys of the two parts, with both zeros counted as equal, and then the real part's exact key.
     type State = [F::Signed; 3];
     type Output = Complex<F>;
 

@@ -5,16 +5,16 @@ use std::marker::PhantomData;
 
 use num_complex::Complex64;
 
-use super::{Bytes, PARTIAL_BYTES, Reducer};
+use super::{InputBytes, PARTIAL_BYTES, Reducer};
 use crate::kernel::complex;
 use crate::kernel::element::{Element, Real};
 
 const LANES: usize = 16;
-type Lanes = [f64; LANES];
+type SumLanes = [f64; LANES];
 
 /// Adds the lanes in pairs. Inlined, it would lead the compiler to keep the lanes in vectors of two.
 #[inline(never)]
-fn total(lanes: &Lanes) -> f64 {
+fn total(lanes: &SumLanes) -> f64 {
     let (mut lanes, mut width) = (*lanes, LANES);
     while width > 1 {
         width /= 2;
@@ -43,7 +43,7 @@ impl Reducer for SingleSum {
     }
 
     #[inline(always)]
-    fn add_all(self, sum: f64, values: &[Bytes<Self>]) -> f64 {
+    fn add_all(self, sum: f64, values: &[InputBytes<Self>]) -> f64 {
         let (groups, rest) = values.as_chunks::<LANES>();
         let mut lanes = [0.0; LANES];
         for group in groups {
@@ -91,7 +91,7 @@ impl Reducer for CompensatedSum {
     }
 
     #[inline(always)]
-    fn add_all(self, mut state: (f64, f64), values: &[Bytes<Self>]) -> (f64, f64) {
+    fn add_all(self, mut state: (f64, f64), values: &[InputBytes<Self>]) -> (f64, f64) {
         let (groups, rest) = values.as_chunks::<LANES>();
         if !groups.is_empty() {
             let (mut sums, mut lost) = ([0.0; LANES], [0.0; LANES]);
@@ -122,18 +122,19 @@ impl Reducer for CompensatedSum {
 }
 
 impl CompensatedSum {
-    /// Out of line, so that the lanes are stored side by side, which leads the compiler to keep them in vectors.
+    /// Adds the lanes to `state`. It is out of line so that the lanes are stored side by side, which leads the compiler
+    /// to keep them in vectors.
     #[inline(never)]
-    fn gather(self, state: (f64, f64), sums: &Lanes, lost: &Lanes) -> (f64, f64) {
+    fn gather(self, state: (f64, f64), sums: &SumLanes, lost: &SumLanes) -> (f64, f64) {
         sums.iter().zip(lost).fold(state, |state, (&sum, &lost)| self.merge(state, (sum, lost)))
     }
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Product;
+pub(super) struct FloatProduct;
 
-/// In one lane: with several, one could overflow and another underflow, and give NaN together.
-impl Reducer for Product {
+/// A product uses one lane: with several, one could overflow and another underflow, and give NaN together.
+impl Reducer for FloatProduct {
     type Input = f64;
     type State = f64;
     type Output = f64;
@@ -192,7 +193,7 @@ impl Reducer for ComplexProduct {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Spread<F> {
+pub(super) struct FloatSpread<F> {
     skip_nan: bool,
     input: PhantomData<F>,
 }
@@ -205,7 +206,7 @@ pub(super) struct Moments {
     spread: f64,
 }
 
-impl<F: Real + Into<f64>> Spread<F> {
+impl<F: Real + Into<f64>> FloatSpread<F> {
     pub fn new(skip_nan: bool) -> Self {
         Self { skip_nan, input: PhantomData }
     }
@@ -217,7 +218,7 @@ impl<F: Real + Into<f64>> Spread<F> {
 
     /// The count of the values, the sum of their distances from `centre`, and the sum of the squares of those.
     #[inline(always)]
-    fn sums_about(self, centre: f64, groups: &[[Bytes<Self>; LANES]]) -> [f64; 3] {
+    fn sums_about(self, centre: f64, groups: &[[InputBytes<Self>; LANES]]) -> [f64; 3] {
         let [mut counts, mut sums, mut squares] = [[0.0; LANES]; 3];
         for group in groups {
             for lane in 0..LANES {
@@ -245,7 +246,7 @@ impl Element for Moments {
     }
 }
 
-impl<F: Real + Into<f64>> Reducer for Spread<F> {
+impl<F: Real + Into<f64>> Reducer for FloatSpread<F> {
     type Input = F;
     type State = Moments;
     type Output = f64;
@@ -264,10 +265,10 @@ impl<F: Real + Into<f64>> Reducer for Spread<F> {
         Moments { count, mean, spread: state.spread + distance * (value - mean) }
     }
 
-    /// One or two passes, which need no division for each value. Measuring from one of the values makes
-    /// the spread of equal values exactly zero.
+    /// Adds the values in one or two passes, which need no division for each value. Measuring from one of the values
+    /// makes the spread of equal values exactly zero.
     #[inline(always)]
-    fn add_all(self, mut state: Moments, values: &[Bytes<Self>]) -> Moments {
+    fn add_all(self, mut state: Moments, values: &[InputBytes<Self>]) -> Moments {
         let (groups, rest) = values.as_chunks::<LANES>();
         if let Some(pivot) =
             groups.as_flattened().iter().map(|value| F::load(value).into()).find(|&value| !self.skips(value))
@@ -278,7 +279,7 @@ impl<F: Real + Into<f64>> Reducer for Spread<F> {
             if !(F::IS_SINGLE && sum * (sum / count) <= squares * (15.0 / 16.0)) {
                 [_, sum, squares] = self.sums_about(mean, groups);
             }
-            // The centre is not just the mean, so the distances from it do not cancel.
+            // The centre is not exactly the mean, so the distances from it do not cancel.
             let excess = if squares.is_finite() { sum * (sum / count) } else { 0.0 };
             state = self.merge(state, Moments { count, mean, spread: (squares - excess).at_least(0.0) });
         }

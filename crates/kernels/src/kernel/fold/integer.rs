@@ -1,9 +1,9 @@
 //! Exact sums, products and counts.
 
-use super::{Bytes, PARTIAL_BYTES, Reducer};
+use super::{InputBytes, PARTIAL_BYTES, Reducer};
 use crate::kernel::element::Element;
 
-fn fit(total: i128, signed: bool, wrap: bool) -> Option<u64> {
+fn narrow_total(total: i128, signed: bool, wrap: bool) -> Option<u64> {
     let fits = if signed { i64::try_from(total).is_ok() } else { u64::try_from(total).is_ok() };
     (fits || wrap).then_some(total as u64)
 }
@@ -16,7 +16,7 @@ pub(super) struct Sum {
 
 impl Reducer for Sum {
     type Input = u64;
-    /// Wide enough for 2^63 values.
+    /// The sum, in a type wide enough for 2^63 values.
     type State = i128;
     type Output = u64;
 
@@ -31,7 +31,7 @@ impl Reducer for Sum {
 
     /// Sums the halves of the words apart, which vectorises as 128-bit additions do not.
     #[inline(always)]
-    fn add_all(self, mut total: i128, values: &[Bytes<Self>]) -> i128 {
+    fn add_all(self, mut total: i128, values: &[InputBytes<Self>]) -> i128 {
         let bias = u64::from(self.signed) << 63;
         for run in values.chunks(1 << 30) {
             let (mut low, mut high) = (0u64, 0u64);
@@ -57,19 +57,19 @@ impl Reducer for Sum {
 
     #[inline(always)]
     fn finish(self, total: i128) -> Option<u64> {
-        fit(total, self.signed, self.wrap)
+        narrow_total(total, self.signed, self.wrap)
     }
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Product {
+pub(super) struct IntegerProduct {
     pub signed: bool,
     pub wrap: bool,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Factor {
-    /// Modulo 2^64.
+    /// The product's magnitude, modulo 2^64.
     magnitude: u64,
     negative: bool,
     overflowed: bool,
@@ -94,7 +94,7 @@ impl Element for Factor {
     }
 }
 
-impl Reducer for Product {
+impl Reducer for IntegerProduct {
     type Input = u64;
     type State = Factor;
     type Output = u64;
@@ -120,7 +120,7 @@ impl Reducer for Product {
     #[inline(always)]
     fn finish(self, product: Factor) -> Option<u64> {
         let magnitude = i128::from(product.magnitude) + (i128::from(product.overflowed) << 64);
-        fit(if product.negative { -magnitude } else { magnitude }, self.signed, self.wrap)
+        narrow_total(if product.negative { -magnitude } else { magnitude }, self.signed, self.wrap)
     }
 }
 

@@ -19,7 +19,7 @@ pub use quantile::{Quantile, RowGroups, Selector, Table};
 pub use radix::RadixSelect;
 pub use window::{Window, WindowShape};
 
-/// In place of a state's number, for a value that belongs to none.
+/// The state index of a value that belongs to no state.
 pub const SKIPPED: u32 = u32::MAX;
 
 /// The size of a partial result that another back end hands to [`Accumulator::fold_partials`].
@@ -34,11 +34,11 @@ trait Reducer: Copy + Send + Sync + 'static {
     fn empty(self) -> Self::State;
     fn add(self, state: Self::State, value: Self::Input) -> Self::State;
     fn merge(self, left: Self::State, right: Self::State) -> Self::State;
-    /// `None` for an overflow.
+    /// The result of a state. `None` for an overflow.
     fn finish(self, state: Self::State) -> Option<Self::Output>;
 
     #[inline(always)]
-    fn add_all(self, mut state: Self::State, values: &[Bytes<Self>]) -> Self::State {
+    fn add_all(self, mut state: Self::State, values: &[InputBytes<Self>]) -> Self::State {
         for value in values {
             state = self.add(state, Element::load(value));
         }
@@ -50,10 +50,10 @@ trait Reducer: Copy + Send + Sync + 'static {
     }
 }
 
-type Bytes<R> = <<R as Reducer>::Input as Element>::Bytes;
+type InputBytes<R> = <<R as Reducer>::Input as Element>::Bytes;
 
 /// The states of one reducer, with its type hidden.
-trait States: Any + Send + Sync {
+trait ErasedStates: Any + Send + Sync {
     fn state_bytes(&self) -> usize;
     fn reset(&mut self, len: usize);
     fn fold_each(&mut self, first: usize, values: &[u8]);
@@ -74,7 +74,7 @@ struct Running<R: Reducer> {
     states: Vec<R::State>,
 }
 
-impl<R: Reducer> States for Running<R> {
+impl<R: Reducer> ErasedStates for Running<R> {
     fn state_bytes(&self) -> usize {
         size_of::<R::State>()
     }
@@ -162,10 +162,10 @@ impl<R: Reducer> States for Running<R> {
 }
 
 /// An array of running states of one fold.
-pub struct Accumulator(Box<dyn States>);
+pub struct Accumulator(Box<dyn ErasedStates>);
 
 impl Accumulator {
-    /// With no states yet.
+    /// An accumulator with no states yet.
     pub fn new(fold: Fold, input: DType, isa: Isa) -> Result<Self> {
         choose(fold, input, isa).map(Self).ok_or_else(|| Error::usage(format!("there is no {fold:?} of {input}")))
     }
@@ -196,12 +196,12 @@ impl Accumulator {
         self.0.fold_partials(index, partials);
     }
 
-    /// Adds each state of `other`, which has the same fold and type, to the one in its place.
+    /// Merges each state of `other`, which has the same fold and type, into the state with the same index.
     pub fn merge(&mut self, other: &Self) {
         self.merge_at(0, other, 0..usize::MAX);
     }
 
-    /// Adds some of the states of `other` to those from `first` on.
+    /// Merges the states `theirs` of `other` into this accumulator's states from `first` on.
     pub fn merge_at(&mut self, first: usize, other: &Self, theirs: Range<usize>) {
         self.0.merge(first, other.0.as_ref(), theirs);
     }
@@ -211,7 +211,8 @@ impl Accumulator {
         self.0.save(states, out);
     }
 
-    /// Takes as many states from the front of `saved`, and adds them to these. `None` if it has too few.
+    /// Reads one state for each of `states` from the front of `saved`, and merges them in. `None` if `saved` has too
+    /// few.
     pub fn merge_saved(&mut self, states: Range<usize>, saved: &mut &[u8]) -> Option<()> {
         self.0.merge_saved(states, saved)
     }
@@ -232,21 +233,21 @@ impl Accumulator {
     }
 }
 
-fn choose(fold: Fold, input: DType, isa: Isa) -> Option<Box<dyn States>> {
+fn choose(fold: Fold, input: DType, isa: Isa) -> Option<Box<dyn ErasedStates>> {
     use DType::{Bool, Complex128, Float32, Float64, Int64, UInt64};
     macro_rules! running {
         ($reducer:expr) => {
-            Box::new(Running { reducer: $reducer, isa, states: Vec::new() }) as Box<dyn States>
+            Box::new(Running { reducer: $reducer, isa, states: Vec::new() }) as Box<dyn ErasedStates>
         };
     }
     let signed = input.is_signed_integer();
     Some(match (fold, input) {
         (Fold::FloatSum, Float32) => running!(float::SingleSum),
         (Fold::FloatSum, Float64) => running!(float::CompensatedSum),
-        (Fold::Spread { skip_nan }, _) => with_real!(input, |F| running!(float::Spread::<F>::new(skip_nan))),
-        (Fold::Product { .. }, Float64) => running!(float::Product),
+        (Fold::Spread { skip_nan }, _) => with_real!(input, |F| running!(float::FloatSpread::<F>::new(skip_nan))),
+        (Fold::Product { .. }, Float64) => running!(float::FloatProduct),
         (Fold::Product { .. }, Complex128) => running!(float::ComplexProduct),
-        (Fold::Product { wrap }, Int64 | UInt64) => running!(integer::Product { signed, wrap }),
+        (Fold::Product { wrap }, Int64 | UInt64) => running!(integer::IntegerProduct { signed, wrap }),
         (Fold::IntegerSum { wrap }, Int64 | UInt64) => running!(integer::Sum { signed, wrap }),
         (Fold::Count, Bool) => running!(integer::Count),
         (Fold::Min { skip_nan } | Fold::Max { skip_nan }, _) if input == input.ordinary() => {

@@ -1,27 +1,27 @@
 //! Exact quantiles of values that are in memory, by NumPy's default method. Floats are ordered as integer keys, with
 //! NaN last, so every way of selecting gives the same bits.
 
-use super::extreme::{OfFloats, Order};
+use super::extreme::{KeyOrder, OfFloats};
 use crate::dtype::DType;
 use crate::kernel::Isa;
 use crate::kernel::element::{Element, Integer, Real, all_items, items_mut};
 
 /// A sorting network sorts this many results side by side.
 const LANES: usize = 32;
-/// Past this many members, or with fewer results than this, selecting one result at a time is quicker.
+/// Past `MOST_SORTED` members, or with under `FEWEST_LANES` results, selecting one result at a time is quicker.
 const MOST_SORTED: usize = 256;
 const FEWEST_LANES: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Quantile {
-    /// The bits of a `float64` from 0 to 1.
+    /// The quantile's fraction, as the bits of a `float64` from 0 to 1.
     fraction: u64,
     skip_nan: bool,
     min_count: u64,
 }
 
 impl Quantile {
-    /// The result is NaN where fewer than `min_count` values are numbers.
+    /// A quantile whose result is NaN where fewer than `min_count` values are numbers.
     pub fn new(fraction: f64, skip_nan: bool, min_count: u64) -> Self {
         Self { fraction: fraction.to_bits(), skip_nan, min_count: min_count.max(1) }
     }
@@ -37,7 +37,7 @@ impl Quantile {
     }
 }
 
-/// From the nearer end, as NumPy does it, so that the result never leaves the interval.
+/// Interpolates from the nearer end, as NumPy does, so that the result never leaves the interval.
 #[inline(always)]
 pub(super) fn interpolate(low: f64, high: f64, share: f64) -> f64 {
     // Every case is computed and then chosen, so that a loop over lanes is vectorised.
@@ -97,7 +97,7 @@ impl Selector {
         }
         let last = (f64::from_bits(quantile.fraction) * longest.saturating_sub(1) as f64).ceil() as usize;
         if (self.len, self.last) != (longest, last) {
-            (self.len, self.last, self.network) = (longest, last, up_to(last, merge_exchange(longest)));
+            (self.len, self.last, self.network) = (longest, last, prune_network(last, merge_exchange(longest)));
         }
         if is_single {
             self.by_network::<f32>(isa, quantile, table, out)
@@ -108,8 +108,8 @@ impl Selector {
 
     fn by_network<F: Real>(&self, isa: Isa, quantile: Quantile, table: Table, out: &mut [[u8; 8]]) {
         let order = OfFloats::<F>::new(false, true);
-        let mut keys = vec![Lanes([order.loser(); LANES]); self.len.max(1)];
-        // By how many members are numbers. A share that is NaN stands for no result.
+        let mut keys = vec![KeyLanes([order.identity_key(); LANES]); self.len.max(1)];
+        // The ranks, indexed by how many members are numbers. A share that is NaN stands for no result.
         let ranks = Vec::from_iter((0..=self.len as u64).map(|numbers| match quantile.rank(numbers, numbers) {
             Some((rank, share)) => (rank as usize, rank as usize + usize::from(share > 0.0), share),
             None => (0, 0, f64::NAN),
@@ -149,10 +149,10 @@ impl Selector {
 /// One key of each lane, aligned so that no vector straddles two cache lines.
 #[derive(Clone, Copy)]
 #[repr(align(64))]
-struct Lanes<K>([K; LANES]);
+struct KeyLanes<K>([K; LANES]);
 
 #[inline(always)]
-fn sort_lanes<K: Integer>(network: &[[u8; 2]], keys: &mut [Lanes<K>]) {
+fn sort_lanes<K: Integer>(network: &[[u8; 2]], keys: &mut [KeyLanes<K>]) {
     for &[one, other] in network {
         let (left, right) = (keys[usize::from(one)].0, keys[usize::from(other)].0);
         let (mut least, mut greatest) = (left, right);
@@ -170,28 +170,28 @@ fn load_lanes<F: Real>(
     table: Table,
     first: usize,
     count: usize,
-    keys: &mut [Lanes<F::Signed>],
+    keys: &mut [KeyLanes<F::Signed>],
 ) -> ([u32; LANES], [u32; LANES]) {
     let (order, values) = (OfFloats::<F>::new(false, true), all_items::<F>(table.values));
     let (mut sizes, mut numbers, mut lane) = ([0; LANES], [0; LANES], 0);
     while lane < count {
         let (rows, column) = (table.groups.of((first + lane) / table.columns), (first + lane) % table.columns);
         let width = (table.columns - column).min(count - lane);
-        for (Lanes(keys), &row) in keys.iter_mut().zip(rows) {
+        for (KeyLanes(keys), &row) in keys.iter_mut().zip(rows) {
             let values = &values[row as usize * table.columns + column..][..width];
             if let Some(values) = values.first_chunk::<LANES>() {
                 for lane in 0..LANES {
                     keys[lane] = order.key(F::load(&values[lane]));
-                    numbers[lane] += u32::from(keys[lane] != order.loser());
+                    numbers[lane] += u32::from(keys[lane] != order.identity_key());
                 }
                 continue;
             }
             for ((key, numbers), value) in keys[lane..].iter_mut().zip(&mut numbers[lane..]).zip(values) {
                 *key = order.key(F::load(value));
-                *numbers += u32::from(*key != order.loser());
+                *numbers += u32::from(*key != order.identity_key());
             }
         }
-        keys[rows.len()..].iter_mut().for_each(|Lanes(keys)| keys[lane..lane + width].fill(order.loser()));
+        keys[rows.len()..].iter_mut().for_each(|KeyLanes(keys)| keys[lane..lane + width].fill(order.identity_key()));
         sizes[lane..lane + width].fill(rows.len() as u32);
         lane += width;
     }
@@ -204,7 +204,7 @@ fn by_selection<F: Real>(quantile: Quantile, table: Table, out: &mut [[u8; 8]]) 
         let (rows, column) = (table.groups.of(place / table.columns), place % table.columns);
         keys.clear();
         keys.extend(rows.iter().map(|&row| order.key(F::load(&values[row as usize * table.columns + column]))));
-        let numbers = keys.iter().filter(|&&key| key != order.loser()).count();
+        let numbers = keys.iter().filter(|&&key| key != order.identity_key()).count();
         let result = quantile.rank(numbers as u64, rows.len() as u64).map(|(rank, share)| {
             let (_, &mut low, above) = keys.select_nth_unstable(rank as usize);
             let high = above.iter().copied().min().unwrap_or(low);
@@ -214,8 +214,8 @@ fn by_selection<F: Real>(quantile: Quantile, table: Table, out: &mut [[u8; 8]]) 
     }
 }
 
-/// Those pairs of a sorting network on which the ranks up to `last` depend.
-fn up_to(last: usize, network: Vec<[u8; 2]>) -> Vec<[u8; 2]> {
+/// The pairs of a sorting network on which the ranks up to `last` depend.
+fn prune_network(last: usize, network: Vec<[u8; 2]>) -> Vec<[u8; 2]> {
     let mut is_needed = Vec::from_iter((0..MOST_SORTED).map(|rank| rank <= last));
     let mut matters = |&[one, other]: &[u8; 2]| {
         let matters = is_needed[usize::from(one)] || is_needed[usize::from(other)];

@@ -2,20 +2,21 @@
 //! result's key from a histogram.
 
 use super::SKIPPED;
-use super::extreme::{OfFloats, Order};
+use super::extreme::{KeyOrder, OfFloats};
 use super::quantile::{Quantile, interpolate};
 use crate::dtype::DType;
 use crate::kernel::element::{Integer, Real, all_items};
 
 /// The search for one result. Keys are unsigned, and start at the top bit.
 #[derive(Clone, Copy, Default)]
-struct Search {
+struct RankSearch {
     all: u64,
-    /// Among the keys that start with `prefix`. `None` if the result is NaN.
+    /// The wanted rank among the keys that start with `prefix`. `None` if the result is NaN.
     rank: Option<u64>,
     share: f64,
     prefix: u64,
-    /// The least key that is greater than all those. After the last round, the key of the next rank.
+    /// The least key that is greater than all keys that start with `prefix`. After the last round, the key of the next
+    /// rank.
     above: u64,
 }
 
@@ -24,12 +25,12 @@ pub struct RadixSelect {
     dtype: DType,
     digit_bits: u32,
     known_bits: u32,
-    searches: Vec<Search>,
+    searches: Vec<RankSearch>,
     counts: Vec<u64>,
 }
 
 impl RadixSelect {
-    /// Wider digits take fewer rounds, and more memory for each result.
+    /// The bits that one round finds. Wider digits take fewer rounds, and more memory for each result.
     pub fn digit_bits(results: u64) -> u32 {
         match results {
             ..=4 => 16,
@@ -39,13 +40,13 @@ impl RadixSelect {
     }
 
     pub fn bytes_per_result(digit_bits: u32) -> u64 {
-        (8 << digit_bits) + size_of::<Search>() as u64
+        (8 << digit_bits) + size_of::<RankSearch>() as u64
     }
 
-    /// `dtype` is `float32` or `float64`.
+    /// Starts the searches. `dtype` is `float32` or `float64`.
     pub fn new(quantile: Quantile, dtype: DType, results: usize, digit_bits: u32) -> Self {
         let (searches, counts) =
-            (vec![Search { above: u64::MAX, ..Search::default() }; results], vec![0; results << digit_bits]);
+            (vec![RankSearch { above: u64::MAX, ..RankSearch::default() }; results], vec![0; results << digit_bits]);
         Self { quantile, dtype, digit_bits, known_bits: 0, searches, counts }
     }
 
@@ -76,7 +77,7 @@ impl RadixSelect {
         }
     }
 
-    /// To be called once every value has been added.
+    /// Narrows each search. Call it once every value has been added.
     pub fn end_round(&mut self) {
         let is_first = self.known_bits == 0;
         self.known_bits += self.digit_bits;
@@ -103,7 +104,7 @@ impl RadixSelect {
             OfFloats::<F>::new(false, true).value(F::Signed::wrap((key ^ (1 << 63)) >> (64 - 8 * F::SIZE))).double()
         }
         let value = if self.dtype == DType::Float32 { value::<f32> } else { value::<f64> };
-        let result = move |search: &Search| interpolate(value(search.prefix), value(search.above), search.share);
+        let result = move |search: &RankSearch| interpolate(value(search.prefix), value(search.above), search.share);
         self.searches.iter().map(move |search| search.rank.map_or(f64::NAN, |_| result(search)))
     }
 }

@@ -1,13 +1,13 @@
 //! Moving windows of any fold, by van Herk's method. The axis is cut into blocks as long as the window, so each window
 //! is the end of one block and the start of the next. Nothing is subtracted, so a value leaves no trace once it is passed.
 
-use super::{Bytes, Reducer};
+use super::{InputBytes, Reducer};
 use crate::error::Result;
 use crate::kernel::element::{Element, all_items, items_mut};
 use crate::kernel::{Buffer, Isa};
 
-/// Suffixes are kept for so many rows at a time, and made again from values, which are smaller than states. The square
-/// root keeps the fewest rows.
+/// The number of rows whose suffixes are kept at a time. Suffixes are made again from values, which are smaller than
+/// states. The square root keeps the fewest rows.
 fn checkpoint_rows(len: usize) -> usize {
     len.isqrt() + 1
 }
@@ -15,7 +15,7 @@ fn checkpoint_rows(len: usize) -> usize {
 /// The extents of a moving window over rows of columns.
 #[derive(Clone, Copy)]
 pub struct WindowShape {
-    /// The rows of a window. With `None` it reaches back to row 0.
+    /// The rows of a window. With `None` the window reaches back to row 0.
     pub len: Option<usize>,
     pub columns: usize,
     /// The row that is pushed first: a multiple of `len`, or 0.
@@ -25,7 +25,7 @@ pub struct WindowShape {
 }
 
 impl WindowShape {
-    /// The rows of states that it keeps, and the rows of values.
+    /// The rows of states and the rows of values that a window keeps.
     pub fn rows_kept(len: Option<usize>) -> [usize; 2] {
         len.map_or([1, 0], |len| [1 + checkpoint_rows(len) + len.div_ceil(checkpoint_rows(len)), len])
     }
@@ -45,12 +45,12 @@ pub(super) struct Moving<R: Reducer> {
     /// The rows from one checkpoint to the next.
     spacing: usize,
     next: u64,
-    /// This block so far, and after that what is left of the block before.
+    /// The values of the current block so far, followed by what is left of the block before.
     values: Buffer,
     prefix: Vec<R::State>,
     /// The states of the block before, from after each of the next few rows to its end.
     suffixes: Vec<R::State>,
-    /// The same from after each multiple of `spacing`.
+    /// The states of the block before, from after each multiple of `spacing` to its end.
     checkpoints: Vec<R::State>,
 }
 
@@ -65,13 +65,13 @@ impl<R: Reducer> Moving<R> {
     }
 
     #[inline(always)]
-    fn add_row(reducer: R, states: &mut [R::State], values: &[Bytes<R>]) {
+    fn add_row(reducer: R, states: &mut [R::State], values: &[InputBytes<R>]) {
         for (state, value) in states.iter_mut().zip(values) {
             *state = reducer.add(*state, Element::load(value));
         }
     }
 
-    /// `block` is the first row of the block in `values`.
+    /// Computes the suffixes for the next few rows. `block` is the first row of the block in `values`.
     #[inline(always)]
     fn make_suffixes(&mut self, len: usize, block: u64, place: usize) {
         let (columns, count) = (self.shape.columns, self.spacing.min(len - place));
@@ -103,7 +103,7 @@ impl<R: Reducer> Moving<R> {
     }
 
     #[inline(always)]
-    fn push_rows(&mut self, values: &[Bytes<R>], out: &mut [<R::Output as Element>::Bytes]) -> Option<usize> {
+    fn push_rows(&mut self, values: &[InputBytes<R>], out: &mut [<R::Output as Element>::Bytes]) -> Option<usize> {
         let (reducer, WindowShape { len, columns, first, .. }) = (self.reducer, self.shape);
         let (mut values, mut overflow) = (values.chunks_exact(columns), None);
         let mut place = len.map_or(0, |len| (self.next % len as u64) as usize);

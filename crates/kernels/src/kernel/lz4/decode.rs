@@ -9,7 +9,8 @@ const WIDE: usize = 64;
 /// Room for the widest copy after the longest lengths that take one further byte.
 const MARGIN: usize = 2 * (LONG + 255) + MIN_MATCH + 2 * WIDE;
 
-/// For a distance under 16, which of the first bytes each byte of a match repeats. From 16 up, itself.
+/// For a distance under 16, which of the first bytes each byte of a match repeats. From 16 up, each byte maps to
+/// itself.
 static REPEATS: [[u8; WIDE]; 17] = {
     let mut table = [[0; WIDE]; 17];
     let mut at = WIDE;
@@ -21,14 +22,18 @@ static REPEATS: [[u8; WIDE]; 17] = {
 };
 
 /// Bytes of input read, and of output written.
-type Place = (usize, usize);
+type Offsets = (usize, usize);
 
 #[target_feature(enable = "avx2,bmi1,bmi2")]
 pub(super) fn decode(src: &[u8], dst: &mut [u8]) -> Option<()> {
     let long_matches = src.len() < dst.len() / 2;
     let mut place = (0, 0);
     loop {
-        place = if long_matches { quick::<WIDE>(src, dst, place) } else { quick::<16>(src, dst, place) };
+        place = if long_matches {
+            decode_short_sequences::<WIDE>(src, dst, place)
+        } else {
+            decode_short_sequences::<16>(src, dst, place)
+        };
         let (mut read, mut written) = place;
         let token = usize::from(*src.get(read)?);
         read += 1;
@@ -69,9 +74,9 @@ fn length(src: &[u8], read: &mut usize, short: usize) -> Option<usize> {
 
 /// Decodes up to the first sequence that is very long, invalid or near an end.
 #[target_feature(enable = "avx2,bmi1,bmi2")]
-fn quick<const WIDTH: usize>(src: &[u8], dst: &mut [u8], (mut read, mut written): Place) -> Place {
+fn decode_short_sequences<const WIDTH: usize>(src: &[u8], dst: &mut [u8], (mut read, mut written): Offsets) -> Offsets {
     let (input, output) = (src.as_ptr(), dst.as_mut_ptr());
-    // A sequence with few literals reads less than this.
+    // A sequence with few literals reads less than the margin that `read_limit` leaves.
     let (read_limit, write_limit) = (src.len().saturating_sub(32), dst.len().saturating_sub(MARGIN));
     while read < read_limit && written < write_limit {
         // SAFETY: reads end within 32 bytes of `read`, or of the literals' end where that is checked.

@@ -5,7 +5,7 @@ use super::{LONG, MIN_MATCH};
 use crate::kernel::Isa;
 
 const HASH_BITS: u32 = 13;
-/// The bytes that are hashed, and those in a plane of runs.
+/// The number of bytes that are hashed: usually, and in a plane of runs.
 const USUAL_KEY: usize = 5;
 const RUN_KEY: usize = 8;
 /// A miss moves on by `STRIDE`, and by one more for each `2^GROWTH` literals, so noise is passed quickly. These are
@@ -21,12 +21,12 @@ const HALF: usize = WINDOW / 2;
 const LAST_LITERALS: usize = 5;
 /// The places after a probe that are entered in the table too, outside planes of runs.
 const NEIGHBOURS: usize = 2;
-/// So that a stretch of noise does not hide what follows it.
+/// The longest skip, so that a stretch of noise does not hide what follows it.
 const MAX_SKIP: usize = 2048;
 
-/// One bit for each byte, set where the two are equal.
-trait Compare: Fn(&[u8; HALF], &[u8; HALF]) -> u32 + Copy {}
-impl<F: Fn(&[u8; HALF], &[u8; HALF]) -> u32 + Copy> Compare for F {}
+/// Compares two windows' halves, and gives one bit for each byte, set where the two are equal.
+trait ByteComparer: Fn(&[u8; HALF], &[u8; HALF]) -> u32 + Copy {}
+impl<F: Fn(&[u8; HALF], &[u8; HALF]) -> u32 + Copy> ByteComparer for F {}
 
 pub struct Encoder {
     /// The low 16 bits of the last place at which each hash was seen.
@@ -40,7 +40,8 @@ impl Default for Encoder {
 }
 
 impl Encoder {
-    /// `None` if the block does not fit. Each step of `haste` looks at fewer places. Every instruction set gives the same bytes.
+    /// Encodes a block, and returns its length, or `None` if it does not fit. Each step of `haste` looks at fewer
+    /// places. Every instruction set gives the same bytes.
     #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
     pub fn encode(&mut self, isa: Isa, haste: usize, src: &[u8], dst: &mut [u8]) -> Option<usize> {
         #[cfg(target_arch = "x86_64")]
@@ -68,7 +69,7 @@ impl Encoder {
     }
 
     #[inline(always)]
-    fn encode_with(&mut self, haste: usize, src: &[u8], dst: &mut [u8], compare: impl Compare) -> Option<usize> {
+    fn encode_with(&mut self, haste: usize, src: &[u8], dst: &mut [u8], compare: impl ByteComparer) -> Option<usize> {
         if has_runs(src) {
             // Short runs of values that drift have few long matches. That shows as a poor ratio, and the plane is done again.
             let limit = dst.len().min(src.len() / 2);
@@ -89,9 +90,9 @@ impl Encoder {
         stride: usize,
         src: &[u8],
         dst: &mut [u8],
-        compare: impl Compare,
+        compare: impl ByteComparer,
     ) -> Option<(usize, usize)> {
-        // So every entry in the table is before the next probe, and no distance reaches before `src`.
+        // These bounds keep every entry in the table before the next probe, so no distance reaches before `src`.
         assert!(stride > NEIGHBOURS && MIN_MATCH > NEIGHBOURS);
         self.table.fill(0);
         let runs = KEY == RUN_KEY;

@@ -2,9 +2,9 @@
 
 use super::*;
 
-struct Random(u64);
+struct PlaneGenerator(u64);
 
-impl Random {
+impl PlaneGenerator {
     fn below(&mut self, limit: usize) -> usize {
         self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
         (self.0 >> 33) as usize % limit
@@ -46,7 +46,7 @@ fn decoded(isa: Isa, block: &[u8], len: usize) -> Option<Vec<u8>> {
 #[test]
 fn every_isa_writes_the_same_block_and_reads_both_encoders() {
     let mut encoder = Encoder::default();
-    for plane in Random(1).planes() {
+    for plane in PlaneGenerator(1).planes() {
         let mut encode = |isa| {
             let mut block = vec![0; 2 * plane.len() + 16];
             encoder.encode(isa, 0, &plane, &mut block).map(|len| block[..len].to_vec()).unwrap()
@@ -63,7 +63,7 @@ fn every_isa_writes_the_same_block_and_reads_both_encoders() {
 
 #[test]
 fn planes_that_drift_shrink_about_as_under_liblz4() {
-    let (mut random, mut encoder) = (Random(4), Encoder::default());
+    let (mut random, mut encoder) = (PlaneGenerator(4), Encoder::default());
     for _ in 0..20 {
         let (period, phase) = (70.0 + random.below(60) as f32, random.below(70) as f32 / 10.0);
         let wave = |position: usize, period: f32| 25.0 * (position as f32 / period + phase).sin();
@@ -76,7 +76,7 @@ fn planes_that_drift_shrink_about_as_under_liblz4() {
 
 #[test]
 fn a_block_that_does_not_fit_is_given_up() {
-    let (plane, mut encoder) = (Random(2).plane(2000, 2, 3, 60, 1), Encoder::default());
+    let (plane, mut encoder) = (PlaneGenerator(2).plane(2000, 2, 3, 60, 1), Encoder::default());
     for isa in Isa::available() {
         let mut encode = |room| {
             let mut block = vec![0; room];
@@ -89,7 +89,7 @@ fn a_block_that_does_not_fit_is_given_up() {
 
 #[test]
 fn a_damaged_block_is_refused_or_read_as_liblz4_reads_it() {
-    let (mut random, isas) = (Random(3), Isa::available());
+    let (mut random, isas) = (PlaneGenerator(3), Isa::available());
     for plane in random.planes().into_iter().filter(|plane| (100..10_000).contains(&plane.len())) {
         let block = by_liblz4(&plane);
         for &isa in &isas {

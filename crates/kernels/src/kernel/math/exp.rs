@@ -38,7 +38,7 @@ impl<F: Real> Exponent<F> {
     }
 }
 
-/// Past this in either direction, `2^x` is infinite or zero.
+/// The magnitude past which `2^x` is infinite or zero.
 #[inline(always)]
 fn exp2_limit<F: Real>() -> F {
     F::of(f64::from(F::BIAS) + F::MANTISSA as f64 + 3.0)
@@ -49,9 +49,9 @@ pub(super) fn exp_limit<F: Real>() -> F {
     exp2_limit::<F>() * F::LN_2()
 }
 
-/// Past this, 1 is nothing beside `exp(x)`.
+/// The `x` past which 1 is negligible beside `exp(x)`.
 #[inline(always)]
-fn swamping<F: Real>() -> F {
+fn negligible_one_limit<F: Real>() -> F {
     F::of(F::MANTISSA as f64 + 3.0) * F::LN_2()
 }
 
@@ -67,7 +67,7 @@ fn reduce<F: Real>(x: F) -> [F; 2] {
     [k.0, k.value().mul_add(-ln2[1], k.value().mul_add(-ln2[0], x))]
 }
 
-/// `k` and `p`.
+/// The `k` and `p` for which `exp(x) = 2^k (1 + p)`.
 #[inline(always)]
 fn expand<F: Real>([k, r]: [F; 2]) -> (Exponent<F>, F) {
     (Exponent(k), expm1_near_zero(r, F::pick(&EXP)))
@@ -78,7 +78,7 @@ fn minus_one<F: Real>(k: Exponent<F>, p: F) -> F {
     k.power() * p + (k.power() - F::one())
 }
 
-/// Finite for a little longer than `exp(x)` is.
+/// `exp(x) / 2`, which is finite for a little longer than `exp(x)` is.
 #[inline(always)]
 fn halved<F: Real>(k: Exponent<F>, p: F) -> F {
     k.scale((F::one() + p) * F::of(0.5))
@@ -104,14 +104,14 @@ pub(in crate::kernel) fn exp<F: Real>(_: F, reduced: [F; 2]) -> F {
 
 #[inline(always)]
 pub(in crate::kernel) fn reduce_for_expm1<F: Real>(x: F) -> [F; 2] {
-    reduce(x.at_least(-swamping::<F>()).at_most(exp_limit()))
+    reduce(x.at_least(-negligible_one_limit::<F>()).at_most(exp_limit()))
 }
 
 #[inline(always)]
 pub(in crate::kernel) fn expm1<F: Real>(x: F, reduced: [F; 2]) -> F {
     let (k, p) = expand(reduced);
     let (large, small) = (k.scale(F::one() + p), minus_one(k, p));
-    (if x > swamping() { large } else { small }).copysign(x)
+    (if x > negligible_one_limit() { large } else { small }).copysign(x)
 }
 
 #[inline(always)]
@@ -124,7 +124,7 @@ pub(in crate::kernel) fn sinh<F: Real>(x: F, reduced: [F; 2]) -> F {
     let (k, p) = expand(reduced);
     let grown = minus_one(k, p);
     let (large, small) = (halved(k, p), F::of(0.5) * (grown + grown / (grown + F::one())));
-    (if x.abs() > swamping() { large } else { small }).copysign(x)
+    (if x.abs() > negligible_one_limit() { large } else { small }).copysign(x)
 }
 
 #[inline(always)]
@@ -136,7 +136,7 @@ pub(in crate::kernel) fn cosh<F: Real>(_: F, reduced: [F; 2]) -> F {
 
 #[inline(always)]
 pub(in crate::kernel) fn reduce_for_tanh<F: Real>(x: F) -> [F; 2] {
-    reduce((x.abs() + x.abs()).at_most(swamping::<F>() + F::one()))
+    reduce((x.abs() + x.abs()).at_most(negligible_one_limit::<F>() + F::one()))
 }
 
 #[inline(always)]

@@ -4,7 +4,7 @@ use super::polynomial;
 use super::tables::{LN_2, LOG, LOG10_2};
 use crate::kernel::element::Real;
 
-/// `e` and `f`, for a positive normal number.
+/// Splits a positive normal number into `2^e (1 + f)`, and returns `e` and `f`.
 #[inline(always)]
 pub(super) fn split_normal<F: Real>(x: F) -> (F, F) {
     let least = F::FRAC_1_SQRT_2().bits();
@@ -13,7 +13,7 @@ pub(super) fn split_normal<F: Real>(x: F) -> (F, F) {
     (exponent, F::from_bits((shifted & F::bits_of((1 << F::MANTISSA) - 1)) + least) - F::one())
 }
 
-/// `e` and `f`, for any positive finite number.
+/// Splits any positive finite number into `2^e (1 + f)`, and returns `e` and `f`.
 #[inline(always)]
 pub(super) fn split<F: Real>(x: F) -> (F, F) {
     let subnormal = x < F::min_positive_value();
@@ -27,7 +27,7 @@ pub(super) fn ratio<F: Real>(f: F) -> F {
     f / (F::of(2.0) + f)
 }
 
-/// Arranged so that the exact `f` is the leading term.
+/// `log(1 + f)`, arranged so that the exact `f` is the leading term.
 #[inline(always)]
 pub(super) fn log1p_near_zero<F: Real>(f: F, s: F, series: &[F]) -> F {
     s.mul_add((s * s).mul_add(polynomial(s * s, series), -f), f)

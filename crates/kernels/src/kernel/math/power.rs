@@ -31,7 +31,7 @@ pub(in crate::kernel) fn pow<F: Real>(x: F, y: F, log: [f64; 2]) -> F {
     if (x == one) | (y == zero) { one } else { result }
 }
 
-/// The infinities count as whole.
+/// Whether `x` is a whole number. The infinities count as whole.
 #[inline(always)]
 fn is_whole<F: Real>(x: F) -> bool {
     let all_whole = F::power_of_two(F::MANTISSA as i32);
@@ -90,7 +90,7 @@ pub(in crate::kernel) fn reduce_for_cbrt<F: Real>(x: F) -> [F; 2] {
     reduce_for_exp2(log2(x, [exponent, f, ratio(f)]) * F::of(1.0 / 3.0))
 }
 
-/// A step of Newton's method makes up for the rounding of the logarithm.
+/// The cube root. A step of Newton's method makes up for the rounding of the logarithm.
 #[inline(always)]
 pub(in crate::kernel) fn cbrt<F: Real>(x: F, reduced: [F; 2]) -> F {
     let (magnitude, third, guess) = (x.abs(), F::of(1.0 / 3.0), exp(x, reduced));
@@ -100,7 +100,7 @@ pub(in crate::kernel) fn cbrt<F: Real>(x: F, reduced: [F; 2]) -> F {
 
 #[inline(always)]
 pub(in crate::kernel) fn hypot<F: Real>(x: F, y: F) -> F {
-    // Scaled so that the larger square neither overflows nor loses bits.
+    // The arguments are scaled so that the larger square neither overflows nor loses bits.
     let (edge, shift) = if F::IS_SINGLE { (40, 90) } else { (300, 600) };
     let (up, down) = (F::power_of_two(shift), F::power_of_two(-shift));
     let larger = x.abs().at_least(y.abs());

@@ -28,7 +28,7 @@ def split(value: Any, bits: int, parts: int) -> list[Any]:
 
 
 def table(name: str, doc: str, single: list[Any], double: list[Any]) -> None:
-    print(f"\n/// {doc}\npub(crate) const {name}: Table = Table {{")
+    print(f"\n/// {doc}\npub(crate) const {name}: Coefficients = Coefficients {{")
     print(f"single: {literals(single, np.float32)}, double: {literals(double, np.float64)} }};")
 
 
@@ -57,7 +57,7 @@ print("""//! Polynomials, lowest power first, and split constants. Written by `t
 #![allow(clippy::approx_constant)]
 
 /// Numbers for each float width.
-pub(crate) struct Table { pub single: &'static [f32], pub double: &'static [f64] }""")
+pub(crate) struct Coefficients { pub single: &'static [f32], pub double: &'static [f64] }""")
 series("EXP", "`exp(r) = 1 + r + r^2 P(r)` for `|r| <= ln(2) / 2`.", exp_tail, -half_ln2, half_ln2, 5, 11)
 series("LOG", "`2 atanh(s) = 2s + s^3 P(s^2)` for `|s| <= 3 - 2 sqrt(2)`.", log_tail, 0, log_end, 3, 7)
 series(
@@ -82,11 +82,11 @@ doubles(
     "`2 atanh(s) = 2s + 2 s^3 / 3 + s^5 P(s^2)`, to the 65 bits that a `float64` power needs.",
     fit(lambda z: (log_tail(z) - mpf(2) / 3) / z, 0, log_end, 8),
 )
-table("LN_2", "Head and tail. The head times any exponent is exact.", split(log(2), 15, 2), split(log(2), 32, 2))
-table("LOG10_2", "Head and tail, as `LN_2`.", split(log(2, 10), 15, 2), split(log(2, 10), 32, 2))
+table("LN_2", "`ln(2)` as a head and a tail. The head times any exponent is exact.", split(log(2), 15, 2), split(log(2), 32, 2))
+table("LOG10_2", "`log10(2)` as a head and a tail. The head times any exponent is exact.", split(log(2, 10), 15, 2), split(log(2, 10), 32, 2))
 table(
     "HALF_PI",
-    "The nearest number, and the rest.",
+    "`pi / 2` as the nearest number, and the rest.",
     [np.float32(pi / 2), pi / 2 - float(np.float32(pi / 2))],
     [pi / 2, pi / 2 - float(pi / 2)],
 )

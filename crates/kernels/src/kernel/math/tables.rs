@@ -4,13 +4,13 @@
 #![allow(clippy::approx_constant)]
 
 /// Numbers for each float width.
-pub struct Table {
+pub struct Coefficients {
     pub single: &'static [f32],
     pub double: &'static [f64],
 }
 
 /// `exp(r) = 1 + r + r^2 P(r)` for `|r| <= ln(2) / 2`.
-pub const EXP: Table = Table {
+pub const EXP: Coefficients = Coefficients {
     single: &[0.5, 0.16666576, 0.041666556, 0.008363195, 0.0013926204],
     double: &[
         0.5,
@@ -28,7 +28,7 @@ pub const EXP: Table = Table {
 };
 
 /// `2 atanh(s) = 2s + s^3 P(s^2)` for `|s| <= 3 - 2 sqrt(2)`.
-pub const LOG: Table = Table {
+pub const LOG: Coefficients = Coefficients {
     single: &[0.66666687, 0.39988777, 0.29580045],
     double: &[
         0.666666666666667,
@@ -42,7 +42,7 @@ pub const LOG: Table = Table {
 };
 
 /// `sin(r) = r + r^3 P(r^2)` for `|r| <= pi / 4`.
-pub const SIN: Table = Table {
+pub const SIN: Coefficients = Coefficients {
     single: &[-0.16666664, 0.008332748, -0.0001958783],
     double: &[
         -0.16666666666666666,
@@ -55,7 +55,7 @@ pub const SIN: Table = Table {
 };
 
 /// `cos(r) = 1 + r^2 P(r^2)` for `|r| <= pi / 4`.
-pub const COS: Table = Table {
+pub const COS: Coefficients = Coefficients {
     single: &[-0.5, 0.04166665, -0.0013887589, 2.4463707e-05],
     double: &[
         -0.5,
@@ -69,7 +69,7 @@ pub const COS: Table = Table {
 };
 
 /// `tan(r) = r + r^3 P(r^2)` for `|r| <= pi / 4`.
-pub const TAN: Table = Table {
+pub const TAN: Coefficients = Coefficients {
     single: &[0.33333334, 0.13333231, 0.053994503, 0.021620823, 0.0099632135, 0.0011836188, 0.00384415],
     double: &[
         0.3333333333333333,
@@ -91,7 +91,7 @@ pub const TAN: Table = Table {
 };
 
 /// `atan(t) = t + t^3 P(t^2)` for `|t| <= 1`.
-pub const ARCTAN: Table = Table {
+pub const ARCTAN: Coefficients = Coefficients {
     single: &[
         -0.3333333,
         0.1999974,
@@ -129,7 +129,7 @@ pub const ARCTAN: Table = Table {
 };
 
 /// `asin(t) = t + t^3 P(t^2)` for `|t| <= 1/2`.
-pub const ARCSIN: Table = Table {
+pub const ARCSIN: Coefficients = Coefficients {
     single: &[0.16666673, 0.07498855, 0.04500138, 0.026554542, 0.038085025],
     double: &[
         0.16666666666666669,
@@ -174,17 +174,17 @@ pub const POW_DOUBLE_LOG: &[f64] = &[
     0.11723170160799075,
 ];
 
-/// Head and tail. The head times any exponent is exact.
-pub const LN_2: Table =
-    Table { single: &[0.69314575, 1.4286068e-06], double: &[0.6931471803691238, 1.9082149292705877e-10] };
+/// `ln(2)` as a head and a tail. The head times any exponent is exact.
+pub const LN_2: Coefficients =
+    Coefficients { single: &[0.69314575, 1.4286068e-06], double: &[0.6931471803691238, 1.9082149292705877e-10] };
 
-/// Head and tail, as `LN_2`.
-pub const LOG10_2: Table =
-    Table { single: &[0.3010254, 4.605039e-06], double: &[0.3010299955494702, 1.1451100898021838e-10] };
+/// `log10(2)` as a head and a tail. The head times any exponent is exact.
+pub const LOG10_2: Coefficients =
+    Coefficients { single: &[0.3010254, 4.605039e-06], double: &[0.3010299955494702, 1.1451100898021838e-10] };
 
-/// The nearest number, and the rest.
-pub const HALF_PI: Table =
-    Table { single: &[1.5707964, -4.371139e-08], double: &[1.5707963267948966, 6.123233995736766e-17] };
+/// `pi / 2` as the nearest number, and the rest.
+pub const HALF_PI: Coefficients =
+    Coefficients { single: &[1.5707964, -4.371139e-08], double: &[1.5707963267948966, 6.123233995736766e-17] };
 
 /// Parts of `pi / 2`. The first times a 24-bit integer is exact.
 pub const HALF_PI_FOR_SINGLE: &[f64] = &[1.570796325802803, 9.920935796805404e-10];

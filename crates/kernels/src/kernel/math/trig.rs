@@ -1,7 +1,7 @@
 //! The circular functions and their inverses.
 
 use super::polynomial;
-use super::tables::{ARCSIN, ARCTAN, COS, HALF_PI, HALF_PI_FOR_DOUBLE, HALF_PI_FOR_SINGLE, SIN, TAN, Table};
+use super::tables::{ARCSIN, ARCTAN, COS, Coefficients, HALF_PI, HALF_PI_FOR_DOUBLE, HALF_PI_FOR_SINGLE, SIN, TAN};
 use crate::kernel::element::Real;
 
 /// Whether `x` is past what `sin`, `cos` and `tan` can reduce.
@@ -12,7 +12,7 @@ pub(in crate::kernel) fn is_huge_angle<F: Real>(x: F) -> bool {
 
 /// `x + x^3 P(x^2)`.
 #[inline(always)]
-fn odd_series<F: Real>(x: F, square: F, table: &Table) -> F {
+fn odd_series<F: Real>(x: F, square: F, table: &Coefficients) -> F {
     (x * square).mul_add(polynomial(square, F::pick(table)), x)
 }
 
@@ -51,7 +51,7 @@ pub(in crate::kernel) fn cos<F: Real>(_: F, reduced: [F; 2]) -> F {
     within_half_turn(reduced).1.times_sign_of(reduced[0])
 }
 
-/// The quotient of the sine and the cosine would be just over 4 ULP.
+/// The tangent, from its own series: the quotient of the sine and the cosine would be off by just over 4 ULP.
 #[inline(always)]
 pub(in crate::kernel) fn tan<F: Real>(x: F, [quadrant, rest]: [F; 2]) -> F {
     let tangent = odd_series(rest, rest * rest, &TAN);
@@ -60,7 +60,7 @@ pub(in crate::kernel) fn tan<F: Real>(x: F, [quadrant, rest]: [F; 2]) -> F {
 
 /// `quarter_turns * pi / 2 - angle`.
 #[inline(always)]
-fn short_of<F: Real>(quarter_turns: f64, angle: F) -> F {
+fn subtract_from_turns<F: Real>(quarter_turns: f64, angle: F) -> F {
     let (times, half_pi) = (F::of(quarter_turns), F::pick(&HALF_PI));
     times * half_pi[0] - (angle - times * half_pi[1])
 }
@@ -77,14 +77,14 @@ fn folded_arcsin<F: Real>(x: F) -> (bool, F) {
 #[inline(always)]
 pub(in crate::kernel) fn arcsin<F: Real>(x: F) -> F {
     let (large, angle) = folded_arcsin(x);
-    (if large { short_of(1.0, angle + angle) } else { angle }).copysign(x)
+    (if large { subtract_from_turns(1.0, angle + angle) } else { angle }).copysign(x)
 }
 
 #[inline(always)]
 pub(in crate::kernel) fn arccos<F: Real>(x: F) -> F {
     let (large, angle) = folded_arcsin(x);
-    let near_an_end = if x < F::zero() { short_of(2.0, angle + angle) } else { angle + angle };
-    if large { near_an_end } else { short_of(1.0, angle.copysign(x)) }
+    let near_an_end = if x < F::zero() { subtract_from_turns(2.0, angle + angle) } else { angle + angle };
+    if large { near_an_end } else { subtract_from_turns(1.0, angle.copysign(x)) }
 }
 
 /// The first step: the lesser magnitude over the greater.
@@ -102,6 +102,6 @@ pub(in crate::kernel) fn arctan2<F: Real>(y: F, x: F, [slope]: [F; 1]) -> F {
     let (square, series) = (slope * slope, F::pick(&ARCTAN));
     let tail = series[0] + square * (series[1] + square * (series[2] + square * polynomial(square, &series[3..])));
     let angle = slope + slope * square * tail;
-    let shallow = if x.is_sign_negative() { short_of(2.0, angle) } else { angle };
-    (if y.abs() > x.abs() { short_of(1.0, angle.times_sign_of(x)) } else { shallow }).copysign(y)
+    let shallow = if x.is_sign_negative() { subtract_from_turns(2.0, angle) } else { angle };
+    (if y.abs() > x.abs() { subtract_from_turns(1.0, angle.times_sign_of(x)) } else { shallow }).copysign(y)
 }

@@ -32,7 +32,7 @@ fn functions(dtype: DType) -> [(Op, Twin); 20] {
     ]
 }
 
-/// The arguments must be values of the operation's type.
+/// Applies `op` to the arguments, which must be values of its type.
 fn evaluate(op: Op, args: &[[f64; 2]]) -> Vec<f64> {
     let single = op.dtype() == Float32;
     let column = |index: usize| -> Vec<u8> {
@@ -51,7 +51,7 @@ fn evaluate(op: Op, args: &[[f64; 2]]) -> Vec<f64> {
     }
 }
 
-/// In units of the last place of `truth`. A wrong NaN, infinity or sign is infinitely wrong.
+/// The error in units of the last place of `truth`. A wrong NaN, infinity or sign is infinitely wrong.
 fn error(result: f64, truth: f64, dtype: DType) -> f64 {
     let format = dtype.float_format().unwrap();
     if truth.is_nan() || result.is_nan() || result.is_sign_negative() != truth.is_sign_negative() {
@@ -88,7 +88,7 @@ fn partner(op: Op, x: f64, random: &mut Random) -> f64 {
     }
 }
 
-/// Every `stride`th bit pattern.
+/// Checks every `stride`th bit pattern of `float32`.
 fn sweep_singles(stride: usize) {
     let mut random = Random(7);
     for (op, twin) in functions(Float32) {

@@ -6,7 +6,7 @@ fn floats(bytes: &[u8]) -> Vec<f64> {
     bytes.as_chunks().0.iter().copied().map(f64::from_le_bytes).collect()
 }
 
-/// By sorting. The values are multiples of 4 and the fractions of 1/4, so this is exact.
+/// A quantile found by sorting. The values are multiples of 4 and the fractions of 1/4, so it is exact.
 fn plain_quantile(values: &[f64], fraction: f64, skip_nan: bool) -> Option<f64> {
     let mut numbers = Vec::from_iter(values.iter().copied().filter(|value| !value.is_nan()));
     numbers.sort_by(f64::total_cmp);

@@ -1,4 +1,4 @@
-use super::exact::{self, Expected, Value};
+use super::exact::{self, ExactValue, Expected};
 use super::{Kernels, Random, bytes_of, codes_of, float};
 use crate::dtype::DType::{self, *};
 use crate::dtype::{Kind, Number, Rounding, Scalar};
@@ -90,7 +90,7 @@ fn check_together(kernels: &Kernels, from: DType, cases: &[(u128, Expected)]) {
     for (code, (source, expected)) in codes_of(to, &out).into_iter().zip(cases) {
         let right = [(0, code & ((1 << width) - 1)), (1, code >> width)].iter().all(|&(part, code)| {
             expected.codes[part].map_or_else(
-                || !to.has_nan() || matches!(exact::decode(to.part(), code)[0], Value::Nan),
+                || !to.has_nan() || matches!(exact::decode(to.part(), code)[0], ExactValue::Nan),
                 |expected| expected == code,
             )
         });
@@ -112,7 +112,7 @@ fn check_edges(sources: impl Iterator<Item = DType>) {
             for &code in &codes {
                 let (expected, bytes) = (exact::cast(exact::decode(from, code), to, &rule), code.to_le_bytes());
                 assert_eq!(fault_of(op, [&bytes, &[], &[]]), expected.err(), "{op:?} of {code:#x}");
-                // Alone, so that no neighbour sends it to a later tier.
+                // Each case is cast alone, so that no neighbour sends it to a later tier.
                 let (kernel, mut out, mut tally) = (kernels.1.last().unwrap(), [0; 16], Tally::default());
                 kernel.run([&bytes, &[], &[]], &mut out[..to.size()], &mut tally);
                 assert_eq!(tally.faults > 0, expected.is_err(), "{op:?} of {code:#x}");
@@ -186,7 +186,7 @@ fn check_every_code(from: DType) {
         for rule in rules {
             let sound = cases.iter().filter_map(|&(code, value)| Some((code, exact::cast(value, to, &rule).ok()?)));
             let kernels = Kernels::new(Op::Cast { from, to, rule });
-            // In runs, of which many are plain enough for the first tier.
+            // The cases are cast in runs, of which many are plain enough for the first tier.
             sound.collect::<Vec<_>>().chunks(1021).for_each(|run| check_together(&kernels, from, run));
         }
     }

@@ -12,44 +12,48 @@ pub struct Finite {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Value {
+pub enum ExactValue {
     Nan,
     Infinite { negative: bool },
     Finite(Finite),
 }
 
-impl Value {
+impl ExactValue {
     fn is_zero(self) -> bool {
         matches!(self, Self::Finite(Finite { numerator: 0, .. }))
     }
 }
 
-fn decode_float(format: FloatFormat, code: u128) -> Value {
+fn decode_float(format: FloatFormat, code: u128) -> ExactValue {
     let (mantissa_bits, width) = (format.mantissa_bits, format.mantissa_bits + format.exponent_bits);
     let (negative, magnitude) = (code >> width & 1 == 1, code % (1 << width));
     let (field, fraction) = (magnitude >> mantissa_bits, magnitude % (1 << mantissa_bits));
     match format.specials {
         Specials::Ieee if field + 1 == 1 << format.exponent_bits => {
             if fraction == 0 {
-                Value::Infinite { negative }
+                ExactValue::Infinite { negative }
             } else {
-                Value::Nan
+                ExactValue::Nan
             }
         }
-        Specials::NanAllOnes | Specials::PowersOfTwo if magnitude + 1 == 1 << width => Value::Nan,
-        Specials::NanNegativeZero if negative && magnitude == 0 => Value::Nan,
+        Specials::NanAllOnes | Specials::PowersOfTwo if magnitude + 1 == 1 << width => ExactValue::Nan,
+        Specials::NanNegativeZero if negative && magnitude == 0 => ExactValue::Nan,
         specials => {
             let normal = field > 0 || specials == Specials::PowersOfTwo;
             let exponent = field as i32 + i32::from(!normal) - format.bias - mantissa_bits as i32;
-            Value::Finite(Finite { negative, numerator: fraction + (u128::from(normal) << mantissa_bits), exponent })
+            ExactValue::Finite(Finite {
+                negative,
+                numerator: fraction + (u128::from(normal) << mantissa_bits),
+                exponent,
+            })
         }
     }
 }
 
 /// The real and the imaginary part.
-pub fn decode(dtype: DType, code: u128) -> [Value; 2] {
+pub fn decode(dtype: DType, code: u128) -> [ExactValue; 2] {
     let whole =
-        |value: i128| Value::Finite(Finite { negative: value < 0, numerator: value.unsigned_abs(), exponent: 0 });
+        |value: i128| ExactValue::Finite(Finite { negative: value < 0, numerator: value.unsigned_abs(), exponent: 0 });
     let width = 8 * dtype.part().size();
     match dtype.float_format() {
         Some(format) if dtype.kind() == Kind::Complex => [code, code >> width].map(|code| decode_float(format, code)),
@@ -84,7 +88,7 @@ fn steps(value: Finite, step: i32, rounding: Rounding) -> (u128, bool) {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Expected {
-    /// For each part; `None` is any NaN.
+    /// The code of each part; `None` is any NaN.
     pub codes: [Option<u128>; 2],
     pub clamped: bool,
     pub wrapped: bool,
@@ -95,8 +99,8 @@ fn plain(code: u128) -> Expected {
     Expected { codes: [Some(code), Some(0)], ..Expected::default() }
 }
 
-pub fn cast([real, imaginary]: [Value; 2], to: DType, rule: &CastRule) -> Result<Expected, Fault> {
-    let nan = matches!(real, Value::Nan) || matches!(imaginary, Value::Nan);
+pub fn cast([real, imaginary]: [ExactValue; 2], to: DType, rule: &CastRule) -> Result<Expected, Fault> {
+    let nan = matches!(real, ExactValue::Nan) || matches!(imaginary, ExactValue::Nan);
     if let (true, Some(marker)) = (nan, rule.nan) {
         let width = 8 * to.part().size();
         return Ok(Expected {
@@ -108,8 +112,10 @@ pub fn cast([real, imaginary]: [Value; 2], to: DType, rule: &CastRule) -> Result
     let overflow = if rule.exact { Overflow::Error } else { rule.overflow };
     if to == DType::Bool {
         let truth = !(real.is_zero() && imaginary.is_zero());
-        let is_one =
-            matches!(real, Value::Finite(value) if !value.negative && steps(value, 0, rule.rounding) == (1, false));
+        let is_one = matches!(
+            real,
+            ExactValue::Finite(value) if !value.negative && steps(value, 0, rule.rounding) == (1, false)
+        );
         return match rule.exact && truth && !(is_one && imaginary.is_zero()) {
             true => Err(if nan { Fault::Nan } else { Fault::Inexact }),
             false => Ok(plain(truth.into())),
@@ -130,14 +136,14 @@ pub fn cast([real, imaginary]: [Value; 2], to: DType, rule: &CastRule) -> Result
     Ok(expected)
 }
 
-fn to_integer(value: Value, to: DType, rule: &CastRule, overflow: Overflow) -> Result<Expected, Fault> {
+fn to_integer(value: ExactValue, to: DType, rule: &CastRule, overflow: Overflow) -> Result<Expected, Fault> {
     let rounding = if rule.overflow == Overflow::Numpy { Rounding::TowardsZero } else { rule.rounding };
     let (negative, (magnitude, changed)) = match value {
-        Value::Nan if overflow == Overflow::Numpy => return Ok(plain(0)),
-        Value::Nan => return Err(Fault::Nan),
-        Value::Infinite { .. } if overflow == Overflow::Wrap => return Err(Fault::OutOfRange),
-        Value::Infinite { negative } => (negative, (1 << 100, false)),
-        Value::Finite(value) => (value.negative, steps(value, 0, rounding)),
+        ExactValue::Nan if overflow == Overflow::Numpy => return Ok(plain(0)),
+        ExactValue::Nan => return Err(Fault::Nan),
+        ExactValue::Infinite { .. } if overflow == Overflow::Wrap => return Err(Fault::OutOfRange),
+        ExactValue::Infinite { negative } => (negative, (1 << 100, false)),
+        ExactValue::Finite(value) => (value.negative, steps(value, 0, rounding)),
     };
     let whole = if negative { -(magnitude as i128) } else { magnitude as i128 };
     let code = |whole: i128| whole as u128 & ((1 << (8 * to.size())) - 1);
@@ -160,7 +166,7 @@ fn to_integer(value: Value, to: DType, rule: &CastRule, overflow: Overflow) -> R
     }
 }
 
-fn to_float(value: Value, format: FloatFormat, rule: &CastRule, overflow: Overflow) -> Result<Expected, Fault> {
+fn to_float(value: ExactValue, format: FloatFormat, rule: &CastRule, overflow: Overflow) -> Result<Expected, Fault> {
     let any_nan = Expected { codes: [None, Some(0)], ..plain(0) };
     let (mantissa_bits, sign_bit) =
         (format.mantissa_bits as i32, 1u128 << (format.mantissa_bits + format.exponent_bits));
@@ -179,14 +185,14 @@ fn to_float(value: Value, format: FloatFormat, rule: &CastRule, overflow: Overfl
         })
     };
     let (negative, too_small) = match value {
-        Value::Nan if format.specials != Specials::Finite => return Ok(any_nan),
-        Value::Nan if overflow == Overflow::Numpy => return Ok(any_nan),
-        Value::Nan => return Err(Fault::Nan),
-        Value::Infinite { negative } if ieee => return Ok(signed(negative, infinity)),
-        Value::Infinite { negative } => (negative, false),
-        Value::Finite(value) if unsigned && (value.negative || value.numerator == 0) => (true, false),
-        Value::Finite(value) if value.numerator == 0 => return Ok(signed(value.negative, 0)),
-        Value::Finite(value) => {
+        ExactValue::Nan if format.specials != Specials::Finite => return Ok(any_nan),
+        ExactValue::Nan if overflow == Overflow::Numpy => return Ok(any_nan),
+        ExactValue::Nan => return Err(Fault::Nan),
+        ExactValue::Infinite { negative } if ieee => return Ok(signed(negative, infinity)),
+        ExactValue::Infinite { negative } => (negative, false),
+        ExactValue::Finite(value) if unsigned && (value.negative || value.numerator == 0) => (true, false),
+        ExactValue::Finite(value) if value.numerator == 0 => return Ok(signed(value.negative, 0)),
+        ExactValue::Finite(value) => {
             let field = value.exponent + value.numerator.ilog2() as i32 + format.bias;
             let field = if unsigned { field } else { field.max(1) };
             let rounding = if rule.overflow == Overflow::Numpy { Rounding::NearestEven } else { rule.rounding };

@@ -1,21 +1,21 @@
-//! A Blosc chunk one block at a time.
+//! Reads and writes a Blosc chunk one block at a time.
 
 use zarr_convert_kernels::error::Result;
 
-use super::{Blosc, Contexts, HEADER, Header, UNCOMPRESSED, decode_block, read_u32, write_u32};
+use super::{Blosc, BloscHeader, Contexts, HEADER, UNCOMPRESSED, decode_block, read_u32, write_u32};
 
 /// The header and block offsets of a stored chunk whose blocks lie in order.
 pub(crate) struct BlockTable {
-    header: Header,
+    header: BloscHeader,
     /// Where each block starts, and where the last one ends.
     edges: Vec<usize>,
 }
 
 impl BlockTable {
-    /// `take` gives the next so many bytes of a chunk of `stored`. `None` unless the chunk decodes to
+    /// Reads the table of a chunk of `stored` bytes, whose next bytes `take` gives. `None` unless the chunk decodes to
     /// `decoded` bytes in blocks that follow each other, which a writer with several threads need not do.
     pub fn read(stored: usize, decoded: usize, mut take: impl FnMut(usize) -> Option<Vec<u8>>) -> Option<Self> {
-        let header = Header::parse(&take(HEADER)?, stored).ok()?;
+        let header = BloscHeader::parse(&take(HEADER)?, stored).ok()?;
         let first = HEADER + 4 * header.blocks();
         if header.len != decoded || header.flags & UNCOMPRESSED != 0 || first > stored {
             return None;
@@ -46,10 +46,10 @@ impl BlockTable {
     }
 }
 
-/// Gives the bytes that [`Blosc::encode`] gives.
+/// Encodes a chunk block by block, to the same bytes as [`Blosc::encode`].
 pub(crate) struct BloscBlocks {
     blosc: Blosc,
-    header: Header,
+    header: BloscHeader,
     head: Vec<u8>,
     blocks: usize,
     len: usize,
@@ -62,7 +62,7 @@ impl BloscBlocks {
         Self { blosc: blosc.clone(), header, head: vec![0; len], blocks: 0, len }
     }
 
-    /// `None` at the level that has no blocks.
+    /// The decoded bytes of a block. `None` at the level that has no blocks.
     pub fn block_len(blosc: &Blosc, decoded: usize) -> Option<usize> {
         (blosc.level > 0).then(|| blosc.block(decoded))
     }
@@ -86,9 +86,9 @@ impl BloscBlocks {
         Ok(len)
     }
 
-    /// What goes before the blocks as it stands, or before the chunk's plain bytes.
+    /// The bytes that go before the blocks encoded so far, or with `is_plain` before the chunk's plain bytes.
     pub fn head(&self, is_plain: bool) -> Vec<u8> {
-        let plain = Header { flags: self.header.flags | UNCOMPRESSED, ..self.header };
+        let plain = BloscHeader { flags: self.header.flags | UNCOMPRESSED, ..self.header };
         let (header, mut head, len) = if is_plain {
             (&plain, vec![0; HEADER], HEADER + plain.len)
         } else {
