@@ -67,16 +67,16 @@ impl<A, O: ?Sized, R, F: FnOnce(A, &mut O) -> R> Compiled<A, O, R> for F {
 /// from each of `$args`.
 macro_rules! each {
     ($args:expr, $out:expr, |$($x:ident: $X:ty),+| -> $R:ty $body:block) => {{
-        use $crate::kernel::element::{Element, items, items_mut};
+        use $crate::kernel::element::{LaneValue, items, items_mut};
         let out = items_mut::<$R>($out);
         let len = out.len();
         let [$($x,)+ ..] = $args;
         $(let $x = items::<$X>($x, len);)+
         let mut index = 0;
         while index < len {
-            $(let $x = <$X as Element>::load(&$x[index]);)+
+            $(let $x = <$X as LaneValue>::load(&$x[index]);)+
             let result: $R = $body;
-            out[index] = Element::store(result);
+            out[index] = LaneValue::store(result);
             index += 1;
         }
     }};

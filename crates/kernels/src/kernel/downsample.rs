@@ -5,7 +5,7 @@ use std::ops::{Add, Range};
 use half::{bf16, f16};
 
 use super::Isa;
-use super::element::{Element, all_items, items_mut};
+use super::element::{LaneValue, all_items, items_mut};
 use crate::dtype::{DType, Scalar};
 
 /// The most elements that one result is made from. Sums of so many 16-bit integers fit 32 bits.
@@ -51,7 +51,7 @@ impl Downsampler {
     }
 }
 
-trait Averageable: Element + PartialOrd {
+trait Averageable: LaneValue + PartialOrd {
     type Sum: Copy + Default + Add<Output = Self::Sum>;
 
     fn widen(self) -> Self::Sum;

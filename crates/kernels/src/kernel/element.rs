@@ -9,7 +9,7 @@ use num_traits::{Float, FloatConst};
 
 use super::math::tables::Coefficients;
 
-pub(super) trait Element: Copy + Send + Sync + 'static {
+pub(super) trait LaneValue: Copy + Send + Sync + 'static {
     /// The value's stored form. It has no alignment, so that any byte slice can be viewed as a slice of these.
     type Bytes: Pod;
     const SIZE: usize = size_of::<Self::Bytes>();
@@ -20,24 +20,24 @@ pub(super) trait Element: Copy + Send + Sync + 'static {
 
 /// The first `len` elements of `bytes`.
 #[inline(always)]
-pub(super) fn items<T: Element>(bytes: &[u8], len: usize) -> &[T::Bytes] {
+pub(super) fn items<T: LaneValue>(bytes: &[u8], len: usize) -> &[T::Bytes] {
     &bytemuck::cast_slice(&bytes[..len * T::SIZE])[..len]
 }
 
 #[inline(always)]
-pub(super) fn all_items<T: Element>(bytes: &[u8]) -> &[T::Bytes] {
+pub(super) fn all_items<T: LaneValue>(bytes: &[u8]) -> &[T::Bytes] {
     items::<T>(bytes, bytes.len() / T::SIZE)
 }
 
 #[inline(always)]
-pub(super) fn items_mut<T: Element>(bytes: &mut [u8]) -> &mut [T::Bytes] {
+pub(super) fn items_mut<T: LaneValue>(bytes: &mut [u8]) -> &mut [T::Bytes] {
     let whole = bytes.len() - bytes.len() % T::SIZE;
     bytemuck::cast_slice_mut(&mut bytes[..whole])
 }
 
 macro_rules! elements {
     ($($type:ty),*) => {$(
-        impl Element for $type {
+        impl LaneValue for $type {
             type Bytes = [u8; size_of::<Self>()];
 
             #[inline(always)]
@@ -54,7 +54,7 @@ macro_rules! elements {
 }
 elements!(i8, i16, i32, i64, i128, u8, u16, u32, u64, f32, f64, half::f16, half::bf16);
 
-impl Element for bool {
+impl LaneValue for bool {
     type Bytes = u8;
 
     #[inline(always)]
@@ -68,7 +68,7 @@ impl Element for bool {
     }
 }
 
-impl<T: Element> Element for Complex<T> {
+impl<T: LaneValue> LaneValue for Complex<T> {
     type Bytes = [T::Bytes; 2];
 
     #[inline(always)]
@@ -82,7 +82,7 @@ impl<T: Element> Element for Complex<T> {
     }
 }
 
-impl<T: Element> Element for (T, T) {
+impl<T: LaneValue> LaneValue for (T, T) {
     type Bytes = [T::Bytes; 2];
 
     fn load(bytes: &Self::Bytes) -> Self {
@@ -94,7 +94,7 @@ impl<T: Element> Element for (T, T) {
     }
 }
 
-impl<T: Element> Element for [T; 3] {
+impl<T: LaneValue> LaneValue for [T; 3] {
     type Bytes = [T::Bytes; 3];
 
     fn load(bytes: &Self::Bytes) -> Self {
@@ -107,7 +107,7 @@ impl<T: Element> Element for [T; 3] {
 }
 
 /// An integer, or `bool` as 0 and 1. Going through `u64` costs nothing once inlined.
-pub(super) trait Integer: Element + Ord {
+pub(super) trait Integer: LaneValue + Ord {
     /// A counter that fills a vector lane as this type does, so that counting needs no shuffles.
     type Count: Integer;
     /// The signed integer of the same size.
@@ -157,7 +157,7 @@ impl Integer for bool {
 }
 
 /// `f32` or `f64`.
-pub(super) trait Real: Element + Float + FloatConst {
+pub(super) trait Real: LaneValue + Float + FloatConst {
     /// The unsigned and the signed integer of the same size.
     type Word: Integer;
     type Signed: Integer;

@@ -3,7 +3,7 @@
 use num_complex::Complex;
 
 use super::dispatch::{Routine, routine};
-use super::element::{Element, Integer};
+use super::element::{Integer, LaneValue};
 use super::{Binary, Compare, Event, Isa, Unary, complex};
 use crate::dtype::{DType, Kind};
 
@@ -35,7 +35,7 @@ pub(super) fn compare(op: Compare, left: DType, right: DType, isa: Isa) -> Optio
     })
 }
 
-fn ordered<T: Element + PartialOrd>(op: Compare, isa: Isa) -> Routine {
+fn ordered<T: LaneValue + PartialOrd>(op: Compare, isa: Isa) -> Routine {
     match op {
         Compare::Less => vector!(isa, |x: T, y: T| -> bool { x < y }),
         Compare::LessEqual => vector!(isa, |x: T, y: T| -> bool { x <= y }),

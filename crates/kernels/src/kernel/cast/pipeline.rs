@@ -112,7 +112,7 @@ macro_rules! cast_step {
         cast_step!($isa, |$x: $X, _seen: Seen<u64>| -> $R $body)
     };
     ($isa:expr, |$x:ident: $X:ty, $seen:ident: $Seen:ty| -> $R:ty $body:block) => {
-        CastStep::new(<$R as $crate::kernel::element::Element>::SIZE, move |source, out| {
+        CastStep::new(<$R as $crate::kernel::element::LaneValue>::SIZE, move |source, out| {
             $isa.run(source, out, #[inline(always)] move |source, out| {
                 let $seen = &mut <$Seen>::zero();
                 each!([source], out, |$x: $X| -> $R $body);

@@ -8,7 +8,7 @@ use super::pipeline::{CastStep, Seen};
 use super::types::CastSource;
 use crate::dtype::{DType, Rounding};
 use crate::kernel::Isa;
-use crate::kernel::element::{Element, Integer, Real};
+use crate::kernel::element::{Integer, LaneValue, Real};
 
 /// The values of `from` that the target can hold. There is always one: the marker is at most one of 0 and 1.
 fn shared_range<S: Integer>(from: DType, target: CastTarget) -> (S, S) {

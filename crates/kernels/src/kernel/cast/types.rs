@@ -4,10 +4,10 @@ use half::{bf16, f16};
 use num_complex::Complex;
 
 use super::small::FloatEncoder;
-use crate::kernel::element::{Element, Real};
+use crate::kernel::element::{LaneValue, Real};
 
 /// A type to cast from. For a complex number the conversions give the real part.
-pub(super) trait CastSource: Element {
+pub(super) trait CastSource: LaneValue {
     /// The narrower float that holds every value, or `f64` if neither does.
     type Wide: Real;
     /// An upper bound on the magnitude of every finite value.

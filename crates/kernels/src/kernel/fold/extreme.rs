@@ -6,10 +6,10 @@ use num_complex::Complex;
 use super::{InputBytes, Reducer};
 use crate::dtype::DType;
 use crate::kernel::complex::has_nan;
-use crate::kernel::element::{Element, Integer, Real};
+use crate::kernel::element::{Integer, LaneValue, Real};
 
 pub(super) trait KeyOrder: Copy + Send + Sync + 'static {
-    type Value: Element;
+    type Value: LaneValue;
     type Key: Integer;
 
     /// The key of an empty state, which wins over no value.
@@ -48,7 +48,7 @@ impl<O: KeyOrder> Reducer for Least<O> {
     fn add_all(self, state: O::Key, values: &[InputBytes<Self>]) -> O::Key {
         let mut least = self.recode(state);
         for value in values {
-            least = least.min(self.0.key(Element::load(value)));
+            least = least.min(self.0.key(LaneValue::load(value)));
         }
         self.recode(least)
     }

@@ -7,7 +7,7 @@ use num_complex::Complex64;
 
 use super::{InputBytes, PARTIAL_BYTES, Reducer};
 use crate::kernel::complex;
-use crate::kernel::element::{Element, Real};
+use crate::kernel::element::{LaneValue, Real};
 
 const LANES: usize = 16;
 type SumLanes = [f64; LANES];
@@ -233,11 +233,11 @@ impl<F: Real + Into<f64>> FloatSpread<F> {
     }
 }
 
-impl Element for Moments {
-    type Bytes = <[f64; 3] as Element>::Bytes;
+impl LaneValue for Moments {
+    type Bytes = <[f64; 3] as LaneValue>::Bytes;
 
     fn load(bytes: &Self::Bytes) -> Self {
-        let [count, mean, spread] = Element::load(bytes);
+        let [count, mean, spread] = LaneValue::load(bytes);
         Self { count, mean, spread }
     }
 

@@ -1,7 +1,7 @@
 //! Exact sums, products and counts.
 
 use super::{InputBytes, PARTIAL_BYTES, Reducer};
-use crate::kernel::element::Element;
+use crate::kernel::element::LaneValue;
 
 fn narrow_total(total: i128, signed: bool, wrap: bool) -> Option<u64> {
     let fits = if signed { i64::try_from(total).is_ok() } else { u64::try_from(total).is_ok() };
@@ -81,11 +81,11 @@ impl Factor {
     }
 }
 
-impl Element for Factor {
-    type Bytes = <(u64, u64) as Element>::Bytes;
+impl LaneValue for Factor {
+    type Bytes = <(u64, u64) as LaneValue>::Bytes;
 
     fn load(bytes: &Self::Bytes) -> Self {
-        let (magnitude, flags): (u64, u64) = Element::load(bytes);
+        let (magnitude, flags): (u64, u64) = LaneValue::load(bytes);
         Self { magnitude, negative: flags & 1 != 0, overflowed: flags & 2 != 0 }
     }
 

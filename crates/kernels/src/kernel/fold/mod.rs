@@ -10,7 +10,7 @@ mod window;
 use std::any::Any;
 use std::ops::Range;
 
-use super::element::{Element, all_items, items_mut};
+use super::element::{LaneValue, all_items, items_mut};
 use super::{Fold, Isa};
 use crate::dtype::{DType, Kind};
 use crate::error::{Error, Result};
@@ -27,9 +27,9 @@ pub const PARTIAL_BYTES: usize = 16;
 
 /// One kind of reduction. Its methods are inlined into loops, and so must be `#[inline(always)]`.
 trait Reducer: Copy + Send + Sync + 'static {
-    type Input: Element;
-    type State: Element;
-    type Output: Element;
+    type Input: LaneValue;
+    type State: LaneValue;
+    type Output: LaneValue;
 
     fn empty(self) -> Self::State;
     fn add(self, state: Self::State, value: Self::Input) -> Self::State;
@@ -40,17 +40,17 @@ trait Reducer: Copy + Send + Sync + 'static {
     #[inline(always)]
     fn add_all(self, mut state: Self::State, values: &[InputBytes<Self>]) -> Self::State {
         for value in values {
-            state = self.add(state, Element::load(value));
+            state = self.add(state, LaneValue::load(value));
         }
         state
     }
 
     fn add_partial(self, state: Self::State, partial: [u8; PARTIAL_BYTES]) -> Self::State {
-        self.add(state, Element::load(&all_items::<Self::Input>(&partial)[0]))
+        self.add(state, LaneValue::load(&all_items::<Self::Input>(&partial)[0]))
     }
 }
 
-type InputBytes<R> = <<R as Reducer>::Input as Element>::Bytes;
+type InputBytes<R> = <<R as Reducer>::Input as LaneValue>::Bytes;
 
 /// The states of one reducer, with its type hidden.
 trait ErasedStates: Any + Send + Sync {
@@ -93,7 +93,7 @@ impl<R: Reducer> ErasedStates for Running<R> {
             #[inline(always)]
             move |values, states| {
                 for (state, value) in states.iter_mut().zip(values) {
-                    *state = reducer.add(*state, Element::load(value));
+                    *state = reducer.add(*state, LaneValue::load(value));
                 }
             },
         );
@@ -118,7 +118,7 @@ impl<R: Reducer> ErasedStates for Running<R> {
     fn fold_scattered(&mut self, indices: &[u32], values: &[u8]) {
         for (&index, value) in indices.iter().zip(all_items::<R::Input>(values)) {
             if let Some(state) = self.states.get_mut(index as usize) {
-                *state = self.reducer.add(*state, Element::load(value));
+                *state = self.reducer.add(*state, LaneValue::load(value));
             }
         }
     }
@@ -139,7 +139,7 @@ impl<R: Reducer> ErasedStates for Running<R> {
     fn merge_saved(&mut self, states: Range<usize>, saved: &mut &[u8]) -> Option<()> {
         let own = all_items::<R::State>(saved.split_off(..states.len() * R::State::SIZE)?);
         for (state, other) in self.states[states].iter_mut().zip(own) {
-            *state = self.reducer.merge(*state, Element::load(other));
+            *state = self.reducer.merge(*state, LaneValue::load(other));
         }
         Some(())
     }

@@ -4,7 +4,7 @@
 use super::extreme::{KeyOrder, OfFloats};
 use crate::dtype::DType;
 use crate::kernel::Isa;
-use crate::kernel::element::{Element, Integer, Real, all_items, items_mut};
+use crate::kernel::element::{Integer, LaneValue, Real, all_items, items_mut};
 
 /// A sorting network sorts this many results side by side.
 const LANES: usize = 32;

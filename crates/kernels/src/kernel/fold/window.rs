@@ -3,7 +3,7 @@
 
 use super::{InputBytes, Reducer};
 use crate::error::Result;
-use crate::kernel::element::{Element, all_items, items_mut};
+use crate::kernel::element::{LaneValue, all_items, items_mut};
 use crate::kernel::{Buffer, Isa};
 
 /// The number of rows whose suffixes are kept at a time. Suffixes are made again from values, which are smaller than
@@ -67,7 +67,7 @@ impl<R: Reducer> Moving<R> {
     #[inline(always)]
     fn add_row(reducer: R, states: &mut [R::State], values: &[InputBytes<R>]) {
         for (state, value) in states.iter_mut().zip(values) {
-            *state = reducer.add(*state, Element::load(value));
+            *state = reducer.add(*state, LaneValue::load(value));
         }
     }
 
@@ -85,7 +85,7 @@ impl<R: Reducer> Moving<R> {
             }
             let values = &all_items::<R::Input>(&self.values)[(place + row) * columns..][..columns];
             for ((earlier, later), value) in earlier.iter_mut().zip(&*later).zip(values) {
-                *earlier = self.reducer.add(*later, Element::load(value));
+                *earlier = self.reducer.add(*later, LaneValue::load(value));
             }
         }
     }
@@ -103,7 +103,7 @@ impl<R: Reducer> Moving<R> {
     }
 
     #[inline(always)]
-    fn push_rows(&mut self, values: &[InputBytes<R>], out: &mut [<R::Output as Element>::Bytes]) -> Option<usize> {
+    fn push_rows(&mut self, values: &[InputBytes<R>], out: &mut [<R::Output as LaneValue>::Bytes]) -> Option<usize> {
         let (reducer, WindowShape { len, columns, first, .. }) = (self.reducer, self.shape);
         let (mut values, mut overflow) = (values.chunks_exact(columns), None);
         let mut place = len.map_or(0, |len| (self.next % len as u64) as usize);
