@@ -31,6 +31,7 @@ mod host;
 mod inspect;
 mod job;
 mod ops;
+mod output;
 mod plan;
 mod region;
 mod report;

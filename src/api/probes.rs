@@ -13,10 +13,11 @@ use zarr_convert_kernels::kernel::{Buffer, Isa, fill};
 use super::views::Options;
 use crate::backend::{Machine, Program, Strided};
 use crate::expr::{Builder, Compiler, Expression, Graph, Scope, Tape, Value};
+use crate::output::{OutputArray, WriteMode, ZarrArray};
 use crate::region::{self, Coords};
 use crate::source::{self, ChunkSource, OpenOptions, Sources};
 use crate::store::{Location, Opener};
-use crate::zarr::{Array, ChunkReader, ObjectWriter};
+use crate::zarr::{Array, ChunkReader};
 
 type StoredObjects = (Arc<dyn ChunkSource>, Vec<Coords>);
 
@@ -84,24 +85,24 @@ pub fn floor(inputs: &[&Path], output: &Path, copy: &Path, threads: usize, moves
 }
 
 fn writing(array: &Array, objects: &[Coords], copy: &Location, threads: usize, moves: bool) -> Result<f64> {
-    let meta = &array.meta;
+    let (meta, output) = (&array.meta, ZarrArray::new(array.meta.clone()));
     let per_object: Coords =
         meta.object_shape().iter().zip(&meta.chunks).map(|(object, chunk)| object / chunk).collect();
     shared(objects, threads, |(reader, chunk, encoded), object| {
-        let location = copy.join(&meta.keys.key(object));
-        let (mut writer, mut spent) = (ObjectWriter::new(location.clone(), false, false), Duration::ZERO);
-        for (place, coords) in (0..).zip(region::positions(&region::cell_region(object, &per_object))) {
+        let mode = WriteMode { is_atomic: false, verify: false };
+        let (mut writer, mut spent) = (output.object_sink(copy, object, mode), Duration::ZERO);
+        for coords in region::positions(&region::cell_region(object, &per_object)) {
             if if moves { array.fetch(&coords, chunk)?.is_some() } else { array.read(&coords, reader, chunk)? } {
                 let start = Instant::now();
                 let len = (!moves && !meta.codecs.is_raw(&meta.element))
                     .then(|| reader.coder.encode(meta, chunk, encoded))
                     .transpose()?;
-                writer.append(meta, place, len.map_or(&chunk[..], |len| &encoded[..len]))?;
+                writer.append(&coords, len.map_or(&chunk[..], |len| &encoded[..len]))?;
                 spent += start.elapsed();
             }
         }
         let start = Instant::now();
-        writer.finish(meta, encoded)?;
+        writer.finish(encoded)?;
         Ok(spent + start.elapsed())
     })
 }

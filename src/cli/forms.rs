@@ -12,7 +12,7 @@ use crate::dataset::Binding;
 use crate::expr::Selection;
 use crate::job::inputs::Input;
 use crate::ops::{Levels, Pack, Rescale};
-use crate::plan::Sizing;
+use crate::output::Sizing;
 use crate::store::is_array_name;
 
 /// Parses a size such as `512MiB`, `2GB` or `2G`.

@@ -15,7 +15,7 @@ use crate::job::Job;
 use crate::job::inputs::Input;
 use crate::ops::CommandLine;
 use crate::ops::concat::Concat;
-use crate::plan::Layout;
+use crate::output::Layout;
 use crate::source::{OpenOptions, Surroundings};
 use crate::store::{Access, Credentials, Opener, without_secrets};
 use crate::zarr::format::{Format, Pipeline};

@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::destination::edit_group;
-use super::metadata::copy_file;
 use super::{Destination, Transaction};
 use crate::exec::Monitor;
 use crate::region;
@@ -106,7 +105,7 @@ impl Append {
     fn place(&self, from: &Location, to: &Location) -> Result<()> {
         match to.store.disk() {
             Some(disk) => to.blame(disk.replace(&from.key, &to.key)),
-            None => copy_file(from, to),
+            None => from.copy_to(to),
         }
     }
 
@@ -125,9 +124,9 @@ impl Append {
             let objects = meta.object_grid();
             (0..region::volume(&objects)).into_par_iter().try_for_each(|n| {
                 let mut coords = region::nth(&objects, n);
-                let from = self.staging.join(tails).join(path).join(&meta.keys.key(&coords));
                 coords[*axis] += start / meta.object_shape()[*axis];
-                let to = out.join(path).join(&meta.keys.key(&coords));
+                let key = meta.keys.key(&coords);
+                let (from, to) = (self.staging.join(tails).join(path).join(&key), out.join(path).join(&key));
                 // An object that is all fill value is absent, and a stopped append may have left another there.
                 if from.path().is_some_and(|path| path.exists()) { self.place(&from, &to) } else { to.remove() }
             })?;

@@ -138,7 +138,7 @@ impl Transaction for Bucket {
         match Document::read(&destination.out) {
             // A run marks the output before it withdraws the node, so in this order one of the two is seen.
             Ok(None) if destination.holds(|name| name == WORK_DIR_SUFFIX)? => Ok(true),
-            node => destination.check_replaceable(node, false, overwrite).map(|()| true),
+            node => destination.check_replaceable(node.map(|node| node.is_some()), false, overwrite).map(|()| true),
         }
     }
 
@@ -200,7 +200,7 @@ impl Transaction for Bucket {
         let check = || rayon::join(|| self.check_lease(), || retire(&self.destination.work_dir.join(WITHDRAWN)));
         let ((held, removed), keys) = rayon::join(check, || self.work_keys(&[WITHDRAWN]));
         held.and(removed)?;
-        (commit.write_metadata)()?;
+        (commit.finish)()?;
         self.destination.list_label()?;
         self.destination.refresh_groups(true)?;
         self.leftover = keys.and_then(|keys| self.leave(&keys)).err();

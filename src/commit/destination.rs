@@ -2,10 +2,13 @@
 
 use std::fs::File;
 use std::iter::successors;
+use std::sync::Arc;
 
 use zarr_convert_kernels::error::{Error, Result};
 
 use crate::conventions::ome;
+use crate::dataset::Dataset;
+use crate::output::{self, FormatOptions, Layout, Offsets, OutputFormat, Registration};
 use crate::store::{Depth, Location, is_temporary, join, split};
 use crate::zarr::format::{Attributes, Format};
 use crate::zarr::{Document, Group, ParentGroup, consolidate, refresh_consolidated};
@@ -84,7 +87,17 @@ impl Destination {
         Some(format!("{} is written as a Zarr store, not as a {end} file", self.out))
     }
 
-    /// The format of the group that the output joins.
+    /// The format that the output's name asks for.
+    pub fn output_format(&self) -> &'static Registration {
+        output::registration(&self.out)
+    }
+
+    /// The format, set up to write `dataset` here.
+    pub fn format_for(&self, dataset: &Dataset, layout: &Layout, offsets: Offsets) -> Result<Arc<dyn OutputFormat>> {
+        (self.output_format().create)(dataset, FormatOptions { layout, parent_format: self.format(), offsets })
+    }
+
+    /// The Zarr version of the group that the output joins.
     pub fn format(&self) -> Option<Format> {
         self.parents.first().map(|parent| parent.group.format)
     }
@@ -122,22 +135,15 @@ impl Destination {
         Ok(!self.out.list(Depth::Children, |entry| Ok(!wanted(entry.key)))?)
     }
 
-    /// Refuses to replace what is at the output unless it is Zarr or empty, and that is asked for.
-    pub(super) fn check_replaceable(
-        &self,
-        node: Result<Option<Document>>,
-        is_empty: bool,
-        overwrite: bool,
-    ) -> Result<()> {
-        let out = &self.out;
-        match node {
-            Ok(None) if !is_empty => {
-                Err(Error::usage(format!("{out} exists and is not Zarr, so it is never replaced")))
+    /// Refuses to replace what is at the output unless it is empty or of the output's format, and that is asked for.
+    pub(super) fn check_replaceable(&self, has_format: Result<bool>, is_empty: bool, overwrite: bool) -> Result<()> {
+        let (out, format) = (&self.out, self.output_format().name);
+        match has_format {
+            Ok(false) if !is_empty => {
+                Err(Error::usage(format!("{out} exists and is not {format}, so it is never replaced")))
             }
-            Err(error) => {
-                Err(error
-                    .reword(|why| format!("{out} exists and is not replaced, as it cannot be read as Zarr: {why}")))
-            }
+            Err(error) => Err(error
+                .reword(|why| format!("{out} exists and is not replaced, as it cannot be read as {format}: {why}"))),
             _ if overwrite => Ok(()),
             _ => Err(Error::usage(format!("{out} exists; add --overwrite to replace it"))),
         }

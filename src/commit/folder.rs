@@ -1,4 +1,4 @@
-//! An output on a disk, as a folder or a zip file: made in a work folder beside its place, and renamed or swapped into it.
+//! An output on a disk, as a folder or one file: made in a work folder beside its place, and renamed or swapped into it.
 
 use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
@@ -10,17 +10,15 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use super::destination::{Destination, JOURNALS, LOCK};
 use super::journal::{Journal, VERSION};
-use super::{Commit, Leftover, Transaction, archive, busy};
+use super::{Commit, Leftover, Transaction, busy};
 use crate::exec::Monitor;
-use crate::store::{COMMIT_SUFFIX, Depth, Disk, Location, Opener, WORK_DIR_SUFFIX};
+use crate::store::{COMMIT_SUFFIX, Depth, Disk, Location, WORK_DIR_SUFFIX};
 use crate::zarr::Document;
 
 /// File names end at 255 bytes, and the work folder's is longer than the output's.
 const LONGEST_STEM: usize = 200;
 /// Where the replaced node waits, on a file system that cannot swap two folders.
 const OLD: &str = "old";
-/// In the work folder: the zip file, before it is moved into place.
-const PACKED: &str = "packed.zip";
 /// Where release 0.2.0 kept the commit record, in the work folder.
 const INNER_RECORD: &str = "commit.json";
 
@@ -73,11 +71,6 @@ impl Folder {
             .store
             .disk()
             .ok_or_else(|| Error::usage("not a folder on a disk").at(&self.destination.out))
-    }
-
-    /// A folder that only has such a name stays a folder.
-    fn is_zip(&self) -> bool {
-        self.destination.out.key.to_lowercase().ends_with(".zip") && !path(&self.destination.out).is_dir()
     }
 
     /// The commit record that a killed run left, if there is one.
@@ -198,8 +191,8 @@ impl Transaction for Folder {
             let leads_to_output = |name: &str| work_dir.starts_with(path(folder).join(name));
             folder.list(Depth::Children, |entry| Ok(leads_to_output(entry.key))).unwrap_or(false)
         })?;
-        // No reader looks for a group's members in a zip file.
-        if self.is_zip() {
+        // No reader looks for a group's members in a file.
+        if self.destination.output_format().recognises_file.is_some() {
             (self.destination.parents, self.destination.between) = Default::default();
         }
         Ok(())
@@ -214,14 +207,14 @@ impl Transaction for Folder {
         if !place.exists() {
             return Ok(false);
         }
-        let (node, is_empty) = match place.is_dir() {
-            true => (Document::read(&destination.out), !destination.holds(|_| true)?),
-            false if self.is_zip() => {
-                (Opener::default().input(&place, None).and_then(|root| Document::read(&root)), false)
+        let (is_known, is_empty) = match destination.output_format().recognises_file {
+            Some(recognises) => (recognises(&place), false),
+            None if place.is_dir() => {
+                (Document::read(&destination.out).map(|node| node.is_some()), !destination.holds(|_| true)?)
             }
-            false => (Ok(None), false),
+            None => (Ok(false), false),
         };
-        destination.check_replaceable(node, is_empty, overwrite).map(|()| true)
+        destination.check_replaceable(is_known, is_empty, overwrite).map(|()| true)
     }
 
     fn lock(&mut self, team: Option<&str>, _monitor: &Monitor) -> Result<()> {
@@ -260,14 +253,10 @@ impl Transaction for Folder {
     }
 
     fn publish(&mut self, commit: &Commit) -> Result<()> {
-        let (destination, mut data) = (&self.destination, self.data(&commit.identity.digest));
+        let destination = &self.destination;
         let (out, work_dir) = (&destination.out, &destination.work_dir);
         let sync = |is_wanted: bool| if is_wanted { out.blame(out.store.sync()) } else { Ok(()) };
-        (commit.write_metadata)()?;
-        if self.is_zip() {
-            archive::pack(&data, &work_dir.join(PACKED))?;
-            data = work_dir.join(PACKED);
-        }
+        let data = (commit.finish)()?;
         if !self.is_intact() {
             return Err(Error::data(format!(
                 "{work_dir} was removed during the run, so the output would be incomplete"

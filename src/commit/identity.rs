@@ -1,6 +1,5 @@
 //! What makes two runs the same job on the same inputs, so that one may use the other's work.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -10,7 +9,6 @@ use zarr_convert_kernels::error::Result;
 
 use crate::plan::PhysicalPlan;
 use crate::store::{Depth, Location};
-use crate::zarr::format::json;
 
 pub(crate) struct Identity {
     /// The flags that decide the result, as typed.
@@ -60,14 +58,8 @@ impl Identity {
             }
             listing.iter().flat_map(|listing| &listing.objects).for_each(|object| hash.update(&object.to_le_bytes()));
         }
-        for meta in inputs.values().map(|(_, meta, _)| *meta).chain(plan.outputs.iter().map(|output| &*output.meta)) {
-            let mut meta = Cow::Borrowed(meta);
-            // Under `--history` each run of a job writes its own time there.
-            if has_history {
-                meta.to_mut().attributes.shift_remove("history");
-            }
-            meta.documents().into_iter().flatten().for_each(|(_, document)| hash.update(&json::to_bytes(&document)));
-        }
+        inputs.values().for_each(|(_, meta, _)| hash.update(&meta.fingerprint(has_history)));
+        plan.outputs.iter().for_each(|output| hash.update(&output.array.fingerprint(has_history)));
         let inputs = inputs.into_values().map(|(location, ..)| location.clone()).collect();
         Self {
             command: command.to_owned(),

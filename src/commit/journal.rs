@@ -134,12 +134,12 @@ impl Journal {
 
     /// A part's share is a run of objects.
     fn share_of(&self, place: usize, objects: u64) -> std::ops::Range<u64> {
-        let is_lower_level = self.outputs[place].is_lower_level;
+        let reads_outputs = self.outputs[place].reads_outputs;
         match self.share {
             Share::Whole => 0..objects,
-            // A lower level needs all of the level above, so without phases it is left to the run that comes last.
-            Share::Finalize if is_lower_level => 0..objects,
-            Share::Part { index, count, phase } if phase.is_some() || !is_lower_level => {
+            // Such an output needs all of those that it reads, so without phases it is left to the run that comes last.
+            Share::Finalize if reads_outputs => 0..objects,
+            Share::Part { index, count, phase } if phase.is_some() || !reads_outputs => {
                 share_of(objects, (index, count), place)
             }
             _ => 0..0,
@@ -206,7 +206,7 @@ impl Tracker for Journal {
 
     fn has_work(&self, output: &Output) -> bool {
         self.place(output).is_some_and(|place| {
-            let share = self.share_of(place, region::volume(&output.meta.object_grid()));
+            let share = self.share_of(place, region::volume(&output.object_grid()));
             !share.is_empty() && self.before[place].range_cardinality(share.clone()) < share.end - share.start
         })
     }

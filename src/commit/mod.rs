@@ -1,7 +1,6 @@
 //! Makes an output appear whole or not at all, and keeps a stopped run's work for the next.
 
 mod append;
-mod archive;
 mod audit;
 mod bucket;
 mod destination;
@@ -10,7 +9,6 @@ mod folder;
 mod identity;
 pub(crate) mod journal;
 mod lease;
-mod metadata;
 mod phases;
 mod write;
 
@@ -43,8 +41,8 @@ pub(crate) struct Commit<'a> {
     pub identity: &'a Identity,
     pub may_replace: bool,
     pub fsync: bool,
-    /// Writes the metadata and the other files beside the objects.
-    pub write_metadata: &'a dyn Fn() -> Result<()>,
+    /// Completes the output around its objects, and gives the folder or file to publish.
+    pub finish: &'a dyn Fn() -> Result<Location>,
 }
 
 /// One way to get an output into its place. The methods are in the order of a run.

@@ -7,9 +7,9 @@ use zarr_convert_kernels::kernel::Tally;
 
 use super::earlier::{self, EarlierWork};
 use super::journal::Journal;
-use super::metadata::write_metadata;
 use super::{Commit, Identity, PhaseRecords, Transaction};
 use crate::exec::{Effort, Monitor, PhaseShare, Run, Sink, Tracker};
+use crate::output::WriteMode;
 use crate::plan::{Pass, PhysicalPlan, Purpose};
 use crate::region;
 use crate::report::Report;
@@ -75,7 +75,8 @@ impl Writer<'_> {
             // The journal tells --finalize whose objects may be there.
             journal.flush()?;
         }
-        let sink = Sink { data: data.clone(), tracker: &journal, is_atomic: is_part, verify };
+        // A part may be repeated and killed, and must then not spoil what its first run wrote.
+        let sink = Sink { data: data.clone(), tracker: &journal, mode: WriteMode { is_atomic: is_part, verify } };
         let run = Run::new(Some(sink), self.monitor, &passes, report.threads)?.sharing(self.share.of_phase());
         if let Err(error) = run.passes(passes, Purpose::Result, effort).and_then(|()| self.monitor.check()) {
             return Err(self.stopped(error, &journal, run.is_hopeless()));
@@ -83,8 +84,10 @@ impl Writer<'_> {
         if is_part {
             self.transaction.finish_part(&journal, &done)?;
         } else {
-            let write_metadata = &|| write_metadata(plan, &data);
-            self.transaction.publish(&Commit { identity, may_replace: overwrite, fsync, write_metadata })?;
+            let format = plan.format.as_ref().ok_or_else(|| Error::usage("the plan stores nothing"))?;
+            let work_dir = self.transaction.destination().work_dir.clone();
+            let finish = &|| format.finish(&plan.attachments(), &data, &work_dir);
+            self.transaction.publish(&Commit { identity, may_replace: overwrite, fsync, finish })?;
             unvisited.iter().for_each(|absent| journal.count_aside(absent.place, &absent.each, absent.count));
         }
         report.warnings.extend(self.transaction.warnings());

@@ -7,16 +7,15 @@ use super::Finished;
 use super::runner::{Object, PassRunner};
 use super::worker::{Worker, Workers, timed};
 use crate::backend::Tallies;
+use crate::output::BlockSink;
 use crate::plan::Target;
 use crate::region;
 use crate::source::Scratch;
-use crate::store::Location;
-use crate::zarr::{BlockWriter, ObjectWriter};
 
 /// False for a chunk that is all fill. Under a null fill value readers may make anything of an absent chunk, so
 /// there even zeros are written, unless the input has absent chunks of its own.
 fn is_worth_writing(runner: &PassRunner, target: usize, bytes: &[u8]) -> bool {
-    let has_null_fill = runner.pass.targets[target].output().is_some_and(|output| output.meta.fill.is_none());
+    let has_null_fill = runner.pass.targets[target].output().is_some_and(|output| !output.layout().has_fill);
     (has_null_fill && runner.pass.absent.is_none()) || !is_filled(bytes, &runner.targets[target].0)
 }
 
@@ -40,21 +39,20 @@ pub(super) fn emit(
             });
         }
     };
-    let meta = &output.meta;
     let bytes = bytes.filter(|bytes| is_worth_writing(runner, target, bytes));
-    if let Some((bytes, next_level)) = bytes.zip(output.written.next_level()) {
+    if let Some((bytes, next_level)) = bytes.zip(output.read_back.next_level()) {
         runner.run.permits.timed(&mut worker.clock.process, || next_level.offer(chunk, bytes))?;
     }
     let mut encoded = std::mem::take(&mut worker.encoded);
     let stored = match bytes {
-        Some(bytes) if !meta.codecs.is_raw(&meta.element) => {
+        Some(bytes) if !output.layout().is_raw => {
             let Worker { reader, clock, checking, .. } = worker;
-            let verify = runner.run.sink.as_ref().is_some_and(|sink| sink.verify);
+            let verify = runner.run.sink.as_ref().is_some_and(|sink| sink.mode.verify);
             let len = runner.run.permits.timed(&mut clock.write, || {
-                let len = reader.coder.encode(meta, bytes, &mut encoded)?;
+                let len = output.array.encode(&mut reader.coder, bytes, &mut encoded)?;
                 if verify {
                     checking.resize(bytes.len())?;
-                    reader.coder.decode(meta, &encoded[..len], checking)?;
+                    output.array.decode(&mut reader.coder, &encoded[..len], checking)?;
                     if **checking != *bytes {
                         return Err(Error::data(format!(
                             "--verify: chunk {chunk:?} does not decode to what was computed"
@@ -72,33 +70,26 @@ pub(super) fn emit(
     Ok(())
 }
 
-/// Where an object goes, and whether it must appear whole or not at all.
-fn object_location(runner: &PassRunner, object: &Object, target: usize) -> Option<(Location, bool)> {
-    let (sink, output) = (runner.run.sink.as_ref()?, runner.pass.targets[target].output()?);
-    // A part may be repeated and killed, and must then not spoil what its first run wrote.
-    Some((sink.data.join(&output.path).join(&output.meta.keys.key(&object.coords)), sink.is_atomic))
-}
-
 /// For a pass with one target. `None` if its chunks are encoded whole.
-pub(super) fn block_writer<'a>(runner: &PassRunner<'a>, object: &Object) -> Option<BlockWriter<'a>> {
-    let (location, atomic) = object_location(runner, object, 0)?;
-    BlockWriter::new(&runner.pass.targets[0].output()?.meta, location, atomic)
+pub(super) fn block_sink<'a>(runner: &PassRunner<'a>, object: &Object) -> Option<Box<dyn BlockSink + 'a>> {
+    let (sink, output) = (runner.run.sink.as_ref()?, runner.pass.targets[0].output()?);
+    output.array.block_sink(&sink.data.join(&output.path), &object.coords, sink.mode)
 }
 
 pub(super) fn append_block(
     runner: &PassRunner,
     worker: &mut Worker,
-    writer: &mut BlockWriter,
+    writer: &mut dyn BlockSink,
     block: &[u8],
 ) -> Result<()> {
-    worker.with_block_tools(|tools| writer.append(block, || is_worth_writing(runner, 0, block), tools))
+    worker.with_block_tools(|tools| writer.append(block, &|| is_worth_writing(runner, 0, block), tools))
 }
 
 pub(super) fn finish_blocks(
     runner: &PassRunner,
     worker: &mut Worker,
     object: &Object,
-    writer: BlockWriter,
+    writer: Box<dyn BlockSink + '_>,
     tallies: &Tallies,
 ) -> Result<()> {
     let size = worker.with_block_tools(|tools| writer.finish(tools))?;
@@ -118,7 +109,7 @@ pub(super) fn store(
     tallies: &Tallies,
 ) -> Result<()> {
     let (Some(sink), Some(output)) = (&runner.run.sink, runner.pass.targets[target].output()) else { return Ok(()) };
-    let (meta, targets) = (&output.meta, runner.pass.targets.len() as u64);
+    let targets = runner.pass.targets.len() as u64;
     let place = region::ordinal(&object.chunks, chunk);
     let Worker { clock, checking, .. } = worker;
     object.progress.in_turn(place * targets + target as u64, runner.run.monitor, |progress| {
@@ -128,15 +119,14 @@ pub(super) fn store(
                 finished.tally.add(tally, 1);
             }
             if let Some(encoded) = encoded {
-                let new = |(location, atomic)| ObjectWriter::new(location, atomic, sink.verify);
-                *writer = writer.take().or_else(|| object_location(runner, object, target).map(new));
-                writer.iter_mut().try_for_each(|writer| writer.append(meta, meta.locate(chunk).1, encoded))?;
+                let open = || output.array.object_sink(&sink.data.join(&output.path), &object.coords, sink.mode);
+                writer.get_or_insert_with(open).append(chunk, encoded)?;
                 finished.chunks += 1;
             }
             if place + 1 < region::volume(&object.chunks) {
                 return Ok(());
             }
-            finished.size = writer.take().map_or(Ok(None), |writer| writer.finish(meta, checking))?;
+            finished.size = writer.take().map_or(Ok(None), |writer| writer.finish(checking))?;
             if target as u64 + 1 < targets {
                 return Ok(());
             }

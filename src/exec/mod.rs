@@ -24,6 +24,7 @@ pub(crate) use run::{Effort, PhaseShare, Run, share_of};
 use zarr_convert_kernels::error::Result;
 use zarr_convert_kernels::kernel::Tally;
 
+use crate::output::WriteMode;
 use crate::plan::Output;
 use crate::store::Location;
 
@@ -31,9 +32,7 @@ use crate::store::Location;
 pub(crate) struct Sink<'a> {
     pub data: Location,
     pub tracker: &'a dyn Tracker,
-    /// True if each object must appear whole or not at all.
-    pub is_atomic: bool,
-    pub verify: bool,
+    pub mode: WriteMode,
 }
 
 /// One object of one output.

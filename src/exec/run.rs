@@ -175,7 +175,7 @@ impl<'a> Run<'a> {
                 is_needed[place] &= outputs().any(|output| sink.tracker.has_work(output));
                 outputs()
                     .filter(|_| is_read[place])
-                    .for_each(|output| output.written.bind(sink.data.join(&output.path)));
+                    .for_each(|output| output.read_back.bind(sink.data.join(&output.path)));
             }
             pass.needs.iter().filter(|_| is_needed[place]).for_each(|&need| is_read[need] = true);
         }

@@ -14,9 +14,9 @@ use super::kinds::{self, PassKind};
 use super::worker::{InOrder, Team, Workers};
 use super::{Finished, Run};
 use crate::backend::Failure;
+use crate::output::ObjectSink;
 use crate::plan::{Access, Operand, Pass, Spread, Target};
 use crate::region::{self, Coords, Pieces, Region, Strides};
-use crate::zarr::ObjectWriter;
 
 /// A pass while it runs.
 pub(super) struct PassRunner<'a> {
@@ -35,7 +35,7 @@ pub(super) struct PassRunner<'a> {
 }
 
 /// One target's object while its chunks arrive.
-type Writing = (Option<ObjectWriter>, Finished);
+type Writing = (Option<Box<dyn ObjectSink>>, Finished);
 
 /// An object of a task, with a place for each target.
 pub(super) struct Object {

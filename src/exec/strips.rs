@@ -6,19 +6,19 @@ use parking_lot::Mutex;
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{Tally, fill};
 
-use super::emit::{append_block, block_writer, finish_blocks};
+use super::emit::{append_block, block_sink, finish_blocks};
 use super::runner::{PassRunner, Task};
 use super::tile::{ChunkBuffer, TileBuffer, evaluate_tile, outcome};
 use super::worker::{Worker, Workers};
+use crate::output::BlockSink;
 use crate::plan::Strip;
 use crate::region::{self, Region};
-use crate::zarr::BlockWriter;
 
 /// A chunk on its way out.
 struct OpenChunk<'a> {
     /// What is left of the last strip, then the rows of this one.
     bytes: &'a mut [u8],
-    writer: Option<BlockWriter<'a>>,
+    writer: Option<Box<dyn BlockSink + 'a>>,
     tally: Tally,
     is_evaluated: bool,
     /// Until a strip is evaluated, `bytes` is not touched, so that absent chunks cost no time.
@@ -38,7 +38,7 @@ pub(super) fn strips(
     buffer.resize(task.objects.len() * size)?;
     let mut chunks = Vec::new();
     for (object, bytes) in task.objects.iter().zip(buffer.chunks_mut(size)) {
-        let writer = block_writer(runner, object).ok_or_else(|| Error::data("these codecs take no blocks"))?;
+        let writer = block_sink(runner, object).ok_or_else(|| Error::data("these codecs take no blocks"))?;
         chunks.push(Mutex::new(OpenChunk {
             bytes,
             writer: Some(writer),
@@ -104,7 +104,7 @@ fn send_blocks(
     fresh: Range<usize>,
     ready: usize,
 ) -> Result<()> {
-    let Some(writer) = &mut chunk.writer else { return Ok(()) };
+    let Some(writer) = chunk.writer.as_deref_mut() else { return Ok(()) };
     let unevaluated = match (chunk.is_begun, chunk.is_evaluated) {
         (false, false) => {
             writer.skip(ready.div_ceil(writer.block_len()));

@@ -11,8 +11,9 @@ use zarr_convert_kernels::kernel::{Accumulator, Buffer, Selector};
 
 use super::Monitor;
 use crate::backend::Machine;
+use crate::output::BlockTools;
 use crate::region::Coords;
-use crate::zarr::{BlockTools, ChunkReader};
+use crate::zarr::ChunkReader;
 
 /// A decoded chunk, kept in case the next overlap or another operand wants the same one.
 #[derive(Default)]

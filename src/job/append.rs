@@ -14,11 +14,11 @@ use crate::expr::Node;
 use crate::inspect;
 use crate::ops::append::{self, Addition, Tail};
 use crate::ops::concat::Axes;
-use crate::plan::Layout;
+use crate::output::{Layout, Offsets};
 use crate::report::Report;
 use crate::source::{self, OpenOptions};
 use crate::zarr::Document;
-use crate::zarr::format::{ArrayMeta, Attributes};
+use crate::zarr::format::Attributes;
 
 /// The names of the two staged stores.
 const COMPUTED: &str = "computed";
@@ -46,7 +46,10 @@ pub(crate) fn dry_run(job: &Job) -> Result<Report> {
         let Some(transaction) = existing(job)? else { return super::dry_run(job) };
         let monitor = Monitor::default();
         let sides = Sides::open(job, transaction.destination(), &monitor)?;
-        sides.open.plan_store(&sides.addition.fresh, &*transaction, &Layout::default()).map(|(_, report)| report)
+        sides
+            .open
+            .plan_store(&sides.addition.fresh, &*transaction, (&Layout::default(), Offsets::new()))
+            .map(|(_, report)| report)
     })
 }
 
@@ -223,17 +226,6 @@ fn nodes(dataset: &Dataset) -> impl Iterator<Item = (&str, &Attributes)> {
     groups.chain(dataset.members().map(|(path, variable)| (&**path, &variable.attributes)))
 }
 
-/// Whether objects that were written for `new` read the same in an array of `old`.
-fn is_stored_alike(new: &ArrayMeta, old: &ArrayMeta) -> bool {
-    let is_absent_alike = new.fill_bytes() == old.fill_bytes() || new.fill.is_none();
-    new.element == old.element
-        && new.chunks == old.chunks
-        && new.shards == old.shards
-        && new.keys == old.keys
-        && is_absent_alike
-        && new.codecs.same_encoding(&old.codecs)
-}
-
 /// A cast's error may advise flags that change nothing in a store that exists.
 fn with_advice(why: &str, store: &Dataset) -> String {
     if !why.contains("--dtype") && !why.contains("--nodata") {
@@ -258,7 +250,7 @@ fn run(job: &Job, append: &Append, monitor: &Monitor, effort: &mut Effort) -> Re
             ..Layout::default()
         };
         let counted = (!computed.variables.is_empty())
-            .then(|| open.write_store(&computed, &append.staged(COMPUTED), &quick, monitor, effort))
+            .then(|| open.write_store(&computed, &append.staged(COMPUTED), (&quick, Offsets::new()), monitor, effort))
             .transpose()
             .map_err(|error| error.reword(|why| with_advice(why, &store)))?;
         for (path, variable) in &computed.variables {
@@ -274,32 +266,27 @@ fn run(job: &Job, append: &Append, monitor: &Monitor, effort: &mut Effort) -> Re
                 Arc::new(Variable { node: staged.variables[ARRAY].node.clone(), ..(**variable).clone() });
         }
         let (dataset, tails) = append::tails(&mut open.context, &store, &fresh, fresh_len, &axes)?;
-        let (written, outputs) =
-            open.write_store(&dataset, &append.staged(TAILS), &Layout::default(), monitor, effort)?;
-        report = written;
-        for (array, output) in report.arrays.iter_mut().zip(outputs) {
-            let Some((place, _, variable)) = dataset.variables.get_full(&VariablePath::stored_at(&output.path)) else {
+        let offset = |((path, variable), tail): ((&VariablePath, &Arc<Variable>), &Tail)| {
+            let along = |axis| if axis == tail.axis { tail.start } else { 0 };
+            (path.to_string(), (0..variable.dims.len()).map(along).collect())
+        };
+        let offsets = dataset.variables.iter().zip(&tails).map(offset).collect();
+        report = open.write_store(&dataset, &append.staged(TAILS), (&Layout::default(), offsets), monitor, effort)?;
+        for array in &mut report.arrays {
+            let Some((place, _, variable)) = dataset.variables.get_full(&VariablePath::stored_at(&array.path)) else {
                 continue;
             };
-            if !is_stored_alike(&output.meta, &variable.encoding) {
-                return Err(Error::data(format!(
-                    "{} has the codecs {}, which are read and not written; convert the store first",
-                    variable.subject, variable.encoding.codecs
-                )));
-            }
             let Tail { axis, start } = tails[place];
-            array.shape[axis] += start;
-            if let Some(own) = counted.iter().flat_map(|(report, _)| &report.arrays).find(|own| own.path == array.path)
-            {
+            if let Some(own) = counted.iter().flat_map(|report| &report.arrays).find(|own| own.path == array.path) {
                 (array.counts, array.max_error) = (own.counts, own.max_error);
                 (array.input_dtypes, array.intermediate) = (own.input_dtypes.clone(), own.intermediate.clone());
             }
-            if let Some(change) = changes.iter_mut().find(|change| change.path == output.path) {
+            if let Some(change) = changes.iter_mut().find(|change| change.path == array.path) {
                 (change.tail, change.length) =
-                    (Some((output.meta.clone(), axis, start)), Some((axis, length + fresh_len)));
+                    (Some((variable.encoding.clone(), axis, start)), Some((axis, length + fresh_len)));
             }
         }
-        open.context.warnings.extend(counted.into_iter().flat_map(|(report, _)| report.warnings));
+        open.context.warnings.extend(counted.into_iter().flat_map(|report| report.warnings));
     }
     let label_path = axes.label_path(&store);
     changes.retain(|change| change.tail.is_some() || !change.attributes.is_empty());

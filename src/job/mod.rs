@@ -18,11 +18,11 @@ use crate::dataset::{Dataset, Provenance};
 use crate::exec::{Effort, KINDS, Monitor, Run};
 use crate::ops::concat::Concat;
 use crate::ops::{self, Context, Operation, Ranges};
-use crate::plan::{self, Extras, InMemory, Layout, Measurement, Output, PhysicalPlan, Purpose, Settings, Sharing};
+use crate::output::{Layout, Offsets};
+use crate::plan::{self, Extras, InMemory, Measurement, PhysicalPlan, Purpose, Settings, Sharing};
 use crate::report::{Bytes, Report, Sample, SampleChannel, Seconds, print};
 use crate::source::{OpenOptions, Surroundings};
 use crate::store::{Opener, is_url};
-use crate::zarr::format::Format;
 use crate::{backend, host};
 
 /// Planning and metadata wait on the store more than they compute, which matters over a network.
@@ -348,8 +348,7 @@ impl<'a> OpenJob<'a> {
         let job = self.job;
         Ok(Settings {
             kinds: &KINDS,
-            layout: &job.layout,
-            format: Format::V3,
+            format: None,
             store: None,
             verify: job.safety.verify,
             threads: job.threads,
@@ -367,10 +366,11 @@ impl<'a> OpenJob<'a> {
         &self,
         dataset: &Dataset,
         transaction: &dyn Transaction,
-        layout: &Layout,
+        (layout, offsets): (&Layout, Offsets),
     ) -> Result<(PhysicalPlan, Report)> {
-        let (format, store) = (layout.format.unwrap_or(dataset.format), Some(&*transaction.destination().out.store));
-        let settings = Settings { layout, format, store, ..self.settings()? };
+        let destination = transaction.destination();
+        let (format, store) = (Some(destination.format_for(dataset, layout, offsets)?), Some(&*destination.out.store));
+        let settings = Settings { format, store, ..self.settings()? };
         let plan = plan::plan(&self.context, dataset, &Extras::default(), &settings)?;
         let report = plan::report(&plan, &settings);
         Ok((plan, report))
@@ -381,10 +381,10 @@ impl<'a> OpenJob<'a> {
         &self,
         dataset: &Dataset,
         path: &Path,
-        layout: &Layout,
+        layout: (&Layout, Offsets),
         monitor: &Monitor,
         effort: &mut Effort,
-    ) -> Result<(Report, Vec<Arc<Output>>)> {
+    ) -> Result<Report> {
         let mut transaction = commit::open(&self.job.opener, path)?;
         let (mut plan, mut report) = self.plan_store(dataset, &*transaction, layout)?;
         transaction.lock(None, monitor)?;
@@ -399,7 +399,7 @@ impl<'a> OpenJob<'a> {
             monitor,
         };
         writer.write(&mut plan, &mut report, effort)?;
-        Ok((report, plan.outputs))
+        Ok(report)
     }
 
     /// The values of each node of each measurement.
@@ -451,7 +451,9 @@ impl<'a> OpenJob<'a> {
         let work_dir = destination.and_then(|destination| destination.work_dir.path());
         let usual = self.settings()?;
         let settings = Settings {
-            format: job.layout.format.or(joined).unwrap_or(dataset.format),
+            format: destination
+                .map(|destination| destination.format_for(&dataset, &job.layout, Offsets::new()))
+                .transpose()?,
             store: destination.map(|destination| &*destination.out.store),
             temp_dir: job.temp_dir.clone().or(work_dir).unwrap_or(usual.temp_dir),
             ..usual

@@ -19,7 +19,7 @@ pub(crate) use groups::{GroupAxes, Link};
 use indexmap::IndexMap;
 pub(crate) use lower::{Domain, Goal, Lowered, PassBuilder, Rule};
 pub(crate) use operand::{Access, ChunkPosition, Operand};
-pub(crate) use output::{Layout, Output, Sizing};
+pub(crate) use output::Output;
 pub(crate) use pass::{Grain, Partials, Pass, Purpose, Spread, StateBytes, Target, Work};
 pub(crate) use phases::{Phases, Sharing};
 use rayon::prelude::*;
@@ -30,16 +30,13 @@ use zarr_convert_kernels::error::{Error, ErrorKind, Result, printable};
 use zarr_convert_kernels::kernel::Isa;
 
 use self::lower::Catalog;
-use self::output::Storage;
-use crate::conventions::ome;
 use crate::dataset::{Dataset, Provenance, Variable, VariablePath};
 use crate::expr::{Node, NodeId, Source};
 use crate::ops::{Context, UnmaskingCauses};
+use crate::output::{Attachments, OutputFormat};
 use crate::region;
 use crate::source::{ChunkSource, Scratch, Sources};
 use crate::store::{Location, Store, join};
-use crate::zarr::Group;
-use crate::zarr::format::Format;
 
 const MAX_PRINTED: u64 = 1_000_000;
 
@@ -54,9 +51,9 @@ pub(crate) struct Kinds {
 /// All that a plan depends on, beside the dataset.
 pub(crate) struct Settings<'a> {
     pub kinds: &'a Kinds,
-    pub layout: &'a Layout,
-    pub format: Format,
-    /// Where the dataset is stored. With `None` its data variables are computed in memory, to be printed.
+    /// How the dataset is stored. With `None` its data variables are computed in memory, to be printed.
+    pub format: Option<Arc<dyn OutputFormat>>,
+    /// The store that takes the objects.
     pub store: Option<&'a dyn Store>,
     pub verify: bool,
     pub threads: usize,
@@ -68,6 +65,12 @@ pub(crate) struct Settings<'a> {
     pub temp_dir: PathBuf,
     /// Set if the job is run in phases.
     pub sharing: Option<Sharing>,
+}
+
+impl Settings<'_> {
+    fn writes_remotely(&self) -> bool {
+        self.store.is_some_and(|store| store.is_remote())
+    }
 }
 
 /// Values that a pass leaves in memory, in C order.
@@ -95,7 +98,8 @@ pub(crate) struct PhysicalPlan {
     pub passes: Vec<Pass>,
     /// In the order of their paths.
     pub outputs: Vec<Arc<Output>>,
-    pub groups: Vec<Group>,
+    /// What finishes the outputs. `None` if nothing is stored.
+    pub format: Option<Arc<dyn OutputFormat>>,
     /// Files that are not Zarr, each with its path in the output.
     pub files: Vec<(Location, String)>,
     pub printed: Vec<InMemory>,
@@ -117,6 +121,14 @@ pub(crate) struct PhysicalPlan {
 }
 
 impl PhysicalPlan {
+    /// What the output holds beside its arrays, once the passes have run.
+    pub fn attachments(&self) -> Attachments<'_> {
+        let windows = self.windows.iter().filter_map(|measured| {
+            Some((&measured.first()?.name[..], measured.iter().map(InMemory::floats).collect()))
+        });
+        Attachments { files: &self.files, display_windows: windows.collect() }
+    }
+
     /// What to say once missing values have become answers in the variables with this subject.
     pub fn unmasked_warning(&self, subject: &str) -> Option<String> {
         let causes = Vec::from_iter(self.unmasking_causes.get(subject)?.iter().map(String::as_str));
@@ -134,6 +146,7 @@ pub(crate) struct Extras {
 
 pub(crate) fn plan(context: &Context, dataset: &Dataset, extras: &Extras, settings: &Settings) -> Result<PhysicalPlan> {
     let mut plan = PhysicalPlan {
+        format: settings.format.clone(),
         warnings: context.warnings.clone(),
         unmasking_causes: context.unmasking_causes.clone(),
         ..PhysicalPlan::default()
@@ -149,8 +162,8 @@ pub(crate) fn plan(context: &Context, dataset: &Dataset, extras: &Extras, settin
     })? {
         plan.ranges.extend(<[InMemory; 2]>::try_from(part.add_to(&mut plan.passes, &mut plan.warnings)).ok());
     }
-    let outputs = match settings.store {
-        Some(_) => store(&mut plan, no_outputs, dataset)?,
+    let outputs = match &settings.format {
+        Some(format) => store(&mut plan, no_outputs, &**format, dataset)?,
         None => print(&mut plan, no_outputs, dataset)?,
     };
     plan.operands = plan
@@ -204,10 +217,7 @@ pub(crate) fn measure(context: &Context, measurements: &[Measurement], settings:
 }
 
 /// Plans each member as an output, and gives the sources that read them back, in the members' order.
-fn store(plan: &mut PhysicalPlan, planner: Planner, dataset: &Dataset) -> Result<Sources> {
-    let Settings { layout, format, .. } = *planner.settings;
-    let storage =
-        Storage { layout, format, is_for_xarray: dataset.members().any(|(_, variable)| variable.is_xarray_variable) };
+fn store(plan: &mut PhysicalPlan, planner: Planner, format: &dyn OutputFormat, dataset: &Dataset) -> Result<Sources> {
     let (members, lower): (Vec<_>, Vec<_>) = dataset
         .members()
         .map(|(path, variable)| (&**path, &**variable))
@@ -215,7 +225,7 @@ fn store(plan: &mut PhysicalPlan, planner: Planner, dataset: &Dataset) -> Result
     let is_computed = |variable: &Variable| variable.provenance == Provenance::Computed;
     let together = |variable: &Variable| is_computed(variable) && !planner.context.computes_apart;
     let batches: Vec<_> = members.chunk_by(|one, other| together(one.1) && together(other.1)).collect();
-    for part in each(&batches, |batch| planner.outputs(storage, batch))? {
+    for part in each(&batches, |batch| planner.outputs(format, batch))? {
         plan.outputs.extend(part.add_to(&mut plan.passes, &mut plan.warnings));
     }
     let mut by_path: HashMap<&str, _> =
@@ -227,15 +237,10 @@ fn store(plan: &mut PhysicalPlan, planner: Planner, dataset: &Dataset) -> Result
         else {
             return Err(Error::usage(format!("the level above {} is not stored", printable(path))));
         };
-        let (output, pass) = levels::lower_level(above, (path, variable), how, &room, planner.settings)?;
+        let (output, pass) = levels::lower_level(format, above, (path, variable), how, &room, planner.settings)?;
         by_path.insert(path, output.clone());
         plan.outputs.push(output);
         plan.passes.push(pass);
-    }
-    for (path, group) in dataset.groups.iter().filter(|_| !dataset.is_array()) {
-        let mut group = (**group).clone();
-        dataset.location.join(path).blame(ome::translate(&mut group, format))?;
-        plan.groups.push(group);
     }
     plan.files.extend(dataset.files.iter().map(|file| (dataset.location.join(file), file.clone())));
     for (path, variable) in members.iter().filter(|(_, variable)| !is_computed(variable)) {
@@ -247,7 +252,7 @@ fn store(plan: &mut PhysicalPlan, planner: Planner, dataset: &Dataset) -> Result
             plan.files.extend(listing.files.iter().map(|file| (location.join(file), join(path, file))));
         }
     }
-    Ok(dataset.members().map(|(path, _)| by_path[&path[..]].written.clone() as Arc<dyn ChunkSource>).collect())
+    Ok(dataset.members().map(|(path, _)| by_path[&path[..]].read_back.clone() as Arc<dyn ChunkSource>).collect())
 }
 
 /// Plans each data variable as a result in memory, and gives those as sources.
@@ -346,20 +351,16 @@ impl<'a> Planner<'a> {
     }
 
     /// Variables that are computed together. Those that share a layout share a pass.
-    fn outputs(self, storage: Storage, variables: &[(&str, &Variable)]) -> Result<Part<Arc<Output>>> {
+    fn outputs(self, format: &dyn OutputFormat, variables: &[(&str, &Variable)]) -> Result<Part<Arc<Output>>> {
         let (mut builder, roots) = self.builder(variables.iter().map(|(_, variable)| &variable.node));
         let (mut made, mut by_layout) = (Vec::new(), IndexMap::<_, (Vec<NodeId>, Vec<Arc<Output>>)>::new());
         for (&(path, variable), root) in variables.iter().zip(roots) {
             let names_itself =
                 |error: &Error| error.kind() == ErrorKind::Data || variable.provenance == Provenance::Computed;
             let named = |error| if path.is_empty() || names_itself(&error) { error } else { error.at(printable(path)) };
-            let output = Arc::new(output::describe(&mut builder, storage, path, variable, root).map_err(named)?);
-            let meta = &output.meta;
-            let layout = [&meta.shape[..], &meta.chunks, meta.object_shape()].concat();
-            by_layout
-                .entry((layout, meta.codecs.order(meta.shape.len())))
-                .or_default()
-                .extend([(root, output.clone())]);
+            let output = Arc::new(output::describe(&mut builder, format, path, variable, root).map_err(named)?);
+            let grid = [output.shape(), &output.chunk_shape(), &output.object_shape()].concat();
+            by_layout.entry((grid, output.layout().grid.order.clone())).or_default().extend([(root, output.clone())]);
             made.push(output);
         }
         for (roots, outputs) in by_layout.into_values() {

@@ -98,14 +98,14 @@ impl Target {
     /// What a later pass reads it through.
     pub fn source(&self) -> Arc<dyn ChunkSource> {
         match self {
-            Self::Output(output) => output.written.clone(),
+            Self::Output(output) => output.read_back.clone(),
             Self::Scratch(scratch) => scratch.clone(),
         }
     }
 
     pub fn layout(&self) -> &ChunkLayout {
         match self {
-            Self::Output(output) => output.written.layout(),
+            Self::Output(output) => output.read_back.layout(),
             Self::Scratch(scratch) => scratch.layout(),
         }
     }

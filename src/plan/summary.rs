@@ -44,10 +44,10 @@ pub(crate) fn report(plan: &PhysicalPlan, settings: &Settings) -> Report {
         let written = (output.chunk_count() as f64 * shares.get(&output.path).unwrap_or(&1.0)).round() as u64;
         ArrayReport {
             path: output.path.clone(),
-            shape: output.meta.shape.clone(),
+            shape: output.shape().iter().zip(&output.layout().offset).map(|(len, offset)| offset + len).collect(),
             input_dtypes: output.input_dtypes.clone(),
             intermediate: output.intermediate.clone(),
-            dtype: output.meta.element.name(),
+            dtype: output.layout().type_name.clone(),
             chunks_read: chunks_read.get(output.path.as_str()).map_or(0, |reads| reads.round() as u64),
             chunks_written: written,
             chunks_skipped: output.chunk_count().saturating_sub(written),

@@ -15,7 +15,6 @@ mod positions;
 mod rectilinear;
 mod scratch;
 mod tiff;
-mod written;
 mod zarr;
 
 use std::sync::Arc;
@@ -28,8 +27,7 @@ pub(crate) use indexed::Indexed;
 pub(crate) use open::{OpenOptions, Surroundings, open};
 pub(crate) use positions::Positions;
 pub(crate) use scratch::Scratch;
-pub(crate) use written::Written;
-pub(crate) use zarr::{open_group, open_member};
+pub(crate) use zarr::{ZarrSource, open_group, open_member};
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Buffer;
 
@@ -73,8 +71,17 @@ impl ChunkLayout {
 
     /// The decoded bytes of the largest chunk.
     pub fn chunk_bytes(&self) -> u64 {
+        self.bytes_of(&self.chunks)
+    }
+
+    /// The decoded bytes of the largest object.
+    pub fn object_bytes(&self) -> u64 {
+        self.bytes_of(&self.objects)
+    }
+
+    fn bytes_of(&self, grid: &[Edges]) -> u64 {
         let item = self.item.map_or(STRING_BYTES, |item| item as u64);
-        region::product(self.chunks.iter().map(Edges::longest)).saturating_mul(item)
+        region::product(grid.iter().map(Edges::longest)).saturating_mul(item)
     }
 
     /// The strides of one decoded chunk, in bytes, or in elements for strings.

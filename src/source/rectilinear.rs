@@ -88,7 +88,7 @@ impl ChunkSource for Rectilinear {
     }
 
     fn read_cost(&self) -> ReadCost {
-        let cost = super::zarr::read_cost(&self.meta, self.location.store.is_remote());
+        let cost = super::ZarrSource::read_cost_of(&self.meta, self.location.store.is_remote());
         let buffers = [cost.decode_memory, self.meta.chunk_bytes(), self.meta.index_memory()];
         ReadCost { decode_memory: buffers.into_iter().fold(0, u64::saturating_add), cache_memory: 0, ..cost }
     }

@@ -17,19 +17,26 @@ use crate::zarr::{Array, ChunkReader, Document, Listing, Tree};
 /// A download arrives in buffers of up to this size, which are copied into the chunk's.
 const DOWNLOAD_BYTES: u64 = 1 << 20;
 
-struct ZarrSource {
+pub(crate) struct ZarrSource {
     array: Array,
     layout: ChunkLayout,
 }
 
-pub(super) fn read_cost(meta: &ArrayMeta, is_remote: bool) -> ReadCost {
-    let (codecs, bytes, is_raw) = (&meta.codecs, meta.chunk_bytes(), meta.codecs.is_raw(&meta.element));
-    let buffers = [codecs.encoded_bound(bytes), codecs.decode_memory(bytes), u64::from(is_remote) * DOWNLOAD_BYTES];
-    ReadCost {
-        medium: if is_remote { Medium::Network } else { Medium::Files },
-        is_raw,
-        decode_memory: if is_raw { 0 } else { buffers.into_iter().fold(0, u64::saturating_add) },
-        cache_memory: Array::cache_memory(meta),
+impl ZarrSource {
+    pub fn new(location: Location, meta: Arc<ArrayMeta>) -> Self {
+        Self { layout: ChunkLayout::of(&meta), array: Array::new(location, meta) }
+    }
+
+    /// What reading such an array takes.
+    pub fn read_cost_of(meta: &ArrayMeta, is_remote: bool) -> ReadCost {
+        let (codecs, bytes, is_raw) = (&meta.codecs, meta.chunk_bytes(), meta.codecs.is_raw(&meta.element));
+        let buffers = [codecs.encoded_bound(bytes), codecs.decode_memory(bytes), u64::from(is_remote) * DOWNLOAD_BYTES];
+        ReadCost {
+            medium: if is_remote { Medium::Network } else { Medium::Files },
+            is_raw,
+            decode_memory: if is_raw { 0 } else { buffers.into_iter().fold(0, u64::saturating_add) },
+            cache_memory: Array::cache_memory(meta),
+        }
     }
 }
 
@@ -39,7 +46,7 @@ impl ChunkSource for ZarrSource {
     }
 
     fn read_cost(&self) -> ReadCost {
-        read_cost(&self.array.meta, self.array.location.store.is_remote())
+        Self::read_cost_of(&self.array.meta, self.array.location.store.is_remote())
     }
 
     fn fetch(&self, chunk: &[u64], reader: &mut ChunkReader, out: &mut Buffer) -> Result<bool> {
@@ -109,7 +116,7 @@ fn open_source(location: &Location, document: &Document) -> Result<Opened> {
         return opened.map(|(meta, source)| (meta, Arc::new(source) as _));
     }
     let meta = Arc::new(document.array_meta(location)?);
-    let source = ZarrSource { array: Array::new(location.clone(), meta.clone()), layout: ChunkLayout::of(&meta) };
+    let source = ZarrSource::new(location.clone(), meta.clone());
     Ok((meta, Arc::new(source)))
 }
 

@@ -357,6 +357,18 @@ impl Location {
         }))
     }
 
+    /// Copies the object as a stream, so that it is never in memory whole.
+    pub fn copy_to(&self, to: &Self) -> Result<()> {
+        let stream = self.blame(self.store.stream(&self.key, u64::MAX))?;
+        let (mut stream, _) = stream.ok_or_else(|| Error::data("not found").at(self))?;
+        let (mut sink, mut buffer) = (to.blame(to.store.create(&to.key, false))?, Vec::new());
+        while self.blame(stream.by_ref().take(1 << 20).read_to_end(&mut buffer).map_err(Error::from))? > 0 {
+            to.blame(sink.write(&buffer))?;
+            buffer.clear();
+        }
+        to.blame(sink.finish(&[]))
+    }
+
     pub fn list(&self, depth: Depth, mut visit: impl FnMut(ListEntry) -> Result<bool>) -> Result<bool> {
         self.blame(self.store.list(&self.key, depth, &mut visit))
     }

@@ -7,7 +7,7 @@ use zarr_convert_kernels::error::Result;
 
 use super::PassKind;
 use crate::backend::{Machine, Program};
-use crate::exec::emit::{append_block, block_writer, finish_blocks};
+use crate::exec::emit::{append_block, block_sink, finish_blocks};
 use crate::exec::runner::{Object, PassRunner, Task};
 use crate::exec::stream::{count_streams, fault_after, open_streams, packed};
 use crate::exec::strips::strips;
@@ -16,7 +16,6 @@ use crate::exec::worker::{Worker, Workers, timed};
 use crate::expr::Tape;
 use crate::plan::{Goal, Grain, Lowered, Pass, PassBuilder, Target, Work};
 use crate::region;
-use crate::zarr::format::has_blocks;
 
 pub(super) struct Map {
     /// `None` where elements are only rearranged, and keep their bits.
@@ -54,7 +53,7 @@ impl Work for Map {
     }
 
     fn can_stream(&self, pass: &Pass, chunk: &[u64]) -> bool {
-        let takes_blocks = matches!(&pass.targets[..], [Target::Output(output)] if has_blocks(&output.meta));
+        let takes_blocks = matches!(&pass.targets[..], [Target::Output(output)] if output.layout().block_len.is_some());
         self.program.is_some() && takes_blocks && *chunk == *pass.chunks
     }
 }
@@ -96,7 +95,7 @@ fn stream_chunk(
 ) -> Result<bool> {
     let (value, total) = (&runner.targets[0].0[..], region::volume(tile) as usize);
     let Some((mut streams, mut writer)) =
-        open_streams(runner, worker, &object.coords, tile)?.zip(block_writer(runner, object))
+        open_streams(runner, worker, &object.coords, tile)?.zip(block_sink(runner, object))
     else {
         return Ok(false);
     };
@@ -115,7 +114,7 @@ fn stream_chunk(
                 outcome?.map_err(|failure| fault_after(runner, *failure, done, tile))
             })?;
         }
-        append_block(runner, worker, &mut writer, &block)?;
+        append_block(runner, worker, &mut *writer, &block)?;
     }
     worker.tile_buffer = block;
     count_streams(runner, worker, &streams);

@@ -61,9 +61,10 @@ fn regroup(runner: &PassRunner, worker: &mut Worker, task: &Task, tile: &[Range<
                 .clone_from(&decoded[offset.wrapping_add_signed(place(&overlap, &from_strides))]);
         }
     }
-    let is_written = is_stored && output.meta.fill.as_ref().is_none_or(|fill| items.iter().any(|item| item != fill));
+    let layout = output.layout();
+    let is_written = is_stored && (!layout.has_fill || items.iter().any(|item| *item != layout.grid.fill));
     let items: Vec<&[u8]> = items.iter().map(Vec::as_slice).collect();
-    let encode = || timed(&mut worker.clock.write, || worker.reader.coder.encode_items(&output.meta, &items));
+    let encode = || timed(&mut worker.clock.write, || output.array.encode_strings(&mut worker.reader.coder, &items));
     let encoded = is_written.then(encode).transpose()?;
     store(runner, worker, &task.objects[0], &chunk, 0, encoded.as_deref(), &Tallies::new())
 }

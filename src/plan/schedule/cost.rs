@@ -71,7 +71,7 @@ pub(super) fn is_remote(pass: &Pass, limits: &Limits) -> bool {
 
 fn writes_remotely(pass: &Pass, limits: &Limits) -> bool {
     (pass.targets[0].output().is_some() || pass.shared.is_some() || pass.partials.is_some())
-        && limits.settings.store.is_some_and(|store| store.is_remote())
+        && limits.settings.writes_remotely()
 }
 
 /// The tiles or partitions along an axis. Tiles start afresh in each shard.
@@ -168,28 +168,24 @@ pub(super) fn worker_memory(pass: &Pass, strip: Option<Strip>, limits: &Limits) 
     let decoded =
         sum(streamed.map(|operand| operand.chunk_bytes()).chain(gathered.map(|operand| operand.chunk_bytes()).max()));
     let decoding = pass.operands.iter().map(|operand| operand.cost.decode_memory).max().unwrap_or(0);
-    let encoding = pass.targets.iter().filter_map(Target::output).map(|output| {
-        let (meta, bytes) = (&output.meta, strip.map_or(output.meta.chunk_bytes(), |strip| strip.block));
-        let copies = !meta.codecs.is_raw(&meta.element) && !output.moves;
-        let encoded =
-            if copies { sum([meta.codecs.encoded_bound(bytes), meta.codecs.encode_memory(bytes)]) } else { 0 };
+    let (mut encoding, mut open_objects) = (0, 0);
+    for output in pass.targets.iter().filter_map(Target::output) {
+        let layout = output.layout();
+        let bytes = strip.map_or_else(|| layout.grid.chunk_bytes(), |strip| strip.block);
+        let memory = output.array.memory(bytes);
+        let encoded = if layout.is_raw || output.moves { 0 } else { sum([memory.encoded, memory.encoding]) };
         let checking = if limits.settings.verify {
-            sum([meta.codecs.encoded_bound(bytes), meta.codecs.decode_memory(bytes)])
+            sum([memory.encoded, memory.decoding])
         } else {
             // A spare block, and the means to decode one.
-            strip.map_or(0, |_| sum([bytes, meta.codecs.decode_memory(bytes)]))
+            strip.map_or(0, |_| sum([bytes, memory.decoding]))
         };
-        sum([encoded, checking])
-    });
-    let open_objects = pass.targets.iter().filter_map(Target::output).map(|output| {
-        let size = output.meta.chunk_bytes().saturating_mul(output.meta.chunks_per_object());
-        sum([
-            output.meta.index_memory().saturating_mul(2),
-            limits.settings.store.map_or(0, |store| store.sink_memory(size)),
-        ])
-    });
+        encoding = encoding.max(sum([encoded, checking]));
+        let buffer = limits.settings.store.map_or(0, |store| store.sink_memory(layout.grid.object_bytes()));
+        open_objects = sum([open_objects, memory.sink, buffer]);
+    }
     // Moved chunks are decoded only where a codec has no cheaper check.
-    sum([WORKER_BYTES, decoded, decoding, encoding.max().unwrap_or(0), sum(open_objects), pass.work.worker_bytes()])
+    sum([WORKER_BYTES, decoded, decoding, encoding, open_objects, pass.work.worker_bytes()])
 }
 
 /// What one tile takes, and what each worker that helps to fill it takes beside.

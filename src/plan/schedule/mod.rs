@@ -16,12 +16,12 @@ pub(super) use self::cost::reads;
 pub(super) use self::spill::{grown, smaller_of, through_scratch};
 pub(crate) use self::strip::Strip;
 use super::operand::{Access, Operand};
-use super::output::listed;
 use super::pass::{Pass, Target};
 use super::{PhysicalPlan, Settings};
 use crate::dataset::Dataset;
 use crate::expr::{AxisMap, Index};
 use crate::ops::Context;
+use crate::output::listed;
 use crate::region;
 use crate::source::Sources;
 use crate::zarr::format::{Attributes, json};
@@ -196,7 +196,7 @@ fn too_small(budget: u64, least: u64, pass: &Pass, limits: &Limits) -> Error {
         / (4 * pass.targets.len() as u64);
     let item = pass.targets[0].layout().fill.len().max(1) as u64 * if pass.partitions.is_empty() { 1 } else { 16 };
     let advice = match pass.targets[0].output() {
-        Some(output) if room >= 1024 && output.meta.shards.is_none() => {
+        Some(output) if room >= 1024 && !output.layout().is_sharded => {
             format!(
                 ", or use smaller chunks: --chunks {}",
                 listed(&region::resized(&pass.chunks, &pass.chunks, item, room))

@@ -3,7 +3,6 @@
 use super::cost::{Limits, is_remote};
 use super::tiles::aligned_extent;
 use crate::plan::{Access, Grain, Pass, Target};
-use crate::zarr::format::BlockEncoder;
 
 /// A row is one position along the slowest axis of the target's chunks.
 #[derive(Clone, Copy, Debug)]
@@ -40,10 +39,10 @@ pub(super) fn finest_strip(pass: &Pass, limits: &Limits) -> Option<Strip> {
     if limits.settings.verify || is_remote(pass, limits) {
         return None;
     }
-    let meta = &output.meta;
+    let layout = output.layout();
     let axis = pass.target_order.iter().copied().find(|&axis| pass.chunks[axis] > 1)?;
-    let block = BlockEncoder::block_len(meta)? as u64;
-    if_smaller(pass, Strip { axis, step: 1, row: meta.chunk_bytes() / pass.chunks[axis], block })
+    let block = layout.block_len? as u64;
+    if_smaller(pass, Strip { axis, step: 1, row: layout.grid.chunk_bytes() / pass.chunks[axis], block })
 }
 
 /// Strips that decode no chunk more often than whole tiles do.

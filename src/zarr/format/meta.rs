@@ -6,7 +6,7 @@ use zarr_convert_kernels::error::{Error, Result};
 use zarrs::metadata::v3::{ArrayMetadataV3, MetadataV3};
 
 use super::element::ByteOrder;
-use super::json::{brief, number};
+use super::json::{brief, number, to_bytes};
 use super::{Attributes, Element, Format, KeyEncoding, Pipeline, Sharding, fill, nczarr, type_names};
 use crate::region::{self, Coords, Region};
 
@@ -92,6 +92,18 @@ impl ArrayMeta {
             Format::V2 => Ok(vec![(".zattrs", self.zattrs()), (".zarray", self.zarray()?)]),
             Format::V3 => Ok(vec![("zarr.json", self.zarr_json()?)]),
         }
+    }
+
+    /// The bytes of its documents, for a job's digest. Under `--history` each run writes its own time in `history`,
+    /// which must then be skipped.
+    pub fn fingerprint(&self, skips_history: bool) -> Vec<u8> {
+        if skips_history {
+            let mut meta = self.clone();
+            meta.attributes.shift_remove("history");
+            return meta.fingerprint(false);
+        }
+        let documents = self.documents().into_iter().flatten();
+        Vec::from_iter(documents.map(|(_, document)| to_bytes(&document))).concat()
     }
 
     /// What would keep zarr-python 3 from opening the array.

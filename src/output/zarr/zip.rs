@@ -1,16 +1,25 @@
-//! Packs a finished output into one zip file.
+//! Packs a finished Zarr folder into one zip file.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
+use std::path::Path;
 
 use rawzip::{CompressionMethod, ZipArchiveWriter};
 use zarr_convert_kernels::error::{Error, Result};
 
-use crate::store::{Depth, Location};
+use crate::store::{Depth, Location, Opener};
+use crate::zarr::Document;
 
-/// Members are stored as they are: chunks are compressed already, and shards are read by byte range.
-pub(super) fn pack(folder: &Location, zip: &Location) -> Result<()> {
-    let mut keys = Vec::new();
+/// The zip file's name in the work folder.
+const PACKED: &str = "packed.zip";
+
+pub(super) fn holds_zarr(zip: &Path) -> Result<bool> {
+    Ok(Document::read(&Opener::default().input(zip, None)?)?.is_some())
+}
+
+/// Gives the zip file. Members are stored as they are: chunks are compressed already, and shards are read by byte range.
+pub(super) fn pack(folder: &Location, work_dir: &Location) -> Result<Location> {
+    let (zip, mut keys) = (work_dir.join(PACKED), Vec::new());
     folder.list(Depth::All, |entry| {
         keys.extend((!entry.is_folder).then(|| entry.key.to_owned()));
         Ok(true)
@@ -29,5 +38,6 @@ pub(super) fn pack(folder: &Location, zip: &Location) -> Result<()> {
         }
         Ok(archive.finish()?.flush()?)
     };
-    write().map_err(|error| Error::data(error.to_string()).at(zip))
+    write().map_err(|error| Error::data(error.to_string()).at(&zip))?;
+    Ok(zip)
 }

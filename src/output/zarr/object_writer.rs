@@ -1,18 +1,21 @@
 //! Writes one object as a stream: a chunk, or a shard's chunks and its index.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64;
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Buffer;
 
-use super::format::ArrayMeta;
+use crate::output::{ObjectSink, WriteMode};
 use crate::store::{Location, Sink, Span};
+use crate::zarr::format::ArrayMeta;
 
 /// A shard's small chunks are gathered up to this size, to save system calls.
 const BATCH_BYTES: usize = 64 * 1024;
 
-pub(crate) struct ObjectWriter {
+pub(super) struct ObjectWriter {
+    meta: Arc<ArrayMeta>,
     location: Location,
     atomic: bool,
     /// Opened by the first chunk, so that an object with none is never made.
@@ -25,18 +28,14 @@ pub(crate) struct ObjectWriter {
 }
 
 impl ObjectWriter {
-    pub fn new(location: Location, atomic: bool, verify: bool) -> Self {
-        let digests = verify.then(Vec::new);
-        Self { location, atomic, sink: None, batch: Vec::new(), len: 0, index: Vec::new(), digests }
+    pub fn new(meta: Arc<ArrayMeta>, location: Location, mode: WriteMode) -> Self {
+        let (atomic, digests) = (mode.is_atomic, mode.verify.then(Vec::new));
+        Self { meta, location, atomic, sink: None, batch: Vec::new(), len: 0, index: Vec::new(), digests }
     }
 
     /// Adds an encoded chunk, which has this place if the object is a shard.
-    pub fn append(&mut self, meta: &ArrayMeta, place: u64, bytes: &[u8]) -> Result<()> {
-        let appended = self.try_append(meta, place, bytes);
-        self.location.blame(appended)
-    }
-
-    fn try_append(&mut self, meta: &ArrayMeta, place: u64, bytes: &[u8]) -> Result<()> {
+    fn try_append(&mut self, place: u64, bytes: &[u8]) -> Result<()> {
+        let meta = &self.meta;
         let sink = match &mut self.sink {
             Some(sink) => sink,
             empty => empty.insert(self.location.store.create(&self.location.key, self.atomic)?),
@@ -65,12 +64,18 @@ impl ObjectWriter {
         self.batch.extend_from_slice(bytes);
         Ok(())
     }
+}
 
-    /// Completes the object and gives its size; `None` if it has no chunk and so was not made.
-    pub fn finish(mut self, meta: &ArrayMeta, spare: &mut Buffer) -> Result<Option<u64>> {
+impl ObjectSink for ObjectWriter {
+    fn append(&mut self, chunk: &[u64], encoded: &[u8]) -> Result<()> {
+        let appended = self.try_append(self.meta.locate(chunk).1, encoded);
+        self.location.blame(appended)
+    }
+
+    fn finish(mut self: Box<Self>, spare: &mut Buffer) -> Result<Option<u64>> {
         let Some(mut sink) = self.sink.take() else { return Ok(None) };
         let mut head = Vec::new();
-        if let Some(shards) = &meta.shards {
+        if let Some(shards) = &self.meta.shards {
             let index = shards.encode_index(&self.index);
             let start = if shards.index_at_start() { 0 } else { self.len };
             let range = start..start + index.len() as u64;

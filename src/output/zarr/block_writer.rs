@@ -5,17 +5,11 @@ use std::io::Read;
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{Buffer, fill};
 
-use super::format::{ArrayMeta, BlockEncoder, BlockReader, Coder};
+use crate::output::{BlockSink, BlockTools};
 use crate::store::{Location, Sink};
+use crate::zarr::format::{ArrayMeta, BlockEncoder, BlockReader, Coder};
 
-/// What a worker lends a [`BlockWriter`] for one call.
-pub(crate) struct BlockTools<'a> {
-    pub coder: &'a mut Coder,
-    pub encoded: &'a mut Buffer,
-    pub spare: &'a mut Buffer,
-}
-
-pub(crate) struct BlockWriter<'a> {
+pub(super) struct BlockWriter<'a> {
     meta: &'a ArrayMeta,
     location: Location,
     atomic: bool,
@@ -35,35 +29,6 @@ impl<'a> BlockWriter<'a> {
         Some(Self { meta, location, atomic, encoder, sink: None, blanks: 0, is_plain: None, len: 0 })
     }
 
-    /// The decoded bytes of every block but the last.
-    pub fn block_len(&self) -> usize {
-        self.encoder.len
-    }
-
-    pub fn append(
-        &mut self,
-        block: &[u8],
-        is_worth_writing: impl FnOnce() -> bool,
-        tools: &mut BlockTools,
-    ) -> Result<()> {
-        if self.sink.is_none() && !is_worth_writing() {
-            self.blanks += 1;
-            return Ok(());
-        }
-        if self.blanks > 0 {
-            tools.spare.resize(self.encoder.len)?;
-            fill(tools.spare, &self.meta.fill_bytes());
-        }
-        let blanks = std::iter::repeat_n(&tools.spare[..], std::mem::take(&mut self.blanks));
-        let put = blanks.chain([block]).try_for_each(|block| self.put(block, tools.coder, tools.encoded));
-        self.location.blame(put)
-    }
-
-    /// Counts blocks of fill that come before any other, without looking at them.
-    pub fn skip(&mut self, blocks: usize) {
-        self.blanks += blocks;
-    }
-
     fn put(&mut self, block: &[u8], coder: &mut Coder, encoded: &mut Buffer) -> Result<()> {
         // A plain chunk's blocks are encoded too, as only their total says whether it should be plain.
         let encoded = self.encoder.encode(coder, block, encoded)?;
@@ -80,22 +45,6 @@ impl<'a> BlockWriter<'a> {
         let bytes = if is_plain { block } else { encoded };
         self.len += bytes.len() as u64;
         sink.write(bytes)
-    }
-
-    /// Closes the file until the next block, so that any number of chunks can be under way.
-    pub fn rest(&mut self) -> Result<()> {
-        self.location.blame(self.sink.as_mut().map_or(Ok(()), |sink| sink.rest()))
-    }
-
-    /// Completes the chunk and gives its size; `None` if it is all fill and so was not made.
-    pub fn finish(mut self, tools: &mut BlockTools) -> Result<Option<u64>> {
-        let Some((sink, is_plain)) = self.sink.take().zip(self.is_plain) else { return Ok(None) };
-        let head = self.encoder.head(is_plain);
-        if is_plain != self.encoder.shrinks() {
-            return self.location.blame(sink.finish(&head)).map(|()| Some(self.len));
-        }
-        let other = sink.take_back(&head).and_then(|stored| self.in_other_form(stored, head.len(), tools));
-        self.location.blame(other)?.finish(tools)
     }
 
     /// Writes the chunk again from what was `stored`, as its first block foretold the wrong form.
@@ -120,5 +69,43 @@ impl<'a> BlockWriter<'a> {
             }
         }
         if other.encoder.shrinks() == self.encoder.shrinks() { Ok(other) } else { Err(changed()) }
+    }
+}
+
+impl BlockSink for BlockWriter<'_> {
+    fn block_len(&self) -> usize {
+        self.encoder.len
+    }
+
+    fn append(&mut self, block: &[u8], is_worth_writing: &dyn Fn() -> bool, tools: &mut BlockTools) -> Result<()> {
+        if self.sink.is_none() && !is_worth_writing() {
+            self.blanks += 1;
+            return Ok(());
+        }
+        if self.blanks > 0 {
+            tools.spare.resize(self.encoder.len)?;
+            fill(tools.spare, &self.meta.fill_bytes());
+        }
+        let blanks = std::iter::repeat_n(&tools.spare[..], std::mem::take(&mut self.blanks));
+        let put = blanks.chain([block]).try_for_each(|block| self.put(block, tools.coder, tools.encoded));
+        self.location.blame(put)
+    }
+
+    fn skip(&mut self, blocks: usize) {
+        self.blanks += blocks;
+    }
+
+    fn rest(&mut self) -> Result<()> {
+        self.location.blame(self.sink.as_mut().map_or(Ok(()), |sink| sink.rest()))
+    }
+
+    fn finish(mut self: Box<Self>, tools: &mut BlockTools) -> Result<Option<u64>> {
+        let Some((sink, is_plain)) = self.sink.take().zip(self.is_plain) else { return Ok(None) };
+        let head = self.encoder.head(is_plain);
+        if is_plain != self.encoder.shrinks() {
+            return self.location.blame(sink.finish(&head)).map(|()| Some(self.len));
+        }
+        let other = sink.take_back(&head).and_then(|stored| self.in_other_form(stored, head.len(), tools));
+        Box::new(self.location.blame(other)?).finish(tools)
     }
 }

@@ -1,23 +1,14 @@
 //! An output's chunks and shards: its variable's own, unless a flag changes them.
 
+use crate::output::{Layout, Sizing, listed};
 use zarr_convert_kernels::error::{Error, Result};
 
 use crate::dataset::Dimension;
 use crate::region::{multiples, product, resized};
 use crate::zarr::format::Format;
 
-/// A chunk or shard shape as a flag gives it. An extent of `None` is the whole axis.
-#[derive(Clone, Debug)]
-pub(crate) enum Sizing {
-    Extents(Vec<Option<u64>>),
-    Named(Vec<(String, Option<u64>)>),
-    Bytes(u64),
-    /// No shards.
-    None,
-}
-
 pub(super) struct Request<'a> {
-    pub flags: &'a super::Layout,
+    pub flags: &'a Layout,
     pub dims: &'a [Dimension],
     pub item: u64,
     pub format: Format,
@@ -96,9 +87,4 @@ impl Request<'_> {
         }
         Ok((chunks, shards.filter(|shards| !shards.is_empty())))
     }
-}
-
-/// A shape as a flag takes it.
-pub(crate) fn listed(extents: &[u64]) -> String {
-    extents.iter().map(u64::to_string).collect::<Vec<_>>().join(",")
 }

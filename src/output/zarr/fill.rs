@@ -7,21 +7,13 @@ use zarr_convert_kernels::dtype::{Kind, Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Tally;
 
-use super::Draft;
-use crate::backend::{Machine, Program, Strided};
+use super::describe::Draft;
 use crate::conventions::cf;
 use crate::dataset::Markers;
-use crate::expr::{Node, NodeId, Tape};
-use crate::plan::lower::PassBuilder;
 use crate::zarr::format::{ArrayMeta, Format};
 
-/// Sets the fill value and the marker attributes. `asked` is `--fill-value`. Gives [`super::Output::absent`].
-pub(super) fn choose(
-    builder: &PassBuilder,
-    asked: Option<Number>,
-    draft: &Draft,
-    meta: &mut ArrayMeta,
-) -> Result<Option<Tally>> {
+/// Sets the fill value and the marker attributes. `asked` is `--fill-value`. Gives [`crate::output::Description::absent`].
+pub(super) fn choose(asked: Option<Number>, draft: &Draft, meta: &mut ArrayMeta) -> Result<Option<Tally>> {
     let (variable, old) = (draft.variable, &draft.variable.encoding);
     let is_xarray_variable = cf::is_variable(meta, draft.in_image);
     let is_marker = meta.format == Format::V2 && is_xarray_variable;
@@ -33,7 +25,7 @@ pub(super) fn choose(
     };
     let of_fills = match draft.is_untouched {
         true => Some((Scalar::from_bytes(dtype, &old.fill_bytes()), Tally::default())),
-        false => on_fills(builder, draft.node)?,
+        false => draft.request.on_fills,
     };
     // Under `_Unsigned` the markers were read in another type than the stored one.
     let as_stored = |marker: &Scalar| Scalar::from_bytes(dtype, marker.bytes());
@@ -70,20 +62,4 @@ pub(super) fn choose(
     }
     let stays_absent = |result: Scalar| fill.map_or(was_null, |fill| fill == result);
     Ok(of_fills.filter(|(result, _)| stays_absent(*result)).map(|(_, tally)| tally))
-}
-
-/// The result where every input has its fill value. `None` if that is an error, or varies with the place.
-fn on_fills(builder: &PassBuilder, node: NodeId) -> Result<Option<(Scalar, Tally)>> {
-    let (tape, leaves) = Tape::compile(&builder.graph, &[node]);
-    let fill = |&leaf: &NodeId| {
-        let Node::Load { source, .. } = builder.graph.node(leaf) else { return None };
-        let source = builder.source(*source)?;
-        source.input().map(|_| Strided { bytes: &source.layout().fill[..], offset: 0, strides: Default::default() })
-    };
-    let Some(inputs) = leaves.iter().map(fill).collect::<Option<Vec<_>>>() else { return Ok(None) };
-    let (mut out, mut tally) = ([0; 16], [Tally::default()]);
-    let outputs = &mut [Strided { bytes: &mut out[..], offset: 0, strides: Default::default() }];
-    let program = Program::new(tape, builder.settings.isa)?;
-    let outcome = Machine::default().store(&program, &[], &inputs, outputs, &mut tally)?;
-    Ok(outcome.ok().map(|()| (Scalar::from_bytes(builder.graph.dtype(node), &out), tally[0])))
 }

@@ -1,0 +1,102 @@
+//! The formats that a job can write. Each is one module that implements [`OutputFormat`], and one entry in `FORMATS`.
+
+mod array;
+mod layout;
+mod read_back;
+mod zarr;
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use zarr_convert_kernels::dtype::{DType, Scalar};
+use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::kernel::Tally;
+
+pub(crate) use self::array::{ArrayLayout, ArrayMemory, BlockSink, BlockTools, ObjectSink, OutputArray, WriteMode};
+pub(crate) use self::layout::{Layout, Sizing, listed};
+pub(crate) use self::read_back::ReadBack;
+pub(crate) use self::zarr::ZarrArray;
+use crate::dataset::{Dataset, Variable};
+use crate::region::Coords;
+use crate::source::ChunkSource;
+use crate::store::Location;
+use crate::zarr::format::Format;
+
+/// The formats that the ending of `OUT` chooses. Any other name is a Zarr folder.
+const FORMATS: &[&Registration] = &[&zarr::ZIP];
+
+/// What is known of a format before any input is open.
+pub(crate) struct Registration {
+    /// What messages call it.
+    pub name: &'static str,
+    /// The endings of `OUT` that choose it, in lower case.
+    pub endings: &'static [&'static str],
+    /// Set if the output is one file. Tells whether an existing file has this format, so that it may be replaced.
+    pub recognises_file: Option<fn(&Path) -> Result<bool>>,
+    /// The format, set up to write one dataset.
+    pub create: fn(&Dataset, FormatOptions) -> Result<Arc<dyn OutputFormat>>,
+}
+
+/// The format to write at `out`. A folder that only has the name of a file stays a folder.
+pub(crate) fn registration(out: &Location) -> &'static Registration {
+    let name = out.key.to_lowercase();
+    let named = FORMATS.iter().find(|format| format.endings.iter().any(|ending| name.ends_with(ending)));
+    match named {
+        Some(format) if !out.path().is_some_and(|path| path.is_dir()) => format,
+        _ => &zarr::FOLDER,
+    }
+}
+
+/// By path: where a variable begins in the existing array that it is a region of. An object begins there too.
+pub(crate) type Offsets = HashMap<String, Coords>;
+
+pub(crate) struct FormatOptions<'a> {
+    pub layout: &'a Layout,
+    /// The Zarr version of the group that the output joins.
+    pub parent_format: Option<Format>,
+    /// Empty unless the output exists, and the job writes a region of it.
+    pub offsets: Offsets,
+}
+
+/// How one dataset is stored. The planner has it describe each array, passes write to those arrays, and the
+/// transaction has it finish.
+pub(crate) trait OutputFormat: Send + Sync {
+    /// Decides how a variable is stored, or refuses it. Variables are described in parallel.
+    fn describe(&self, request: &ArrayRequest, warnings: &mut Vec<String>) -> Result<Description>;
+
+    /// Stores the variable at `path` like the array described at `model`, in chunks no longer than it needs.
+    fn describe_like(&self, path: &str, variable: &Variable, model: &str) -> Result<Arc<dyn OutputArray>>;
+
+    /// Completes the output once all its objects are in `data`, and gives the folder or file to publish. A file is
+    /// made in `work_dir`.
+    fn finish(&self, attachments: &Attachments, data: &Location, work_dir: &Location) -> Result<Location>;
+}
+
+/// A variable to be stored, and what the planner knows of its values.
+pub(crate) struct ArrayRequest<'a> {
+    pub path: &'a str,
+    pub variable: &'a Variable,
+    /// The type of the variable's node.
+    pub dtype: DType,
+    /// The inputs that the variable is made from.
+    pub inputs: &'a [Arc<dyn ChunkSource>],
+    /// For a changed variable: its value where every input has its fill value, and what computing that counts.
+    pub on_fills: Option<(Scalar, Tally)>,
+}
+
+pub(crate) struct Description {
+    pub array: Arc<dyn OutputArray>,
+    /// Set if the array may be absent wherever every input is. Each such element counts as this.
+    pub absent: Option<Tally>,
+    /// True if the input's encoded chunks are the array's.
+    pub moves: bool,
+}
+
+/// What an output holds beside its arrays and the dataset's own metadata.
+pub(crate) struct Attachments<'a> {
+    /// Files of the input that are not Zarr, each with its path in the output.
+    pub files: &'a [(Location, String)],
+    /// By the path of an image: the quantiles that its display windows are made from, each for every channel.
+    pub display_windows: HashMap<&'a str, Vec<Vec<f64>>>,
+}

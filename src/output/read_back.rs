@@ -1,0 +1,72 @@
+//! An array of the output as the source of a later pass.
+
+use std::sync::{Arc, OnceLock, Weak};
+
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Buffer;
+
+use super::OutputArray;
+use crate::source::{ChunkLayout, ChunkSource, Downsampled, ReadCost};
+use crate::store::Location;
+use crate::zarr::ChunkReader;
+
+pub(crate) struct ReadBack {
+    array: Arc<dyn OutputArray>,
+    is_remote: bool,
+    /// Where the objects go is not known until the plan is complete.
+    objects: OnceLock<Box<dyn ChunkSource>>,
+    /// It lives as long as the pass that reads it.
+    next_level: OnceLock<Weak<Downsampled>>,
+}
+
+impl ReadBack {
+    pub fn new(array: Arc<dyn OutputArray>, is_remote: bool) -> Self {
+        Self { array, is_remote, objects: OnceLock::new(), next_level: OnceLock::new() }
+    }
+
+    /// Says where the array's objects are. To be called before any read.
+    pub fn bind(&self, folder: Location) {
+        self.objects.get_or_init(|| self.array.read_back(folder));
+    }
+
+    pub fn set_next_level(&self, source: &Arc<Downsampled>) {
+        self.next_level.get_or_init(|| Arc::downgrade(source));
+    }
+
+    /// The source of the next level of its pyramid, while that has room for chunks.
+    pub fn next_level(&self) -> Option<Arc<Downsampled>> {
+        self.next_level.get()?.upgrade().filter(|source| source.has_room())
+    }
+
+    fn objects(&self) -> Result<&dyn ChunkSource> {
+        self.objects.get().map(Box::as_ref).ok_or_else(|| Error::data("an output was read before it had a place"))
+    }
+}
+
+impl ChunkSource for ReadBack {
+    fn layout(&self) -> &ChunkLayout {
+        &self.array.layout().grid
+    }
+
+    fn read_cost(&self) -> ReadCost {
+        self.array.read_cost(self.is_remote)
+    }
+
+    fn fetch(&self, chunk: &[u64], reader: &mut ChunkReader, out: &mut Buffer) -> Result<bool> {
+        // The report counts only what was read from inputs.
+        let counted = reader.bytes_read;
+        let found = self.objects()?.fetch(chunk, reader, out);
+        reader.bytes_read = counted;
+        found
+    }
+
+    fn decode(&self, chunk: &[u64], reader: &mut ChunkReader, out: &mut Buffer) -> Result<()> {
+        self.objects()?.decode(chunk, reader, out)
+    }
+
+    fn release(&self) {
+        if let Some(objects) = self.objects.get() {
+            objects.release();
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Zarr v2 and v3, as a folder or as one zip file.
+
+mod array;
+mod block_writer;
+mod chunks;
+mod describe;
+mod documents;
+mod fill;
+mod object_writer;
+mod zip;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use zarr_convert_kernels::error::{Error, Result, printable};
+
+pub(crate) use self::array::ZarrArray;
+use self::describe::Described;
+use super::{
+    ArrayRequest, Attachments, Description, FormatOptions, Layout, Offsets, OutputArray, OutputFormat, Registration,
+};
+use crate::conventions::ome;
+use crate::dataset::{Dataset, Variable};
+use crate::store::Location;
+use crate::zarr::Group;
+use crate::zarr::format::{ArrayMeta, Format};
+
+pub(super) const FOLDER: Registration = Registration {
+    name: "Zarr",
+    endings: &[],
+    recognises_file: None,
+    create: |dataset, options| Ok(Arc::new(Zarr::new(dataset, options)?)),
+};
+
+pub(super) const ZIP: Registration = Registration {
+    name: "Zarr",
+    endings: &[".zip"],
+    recognises_file: Some(zip::holds_zarr),
+    create: |dataset, options| Ok(Arc::new(Zarr { is_zipped: true, ..Zarr::new(dataset, options)? })),
+};
+
+struct Zarr {
+    layout: Layout,
+    format: Format,
+    /// True if some variable is one of xarray's, so that the whole group is meant to open there.
+    is_for_xarray: bool,
+    is_zipped: bool,
+    offsets: Offsets,
+    groups: Vec<Group>,
+    /// The arrays that have been described, by path.
+    arrays: Mutex<BTreeMap<String, Arc<ArrayMeta>>>,
+}
+
+impl Zarr {
+    fn new(dataset: &Dataset, options: FormatOptions) -> Result<Self> {
+        let format = options.layout.format.or(options.parent_format).unwrap_or(dataset.format);
+        let mut groups = Vec::new();
+        for (path, group) in dataset.groups.iter().filter(|_| !dataset.is_array()) {
+            let mut group = (**group).clone();
+            dataset.location.join(path).blame(ome::translate(&mut group, format))?;
+            groups.push(group);
+        }
+        let is_for_xarray = dataset.members().any(|(_, variable)| variable.is_xarray_variable);
+        let (layout, arrays) = (options.layout.clone(), Mutex::default());
+        Ok(Self { layout, format, is_for_xarray, is_zipped: false, offsets: options.offsets, groups, arrays })
+    }
+
+    fn add_array(&self, path: &str, meta: ArrayMeta) -> Arc<dyn OutputArray> {
+        let meta = Arc::new(meta);
+        self.arrays.lock().insert(path.to_owned(), meta.clone());
+        Arc::new(ZarrArray::new(meta))
+    }
+}
+
+impl OutputFormat for Zarr {
+    fn describe(&self, request: &ArrayRequest, warnings: &mut Vec<String>) -> Result<Description> {
+        if let Some(offset) = self.offsets.get(request.path) {
+            let array = ZarrArray::at(offset.clone(), Arc::new(describe::existing(request.variable)?));
+            // An absent chunk of the input need not read as the array's fill value.
+            return Ok(Description { array: Arc::new(array), absent: None, moves: false });
+        }
+        let Described { meta, absent, moves } = describe::describe(self, request, warnings)?;
+        Ok(Description { array: self.add_array(request.path, meta), absent, moves })
+    }
+
+    fn describe_like(&self, path: &str, variable: &Variable, model: &str) -> Result<Arc<dyn OutputArray>> {
+        let meta = self.arrays.lock().get(model).cloned();
+        let meta = meta.ok_or_else(|| Error::usage(format!("{} is not stored", printable(model))))?;
+        Ok(self.add_array(path, describe::like(&meta, variable)))
+    }
+
+    fn finish(&self, attachments: &Attachments, data: &Location, work_dir: &Location) -> Result<Location> {
+        attachments.files.iter().try_for_each(|(from, path)| from.copy_to(&data.join(path)))?;
+        let arrays = self.arrays.lock().clone();
+        documents::write(&arrays, &self.groups, attachments, data)?;
+        if self.is_zipped { zip::pack(data, work_dir) } else { Ok(data.clone()) }
+    }
+}

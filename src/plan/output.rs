@@ -1,0 +1,117 @@
+//! An array that the job stores, as the passes and the journal know it.
+
+use std::sync::Arc;
+
+use zarr_convert_kernels::dtype::Scalar;
+use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::kernel::{Op, Tally};
+
+use super::lower::PassBuilder;
+use crate::backend::{Machine, Program, Strided};
+use crate::dataset::{Edges, Provenance, Variable};
+use crate::expr::{Node, NodeId, Tape};
+use crate::output::{ArrayLayout, ArrayRequest, Description, OutputArray, OutputFormat, ReadBack};
+use crate::region::{self, Coords, Region};
+
+pub(crate) struct Output {
+    /// Its path in the output.
+    pub path: String,
+    /// What errors call its inputs.
+    pub subject: Arc<str>,
+    pub array: Arc<dyn OutputArray>,
+    /// What a later pass reads it through.
+    pub read_back: Arc<ReadBack>,
+    pub input_dtypes: Vec<String>,
+    pub intermediate: String,
+    pub is_packed: bool,
+    /// Set if the output may be absent wherever every input is. Each such element counts as this.
+    pub absent: Option<Tally>,
+    /// True if the input's encoded chunks are the output's.
+    pub moves: bool,
+    /// True if it is made from other outputs, so that it has to wait for all the parts of those.
+    pub reads_outputs: bool,
+}
+
+impl Output {
+    pub fn layout(&self) -> &ArrayLayout {
+        self.array.layout()
+    }
+
+    pub fn shape(&self) -> &[u64] {
+        &self.layout().grid.shape
+    }
+
+    pub fn chunk_shape(&self) -> Coords {
+        self.layout().grid.chunks.iter().map(Edges::longest).collect()
+    }
+
+    pub fn object_shape(&self) -> Coords {
+        self.layout().grid.objects.iter().map(Edges::longest).collect()
+    }
+
+    pub fn object_grid(&self) -> Region {
+        self.layout().grid.object_grid()
+    }
+
+    /// The chunks of these objects that lie within the array.
+    pub fn chunks_in(&self, objects: &roaring::RoaringTreemap) -> u64 {
+        let (all, grid) = (region::whole(self.shape()), self.object_grid());
+        let (chunk_shape, object_shape) = (self.chunk_shape(), self.object_shape());
+        let inside =
+            |object| region::intersection(&region::cell_region(&region::nth(&grid, object), &object_shape), &all);
+        objects.iter().map(|object| region::volume(&region::covering(&inside(object), &chunk_shape))).sum()
+    }
+
+    pub fn chunk_count(&self) -> u64 {
+        region::volume(&region::covering(&region::whole(self.shape()), &self.chunk_shape()))
+    }
+}
+
+/// The output for the variable at `path`, whose node in the builder's graph is `node`.
+pub(super) fn describe(
+    builder: &mut PassBuilder,
+    format: &dyn OutputFormat,
+    path: &str,
+    variable: &Variable,
+    node: NodeId,
+) -> Result<Output> {
+    let sources = builder.graph.sources(&[node]).into_iter().filter_map(|source| builder.source(source));
+    let inputs = &Vec::from_iter(sources.filter(|source| source.input().is_some()).cloned());
+    let is_changed = variable.provenance != Provenance::Stored;
+    let on_fills = if is_changed { on_fills(builder, node)? } else { None };
+    let request = ArrayRequest { path, variable, dtype: builder.graph.dtype(node), inputs, on_fills };
+    let Description { array, absent, moves } = format.describe(&request, &mut builder.warnings)?;
+    let tape = Tape::compile(&builder.graph, &[node]).0;
+    let intermediate = match tape.intermediate() {
+        Some(dtype) if is_changed => dtype.name().to_owned(),
+        _ => array.layout().type_name.clone(),
+    };
+    Ok(Output {
+        path: path.to_owned(),
+        subject: variable.subject.clone(),
+        read_back: Arc::new(ReadBack::new(array.clone(), builder.settings.writes_remotely())),
+        input_dtypes: inputs.iter().filter_map(|source| Some(source.input()?.1.element.name())).collect(),
+        intermediate,
+        is_packed: tape.steps.iter().any(|step| matches!(step.op, Op::Pack { .. })),
+        array,
+        absent,
+        moves,
+        reads_outputs: false,
+    })
+}
+
+/// The result where every input has its fill value. `None` if that is an error, or varies with the place.
+fn on_fills(builder: &PassBuilder, node: NodeId) -> Result<Option<(Scalar, Tally)>> {
+    let (tape, leaves) = Tape::compile(&builder.graph, &[node]);
+    let fill = |&leaf: &NodeId| {
+        let Node::Load { source, .. } = builder.graph.node(leaf) else { return None };
+        let source = builder.source(*source)?;
+        source.input().map(|_| Strided { bytes: &source.layout().fill[..], offset: 0, strides: Default::default() })
+    };
+    let Some(inputs) = leaves.iter().map(fill).collect::<Option<Vec<_>>>() else { return Ok(None) };
+    let (mut out, mut tally) = ([0; 16], [Tally::default()]);
+    let outputs = &mut [Strided { bytes: &mut out[..], offset: 0, strides: Default::default() }];
+    let program = Program::new(tape, builder.settings.isa)?;
+    let outcome = Machine::default().store(&program, &[], &inputs, outputs, &mut tally)?;
+    Ok(outcome.ok().map(|()| (Scalar::from_bytes(builder.graph.dtype(node), &out), tally[0])))
+}
