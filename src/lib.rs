@@ -21,9 +21,11 @@ compile_error!("zarr-convert needs a 64-bit little-endian Unix system");
 
 mod api;
 mod backend;
+mod check;
 mod cli;
 mod commit;
 mod conventions;
+mod crs;
 mod dataset;
 mod exec;
 mod expr;

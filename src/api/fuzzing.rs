@@ -7,8 +7,8 @@ use ndarray::{ArrayD, arr0, array};
 use zarr_convert_kernels::dtype::DType;
 use zarr_convert_kernels::kernel::Buffer;
 
-use crate::conventions::crs::Crs;
-use crate::conventions::{cf, geo, multiscales, ome};
+use crate::conventions::{cf, crs, georeference, multiscales, ome};
+use crate::dataset::GridCut;
 use crate::expr::{AxisMap, Expression};
 use crate::source::{self, OpenOptions, Sources};
 use crate::store::{Address, Depth, Opener, Span, without_secrets};
@@ -61,10 +61,10 @@ pub fn metadata(data: &[u8]) {
     let picks = [crate::expr::Pick::At(0), crate::expr::Pick::all(3), crate::expr::Pick::all(3)];
     ome::select(&mut group, |path| Some((levels.get(path)?.channel_axis, &picks[..]))).ok();
     ome::translate(&mut group, Format::V2).and_then(|()| ome::translate(&mut group, Format::V3)).ok();
-    let plane = geo::Plane { offset: [0.0; 2], taken: [(AxisMap::IDENTITY, 2); 2], transform: None, is_node: false };
-    geo::select(&mut group.attributes, plane).ok();
+    let plane = GridCut { offset: [0.0; 2], taken: [(AxisMap::IDENTITY, 2); 2], transform: None, is_node: false };
+    georeference::cut_group(&mut group.attributes, plane).ok();
     multiscales::select(&mut group.attributes, "", |_| Some(plane)).ok();
-    assert!(Crs::in_attributes(&group.attributes).is_none_or(|crs| !crs.to_string().is_empty()));
+    assert!(crs::read(&group.attributes).is_none_or(|crs| !crs.to_string().is_empty()));
     let Some(meta) = array(data) else { return };
     cf::read(&meta, meta.element.dtype().unwrap_or(DType::Int8), false).ok();
     meta.documents().ok();

@@ -6,7 +6,7 @@ use zarr_convert_kernels::dtype::Number;
 use zarr_convert_kernels::error::printable;
 
 use super::show::{aligned, extents};
-use crate::conventions::{cf, crs};
+use crate::conventions;
 use crate::inspect::{ArrayComparison, ArrayInfo, Comparison, ImageInfo, Info, Statistics, Stats};
 use crate::store::split;
 use crate::zarr::format::Attributes;
@@ -29,15 +29,14 @@ fn and_more(count: usize, what: &str) -> String {
 
 /// Each `key: value` that no other part of the description shows.
 fn other_attributes(attributes: &Attributes) -> Vec<String> {
-    let is_shown = |key: &str| {
-        cf::is_encoding(key)
-            || crs::KEYS.contains(&key)
-            || ["units", "calendar", "_ARRAY_DIMENSIONS", "GeoTransform", "ome", "multiscales", "omero"].contains(&key)
-    };
     let text = |value: &Value| {
         value.as_str().map_or(value.to_string(), |text| Vec::from_iter(text.split_whitespace()).join(" "))
     };
-    attributes.iter().filter(|(key, _)| !is_shown(key)).map(|(key, value)| format!("{key}: {}", text(value))).collect()
+    attributes
+        .iter()
+        .filter(|(key, _)| !conventions::is_described(key))
+        .map(|(key, value)| format!("{key}: {}", text(value)))
+        .collect()
 }
 
 /// All the cells after the name.

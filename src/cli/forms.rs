@@ -7,7 +7,7 @@ use zarr_convert_kernels::dtype::Number;
 use zarr_convert_kernels::error::{Error, Result};
 
 use crate::commit::Share;
-use crate::conventions::units::{Unit, split_unit};
+use crate::conventions::ome_units::{Unit, split_unit};
 use crate::dataset::Binding;
 use crate::expr::Selection;
 use crate::job::inputs::Input;
@@ -172,7 +172,7 @@ pub(super) fn crs(text: &str) -> Result<Option<String>> {
         return Ok(None);
     }
     let from_file = std::path::Path::new(text).is_file().then(|| std::fs::read_to_string(text)).transpose()?;
-    let wkt = crate::conventions::crs::wkt_of_text(from_file.as_deref().unwrap_or(text));
+    let wkt = crate::crs::wkt_of_text(from_file.as_deref().unwrap_or(text));
     let why = "give a known EPSG:N, WKT, a file of WKT, or none; `gdalsrsinfo -o wkt` prints the WKT of any CRS";
     wkt.map(Some).ok_or_else(|| Error::usage(why))
 }

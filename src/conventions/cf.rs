@@ -1,25 +1,29 @@
-//! Missing values and packing, as xarray reads them.
+//! Missing values, packing and units, as xarray reads them.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 use zarr_convert_kernels::dtype::{DType, Kind, Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
 
-use crate::dataset::{CfEncoding, Markers};
+use super::encode::edit;
+use crate::dataset::{CfEncoding, Markers, Units, ValidRange, Validity, Variable};
 use crate::zarr::format::{ArrayMeta, Attributes, Format, json};
 
 pub(crate) const FILL_VALUE: &str = "_FillValue";
 const MISSING_VALUE: &str = "missing_value";
 pub(crate) const UNSIGNED: &str = "_Unsigned";
-pub(crate) const VALID: [&str; 3] = ["valid_min", "valid_max", "valid_range"];
+pub(super) const UNITS: &str = "units";
+pub(super) const CALENDAR: &str = "calendar";
+const VALID: [&str; 3] = ["valid_min", "valid_max", "valid_range"];
+pub(crate) const ACTUAL_RANGE: &str = "actual_range";
 const PACKING: [&str; 2] = ["scale_factor", "add_offset"];
 
 /// What says which quantity an array holds, and stays true of a selection, a mean or an extreme.
-const QUANTITY: [&str; 6] = ["units", "unit", "calendar", "standard_name", "long_name", "units_metadata"];
+const QUANTITY: [&str; 6] = [UNITS, "unit", CALENDAR, "standard_name", "long_name", "units_metadata"];
 /// What else describes an array's values, and is untrue of any result computed from them.
 #[rustfmt::skip]
 const DESCRIPTIONS: [&str; 7] = [
-    "actual_range", "cell_methods", "flag_values", "flag_masks", "flag_meanings", "dtype", "ancillary_variables",
+    ACTUAL_RANGE, "cell_methods", "flag_values", "flag_masks", "flag_meanings", "dtype", "ancillary_variables",
 ];
 /// The same, from cfgrib and GDAL.
 const DESCRIPTION_PREFIXES: [&str; 2] = ["GRIB_", "STATISTICS_"];
@@ -140,23 +144,74 @@ pub(crate) fn read(meta: &ArrayMeta, stored: DType, in_image: bool) -> Result<Cf
         given(key).map(|value| number(value).map(Number::to_f64).ok_or_else(|| unreadable(key))).transpose()
     });
     let is_flags = given("flag_values").or(given("flag_masks")).is_some();
-    Ok(CfEncoding { dtype, markers, scale: scale?, offset: offset?, is_flags })
+    let validity = Validity { markers, ..Validity::default() };
+    Ok(CfEncoding { dtype, validity, scale: scale?, offset: offset?, is_flags })
 }
 
-/// Applies `change` to each number of the `valid_*` attributes. One that has no new value is dropped.
-pub(crate) fn change_bounds(attributes: &mut Attributes, change: impl Fn(Number) -> Option<Number>) {
-    let changed = |value: &Value| number(value).and_then(&change).map(json::from_number);
-    for key in VALID {
-        let new = match attributes.get(key) {
-            None => continue,
-            Some(Value::Array(values)) => values.iter().map(changed).collect::<Option<Value>>(),
-            Some(value) => changed(value),
-        };
-        match new {
-            Some(value) => attributes.insert(key.to_owned(), value),
-            None => attributes.shift_remove(key),
+/// The valid range that the attributes state. A limit that is not a number is left out.
+pub(super) fn read_range(attributes: &Attributes) -> ValidRange {
+    let [least, greatest, pair] = VALID.map(|key| attributes.get(key));
+    let pair = match pair.and_then(Value::as_array).map(Vec::as_slice) {
+        Some([least, greatest]) => number(least).zip(number(greatest)).map(Into::into),
+        _ => None,
+    };
+    ValidRange { least: least.and_then(number), greatest: greatest.and_then(number), pair, is_changed: false }
+}
+
+pub(super) fn read_units(attributes: &Attributes) -> Units {
+    let [text, calendar] = [UNITS, CALENDAR].map(|key| attributes.get(key).and_then(Value::as_str));
+    Units::new(text, calendar)
+}
+
+/// The attributes that disagree with a variable's types, each with its new value, or `None` if it has to go.
+fn outdated(variable: &Variable) -> Vec<(&'static str, Option<Value>)> {
+    let (attributes, mut found) = (&variable.attributes, Vec::new());
+    for (key, text) in [(UNITS, variable.units.text()), (CALENDAR, variable.units.calendar_name())] {
+        if variable.text_attribute(key) != text {
+            found.push((key, text.map(Value::from)));
+        }
+    }
+    let Some(cf) = &variable.cf else { return found };
+    for (key, term) in PACKING.into_iter().zip([cf.scale, cf.offset]) {
+        if attributes.get(key).and_then(number).map(|stated| stated.to_f64().to_bits()) != term.map(f64::to_bits) {
+            found.push((key, term.map(json::float)));
+        }
+    }
+    let ValidRange { least, greatest, pair, is_changed: true } = cf.validity.range else { return found };
+    for (key, limit) in VALID.into_iter().zip([least, greatest]) {
+        let is_listed = attributes.get(key).is_some_and(Value::is_array);
+        found.push((key, limit.map(json::from_number).map(|limit| if is_listed { vec![limit].into() } else { limit })));
+    }
+    found.push((VALID[2], pair.map(|pair| pair.map(json::from_number).to_vec().into())));
+    found
+}
+
+/// Whether the attributes state the variable's units, packing and valid range.
+pub(super) fn is_written(variable: &Variable) -> bool {
+    outdated(variable).is_empty()
+}
+
+/// Writes the units, the packing and the valid range. Markers depend on the format, so [`write_markers`] has those.
+pub(super) fn write(variable: &mut Variable) {
+    for (key, value) in outdated(variable) {
+        match value {
+            Some(value) => variable.attributes.insert(key.to_owned(), value),
+            None => variable.attributes.shift_remove(key),
         };
     }
+    if let Some(cf) = &mut variable.cf {
+        cf.validity.range.is_changed = false;
+    }
+}
+
+/// Whether an attribute says what the numbers of a time count.
+pub(crate) fn is_time_units(key: &str) -> bool {
+    key == UNITS || key == CALENDAR
+}
+
+/// Whether an attribute states the valid range, which is in stored values.
+pub(crate) fn is_valid_range(key: &str) -> bool {
+    VALID.contains(&key)
 }
 
 /// Whether an attribute says how values are packed or marked as missing.
@@ -166,7 +221,7 @@ pub(crate) fn is_encoding(key: &str) -> bool {
 
 /// Whether an attribute sums up the values, so that more of them make it untrue.
 pub(crate) fn is_statistic(key: &str) -> bool {
-    key == "actual_range" || key.starts_with("STATISTICS_")
+    key == ACTUAL_RANGE || key.starts_with("STATISTICS_")
 }
 
 /// Drops what describes how the values were stored.
@@ -174,21 +229,23 @@ pub(crate) fn drop_encoding(attributes: &mut Attributes) {
     attributes.retain(|key, _| !PACKING.contains(&key.as_str()) && key != UNSIGNED && key != "_eopf_attrs");
 }
 
-pub(crate) fn drop_bounds(attributes: &mut Attributes) {
-    attributes.retain(|key, _| !VALID.contains(&key.as_str()));
+/// Gives a variable new stored values, of `cf`, and drops every attribute that says how the old ones were read.
+pub(crate) fn replace_encoding(variable: &mut Variable, cf: Option<CfEncoding>) {
+    variable.cf = cf;
+    edit(variable, |attributes| attributes.retain(|key, _| !is_encoding(key) && !is_valid_range(key)));
 }
 
 /// Drops all that describes the old values, but for their units and names if those are still true.
 pub(crate) fn drop_descriptions(attributes: &mut Attributes, keeps_quantity: bool) {
     drop_encoding(attributes);
-    drop_bounds(attributes);
     attributes.retain(|key, _| {
-        !DESCRIPTIONS.contains(&key.as_str())
+        !is_valid_range(key)
+            && !DESCRIPTIONS.contains(&key.as_str())
             && !DESCRIPTION_PREFIXES.iter().any(|prefix| key.starts_with(prefix))
             && (keeps_quantity || !QUANTITY.iter().any(|known| key.eq_ignore_ascii_case(known)))
     });
 }
-
+/// For a reader that finds the packing elsewhere in its file.
 pub(crate) fn write_packing(attributes: &mut Attributes, scale: f64, offset: f64) {
     attributes.extend(PACKING.map(str::to_owned).into_iter().zip([scale, offset].map(json::float)));
 }

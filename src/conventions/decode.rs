@@ -6,8 +6,11 @@ use std::sync::Arc;
 use zarr_convert_kernels::dtype::DType;
 
 use super::ome::{self, PyramidLevel};
-use super::{cf, geo, multiscales, roles};
-use crate::dataset::{AxisKind, Dataset, Dimension, ImageLevel, LevelZero, Provenance, Variable, VariablePath};
+use super::{cf, geo, georeference, multiscales, roles};
+use crate::dataset::{
+    Axis, AxisKind, Dataset, Dimension, Georeference, ImageLevel, LevelZero, Notation, Provenance, Role, Units,
+    Variable, VariablePath,
+};
 use crate::expr::{Node, Source};
 use crate::store::{ancestors, relative, split};
 use crate::zarr::Group;
@@ -31,8 +34,11 @@ pub(crate) fn decode_array(
     level: Option<&PyramidLevel>,
     inherited: Attributes,
 ) {
-    let mut variable = Variable { inherited: inherited.into(), ..variable(dataset, array, level) };
-    variable.is_data = array.path.is_empty();
+    let role = match &array.path[..] {
+        "" => Role::Data,
+        name => roles::stated_role(name, &array.meta).unwrap_or(Role::Coordinate),
+    };
+    let mut variable = variable(dataset, array, level, role, inherited);
     geo::mark_plane(&mut variable);
     dataset.variables.insert(VariablePath::stored_at(&array.path), Arc::new(variable));
 }
@@ -41,24 +47,26 @@ pub(crate) fn decode_array(
 pub(crate) fn decode_tree(dataset: &mut Dataset, groups: Vec<Group>, arrays: &[StoredArray]) {
     let levels = ome::levels(&groups);
     let metas: Vec<_> = arrays.iter().map(|array| (array.path.as_str(), &*array.meta)).collect();
-    let not_data = roles::not_data(&groups, &metas);
+    let roles = roles::roles(&groups, &metas);
     let annotations: HashSet<&str> =
         groups.iter().filter(|group| ome::is_annotation(group)).map(|group| &group.path[..]).collect();
     let by_path: HashMap<&str, &Group> = groups.iter().map(|group| (&group.path[..], group)).collect();
     let mut variables = Vec::new();
     for array in arrays {
         let (path, level) = (array.path.as_str(), levels.get(&array.path));
-        let is_data = match level {
-            Some(level) => !level.is_label && array.meta.element.dtype().is_some(),
-            None => !not_data.contains(path) && !ancestors(path).any(|folder| annotations.contains(folder)),
+        let role = match level {
+            Some(level) if level.is_label => Role::Classes,
+            Some(_) if array.meta.element.dtype().is_some() => Role::Data,
+            None if !ancestors(path).any(|folder| annotations.contains(folder)) => roles[path],
+            _ => Role::Other,
         };
         let above = ancestors(split(path).0).filter(|_| array.meta.shape.len() >= 2);
         let above = above.filter_map(|folder| Some((&by_path.get(folder)?.attributes, relative(path, folder)?)));
-        let inherited = geo::inherited(&array.meta.attributes, above).into();
-        variables.push((path, Variable { is_data, inherited, ..variable(dataset, array, level) }));
+        let inherited = geo::inherited(&array.meta.attributes, above);
+        variables.push((path, variable(dataset, array, level, role, inherited)));
     }
     // Beside a map, a table of two dimensions is not one.
-    let has_map = variables.iter().any(|(_, variable)| variable.is_data && geo::is_map(variable));
+    let has_map = variables.iter().any(|(_, variable)| variable.is_data() && geo::is_map(variable));
     for (_, variable) in variables.iter_mut().filter(|(_, variable)| !has_map || geo::is_map(variable)) {
         geo::mark_plane(variable);
     }
@@ -68,21 +76,40 @@ pub(crate) fn decode_tree(dataset: &mut Dataset, groups: Vec<Group>, arrays: &[S
         .variables
         .extend(variables.into_iter().map(|(path, variable)| (VariablePath::stored_at(path), Arc::new(variable))));
     dataset.groups.extend(groups.into_iter().map(|group| (group.path.clone(), Arc::new(group))));
+    roles::link_masks(dataset);
+}
+
+/// Reads what a variable's attributes mean into its types. A new convention adds its line here.
+pub(super) fn read_meaning(variable: &mut Variable) {
+    let attributes = &variable.attributes;
+    variable.units = cf::read_units(attributes);
+    variable.georeference = georeference::read(attributes, &variable.inherited);
+    variable.bounds = roles::bounds_in(attributes).map(str::to_owned).collect();
+    if let Some(cf) = &mut variable.cf {
+        cf.validity.range = cf::read_range(attributes);
+        cf.validity.mask.take_if(|mask| roles::ancillary_names(attributes).all(|name| name != mask));
+    }
 }
 
 /// If its CF attributes cannot be read, the array is listed as unreadable too.
-fn variable(dataset: &mut Dataset, array: &StoredArray, level: Option<&PyramidLevel>) -> Variable {
+fn variable(
+    dataset: &mut Dataset,
+    array: &StoredArray,
+    level: Option<&PyramidLevel>,
+    role: Role,
+    inherited: Attributes,
+) -> Variable {
     let meta = &array.meta;
     let axes = level.map(|level| &level.axes).filter(|axes| axes.len() == meta.shape.len());
     let names = axes.or(meta.dimensions.as_ref());
     let dimension = |axis: usize| {
         let name = names.and_then(|names| names[axis].clone());
         let (chunk, object) = (meta.chunks[axis].max(1), meta.object_shape()[axis].max(1));
-        let plain = Dimension { chunk, object, ..Dimension::new(name, meta.shape[axis]) };
-        match level.filter(|level| level.channel_axis == Some(axis)) {
-            Some(level) => Dimension { kind: AxisKind::Channel, labels: level.channels[..].into(), ..plain },
-            None => Dimension { spacing: level.and_then(|level| level.spacings.get(axis).cloned()), ..plain },
-        }
+        let stated = match level.filter(|level| level.channel_axis == Some(axis)) {
+            Some(level) => Axis { kind: AxisKind::Channel, labels: level.channels[..].into(), spacing: None },
+            None => Axis { spacing: level.and_then(|level| level.spacings.get(axis).cloned()), ..Axis::default() },
+        };
+        Dimension { chunk, object, axis: stated, ..Dimension::new(name, meta.shape[axis]) }
     };
     let cf = meta.element.dtype().map(|dtype| cf::read(meta, dtype, level.is_some())).transpose();
     let cf = cf.unwrap_or_else(|error| {
@@ -91,13 +118,16 @@ fn variable(dataset: &mut Dataset, array: &StoredArray, level: Option<&PyramidLe
     });
     // Elements that are not numbers are only ever moved, so their node may have any type.
     let dtype = cf.as_ref().map_or(DType::UInt8, |cf| cf.dtype);
-    Variable {
+    let mut variable = Variable {
         node: Node::load(Source::Input(array.source), dtype, &meta.shape),
         dims: (0..meta.shape.len()).map(dimension).collect(),
         attributes: meta.attributes.clone(),
-        inherited: Arc::default(),
+        inherited: inherited.into(),
         subject: array.subject.as_str().into(),
-        is_data: true,
+        role,
+        units: Units::default(),
+        georeference: Georeference::default(),
+        bounds: Vec::new(),
         provenance: Provenance::Stored,
         cf,
         has_new_markers: false,
@@ -109,7 +139,9 @@ fn variable(dataset: &mut Dataset, array: &StoredArray, level: Option<&PyramidLe
         downsampling: None,
         encoding: meta.clone(),
         is_xarray_variable: cf::is_variable(meta, level.is_some()),
-    }
+    };
+    read_meaning(&mut variable);
+    variable
 }
 
 /// Ties each dimension of an OME level to that of its image's level 0. A label image follows the image that it labels.
@@ -144,6 +176,12 @@ fn link_levels(variables: &mut [(&str, Variable)], levels: &HashMap<String, Pyra
     }
 }
 
+/// The height and width of a pixel, by GeoZarr's transform.
+fn pixel_size(georeference: &Georeference) -> Option<[f64; 2]> {
+    let [a, b, _, d, e, _] = georeference.affine_in(Notation::GeoZarr).or(georeference.affine_in(Notation::Stac))?;
+    Some([b.hypot(e), a.hypot(d)])
+}
+
 /// Ties the y and x dimensions in each level of a GeoZarr pyramid to those of level 0. `variables` are sorted by path.
 fn link_map_levels(variables: &mut [(&str, Variable)], group: &Group) {
     let levels = multiscales::levels(&group.attributes);
@@ -157,10 +195,9 @@ fn link_map_levels(variables: &mut [(&str, Variable)], group: &Group) {
     // The first map of each level stands for it.
     let mut grids = vec![None; levels.len()];
     for (path, variable) in variables.iter() {
-        let axes = variable.axis_of_kind(AxisKind::Y).zip(variable.axis_of_kind(AxisKind::X));
-        if let Some((level, (y, x))) = level_of(path).zip(axes) {
+        if let (Some(level), Some([y, x])) = (level_of(path), variable.plane()) {
             grids[level].get_or_insert_with(|| {
-                ([y, x].map(|axis| Arc::new(variable.dims[axis].clone())), geo::pixel_size(variable))
+                ([y, x].map(|axis| Arc::new(variable.dims[axis].clone())), pixel_size(&variable.georeference))
             });
         }
     }
@@ -172,7 +209,9 @@ fn link_map_levels(variables: &mut [(&str, Variable)], group: &Group) {
         let stated = by_pixel.or_else(|| multiscales::scale(&levels, level));
         for dim in &mut variable.dims {
             let is_it = |known: &Arc<Dimension>| {
-                known.name == dim.name && known.len == dim.len && (dim.name.is_some() || known.kind == dim.kind)
+                known.name == dim.name
+                    && known.len == dim.len
+                    && (dim.name.is_some() || known.axis.kind == dim.axis.kind)
             };
             let Some(axis) = own.iter().position(is_it) else { continue };
             let factor = stated.map(|factors| factors[axis]).filter(|factor| factor.is_normal() && *factor > 0.0);

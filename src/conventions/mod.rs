@@ -1,20 +1,32 @@
-//! What attributes mean: CF, xarray, GDAL and OME. Pure functions on metadata.
+//! What attributes mean in CF, xarray, GDAL, GeoZarr and OME. Only this module reads or writes the attributes behind a
+//! variable's types: [`decode_tree`] reads them on the way in, and [`encode`] writes them on the way out.
 
 pub(crate) mod cf;
+mod computed;
 pub(crate) mod crs;
 mod decode;
+mod encode;
 mod extract;
 pub(crate) mod geo;
+pub(crate) mod georeference;
 pub(crate) mod multiscales;
 pub(crate) mod ome;
 pub(crate) mod ome_axes;
+pub(crate) mod ome_units;
 pub(crate) mod omero;
 pub(crate) mod references;
 pub(crate) mod roles;
 pub(crate) mod structure;
-pub(crate) mod time;
-pub(crate) mod units;
-mod wkt;
 
-pub(crate) use decode::{StoredArray, decode_array, decode_tree};
-pub(crate) use extract::extract;
+pub(crate) use self::computed::describe_result;
+pub(crate) use self::decode::{StoredArray, decode_array, decode_tree};
+pub(crate) use self::encode::{edit, encode};
+pub(crate) use self::extract::extract;
+
+/// Whether `--info` shows what an attribute means, so that it need not show the attribute too.
+pub(crate) fn is_described(key: &str) -> bool {
+    cf::is_encoding(key)
+        || cf::is_time_units(key)
+        || crs::KEYS.contains(&key)
+        || [georeference::GEO_TRANSFORM, "_ARRAY_DIMENSIONS", "ome", "multiscales", "omero"].contains(&key)
+}

@@ -3,7 +3,8 @@
 use serde_json::Value;
 use zarr_convert_kernels::error::{Error, Result};
 
-use super::geo::{self, Plane};
+use super::georeference;
+use crate::dataset::{Affine, GridCut};
 use crate::store::{join, relative, split};
 use crate::zarr::format::{Attributes, json};
 
@@ -66,16 +67,16 @@ pub(super) fn scale(levels: &[Level], mut place: usize) -> Option<[f64; 2]> {
     None
 }
 
-/// Rewrites the layout of the group at `folder`. `planes` gives what is taken of the map at or below a path.
-pub(crate) fn select(attributes: &mut Attributes, folder: &str, planes: impl Fn(&str) -> Option<Plane>) -> Result<()> {
+/// Rewrites the layout of the group at `folder`. `cuts` gives what is taken of the map at or below a path.
+pub(crate) fn select(attributes: &mut Attributes, folder: &str, cuts: impl Fn(&str) -> Option<GridCut>) -> Result<()> {
     if attributes.get("multiscales").is_some_and(|multiscales| multiscales.get("tile_matrix_set").is_some()) {
         return Err(Error::data("a pyramid with a tile_matrix_set cannot follow the selection; give one level as IN"));
     }
-    let plane_of = |asset: &str| planes(&join(folder, asset));
+    let cut_of = |asset: &str| cuts(&join(folder, asset));
     for entry in layout_mut(attributes).into_iter().flatten() {
-        let (own, source) = (asset_of(entry).and_then(plane_of), entry["derived_from"].as_str().and_then(plane_of));
+        let (own, source) = (asset_of(entry).and_then(cut_of), entry["derived_from"].as_str().and_then(cut_of));
         if let (Some(own), Some(entry)) = (own, entry.as_object_mut()) {
-            geo::select(entry, own)?;
+            georeference::cut_group(entry, own)?;
         }
         if let Some(transform) = entry.get_mut("transform").and_then(Value::as_object_mut) {
             move_translation(transform, own, source);
@@ -85,7 +86,7 @@ pub(crate) fn select(attributes: &mut Attributes, folder: &str, planes: impl Fn(
 }
 
 /// A level may now start within a pixel of its source. The translation counts in the source's pixels.
-fn move_translation(transform: &mut Attributes, own: Option<Plane>, source: Option<Plane>) {
+fn move_translation(transform: &mut Attributes, own: Option<GridCut>, source: Option<GridCut>) {
     let Some((scale, source)) = transform.get("scale").and_then(pair).zip(source) else { return };
     let rank = transform["scale"].as_array().map_or(2, Vec::len);
     let old = transform.get("translation").and_then(pair).unwrap_or_default();
@@ -127,7 +128,7 @@ pub(crate) struct NewLevel {
     /// Along y and x.
     pub shape: [u64; 2],
     pub factors: [u64; 2],
-    pub transform: Option<geo::Affine>,
+    pub transform: Option<Affine>,
 }
 
 /// Declares a convention by its name and UUID, unless it is declared.

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::ome::{KEYS, TRANSFORMS, items, section, versioned};
-use super::units::{Quantity, Unit};
+use super::ome_units::{Quantity, Unit};
 use crate::dataset::{AxisKind, Dimension};
 use crate::zarr::Group;
 use crate::zarr::format::{Attributes, Format};
@@ -29,14 +29,16 @@ impl AxisType {
     /// place of the channels.
     pub fn of(image: &Attributes, dim: &Dimension) -> Self {
         let name = dim.name.as_deref().unwrap_or("").to_lowercase();
-        let unit = dim.spacing.as_ref().and_then(|spacing| Unit::parse(spacing.unit.as_deref()?));
+        let unit = dim.axis.spacing.as_ref().and_then(|spacing| Unit::parse(spacing.unit.as_deref()?));
         match (listed_axis(image, dim).and_then(|axis| axis["type"].as_str()), unit.map(|unit| unit.quantity)) {
             (Some("time"), _) | (None, Some(Quantity::Time)) => Self::Time,
             (Some("space"), _) | (None, Some(Quantity::Length)) => Self::Space,
             (Some(_), _) => Self::Channel,
             _ if matches!(name.as_str(), "t" | "time") => Self::Time,
-            _ if dim.kind == AxisKind::Channel || matches!(name.as_str(), "c" | "band" | "channel") => Self::Channel,
-            _ if matches!(dim.kind, AxisKind::Y | AxisKind::X) || DEPTHS.contains(&name.as_str()) => Self::Space,
+            _ if dim.axis.kind == AxisKind::Channel || matches!(name.as_str(), "c" | "band" | "channel") => {
+                Self::Channel
+            }
+            _ if dim.axis.is_on_map() || DEPTHS.contains(&name.as_str()) => Self::Space,
             _ => Self::Channel,
         }
     }
@@ -52,7 +54,7 @@ pub(crate) fn order(image: &Attributes, dims: &[Dimension]) -> Result<Vec<usize>
             "a map has two space axes and an OME image two or three, and at most one for time and one for channels; the result has {names:?}"
         )));
     }
-    let plane = |dim: &Dimension| [AxisKind::Y, AxisKind::X].iter().position(|kind| *kind == dim.kind);
+    let plane = |dim: &Dimension| [AxisKind::Y, AxisKind::X].iter().position(|kind| *kind == dim.axis.kind);
     let mut order = Vec::from_iter(0..dims.len());
     order.sort_by_key(|&axis| (types[axis], plane(&dims[axis])));
     Ok(order)
@@ -76,7 +78,7 @@ pub(crate) fn describe(group: &mut Group, levels: &[&[Dimension]], method: &str,
         let kind = ["time", "channel", "space"][AxisType::of(&group.attributes, dim) as usize];
         let mut axis =
             listed_axis(&group.attributes, dim).cloned().unwrap_or_else(|| json!({"name": dim.name, "type": kind}));
-        if let (Some(axis), Some(spacing)) = (axis.as_object_mut(), &dim.spacing) {
+        if let (Some(axis), Some(spacing)) = (axis.as_object_mut(), &dim.axis.spacing) {
             match &spacing.unit {
                 Some(unit) => axis.insert("unit".to_owned(), (**unit).into()),
                 None => axis.shift_remove("unit"),
@@ -85,8 +87,9 @@ pub(crate) fn describe(group: &mut Group, levels: &[&[Dimension]], method: &str,
         axis
     };
     let level = |(number, dims): (usize, &&[Dimension])| {
-        let spacings =
-            dims.iter().map(|dim| dim.spacing.as_ref().map_or((1.0, 0.0), |spacing| (spacing.step, spacing.start)));
+        let spacings = dims
+            .iter()
+            .map(|dim| dim.axis.spacing.as_ref().map_or((1.0, 0.0), |spacing| (spacing.step, spacing.start)));
         let (scale, translation): (Vec<_>, Vec<_>) = spacings.unzip();
         let transforms =
             json!([{"type": "scale", "scale": scale}, {"type": "translation", "translation": translation}]);

@@ -1,8 +1,12 @@
 //! Attributes that name arrays or dimensions, under new names.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
+use super::encode::edit_with_inherited;
 use super::{ome, roles};
+use crate::dataset::Variable;
 use crate::zarr::format::Attributes;
 
 /// Gives the new name for an old one that changes.
@@ -25,6 +29,22 @@ fn change_words(value: &mut Value, change: &dyn Fn(&str, bool) -> Option<String>
             *text = text.split_inclusive(char::is_whitespace).map(word).collect();
         }
         _ => {}
+    }
+}
+
+/// Renames the references of a variable. `mapping` is the usual name by which its grid mapping was found, if it was.
+pub(crate) fn rename_in_variable(variable: &mut Variable, mapping: Option<&str>, array: Renamed, dimension: Renamed) {
+    let mask = variable.cf.as_ref().and_then(|cf| cf.validity.mask.clone());
+    edit_with_inherited(variable, |own, inherited| {
+        // A grid mapping that was found by its usual name has to be named once it has another.
+        if let Some(name) = mapping.filter(|name| array(name).is_some()) {
+            own.entry(roles::GRID_MAPPING).or_insert(name.into());
+        }
+        rename(own, array, dimension);
+        rename(Arc::make_mut(inherited), &|_| None, dimension);
+    });
+    if let Some(cf) = &mut variable.cf {
+        cf.validity.mask = mask.map(|name| array(&name).unwrap_or(name));
     }
 }
 

@@ -1,22 +1,23 @@
 //! Which arrays of a group hold data, and which describe it.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::structure;
-use crate::dataset::{Dataset, Variable, VariablePath, candidates};
+use super::encode::edit;
+use super::{cf, structure};
+use crate::dataset::{Dataset, Role, USUAL_GRID_MAPPINGS, Variable, candidates};
 use crate::store::split;
 use crate::zarr::Group;
 use crate::zarr::format::{ArrayMeta, Attributes};
 
+pub(super) const GRID_MAPPING: &str = "grid_mapping";
+const BOUNDS: [&str; 2] = ["bounds", "climatology"];
 /// The attributes that name coordinates, bounds and grid mappings.
-const DESCRIBING: [&str; 4] = ["coordinates", "bounds", "climatology", "grid_mapping"];
+const DESCRIBING: [&str; 4] = ["coordinates", BOUNDS[0], BOUNDS[1], GRID_MAPPING];
 /// The attributes that name other data.
 const ACCOMPANYING: [&str; 3] = ["ancillary_variables", "cell_measures", "formula_terms"];
-/// What grid mappings are called where no attribute names them.
-pub(crate) const USUAL_GRID_MAPPINGS: [&str; 2] = ["spatial_ref", "crs"];
-
 /// The names in an attribute's value.
 pub(super) fn names_in(value: &Value) -> impl Iterator<Item = &str> {
     let texts = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
@@ -32,32 +33,43 @@ pub(crate) fn describing(attributes: &Attributes) -> impl Iterator<Item = &str> 
     named_by(attributes, &DESCRIBING).chain(structure::named_by(attributes))
 }
 
-/// The name of the grid mapping of the variable at `path`: the one that it gives, or a usual one that exists.
-pub(crate) fn grid_mapping_name<'a>(dataset: &'a Dataset, path: &VariablePath) -> Option<&'a str> {
-    let named = named_by(&dataset.variables.get(path)?.attributes, &["grid_mapping"]).next();
-    named.or_else(|| USUAL_GRID_MAPPINGS.into_iter().find(|name| dataset.resolve(path, name).is_some()))
+pub(super) fn grid_mapping_in(attributes: &Attributes) -> Option<&str> {
+    named_by(attributes, &[GRID_MAPPING]).next()
 }
 
-pub(crate) fn grid_mapping<'a>(dataset: &'a Dataset, path: &VariablePath) -> Option<&'a Variable> {
-    dataset.variables.get(&dataset.resolve(path, grid_mapping_name(dataset, path)?)?).map(|found| &**found)
+pub(super) fn bounds_in(attributes: &Attributes) -> impl Iterator<Item = &str> {
+    named_by(attributes, &BOUNDS)
 }
 
-/// The path of the bounds of the coordinate at `path`, if they run along its dimensions and one more.
-pub(crate) fn bounds(dataset: &Dataset, path: &VariablePath) -> Option<VariablePath> {
-    let coordinate = dataset.variables.get(path)?;
-    let found = dataset.resolve(path, named_by(&coordinate.attributes, &DESCRIBING[1..3]).next()?)?;
-    let shape = dataset.variables.get(&found)?.shape();
-    (shape.split_last()?.1 == coordinate.shape()).then_some(found)
+/// Takes the name of its bounds from a coordinate.
+pub(crate) fn drop_bounds(coordinate: &mut Variable) {
+    edit(coordinate, |attributes| attributes.retain(|key, _| !BOUNDS.contains(&key.as_str())));
 }
 
 /// The `flag_meanings` of a mask, which is 0 where the variable that names it is missing.
 pub(crate) const MASK_MEANINGS: &str = "nodata valid";
 
-/// The mask among the ancillary variables of the variable at `path`, and its name.
-pub(crate) fn mask<'a>(dataset: &'a Dataset, path: &VariablePath) -> Option<(&'a str, &'a Variable)> {
-    let names = named_by(&dataset.variables.get(path)?.attributes, &ACCOMPANYING[..1]);
-    let mut found = names.filter_map(|name| Some((name, &**dataset.variables.get(&dataset.resolve(path, name)?)?)));
-    found.find(|(_, variable)| variable.text_attribute("flag_meanings") == Some(MASK_MEANINGS))
+fn is_mask(attributes: &Attributes) -> bool {
+    attributes.get("flag_meanings").is_some_and(|meanings| meanings == MASK_MEANINGS)
+}
+
+pub(super) fn ancillary_names(attributes: &Attributes) -> impl Iterator<Item = &str> {
+    named_by(attributes, &ACCOMPANYING[..1])
+}
+
+/// Gives each variable the first of its ancillary variables that is a mask.
+pub(crate) fn link_masks(dataset: &mut Dataset) {
+    for place in 0..dataset.variables.len() {
+        let Some((path, variable)) = dataset.variables.get_index(place) else { continue };
+        let names_mask = |name: &&str| {
+            let named = dataset.resolve(path, name).and_then(|found| dataset.variables.get(&found));
+            named.is_some_and(|named| is_mask(&named.attributes))
+        };
+        let Some(name) = ancillary_names(&variable.attributes).find(names_mask).map(str::to_owned) else { continue };
+        if let Some(cf) = &mut Arc::make_mut(&mut dataset.variables[place]).cf {
+            cf.validity.mask = Some(name);
+        }
+    }
 }
 
 /// Whether an attribute says where values are, and not what they are.
@@ -104,6 +116,13 @@ pub(crate) fn drop_references(attributes: &mut Attributes, is_gone: impl Fn(&str
     });
 }
 
+/// As [`drop_references`], for a variable.
+pub(crate) fn drop_links(variable: &mut Arc<Variable>, is_gone: impl Fn(&str) -> bool) {
+    if variable.attributes.iter().any(|(key, value)| is_reference(key) && names_in(value).any(&is_gone)) {
+        edit(Arc::make_mut(variable), |attributes| drop_references(attributes, is_gone));
+    }
+}
+
 /// Whether an attribute names arrays.
 pub(crate) fn is_reference(key: &str) -> bool {
     DESCRIBING.contains(&key) || ACCOMPANYING.contains(&key) || structure::is_reference(key)
@@ -116,29 +135,57 @@ pub(crate) fn add_coordinate(attributes: &mut Attributes, name: &str) {
     attributes.insert(DESCRIBING[0].to_owned(), all.into());
 }
 
-/// Whether an array is anything but data, by what it says of itself.
-fn describes_itself(name: &str, meta: &ArrayMeta) -> bool {
+/// The role of an array that says of itself that it is not data.
+pub(super) fn stated_role(name: &str, meta: &ArrayMeta) -> Option<Role> {
     let has = |key: &str| meta.attributes.contains_key(key);
     let text = |key: &str| meta.attributes.get(key).and_then(Value::as_str).unwrap_or("");
-    meta.element.dtype().is_none()
-        || meta.shape.is_empty()
-        || meta.dimensions.iter().flatten().any(|dimension| dimension.as_deref() == Some(name))
-        || ["flag_values", "flag_masks", "grid_mapping_name", "crs_wkt", "encoding-type"].into_iter().any(has)
-        || structure::is_structure(&meta.attributes)
-|| text("units").contains(" since ")
-        // xarray's spelling of bools and time spans that are stored as integers.
-        || text("dtype") == "bool"
-        || text("dtype").starts_with("timedelta64")
+    // xarray's spelling of bools and time spans that are stored as integers.
+    let is_coded = text("dtype") == "bool" || text("dtype").starts_with("timedelta64");
+    let is_no_quantity = meta.element.dtype().is_none() || is_coded || text(cf::UNITS).contains(" since ");
+    if meta.dimensions.iter().flatten().any(|dimension| dimension.as_deref() == Some(name)) {
+        Some(Role::Coordinate)
+    } else if has("grid_mapping_name") || has("crs_wkt") {
+        Some(Role::GridMapping)
+    } else if structure::is_structure(&meta.attributes) {
+        Some(Role::Structure)
+    } else if has("flag_values") || has("flag_masks") {
+        Some(if is_mask(&meta.attributes) { Role::Mask } else { Role::Classes })
+    } else {
+        (is_no_quantity || meta.shape.is_empty() || has("encoding-type")).then_some(Role::Other)
+    }
 }
 
-/// The paths of the arrays that are not data variables. OME's labels and tables are judged elsewhere.
-pub(crate) fn not_data<'a>(groups: &[Group], arrays: &[(&'a str, &ArrayMeta)]) -> HashSet<&'a str> {
-    let paths: HashSet<&str> = arrays.iter().map(|(path, _)| *path).collect();
+/// The role that an attribute gives the arrays that it names.
+fn role_named_by(key: &str) -> Option<Role> {
+    match key {
+        "coordinates" => Some(Role::Coordinate),
+        GRID_MAPPING => Some(Role::GridMapping),
+        "cell_measures" => Some(Role::CellMeasure),
+        "formula_terms" => Some(Role::FormulaTerm),
+        _ if BOUNDS.contains(&key) => Some(Role::Bounds),
+        _ => structure::is_reference(key).then_some(Role::Structure),
+    }
+}
+
+/// The role of each array, by its path. OME's labels and tables are judged elsewhere.
+pub(super) fn roles<'a>(groups: &[Group], arrays: &[(&'a str, &ArrayMeta)]) -> HashMap<&'a str, Role> {
+    let stated = |&(path, meta): &(&'a str, &ArrayMeta)| (path, stated_role(split(path).1, meta).unwrap_or(Role::Data));
+    let mut roles: HashMap<&str, Role> = arrays.iter().map(stated).collect();
     let referrers = arrays.iter().map(|(path, meta)| (split(path).0, &meta.attributes));
-    let referrers = referrers.chain(groups.iter().map(|group| (group.path.as_str(), &group.attributes)));
-    let referred = referrers.flat_map(|(folder, attributes)| {
-        describing(attributes).filter_map(|name| candidates(folder, name).find_map(|path| paths.get(&*path).copied()))
-    });
-    let selves = arrays.iter().filter(|(path, meta)| describes_itself(split(path).1, meta)).map(|(path, _)| *path);
-    referred.chain(selves).collect()
+    for (folder, attributes) in referrers.chain(groups.iter().map(|group| (group.path.as_str(), &group.attributes))) {
+        for (key, value) in attributes {
+            let Some(given) = role_named_by(key) else { continue };
+            // In a measure or a formula, each name follows a term that ends in a colon.
+            let step = if given.is_data() { 2 } else { 1 };
+            for name in names_in(value).skip(step - 1).step_by(step) {
+                let named = candidates(folder, name).find(|path| roles.contains_key(&**path));
+                if let Some(role) = named.and_then(|path| roles.get_mut(&*path))
+                    && (role.is_data() || (*role == Role::Other && !given.is_data()))
+                {
+                    *role = given;
+                }
+            }
+        }
+    }
+    roles
 }

@@ -2,38 +2,14 @@
 
 use zarr_convert_kernels::dtype::{DType, Kind, Number, Scalar};
 
-/// The values that stand for missing ones.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Markers {
-    /// `_FillValue`, or the v2 fill that stands for it.
-    pub fill: Option<Scalar>,
-    /// `missing_value`.
-    pub missing: Vec<Scalar>,
-}
-
-impl Markers {
-    pub fn one(marker: Option<Scalar>) -> Self {
-        Self { fill: marker, missing: Vec::new() }
-    }
-
-    /// Each once.
-    pub fn all(&self) -> Vec<Scalar> {
-        let mut all: Vec<Scalar> = Vec::new();
-        for &marker in self.fill.iter().chain(&self.missing) {
-            if !all.iter().any(|known| known.number().same(marker.number())) {
-                all.push(marker);
-            }
-        }
-        all
-    }
-}
+use super::{Markers, Validity};
 
 /// How a numeric array's stored values are to be read.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub(crate) struct CfEncoding {
     /// The stored type, with `_Unsigned` honoured.
     pub dtype: DType,
-    pub markers: Markers,
+    pub validity: Validity,
     pub scale: Option<f64>,
     pub offset: Option<f64>,
     pub is_flags: bool,
@@ -42,7 +18,25 @@ pub(crate) struct CfEncoding {
 impl CfEncoding {
     /// Values that are neither packed nor flags.
     pub fn plain(dtype: DType, marker: Option<Scalar>) -> Self {
-        Self { dtype, markers: Markers::one(marker), scale: None, offset: None, is_flags: false }
+        let validity = Validity { markers: Markers::one(marker), ..Validity::default() };
+        Self { dtype, validity, scale: None, offset: None, is_flags: false }
+    }
+
+    /// Plain values of another type, with the same mask and valid range.
+    pub fn retyped(&self, dtype: DType, marker: Option<Scalar>) -> Self {
+        let validity = Validity { markers: Markers::one(marker), ..self.validity.clone() };
+        Self { validity, ..Self::plain(dtype, None) }
+    }
+
+    /// The values that stand for missing ones, each once.
+    pub fn markers(&self) -> Vec<Scalar> {
+        self.validity.markers.all()
+    }
+
+    /// Whether a stored value means the same under both encodings, which spell that alike too.
+    pub fn is_identical(&self, other: &Self) -> bool {
+        (self.dtype, self.scale, self.offset, self.is_flags) == (other.dtype, other.scale, other.offset, other.is_flags)
+            && self.validity.markers == other.validity.markers
     }
 
     pub fn is_packed(&self) -> bool {
@@ -54,14 +48,14 @@ impl CfEncoding {
         if self.is_packed() {
             return Some(self.dtype.ordinary().promote(DType::Float64));
         }
-        let is_masked = !self.markers.all().is_empty() && !self.is_flags && self.dtype != DType::Bool;
+        let is_masked = !self.markers().is_empty() && !self.is_flags && self.dtype != DType::Bool;
         is_masked.then(|| match self.dtype.ordinary() {
             dtype if dtype.kind() == Kind::Integer => dtype.promote(DType::Float32),
             dtype => dtype,
         })
     }
 
-    /// A `valid_*` bound as the stored values are read, which matters under `_Unsigned`.
+    /// A limit of the valid range, as the stored values are read, which matters under `_Unsigned`.
     pub fn bound(&self, number: Number, stored: DType) -> Number {
         let same_bits = Scalar::exact(stored, number).filter(|_| stored != self.dtype);
         same_bits.map_or(number, |bound| Scalar::from_bytes(self.dtype, bound.bytes()).number())

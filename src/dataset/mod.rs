@@ -1,20 +1,30 @@
 //! A lazy dataset: variables, coordinates, attributes and subgroups. Nothing here reads a chunk.
 
+mod axis;
 mod cf_encoding;
 mod chunk_grid;
+mod grid;
+mod links;
 mod path;
+mod role;
+mod units;
+mod validity;
 mod variable;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub(crate) use cf_encoding::{CfEncoding, Markers};
+pub(crate) use axis::{Axis, AxisKind, Spacing};
+pub(crate) use cf_encoding::CfEncoding;
 pub(crate) use chunk_grid::{ChunkGrid, Edges};
+pub(crate) use grid::{Affine, Georeference, Grid, GridChange, GridCut, Notation, Transform};
 use indexmap::IndexMap;
+pub(crate) use links::USUAL_GRID_MAPPINGS;
 pub(crate) use path::{ARRAY, VariablePath, candidates};
-pub(crate) use variable::{
-    AxisKind, Dimension, Downsampling, ImageLevel, LevelStep, LevelZero, Provenance, Spacing, Variable,
-};
+pub(crate) use role::Role;
+pub(crate) use units::Units;
+pub(crate) use validity::{Markers, ValidRange, Validity};
+pub(crate) use variable::{Dimension, Downsampling, ImageLevel, LevelStep, LevelZero, Provenance, Variable};
 use zarr_convert_kernels::error::{Error, Result};
 
 use crate::expr::Selection;
@@ -86,6 +96,11 @@ impl Dataset {
         self.variables.contains_key(ARRAY)
     }
 
+    /// Whether it is a group whose arrays are those of its input, and not the results of expressions.
+    pub fn is_converted_group(&self) -> bool {
+        !self.is_array() && self.variables.values().all(|variable| variable.provenance != Provenance::Computed)
+    }
+
     /// The variable at a path below the root group.
     pub fn member(&self, path: &str) -> Option<&Arc<Variable>> {
         self.variables.get(&VariablePath::member(path))
@@ -98,7 +113,7 @@ impl Dataset {
     }
 
     pub fn data_variables(&self) -> impl DoubleEndedIterator<Item = (&VariablePath, &Arc<Variable>)> {
-        self.members().filter(|(_, variable)| variable.is_data)
+        self.members().filter(|(_, variable)| variable.is_data())
     }
 
     /// The path of the full level, if the whole dataset is one label image.
@@ -121,11 +136,5 @@ impl Dataset {
     pub fn resolve_in(&self, folder: &str, name: &str) -> Option<VariablePath> {
         let exists = |path: &VariablePath| self.variables.contains_key(path) || self.unreadable.contains_key(path);
         candidates(folder, name).find(exists).filter(|_| !name.is_empty())
-    }
-
-    /// The coordinate of one dimension of the variable at `path`.
-    pub fn coordinate(&self, path: &str, dim: &Dimension) -> Result<Option<&Arc<Variable>>> {
-        let Some(found) = dim.name.as_ref().and_then(|name| self.resolve(path, name)) else { return Ok(None) };
-        Ok(self.get(&found)?.filter(|coordinate| matches!(&coordinate.dims[..], [only] if only.len == dim.len)))
     }
 }

@@ -2,32 +2,20 @@
 
 use std::sync::Arc;
 
+use zarr_convert_kernels::dtype::Number;
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Downsample;
 
-use super::CfEncoding;
+use super::{Axis, AxisKind, CfEncoding, Georeference, GridCut, Notation, Role, Units};
 use crate::expr::{AxisMap, Node, Pick};
+use crate::time::units::TimeUnits;
 use crate::zarr::format::{ArrayMeta, Attributes};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum AxisKind {
-    /// The rows and columns of a map, which its transforms describe.
-    Y,
-    X,
-    /// The channels of an OME image.
-    Channel,
-    Other,
-}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Dimension {
     pub name: Option<String>,
     pub len: u64,
-    pub kind: AxisKind,
-    /// An OME image's channel names. Other labels are in a coordinate.
-    pub labels: Arc<[String]>,
-    /// Where an OME image's elements are along it.
-    pub spacing: Option<Spacing>,
+    pub axis: Axis,
     /// The lengths of a chunk and of a stored object, which an output keeps unless a flag changes them.
     pub chunk: u64,
     pub object: u64,
@@ -54,14 +42,6 @@ pub(crate) struct Downsampling {
     pub method: Downsample,
 }
 
-/// Element `i` has its centre at `start + i * step`.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Spacing {
-    pub start: f64,
-    pub step: f64,
-    pub unit: Option<Arc<str>>,
-}
-
 #[derive(Clone, Debug)]
 pub(crate) struct LevelZero {
     /// The same dimension in level 0.
@@ -73,13 +53,10 @@ pub(crate) struct LevelZero {
 impl Dimension {
     /// A dimension in one chunk.
     pub fn new(name: Option<String>, len: u64) -> Self {
-        let (kind, labels) = (AxisKind::Other, Arc::default());
         Self {
             name,
             len,
-            kind,
-            labels,
-            spacing: None,
+            axis: Axis::default(),
             chunk: len.max(1),
             object: len.max(1),
             level_zero: None,
@@ -89,22 +66,13 @@ impl Dimension {
 
     /// The `len` positions that `map` picks.
     pub fn along(&self, map: AxisMap, len: u64) -> Self {
-        let label = |i| self.labels.get(map.at(i) as usize).cloned();
-        let labels = if self.labels.is_empty() { Arc::default() } else { (0..len).map_while(label).collect() };
         // Chunks shrink to fit a selection, but one that was stored longer than the whole axis stays so.
         let fitted = |extent: u64| if len < self.len { extent.min(len.max(1)) } else { extent };
         let (chunk, object) = (fitted(self.chunk), fitted(self.object));
-        let spacing = self.spacing.clone().filter(|_| map.repeat == 1).map(|Spacing { start, step, unit }| Spacing {
-            start: start + step * map.start as f64,
-            step: step * map.step as f64,
-            unit,
-        });
         Self {
             name: self.name.clone(),
             len,
-            kind: self.kind,
-            labels,
-            spacing,
+            axis: self.axis.along(map, len),
             chunk,
             object,
             level_zero: None,
@@ -122,18 +90,6 @@ pub(crate) enum Provenance {
     Converted,
     /// The result of an expression. Such variables are computed together, so that they share their reads.
     Computed,
-}
-
-impl Spacing {
-    /// Halfway between the first and the last of `len` positions.
-    pub fn middle(&self, len: u64) -> f64 {
-        self.start + self.step * len.saturating_sub(1) as f64 / 2.0
-    }
-
-    /// Mirrored about `middle` if it descends. OME has no negative scale, so a reversed image is a mirror image.
-    pub fn ascending(self, middle: f64) -> Self {
-        if self.step < 0.0 { Self { start: 2.0 * middle - self.start, step: -self.step, ..self } } else { self }
-    }
 }
 
 /// The OME image that a variable is a level of.
@@ -160,13 +116,17 @@ pub(crate) struct Variable {
     /// Held by value, so that a variable that is only loaded needs no entry in the graph.
     pub node: Node,
     pub dims: Vec<Dimension>,
+    /// As the input spells them. Where the typed fields disagree, those hold, and `conventions::encode` rewrites these.
     pub attributes: Attributes,
     /// The GeoZarr attributes that the groups above gave it in the input, and that it does not override.
     pub inherited: Arc<Attributes>,
     /// What messages call it: the inputs that it comes from.
     pub subject: Arc<str>,
-    /// False for coordinates, grid mappings, flags and the like, which flags that change values pass over.
-    pub is_data: bool,
+    pub role: Role,
+    pub units: Units,
+    pub georeference: Georeference,
+    /// The names of the variables that may hold the edges of its cells.
+    pub bounds: Vec<String>,
     pub provenance: Provenance,
     /// `None` unless it holds numbers.
     pub cf: Option<CfEncoding>,
@@ -188,12 +148,45 @@ impl Variable {
         self.dims.iter().map(|dim| dim.len).collect()
     }
 
+    pub fn is_data(&self) -> bool {
+        self.role.is_data()
+    }
+
+    /// `None` unless it holds times, in units and a calendar that are known.
+    pub fn time_units(&self) -> Option<TimeUnits> {
+        match self.encoding.element.datetime_unit().filter(|_| self.cf.is_none()) {
+            Some((unit, count)) => TimeUnits::of_datetime(unit, count.into()),
+            None => self.units.time(),
+        }
+    }
+
     pub fn dimension_names(&self) -> impl Iterator<Item = &str> {
         self.dims.iter().filter_map(|dim| dim.name.as_deref())
     }
 
     pub fn axis_of_kind(&self, kind: AxisKind) -> Option<usize> {
-        self.dims.iter().position(|dim| dim.kind == kind)
+        self.dims.iter().position(|dim| dim.axis.kind == kind)
+    }
+
+    /// The places of its y and x dimensions.
+    pub fn plane(&self) -> Option<[usize; 2]> {
+        Some([self.axis_of_kind(AxisKind::Y)?, self.axis_of_kind(AxisKind::X)?])
+    }
+
+    /// Whether it has values on a map: data and flags do, and bounds do not.
+    pub fn is_on_map(&self) -> bool {
+        self.axis_of_kind(AxisKind::Y).is_some() && (self.is_data() || self.cf.as_ref().is_some_and(|cf| cf.is_flags))
+    }
+
+    /// What `picks` takes from its y and x dimensions, unless that is all of both.
+    pub fn grid_cut(&self, picks: &[Pick]) -> Option<GridCut> {
+        let axes = self.plane()?;
+        axes.iter().any(|&axis| picks[axis] != Pick::all(self.dims[axis].len)).then(|| GridCut {
+            taken: axes.map(|axis| picks[axis].taken()),
+            offset: [0.0; 2],
+            transform: self.georeference.affine_in(Notation::GeoZarr),
+            is_node: self.georeference.is_node == Some(true),
+        })
     }
 
     /// Whether it is a lower level of a pyramid, or a label image.
@@ -213,6 +206,13 @@ impl Variable {
 
     pub fn text_attribute(&self, key: &str) -> Option<&str> {
         self.attributes.get(key)?.as_str()
+    }
+
+    /// Makes the valid range follow a change of the stored values. A limit that has no new value is dropped.
+    pub fn follow_range(&mut self, change: impl Fn(Number) -> Option<Number>) {
+        if let Some(cf) = &mut self.cf {
+            cf.validity.range.follow(change);
+        }
     }
 
     /// Fails unless it holds numbers.

@@ -14,7 +14,7 @@ use super::diagnostic::{Locate, Located, Span, mistake, nearest};
 use super::functions::{FUNCTIONS, Function, call};
 use super::graph::{Graph, Node, NodeId, Source};
 use super::grouping::TimeGrouper;
-use super::lineage::Lineage;
+use super::lineage::{LabelUnits, Lineage};
 use super::operators::{infix, prefix};
 use super::parse::{Argument, Expression, Syntax, TIME_FUNCTIONS, Tree};
 use super::reduction_call::reduction;
@@ -83,7 +83,7 @@ pub(crate) struct CoordinateValues {
     pub values: Vec<Number>,
     pub dtype: DType,
     /// The attributes that say what they count.
-    pub units: Vec<(&'static str, String)>,
+    pub units: Option<LabelUnits>,
 }
 
 /// The value of a name such as `pi`, which any array of that name hides.

@@ -16,8 +16,15 @@ pub(crate) struct Lineage {
     pub methods: Vec<String>,
     /// True if a NaN in it stands for a missing value.
     pub is_masked: bool,
-    /// Where its values are the labels of a coordinate: the attributes that say what they count.
-    pub label_units: Vec<(&'static str, String)>,
+    /// Where its values are the labels of a coordinate: what they count.
+    pub label_units: Option<LabelUnits>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct LabelUnits {
+    pub text: String,
+    /// Set for times.
+    pub calendar: Option<&'static str>,
 }
 
 impl Lineage {
@@ -32,7 +39,7 @@ impl Lineage {
             is_new_quantity: true,
             has_lost_methods: true,
             methods: Vec::new(),
-            label_units: Vec::new(),
+            label_units: None,
             ..Self::chosen_from(all)
         }
     }
@@ -47,7 +54,7 @@ impl Lineage {
         }
         large.operands.extend(small.operands);
         if large.label_units != small.label_units {
-            large.label_units.clear();
+            large.label_units = None;
         }
         large.is_new_quantity |= small.is_new_quantity;
         if large.methods != small.methods || large.has_lost_methods != small.has_lost_methods {
@@ -59,7 +66,7 @@ impl Lineage {
     /// That of a reduction over these dimensions.
     pub(super) fn reduced(mut self, request: &Request, dimensions: Option<Vec<&str>>) -> Self {
         if !matches!(request.statistic, Statistic::Min | Statistic::Max | Statistic::Mean | Statistic::Quantile) {
-            (self.is_new_quantity, self.label_units) = (true, Vec::new());
+            (self.is_new_quantity, self.label_units) = (true, None);
         }
         match request.statistic.cell_method(request.fraction).zip(dimensions) {
             Some((_, names)) if names.is_empty() => {}

@@ -32,7 +32,7 @@ pub(crate) use folds::{aggregated_parts, reduce_axes, reduced_parts};
 pub(crate) use frame::{Frame, FrameAxis, LabelIndex, Span};
 pub(crate) use graph::{Graph, Node, NodeId, Source};
 pub(crate) use grouping::{Grouper, TimeGrouper};
-pub(crate) use lineage::Lineage;
+pub(crate) use lineage::{LabelUnits, Lineage};
 pub(crate) use parse::{Expression, Selection};
 pub(crate) use reductions::first_reduced_axis;
 pub(crate) use shape::{Alignment, Dim, Origin, Reference, Value};

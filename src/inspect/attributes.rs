@@ -37,8 +37,8 @@ fn shown(value: Option<&Value>) -> String {
     text.char_indices().nth(MOST_SHOWN).map_or(text.clone(), |(end, _)| format!("{}...", &text[..end]))
 }
 
-/// A line for each difference, but for the keys in `ignored`.
-pub(super) fn differences([one, other]: [&Attributes; 2], ignored: &[&str]) -> Vec<String> {
+/// A line for each difference, but for the keys that `is_ignored` accepts.
+pub(super) fn differences([one, other]: [&Attributes; 2], is_ignored: impl Fn(&str) -> bool) -> Vec<String> {
     let keys: indexmap::IndexSet<&String> = one.keys().chain(other.keys()).collect();
     let names = |value: &Value| {
         value.as_str().map(|text| text.split_whitespace().map(str::to_owned).collect::<std::collections::BTreeSet<_>>())
@@ -48,7 +48,7 @@ pub(super) fn differences([one, other]: [&Attributes; 2], ignored: &[&str]) -> V
         Some((one, other)) => !is_same(one, other),
         None => true,
     };
-    let differing = keys.into_iter().filter(|key| !is_storage(key) && !ignored.contains(&key.as_str())).filter(differs);
+    let differing = keys.into_iter().filter(|key| !is_storage(key) && !is_ignored(key)).filter(differs);
     differing
         .map(|key| format!("the attribute {key} is {} and {}", shown(one.get(key)), shown(other.get(key))))
         .collect()
@@ -62,5 +62,5 @@ pub(super) fn of_groups(groups: [&Group; 2], has_file: bool) -> Vec<String> {
         ome::translate(&mut translated, Format::V3).map_or(group.attributes.clone(), |()| translated.attributes)
     });
     in_v3.iter_mut().filter(|_| has_file).for_each(omero::drop_windows);
-    differences(in_v3.each_ref(), &[])
+    differences(in_v3.each_ref(), |_| false)
 }

@@ -10,7 +10,6 @@ use zarr_convert_kernels::kernel::{Binary, Compare, Fold};
 
 use super::{Findings, attributes, each_input, stats};
 use crate::conventions::cf;
-use crate::conventions::time::TimeUnits;
 use crate::dataset::{Dataset, Variable, VariablePath};
 use crate::exec::Monitor;
 use crate::expr::{AxisMap, Graph, Index, Node, NodeId, Source, axis_of, nodes};
@@ -122,14 +121,12 @@ fn of_arrays(
             return Ok((found, None));
         }
     };
-    let times = sides.each_ref().map(|side| TimeUnits::at(side, path));
+    let times = sides.each_ref().map(|side| side.time_units(path));
     let are_times = times[0].zip(times[1]).is_some_and(|(one, other)| one.calendar.shares_days_with(other.calendar));
-    let mut ignored = if are_times { vec!["units", "calendar"] } else { Vec::new() };
-    // The bounds of valid values are in stored units.
-    if [one, other].iter().any(|side| side.cf.as_ref().is_some_and(|cf| cf.is_packed())) {
-        ignored.extend(cf::VALID);
-    }
-    found.differences = attributes::differences([&one.attributes, &other.attributes], &ignored);
+    let is_packed = [one, other].iter().any(|side| side.cf.as_ref().is_some_and(|cf| cf.is_packed()));
+    // Times are compared as instants, and the valid range is in stored values.
+    let is_ignored = |key: &str| (are_times && cf::is_time_units(key)) || (is_packed && cf::is_valid_range(key));
+    found.differences = attributes::differences([&one.attributes, &other.attributes], is_ignored);
     let names = [one, other].map(|side| Vec::from_iter(side.dimension_names()));
     if names[0] != names[1] && names.iter().all(|names| !names.is_empty()) {
         found.differences.push(format!("the dimensions are {:?} and {:?}", names[0], names[1]));
@@ -142,10 +139,10 @@ fn of_arrays(
         let graph = &mut context.graph;
         let mut values = [physical_values(graph, &sides[0], path)?, physical_values(graph, &sides[1], path)?];
         // A coordinate that one side holds as float32 is the same if it rounds to that.
-        if !one.is_data && values.iter().any(|&side| graph.dtype(side) == DType::Float32) {
+        if !one.is_data() && values.iter().any(|&side| graph.dtype(side) == DType::Float32) {
             values = values.map(|side| graph.convert(side, DType::Float32));
         }
-        return Ok((found, Some(difference(graph, values, if one.is_data { tolerance } else { 0.0 })?)));
+        return Ok((found, Some(difference(graph, values, if one.is_data() { tolerance } else { 0.0 })?)));
     }
     let read = [Coordinate::at(&context.sources, &sides[0], path)?, Coordinate::at(&context.sources, &sides[1], path)?];
     let (all, mut differing, mut worst) = (region::whole(&one.shape()), 0, 0);

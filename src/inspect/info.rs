@@ -5,9 +5,7 @@ use serde::Serialize;
 use zarr_convert_kernels::error::Result;
 
 use super::{Findings, each_input};
-use crate::conventions::crs::Crs;
-use crate::conventions::{geo, roles};
-use crate::dataset::{AxisKind, Dataset, Variable, VariablePath};
+use crate::dataset::{Affine, AxisKind, Dataset, USUAL_GRID_MAPPINGS, Variable, VariablePath};
 use crate::exec::Monitor;
 use crate::expr::{Node, Source};
 use crate::job::Job;
@@ -52,7 +50,7 @@ pub(crate) struct ArrayInfo {
     pub units: Option<String>,
     pub crs: Option<String>,
     /// In rasterio's order, from the corner.
-    pub transform: Option<geo::Affine>,
+    pub transform: Option<Affine>,
     /// A coordinate's two ends, as `--sel` takes them.
     pub extent: Option<[String; 2]>,
     pub calendar: Option<&'static str>,
@@ -116,12 +114,11 @@ fn describe(
     } else {
         None
     };
-    let is_mapping =
-        Crs::in_attributes(&variable.attributes).is_some() || roles::USUAL_GRID_MAPPINGS.contains(&split(path).1);
-    let is_coordinate = !variable.is_data && variable.dims.len() <= 1 && !is_mapping;
+    let is_mapping = variable.georeference.crs.is_some() || USUAL_GRID_MAPPINGS.contains(&split(path).1);
+    let is_coordinate = !variable.is_data() && variable.dims.len() <= 1 && !is_mapping;
     let labels = if is_coordinate { CoordinateLabels::of(sources, variable) } else { Ok(None) };
     let (failure, labels) = (labels.as_ref().err().map(ToString::to_string), labels.ok().flatten());
-    let is_map = geo::is_on_map(variable);
+    let is_map = variable.is_on_map();
     let info = ArrayInfo {
         path: path.to_string(),
         shape: variable.shape(),
@@ -138,11 +135,11 @@ fn describe(
         },
         scale_factor: cf.and_then(|cf| cf.scale),
         add_offset: cf.and_then(|cf| cf.offset),
-        nodata: cf.iter().flat_map(|cf| cf.markers.all()).map(|marker| marker.to_string()).collect(),
-        is_data: variable.is_data,
-        units: variable.text_attribute("units").map(str::to_owned),
-        crs: Crs::of(dataset, path).filter(|_| is_map).map(|crs| crs.to_string()),
-        transform: geo::transform(dataset, path).filter(|_| is_map),
+        nodata: cf.iter().flat_map(|cf| cf.markers()).map(|marker| marker.to_string()).collect(),
+        is_data: variable.is_data(),
+        units: variable.units.text().map(str::to_owned),
+        crs: dataset.grid(path).crs.filter(|_| is_map).map(|crs| crs.to_string()),
+        transform: dataset.grid(path).transform.filter(|_| is_map),
         extent: labels.as_ref().and_then(|labels| Some(labels.ends()?.map(|end| labels.text(end)))),
         calendar: if let Some(CoordinateLabels::Times(calendar, _)) = labels { Some(calendar.name()) } else { None },
         labels: if let Some(CoordinateLabels::Text(labels)) = labels {
@@ -166,13 +163,13 @@ fn images(dataset: &Dataset) -> Vec<ImageInfo> {
         if level.is_level_zero || dataset.is_array() {
             for dim in &variable.dims {
                 let (pixel_size, unit) =
-                    dim.spacing.as_ref().map(|spacing| (spacing.step, spacing.unit.as_deref())).unzip();
+                    dim.axis.spacing.as_ref().map(|spacing| (spacing.step, spacing.unit.as_deref())).unzip();
                 image.axes.push(AxisInfo {
                     name: dim.name.clone(),
                     pixel_size,
                     unit: unit.flatten().map(str::to_owned),
                 });
-                image.channels.extend(dim.labels.iter().filter(|_| dim.kind == AxisKind::Channel).cloned());
+                image.channels.extend(dim.axis.labels.iter().filter(|_| dim.axis.kind == AxisKind::Channel).cloned());
             }
         }
     }

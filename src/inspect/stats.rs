@@ -109,7 +109,7 @@ pub(crate) fn stats(job: &Job, is_combined: bool, raw: bool, monitor: &Monitor) 
                 channels
                     .extend((0..all.len()).map(|n| Statistics { channel: Some(label(n)), ..statistics(&all[n..=n]) }));
             }
-            let units = variable.text_attribute("units").filter(|_| !raw).map(str::to_owned);
+            let units = variable.units.text().filter(|_| !raw).map(str::to_owned);
             arrays.push(Statistics { path: Some(path.to_string()), units, channels, ..statistics(&all) });
         }
         Ok(Stats { path: dataset.title(), arrays })

@@ -7,11 +7,9 @@ use zarr_convert_kernels::kernel::Isa;
 
 use super::{Job, OpenJob};
 use crate::commit::{self, Append, AppendRecord, Change, Leftover, Transaction};
-use crate::conventions::time::TimeUnits;
 use crate::dataset::{ARRAY, Dataset, Variable, VariablePath};
 use crate::exec::{Effort, Monitor};
 use crate::expr::Node;
-use crate::inspect;
 use crate::ops::append::{self, Addition, Tail};
 use crate::ops::concat::Axes;
 use crate::output::{Layout, Offsets};
@@ -19,6 +17,7 @@ use crate::report::Report;
 use crate::source::{self, OpenOptions};
 use crate::zarr::Document;
 use crate::zarr::format::Attributes;
+use crate::{conventions, inspect};
 
 /// The names of the two staged stores.
 const COMPUTED: &str = "computed";
@@ -189,8 +188,8 @@ impl<'a> Sides<'a> {
         let (mut edited, store) = (self.store.clone(), &self.store);
         for (path, variable) in edited.variables.iter_mut().filter(|_| self.addition.fresh_len > 0) {
             if let Some(new) = self.result.variables.get(path) {
-                Arc::make_mut(variable).attributes =
-                    append::agreed(&variable.attributes, &new.attributes, TimeUnits::at(store, path).is_some());
+                let is_time = store.time_units(path).is_some();
+                conventions::edit(Arc::make_mut(variable), |old| *old = append::agreed(old, &new.attributes, is_time));
             }
         }
         for (path, group) in edited.groups.iter_mut().filter(|_| self.addition.fresh_len > 0) {

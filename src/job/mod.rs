@@ -13,8 +13,9 @@ use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{CastRule, Isa};
 
 use self::inputs::{Input, Opening};
+use crate::check::check;
 use crate::commit::{self, Destination, Identity, Leftover, PhaseRecords, Safety, Share, Transaction, Writer};
-use crate::dataset::{Dataset, Provenance};
+use crate::dataset::Dataset;
 use crate::exec::{Effort, KINDS, Monitor, Run};
 use crate::ops::concat::Concat;
 use crate::ops::{self, Context, Operation, Ranges};
@@ -23,7 +24,7 @@ use crate::plan::{self, Extras, InMemory, Measurement, PhysicalPlan, Purpose, Se
 use crate::report::{Bytes, Report, Sample, SampleChannel, Seconds, print};
 use crate::source::{OpenOptions, Surroundings};
 use crate::store::{Opener, is_url};
-use crate::{backend, host};
+use crate::{backend, conventions, host};
 
 /// Planning and metadata wait on the store more than they compute, which matters over a network.
 const REMOTE_THREADS: usize = 32;
@@ -337,9 +338,10 @@ impl<'a> OpenJob<'a> {
             self.measure(&scans, self.monitor)?;
             self.context.scans.end_round();
         };
-        let [dataset] = <[Dataset; 1]>::try_from(datasets).map_err(|_| {
+        let [mut dataset] = <[Dataset; 1]>::try_from(datasets).map_err(|_| {
             Error::usage("several inputs need --concat DIM to join them, or an --expr that combines them")
         })?;
+        conventions::encode(&mut dataset);
         Ok(dataset)
     }
 
@@ -424,23 +426,8 @@ impl<'a> OpenJob<'a> {
 
     fn plan(&mut self, transaction: Option<&dyn Transaction>) -> Result<Planned> {
         let (job, dataset) = (self.job, self.apply(self.inputs.clone())?);
-        let is_computed = dataset.variables.values().any(|variable| variable.provenance == Provenance::Computed);
-        let converts_group = !dataset.is_array() && !is_computed;
-        if converts_group && job.output.is_none() {
-            return Err(Error::usage("- prints one array: give an array as IN, or name one with --expr"));
-        }
-        job.layout.check(&self.inputs, &dataset, converts_group)?;
         let destination = transaction.map(Transaction::destination);
-        let joined = destination.and_then(|destination| destination.format());
-        if joined.zip(job.layout.format).is_some_and(|(joined, asked)| joined != asked) {
-            return Err(Error::usage(
-                "the output is inside a group of the other Zarr format, where no reader would find it",
-            ));
-        }
-        if let Some(destination) = destination {
-            ops::check_joins(&mut self.context, &dataset, &destination.parents)?;
-            self.context.warnings.extend(destination.name_warning());
-        }
+        check(&mut self.context, (&self.inputs, &dataset), &job.layout, destination)?;
         let most_sampled = job.max_memory.unwrap_or(u64::MAX) / BYTES_PER_SAMPLE;
         let sample =
             job.preview_side.map(|side| ops::sample(&mut self.context, &dataset, side, most_sampled)).transpose()?;
@@ -462,7 +449,7 @@ impl<'a> OpenJob<'a> {
         let identity = Identity::new(&job.command, job.has_history, &plan, self.started);
         // A group that is converted in place takes all its arrays along. Otherwise none that is read may be in the output.
         let takes_arrays = |transaction: &&dyn Transaction| {
-            (converts_group || self.context.computes_apart)
+            (dataset.is_converted_group() || self.context.computes_apart)
                 && dataset.location.absolute() == transaction.destination().out.absolute()
         };
         if let Some(transaction) = transaction.filter(|transaction| !takes_arrays(transaction)) {

@@ -1,7 +1,7 @@
 //! The flags that change a dataset, each as an operation on lazy datasets. Only coordinates are ever read here.
 
+mod align;
 pub(crate) mod append;
-mod check;
 mod compute;
 pub(crate) mod concat;
 mod coordinates;
@@ -15,10 +15,10 @@ mod selection;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-pub(crate) use check::parent_groups::check_joins;
+pub(crate) use align::{Meeting, Mismatch, Placement, align};
 pub(crate) use compute::image_or_arrays::ImageOrArrays;
 pub(crate) use compute::{Compute, Each};
-pub(crate) use coordinates::compare::Coordinate;
+pub(crate) use coordinates::compare::{Coordinate, agree};
 pub(crate) use coordinates::labels::CoordinateLabels;
 pub(crate) use coordinates::names::is_band;
 pub(crate) use dimensions::name::NameDimensions;

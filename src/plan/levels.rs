@@ -37,7 +37,7 @@ pub(super) fn lower_level(
     settings: &Settings,
 ) -> Result<(Arc<Output>, Pass)> {
     let (cf, array) = (variable.numeric()?, format.describe_like(path, variable, &above.path)?);
-    let downsampler = Downsampler::new(*method, cf.dtype, &cf.markers.all(), settings.isa);
+    let downsampler = Downsampler::new(*method, cf.dtype, &cf.markers(), settings.isa);
     let downsampler = downsampler
         .ok_or_else(|| Error::usage(format!("{} takes only --downsample nearest", cf.dtype)).at(&variable.subject))?;
     let loop_and_rows = (downsampler, *method == Downsample::Nearest);

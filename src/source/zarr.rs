@@ -9,7 +9,7 @@ use zarr_convert_kernels::kernel::Buffer;
 use super::rectilinear::Rectilinear;
 use super::{ChunkLayout, ChunkSource, Medium, ReadCost, Sources, Surroundings};
 use crate::conventions::{StoredArray, decode_array, decode_tree, geo, ome, roles};
-use crate::dataset::{ARRAY, Dataset, VariablePath};
+use crate::dataset::{ARRAY, Dataset, USUAL_GRID_MAPPINGS, VariablePath};
 use crate::store::{Location, Probe, join};
 use crate::zarr::format::{ArrayMeta, BlockReader, Format, has_blocks};
 use crate::zarr::{Array, ChunkReader, Document, Listing, Tree};
@@ -204,6 +204,7 @@ fn open_coordinates(sources: &mut Sources, dataset: &mut Dataset, group: &Locati
             pending.extend(named.map(str::to_owned));
         }
     }
+    roles::link_masks(dataset);
 }
 
 /// Adds the array `name` of `group` to the dataset as a coordinate, if there is one.
@@ -214,7 +215,7 @@ pub(crate) fn open_member(sources: &mut Sources, dataset: &mut Dataset, group: &
     }
     let location = group.join(name);
     // The usual grid mappings are looked for beside every array, and most have none.
-    let is_guess = roles::USUAL_GRID_MAPPINGS.contains(&name)
+    let is_guess = USUAL_GRID_MAPPINGS.contains(&name)
         && !dataset.variables.values().flat_map(|known| roles::describing(&known.attributes)).any(|used| used == name);
     let document = Document::probe(&location).map(|found| match found {
         Probe::Found(document) if document.is_array => {

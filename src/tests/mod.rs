@@ -5,6 +5,7 @@ mod blocks;
 mod fast_paths;
 mod faults;
 mod layouts;
+mod roles;
 #[path = "../../tests/it/support.rs"]
 mod support;
 mod uneven;

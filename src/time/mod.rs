@@ -3,3 +3,4 @@
 pub(crate) mod calendar;
 pub(crate) mod dates;
 pub(crate) mod periods;
+pub(crate) mod units;

@@ -1,9 +1,11 @@
 //! The command and the library, as their users meet them.
 
 mod aggregation;
+mod architecture;
 mod command;
 mod cube;
 mod files;
+mod grids;
 mod guards;
 mod joins;
 mod meaning;

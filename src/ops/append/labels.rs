@@ -3,7 +3,6 @@
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::at;
-use crate::conventions::time::TimeUnits;
 use crate::dataset::Dataset;
 use crate::ops::Context;
 use crate::ops::concat::Axes;
@@ -37,7 +36,7 @@ pub(super) fn sort_out(
             None => (Vec::new(), Vec::new(), (0..new).collect()),
         });
     };
-    let (old, time) = (&store.variables[&path], TimeUnits::at(store, &path));
+    let (old, time) = (&store.variables[&path], store.time_units(&path));
     let calendar = time.map_or(Calendar::Standard, |time| time.calendar);
     let new = result.variables.get(&path).ok_or_else(|| {
         Error::data(format!("{} has no coordinate {path:?}, unlike {}", result.location, store.location))

@@ -19,11 +19,11 @@ use super::coordinates::values;
 use super::selection::by_label;
 use super::selection::take::take_variable;
 use super::{Context, Operation, encode};
-use crate::conventions::time::{NOT_A_TIME, TimeUnits};
-use crate::conventions::{cf, geo};
+use crate::conventions::cf;
 use crate::dataset::{AxisKind, Dataset, Provenance, Variable, VariablePath};
 use crate::expr::{Pick, axis_of};
 use crate::time::dates;
+use crate::time::units::NOT_A_TIME;
 use crate::zarr::format::Attributes;
 
 /// A new store's coordinates have chunks of this length along the dimension, so that they stay few as it grows.
@@ -47,7 +47,7 @@ impl Operation for Grow {
             let advise = |why: &str| format!("{why}; --concat {} gives the inputs one", self.0);
             let axes = axes_of(dataset, &self.0).map_err(|error| error.reword(advise))?;
             for variable in
-                dataset.variables.values_mut().filter(|variable| !variable.is_data && variable.dims.len() <= 2)
+                dataset.variables.values_mut().filter(|variable| !variable.is_data() && variable.dims.len() <= 2)
             {
                 let is_small = variable.dims.iter().all(|dim| dim.name == axes.dimension || dim.len <= 64);
                 if let Some(axis) = axes.axis_in(variable).filter(|_| is_small) {
@@ -107,7 +107,7 @@ fn encoded(
     path: &VariablePath,
     rule: CastRule,
 ) -> Result<Variable> {
-    let (own, target, time) = (&result.variables[path], &store.variables[path], TimeUnits::at(store, path));
+    let (own, target, time) = (&result.variables[path], &store.variables[path], store.time_units(path));
     let is_alike = own
         .cf
         .as_ref()
@@ -118,7 +118,7 @@ fn encoded(
         let why = format!("{}: {value} does not fit the type or units of {}", own.subject, target.subject);
         Error::data(format!("{why}; to get a store that holds it, join the two into a new one with --concat"))
     };
-    if is_alike && TimeUnits::at(result, path) == time {
+    if is_alike && result.time_units(path) == time {
         return Ok((**own).clone());
     }
     if let Some(cf) = target.cf.as_ref().filter(|_| time.is_none()) {
@@ -133,7 +133,7 @@ fn encoded(
             ));
         }
         // A label is never rounded to fit.
-        let rule = CastRule { exact: rule.exact || !target.is_data && cf.dtype.kind() == Kind::Integer, ..rule };
+        let rule = CastRule { exact: rule.exact || !target.is_data() && cf.dtype.kind() == Kind::Integer, ..rule };
         let node = encode::like(&mut context.graph, own, cf, rule)?;
         let (node, cf) = (context.graph.node(node).clone(), Some(cf.clone()));
         return Ok(Variable { node, cf, provenance: Provenance::Converted, has_new_markers: true, ..(**own).clone() });
@@ -143,7 +143,7 @@ fn encoded(
         (Some(units), _) => {
             let dtype = target.cf.as_ref().map_or(DType::Int64, |cf| cf.dtype);
             let Some(instant) = read.time_at(i) else {
-                let marker = target.cf.as_ref().and_then(|cf| cf.markers.all().first().copied());
+                let marker = target.cf.as_ref().and_then(|cf| cf.markers().first().copied());
                 let marker = marker.or(Scalar::nan(dtype)).or(Scalar::exact(dtype, NOT_A_TIME));
                 return marker.map(|marker| marker.bytes().to_vec()).ok_or_else(|| unfit("a missing time".to_owned()));
             };
@@ -175,17 +175,18 @@ pub(crate) fn addition(
 ) -> Result<Addition> {
     let mut references = References::new();
     for (path, variable) in store.members() {
-        let is_along =
-            |kinds: &[AxisKind]| axes.axis_in(variable).is_some_and(|axis| kinds.contains(&variable.dims[axis].kind));
+        let is_along = |kinds: &[AxisKind]| {
+            axes.axis_in(variable).is_some_and(|axis| kinds.contains(&variable.dims[axis].axis.kind))
+        };
         if is_along(&[AxisKind::Channel])
-            || is_along(&[AxisKind::Y, AxisKind::X]) && geo::transform(store, path).is_some()
+            || is_along(&[AxisKind::Y, AxisKind::X]) && store.grid(path).transform.is_some()
         {
             return Err(Error::usage(
                 "--append: its metadata lists its channels or its extent, so it cannot grow that way",
             )
             .at(&variable.subject));
         }
-        let is_fixed = axes.axis_in(variable).is_none() && !variable.is_data;
+        let is_fixed = axes.axis_in(variable).is_none() && !variable.is_data();
         references.insert(path.clone(), Reference::new(context, store, path, is_fixed)?);
     }
     let result = oriented(context, result, &references)?;
@@ -212,7 +213,7 @@ pub(crate) fn addition(
             let why = format!("{} has no {path:?}, unlike {}", result.location, store.location);
             return Err(Error::data(format!("{why}; add --allow-gaps to fill it with missing values there")));
         }
-        if axis.is_none() && !old.is_data {
+        if axis.is_none() && !old.is_data() {
             continue;
         }
         let new = encoded(context, (&result, store), path, rule)?;

@@ -54,7 +54,7 @@ pub(crate) fn tails(
         let encoding = Arc::new(values::reshaped(&old.encoding, &dims));
         let mut read_as = (*encoding).clone();
         if let Some(cf) = old.cf.as_ref().filter(|_| !fresh.variables.contains_key(path)) {
-            let marker = cf.markers.all().first().copied().or(Scalar::nan(cf.dtype));
+            let marker = cf.markers().first().copied().or(Scalar::nan(cf.dtype));
             let marker = marker.ok_or_else(|| {
                 Error::data("it has no marker for missing values, so it cannot have a gap").at(&old.subject)
             })?;

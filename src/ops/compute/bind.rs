@@ -135,7 +135,7 @@ impl<'a> Names<'a> {
             }));
         }
         // Inputs on one grid each have its coordinates.
-        if found.len() > 1 && found.iter().all(|&member| !self.variable(member).is_data) {
+        if found.len() > 1 && found.iter().all(|&member| !self.variable(member).is_data()) {
             let agrees = |&other: &Member| compare::agree(self.sources, self.variable(found[0]), self.variable(other));
             if found[1..].iter().map(agrees).collect::<Result<Vec<_>>>()?.iter().all(|agrees| *agrees)
                 && self.variable(found[0]).dims.len() == 1
@@ -234,7 +234,7 @@ fn is_main(variable: &Variable) -> bool {
 fn main_variables(input: usize, dataset: &Dataset) -> impl Iterator<Item = Member<'_>> {
     let label_image = dataset.label_image();
     let main = dataset.members().filter(move |(path, variable)| {
-        (variable.is_data && (path.is_array() || is_main(variable))) || label_image == Some(*path)
+        (variable.is_data() && (path.is_array() || is_main(variable))) || label_image == Some(*path)
     });
     main.map(move |(path, _)| Member { input, path })
 }

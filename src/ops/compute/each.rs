@@ -71,7 +71,7 @@ impl Operation for Each {
             for (name, variable) in &part.variables {
                 let place = dataset.resolve(path, name).unwrap_or_else(|| VariablePath::Member(join(folder, name)));
                 let place = if name.is_array() { path.to_owned() } else { place };
-                if !name.is_array() && dataset.variables.get(&place).is_some_and(|old| old.is_data) {
+                if !name.is_array() && dataset.variables.get(&place).is_some_and(|old| old.is_data()) {
                     return Err(Error::usage(format!(
                         "the result's coordinate {name:?} would replace a variable; --drop or --rename that first"
                     )));
@@ -83,7 +83,7 @@ impl Operation for Each {
             let changes_any = |is_it: fn(AxisKind) -> bool| {
                 old.dims
                     .iter()
-                    .any(|dim| is_it(dim.kind) && changed.iter().any(|(name, _)| dim.name.as_ref() == Some(name)))
+                    .any(|dim| is_it(dim.axis.kind) && changed.iter().any(|(name, _)| dim.name.as_ref() == Some(name)))
             };
             if self.is_printed {
                 // Only the values are wanted.
@@ -255,7 +255,7 @@ fn leave_out_stale(
         .collect();
     let is_stale = |path: &VariablePath, variable: &Variable| {
         let mut keys = variable.dimension_names().map(|name| (split(path).0, name));
-        !variable.is_data
+        !variable.is_data()
             && !replaced.contains(path)
             && keys.any(|key| changed.contains(&key) && !still_used.contains(&key))
     };
@@ -265,7 +265,7 @@ fn leave_out_stale(
         .filter(|(path, variable)| is_stale(path, variable))
         .map(|(path, _)| path.clone())
         .collect();
-    let bounds: HashSet<VariablePath> = stale.iter().filter_map(|path| roles::bounds(result, path)).collect();
+    let bounds: HashSet<VariablePath> = stale.iter().filter_map(|path| result.bounds(path)).collect();
     for path in stale.difference(&bounds).filter(|path| result.variables[*path].dimension_names().ne([split(path).1])) {
         context.warn(format!(
             "{} is left out: it is not data, and the expression changes its dimensions",
@@ -275,7 +275,7 @@ fn leave_out_stale(
     result.variables.retain(|path, _| !stale.contains(path));
     let is_gone = |folder: &str, name: &str| crate::dataset::candidates(folder, name).any(|path| stale.contains(&path));
     for (path, variable) in result.variables.iter_mut().filter(|_| !stale.is_empty()) {
-        roles::drop_references(&mut Arc::make_mut(variable).attributes, |name| is_gone(split(path).0, name));
+        roles::drop_links(variable, |name| is_gone(split(path).0, name));
     }
     for (path, group) in result.groups.iter_mut().filter(|_| !stale.is_empty()) {
         roles::drop_references(&mut Arc::make_mut(group).attributes, |name| is_gone(path, name));

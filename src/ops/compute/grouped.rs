@@ -26,9 +26,11 @@ pub(super) fn dimension(operands: &[Dataset], model: usize, dim: &Dim) -> Dimens
             let old = &operands[origin.operand].variables[ARRAY].dims[origin.axis];
             let mut new = Dimension { name: dim.name.clone(), ..old.along(origin.map, dim.len) };
             if grouping.is_some() {
-                new.labels = Arc::default();
-                let moved = old.spacing.as_ref().map_or(0.0, |old| old.step * centre_offset(dim, origin.operand));
-                new.spacing.iter_mut().for_each(|spacing| spacing.start += moved);
+                new.axis.labels = Arc::default();
+                let moved = old.axis.spacing.as_ref().map_or(0.0, |old| old.step * centre_offset(dim, origin.operand));
+                if let Some(spacing) = &mut new.axis.spacing {
+                    spacing.start += moved;
+                }
             }
             new
         }

@@ -31,7 +31,7 @@ pub(super) fn follow(
             match evaluated.dims.iter().find(is_kept).and_then(|dim| Some((dim.origins.first()?.map, dim.len))) {
                 Some((map, len)) => Vec::from_iter((0..len).map(|place| map.at(place))),
                 None => Vec::from_iter(
-                    channels.labels.iter().position(|label| Some(&label[..]) == band).map(|place| place as u64),
+                    channels.axis.labels.iter().position(|label| Some(&label[..]) == band).map(|place| place as u64),
                 ),
             };
         ome::pick_channels(attributes, &positions);

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use zarr_convert_kernels::error::{Error, Result};
 
-use crate::conventions::crs::Crs;
 use crate::conventions::{multiscales, ome, roles};
-use crate::dataset::{ARRAY, Dataset, Variable, VariablePath};
+use crate::dataset::{ARRAY, Dataset, Notation, Variable, VariablePath};
 use crate::ops::coordinates::compare;
+use crate::ops::{Meeting, Placement, align};
 use crate::source::Sources;
 use crate::zarr::Group;
 
@@ -38,7 +38,7 @@ pub(super) fn merge(sources: &Sources, results: &[(Option<&str>, Dataset)], is_p
         if is_printed || Arc::ptr_eq(known, coordinate) {
             continue;
         }
-        if known.is_data {
+        if known.is_data() {
             return Err(Error::usage(format!("{name:?} is the name of a coordinate; give the result another")));
         }
         if !is_same(sources, known, coordinate)? {
@@ -49,20 +49,22 @@ pub(super) fn merge(sources: &Sources, results: &[(Option<&str>, Dataset)], is_p
         first.groups.get("").map(|group| (group.attributes.clone(), group.is_consolidated)).unwrap_or_default();
     ome::drop_all(&mut attributes);
     multiscales::drop_all(&mut attributes);
-    roles::retain_coordinates(&mut attributes, |name| merged.member(name).is_some_and(|found| !found.is_data));
+    roles::retain_coordinates(&mut attributes, |name| merged.member(name).is_some_and(|found| !found.is_data()));
     let root = Group { path: String::new(), format: first.format, attributes, is_consolidated };
     merged.groups.insert(String::new(), Arc::new(root));
     Ok(merged)
 }
 
-/// Grid mappings are compared by their attributes, and other coordinates by their values.
+/// Grid mappings are compared by what they state, and other coordinates by their values.
 fn is_same(sources: &Sources, one: &Variable, other: &Variable) -> Result<bool> {
-    let Some((own, theirs)) = Crs::in_attributes(&one.attributes).zip(Crs::in_attributes(&other.attributes)) else {
+    if one.georeference.crs.is_none() || other.georeference.crs.is_none() {
         return compare::agree(sources, one, other);
-    };
+    }
     // A result that has lost a dimension of the map keeps the whole map's transform, so only other inputs' are compared.
-    let transforms = one.attributes.get("GeoTransform").zip(other.attributes.get("GeoTransform"));
-    let is_moved =
-        transforms.is_some_and(|(own, theirs)| own != theirs) && !compare::are_one_array(sources, one, other);
-    Ok(!own.differs(&theirs) && !is_moved)
+    let is_moved = match [one, other].map(|mapping| mapping.georeference.affine_in(Notation::Gdal)) {
+        [Some(own), Some(theirs)] => own != theirs && !compare::are_one_array(sources, one, other),
+        _ => false,
+    };
+    let [own, theirs] = [one, other].map(|mapping| Placement::of_crs(mapping.georeference.crs.clone()));
+    Ok(align(&own, &theirs, Meeting::WHOLE).is_ok() && !is_moved)
 }

@@ -1,7 +1,5 @@
 //! `--expr`: from the operands to a dataset of results.
 
-pub(super) mod alignment;
-mod attributes;
 pub(super) mod bind;
 mod each;
 mod grouped;
@@ -18,14 +16,14 @@ use std::sync::Arc;
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::CastRule;
 
-use self::alignment::{Aligner, Placement};
 pub(crate) use self::each::Each;
 pub(super) use self::each::NAME as EACH_NAME;
 use self::result::Evaluated;
 use self::scope::Operands;
+use super::align::operands::Aligner;
 use super::encode::decode::GdalNodata;
 use super::{Context, Operation};
-use crate::dataset::{ARRAY, Dataset};
+use crate::dataset::{ARRAY, Dataset, Grid};
 use crate::expr::{Builder, Compiler, Dim, Expression, Node, Source};
 
 const TESTED_MISSING: &str = "Comparisons, bit tests and flags give a number where an element is missing; where(isnan(a), nan, ...) keeps it missing.";
@@ -74,7 +72,7 @@ fn keep_printed(context: &mut Context, evaluated: &mut Vec<(&Expression, Evaluat
 fn unmasking_causes(operands: &[Dataset], result: &Evaluated) -> BTreeSet<String> {
     let cause = |&operand: &usize| {
         let (dataset, array) = (&operands[operand], &operands[operand].variables[ARRAY]);
-        let has_markers = array.cf.as_ref().is_some_and(|cf| !cf.markers.all().is_empty() || cf.dtype.has_nan());
+        let has_markers = array.cf.as_ref().is_some_and(|cf| !cf.markers().is_empty() || cf.dtype.has_nan());
         GdalNodata::of(dataset, ARRAY)
             .map(|nodata| nodata.warning)
             .or_else(|| has_markers.then(|| TESTED_MISSING.to_owned()))
@@ -86,8 +84,8 @@ fn unmasking_causes(operands: &[Dataset], result: &Evaluated) -> BTreeSet<String
 impl Compute {
     /// Each result as a dataset of one array.
     fn results(&self, context: &mut Context, operands: &[Dataset]) -> Result<Vec<(&Expression, Evaluated, Dataset)>> {
-        let placements = Vec::from_iter(operands.iter().map(Placement::of));
-        let mut evaluated = self.compile(context, operands, &placements)?;
+        let grids = Vec::from_iter(operands.iter().map(|operand| operand.grid(ARRAY)));
+        let mut evaluated = self.compile(context, operands, &grids)?;
         if self.is_printed {
             keep_printed(context, &mut evaluated);
         }
@@ -98,7 +96,7 @@ impl Compute {
                     "with --resample, a selection would come after the reduction; subscript inside it, as in mean((a+b)[x=0:10])",
                 ));
             }
-            let result = result::dataset(context, operands, &placements, &evaluated, self.raw)?;
+            let result = result::dataset(context, operands, &grids, &evaluated, self.raw)?;
             let causes = context.unmasking_causes.entry(result.variables[ARRAY].subject.clone()).or_default();
             causes.extend(unmasking_causes(operands, &evaluated));
             results.push((expression, evaluated, result));
@@ -110,7 +108,7 @@ impl Compute {
         &self,
         context: &mut Context,
         operands: &[Dataset],
-        placements: &[Placement],
+        grids: &[Grid],
     ) -> Result<Vec<(&Expression, Evaluated)>> {
         let mut by_source: HashMap<Source, Vec<usize>> = HashMap::new();
         for (operand, dataset) in operands.iter().enumerate() {
@@ -118,8 +116,8 @@ impl Compute {
                 by_source.entry(source).or_default().push(operand);
             }
         }
-        let scope = Operands::new(&context.sources, &context.scans, operands, placements, self.raw);
-        let mut aligner = Aligner::new(&context.sources, operands, placements);
+        let scope = Operands::new(&context.sources, &context.scans, operands, grids, self.raw);
+        let mut aligner = Aligner::new(&context.sources, operands, grids);
         let mut compiler = Compiler::new(Builder { graph: &mut context.graph, rule: self.rule }, &scope, self.resample);
         let mut evaluated = Vec::new();
         for expression in &*self.expressions {

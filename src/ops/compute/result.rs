@@ -6,12 +6,13 @@ use indexmap::IndexSet;
 use zarr_convert_kernels::dtype::{DType, Number};
 use zarr_convert_kernels::error::{Result, printable};
 
-use super::alignment::Placement;
+use super::grouped;
 use super::scope::can_be_missing;
-use super::{attributes, grouped};
-use crate::conventions::crs::Crs;
-use crate::conventions::{geo, roles, structure};
-use crate::dataset::{ARRAY, AxisKind, CfEncoding, Dataset, Dimension, Provenance, Variable, VariablePath};
+use crate::conventions::{describe_result, geo, georeference, roles, structure};
+use crate::dataset::{
+    ARRAY, AxisKind, CfEncoding, Dataset, Dimension, Georeference, Grid, Provenance, USUAL_GRID_MAPPINGS, Variable,
+    VariablePath,
+};
 use crate::expr::{AxisMap, Dim, Graph, Lineage, NodeId, Origin, Pick};
 use crate::ops::Context;
 use crate::ops::coordinates::compare;
@@ -46,14 +47,14 @@ fn fine_origin_in(dim: &Dim, operand: usize) -> Option<Origin> {
 pub(super) fn dataset(
     context: &mut Context,
     operands: &[Dataset],
-    placements: &[Placement],
+    grids: &[Grid],
     result: &Evaluated,
     raw: bool,
 ) -> Result<Dataset> {
     let spans = |operand: &&usize| {
         result.dims.iter().all(|dim| dim.origins.is_empty() || fine_origin_in(dim, **operand).is_some())
     };
-    let is_placed = |&&operand: &&usize| placements[operand].crs.is_some() || placements[operand].transform.is_some();
+    let is_placed = |&&operand: &&usize| grids[operand].is_stated();
     let model = result.operands.iter().find(spans).or(result.operands.first()).copied().unwrap_or(0);
     let locator = result.operands.iter().filter(is_placed).find(spans).copied().unwrap_or(model);
     for (dim, _) in result.dims.iter().zip(&result.shifted).filter(|(_, is_shifted)| **is_shifted) {
@@ -69,10 +70,17 @@ pub(super) fn dataset(
         provenance: Provenance::Computed,
         cf: Some(CfEncoding::plain(graph.dtype(result.node), None)),
         is_masked: !raw && arrays().any(|array| can_be_missing(array)),
-        attributes: attributes::of_result(&dataset.variables[ARRAY].attributes, operands, result),
         level: None,
         ..(*operands[model].variables[ARRAY]).clone()
     };
+    let lineage = &result.lineage;
+    let contributors = if lineage.operands.is_empty() {
+        result.operands.clone()
+    } else {
+        Vec::from_iter(lineage.operands.iter().copied())
+    };
+    let contributors = contributors.into_iter().map(|operand| &*operands[operand].variables[ARRAY]);
+    describe_result(&mut array, &dataset.variables[ARRAY], contributors, lineage);
     let mut coordinates = coordinates(graph, operands, locator, &dataset, &array, &result.dims)?;
     for dim in result.dims.iter().filter(|dim| dim.grouping.is_some()) {
         let new = grouped::coordinates(context, operands, &array, dim)?;
@@ -120,7 +128,7 @@ fn conflicting_scalars(
 ) -> Result<Vec<String>> {
     let is_label = |variable: &Variable| {
         variable.dims.is_empty()
-            && Crs::in_attributes(&variable.attributes).is_none()
+            && variable.georeference.crs.is_none()
             && !structure::is_structure(&variable.attributes)
     };
     let mut conflicting = Vec::new();
@@ -169,21 +177,24 @@ fn located_part(graph: &mut Graph, dataset: &Dataset, operand: usize, dims: &[Di
     if structure::parts(dataset, ARRAY).iter().any(|path| !part.variables.contains_key(path)) {
         structure::drop_references(&mut Arc::make_mut(&mut part.variables[ARRAY]).attributes);
     }
-    let is_lost = |axis: &usize| matches!(array.dims[*axis].kind, AxisKind::Y | AxisKind::X) && taken[*axis].is_none();
+    let is_lost = |axis: &usize| array.dims[*axis].axis.is_on_map() && taken[*axis].is_none();
     if let Some(lost) = (0..taken.len()).find(is_lost) {
         // With `keepdims` the dimension is still there, so a reader would apply the grid mapping's transform to it.
         let is_still_named = dims.len() >= array.dims.len()
             || dims.iter().any(|dim| dim.name.is_some() && dim.name == array.dims[lost].name);
         for (_, variable) in part.variables.iter_mut().filter(|(path, _)| path.is_array() || is_still_named) {
-            geo::drop_grid(&mut Arc::make_mut(variable).attributes);
+            Arc::make_mut(variable).georeference.drop_transforms();
         }
-        part.groups.values_mut().for_each(|group| geo::drop_grid(&mut Arc::make_mut(group).attributes));
+        part.groups.values_mut().for_each(|group| {
+            georeference::change_group(&mut Arc::make_mut(group).attributes, Georeference::drop_transforms)
+        });
         if !is_still_named {
-            Arc::make_mut(&mut part.variables[ARRAY]).attributes.shift_remove("spatial:dimensions");
+            Arc::make_mut(&mut part.variables[ARRAY]).attributes.shift_remove(geo::DIMENSIONS);
         }
     }
     let offset = |kind: AxisKind| {
-        let is_it = |dim: &&Dim| origin_in(dim, operand).is_some_and(|origin| array.dims[origin.axis].kind == kind);
+        let is_it =
+            |dim: &&Dim| origin_in(dim, operand).is_some_and(|origin| array.dims[origin.axis].axis.kind == kind);
         dims.iter().find(is_it).map_or(0.0, |dim| grouped::centre_offset(dim, operand))
     };
     take_blocks(graph, &part, &picks, [AxisKind::Y, AxisKind::X].map(offset))
@@ -199,7 +210,7 @@ fn coordinates(
     array: &Variable,
     dims: &[Dim],
 ) -> Result<Vec<(String, Arc<Variable>)>> {
-    let named = roles::describing(&array.attributes).chain(roles::USUAL_GRID_MAPPINGS);
+    let named = roles::describing(&array.attributes).chain(USUAL_GRID_MAPPINGS);
     let mut pending: Vec<(&str, Option<&Dim>)> = named.map(|name| (name, None)).collect();
     pending.extend(dims.iter().filter_map(|dim| Some((dim.name.as_deref()?, Some(dim)))));
     let mut found: Vec<(String, Arc<Variable>)> = Vec::new();

@@ -6,13 +6,11 @@ use std::sync::Arc;
 use zarr_convert_kernels::dtype::{DType, Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
 
-use super::alignment::Placement;
 use super::time_groups;
-use crate::conventions::time::TimeUnits;
-use crate::dataset::{ARRAY, AxisKind, Dataset, Variable};
+use crate::dataset::{ARRAY, Dataset, Grid, Variable};
 use crate::expr::{
-    self, AxisMap, Compiler, CoordinateValues, Dim, Graph, Grouper, LabelQuery, Lineage, NodeId, Origin, Pick,
-    Reference, Scope, TimeGrouper, Value,
+    self, AxisMap, Compiler, CoordinateValues, Dim, Graph, Grouper, LabelQuery, LabelUnits, Lineage, NodeId, Origin,
+    Pick, Reference, Scope, TimeGrouper, Value,
 };
 use crate::ops::coordinates::labelling::{Labelling, as_times};
 use crate::ops::coordinates::labels::CoordinateLabels;
@@ -30,7 +28,7 @@ pub(super) struct Operands<'a> {
     sources: &'a Sources,
     scans: &'a Scans,
     datasets: &'a [Dataset],
-    placements: &'a [Placement],
+    grids: &'a [Grid],
     by_name: HashMap<&'a str, usize>,
     /// `--raw`.
     raw: bool,
@@ -42,22 +40,9 @@ pub(super) fn can_be_missing(array: &Variable) -> bool {
 }
 
 impl<'a> Operands<'a> {
-    pub fn new(
-        sources: &'a Sources,
-        scans: &'a Scans,
-        datasets: &'a [Dataset],
-        placements: &'a [Placement],
-        raw: bool,
-    ) -> Self {
+    pub fn new(sources: &'a Sources, scans: &'a Scans, datasets: &'a [Dataset], grids: &'a [Grid], raw: bool) -> Self {
         let name = |(n, dataset): (usize, &'a Dataset)| Some((dataset.binding.as_ref()?.name.as_str(), n));
-        Self {
-            sources,
-            scans,
-            datasets,
-            placements,
-            by_name: datasets.iter().enumerate().filter_map(name).collect(),
-            raw,
-        }
+        Self { sources, scans, datasets, grids, by_name: datasets.iter().enumerate().filter_map(name).collect(), raw }
     }
 
     fn labelling(&self, dim: &Dim) -> Result<Option<Labelling>> {
@@ -96,13 +81,13 @@ impl Scope for Operands<'_> {
         let (cf, mut dims) = (array.numeric()?, Vec::new());
         for (axis, dim) in array.dims.iter().enumerate() {
             let origin = Origin { operand, axis, map: AxisMap::IDENTITY };
-            let (placement, is_on_map) = (&self.placements[operand], matches!(dim.kind, AxisKind::Y | AxisKind::X));
+            let (grid, is_on_map) = (&self.grids[operand], dim.axis.is_on_map());
             let has_coordinate = dataset.coordinate(ARRAY, dim)?.is_some();
             let references = Reference::ALL.map(|reference| {
                 let has_it = match reference {
-                    Reference::Crs => is_on_map && placement.crs.is_some(),
+                    Reference::Crs => is_on_map && grid.crs.is_some(),
                     Reference::Coordinate => has_coordinate,
-                    Reference::Transform => is_on_map && placement.transform.is_some(),
+                    Reference::Transform => is_on_map && grid.transform.is_some(),
                 };
                 has_it.then_some(origin)
             });
@@ -121,7 +106,7 @@ impl Scope for Operands<'_> {
             value = Value::new(decode::masked(graph, dataset, ARRAY, physical)?, value.dims);
             // Flags stay integers, so their markers are answers from the start.
             let unmasked = match cf.is_flags && !cf.is_packed() {
-                true => cf.markers.all(),
+                true => cf.markers(),
                 false => Vec::from_iter(GdalNodata::of(dataset, ARRAY).map(|nodata| nodata.value)),
             };
             value.unmasked = decode::is_marked(graph, stored, &unmasked)?;
@@ -199,7 +184,7 @@ impl Scope for Operands<'_> {
     fn coordinate_values(&self, dim: &Dim) -> Result<CoordinateValues> {
         match self.labelling(dim)? {
             Some(Labelling { labels: CoordinateLabels::Numbers(numbers), .. }) => {
-                let units = Vec::from_iter(numbers.unit.map(|unit| ("units", unit)));
+                let units = numbers.unit.map(|text| LabelUnits { text, calendar: None });
                 Ok(CoordinateValues { values: numbers.values, dtype: numbers.dtype, units })
             }
             Some(Labelling {
@@ -226,8 +211,8 @@ impl Scope for Operands<'_> {
 
 /// Times as `float64`, which has NaN for missing ones, in their coordinate's units if it holds them exactly.
 fn stored_times(calendar: Calendar, times: &[Option<Instant>], coordinate: &Variable) -> CoordinateValues {
-    let own = TimeEncoding::of(coordinate, TimeUnits::of(coordinate))
-        .map(|own| TimeEncoding { dtype: DType::Float64, ..own });
+    let own =
+        TimeEncoding::of(coordinate, coordinate.time_units()).map(|own| TimeEncoding { dtype: DType::Float64, ..own });
     let known = Vec::from_iter(times.iter().flatten().copied());
     let mut encoding = TimeEncoding::holding(
         &known,
@@ -242,7 +227,7 @@ fn stored_times(calendar: Calendar, times: &[Option<Instant>], coordinate: &Vari
     }
     let number =
         |time: &Option<Instant>| time.and_then(|time| encoding.number(time)).unwrap_or(Number::Float(f64::NAN));
-    let text = encoding.text.clone().or(coordinate.text_attribute("units").map(str::to_owned));
-    let units = vec![("units", text.unwrap_or_default()), ("calendar", calendar.name().to_owned())];
+    let text = encoding.text.clone().or(coordinate.units.text().map(str::to_owned));
+    let units = Some(LabelUnits { text: text.unwrap_or_default(), calendar: Some(calendar.name()) });
     CoordinateValues { values: times.iter().map(number).collect(), dtype: DType::Float64, units }
 }

@@ -10,15 +10,15 @@ use super::label::{Label, hole_warning};
 use super::order::{Order, order};
 use super::reference::Reference;
 use super::{Concatenation, JoinMode, large, small};
-use crate::conventions::geo;
-use crate::dataset::{AxisKind, Dataset, Dimension, Variable, VariablePath};
+use crate::conventions::georeference;
+use crate::dataset::{Axis, Dataset, Dimension, Georeference, Variable, VariablePath};
 use crate::ops::Context;
 use crate::ops::coordinates::times::TimeEncoding;
-use crate::region;
 use crate::source::{Arrangement, InputSet, Run};
 use crate::store::split;
 use crate::time::calendar::Calendar;
 use crate::time::dates::Instant;
+use crate::{conventions, region};
 
 /// Chunks of files that are smaller than the first size grow along the new axes, up to the second.
 const SMALL_CHUNK_BYTES: u64 = 256 << 10;
@@ -50,8 +50,8 @@ pub(super) fn assemble(context: &mut Context, all: Concatenation, inputs: InputS
     let mut assembly = Assembly { all, order, calendar, inputs: Arc::new(inputs), first };
     let mut variables = indexmap::IndexMap::new();
     let small = assembly.small_variables(context)?;
-    for (place, (path, reference)) in assembly.all.references.iter().enumerate() {
-        let like = Variable { attributes: assembly.all.attributes[place].clone(), ..(*reference.variable).clone() };
+    for (place, path) in assembly.all.references.keys().enumerate() {
+        let like = assembly.agreed(place);
         variables.insert(path.clone(), small.get(&place).cloned().unwrap_or(Arc::new(like)));
     }
     for (place, variable) in variables.values_mut().enumerate() {
@@ -81,19 +81,17 @@ pub(super) fn assemble(context: &mut Context, all: Concatenation, inputs: InputS
         ..first
     };
     let is_along_map = |variable: &Arc<Variable>| {
-        geo::is_on_map(variable)
-            && all
-                .axes
-                .axis_in(variable)
-                .is_some_and(|axis| matches!(variable.dims[axis].kind, AxisKind::Y | AxisKind::X))
+        variable.is_on_map() && all.axes.axis_in(variable).is_some_and(|axis| variable.dims[axis].axis.is_on_map())
     };
     if let Some((path, _)) = joined.variables.iter().find(|(_, variable)| is_along_map(variable)) {
         // The transform is the first input's alone, and the coordinates say where all of them lie.
-        if label_path.is_none() && geo::transform(&joined, path).is_some() {
+        if label_path.is_none() && joined.grid(path).transform.is_some() {
             return Err(Error::usage(format!("--concat: maps are joined along {name:?} only if it has a coordinate")));
         }
-        joined.variables.values_mut().for_each(|variable| geo::drop_grid(&mut Arc::make_mut(variable).attributes));
-        joined.groups.values_mut().for_each(|group| geo::drop_grid(&mut Arc::make_mut(group).attributes));
+        joined.variables.values_mut().for_each(|variable| Arc::make_mut(variable).georeference.drop_transforms());
+        joined.groups.values_mut().for_each(|group| {
+            georeference::change_group(&mut Arc::make_mut(group).attributes, Georeference::drop_transforms)
+        });
     }
     Ok(joined)
 }
@@ -102,12 +100,19 @@ pub(super) fn assemble(context: &mut Context, all: Concatenation, inputs: InputS
 fn other_time<'a>(all: &'a Concatenation, label_path: Option<&VariablePath>) -> Option<&'a str> {
     let found = all.references.iter().find(|(path, Reference { variable, time, .. })| {
         let is_along = variable.dims.len() == 1 && all.axes.axis_in(variable).is_some();
-        is_along && time.is_some() && !variable.is_data && Some(*path) != label_path
+        is_along && time.is_some() && !variable.is_data() && Some(*path) != label_path
     });
     found.map(|(path, _)| split(path).1)
 }
 
 impl Assembly<'_> {
+    /// The first input's variable, with the attributes that all the inputs share.
+    fn agreed(&self, place: usize) -> Variable {
+        let mut variable = (*self.all.references[place].variable).clone();
+        conventions::edit(&mut variable, |attributes| attributes.clone_from(&self.all.attributes[place]));
+        variable
+    }
+
     fn lacks(&self, input: usize, place: usize) -> Error {
         let (path, reference) = self
             .all
@@ -174,7 +179,7 @@ impl Assembly<'_> {
             // Each input names only its own channels.
             dims[axis] = Dimension {
                 len: self.order.labels.len() as u64,
-                labels: Arc::default(),
+                axis: Axis { labels: Arc::default(), ..own.axis.clone() },
                 level_zero: None,
                 ..own.clone()
             };
@@ -210,7 +215,7 @@ impl Assembly<'_> {
             if let Some(gap) = elements.iter().position(Option::is_none).filter(|_| !self.all.concat.allows_gaps) {
                 return Err(self.gap(place, 0, region::nth(&region::whole(&shape), gap as u64)[axis]));
             }
-            let like = Variable { attributes: self.all.attributes[place].clone(), ..(*reference.variable).clone() };
+            let like = self.agreed(place);
             found.push((place, like, reference.time, dims, elements));
         }
         let instants = |elements: &small::Elements| -> Vec<Option<Instant>> {

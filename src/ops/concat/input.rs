@@ -8,7 +8,6 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use super::label::Label;
 use super::{Concat, VARIABLE_FIELD};
-use crate::conventions::time::TimeUnits;
 use crate::conventions::{extract, roles};
 use crate::dataset::{ARRAY, CfEncoding, Dataset, Dimension, Variable, VariablePath};
 use crate::expr::{Node, Source};
@@ -18,6 +17,7 @@ use crate::region;
 use crate::source::Piece;
 use crate::source::pattern::{FieldValue, Match};
 use crate::store::split;
+use crate::time::units::TimeUnits;
 use crate::zarr::Group;
 use crate::zarr::format::{Attributes, Element};
 
@@ -135,7 +135,7 @@ fn name_variable(context: &mut Context, mut dataset: Dataset, name: &str) -> Res
             dataset.location
         )));
     };
-    let mask = roles::mask(&dataset, path).map(|(mask, _)| (mask.to_owned(), format!("{name}_{mask}")));
+    let mask = dataset.mask(path).map(|(mask, _)| (mask.to_owned(), format!("{name}_{mask}")));
     let renames = Rename(std::iter::once((path.to_string(), name.to_owned())).chain(mask).collect());
     Ok(renames.apply(context, vec![dataset])?.remove(0))
 }
@@ -165,7 +165,7 @@ pub(super) fn shaped(
     };
     let coordinates = coordinate_paths(&dataset);
     let labels = Vec::from_iter(dataset.variables.keys().filter(|path| split(path).1 == name).cloned());
-    let bounds = Vec::from_iter(labels.iter().filter_map(|path| roles::bounds(&dataset, path)));
+    let bounds = Vec::from_iter(labels.iter().filter_map(|path| dataset.bounds(path)));
     for (path, variable) in &mut dataset.variables {
         if !coordinates.contains(path) || labels.contains(path) || bounds.contains(path) {
             // Axes count from the last, so the node stays as it is.
@@ -184,8 +184,7 @@ pub(super) fn is_read_early(dataset: &Dataset, path: &VariablePath, is_coordinat
     let is_small = variable.dims.len() <= 2 && region::product(variable.shape()) <= MOST_READ;
     is_small
         && !path.is_array()
-        && (TimeUnits::at(dataset, path).is_some()
-            || (is_coordinate || variable.cf.is_none()) && variable.dims.len() == 1)
+        && (dataset.time_units(path).is_some() || (is_coordinate || variable.cf.is_none()) && variable.dims.len() == 1)
 }
 
 /// What is kept of one variable of one input.

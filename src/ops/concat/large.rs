@@ -10,7 +10,6 @@ use zarr_convert_kernels::kernel::{CastRule, Isa};
 use super::unit_change;
 use crate::backend::Program;
 use crate::conventions::cf;
-use crate::conventions::time::TimeUnits;
 use crate::dataset::{CfEncoding, Dimension, Variable};
 use crate::expr::{Graph, Node, Source, Tape};
 use crate::ops::Context;
@@ -19,7 +18,8 @@ use crate::ops::coordinates::values;
 use crate::ops::encode::decode;
 use crate::source::{Arrangement, Concatenated, InputSet};
 use crate::store::Location;
-use crate::zarr::format::{Attributes, Element};
+use crate::time::units::TimeUnits;
+use crate::zarr::format::Element;
 
 /// How one input stores the variable, and where it is.
 pub(super) struct Stored<'a> {
@@ -32,8 +32,7 @@ pub(super) struct Stored<'a> {
 
 pub(crate) fn is_same(one: &CfEncoding, other: &CfEncoding) -> bool {
     // NaN is missing whether or not it is named as a marker.
-    let markers =
-        |cf: &CfEncoding| Vec::from_iter(cf.markers.all().into_iter().filter(|marker| !marker.number().is_nan()));
+    let markers = |cf: &CfEncoding| Vec::from_iter(cf.markers().into_iter().filter(|marker| !marker.number().is_nan()));
     let packing = |cf: &CfEncoding| (cf.scale.unwrap_or(1.0), cf.offset.unwrap_or(0.0));
     one.dtype == other.dtype && packing(one) == packing(other) && markers(one) == markers(other)
 }
@@ -70,7 +69,7 @@ pub(super) fn variable(
         _ => one.element != meta.element,
     };
     let (other, times) = (stored.iter().find(differs), unit_change::common_encoding(stored));
-    let marker = variable.cf.as_ref().and_then(|cf| cf.markers.all().first().copied().or(Scalar::nan(cf.dtype)));
+    let marker = variable.cf.as_ref().and_then(|cf| cf.markers().first().copied().or(Scalar::nan(cf.dtype)));
     match (
         stored.iter().map(|one| one.cf.as_ref()).collect::<Option<Vec<_>>>().filter(|_| variable.cf.is_some()),
         other,
@@ -118,13 +117,9 @@ pub(super) fn variable(
                 }
             });
             let missing = times.as_ref().map_or(Scalar::nan(dtype), unit_change::marker);
-            variable
-                .attributes
-                .extend(times.and_then(|times| times.text).map(|text| ("units".to_owned(), text.into())));
-            let drop_encoding = |attributes: &mut Attributes| {
-                attributes.retain(|key, _| !cf::is_encoding(key) && !cf::VALID.contains(&key.as_str()))
-            };
-            drop_encoding(&mut variable.attributes);
+            if let Some(text) = times.and_then(|times| times.text) {
+                variable.units = variable.units.with_time(&text, None);
+            }
             meta.codecs = meta.codecs.rewritten(
                 &meta.element,
                 &Element::Number(dtype),
@@ -134,8 +129,9 @@ pub(super) fn variable(
                 &mut Vec::new(),
             )?;
             (meta.element, meta.fill) = (Element::Number(dtype), missing.map(|missing| missing.bytes().to_vec()));
-            (variable.cf, variable.has_new_markers) =
-                (Some(CfEncoding::plain(dtype, missing.filter(|_| is_masked))), true);
+            let joined = variable.numeric()?.retyped(dtype, missing.filter(|_| is_masked));
+            cf::replace_encoding(&mut variable, Some(joined));
+            variable.has_new_markers = true;
         }
     }
     variable.encoding = Arc::new(meta);

@@ -27,7 +27,6 @@ use self::reference::{Reference, References, is_checked, oriented};
 use self::turns::Turns;
 use super::Context;
 use super::coordinates::compare::Coordinate;
-use crate::conventions::time::TimeUnits;
 use crate::dataset::{ARRAY, Dataset};
 use crate::expr::{Node, Source};
 use crate::region;
@@ -277,7 +276,7 @@ impl Concatenation<'_> {
                 match self.modes[place] {
                     JoinMode::Fixed => None,
                     JoinMode::Small => Some(Kept::Values(Coordinate::at(&own.sources, dataset, path)?)),
-                    JoinMode::Large => Some(Kept::piece(own, variable, TimeUnits::at(dataset, path))?),
+                    JoinMode::Large => Some(Kept::piece(own, variable, dataset.time_units(path))?),
                 },
             );
         }

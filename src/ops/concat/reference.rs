@@ -5,15 +5,15 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use zarr_convert_kernels::error::{Error, Result};
 
-use crate::conventions::crs::Crs;
-use crate::conventions::time::TimeUnits;
-use crate::conventions::{geo, roles, structure};
-use crate::dataset::{AxisKind, Dataset, Variable, VariablePath};
+use crate::conventions::{cf, roles, structure};
+use crate::crs::Crs;
+use crate::dataset::{Affine, Dataset, Grid, Notation, Variable, VariablePath};
 use crate::expr::{AxisMap, Pick};
-use crate::ops::Context;
 use crate::ops::coordinates::compare::Coordinate;
 use crate::ops::selection::take::take;
+use crate::ops::{Context, Meeting, Mismatch, Placement, align};
 use crate::store::split;
+use crate::time::units::TimeUnits;
 
 /// A fact that not every input need state, after the subject of the first variable that does.
 type Stated<T> = Option<(Arc<str>, T)>;
@@ -22,8 +22,8 @@ pub(crate) struct Reference {
     pub variable: Arc<Variable>,
     pub time: Option<TimeUnits>,
     units: Stated<String>,
-    crs: Stated<Crs>,
-    transform: Stated<geo::Affine>,
+    crs: Stated<Arc<Crs>>,
+    transform: Stated<Affine>,
     /// Set if every input must have the same values.
     values: Option<Coordinate>,
 }
@@ -33,11 +33,11 @@ pub(crate) type References = IndexMap<VariablePath, Reference>;
 
 /// A grid mapping or a mesh, whose one value means nothing.
 fn is_container(variable: &Variable) -> bool {
-    let attributes = &variable.attributes;
+    let stated = &variable.georeference;
     variable.dims.is_empty()
-        && (Crs::in_attributes(attributes).is_some()
-            || attributes.contains_key("GeoTransform")
-            || structure::is_structure(attributes))
+        && (stated.crs.is_some()
+            || stated.stated_in(Notation::Gdal).is_some()
+            || structure::is_structure(&variable.attributes))
 }
 
 impl Reference {
@@ -45,7 +45,7 @@ impl Reference {
     pub fn new(context: &Context, dataset: &Dataset, path: &VariablePath, is_fixed: bool) -> Result<Self> {
         let variable = dataset.variables[path].clone();
         let mut reference = Self {
-            time: TimeUnits::at(dataset, path),
+            time: dataset.time_units(path),
             units: None,
             crs: None,
             transform: None,
@@ -62,26 +62,22 @@ impl Reference {
     pub fn learn(&mut self, dataset: &Dataset, path: &VariablePath) {
         let variable = &dataset.variables[path];
         let subject = || variable.subject.clone();
-        self.units =
-            self.units.take().or_else(|| Some((subject(), variable.text_attribute("units")?.trim().to_owned())));
-        if geo::is_on_map(variable) {
-            self.crs = self.crs.take().or_else(|| Some((subject(), Crs::of(dataset, path)?)));
-            self.transform = self.transform.take().or_else(|| Some((subject(), geo::transform(dataset, path)?)));
+        self.units = self.units.take().or_else(|| Some((subject(), variable.units.text()?.trim().to_owned())));
+        if variable.is_on_map() {
+            self.crs = self.crs.take().or_else(|| Some((subject(), dataset.grid(path).crs?)));
+            self.transform = self.transform.take().or_else(|| Some((subject(), dataset.grid(path).transform?)));
         }
     }
 
-    /// The first position at which the variable at `path` has another value.
-    fn values_differ(&self, context: &Context, dataset: &Dataset, path: &VariablePath) -> Result<Option<u64>> {
-        let Some(values) = &self.values else { return Ok(None) };
-        let other = Coordinate::at(&context.sources, dataset, path)?;
-        let first = values.first_difference(&other, [AxisMap::IDENTITY; 2], values.column.len());
-        // Reversing an axis leaves the two ends of each of its cells swapped.
-        let is_bounds = matches!(&self.variable.dims[..], [_, ends] if ends.len == 2) && !self.variable.is_data;
+    /// Whether `other` has the same bounds with the two ends of each cell swapped, as reversing an axis leaves them.
+    fn has_swapped_ends(&self, other: Option<&Coordinate>) -> bool {
+        let (Some(values), Some(other)) = (&self.values, other) else { return false };
+        let is_bounds = matches!(&self.variable.dims[..], [_, ends] if ends.len == 2) && !self.variable.is_data();
         let is_swapped = |cell: u64| {
             let maps = [(2 * cell, 1), (2 * cell + 1, -1)].map(|(start, step)| AxisMap { start, step, repeat: 1 });
-            values.first_difference(&other, maps, 2).is_none()
+            values.first_difference(other, maps, 2).is_none()
         };
-        Ok(first.filter(|_| !(is_bounds && (0..values.column.len() / 2).all(is_swapped))))
+        is_bounds && (0..values.column.len() / 2).all(is_swapped)
     }
 
     /// Refuses the variable at `path` unless it can continue this one along `dimension`.
@@ -112,54 +108,57 @@ impl Reference {
         if shape(own) != shape(other) {
             return differ(format!("their dimensions: ({}) and ({})", shape(own), shape(other)));
         }
-        let units =
-            [self.units.as_ref().map(|(_, units)| units.as_str()), other.text_attribute("units").map(str::trim)];
-        match (self.time, TimeUnits::at(dataset, path), units) {
-            (Some(one), Some(other), _)
-                if !one.calendar.shares_days_with(other.calendar)
-                    || (one.calendar.name() == "julian") != (other.calendar.name() == "julian") =>
-            {
-                return differ(format!("their calendars: {} and {}", one.calendar.name(), other.calendar.name()));
+        // Inputs that are joined along a map lie side by side, so their transforms differ.
+        let is_along_map = own.dims.iter().any(|dim| is_joined(&dim.name) && dim.axis.is_on_map());
+        let first = Placement {
+            calendar: self.time.map(|time| time.calendar),
+            units: self.units.as_ref().map(|(_, units)| units.as_str()),
+            grid: Grid {
+                crs: self.crs.as_ref().map(|(_, crs)| crs.clone()),
+                transform: self.transform.as_ref().map(|(_, transform)| *transform).filter(|_| !is_along_map),
+            },
+            values: self.values.as_ref(),
+        };
+        let values = self.values.as_ref().map(|_| Coordinate::at(&context.sources, dataset, path)).transpose()?;
+        let second = Placement {
+            calendar: dataset.time_units(path).map(|time| time.calendar),
+            units: other.units.text(),
+            grid: dataset.grid(path),
+            values: values.as_ref(),
+        };
+        match align(&first, &second, Meeting::Whole { longest: own.shape().into_iter().max().unwrap_or(1) }) {
+            Err(Mismatch::Calendars([one, other])) => {
+                differ(format!("their calendars: {} and {}", one.name(), other.name()))
             }
-            (Some(_), Some(_), _) => {}
-            (None, None, [one, other]) if one.zip(other).is_none_or(|(one, other)| one == other) => {}
-            (.., [one, other]) => {
-                let first = self.units.as_ref().map_or(&own.subject, |(first, _)| first);
-                return differs_from(
-                    first,
-                    format!("their units: {:?} and {:?}", one.unwrap_or(""), other.unwrap_or("")),
-                );
+            Err(Mismatch::Units) => {
+                let [one, other] = [first.units, second.units].map(|units| units.unwrap_or("").trim());
+                differs_from(self.subject_of(&self.units), format!("their units: {one:?} and {other:?}"))
             }
-        }
-        if let Some((first, one)) = &self.crs
-            && let Some(other) = Crs::of(dataset, path).filter(|other| one.differs(other))
-        {
-            return differs_from(first, format!("their CRS: {one} and {other}"));
-        }
-        let is_along_map =
-            own.dims.iter().any(|dim| is_joined(&dim.name) && matches!(dim.kind, AxisKind::Y | AxisKind::X));
-        if let Some((first, one)) = self.transform.as_ref().filter(|_| !is_along_map)
-            && let Some(other) = geo::transform(dataset, path)
-        {
-            let slack = 1e-4 * one[0].hypot(one[1]);
-            let longest = own.shape().into_iter().max().unwrap_or(1) as f64;
-            if (0..6).any(|term| (one[term] - other[term]).abs() * if term % 3 == 2 { 1.0 } else { longest } > slack) {
-                return differs_from(first, format!("where they lie: their transforms are {one:?} and {other:?}"));
+            Err(Mismatch::Crs([one, other])) => {
+                differs_from(self.subject_of(&self.crs), format!("their CRS: {one} and {other}"))
             }
-        }
-        match self.values_differ(context, dataset, path)? {
-            Some(position) => {
+            Err(Mismatch::Transforms([one, other])) => differs_from(
+                self.subject_of(&self.transform),
+                format!("where they lie: their transforms are {one:?} and {other:?}"),
+            ),
+            Err(Mismatch::Values { position }) if !self.has_swapped_ends(second.values) => {
                 let along = dimension.map_or(String::new(), |name| format!(", and it does not run along {name:?}"));
                 let name = split(path).1;
-                let may_be_meant = !own.is_data && own.dims.len() <= 1 && (self.time.is_some() || dimension.is_none());
+                let may_be_meant =
+                    !own.is_data() && own.dims.len() <= 1 && (self.time.is_some() || dimension.is_none());
                 let join =
                     if may_be_meant { format!("to join along it, use --concat {name}; ") } else { String::new() };
                 differ(format!(
                     "their values, first at position {position}{along}\n{join}to leave it out, add --drop {name:?}"
                 ))
             }
-            None => Ok(()),
+            Err(Mismatch::Values { .. }) | Ok(()) => Ok(()),
         }
+    }
+
+    /// What messages call the first variable that stated a fact.
+    fn subject_of<'a, T>(&'a self, stated: &'a Stated<T>) -> &'a str {
+        stated.as_ref().map_or(&self.variable.subject, |(subject, _)| subject)
     }
 }
 
@@ -216,8 +215,5 @@ pub(crate) fn oriented(context: &mut Context, mut dataset: Dataset, references: 
 
 /// Whether the checks above, or the joining itself, decide an attribute, so that inputs need not spell it alike.
 pub(crate) fn is_checked(key: &str, is_time: bool) -> bool {
-    crate::conventions::cf::is_encoding(key)
-        || roles::is_locating(key)
-        || key == "_ARRAY_DIMENSIONS"
-        || (is_time && matches!(key, "units" | "calendar"))
+    cf::is_encoding(key) || roles::is_locating(key) || key == "_ARRAY_DIMENSIONS" || (is_time && cf::is_time_units(key))
 }

@@ -47,10 +47,10 @@ pub(super) fn elements<'a>(
 pub(super) fn is_stored_like(
     elements: &Elements,
     like: &Variable,
-    time: Option<crate::conventions::time::TimeUnits>,
+    time: Option<crate::time::units::TimeUnits>,
 ) -> bool {
     let is_alike = |values: &Coordinate| {
-        values.cf == like.cf
+        values.has_encoding(like.cf.as_ref())
             && values.time == time
             && (like.cf.is_some() || values.column.element == like.encoding.element)
     };

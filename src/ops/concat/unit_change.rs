@@ -5,11 +5,11 @@ use zarr_convert_kernels::error::Result;
 use zarr_convert_kernels::kernel::{Binary, CastRule};
 
 use super::large::Stored;
-use crate::conventions::time::{NOT_A_TIME, TimeUnits};
 use crate::dataset::CfEncoding;
 use crate::expr::{Graph, NodeId, nodes};
 use crate::ops::coordinates::times::TimeEncoding;
 use crate::ops::encode::decode;
+use crate::time::units::{NOT_A_TIME, TimeUnits};
 
 /// Units of which every input's unit and epoch is a whole number, if the inputs' differ. Integers stay integers.
 pub(super) fn common_encoding(stored: &[Stored]) -> Option<TimeEncoding> {
@@ -36,12 +36,12 @@ pub(super) fn converted(
     from: TimeUnits,
     to: &TimeEncoding,
 ) -> Result<NodeId> {
-    let mut markers = cf.markers.all();
+    let mut markers = cf.markers();
     markers.extend(Scalar::exact(cf.dtype, NOT_A_TIME).filter(|_| cf.dtype == DType::Int64));
     let missing = decode::is_marked(graph, stored, &markers)?;
     let zero = graph.number(cf.dtype, Number::Int(0))?;
     let valid = missing.map_or(Ok(stored), |missing| nodes::select(graph, missing, zero, stored))?;
-    let valid = decode::physical(graph, valid, &CfEncoding { markers: Default::default(), ..cf.clone() })?;
+    let valid = decode::physical(graph, valid, &CfEncoding { validity: Default::default(), ..cf.clone() })?;
     let mut node = graph.cast(valid, to.dtype, CastRule { exact: true, ..CastRule::default() });
     for (op, length) in [(Binary::Multiply, from.step), (Binary::Add, from.epoch - to.units.epoch)] {
         let term = graph.number(to.dtype, Number::Int(length / to.units.step))?;

@@ -3,11 +3,12 @@
 use zarr_convert_kernels::dtype::{DType, Number, Scalar};
 use zarr_convert_kernels::error::Result;
 
-use crate::conventions::time::{NOT_A_TIME, TimeUnits};
 use crate::dataset::{CfEncoding, Dataset, Variable, VariablePath};
 use crate::expr::{AxisMap, Node, Source};
+use crate::ops::{Meeting, Placement, align};
 use crate::source::{Column, Sources};
 use crate::time::dates::{Instant, SECOND};
+use crate::time::units::{NOT_A_TIME, TimeUnits};
 
 /// The values of a small variable, in C order.
 pub(crate) struct Coordinate {
@@ -41,19 +42,26 @@ pub(crate) fn agree(sources: &Sources, one: &Variable, other: &Variable) -> Resu
         return Ok(view(one) == view(other));
     }
     let (one, other) = (Coordinate::read(sources, one)?, Coordinate::read(sources, other)?);
-    Ok(one.first_difference(&other, [AxisMap::IDENTITY; 2], one.column.len()).is_none())
+    Ok(align(&Placement::of_values(&one), &Placement::of_values(&other), Meeting::WHOLE).is_ok())
 }
 
 impl Coordinate {
     pub fn read(sources: &Sources, variable: &Variable) -> Result<Self> {
-        let (time, units) = (TimeUnits::of(variable), variable.text_attribute("units"));
-        let unknown_units = units.filter(|units| time.is_none() && units.contains(" since ")).map(str::to_owned);
+        let (time, unknown_units) = (variable.time_units(), variable.units.unknown_time().map(str::to_owned));
         Ok(Self { cf: variable.cf.clone(), unknown_units, column: Column::read(sources, variable)?, time })
     }
 
     /// The same for the variable at `path`, which as bounds may have its coordinate's units of time.
     pub fn at(sources: &Sources, dataset: &Dataset, path: &VariablePath) -> Result<Self> {
-        Ok(Self { time: TimeUnits::at(dataset, path), ..Self::read(sources, &dataset.variables[path])? })
+        Ok(Self { time: dataset.time_units(path), ..Self::read(sources, &dataset.variables[path])? })
+    }
+
+    /// Whether its stored values are read as those of `cf` are.
+    pub fn has_encoding(&self, cf: Option<&CfEncoding>) -> bool {
+        match (&self.cf, cf) {
+            (Some(own), Some(other)) => own.is_identical(other),
+            (own, other) => own.is_none() && other.is_none(),
+        }
     }
 
     /// The physical value. `None` for text.
@@ -69,7 +77,13 @@ impl Coordinate {
     pub fn is_missing(&self, i: u64) -> bool {
         let is_marked = self.cf.as_ref().zip(self.column.number(i)).is_some_and(|(cf, stored)| {
             stored.is_nan()
-                || cf.markers.fill.iter().chain(&cf.markers.missing).any(|marker| marker.number().same(stored))
+                || cf
+                    .validity
+                    .markers
+                    .fill
+                    .iter()
+                    .chain(&cf.validity.markers.missing)
+                    .any(|marker| marker.number().same(stored))
         });
         is_marked || (self.time.is_some() && self.number(i) == Some(NOT_A_TIME))
     }
@@ -116,7 +130,7 @@ impl Coordinate {
         };
         let has_float32 = [self, other].iter().any(|side| side.column.dtype() == Some(DType::Float32));
         let narrow = |number| Scalar::nearest(DType::Float32, number);
-        let is_stored_alike = self.cf == other.cf && self.time == other.time && maps[0] == maps[1];
+        let is_stored_alike = self.has_encoding(other.cf.as_ref()) && self.time == other.time && maps[0] == maps[1];
         if is_stored_alike && self.column == other.column {
             return None;
         }

@@ -8,9 +8,8 @@ use zarr_convert_kernels::error::Result;
 use super::labels::{CoordinateLabels, Numbers};
 use super::times::TimeEncoding;
 use super::values;
-use crate::conventions::time::TimeUnits;
-use crate::conventions::{geo, roles};
-use crate::dataset::{ARRAY, AxisKind, Dataset, Dimension, Variable, VariablePath};
+use crate::conventions::{self, cf, roles};
+use crate::dataset::{ARRAY, Dataset, Dimension, Variable, VariablePath};
 use crate::expr::{AxisMap, Dim, Grouper, Origin, TimeGrouper};
 use crate::ops::Context;
 use crate::source::Sources;
@@ -33,7 +32,7 @@ pub(crate) fn as_times(dataset: &Dataset, path: &VariablePath, dim: &Dimension) 
     let has_times = |named: &Dimension| {
         let coordinate = dataset.coordinate(path, named).ok().flatten();
         coordinate.is_some_and(|found| {
-            (named.name == dim.name || found.dims[0].name == dim.name) && TimeUnits::of(found).is_some()
+            (named.name == dim.name || found.dims[0].name == dim.name) && found.time_units().is_some()
         })
     };
     if has_times(dim) {
@@ -107,17 +106,14 @@ impl Labelling {
         with_bounds: bool,
     ) -> Result<Option<Self>> {
         let Some(labels) = CoordinateLabels::along(sources, dataset, path, dim)? else { return Ok(None) };
-        let name = dim
-            .name
-            .as_deref()
-            .filter(|_| with_bounds)
-            .and_then(|name| roles::bounds(dataset, &dataset.resolve(path, name)?));
+        let name =
+            dim.name.as_deref().filter(|_| with_bounds).and_then(|name| dataset.bounds(&dataset.resolve(path, name)?));
         let mut bounds = None;
         if let Some(name) = name.filter(|name| dataset.variables[name].shape() == [dim.len, 2]) {
             bounds = CoordinateLabels::at(sources, dataset, &name)?
                 .map(|labels| (name.to_string(), dataset.variables[&name].clone(), labels));
         }
-        let is_on_grid = matches!(dim.kind, AxisKind::Y | AxisKind::X) && geo::transform(dataset, path).is_some();
+        let is_on_grid = dim.axis.is_on_map() && dataset.grid(path).transform.is_some();
         Ok(Some(Self { labels, coordinate: dataset.coordinate(path, dim)?.cloned(), bounds, is_on_grid }))
     }
 
@@ -184,7 +180,7 @@ impl Labelling {
     ) -> Result<Vec<(String, Arc<Variable>)>> {
         let Self { labels, bounds, .. } = self;
         if bounds.is_none() {
-            like.attributes.retain(|key, _| key != "bounds" && key != "climatology");
+            roles::drop_bounds(&mut like);
         }
         let encoding = match &labels {
             CoordinateLabels::Times(calendar, _) => {
@@ -193,7 +189,7 @@ impl Labelling {
                     all.filter_map(
                         |labels| if let CoordinateLabels::Times(_, times) = labels { Some(times) } else { None },
                     );
-                let preferred = TimeEncoding::of(&like, TimeUnits::of(&like));
+                let preferred = TimeEncoding::of(&like, like.time_units());
                 Some(TimeEncoding::holding(&Vec::from_iter(all.flatten().flatten().copied()), preferred, *calendar))
             }
             _ => None,
@@ -216,7 +212,9 @@ impl Labelling {
         if let Some((name, old, labels)) = bounds {
             let mut old = (*old).clone();
             // Bounds have the units of their coordinate.
-            old.attributes.retain(|key, _| encoding.is_none() || (key != "units" && key != "calendar"));
+            if encoding.is_some() {
+                conventions::edit(&mut old, |attributes| attributes.retain(|key, _| !cf::is_time_units(key)));
+            }
             found.extend(variable(&old, vec![own, old.dims[1].clone()], labels)?.map(|new| (name, Arc::new(new))));
         }
         Ok(found)

@@ -4,7 +4,6 @@ use zarr_convert_kernels::dtype::{DType, Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::compare::Coordinate;
-use crate::conventions::crs::Crs;
 use crate::conventions::geo;
 use crate::dataset::{AxisKind, Dataset, Dimension, Spacing, Variable, VariablePath};
 use crate::expr::AxisMap;
@@ -36,17 +35,6 @@ pub(crate) struct Numbers {
     pub is_longitude: bool,
 }
 
-fn is_longitude(variable: &Variable) -> bool {
-    let text = |key| variable.text_attribute(key).unwrap_or("").to_lowercase();
-    let (units, name) = (text("units"), variable.dimension_names().next().unwrap_or("").to_lowercase());
-    let is_named = matches!(text("standard_name").as_str(), "longitude" | "grid_longitude")
-        || ["lon", "longitude"].contains(&name.as_str());
-    match units.strip_prefix("degree") {
-        Some(rest) => is_named || matches!(rest.trim_start_matches(['s', '_', ' ']), "east" | "e"),
-        None => is_named && matches!(units.as_str(), "" | "deg"),
-    }
-}
-
 /// NetCDF-3 has no strings, so it keeps labels as characters along a second dimension.
 pub(crate) fn is_rows_of_characters(variable: &Variable) -> bool {
     let element = &variable.encoding.element;
@@ -75,8 +63,8 @@ impl CoordinateLabels {
                     values: all.map(value).collect(),
                     dtype: if cf.is_packed() { DType::Float64 } else { cf.dtype },
                     tolerance: cf.scale.map_or(0.0, |scale| scale.abs() / 4.0),
-                    unit: variable.text_attribute("units").map(str::to_owned),
-                    is_longitude: is_longitude(variable),
+                    unit: variable.units.text().map(str::to_owned),
+                    is_longitude: geo::is_longitude(variable),
                 }))
             }
             (None, None) => all.map(|i| coordinate.column.text(i)).collect::<Option<_>>().map(Self::Text),
@@ -97,17 +85,19 @@ impl CoordinateLabels {
             };
             return Ok(Some(Self::Text((0..dim.len).map(row).collect())));
         }
-        if dim.kind == AxisKind::Channel {
-            let labels = &dim.labels[..dim.labels.len().min(dim.len as usize)];
+        if dim.axis.kind == AxisKind::Channel {
+            let labels = &dim.axis.labels[..dim.axis.labels.len().min(dim.len as usize)];
             return Ok((!labels.is_empty()).then(|| Self::Text(labels.to_vec())));
         }
-        let by_transform = || match (geo::transform(dataset, path)?, dim.kind) {
+        let by_transform = || match (dataset.grid(path).transform?, dim.axis.kind) {
             ([step, 0.0, corner, ..], AxisKind::X) | ([.., 0.0, step, corner], AxisKind::Y) => {
                 Some(Spacing { start: corner + step / 2.0, step, unit: None })
             }
             _ => None,
         };
-        let Some(Spacing { start, step, unit }) = dim.spacing.clone().or_else(by_transform) else { return Ok(None) };
+        let Some(Spacing { start, step, unit }) = dim.axis.spacing.clone().or_else(by_transform) else {
+            return Ok(None);
+        };
         if dim.len > MOST_SPACED {
             return Err(Error::usage("a dimension of more than 2^27 elements is too long for labels"));
         }
@@ -116,7 +106,7 @@ impl CoordinateLabels {
             dtype: DType::Float64,
             tolerance: step.abs() * ROUNDING,
             unit: unit.as_deref().map(str::to_owned),
-            is_longitude: dim.kind == AxisKind::X && Crs::of(dataset, path).is_some_and(|crs| crs.is_geographic()),
+            is_longitude: dim.axis.kind == AxisKind::X && dataset.grid(path).crs.is_some_and(|crs| crs.is_geographic()),
         })))
     }
 

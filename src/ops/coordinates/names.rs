@@ -10,7 +10,7 @@ use crate::source::{Column, Sources};
 /// Whether a dimension runs over bands or channels, by its kind or its name.
 pub(crate) fn is_band(dim: &Dimension) -> bool {
     let name = dim.name.as_deref().unwrap_or("").to_lowercase();
-    dim.kind == AxisKind::Channel || name == "c" || name.contains("band") || name.contains("channel")
+    dim.axis.kind == AxisKind::Channel || name == "c" || name.contains("band") || name.contains("channel")
 }
 
 /// Channel names, or the strings of the coordinate. Empty if there are neither. `dim` is of the variable at `path`.
@@ -20,8 +20,8 @@ pub(crate) fn names(
     path: &VariablePath,
     dim: &Dimension,
 ) -> Result<Arc<[String]>> {
-    if dim.kind == AxisKind::Channel {
-        return Ok(dim.labels.clone());
+    if dim.axis.kind == AxisKind::Channel {
+        return Ok(dim.axis.labels.clone());
     }
     let Some(coordinate) = dataset.coordinate(path, dim)?.filter(|coordinate| coordinate.cf.is_none()) else {
         return Ok(Arc::default());
@@ -37,7 +37,7 @@ pub(crate) fn labels(
     path: &VariablePath,
     dim: &Dimension,
 ) -> Result<Arc<[String]>> {
-    let is_numbered = is_band(dim) && dim.kind != AxisKind::Channel;
+    let is_numbered = is_band(dim) && dim.axis.kind != AxisKind::Channel;
     let Some(coordinate) = dataset.coordinate(path, dim)?.filter(|coordinate| is_numbered && coordinate.cf.is_some())
     else {
         return names(sources, dataset, path, dim);

@@ -7,9 +7,11 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use super::labels::CoordinateLabels;
 use super::values;
+use crate::conventions;
 use crate::dataset::{ARRAY, Dataset};
 use crate::ops::Context;
 use crate::time::dates::TimePart;
+use crate::zarr::format::Attributes;
 
 /// The coordinate and the part in a name such as `month(time)`.
 pub(crate) fn of_name(name: &str) -> Option<(&str, TimePart)> {
@@ -28,7 +30,7 @@ pub(crate) fn replace(context: &mut Context, mut operand: Dataset, part: TimePar
         .iter()
         .map(|time| time.map_or(Number::Float(f64::NAN), |time| Number::Int(part.of(time, calendar).into())));
     let mut parts = values::of_numbers(context, &operand.location, &array, array.dims.clone(), dtype, parts)?;
-    parts.attributes.clear();
+    conventions::edit(&mut parts, Attributes::clear);
     operand.variables[ARRAY] = Arc::new(parts);
     Ok(operand)
 }

@@ -4,12 +4,12 @@ use zarr_convert_kernels::dtype::{DType, Kind, Number, Scalar};
 use zarr_convert_kernels::error::Result;
 
 use super::values;
-use crate::conventions::time::{NOT_A_TIME, TimeUnits};
 use crate::dataset::{Dimension, Variable};
 use crate::ops::Context;
 use crate::store::Location;
 use crate::time::calendar::Calendar;
 use crate::time::dates::{self, DAY, HOUR, Instant, MINUTE, SECOND};
+use crate::time::units::{NOT_A_TIME, TimeUnits};
 
 #[rustfmt::skip]
 const STEPS: [(&str, i128); 7] = [
@@ -97,8 +97,7 @@ impl TimeEncoding {
         let numbers = numbers.into_iter().map(|number| number.unwrap_or(missing));
         let mut variable = values::of_numbers(context, origin, like, dims, dtype, numbers)?;
         if let Some(text) = &self.text {
-            variable.attributes.insert("units".to_owned(), text.clone().into());
-            variable.attributes.entry("calendar").or_insert(self.units.calendar.name().into());
+            variable.units = variable.units.with_time(text, Some(self.units.calendar));
         }
         Ok(variable)
     }

@@ -6,7 +6,7 @@ use zarr_convert_kernels::dtype::{DType, Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
 
 use crate::conventions::cf;
-use crate::dataset::{CfEncoding, Dimension, Provenance, Variable};
+use crate::dataset::{CfEncoding, Dimension, Provenance, Role, Variable};
 use crate::expr::{Node, Source};
 use crate::ops::Context;
 use crate::source::Inline;
@@ -43,8 +43,6 @@ fn of_elements(
     values: Inline,
 ) -> Result<Variable> {
     let (shape, old, dtype) = (Vec::from_iter(dims.iter().map(|dim| dim.len)), &like.encoding, element.dtype());
-    let mut attributes = like.attributes.clone();
-    attributes.retain(|key, _| !cf::is_encoding(key) && !cf::VALID.contains(&key.as_str()) && key != "actual_range");
     let mut meta = ArrayMeta::new(shape.clone(), shape.iter().map(|&len| len.max(1)).collect(), element)?;
     (meta.format, meta.keys, meta.dimensions) =
         (old.format, old.keys.clone(), Some(dims.iter().map(|dim| dim.name.clone()).collect()));
@@ -59,17 +57,18 @@ fn of_elements(
         encoding.clone(),
         Vec::new(),
     ));
-    Ok(Variable {
+    let mut variable = Variable {
         node: Node::load(source, dtype.unwrap_or(DType::UInt8), &shape),
         dims,
-        attributes,
         provenance: Provenance::Stored,
-        cf: dtype.map(|dtype| CfEncoding::plain(dtype, None)),
         has_new_markers: false,
         level: None,
         encoding,
         ..like.clone()
-    })
+    };
+    cf::replace_encoding(&mut variable, dtype.map(|dtype| CfEncoding::plain(dtype, None)));
+    variable.attributes.shift_remove(cf::ACTUAL_RANGE);
+    Ok(variable)
 }
 
 /// A variable of these stored elements in C order, with the type, packing and markers of `like`.
@@ -115,7 +114,7 @@ pub(crate) fn reshaped(old: &ArrayMeta, dims: &[Dimension]) -> ArrayMeta {
 
 /// A coordinate that no input has, with no attributes, in the format of `like`.
 pub(crate) fn blank(like: &Variable, name: &str) -> Variable {
-    let (attributes, inherited) = Default::default();
+    let (attributes, inherited, units, georeference, bounds) = Default::default();
     let encoding = Arc::new(ArrayMeta {
         codecs: Pipeline::plain(),
         element: Element::Number(DType::Int64),
@@ -124,9 +123,12 @@ pub(crate) fn blank(like: &Variable, name: &str) -> Variable {
     Variable {
         attributes,
         inherited,
+        units,
+        georeference,
+        bounds,
         encoding,
         subject: name.into(),
-        is_data: false,
+        role: Role::Coordinate,
         is_masked: false,
         level: None,
         ..like.clone()

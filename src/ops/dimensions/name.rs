@@ -57,7 +57,11 @@ fn name<'a>(variable: &mut Variable, names: impl Iterator<Item = &'a str>) {
     }
     // Without names, the last two were taken for the map.
     if geo::named_plane(&variable.dims).is_some() {
-        variable.dims.iter_mut().filter(|dim| dim.kind != AxisKind::Channel).for_each(|dim| dim.kind = AxisKind::Other);
+        variable
+            .dims
+            .iter_mut()
+            .filter(|dim| dim.axis.kind != AxisKind::Channel)
+            .for_each(|dim| dim.axis.kind = AxisKind::Other);
         geo::mark_plane(variable);
     }
     if variable.encoding.dimensions.is_none() {

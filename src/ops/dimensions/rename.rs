@@ -6,7 +6,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use zarr_convert_kernels::error::{Error, Result};
 
-use crate::conventions::{geo, multiscales, references, roles};
+use crate::conventions::{geo, multiscales, references};
 use crate::dataset::{AxisKind, Dataset, VariablePath};
 use crate::expr::nearest;
 use crate::ops::{Context, Operation};
@@ -53,14 +53,8 @@ impl Rename {
             if new.is_some() && (variable.level.is_some() || assets.contains(&**path)) {
                 return Err(Error::usage(format!("{} is a level of a pyramid, and keeps its name", variable.subject)));
             }
-            // A grid mapping that was found by its usual name has to be named once it has another.
-            let mapping = roles::grid_mapping_name(old, path)
-                .filter(|name| variable.is_data && array(split(path).0, name).is_some());
-            if let Some(name) = mapping {
-                variable.attributes.entry("grid_mapping").or_insert(name.into());
-            }
-            references::rename(&mut variable.attributes, &|name| array(split(path).0, name), &dimension);
-            references::rename(Arc::make_mut(&mut variable.inherited), &|_| None, &dimension);
+            let mapping = old.grid_mapping_name(path).filter(|_| variable.is_data());
+            references::rename_in_variable(&mut variable, mapping, &|name| array(split(path).0, name), &dimension);
             for dim in &mut variable.dims {
                 dim.name = dim.name.take().map(|name| dimension(&name).unwrap_or(name));
             }
@@ -72,10 +66,10 @@ impl Rename {
             let found = geo::named_plane(&variable.dims).or(variable.dims.len().checked_sub(2).map(|y| [y, y + 1]));
             if let [Some(y), Some(x)] = plane
                 && found != Some([y, x])
-                && geo::transform(old, path).is_some()
+                && old.grid(path).transform.is_some()
             {
                 let names = [y, x].map(|axis| variable.dims[axis].name.clone());
-                variable.attributes.entry("spatial:dimensions").or_insert(names.to_vec().into());
+                variable.attributes.entry(geo::DIMENSIONS).or_insert(names.to_vec().into());
             }
             let path = new.map_or(path.clone(), |new| VariablePath::Member(join(split(path).0, new)));
             if dataset.groups.contains_key(&*path) && !path.is_array()

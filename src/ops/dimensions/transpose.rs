@@ -26,7 +26,7 @@ impl Operation for Transpose {
             let of_data = HashSet::from_iter(old.data_variables().flat_map(|(_, variable)| variable.dimension_names()));
             for (path, variable) in &mut dataset.variables {
                 let order = match by_position {
-                    true if !variable.is_data => continue,
+                    true if !variable.is_data() => continue,
                     true => {
                         self.order(variable, |name| name.parse().ok().filter(|&axis| axis < variable.dims.len()), None)
                     }
@@ -66,7 +66,7 @@ impl Transpose {
         };
         let (own, rest): (Vec<_>, Vec<_>) = others.partition(is_own);
         let is_wrong_rank = of_data.is_none() && first.len() + last.len() + after.len().min(1) != self.0.len();
-        let is_incomplete = variable.is_data && after.is_empty() && !rest.is_empty() && !first.is_empty();
+        let is_incomplete = variable.is_data() && after.is_empty() && !rest.is_empty() && !first.is_empty();
         if is_wrong_rank || is_incomplete {
             let names = Vec::from_iter(
                 variable.dims.iter().enumerate().map(|(axis, dim)| dim.name.clone().unwrap_or(axis.to_string())),
@@ -87,7 +87,7 @@ fn check_meaning(old: &Dataset, path: &VariablePath, variable: &Variable) -> Res
     let is_plane_lost = plane[0].is_some()
         && plane != [2, 1].map(|back| variable.dims.len().checked_sub(back))
         && !geo::has_named_plane(variable)
-        && geo::transform(old, path).is_some();
+        && old.grid(path).transform.is_some();
     let why = if variable.level.is_some() && !old.is_array() {
         "OME-Zarr fixes the order of an image's axes; give one level as IN to transpose it as a plain array"
     } else if is_plane_lost {

@@ -4,8 +4,6 @@ use zarr_convert_kernels::dtype::{DType, Kind, Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{Binary, Compare, Op};
 
-use crate::conventions::crs::Crs;
-use crate::conventions::roles;
 use crate::dataset::{CfEncoding, Dataset, Dimension, VariablePath};
 use crate::expr::{AxisMap, Graph, Index, NodeId, axis_of, nodes};
 use crate::zarr::format::Format;
@@ -34,7 +32,7 @@ pub(crate) fn physical(graph: &mut Graph, stored: NodeId, cf: &CfEncoding) -> Re
             node = nodes::binary(graph, op, node, term)?;
         }
     }
-    let markers: Vec<_> = cf.markers.all().into_iter().filter(|marker| !marker.number().is_nan()).collect();
+    let markers: Vec<_> = cf.markers().into_iter().filter(|marker| !marker.number().is_nan()).collect();
     if let Some(missing) = is_marked(graph, stored, &markers)? {
         let nan = graph.number(dtype, Number::Float(f64::NAN))?;
         node = graph.apply(Op::Select(dtype), &[missing, nan, node]);
@@ -52,7 +50,7 @@ pub(crate) fn physical_values(graph: &mut Graph, dataset: &Dataset, path: &Varia
 
 /// `values`, which are those of the variable at `path`, with NaN where its mask hides them.
 pub(crate) fn masked(graph: &mut Graph, dataset: &Dataset, path: &VariablePath, values: NodeId) -> Result<NodeId> {
-    let Some((_, mask)) = roles::mask(dataset, path) else { return Ok(values) };
+    let Some((_, mask)) = dataset.mask(path) else { return Ok(values) };
     let dims = &dataset.variables[path].dims;
     let index = |own: &Dimension| {
         let place = dims.iter().position(|dim| dim.name == own.name && dim.len == own.len)?;
@@ -80,10 +78,10 @@ impl GdalNodata {
     pub fn of(dataset: &Dataset, path: &VariablePath) -> Option<Self> {
         let variable = &dataset.variables[path];
         let (cf, meta) = (variable.cf.as_ref()?, &variable.encoding);
-        let is_unmarked = cf.dtype.kind() == Kind::Integer && cf.markers.all().is_empty() && !cf.is_flags;
+        let is_unmarked = cf.dtype.kind() == Kind::Integer && cf.markers().is_empty() && !cf.is_flags;
         let fill =
             meta.fill.as_ref().filter(|_| is_unmarked && meta.format == Format::V3 && variable.dims.len() >= 2)?;
-        let has_crs = variable.attributes.contains_key("grid_mapping") || Crs::of(dataset, path).is_some();
+        let has_crs = variable.georeference.mapping.is_some() || dataset.grid(path).crs.is_some();
         let (value, subject) = (Scalar::from_bytes(cf.dtype, fill), &variable.subject);
         let warning = format!(
             "The fill value {value} occurs in {subject}, and GDAL takes it for nodata; if it marks missing values, add --in-nodata {value}, and if not, --raw or raw(...)."

@@ -17,8 +17,8 @@ use self::cast::Caster;
 use self::decode::GdalNodata;
 pub(crate) use self::scale::{Pack, Rescale};
 use super::{Context, Operation};
-use crate::conventions::{cf, ome};
-use crate::dataset::{AxisKind, CfEncoding, Dataset, Markers, Provenance, Variable, VariablePath};
+use crate::conventions::{self, cf, ome};
+use crate::dataset::{AxisKind, CfEncoding, Dataset, Markers, Provenance, Validity, Variable, VariablePath};
 use crate::expr::{Builder, Graph, NodeId, nodes};
 
 pub(crate) struct Encode {
@@ -83,7 +83,7 @@ impl Encode {
             || self.unpack
             || self.rescale.is_some()
             || self.keep_bits.is_some();
-        variable.is_data && (is_asked || variable.has_new_markers || variable.provenance == Provenance::Computed)
+        variable.is_data() && (is_asked || variable.has_new_markers || variable.provenance == Provenance::Computed)
     }
 
     /// `--nodata` as a value of the output's type.
@@ -124,18 +124,16 @@ impl Encode {
         variable.is_masked = old.physical_type().is_some() && !self.raw;
         variable.provenance = Provenance::Converted;
         if self.rescale.is_some() {
-            cf::drop_descriptions(&mut variable.attributes, false);
-            variable.is_masked &= !old.markers.all().is_empty();
+            conventions::edit(&mut variable, |attributes| cf::drop_descriptions(attributes, false));
+            variable.is_masked &= !old.markers().is_empty();
             return self.physical_values(context, place, variable, node, old.dtype);
         }
         cf::drop_encoding(&mut variable.attributes);
         let (scale, offset) = (old.scale.unwrap_or(1.0), old.offset.unwrap_or(0.0));
-        if self.pack.is_some() || scale < 0.0 {
-            cf::drop_bounds(&mut variable.attributes);
-        }
+        let keeps_range = !(self.pack.is_some() || scale < 0.0);
         let stored = variable.encoding.element.dtype().unwrap_or(old.dtype);
         let physical = |bound| Some(Number::Float(old.bound(bound, stored).to_f64() * scale + offset));
-        cf::change_bounds(&mut variable.attributes, physical);
+        variable.follow_range(|bound| physical(bound).filter(|_| keeps_range));
         let dtype = context.graph.dtype(node);
         self.physical_values(context, place, variable, node, dtype)
     }
@@ -145,7 +143,7 @@ impl Encode {
         &self,
         context: &mut Context,
         Place { path, is_plate }: Place,
-        mut variable: Variable,
+        variable: Variable,
         node: NodeId,
         default_type: DType,
     ) -> Result<Variable> {
@@ -159,8 +157,7 @@ impl Encode {
         if let Some(pack) = self.pack {
             values = scale::real(&mut context.graph, node, self.rule.exact, "--pack")?;
             let range = || Ok(scale::range(context, &variable, node, path, None)?[0]);
-            let (scale, offset) = *packing.insert(scale::packing(pack, dtype, marker, range)?);
-            cf::write_packing(&mut variable.attributes, scale, offset);
+            packing = Some(scale::packing(pack, dtype, marker, range)?);
         } else if let Some(rescale) = self.rescale {
             values = scale::real(&mut context.graph, node, self.rule.exact, "--rescale")?;
             // The levels of an image share one range for each channel.
@@ -197,13 +194,13 @@ impl Encode {
         }
         let stored = self.caster(&mut context.graph, path, &variable).encode(values, dtype, marker, packing)?;
         let (scale, offset) = packing.unzip();
-        let cf = Some(CfEncoding { scale, offset, ..CfEncoding::plain(dtype, marker) });
+        let cf = Some(CfEncoding { scale, offset, ..variable.numeric()?.retyped(dtype, marker) });
         Ok(Variable { node: context.graph.node(stored).clone(), cf, has_new_markers: true, ..variable })
     }
 
     /// The markers after a cast to `dtype`, and whether they are the old ones in the new type.
     fn markers_after_cast(&self, variable: &Variable, dtype: DType) -> Result<(Markers, bool)> {
-        let markers = &variable.numeric()?.markers;
+        let markers = &variable.numeric()?.validity.markers;
         let old = markers.all();
         let retype = |marker: &Scalar| Scalar::exact(dtype, marker.number());
         let retyped = old.iter().all(|marker| retype(marker).is_some()).then(|| Markers {
@@ -241,9 +238,9 @@ impl Encode {
         if self.keep_bits.is_some() && keeps_bits {
             context.warn(format!("--keepbits leaves {dtype} variables as they are"));
         }
-        let (graph, before, after) = (&mut context.graph, old.markers.all(), markers.all());
+        let (graph, before, after) = (&mut context.graph, old.markers(), markers.all());
         variable.has_new_markers |= !are_kept;
-        variable.cf = Some(CfEncoding { dtype, markers, ..old.clone() });
+        variable.cf = Some(CfEncoding { dtype, validity: Validity { markers, ..old.validity.clone() }, ..old.clone() });
         if are_kept && dtype == old.dtype && dtype == stored && keeps_bits {
             return Ok(variable);
         }
@@ -262,9 +259,7 @@ impl Encode {
         };
         variable.attributes.shift_remove(cf::UNSIGNED);
         let rule = CastRule { rounding: self.rule.rounding, overflow: Overflow::Clamp, ..CastRule::default() };
-        cf::change_bounds(&mut variable.attributes, |bound| {
-            cast_number(old.bound(bound, stored), old.dtype, dtype, rule)
-        });
+        variable.follow_range(|bound| cast_number(old.bound(bound, stored), old.dtype, dtype, rule));
         Ok(Variable { node: graph.node(cast).clone(), provenance: Provenance::Converted, ..variable })
     }
 
@@ -297,11 +292,11 @@ impl Encode {
 pub(super) fn like(graph: &mut Graph, variable: &Variable, target: &CfEncoding, rule: CastRule) -> Result<NodeId> {
     let (own, stored) =
         (CfEncoding { is_flags: false, ..variable.numeric()?.clone() }, graph.add(variable.node.clone()));
-    let markers = target.markers.all();
+    let markers = target.markers();
     let packing = |cf: &CfEncoding| (cf.scale.unwrap_or(1.0), cf.offset.unwrap_or(0.0));
-    let has_room_for_missing = !markers.is_empty() || own.markers.all().is_empty();
+    let has_room_for_missing = !markers.is_empty() || own.markers().is_empty();
     if packing(&own) == packing(target) && has_room_for_missing && own.dtype.kind() == Kind::Integer {
-        let missing = decode::is_marked(graph, stored, &own.markers.all())?;
+        let missing = decode::is_marked(graph, stored, &own.markers())?;
         return Caster { graph, rule, keep_bits: None, skips_integers: false }.encode_around(
             stored,
             target.dtype,

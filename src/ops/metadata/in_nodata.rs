@@ -16,9 +16,9 @@ impl InNodata {
         let (mut cf, mut unfit) = (variable.numeric()?.clone(), Vec::new());
         for &number in &self.0 {
             match Scalar::nearest(cf.dtype, number) {
-                Some(marker) if cf.markers.all().iter().any(|known| known.number().same(marker.number())) => {}
-                Some(marker) if cf.markers.fill.is_none() => cf.markers.fill = Some(marker),
-                Some(marker) => cf.markers.missing.push(marker),
+                Some(marker) if cf.markers().iter().any(|known| known.number().same(marker.number())) => {}
+                Some(marker) if cf.validity.markers.fill.is_none() => cf.validity.markers.fill = Some(marker),
+                Some(marker) => cf.validity.markers.missing.push(marker),
                 None => unfit.push(format!(
                     "--in-nodata {number} is not a value of {}, the type of {}",
                     cf.dtype, variable.subject
@@ -26,7 +26,7 @@ impl InNodata {
             }
         }
         let variable = Arc::make_mut(variable);
-        variable.has_new_markers = cf.markers != variable.numeric()?.markers;
+        variable.has_new_markers = cf.validity.markers != variable.numeric()?.validity.markers;
         variable.cf = Some(cf);
         Ok(unfit)
     }
@@ -35,7 +35,7 @@ impl InNodata {
 impl Operation for InNodata {
     /// The numbers are stored values, which joining may turn into physical ones.
     fn before_joining(&self, context: &mut Context, mut dataset: Dataset) -> Result<Dataset> {
-        for variable in dataset.variables.values_mut().filter(|variable| variable.is_data && variable.cf.is_some()) {
+        for variable in dataset.variables.values_mut().filter(|variable| variable.is_data() && variable.cf.is_some()) {
             context.warnings.extend(self.mark(variable)?);
         }
         Ok(dataset)
@@ -45,7 +45,7 @@ impl Operation for InNodata {
         let count = datasets.len();
         for dataset in &mut datasets {
             let (input, is_operand) = (dataset.location.to_string(), dataset.binding.is_some());
-            for variable in dataset.variables.values_mut().filter(|variable| variable.is_data) {
+            for variable in dataset.variables.values_mut().filter(|variable| variable.is_data()) {
                 // Only joined inputs have new markers by now, and they were marked before.
                 let unfit = if variable.has_new_markers { Vec::new() } else { self.mark(variable)? };
                 let (cf, subject) = (variable.numeric()?, &variable.subject);

@@ -6,7 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde_json::Value;
 use zarr_convert_kernels::error::{Error, Result};
 
-use crate::conventions::cf;
+use crate::conventions::{self, cf};
 use crate::dataset::{ARRAY, Dataset, VariablePath};
 use crate::ops::selection::keep::Pattern;
 use crate::ops::{CommandLine, Context, Operation};
@@ -23,11 +23,11 @@ pub(crate) struct SetAttribute {
     value: Option<Value>,
 }
 
-/// The attributes of the top group, or of the one array.
-fn of_root(dataset: &mut Dataset) -> Option<&mut Attributes> {
+/// Changes the attributes of the top group, or of the one array.
+fn edit_root<T>(dataset: &mut Dataset, change: impl FnOnce(&mut Attributes) -> T) -> Option<T> {
     match dataset.variables.get_mut(ARRAY) {
-        Some(array) => Some(&mut Arc::make_mut(array).attributes),
-        None => dataset.groups.get_mut("").map(|group| &mut Arc::make_mut(group).attributes),
+        Some(array) => Some(conventions::edit(Arc::make_mut(array), change)),
+        None => dataset.groups.get_mut("").map(|group| change(&mut Arc::make_mut(group).attributes)),
     }
 }
 
@@ -73,7 +73,7 @@ impl Operation for SetAttribute {
     fn apply(&self, context: &mut Context, mut datasets: Vec<Dataset>) -> Result<Vec<Dataset>> {
         for dataset in &mut datasets {
             let has_effect = match &self.target {
-                None => of_root(dataset).is_some_and(|attributes| self.set(attributes)),
+                None => edit_root(dataset, |attributes| self.set(attributes)) == Some(true),
                 Some(_) if dataset.is_array() => {
                     return Err(Error::usage(format!(
                         "--attr: the result is one array, so write {}=... with no VAR@",
@@ -88,7 +88,9 @@ impl Operation for SetAttribute {
                             .filter(|paths| !paths.is_empty())
                             .ok_or_else(|| pattern.no_match(dataset))?;
                         let set = |path: &&VariablePath| {
-                            self.set(&mut Arc::make_mut(&mut dataset.variables[*path]).attributes)
+                            conventions::edit(Arc::make_mut(&mut dataset.variables[*path]), |attributes| {
+                                self.set(attributes)
+                            })
                         };
                         paths.iter().filter(set).count() > 0
                     }
@@ -120,12 +122,12 @@ impl Operation for History {
     }
 
     fn apply(&self, _: &mut Context, mut datasets: Vec<Dataset>) -> Result<Vec<Dataset>> {
-        for attributes in datasets.iter_mut().filter_map(of_root) {
-            match attributes.entry("history").or_insert("".into()) {
+        for dataset in &mut datasets {
+            edit_root(dataset, |attributes| match attributes.entry("history").or_insert("".into()) {
                 Value::Array(lines) => lines.push(self.0.clone().into()),
                 Value::String(text) => *text = format!("{}\n{}", text.trim_end(), self.0).trim_start().to_owned(),
                 other => *other = format!("{other}\n{}", self.0).into(),
-            }
+            });
         }
         Ok(datasets)
     }

@@ -6,7 +6,7 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use crate::conventions::geo;
 use crate::conventions::ome_axes::AxisType;
-use crate::conventions::units::Unit;
+use crate::conventions::ome_units::Unit;
 use crate::dataset::{AxisKind, Dataset, Spacing, Variable};
 use crate::ops::{Context, Operation, check_dimensions};
 use crate::zarr::format::Attributes;
@@ -25,14 +25,14 @@ impl Operation for DescribeImage {
             (self.channels.is_empty(), datasets.iter().any(|dataset| dataset.binding.is_none()));
         for dataset in datasets.iter_mut().filter(|dataset| dataset.binding.is_none() || !has_own) {
             for variable in
-                dataset.variables.values_mut().filter(|variable| variable.is_data || variable.level.is_some())
+                dataset.variables.values_mut().filter(|variable| variable.is_data() || variable.level.is_some())
             {
                 let variable = Arc::make_mut(variable);
                 let is_depth = self.sizes.iter().any(|(name, ..)| name == "z");
                 name_dimensions(context, variable, !self.channels.is_empty() && !is_depth);
                 let group = variable.level.as_ref().and_then(|level| dataset.groups.get(&level.image));
                 self.set_sizes(variable);
-                has_channels |= variable.is_data
+                has_channels |= variable.is_data()
                     && self.set_channels(variable, group.map_or(&Attributes::new(), |group| &group.attributes))?;
             }
         }
@@ -59,8 +59,8 @@ impl DescribeImage {
             // A lower level or a label image keeps its ratio to level 0, and each its offset in pixels.
             let step = size * dim.level_zero.as_ref().map_or(1.0, |level_zero| level_zero.factor);
             let start =
-                dim.spacing.as_ref().filter(|old| old.step != 0.0).map_or(0.0, |old| old.start / old.step * step);
-            dim.spacing = Some(Spacing { start, step, unit: unit.map(|unit| unit.name.into()) });
+                dim.axis.spacing.as_ref().filter(|old| old.step != 0.0).map_or(0.0, |old| old.start / old.step * step);
+            dim.axis.spacing = Some(Spacing { start, step, unit: unit.map(|unit| unit.name.into()) });
         }
     }
 
@@ -84,7 +84,7 @@ impl DescribeImage {
             );
             return Err(Error::usage(why));
         }
-        (dim.kind, dim.labels) = (AxisKind::Channel, self.channels[..].into());
+        (dim.axis.kind, dim.axis.labels) = (AxisKind::Channel, self.channels[..].into());
         Ok(true)
     }
 }

@@ -10,8 +10,8 @@ use super::describe::{ONLY_CHANNEL, name_dimensions};
 use super::old_levels::drop_empty_groups;
 use super::{Levels, coarser, downsampling, halvings, label, method_for, method_name};
 use crate::conventions::ome_axes::{self, AxisType};
-use crate::conventions::units::Unit;
-use crate::conventions::{geo, ome, omero, roles};
+use crate::conventions::ome_units::Unit;
+use crate::conventions::{self, geo, ome, omero, roles};
 use crate::dataset::{AxisKind, Dataset, Dimension, ImageLevel, Provenance, Spacing, Variable, VariablePath};
 use crate::ops::Context;
 use crate::ops::coordinates::labels::CoordinateLabels;
@@ -38,7 +38,9 @@ pub(super) fn from_arrays(context: &mut Context, dataset: &Dataset) -> Result<Da
             let is_described = describe(dim, CoordinateLabels::along(&context.sources, dataset, path, dim)?);
             described.extend(dim.name.as_ref().filter(|_| is_described).and_then(|name| dataset.resolve(path, name)));
         }
-        variable.attributes.retain(|key, _| !roles::is_reference(key) && !geo::is_georeferencing(key));
+        conventions::edit(&mut variable, |attributes| {
+            attributes.retain(|key, _| !roles::is_reference(key) && !geo::is_georeferencing(key))
+        });
         let is_label = variable.level.as_ref().is_some_and(|level| level.is_label);
         variable.level = Some(ImageLevel {
             is_label,
@@ -56,7 +58,7 @@ pub(super) fn from_arrays(context: &mut Context, dataset: &Dataset) -> Result<Da
             images.groups.entry(folder.to_owned()).or_insert_with(|| Arc::new(group));
         }
     }
-    let lost = dataset.members().filter(|(path, variable)| !variable.is_data && !described.contains(*path));
+    let lost = dataset.members().filter(|(path, variable)| !variable.is_data() && !described.contains(*path));
     let lost = Vec::from_iter(lost.map(|(path, _)| printable(path))).join(", ");
     if !lost.is_empty() {
         context.warn(format!("an OME image has no place for {lost}, so that is left out"));
@@ -70,10 +72,10 @@ fn describe(dim: &mut Dimension, labels: Option<CoordinateLabels>) -> bool {
     if AxisType::of(&Attributes::new(), dim) == AxisType::Channel
         && !matches!(&labels, CoordinateLabels::Numbers(numbers) if numbers.unit.as_deref().and_then(Unit::parse).is_some())
     {
-        if dim.labels.is_empty() {
-            dim.labels = (0..labels.len()).map(|place| labels.text(place)).collect();
+        if dim.axis.labels.is_empty() {
+            dim.axis.labels = (0..labels.len()).map(|place| labels.text(place)).collect();
         }
-        dim.kind = AxisKind::Channel;
+        dim.axis.kind = AxisKind::Channel;
         return true;
     }
     let CoordinateLabels::Numbers(numbers) = labels else { return false };
@@ -83,11 +85,11 @@ fn describe(dim: &mut Dimension, labels: Option<CoordinateLabels>) -> bool {
     let is_even =
         values.iter().zip(0..).all(|(value, n)| (value - start - step * f64::from(n)).abs() <= step.abs() * EVENNESS);
     if let Some(unit) = numbers.unit.as_deref().and_then(Unit::parse).filter(|_| is_even && step != 0.0) {
-        dim.spacing.get_or_insert(Spacing { start, step, unit: Some(unit.name.into()) });
+        dim.axis.spacing.get_or_insert(Spacing { start, step, unit: Some(unit.name.into()) });
     }
     // Numbers that count the planes, as those in the names of files do, say no more than their order.
     let is_count = is_even && step == 1.0 && (start == 0.0 || start == 1.0);
-    is_count || dim.spacing.is_some()
+    is_count || dim.axis.spacing.is_some()
 }
 
 /// Gives each image whose levels have been taken away its new ones, and its metadata.
@@ -149,17 +151,17 @@ fn image_levels(
         (0..order.len()).filter(|&axis| AxisType::of(&group.attributes, &full.dims[axis]) == AxisType::Space),
     );
     for &axis in &space {
-        full.dims[axis].spacing.get_or_insert(Spacing { start: 0.0, step: 1.0, unit: None });
+        full.dims[axis].axis.spacing.get_or_insert(Spacing { start: 0.0, step: 1.0, unit: None });
     }
     for dim in &mut full.dims {
-        let Some(spacing) = dim.spacing.take_if(|spacing| spacing.step < 0.0) else { continue };
+        let Some(spacing) = dim.axis.spacing.take_if(|spacing| spacing.step < 0.0) else { continue };
         let name = dim.name.as_deref().unwrap_or_default();
         context.warn(format!("positions along {name:?} descend, and OME's cannot, so the image is mirrored there"));
         let middle = spacing.middle(dim.len);
-        dim.spacing = Some(spacing.ascending(middle));
+        dim.axis.spacing = Some(spacing.ascending(middle));
     }
     Arc::make_mut(&mut full.encoding).keys = KeyEncoding::nested(full.encoding.format);
-    let is_label = image.is_label || !full.is_data || ome::is_under_labels(&group.path);
+    let is_label = image.is_label || !full.is_data() || ome::is_under_labels(&group.path);
     let (method, keeps_steps) = (
         method_for(&full, method, is_label),
         levels.is_none() && space.iter().all(|&axis| full.dims[axis].steps.len() == old_levels),
@@ -196,15 +198,15 @@ fn complete_channels(group: &mut Group, full: &Variable) -> Result<bool> {
     let limits = full.numeric()?.dtype.limits().map_or((0.0, 1.0), |(least, greatest)| (least as f64, greatest as f64));
     let only = Vec::from_iter(full.text_attribute(ONLY_CHANNEL).map(str::to_owned));
     let channels = full.dims.iter().find(|dim| AxisType::of(&group.attributes, dim) == AxisType::Channel);
-    let (count, labels) = channels.map_or((1, &only[..]), |dim| (dim.len as usize, &dim.labels[..]));
+    let (count, labels) = channels.map_or((1, &only[..]), |dim| (dim.len as usize, &dim.axis.labels[..]));
     Ok(omero::complete(&mut group.attributes, count, labels, limits))
 }
 
 /// The length and the pixel of each space axis, in the unit of the last.
 fn pixel_sizes(dims: &[Dimension], space: &[usize]) -> Vec<(u64, f64)> {
-    let unit = |axis: usize| Unit::parse(dims[axis].spacing.as_ref()?.unit.as_deref()?);
+    let unit = |axis: usize| Unit::parse(dims[axis].axis.spacing.as_ref()?.unit.as_deref()?);
     let size = |&axis: &usize| {
-        let step = dims[axis].spacing.as_ref().map_or(1.0, |spacing| spacing.step);
+        let step = dims[axis].axis.spacing.as_ref().map_or(1.0, |spacing| spacing.step);
         let converted =
             unit(axis).zip(space.last().and_then(|&last| unit(last))).and_then(|(own, last)| own.convert(step, last));
         (dims[axis].len, converted.unwrap_or(step))

@@ -6,7 +6,7 @@ use zarr_convert_kernels::dtype::{DType, Kind};
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::old_levels;
-use crate::dataset::{CfEncoding, Dataset, Dimension, ImageLevel, Provenance, Variable, VariablePath};
+use crate::dataset::{CfEncoding, Dataset, Dimension, ImageLevel, Provenance, Role, Variable, VariablePath};
 use crate::ops::Context;
 use crate::source::{self, Sources};
 use crate::zarr::{Document, Group, ParentGroup};
@@ -56,7 +56,7 @@ impl LabelledImage {
             old_levels: self.full.image().and_then(|level| level.old_levels),
             ..ImageLevel::new(String::new(), true)
         });
-        own.is_data = false;
+        own.role = Role::Classes;
         // A label image that is copied keeps its colours. Any other takes only its axes from the image.
         let mut group =
             dataset.groups.get("").filter(|_| is_copy).map_or_else(|| self.group.clone(), |own| (**own).clone());

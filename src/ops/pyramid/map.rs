@@ -7,9 +7,8 @@ use zarr_convert_kernels::error::{Error, Result, printable};
 use zarr_convert_kernels::kernel::Downsample;
 
 use super::{Levels, downsampling, halvings, method_for, method_name};
-use crate::conventions::crs::Crs;
 use crate::conventions::multiscales::{self, NewLevel};
-use crate::conventions::{geo, roles};
+use crate::conventions::{crs, roles};
 use crate::dataset::{ARRAY, AxisKind, Dataset, Dimension, Provenance, Variable, VariablePath, candidates};
 use crate::expr::{AxisMap, Pick};
 use crate::ops::Context;
@@ -35,9 +34,9 @@ fn first_map(dataset: &Dataset) -> Option<&VariablePath> {
             .count()
             >= 2;
         has_degrees
-            || roles::grid_mapping(dataset, path).is_some()
-            || Crs::of(dataset, path).is_some()
-            || geo::transform(dataset, path).is_some()
+            || dataset.grid_mapping(path).is_some()
+            || dataset.grid(path).crs.is_some()
+            || dataset.grid(path).transform.is_some()
     };
     let mut maps =
         dataset.data_variables().filter(|(path, variable)| plane(variable).is_some() && is_placed(path, variable));
@@ -118,7 +117,7 @@ fn as_named_group(mut dataset: Dataset) -> Dataset {
         for (axis, dim) in variable.dims.iter_mut().enumerate() {
             let usual = PLANE
                 .iter()
-                .position(|kind| *kind == dim.kind)
+                .position(|kind| *kind == dim.axis.kind)
                 .map_or(format!("dim_{axis}"), |place| ["y", "x"][place].to_owned());
             dim.name.get_or_insert(usual);
         }
@@ -139,7 +138,7 @@ fn warn_of_other_nodata(context: &mut Context, dataset: &Dataset) {
             );
             context.warn(format!("{what}; if it marks missing values, add --in-nodata {value}"));
         }
-        if roles::mask(dataset, path).is_some() && is_stored {
+        if dataset.mask(path).is_some() && is_stored {
             let what = format!("the lower levels of {} include the pixels that its mask hides", variable.subject);
             context.warn(format!("{what}; --each a makes them missing first"));
         }
@@ -164,7 +163,7 @@ fn grid_of(context: &Context, dataset: &Dataset, path: &VariablePath, factors: [
         let is_even = values.windows(2).all(|pair| (pair[1] - pair[0] - step).abs() <= step.abs() * EVENNESS);
         Ok(is_even.then_some((step, first - step / 2.0)))
     };
-    let transform = match geo::transform(dataset, path) {
+    let transform = match dataset.grid(path).transform {
         None => spacing(dims[0])?
             .zip(spacing(dims[1])?)
             .map(|((height, top), (width, left))| [width, 0.0, left, 0.0, height, top]),
@@ -182,7 +181,7 @@ fn coarser_dataset(
     method: Option<Downsample>,
 ) -> Result<Dataset> {
     let (mut by_name, mut coordinates) = (HashMap::new(), HashMap::new());
-    for (path, variable) in above.variables.iter().filter(|(_, variable)| geo::is_on_map(variable)) {
+    for (path, variable) in above.variables.iter().filter(|(_, variable)| variable.is_on_map()) {
         for (dim, factor) in plane(variable).into_iter().flatten().zip(factors).filter(|(_, factor)| *factor > 1) {
             let Some(name) = dim.name.as_deref() else { continue };
             by_name.insert(name, factor);
@@ -208,7 +207,7 @@ fn coarser_dataset(
     };
     let picks = Vec::from_iter(above.variables.values().map(|variable| variable.dims.iter().map(pick).collect()));
     let mut level = take_blocks(&mut context.graph, above, &picks, factors.map(|factor| (factor - 1) as f64 / 2.0))?;
-    let bounds: HashSet<VariablePath> = above.variables.keys().filter_map(|path| roles::bounds(above, path)).collect();
+    let bounds: HashSet<VariablePath> = above.variables.keys().filter_map(|path| above.bounds(path)).collect();
     let mut gone = HashSet::new();
     for ((path, old), new) in above.variables.iter().zip(level.variables.values_mut()) {
         let factors = Vec::from_iter(old.dims.iter().map(factor_of));
@@ -219,7 +218,7 @@ fn coarser_dataset(
             context.warn(format!("{} is only in the full level, as it has no one value for a block", printable(path)));
             gone.insert(path.clone());
         } else if is_changed
-            || (old.cf.is_some() && !old.dims.is_empty() && (old.is_data || old.downsampling.is_some()))
+            || (old.cf.is_some() && !old.dims.is_empty() && (old.is_data() || old.downsampling.is_some()))
         {
             let method = if is_changed { method_for(old, method, false) } else { Downsample::Nearest };
             Arc::make_mut(new).downsampling = downsampling(join(&number.to_string(), path), factors, method)?;
@@ -227,9 +226,7 @@ fn coarser_dataset(
     }
     level.variables.retain(|path, _| !gone.contains(path));
     for (path, variable) in level.variables.iter_mut().filter(|_| !gone.is_empty()) {
-        roles::drop_references(&mut Arc::make_mut(variable).attributes, |name| {
-            candidates(split(path).0, name).any(|path| gone.contains(&path))
-        });
+        roles::drop_links(variable, |name| candidates(split(path).0, name).any(|path| gone.contains(&path)));
     }
     Ok(level)
 }
@@ -244,8 +241,8 @@ fn root(full: &Dataset, path: &VariablePath, levels: &[NewLevel], method: Option
     let names = Vec::from_iter(plane(&full.variables[path]).into_iter().flatten().map(|dim| dim.name.clone()));
     attributes.insert("spatial:dimensions".to_owned(), names.into());
     multiscales::declare(attributes, "spatial:", SPATIAL_UUID);
-    let wkt = || roles::grid_mapping(full, path)?.text_attribute("crs_wkt").map(|wkt| ("proj:wkt2", wkt.to_owned()));
-    let code = Crs::of(full, path).and_then(|crs| crs.code()).map(|code| ("proj:code", format!("EPSG:{code}")));
+    let wkt = || crs::stated_wkt(full.grid_mapping(path)?).map(|wkt| ("proj:wkt2", wkt.to_owned()));
+    let code = full.grid(path).crs.and_then(|crs| crs.code()).map(|code| ("proj:code", format!("EPSG:{code}")));
     if let Some((key, text)) = code.or_else(wkt).filter(|_| !attributes.keys().any(|key| key.starts_with("proj:"))) {
         attributes.insert(key.to_owned(), text.into());
         multiscales::declare(attributes, "proj:", PROJ_UUID);

@@ -97,7 +97,7 @@ fn method_for(variable: &Variable, asked: Option<Downsample>, is_label: bool) ->
     match asked.unwrap_or(Downsample::Mean) {
         Downsample::Nearest => Downsample::Nearest,
         _ if is_coded => Downsample::Mode,
-        _ if !variable.is_data => Downsample::Nearest,
+        _ if !variable.is_data() => Downsample::Nearest,
         Downsample::Min if is_reversed => Downsample::Max,
         Downsample::Max if is_reversed => Downsample::Min,
         method => method,
@@ -111,7 +111,7 @@ fn method_name(method: Downsample) -> String {
 /// A dimension in blocks of `factor`, of which there are `len`.
 fn coarser(dim: &Dimension, factor: u64, len: u64) -> Dimension {
     let mut new = dim.along(AxisMap { step: factor as i64, ..AxisMap::IDENTITY }, len);
-    if let Some((new, old)) = new.spacing.as_mut().zip(dim.spacing.as_ref()) {
+    if let Some((new, old)) = new.axis.spacing.as_mut().zip(dim.axis.spacing.as_ref()) {
         new.start += old.step * (factor - 1) as f64 / 2.0;
     }
     new

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use zarr_convert_kernels::error::{Error, Result, printable};
 
-use crate::conventions::{multiscales, ome};
+use crate::conventions::{geo, multiscales, ome};
 use crate::dataset::{Dataset, LevelStep, Variable, VariablePath};
 use crate::ops::{Context, Operation};
 use crate::store::{ancestors, join, relative, split};
@@ -37,7 +37,7 @@ pub(super) fn of_images(dataset: &mut Dataset, with_labels: bool) -> Result<()> 
     let full = dataset
         .variables
         .values()
-        .filter(|variable| variable.is_data || with_labels)
+        .filter(|variable| variable.is_data() || with_labels)
         .filter_map(|variable| variable.image());
     let mut gone = HashSet::new();
     for image in Vec::from_iter(full.map(|level| level.image.clone())) {
@@ -71,7 +71,8 @@ pub(super) fn drop_empty_groups<'a>(dataset: &mut Dataset, gone: impl Iterator<I
 fn steps(levels: &[Arc<Variable>], axis: usize) -> Option<Arc<[LevelStep]>> {
     let step = |pair: &[Arc<Variable>]| {
         let (above, own) = (pair[0].dims.get(axis)?, pair[1].dims.get(axis)?);
-        let by_scale = above.spacing.as_ref().zip(own.spacing.as_ref()).map(|(above, own)| own.step / above.step);
+        let by_scale =
+            above.axis.spacing.as_ref().zip(own.axis.spacing.as_ref()).map(|(above, own)| own.step / above.step);
         let fits = |ratio: &f64| {
             let factor = ratio.round().max(1.0) as u64;
             (ratio - factor as f64).abs() <= FACTOR_TOLERANCE
@@ -116,7 +117,7 @@ fn of_map(dataset: &mut Dataset) -> Result<()> {
     }
     let variable = |(path, variable): (&VariablePath, &Arc<Variable>)| {
         let mut variable = (**variable).clone();
-        variable.attributes.extend((*std::mem::take(&mut variable.inherited)).clone());
+        geo::adopt_inherited(&mut variable);
         Some((VariablePath::stored_at(&moved(path)?), Arc::new(variable)))
     };
     let variables = dataset.variables.iter().filter_map(variable).collect();

@@ -58,7 +58,7 @@ impl<'a> Selector<'a> {
             let variables = inputs.iter().flat_map(Dataset::members).map(|(_, variable)| &**variable).filter(among);
             variables
                 .rev()
-                .max_by_key(|variable| (variable.is_data, variable.dims.len()))
+                .max_by_key(|variable| (variable.is_data(), variable.dims.len()))
                 .map(counted)
                 .unwrap_or_default()
         };

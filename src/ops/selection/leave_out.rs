@@ -85,7 +85,7 @@ pub(crate) fn leave_out(dataset: &mut Dataset, gone: &HashSet<VariablePath>) -> 
             .is_some_and(|path| gone.contains(&path))
     };
     for (path, variable) in &mut dataset.variables {
-        roles::drop_references(&mut Arc::make_mut(variable).attributes, |name| is_gone(split(path).0, name));
+        roles::drop_links(variable, |name| is_gone(split(path).0, name));
     }
     for (folder, group) in &mut dataset.groups {
         let attributes = &mut Arc::make_mut(group).attributes;

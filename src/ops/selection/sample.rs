@@ -41,6 +41,7 @@ pub(crate) fn sample(
             AxisType::Channel if dim.len > 1 => {
                 let channel = |place: usize| SampleChannel {
                     label: dim
+                        .axis
                         .labels
                         .get(place)
                         .filter(|label| !label.is_empty())
@@ -71,7 +72,7 @@ pub(crate) fn sample(
         node = graph.apply(Op::Unary(Unary::Abs, graph.dtype(node)), &[node]);
     }
     let node = graph.convert(node, DType::Float64);
-    let units = variable.text_attribute("units").map_or(String::new(), |units| format!(" ({units})"));
+    let units = variable.units.text().map_or(String::new(), |units| format!(" ({units})"));
     let whole = Variable {
         node: graph.node(node).clone(),
         cf: Some(CfEncoding::plain(DType::Float64, None)),
@@ -119,7 +120,7 @@ fn drawable(dataset: &Dataset) -> Result<Member<'_>> {
     }
     let area = |variable: &Variable| region::product(variable.dims.iter().rev().take(2).map(|dim| dim.len));
     let candidates = members.into_iter().filter(|(.., variable)| has_plane(variable) && variable.cf.is_some());
-    let chosen = candidates.rev().max_by_key(|(.., variable)| (variable.is_data, area(variable)));
+    let chosen = candidates.rev().max_by_key(|(.., variable)| (variable.is_data(), area(variable)));
     chosen.ok_or_else(|| Error::usage("--preview: the result has no numeric array of two or more dimensions"))
 }
 

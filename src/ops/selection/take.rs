@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use zarr_convert_kernels::error::{Error, Result};
 
-use crate::conventions::geo::{self, Plane};
-use crate::conventions::{multiscales, ome, roles, structure};
-use crate::dataset::{ARRAY, AxisKind, Dataset, Variable, VariablePath};
+use crate::conventions::{geo, georeference, multiscales, ome, roles, structure};
+use crate::dataset::{ARRAY, AxisKind, Dataset, GridCut, Variable, VariablePath};
 use crate::expr::{Graph, Pick};
 use crate::store::{ancestors, split};
 
@@ -23,15 +22,15 @@ pub(crate) fn take_blocks(
     picks: &[Vec<Pick>],
     offset: [f64; 2],
 ) -> Result<Dataset> {
-    let mut planes = planes(dataset, picks);
-    planes.values_mut().for_each(|plane| plane.offset = offset);
+    let mut cuts = cuts(dataset, picks);
+    cuts.values_mut().for_each(|cut| cut.offset = offset);
     let mut taken = dataset.clone();
     for (((path, variable), picks), slot) in dataset.variables.iter().zip(picks).zip(taken.variables.values_mut()) {
         geo::check_cut(variable, picks)?;
-        let of_group = || planes.get(split(path).0).copied().filter(|_| variable.dims.len() < 2);
-        let plane = geo::plane_taken(variable, picks).map(|plane| Plane { offset, ..plane }).or_else(of_group);
-        let mut part = take_variable(graph, variable, picks, plane)?;
-        for (dim, pick) in variable.dims.iter().zip(picks).filter(|_| variable.is_data && !dataset.is_array()) {
+        let of_group = || cuts.get(split(path).0).copied().filter(|_| variable.dims.len() < 2);
+        let cut = variable.grid_cut(picks).map(|cut| GridCut { offset, ..cut }).or_else(of_group);
+        let mut part = take_variable(graph, variable, picks, cut)?;
+        for (dim, pick) in variable.dims.iter().zip(picks).filter(|_| variable.is_data() && !dataset.is_array()) {
             // The coordinate of a dropped dimension becomes a scalar, which is a coordinate only if it is named as one.
             if let (Pick::At(_), Some(name)) = (pick, &dim.name)
                 && dataset.coordinate(path, dim)?.is_some()
@@ -48,17 +47,17 @@ pub(crate) fn take_blocks(
     };
     for (path, group) in &mut taken.groups {
         let (group, location) = (Arc::make_mut(group), dataset.location.join(path));
-        if let Some(&plane) = planes.get(path.as_str()) {
-            location.blame(geo::select(&mut group.attributes, plane))?;
+        if let Some(&cut) = cuts.get(path.as_str()) {
+            location.blame(georeference::cut_group(&mut group.attributes, cut))?;
             if !dataset.is_array() {
-                location.blame(multiscales::select(&mut group.attributes, path, |path| planes.get(path).copied()))?;
+                location.blame(multiscales::select(&mut group.attributes, path, |path| cuts.get(path).copied()))?;
             }
         }
         location.blame(ome::select(group, level))?;
     }
     let dims = dataset.variables.values().zip(picks).flat_map(|(variable, picks)| variable.dims.iter().zip(picks));
-    let cut = dims.filter(|(dim, pick)| **pick != Pick::all(dim.len)).filter_map(|(dim, _)| dim.name.as_deref());
-    if let Err(error) = check_structure(dataset, &cut.collect()) {
+    let changed = dims.filter(|(dim, pick)| **pick != Pick::all(dim.len)).filter_map(|(dim, _)| dim.name.as_deref());
+    if let Err(error) = check_structure(dataset, &changed.collect()) {
         // One array's values are right without its geometry or mesh.
         structure::drop_references(&mut Arc::make_mut(taken.variables.get_mut(ARRAY).ok_or(error)?).attributes);
     }
@@ -67,18 +66,18 @@ pub(crate) fn take_blocks(
 
 /// What is taken of the map at each path. A group's transforms, and its grid mappings', describe the first map in or
 /// below it, which in a pyramid is in level 0.
-fn planes<'a>(dataset: &'a Dataset, picks: &[Vec<Pick>]) -> HashMap<&'a str, Plane> {
+fn cuts<'a>(dataset: &'a Dataset, picks: &[Vec<Pick>]) -> HashMap<&'a str, GridCut> {
     let mut variables = Vec::from_iter(dataset.variables.iter().zip(picks));
-    variables.sort_by_key(|((_, variable), _)| (variable.follows_level_zero(), !variable.is_data));
-    let mut planes = HashMap::new();
+    variables.sort_by_key(|((_, variable), _)| (variable.follows_level_zero(), !variable.is_data()));
+    let mut cuts = HashMap::new();
     for ((path, variable), picks) in variables {
-        if let Some(plane) = geo::plane_taken(variable, picks).filter(|_| geo::is_on_map(variable)) {
+        if let Some(cut) = variable.grid_cut(picks).filter(|_| variable.is_on_map()) {
             for folder in ancestors(path) {
-                planes.entry(folder).or_insert(plane);
+                cuts.entry(folder).or_insert(cut);
             }
         }
     }
-    planes
+    cuts
 }
 
 /// Refuses to cut a dimension whose positions a geometry, a mesh or a ragged array holds as values.
@@ -93,20 +92,20 @@ pub(crate) fn check_structure(dataset: &Dataset, cut: &HashSet<&str>) -> Result<
     Ok(())
 }
 
-/// `plane` is what is taken of the map that the variable's transforms describe, if it has any.
+/// `cut` is what is taken of the map that the variable's transforms describe, if it has any.
 pub(crate) fn take_variable(
     graph: &mut Graph,
     variable: &Variable,
     picks: &[Pick],
-    plane: Option<Plane>,
+    cut: Option<GridCut>,
 ) -> Result<Variable> {
     let kept = variable.dims.iter().zip(picks).filter_map(|(dim, pick)| match *pick {
         Pick::At(_) => None,
         Pick::Slice { map, len } => Some(dim.along(map, len)),
     });
     let mut part = Variable { node: graph.take(&variable.node, picks)?, dims: kept.collect(), ..variable.clone() };
-    if let Some(plane) = plane {
-        geo::select(&mut part.attributes, plane).map_err(|error| error.at(&variable.subject))?;
+    if let Some(cut) = cut {
+        part.georeference.cut(cut).map_err(|error| error.at(&variable.subject))?;
     }
     Ok(part)
 }

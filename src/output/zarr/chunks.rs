@@ -1,9 +1,9 @@
 //! An output's chunks and shards: its variable's own, unless a flag changes them.
 
-use crate::output::{Layout, Sizing, listed};
 use zarr_convert_kernels::error::{Error, Result};
 
 use crate::dataset::Dimension;
+use crate::output::{Layout, Sizing, listed};
 use crate::region::{multiples, product, resized};
 use crate::zarr::format::Format;
 

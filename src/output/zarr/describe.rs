@@ -46,7 +46,8 @@ pub(super) fn describe(zarr: &Zarr, request: &ArrayRequest, warnings: &mut Vec<S
         in_group: !path.is_empty(),
         in_image: !path.is_empty() && variable.level.is_some(),
     };
-    for (flag, sizing) in layout.sizings().filter(|_| draft.in_group && variable.is_data && !variable.dims.is_empty()) {
+    for (flag, sizing) in layout.sizings().filter(|_| draft.in_group && variable.is_data() && !variable.dims.is_empty())
+    {
         if matches!(sizing, Sizing::Extents(extents) if extents.len() != variable.dims.len() && extents != &[None]) {
             let name = printable(path);
             warnings.push(format!("{flag} by position leaves out {name}, which has another number of dimensions"));
@@ -96,7 +97,7 @@ fn grid_and_names(zarr: &Zarr, draft: &Draft) -> Result<ArrayMeta> {
         dims: &variable.dims,
         item: element.size().unwrap_or(64) as u64,
         format,
-        is_data: variable.is_data,
+        is_data: variable.is_data(),
         in_group: draft.in_group,
     };
     let (chunks, shards) = request.resolve(old.shards.is_some())?;

@@ -30,8 +30,8 @@ pub(super) fn choose(asked: Option<Number>, draft: &Draft, meta: &mut ArrayMeta)
     // Under `_Unsigned` the markers were read in another type than the stored one.
     let as_stored = |marker: &Scalar| Scalar::from_bytes(dtype, marker.bytes());
     let markers = Markers {
-        fill: encoding.markers.fill.as_ref().map(as_stored),
-        missing: encoding.markers.missing.iter().map(as_stored).collect(),
+        fill: encoding.validity.markers.fill.as_ref().map(as_stored),
+        missing: encoding.validity.markers.missing.iter().map(as_stored).collect(),
     };
     let was_complex_v2 = old.format == Format::V2 && old.element.dtype().is_some_and(|old| old.kind() == Kind::Complex);
     let any_value = || Scalar::exact(dtype, Number::Int(0)).or(Scalar::nan(dtype));
@@ -46,7 +46,7 @@ pub(super) fn choose(asked: Option<Number>, draft: &Draft, meta: &mut ArrayMeta)
         None if was_null && is_xarray_variable && dtype.has_nan() => Scalar::nan(dtype),
         _ => of_fills.map(|(fill, _)| fill).or(markers.all().first().copied()).or_else(any_value),
     };
-    if let Some(number) = asked.filter(|_| variable.is_data) {
+    if let Some(number) = asked.filter(|_| variable.is_data()) {
         let asked = Scalar::nearest(dtype, number);
         let asked = asked.ok_or_else(|| Error::usage(format!("--fill-value {number} is not a value of {dtype}")))?;
         let masks = is_marker || (fill.is_some() && fill == markers.fill);

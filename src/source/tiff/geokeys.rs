@@ -6,7 +6,7 @@ use tiff_reader::Ifd;
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::page;
-use crate::conventions::crs;
+use crate::crs;
 
 pub(super) const GEO_KEY_DIRECTORY: u16 = 34735;
 const DOUBLE_PARAMETERS: u16 = 34736;

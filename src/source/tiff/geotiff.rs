@@ -7,9 +7,8 @@ use zarr_convert_kernels::error::Result;
 
 use super::geokeys::{GEO_KEY_DIRECTORY, GeoKeys};
 use super::{Tiff, gdal, page};
-use crate::conventions::crs::Crs;
-use crate::conventions::geo::{self, Affine};
-use crate::conventions::{crs, roles};
+use crate::conventions::{crs, georeference, roles};
+use crate::dataset::Affine;
 use crate::source::file::{FileArray, FileTree, Inline};
 use crate::zarr::format::{Attributes, Element};
 
@@ -106,10 +105,10 @@ pub(super) fn read(tiff: &Tiff, wkt_beside: Option<String>, has_declared_crs: bo
     let mut mapping = wkt.as_deref().map(crs::grid_mapping_attributes).unwrap_or_default();
     match transform(ifd, keys.is_point()) {
         Some(affine @ [a, b, c, d, e, f]) => {
-            mapping.insert("GeoTransform".to_owned(), geo::gdal_text(affine).into());
+            mapping.insert("GeoTransform".to_owned(), georeference::gdal_text(affine).into());
             // A rotated grid has no coordinate of one dimension.
             if b == 0.0 && d == 0.0 {
-                let is_geographic = Crs::in_attributes(&mapping).and_then(|crs| crs.is_geographic_if_known());
+                let is_geographic = crs::read(&mapping).and_then(|crs| crs.is_geographic_if_known());
                 tree.arrays.push(("x".to_owned(), Ok(centres("x", columns, c, a, is_geographic))));
                 tree.arrays.push(("y".to_owned(), Ok(centres("y", rows, f, e, is_geographic))));
             } else {

@@ -2,7 +2,7 @@
 
 use zarr_convert_kernels::error::{Error, Result};
 
-use crate::conventions::crs;
+use crate::crs;
 use crate::store::Location;
 
 const MOST_BYTES: u64 = 16 << 20;

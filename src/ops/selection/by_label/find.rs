@@ -7,7 +7,7 @@ use zarr_convert_kernels::dtype::{Kind, Number, Scalar};
 
 use super::criterion::{list, unquoted};
 use super::longitude;
-use crate::conventions::units::{Unit, split_unit};
+use crate::conventions::ome_units::{Unit, split_unit};
 use crate::expr::{AxisMap, LabelQuery, Pick, nearest};
 use crate::ops::coordinates::labels::{CoordinateLabels, Numbers};
 use crate::time::calendar::Calendar;

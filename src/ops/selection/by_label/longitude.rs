@@ -6,7 +6,6 @@ use zarr_convert_kernels::dtype::{DType, Kind, Number, Scalar};
 use zarr_convert_kernels::error::Result;
 
 use super::find::{Found, Miss, between};
-use crate::conventions::roles;
 use crate::dataset::{Dataset, Variable, VariablePath};
 use crate::ops::Context;
 use crate::ops::coordinates::compare::Coordinate;
@@ -61,7 +60,7 @@ pub(super) fn rewrite(context: &mut Context, dataset: &mut Dataset, path: &Varia
         Ok((0..coordinate.column.len()).map(|i| coordinate.number(i).map_or(f64::NAN, Number::to_f64)).collect())
     };
     let centres = read(context, &dataset.variables[path])?;
-    let bounds = roles::bounds(dataset, path);
+    let bounds = dataset.bounds(path);
     for path in std::iter::once(path.to_owned()).chain(bounds) {
         let old = dataset.variables[&path].clone();
         let (stored, cf) = (read(context, &old)?, old.numeric()?);

@@ -7,15 +7,14 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use super::find::Found;
 use super::longitude;
-use crate::conventions::{geo, ome};
-use crate::dataset::{AxisKind, Dataset};
+use crate::conventions::{georeference, ome};
+use crate::dataset::{AxisKind, Dataset, Georeference};
 use crate::expr::{AxisId, AxisMap, Index, Node, Source, axis_of, derived};
 use crate::ops::Context;
 use crate::ops::coordinates::labels::CoordinateLabels;
 use crate::ops::selection::take::check_structure;
 use crate::source::Indexed;
 use crate::store::{ancestors, split};
-use crate::zarr::format::Attributes;
 
 /// One axis of the variable at a place in the dataset, and what is listed along it.
 pub(super) struct Listed {
@@ -74,11 +73,11 @@ pub(super) fn reorder(context: &mut Context, dataset: &Dataset, all: &[Listed]) 
         let Some((path, old)) = dataset.variables.get_index(*place) else { continue };
         let (dim, variable) = (&old.dims[*axis], Arc::make_mut(&mut result.variables[*place]));
         let has_coordinate = dataset.coordinate(path, dim)?.is_some();
-        let is_on_map = matches!(dim.kind, AxisKind::Y | AxisKind::X) && geo::is_on_map(old);
+        let is_on_map = dim.axis.is_on_map() && old.is_on_map();
         let shift = if is_on_map { grid_shift(context, dataset, listed)? } else { None };
-        let is_placed = dim.spacing.is_some()
-            || (is_on_map && !has_coordinate && shift.is_none() && geo::transform(dataset, path).is_some());
-        if is_placed || (dim.level_zero.is_some() && dim.kind != AxisKind::Channel && is_on_map) {
+        let is_placed = dim.axis.spacing.is_some()
+            || (is_on_map && !has_coordinate && shift.is_none() && dataset.grid(path).transform.is_some());
+        if is_placed || (dim.level_zero.is_some() && dim.axis.kind != AxisKind::Channel && is_on_map) {
             let why = "--sel: its metadata can describe only evenly spaced positions, and these are not";
             return Err(Error::usage(why).at(&old.subject));
         }
@@ -92,10 +91,10 @@ pub(super) fn reorder(context: &mut Context, dataset: &Dataset, all: &[Listed]) 
         positions.resize(positions.len().max(dim.len as usize), found.positions[found.positions.len() - 1]);
         variable.node = indexed(context, &variable.node, axis_of(*axis, old.dims.len()), &positions)?;
         variable.dims[*axis].len = positions.len() as u64;
-        variable.dims[*axis].labels =
-            positions.iter().map_while(|&position| dim.labels.get(position as usize).cloned()).collect();
+        variable.dims[*axis].axis.labels =
+            positions.iter().map_while(|&position| dim.axis.labels.get(position as usize).cloned()).collect();
         cut.extend(dim.name.as_deref());
-        if let Some(level) = old.level.as_ref().filter(|_| dim.kind == AxisKind::Channel && !dataset.is_array()) {
+        if let Some(level) = old.level.as_ref().filter(|_| dim.axis.kind == AxisKind::Channel && !dataset.is_array()) {
             channels.insert(&level.image, found);
         }
         if let Some(west) = found.west.filter(|_| old.dims.len() == 1 && (dim.name.as_deref() == Some(split(path).1))) {
@@ -108,24 +107,22 @@ pub(super) fn reorder(context: &mut Context, dataset: &Dataset, all: &[Listed]) 
     for (path, west) in longitudes {
         longitude::rewrite(context, &mut result, path, west)?;
     }
-    let follow = |attributes: &mut Attributes, folder: &str| match grids.get(folder) {
-        Some(&Some(distance)) => geo::shift_x(attributes, distance),
+    let follow = |georeference: &mut Georeference, folder: &str| match grids.get(folder) {
+        Some(&Some(distance)) => georeference.shift_x(distance),
         Some(None) => {
-            geo::drop_grid(attributes);
+            georeference.drop_transforms();
             Ok(())
         }
         None => Ok(()),
     };
     for (path, variable) in &mut result.variables {
         if variable.dims.is_empty() || variable.dimension_names().any(|name| cut.contains(name)) {
-            let variable = Arc::make_mut(variable);
-            follow(&mut variable.attributes, split(path).0)?;
-            follow(Arc::make_mut(&mut variable.inherited), split(path).0)?;
+            follow(&mut Arc::make_mut(variable).georeference, split(path).0)?;
         }
     }
     for (path, group) in &mut result.groups {
         let attributes = &mut Arc::make_mut(group).attributes;
-        follow(attributes, path)?;
+        georeference::change_group(attributes, |georeference| follow(georeference, path))?;
         if let Some(found) = channels.get(path) {
             ome::pick_channels(attributes, &found.positions);
         }

@@ -4,39 +4,23 @@ use std::collections::{HashMap, HashSet};
 
 use zarr_convert_kernels::error::{Error, Result};
 
-use crate::conventions::crs::Crs;
-use crate::conventions::geo::{self, Affine};
-use crate::dataset::{ARRAY, AxisKind, Dataset, Dimension, Variable};
+use super::{Meeting, Mismatch, Placement, align, start_and_step};
+use crate::dataset::{ARRAY, Dataset, Dimension, Grid, Variable};
 use crate::expr::{Alignment, Origin, Reference};
 use crate::ops::coordinates::compare::{Coordinate, are_one_array};
 use crate::source::Sources;
 
-/// Two pixels are in one place if their centres are closer than this share of a pixel.
-const PIXEL_TOLERANCE: f64 = 0.01;
-
-/// Where an operand lies on the Earth.
-pub(crate) struct Placement {
-    pub crs: Option<Crs>,
-    pub transform: Option<Affine>,
-}
-
-impl Placement {
-    pub fn of(operand: &Dataset) -> Self {
-        Self { crs: Crs::of(operand, ARRAY), transform: geo::transform(operand, ARRAY) }
-    }
-}
-
 pub(crate) struct Aligner<'a> {
     sources: &'a Sources,
     operands: &'a [Dataset],
-    placements: &'a [Placement],
+    grids: &'a [Grid],
     /// By axis. A long sum lines up every operand with the first, whose coordinates are read once.
     kept: HashMap<usize, (usize, Coordinate)>,
 }
 
 impl<'a> Aligner<'a> {
-    pub fn new(sources: &'a Sources, operands: &'a [Dataset], placements: &'a [Placement]) -> Self {
-        Self { sources, operands, placements, kept: HashMap::new() }
+    pub fn new(sources: &'a Sources, operands: &'a [Dataset], grids: &'a [Grid]) -> Self {
+        Self { sources, operands, grids, kept: HashMap::new() }
     }
 
     /// Gives each operand and axis along which slices of one grid meet at different places, as in `a[1:] - a[:-1]`.
@@ -67,11 +51,13 @@ impl<'a> Aligner<'a> {
         Ok(self.operands[origin.operand].coordinate(ARRAY, self.dimension(origin))?.map(|found| &**found))
     }
 
+    fn meeting(&self, Alignment { len, kept, other, .. }: Alignment) -> Meeting {
+        Meeting::Along { kind: self.dimension(kept).axis.kind, maps: [kept.map, other.map], len }
+    }
+
     fn check_crs(&self, Alignment { kept, other, .. }: Alignment) -> Result<()> {
-        let [first, second] = [kept, other].map(|origin| self.placements[origin.operand].crs.as_ref());
-        let Some((first, second)) = first.zip(second).filter(|(first, second)| first.differs(second)) else {
-            return Ok(());
-        };
+        let [one, two] = [kept, other].map(|origin| Placement::of_crs(self.grids[origin.operand].crs.clone()));
+        let Err(Mismatch::Crs([first, second])) = align(&one, &two, Meeting::WHOLE) else { return Ok(()) };
         Err(Error::data(format!(
             "{} has the CRS {first} and {} has {second}, so their pixels are in different places; reproject one first",
             self.array(kept).subject,
@@ -80,7 +66,7 @@ impl<'a> Aligner<'a> {
     }
 
     /// True if both have the same stored coordinate.
-    fn check_coordinates(&mut self, Alignment { len, kept, other, .. }: Alignment) -> Result<bool> {
+    fn check_coordinates(&mut self, alignment @ Alignment { kept, other, .. }: Alignment) -> Result<bool> {
         let (Some(first), Some(second)) = (self.coordinate(kept)?, self.coordinate(other)?) else { return Ok(false) };
         if are_one_array(self.sources, first, second) {
             return Ok(true);
@@ -89,33 +75,31 @@ impl<'a> Aligner<'a> {
             self.kept.insert(kept.axis, (kept.operand, Coordinate::read(self.sources, first)?));
         }
         let theirs = Coordinate::read(self.sources, second)?;
-        match self.kept[&kept.axis].1.first_difference(&theirs, [kept.map, other.map], len) {
-            Some(at) => Err(not_one_grid(format!(
-                "the coordinates {} and {} differ at position {at}",
+        let [one, two] = [&self.kept[&kept.axis].1, &theirs].map(Placement::of_values);
+        match align(&one, &two, self.meeting(alignment)) {
+            Err(Mismatch::Values { position }) => Err(not_one_grid(format!(
+                "the coordinates {} and {} differ at position {position}",
                 first.subject, second.subject
             ))),
-            None => Ok(false),
+            _ => Ok(false),
         }
     }
 
     /// True if both have the same transform. Where both have coordinates, those decide.
-    fn check_transforms(&self, Alignment { len, kept, other, .. }: Alignment) -> Result<bool> {
-        let [first, second] = [kept, other].map(|origin| self.placements[origin.operand].transform.unwrap_or_default());
-        let kind = self.dimension(kept).kind;
-        if (self.coordinate(kept)?.is_some() && self.coordinate(other)?.is_some()) || kind != self.dimension(other).kind
-        {
+    fn check_transforms(&self, alignment @ Alignment { kept, other, .. }: Alignment) -> Result<bool> {
+        let transforms = [kept, other].map(|origin| self.grids[origin.operand].transform);
+        let kind = self.dimension(kept).axis.kind;
+        let have_coordinates = self.coordinate(kept)?.is_some() && self.coordinate(other)?.is_some();
+        if have_coordinates || kind != self.dimension(other).axis.kind {
             return Ok(false);
         }
-        // The map coordinate that changes most along this axis, at its start and for each pixel.
-        let along = |[a, _, c, _, e, f]: Affine| if kind == AxisKind::X { (c, a) } else { (f, e) };
-        if along(first) == along(second) {
+        let [first, second] = transforms.map(|transform| transform.map(|transform| start_and_step(transform, kind)));
+        if first == second {
             return Ok(true);
         }
-        let centre =
-            |transform, origin: Origin, i| along(transform).0 + along(transform).1 * (origin.map.at(i) as f64 + 0.5);
-        let tolerance = along(second).1.abs() * if other.map.repeat > kept.map.repeat { 0.5 } else { PIXEL_TOLERANCE };
-        let is_apart = |i| (centre(first, kept, i) - centre(second, other, i)).abs() > tolerance;
-        if len > 0 && [0, len - 1].into_iter().any(is_apart) {
+        let [one, two] =
+            transforms.map(|transform| Placement { grid: Grid { crs: None, transform }, ..Placement::default() });
+        if align(&one, &two, self.meeting(alignment)).is_err() {
             let (first, second) = (&self.array(kept).subject, &self.array(other).subject);
             return Err(not_one_grid(format!(
                 "the transforms of {first} and {second} put their pixels in different places"

@@ -4,17 +4,15 @@ use std::slice;
 
 use zarr_convert_kernels::error::{Error, Result};
 
-use crate::conventions::crs::Crs;
-use crate::conventions::{multiscales, ome, roles};
-use crate::dataset::{ARRAY, AxisKind, Dataset, Variable, VariablePath};
-use crate::ops::Context;
-use crate::ops::coordinates::compare;
+use crate::conventions::{multiscales, ome};
+use crate::dataset::{ARRAY, Dataset, USUAL_GRID_MAPPINGS, Variable, VariablePath};
+use crate::ops::{Context, Meeting, Mismatch, Placement, agree, align};
 use crate::source;
 use crate::store::{relative, split};
 use crate::zarr::{Document, ParentGroup};
 
 /// `parents` are the groups that `dataset` is written into, innermost first.
-pub(crate) fn check_joins(context: &mut Context, dataset: &Dataset, parents: &[ParentGroup]) -> Result<()> {
+pub(super) fn check(context: &mut Context, dataset: &Dataset, parents: &[ParentGroup]) -> Result<()> {
     for parent in parents {
         check_image(context, dataset, parent)?;
         check_map_level(dataset, parent)?;
@@ -45,7 +43,7 @@ fn check_coordinates(context: &mut Context, dataset: &Dataset, array: &Variable,
         source::open_member(&mut context.sources, &mut members, group, dimension);
         let Some(theirs) = members.get(&VariablePath::member(dimension))? else { continue };
         let agrees = match dataset.coordinate(ARRAY, dim)? {
-            Some(own) => compare::agree(&context.sources, theirs, own)?,
+            Some(own) => agree(&context.sources, theirs, own)?,
             None => theirs.shape() == [dim.len],
         };
         if !agrees {
@@ -55,10 +53,11 @@ fn check_coordinates(context: &mut Context, dataset: &Dataset, array: &Variable,
             )));
         }
     }
-    let Some(own) = Crs::of(dataset, ARRAY) else { return Ok(()) };
-    for name in array.text_attribute("grid_mapping").into_iter().chain(roles::USUAL_GRID_MAPPINGS) {
+    let Some(own) = dataset.grid(ARRAY).crs.map(|crs| Placement::of_crs(Some(crs))) else { return Ok(()) };
+    for name in array.georeference.mapping.as_deref().into_iter().chain(USUAL_GRID_MAPPINGS) {
         source::open_member(&mut context.sources, &mut members, group, name);
-        if let Some(theirs) = Crs::of(&members, &VariablePath::member(name)).filter(|theirs| theirs.differs(&own)) {
+        let theirs = Placement::of_crs(members.grid(&VariablePath::member(name)).crs);
+        if let Err(Mismatch::Crs([own, theirs])) = align(&own, &theirs, Meeting::WHOLE) {
             return Err(Error::usage(format!(
                 "the result has the CRS {own}, and the group {group} has {theirs}; write it elsewhere"
             )));
@@ -120,9 +119,7 @@ fn check_map_level(dataset: &Dataset, parent: &ParentGroup) -> Result<()> {
     let stated = level.and_then(|level| levels[level].entry.get("spatial:shape")?.as_array()?.last_chunk::<2>());
     let Some(stated) = stated else { return Ok(()) };
     for (_, variable) in dataset.data_variables() {
-        let Some((y, x)) = variable.axis_of_kind(AxisKind::Y).zip(variable.axis_of_kind(AxisKind::X)) else {
-            continue;
-        };
+        let Some([y, x]) = variable.plane() else { continue };
         if stated[0] != variable.dims[y].len || stated[1] != variable.dims[x].len {
             let why = format!(
                 "this level of the pyramid {} has {} rows and {} columns",

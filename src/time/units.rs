@@ -1,11 +1,9 @@
-//! Times that are stored as numbers: CF's `units` and `calendar`, and NumPy's `datetime64`.
+//! Times that are stored as numbers: CF's units of time, and NumPy's `datetime64`.
 
 use zarr_convert_kernels::dtype::Number;
 
-use crate::dataset::{Dataset, Variable, VariablePath};
-use crate::store::split;
-use crate::time::calendar::Calendar;
-use crate::time::dates::{DAY, HOUR, Instant, MINUTE, SECOND, parse_period};
+use super::calendar::Calendar;
+use super::dates::{DAY, HOUR, Instant, MINUTE, SECOND, parse_period};
 
 /// About three billion years, which keeps all arithmetic on dates in range.
 const MOST_DAYS: i128 = 1 << 40;
@@ -40,16 +38,11 @@ pub(crate) fn step_of(unit: &str) -> Option<i128> {
 }
 
 impl TimeUnits {
-    /// `None` unless the variable holds times in units and a calendar that are known.
-    pub fn of(variable: &Variable) -> Option<Self> {
-        if let Some((unit, count)) = variable.encoding.element.datetime_unit().filter(|_| variable.cf.is_none()) {
-            let months = [("M", 1), ("Y", 12)].into_iter().find_map(|(name, months)| (name == unit).then_some(months));
-            let (step, counts_months) = (months.or(step_of(unit))? * i128::from(count), months.is_some());
-            return Some(Self { calendar: Calendar::ProlepticGregorian, step, epoch: 0, counts_months });
-        }
-        let calendar = Calendar::from_name(variable.text_attribute("calendar").unwrap_or("standard"))?;
-        let units = variable.text_attribute("units")?.to_ascii_lowercase();
-        let (unit, epoch) = units.split_once(" since ")?;
+    /// From text such as `days since 2000-01-01`. `None` unless the unit and the calendar are known.
+    pub fn parse(text: &str, calendar: Option<&str>) -> Option<Self> {
+        let calendar = Calendar::from_name(calendar.unwrap_or("standard"))?;
+        let text = text.to_ascii_lowercase();
+        let (unit, epoch) = text.split_once(" since ")?;
         let step = match unit.trim() {
             "month" | "months" if calendar == Calendar::Days360 => 30 * DAY,
             unit => step_of(unit)?,
@@ -57,19 +50,11 @@ impl TimeUnits {
         Some(Self { calendar, step, epoch: parse_period(epoch, calendar)?.start, counts_months: false })
     }
 
-    /// The same for the variable at `path`. Bounds that have no units have those of their coordinate.
-    pub fn at(dataset: &Dataset, path: &VariablePath) -> Option<Self> {
-        let variable = dataset.variables.get(path)?;
-        let of_coordinate = || {
-            let coordinate = dataset.coordinate(path, variable.dims.first()?).ok()??;
-            let is_named = |key| coordinate.text_attribute(key) == Some(split(path).1);
-            Self::of(coordinate).filter(|_| is_named("bounds") || is_named("climatology"))
-        };
-        if variable.attributes.contains_key("units") {
-            Self::of(variable)
-        } else {
-            Self::of(variable).or_else(of_coordinate)
-        }
+    /// Of a `datetime64` whose step is `count` of this unit.
+    pub fn of_datetime(unit: &str, count: i128) -> Option<Self> {
+        let months = [("M", 1), ("Y", 12)].into_iter().find_map(|(name, months)| (name == unit).then_some(months));
+        let (step, counts_months) = (months.or(step_of(unit))? * count, months.is_some());
+        Some(Self { calendar: Calendar::ProlepticGregorian, step, epoch: 0, counts_months })
     }
 
     /// `None` for NaN, and for a number too large to be a time.

@@ -1,0 +1,34 @@
+//! The check that every result passes before it is planned: whether it can be true where it is going.
+
+mod parent_groups;
+
+use zarr_convert_kernels::error::{Error, Result};
+
+use crate::commit::Destination;
+use crate::dataset::Dataset;
+use crate::ops::Context;
+use crate::output::Layout;
+
+/// `destination` is `None` if the result is printed.
+pub(crate) fn check(
+    context: &mut Context,
+    (inputs, result): (&[Dataset], &Dataset),
+    layout: &Layout,
+    destination: Option<&Destination>,
+) -> Result<()> {
+    if result.is_converted_group() && destination.is_none() {
+        return Err(Error::usage("- prints one array: give an array as IN, or name one with --expr"));
+    }
+    layout.check(inputs, result, result.is_converted_group())?;
+    let Some(destination) = destination else { return Ok(()) };
+    if let (Some(of_group), Some(asked)) = (destination.format(), layout.format)
+        && of_group != asked
+    {
+        return Err(Error::usage(
+            "the output is inside a group of the other Zarr format, where no reader would find it",
+        ));
+    }
+    parent_groups::check(context, result, &destination.parents)?;
+    context.warnings.extend(destination.name_warning());
+    Ok(())
+}

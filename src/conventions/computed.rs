@@ -1,0 +1,48 @@
+//! The attributes that are still true of an expression's result.
+
+use super::decode::read_meaning;
+use super::encode::encode_variable;
+use super::{cf, roles};
+use crate::dataset::Variable;
+use crate::expr::Lineage;
+use crate::zarr::format::Attributes;
+
+const CELL_METHODS: &str = "cell_methods";
+
+fn encoded(variable: &Variable) -> Attributes {
+    let mut variable = variable.clone();
+    encode_variable(&mut variable);
+    variable.attributes
+}
+
+/// Gives `result` the place of `located`, and the descriptions that its `contributors` share and that remain true.
+pub(crate) fn describe_result<'a>(
+    result: &mut Variable,
+    located: &Variable,
+    contributors: impl Iterator<Item = &'a Variable>,
+    lineage: &Lineage,
+) {
+    let shared = contributors.map(encoded).reduce(|mut shared, other| {
+        shared.retain(|key, value| other.get(key) == Some(value));
+        shared
+    });
+    let mut shared = shared.unwrap_or_default();
+    shared.retain(|key, _| !roles::is_locating(key));
+    let earlier = shared.get(CELL_METHODS).and_then(|methods| methods.as_str());
+    let earlier = earlier.filter(|_| !lineage.has_lost_methods && !lineage.operands.is_empty());
+    let methods = Vec::from_iter(earlier.into_iter().chain(lineage.methods.iter().map(String::as_str))).join(" ");
+
+    let mut attributes = encoded(located);
+    attributes.retain(|key, _| roles::is_locating(key) || shared.contains_key(key));
+    attributes.extend(shared);
+    cf::drop_descriptions(&mut attributes, !lineage.is_new_quantity && !lineage.operands.is_empty());
+    if let Some(units) = &lineage.label_units {
+        attributes.insert(cf::UNITS.to_owned(), units.text.clone().into());
+        attributes.extend(units.calendar.map(|name| (cf::CALENDAR.to_owned(), name.into())));
+    }
+    if !methods.is_empty() {
+        attributes.insert(CELL_METHODS.to_owned(), methods.into());
+    }
+    result.attributes = attributes;
+    read_meaning(result);
+}

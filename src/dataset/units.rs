@@ -1,0 +1,42 @@
+//! What a variable's physical values count.
+
+use crate::time::calendar::Calendar;
+use crate::time::units::TimeUnits;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Units {
+    text: Option<String>,
+    /// The name as the input spells it, which may be one that is not known.
+    calendar: Option<String>,
+    time: Option<TimeUnits>,
+}
+
+impl Units {
+    pub fn new(text: Option<&str>, calendar: Option<&str>) -> Self {
+        let time = text.and_then(|text| TimeUnits::parse(text, calendar));
+        Self { text: text.map(str::to_owned), calendar: calendar.map(str::to_owned), time }
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        self.text.as_deref()
+    }
+
+    pub fn calendar_name(&self) -> Option<&str> {
+        self.calendar.as_deref()
+    }
+
+    /// `None` unless the values are times, in a unit and a calendar that are known.
+    pub fn time(&self) -> Option<TimeUnits> {
+        self.time
+    }
+
+    /// The text, if it counts from a date but cannot be read, as with months.
+    pub fn unknown_time(&self) -> Option<&str> {
+        self.text().filter(|text| self.time.is_none() && text.contains(" since "))
+    }
+
+    /// Other units of time in the same calendar. `usual` is named if no calendar is.
+    pub fn with_time(&self, text: &str, usual: Option<Calendar>) -> Self {
+        Self::new(Some(text), self.calendar_name().or(usual.map(Calendar::name)))
+    }
+}

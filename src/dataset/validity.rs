@@ -1,0 +1,58 @@
+//! Which stored values are missing.
+
+use zarr_convert_kernels::dtype::{Number, Scalar};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Validity {
+    pub markers: Markers,
+    pub range: ValidRange,
+    /// The name of the variable that is 0 where this one is missing.
+    pub mask: Option<String>,
+}
+
+/// The stored values that an input declares valid. It may give each end alone, both as a pair, or all three.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ValidRange {
+    pub least: Option<Number>,
+    pub greatest: Option<Number>,
+    pub pair: Option<[Number; 2]>,
+    /// True if the attributes still spell an earlier range.
+    pub is_changed: bool,
+}
+
+impl ValidRange {
+    pub(super) fn follow(&mut self, change: impl Fn(Number) -> Option<Number>) {
+        *self = Self {
+            least: self.least.and_then(&change),
+            greatest: self.greatest.and_then(&change),
+            pair: self.pair.and_then(|[least, greatest]| Some([change(least)?, change(greatest)?])),
+            is_changed: true,
+        };
+    }
+}
+
+/// The values that stand for missing ones.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Markers {
+    /// `_FillValue`, or the v2 fill that stands for it.
+    pub fill: Option<Scalar>,
+    /// `missing_value`.
+    pub missing: Vec<Scalar>,
+}
+
+impl Markers {
+    pub fn one(marker: Option<Scalar>) -> Self {
+        Self { fill: marker, missing: Vec::new() }
+    }
+
+    /// Each once.
+    pub fn all(&self) -> Vec<Scalar> {
+        let mut all: Vec<Scalar> = Vec::new();
+        for &marker in self.fill.iter().chain(&self.missing) {
+            if !all.iter().any(|known| known.number().same(marker.number())) {
+                all.push(marker);
+            }
+        }
+        all
+    }
+}
