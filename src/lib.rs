@@ -42,6 +42,7 @@ mod store;
 #[cfg(test)]
 mod tests;
 mod time;
+mod windowed;
 mod zarr;
 
 #[cfg(feature = "fuzzing")]

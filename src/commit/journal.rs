@@ -211,8 +211,8 @@ impl Tracker for Journal {
         })
     }
 
-    fn count_read(&self, place: usize) {
-        self.reads[place].fetch_add(1, Relaxed);
+    fn count_reads(&self, place: usize, chunks: u64) {
+        self.reads[place].fetch_add(chunks, Relaxed);
     }
 
     fn count_aside(&self, place: usize, tally: &Tally, times: u64) {

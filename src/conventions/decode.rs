@@ -136,7 +136,6 @@ fn variable(
             is_label: level.is_label,
             ..ImageLevel::new(level.image.clone(), level.finest == array.path)
         }),
-        downsampling: None,
         encoding: meta.clone(),
         is_xarray_variable: cf::is_variable(meta, level.is_some()),
     };

@@ -24,7 +24,7 @@ pub(crate) use path::{ARRAY, VariablePath, candidates};
 pub(crate) use role::Role;
 pub(crate) use units::Units;
 pub(crate) use validity::{Markers, ValidRange, Validity};
-pub(crate) use variable::{Dimension, Downsampling, ImageLevel, LevelStep, LevelZero, Provenance, Variable};
+pub(crate) use variable::{Dimension, ImageLevel, LevelStep, LevelZero, Provenance, Variable};
 use zarr_convert_kernels::error::{Error, Result};
 
 use crate::expr::Selection;

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use zarr_convert_kernels::dtype::Number;
 use zarr_convert_kernels::error::{Error, Result};
-use zarr_convert_kernels::kernel::Downsample;
 
 use super::{Axis, AxisKind, CfEncoding, Georeference, GridCut, Notation, Role, Units};
 use crate::expr::{AxisMap, Node, Pick};
@@ -32,14 +31,6 @@ pub(crate) struct LevelStep {
     /// The lengths before and after. Other writers may round an odd length down.
     pub from: u64,
     pub to: u64,
-}
-
-/// How a variable is made from another of its dataset, once that has been stored.
-#[derive(Debug)]
-pub(crate) struct Downsampling {
-    pub of: String,
-    pub factors: Vec<u64>,
-    pub method: Downsample,
 }
 
 #[derive(Clone, Debug)]
@@ -135,8 +126,6 @@ pub(crate) struct Variable {
     /// True if a NaN in a computed variable means missing, so that a float output should mark with it.
     pub is_masked: bool,
     pub level: Option<ImageLevel>,
-    /// Where this is set, it gives the values, and `node` is only that of level 0.
-    pub downsampling: Option<Arc<Downsampling>>,
     /// The stored array whose codecs, keys and fill value an output keeps unless a flag changes them.
     pub encoding: Arc<ArrayMeta>,
     /// True if xarray opens that array as a variable, and so takes a v2 fill value as its marker.

@@ -40,8 +40,10 @@ pub(super) fn emit(
         }
     };
     let bytes = bytes.filter(|bytes| is_worth_writing(runner, target, bytes));
-    if let Some((bytes, next_level)) = bytes.zip(output.read_back.next_level()) {
-        runner.run.permits.timed(&mut worker.clock.process, || next_level.offer(chunk, bytes))?;
+    if let Some(bytes) = bytes
+        && let Some(subscriber) = output.read_back.subscriber()
+    {
+        runner.run.permits.timed(&mut worker.clock.process, || subscriber.offer(chunk, bytes))?;
     }
     let mut encoded = std::mem::take(&mut worker.encoded);
     let stored = match bytes {

@@ -95,6 +95,7 @@ fn load(
     let (slot, chunk) = (&mut slots[own], wanted.as_ref().map_or(&[][..], |(_, chunk)| chunk));
     slot.holds = None;
     let is_stored = timed(&mut clock.read, || operand.source.fetch(chunk, reader, &mut slot.bytes))?;
+    runner.count_input_chunks(std::mem::take(&mut reader.input_chunks));
     if is_stored {
         runner.count_read(operand);
         runner.run.permits.timed(&mut clock.read, || operand.source.decode(chunk, reader, &mut slot.bytes))?;

@@ -55,7 +55,7 @@ pub(crate) trait Tracker: Sync {
     /// Whether any of an output's objects is wanted.
     fn has_work(&self, output: &Output) -> bool;
 
-    fn count_read(&self, place: usize);
+    fn count_reads(&self, place: usize, chunks: u64);
 
     /// Counts what happened to values on the way to an output, and not in one of its objects.
     fn count_aside(&self, place: usize, tally: &Tally, times: u64);

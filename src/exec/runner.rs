@@ -81,8 +81,12 @@ impl<'a> PassRunner<'a> {
 
     /// Counts a chunk that was read, if it came from an input.
     pub fn count_read(&self, operand: &Operand) {
-        if let Some(sink) = self.run.sink.as_ref().filter(|_| operand.is_input()) {
-            self.serves.iter().for_each(|&place| sink.tracker.count_read(place));
+        self.count_input_chunks(operand.is_input().into());
+    }
+
+    pub fn count_input_chunks(&self, count: u64) {
+        if let Some(sink) = self.run.sink.as_ref().filter(|_| count > 0) {
+            self.serves.iter().for_each(|&place| sink.tracker.count_reads(place, count));
         }
     }
 

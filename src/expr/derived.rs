@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use smallvec::{SmallVec, smallvec};
 use zarr_convert_kernels::dtype::{DType, Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{Fold, Quantile};
@@ -12,6 +13,7 @@ use zarr_convert_kernels::kernel::{Fold, Quantile};
 use super::frame::{Frame, LabelIndex};
 use super::graph::{Graph, Node, NodeId, Source};
 use super::view::{AxisId, AxisMap, Index, View};
+use crate::windowed::Windowed;
 
 /// Is shown every value of an array, in any order, by a scan that planning waits for.
 pub(crate) trait Observer: Send + Sync {
@@ -21,19 +23,24 @@ pub(crate) trait Observer: Send + Sync {
     fn end_round(&self) {}
 }
 
-/// Equal only to itself.
-#[derive(Clone)]
-pub(crate) struct SharedObserver(pub Arc<dyn Observer>);
+/// A shared value that is equal only to itself.
+pub(crate) struct Identical<T: ?Sized>(pub Arc<T>);
 
-impl PartialEq for SharedObserver {
+impl<T: ?Sized> Clone for Identical<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T: ?Sized> PartialEq for Identical<T> {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
 }
 
-impl Eq for SharedObserver {}
+impl<T: ?Sized> Eq for Identical<T> {}
 
-impl Hash for SharedObserver {
+impl<T: ?Sized> Hash for Identical<T> {
     fn hash<H: Hasher>(&self, state: &mut H) {
         Arc::as_ptr(&self.0).addr().hash(state);
     }
@@ -52,7 +59,7 @@ pub(crate) enum Method {
     /// The member that the label names, or without an index the one at that position. NaN or 0 where there is none.
     Lookup(Option<Arc<LabelIndex>>),
     /// Has no result.
-    Observe(SharedObserver),
+    Observe(Identical<dyn Observer>),
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -62,6 +69,13 @@ pub(crate) struct Aggregate {
     pub frame: Arc<Frame>,
     /// The 64-bit label of each element.
     pub labels: Option<NodeId>,
+}
+
+/// An array that a windowed operation reads.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Argument {
+    pub node: NodeId,
+    pub shape: Vec<u64>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -85,16 +99,24 @@ pub(crate) enum Derived {
     },
     /// 0, 1, 2 and so on, as `int64`.
     Positions(u64),
+    /// The stored values of the job's output at this path, which an earlier pass writes.
+    Output(Arc<str>),
+    /// Computed tile by tile as it is read, from windows of the arguments.
+    Windowed {
+        op: Identical<dyn Windowed>,
+        args: Vec<Argument>,
+    },
 }
 
 impl Derived {
     pub fn args(&self) -> impl Iterator<Item = NodeId> {
-        let args = match self {
-            Self::Aggregate(aggregate) => [Some(aggregate.arg), aggregate.labels],
-            Self::Stored { arg, .. } | Self::Taken { arg, .. } => [Some(*arg), None],
-            Self::Table { .. } | Self::Positions(_) => [None, None],
+        let args: SmallVec<[NodeId; 2]> = match self {
+            Self::Aggregate(aggregate) => std::iter::once(aggregate.arg).chain(aggregate.labels).collect(),
+            Self::Stored { arg, .. } | Self::Taken { arg, .. } => smallvec![*arg],
+            Self::Windowed { args, .. } => args.iter().map(|arg| arg.node).collect(),
+            Self::Table { .. } | Self::Positions(_) | Self::Output(_) => SmallVec::new(),
         };
-        args.into_iter().flatten()
+        args.into_iter()
     }
 
     pub(super) fn with_args(&self, change: impl Fn(NodeId) -> NodeId) -> Self {
@@ -102,7 +124,8 @@ impl Derived {
         match &mut copy {
             Self::Aggregate(Aggregate { arg, labels, .. }) => (*arg, *labels) = (change(*arg), labels.map(&change)),
             Self::Stored { arg, .. } | Self::Taken { arg, .. } => *arg = change(*arg),
-            Self::Table { .. } | Self::Positions(_) => {}
+            Self::Windowed { args, .. } => args.iter_mut().for_each(|arg| arg.node = change(arg.node)),
+            Self::Table { .. } | Self::Positions(_) | Self::Output(_) => {}
         }
         copy
     }
@@ -124,6 +147,17 @@ pub(crate) fn aggregate(graph: &mut Graph, aggregate: Aggregate) -> NodeId {
 pub(crate) fn stored(graph: &mut Graph, arg: NodeId, shape: &[u64]) -> NodeId {
     let source = graph.derive(Derived::Stored { arg, shape: shape.to_vec() });
     graph.add(Node::load(source, graph.dtype(arg), shape))
+}
+
+/// A load of all of the job's output at `path`, as it is stored.
+pub(crate) fn output(graph: &mut Graph, path: &str, dtype: DType, shape: &[u64]) -> Node {
+    Node::load(graph.derive(Derived::Output(path.into())), dtype, shape)
+}
+
+/// A load of all of a windowed operation's result. An argument that is no plain load is computed into temporary data.
+pub(crate) fn windowed(graph: &mut Graph, op: impl Windowed + 'static, args: Vec<Argument>) -> Node {
+    let (dtype, shape) = (op.dtype(), op.shape().to_vec());
+    Node::load(graph.derive(Derived::Windowed { op: Identical(Arc::new(op)), args }), dtype, &shape)
 }
 
 fn along(graph: &mut Graph, derived: Derived, dtype: DType, axis: AxisId, len: u64) -> NodeId {

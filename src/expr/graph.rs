@@ -1,6 +1,7 @@
 //! The typed graph. Equal subexpressions are one node, and constants fold as they are added.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use indexmap::IndexSet;
 use smallvec::SmallVec;
@@ -21,8 +22,6 @@ pub(crate) type NodeId = usize;
 pub(crate) enum Source {
     /// An array that the caller knows by this number.
     Input(usize),
-    /// The stored values of the job's output with this number, which an earlier pass writes.
-    Output(usize),
     /// A reduction that an earlier pass computes.
     Intermediate(usize),
     /// The array that the graph defines under this number.
@@ -273,6 +272,18 @@ impl Graph {
     pub fn sources_of(&self, node: &Node) -> BTreeSet<Source> {
         node.outside_source()
             .map_or_else(|| self.sources(&Vec::from_iter(self.inputs_of(node))), |source| [source].into())
+    }
+
+    /// The path of the first of the job's outputs that `node` is computed from, if there is one.
+    pub fn output_under(&self, node: &Node) -> Option<&Arc<str>> {
+        if !self.has_derived() {
+            return None;
+        }
+        let nodes = self.ancestors(self.inputs_of(node)).into_iter().map(|id| self.node(id));
+        nodes.chain([node]).find_map(|node| match self.derived_of(node) {
+            Some(Derived::Output(path)) => Some(path),
+            _ => None,
+        })
     }
 
     /// A graph of only `roots` and what they depend on, and their ids in it. Nodes keep their order.

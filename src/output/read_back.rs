@@ -6,7 +6,7 @@ use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Buffer;
 
 use super::OutputArray;
-use crate::source::{ChunkLayout, ChunkSource, Downsampled, ReadCost};
+use crate::source::{ChunkLayout, ChunkSource, ReadCost, Subscriber};
 use crate::store::Location;
 use crate::zarr::ChunkReader;
 
@@ -15,13 +15,13 @@ pub(crate) struct ReadBack {
     is_remote: bool,
     /// Where the objects go is not known until the plan is complete.
     objects: OnceLock<Box<dyn ChunkSource>>,
-    /// It lives as long as the pass that reads it.
-    next_level: OnceLock<Weak<Downsampled>>,
+    /// The first to subscribe, which lives as long as the pass that reads it. Any other reads the chunks back.
+    subscriber: OnceLock<Weak<dyn Subscriber>>,
 }
 
 impl ReadBack {
     pub fn new(array: Arc<dyn OutputArray>, is_remote: bool) -> Self {
-        Self { array, is_remote, objects: OnceLock::new(), next_level: OnceLock::new() }
+        Self { array, is_remote, objects: OnceLock::new(), subscriber: OnceLock::new() }
     }
 
     /// Says where the array's objects are. To be called before any read.
@@ -29,13 +29,9 @@ impl ReadBack {
         self.objects.get_or_init(|| self.array.read_back(folder));
     }
 
-    pub fn set_next_level(&self, source: &Arc<Downsampled>) {
-        self.next_level.get_or_init(|| Arc::downgrade(source));
-    }
-
-    /// The source of the next level of its pyramid, while that has room for chunks.
-    pub fn next_level(&self) -> Option<Arc<Downsampled>> {
-        self.next_level.get()?.upgrade().filter(|source| source.has_room())
+    /// The source that is to be offered this array's chunks, while it has room for them.
+    pub fn subscriber(&self) -> Option<Arc<dyn Subscriber>> {
+        self.subscriber.get()?.upgrade().filter(|subscriber| subscriber.has_room())
     }
 
     fn objects(&self) -> Result<&dyn ChunkSource> {
@@ -62,6 +58,10 @@ impl ChunkSource for ReadBack {
 
     fn decode(&self, chunk: &[u64], reader: &mut ChunkReader, out: &mut Buffer) -> Result<()> {
         self.objects()?.decode(chunk, reader, out)
+    }
+
+    fn subscribe(&self, subscriber: Weak<dyn Subscriber>) {
+        self.subscriber.get_or_init(|| subscriber);
     }
 
     fn release(&self) {

@@ -6,6 +6,7 @@ use zarr_convert_kernels::dtype::Scalar;
 use zarr_convert_kernels::error::Result;
 use zarr_convert_kernels::kernel::{Op, Tally};
 
+use super::Settings;
 use super::lower::PassBuilder;
 use crate::backend::{Machine, Program, Strided};
 use crate::dataset::{Edges, Provenance, Variable};
@@ -97,6 +98,29 @@ pub(super) fn describe(
         absent,
         moves,
         reads_outputs: false,
+    })
+}
+
+/// The output for a variable that is computed from the output `model`, and is stored like it.
+pub(super) fn describe_like(
+    settings: &Settings,
+    format: &dyn OutputFormat,
+    path: &str,
+    variable: &Variable,
+    model: &Output,
+) -> Result<Output> {
+    let array = format.describe_like(path, variable, &model.path)?;
+    Ok(Output {
+        path: path.to_owned(),
+        subject: variable.subject.clone(),
+        read_back: Arc::new(ReadBack::new(array.clone(), settings.writes_remotely())),
+        input_dtypes: vec![model.layout().type_name.clone()],
+        intermediate: array.layout().type_name.clone(),
+        is_packed: false,
+        array,
+        absent: model.absent.map(|_| Tally::default()),
+        moves: false,
+        reads_outputs: true,
     })
 }
 

@@ -269,7 +269,7 @@ impl ChunkSource for Concatenated {
             let mut decoded = std::mem::take(&mut reader.part);
             let outcome = part.read_into(region, &self.layout.strides(chunk), reader, &mut decoded, out);
             reader.part = decoded;
-            outcome.map(|()| true)
+            outcome.map(|_| true)
         };
         Ok(self.with_part(chunk, read)? == Some(true))
     }

@@ -110,8 +110,8 @@ impl ChunkSource for Indexed {
         self.inner.blame(&self.inner_chunk(chunk), error)
     }
 
-    fn inner(&self) -> Option<&Arc<dyn ChunkSource>> {
-        Some(&self.inner)
+    fn inner(&self) -> Vec<&Arc<dyn ChunkSource>> {
+        vec![&self.inner]
     }
 
     fn release(&self) {

@@ -2,7 +2,6 @@
 
 mod column;
 mod concatenated;
-mod downsampled;
 mod file;
 mod hdf5;
 mod indexed;
@@ -15,18 +14,19 @@ mod positions;
 mod rectilinear;
 mod scratch;
 mod tiff;
+mod windowed;
 mod zarr;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 pub(crate) use column::Column;
 pub(crate) use concatenated::{Arrangement, Concatenated, InputSet, Piece, Run};
-pub(crate) use downsampled::Downsampled;
 pub(crate) use file::{Headers, Inline, InputFile};
 pub(crate) use indexed::Indexed;
 pub(crate) use open::{OpenOptions, Surroundings, open};
 pub(crate) use positions::Positions;
 pub(crate) use scratch::Scratch;
+pub(crate) use windowed::{WindowedArgument, WindowedSource};
 pub(crate) use zarr::{ZarrSource, open_group, open_member};
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Buffer;
@@ -96,16 +96,16 @@ impl ChunkLayout {
     }
 }
 
-/// Where a source's chunks are, which decides what finding one costs.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// Where a source's chunks are, from the cheapest place to find one to the dearest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Medium {
-    /// Files on a disk.
-    Files,
-    Network,
     /// Temporary data that stays in memory or in the system's cache.
     Cache,
-    /// Temporary data that is too large for that.
+    /// Files on a disk.
+    Files,
+    /// Temporary data that is too large for the system's cache.
     SpillDisk,
+    Network,
 }
 
 /// What reading a source takes, for the scheduler.
@@ -210,13 +210,32 @@ pub(crate) trait ChunkSource: Send + Sync {
         error
     }
 
-    /// The source that it is a view of.
-    fn inner(&self) -> Option<&Arc<dyn ChunkSource>> {
-        None
+    /// The sources that it is a view of, or is computed from.
+    fn inner(&self) -> Vec<&Arc<dyn ChunkSource>> {
+        Vec::new()
     }
+
+    /// Asks to be offered each chunk as this run writes it. A source that the run does not write offers none.
+    fn subscribe(&self, _subscriber: Weak<dyn Subscriber>) {}
 
     /// Frees its caches.
     fn release(&self) {}
+}
+
+/// Takes decoded chunks while they are being written, which saves reading them back.
+pub(crate) trait Subscriber: Send + Sync {
+    /// Whether [`Self::offer`] would use a chunk now.
+    fn has_room(&self) -> bool;
+
+    fn offer(&self, chunk: &[u64], decoded: &[u8]) -> Result<()>;
+}
+
+/// The inputs that `source` is, or is computed from.
+pub(crate) fn inputs_under(source: &Arc<dyn ChunkSource>) -> Sources {
+    match source.input() {
+        Some(_) => vec![source.clone()],
+        None => source.inner().into_iter().flat_map(inputs_under).collect(),
+    }
 }
 
 impl dyn ChunkSource {
@@ -230,9 +249,12 @@ impl dyn ChunkSource {
         std::ptr::from_ref(self).addr()
     }
 
-    /// That of the source whose chunks it reads in the end.
-    pub fn base_id(&self) -> usize {
-        self.inner().map_or(self.id(), |inner| inner.base_id())
+    /// The ids of the innermost sources.
+    pub fn base_ids(&self) -> Vec<usize> {
+        match &self.inner()[..] {
+            [] => vec![self.id()],
+            inner => inner.iter().flat_map(|source| source.base_ids()).collect(),
+        }
     }
 
     /// The share of its objects that are stored, if they have been listed.

@@ -75,7 +75,7 @@ impl Part<'_> {
         region::positions(&cells).map(overlap).collect()
     }
 
-    /// `out` has `region` at these strides. `decoded` is for one chunk at a time.
+    /// `out` has `region` at these strides. `decoded` is for one chunk at a time. Gives the number of stored chunks.
     pub fn read_into(
         &self,
         region: &[Range<u64>],
@@ -83,10 +83,12 @@ impl Part<'_> {
         reader: &mut ChunkReader,
         decoded: &mut Buffer,
         out: &mut [u8],
-    ) -> Result<()> {
-        let (fill, mut machine) = (&self.source.layout().fill, Machine::default());
+    ) -> Result<u64> {
+        let (fill, mut machine, mut stored) = (&self.source.layout().fill, Machine::default(), 0);
         for overlap in self.overlaps(region) {
-            let from = match self.source.read(&overlap.chunk, reader, decoded)? {
+            let is_stored = self.source.read(&overlap.chunk, reader, decoded)?;
+            stored += u64::from(is_stored);
+            let from = match is_stored {
                 true => Strided { bytes: &decoded[..], offset: overlap.offset, strides: overlap.strides.clone() },
                 false => Strided { bytes: &fill[..], offset: 0, strides: Strides::from_elem(0, region.len()) },
             };
@@ -103,7 +105,7 @@ impl Part<'_> {
                 }
             }
         }
-        Ok(())
+        Ok(stored)
     }
 
     /// The same for strings of any length, with strides in elements.

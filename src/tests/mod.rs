@@ -6,6 +6,7 @@ mod fast_paths;
 mod faults;
 mod layouts;
 mod roles;
+mod stencil;
 #[path = "../../tests/it/support.rs"]
 mod support;
 mod uneven;

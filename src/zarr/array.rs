@@ -31,6 +31,8 @@ pub(crate) struct ChunkReader {
     pub coder: Coder,
     pub encoded: Buffer,
     pub bytes_read: u64,
+    /// The chunks of inputs that were read to compute other chunks, until the caller has counted them.
+    pub input_chunks: u64,
     /// For the steps of decoding a chunk of another format.
     pub spare: [Buffer; 3],
     /// For an input's chunk on its way into a chunk of several inputs.

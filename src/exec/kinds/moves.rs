@@ -44,12 +44,12 @@ fn move_chunk(runner: &PassRunner, worker: &mut Worker, task: &Task, tile: &[Ran
     if let Some((_, meta)) = operand.source.input().filter(|_| is_stored) {
         runner.count_read(operand);
         // A damaged chunk must not pass into the output unnoticed.
-        let next_level = runner.pass.targets[0].output().and_then(|output| output.read_back.next_level());
-        let checked = runner.run.permits.timed(&mut clock.read, || match next_level {
-            Some(next_level) => {
+        let subscriber = runner.pass.targets[0].output().and_then(|output| output.read_back.subscriber());
+        let checked = runner.run.permits.timed(&mut clock.read, || match subscriber {
+            Some(subscriber) => {
                 decoded.resize(meta.chunk_bytes() as usize)?;
                 reader.coder.decode(meta, &encoded, decoded)?;
-                next_level.offer(&chunk, decoded)
+                subscriber.offer(&chunk, decoded)
             }
             None => reader.coder.check(meta, &encoded),
         });

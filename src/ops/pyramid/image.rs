@@ -8,7 +8,7 @@ use zarr_convert_kernels::kernel::Downsample;
 
 use super::describe::{ONLY_CHANNEL, name_dimensions};
 use super::old_levels::drop_empty_groups;
-use super::{Levels, coarser, downsampling, halvings, label, method_for, method_name};
+use super::{LevelRecipe, Levels, coarser, halvings, label, method_for, method_name};
 use crate::conventions::ome_axes::{self, AxisType};
 use crate::conventions::ome_units::Unit;
 use crate::conventions::{self, geo, ome, omero, roles};
@@ -117,8 +117,12 @@ pub(super) fn add_levels(
             continue;
         };
         let (group, subject) = (Arc::make_mut(group), variable.subject.clone());
-        let all = image_levels(context, group, (*variable).clone(), image, (levels, old_levels), method)
+        let (mut all, recipes) = image_levels(context, group, (*variable).clone(), image, (levels, old_levels), method)
             .map_err(|error| error.at(subject))?;
+        for (number, recipe) in recipes.into_iter().enumerate() {
+            let above = (&join(&group.path, &number.to_string())[..], all[number].shape());
+            recipe.apply(&mut context.graph, &mut all[number + 1], above)?;
+        }
         variables.extend(
             all.into_iter()
                 .enumerate()
@@ -131,7 +135,8 @@ pub(super) fn add_levels(
     Ok(())
 }
 
-/// The levels of one image, whose group is described anew. Without `levels` it gets as many as it had.
+/// The levels of one image, and the recipe of each lower one. The image's group is described anew. Without `levels` it
+/// gets as many as it had.
 fn image_levels(
     context: &mut Context,
     group: &mut Group,
@@ -139,7 +144,7 @@ fn image_levels(
     mut image: ImageLevel,
     (levels, old_levels): (Option<Levels>, usize),
     method: Option<Downsample>,
-) -> Result<Vec<Variable>> {
+) -> Result<(Vec<Variable>, Vec<LevelRecipe>)> {
     if image.is_label && full.provenance != Provenance::Stored {
         label::to_integers(context, &mut full)?;
     }
@@ -166,7 +171,7 @@ fn image_levels(
         method_for(&full, method, is_label),
         levels.is_none() && space.iter().all(|&axis| full.dims[axis].steps.len() == old_levels),
     );
-    let (levels, mut all) = (levels.unwrap_or(Levels::Count(old_levels + 1)), vec![full]);
+    let (levels, mut all, mut recipes) = (levels.unwrap_or(Levels::Count(old_levels + 1)), vec![full], Vec::new());
     while let Some(above) =
         all.last().filter(|above| levels.goes_on(all.len(), space.iter().map(|&axis| above.dims[axis].len)))
     {
@@ -177,20 +182,15 @@ fn image_levels(
             let len = old.filter(|old| old.from == dim.len).map_or(dim.len.div_ceil(factors[axis]), |old| old.to);
             dims[axis] = coarser(dim, factors[axis], len);
         }
-        let downsampling = downsampling(join(&group.path, &(all.len() - 1).to_string()), factors, method)?;
-        all.push(Variable {
-            dims,
-            downsampling,
-            level: Some(ImageLevel::new(group.path.clone(), false)),
-            ..above.clone()
-        });
+        recipes.push(LevelRecipe::new(factors, method)?);
+        all.push(Variable { dims, level: Some(ImageLevel::new(group.path.clone(), false)), ..above.clone() });
     }
     ome_axes::describe(group, &Vec::from_iter(all.iter().map(|level| &level.dims[..])), &method_name(method), is_label);
     if !is_label {
         image.needs_windows |= complete_channels(group, &all[0])?;
     }
     all[0].level = Some(ImageLevel { needs_windows: image.needs_windows && !is_label, old_levels: None, ..image });
-    Ok(all)
+    Ok((all, recipes))
 }
 
 /// Tells whether any channel was new.

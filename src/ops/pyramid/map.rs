@@ -3,10 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use zarr_convert_kernels::error::{Error, Result, printable};
 use zarr_convert_kernels::kernel::Downsample;
 
-use super::{Levels, downsampling, halvings, method_for, method_name};
+use super::{LevelRecipe, Levels, halvings, method_for, method_name};
 use crate::conventions::multiscales::{self, NewLevel};
 use crate::conventions::{crs, roles};
 use crate::dataset::{ARRAY, AxisKind, Dataset, Dimension, Provenance, Variable, VariablePath, candidates};
@@ -24,6 +25,9 @@ const SPATIAL_UUID: &str = "689b58e2-cf7b-45e0-9fff-9cfc0883d6b4";
 const PROJ_UUID: &str = "f17cb550-5864-4468-aeb7-f3180cfb622f";
 /// Coordinates are evenly spaced within this share of their step.
 const EVENNESS: f64 = 1e-3;
+
+/// By the path of the variable within its level.
+type Recipes = IndexMap<VariablePath, LevelRecipe>;
 
 /// The path of the first data variable that has a grid mapping, a CRS, a transform, or latitude and longitude.
 fn first_map(dataset: &Dataset) -> Option<&VariablePath> {
@@ -65,6 +69,7 @@ pub(super) fn pyramid(
     }
     let (mut described, mut all) = (vec![grid_of(context, &full, &path, [1, 1])?], vec![full]);
     let mut pixel = described[0].transform.map_or([1.0; 2], |[a, b, _, d, e, _]| [b.hypot(e), a.hypot(d)]);
+    let mut recipes = vec![Recipes::new()];
     while let Some(above) = described.last().filter(|above| levels.goes_on(all.len(), above.shape.into_iter())) {
         let halved = halvings(&[0, 1].map(|axis| (above.shape[axis], pixel[axis])));
         let factors = [halved[0], halved[1]];
@@ -73,12 +78,21 @@ pub(super) fn pyramid(
             let [height, width] = factors.map(|factor| factor as f64);
             [a * width, b * height, c, d * width, e * height, f]
         });
-        all.push(coarser_dataset(context, &all[all.len() - 1], all.len() - 1, factors, method)?);
+        let (level, own) = coarser_dataset(context, (&all[all.len() - 1], &recipes[all.len() - 1]), factors, method)?;
+        all.push(level);
+        recipes.push(own);
         described.push(NewLevel {
             shape: [0, 1].map(|axis| above.shape[axis].div_ceil(factors[axis])),
             factors,
             transform,
         });
+    }
+    // Only now, because a level's coordinates are worked out from the values of those above.
+    for (number, recipes) in recipes.into_iter().skip(1).enumerate() {
+        for (path, recipe) in recipes {
+            let above = (&join(&number.to_string(), &path)[..], all[number].variables[&path].shape());
+            recipe.apply(&mut context.graph, Arc::make_mut(&mut all[number + 1].variables[&path]), above)?;
+        }
     }
     let mut result = Dataset { variables: Default::default(), groups: Default::default(), ..all[0].clone() };
     result.groups.insert(String::new(), Arc::new(root(&all[0], &path, &described, method)));
@@ -172,14 +186,13 @@ fn grid_of(context: &Context, dataset: &Dataset, path: &VariablePath, factors: [
     Ok(NewLevel { shape: dims.map(|dim| dim.len), factors, transform })
 }
 
-/// The level below `above`, which has this number.
+/// The level below `above`, and the recipes of those of its variables that are downsampled.
 fn coarser_dataset(
     context: &mut Context,
-    above: &Dataset,
-    number: usize,
+    (above, recipes_above): (&Dataset, &Recipes),
     factors: [u64; 2],
     method: Option<Downsample>,
-) -> Result<Dataset> {
+) -> Result<(Dataset, Recipes)> {
     let (mut by_name, mut coordinates) = (HashMap::new(), HashMap::new());
     for (path, variable) in above.variables.iter().filter(|(_, variable)| variable.is_on_map()) {
         for (dim, factor) in plane(variable).into_iter().flatten().zip(factors).filter(|(_, factor)| *factor > 1) {
@@ -208,7 +221,7 @@ fn coarser_dataset(
     let picks = Vec::from_iter(above.variables.values().map(|variable| variable.dims.iter().map(pick).collect()));
     let mut level = take_blocks(&mut context.graph, above, &picks, factors.map(|factor| (factor - 1) as f64 / 2.0))?;
     let bounds: HashSet<VariablePath> = above.variables.keys().filter_map(|path| above.bounds(path)).collect();
-    let mut gone = HashSet::new();
+    let (mut gone, mut recipes) = (HashSet::new(), Recipes::new());
     for ((path, old), new) in above.variables.iter().zip(level.variables.values_mut()) {
         let factors = Vec::from_iter(old.dims.iter().map(factor_of));
         let is_changed = factors.iter().any(|&factor| factor > 1);
@@ -218,17 +231,17 @@ fn coarser_dataset(
             context.warn(format!("{} is only in the full level, as it has no one value for a block", printable(path)));
             gone.insert(path.clone());
         } else if is_changed
-            || (old.cf.is_some() && !old.dims.is_empty() && (old.is_data() || old.downsampling.is_some()))
+            || (old.cf.is_some() && !old.dims.is_empty() && (old.is_data() || recipes_above.contains_key(path)))
         {
             let method = if is_changed { method_for(old, method, false) } else { Downsample::Nearest };
-            Arc::make_mut(new).downsampling = downsampling(join(&number.to_string(), path), factors, method)?;
+            recipes.insert(path.clone(), LevelRecipe::new(factors, method)?);
         }
     }
     level.variables.retain(|path, _| !gone.contains(path));
     for (path, variable) in level.variables.iter_mut().filter(|_| !gone.is_empty()) {
         roles::drop_links(variable, |name| candidates(split(path).0, name).any(|path| gone.contains(&path)));
     }
-    Ok(level)
+    Ok((level, recipes))
 }
 
 /// The group that has the layout. `path` is that of the first map in `full`.

@@ -7,8 +7,6 @@ mod map;
 mod old_levels;
 mod windows;
 
-use std::sync::Arc;
-
 use zarr_convert_kernels::dtype::DType;
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{Downsample, MOST_MEMBERS};
@@ -18,8 +16,11 @@ pub(crate) use self::label::LabelledImage;
 pub(crate) use self::old_levels::DropLevels;
 pub(crate) use self::windows::display_windows;
 use super::{Context, Operation};
-use crate::dataset::{Dataset, Dimension, Downsampling, Variable};
-use crate::expr::AxisMap;
+use crate::dataset::{Dataset, Dimension, Variable};
+use crate::expr::derived::{self, Argument};
+use crate::expr::{AxisMap, Graph};
+use crate::region;
+use crate::windowed::Downsampling;
 
 /// `auto` stops once no space axis is longer than this.
 const AUTO_SIDE: u64 = 256;
@@ -58,7 +59,7 @@ impl Pyramid {
         image::add_levels(context, &mut dataset, self.levels, self.method)?;
         if self.method.is_some()
             && self.levels.is_none()
-            && dataset.variables.values().all(|variable| variable.downsampling.is_none())
+            && !dataset.variables.values().any(|variable| is_new_level(&context.graph, variable))
         {
             return Err(Error::usage(
                 "--downsample says how lower levels are made, and this job makes none; add --pyramid",
@@ -117,11 +118,35 @@ fn coarser(dim: &Dimension, factor: u64, len: u64) -> Dimension {
     new
 }
 
-fn downsampling(of: String, factors: Vec<u64>, method: Downsample) -> Result<Option<Arc<Downsampling>>> {
-    if crate::region::product(factors.iter().copied()) > MOST_MEMBERS {
-        return Err(Error::usage(format!(
-            "a level's pixel would stand for more than {MOST_MEMBERS} of the level before; give --pyramid"
-        )));
+/// How a level is made from the one above it.
+struct LevelRecipe {
+    factors: Vec<u64>,
+    method: Downsample,
+}
+
+impl LevelRecipe {
+    fn new(factors: Vec<u64>, method: Downsample) -> Result<Self> {
+        if region::product(factors.iter().copied()) > MOST_MEMBERS {
+            return Err(Error::usage(format!(
+                "a level's pixel would stand for more than {MOST_MEMBERS} of the level before; give --pyramid"
+            )));
+        }
+        Ok(Self { factors, method })
     }
-    Ok(Some(Arc::new(Downsampling { of, factors, method })))
+
+    /// Makes `level` the downsampled values of the output at `path`, which has the shape `above`.
+    fn apply(self, graph: &mut Graph, level: &mut Variable, (path, above): (&str, Vec<u64>)) -> Result<()> {
+        let cf = level.numeric()?;
+        let op = Downsampling::new((above.clone(), level.shape()), self.factors, self.method, cf.dtype, &cf.markers());
+        let op = op.map_err(|error| error.at(&level.subject))?;
+        let stored = derived::output(graph, path, cf.dtype, &above);
+        let argument = Argument { node: graph.add(stored), shape: above };
+        level.node = derived::windowed(graph, op, vec![argument]);
+        Ok(())
+    }
+}
+
+/// Whether a variable is a lower level that this job makes.
+pub(crate) fn is_new_level(graph: &Graph, variable: &Variable) -> bool {
+    graph.output_under(&variable.node).is_some()
 }

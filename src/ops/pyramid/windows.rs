@@ -5,10 +5,11 @@ use std::collections::HashMap;
 use zarr_convert_kernels::dtype::Kind;
 use zarr_convert_kernels::error::Result;
 
+use super::is_new_level;
 use crate::conventions::ome_axes::AxisType;
 use crate::conventions::omero::WINDOW_QUANTILES;
 use crate::dataset::{CfEncoding, Dataset};
-use crate::expr::{AxisMap, Node, Pick, Source, nodes};
+use crate::expr::{AxisMap, Pick, derived, nodes};
 use crate::ops::Context;
 use crate::ops::encode::decode;
 use crate::plan::Measurement;
@@ -19,16 +20,16 @@ const SIDE: u64 = 256;
 
 pub(crate) fn display_windows(context: &mut Context, dataset: &Dataset) -> Result<Vec<Measurement>> {
     let mut coarsest = HashMap::new();
-    for (place, (_, variable)) in dataset.members().enumerate() {
+    for (place, (path, variable)) in dataset.members().enumerate() {
         let Some(level) = variable.level.as_ref().filter(|_| !dataset.is_array()) else { continue };
-        if level.needs_windows || (variable.downsampling.is_some() && coarsest.contains_key(&level.image)) {
-            coarsest.insert(&level.image, (place, variable));
+        if level.needs_windows || (is_new_level(&context.graph, variable) && coarsest.contains_key(&level.image)) {
+            coarsest.insert(&level.image, (place, path, variable));
         }
     }
     let mut coarsest = Vec::from_iter(coarsest);
-    coarsest.sort_by_key(|(_, (place, _))| *place);
+    coarsest.sort_by_key(|(_, (place, ..))| *place);
     let mut measurements = Vec::new();
-    for (image, (place, variable)) in coarsest {
+    for (image, (_, path, variable)) in coarsest {
         let (cf, shape, graph) = (variable.numeric()?, variable.shape(), &mut context.graph);
         let Some(group) = dataset.groups.get(image).filter(|_| cf.dtype.kind() != Kind::Complex && !shape.contains(&0))
         else {
@@ -50,7 +51,8 @@ pub(crate) fn display_windows(context: &mut Context, dataset: &Dataset) -> Resul
             }
         };
         let picks = Vec::from_iter(shape.iter().enumerate().map(pick));
-        let sample = graph.take(&Node::load(Source::Output(place), cf.dtype, &shape), &picks)?;
+        let whole = derived::output(graph, path, cf.dtype, &shape);
+        let sample = graph.take(&whole, &picks)?;
         let stored = graph.add(sample);
         // A viewer shows stored numbers, so they are masked and not unpacked.
         let values = decode::physical(graph, stored, &CfEncoding { scale: None, offset: None, ..cf.clone() })?;

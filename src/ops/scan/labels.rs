@@ -9,7 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use zarr_convert_kernels::error::{Error, Result};
 
-use crate::expr::derived::{self, Aggregate, Method, Observer, SharedObserver};
+use crate::expr::derived::{self, Aggregate, Identical, Method, Observer};
 use crate::expr::{Frame, Graph, Node, NodeId, Span};
 
 const MOST_LABELS: usize = 1 << 24;
@@ -46,7 +46,7 @@ impl Scans {
     ) {
         let frame = Arc::new(Frame::new(shape.iter().copied(), std::iter::repeat(Span::All)));
         self.asking.lock().insert(Arc::as_ptr(&observer).addr(), observer.clone());
-        let method = Method::Observe(SharedObserver(observer));
+        let method = Method::Observe(Identical(observer));
         let scan = derived::aggregate(graph, Aggregate { method, arg, frame, labels: None });
         self.wanted.lock().push((subject, graph.node(scan).clone()));
     }

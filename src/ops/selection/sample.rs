@@ -1,5 +1,6 @@
 //! `--preview`: a sample of the result as it is stored, the way up that a map is drawn.
 
+use crate::ops::pyramid::is_new_level;
 use zarr_convert_kernels::dtype::{DType, Kind};
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{Op, Unary};
@@ -8,7 +9,7 @@ use super::take::take_variable;
 use crate::conventions::ome_axes::AxisType;
 use crate::conventions::{geo, omero};
 use crate::dataset::{CfEncoding, Dataset, Provenance, Variable, VariablePath};
-use crate::expr::{AxisMap, Node, Pick, Source};
+use crate::expr::{AxisMap, Graph, Pick, derived};
 use crate::ops::Context;
 use crate::ops::encode::decode;
 use crate::region;
@@ -28,7 +29,7 @@ pub(crate) fn sample(
     side: u64,
     most: u64,
 ) -> Result<(Variable, Vec<SampleChannel>)> {
-    let (output, path, variable) = nearest_level(dataset, drawable(dataset)?, side);
+    let (path, variable) = nearest_level(&context.graph, dataset, drawable(&context.graph, dataset)?, side);
     let (cf, shape) = (variable.numeric()?, variable.shape());
     let (leading, plane) = variable.dims.split_at(shape.len() - 2);
     let image =
@@ -66,7 +67,8 @@ pub(crate) fn sample(
         picks.push(Pick::Slice { map: AxisMap { start, step, repeat: 1 }, len });
     }
     let graph = &mut context.graph;
-    let stored = graph.add(Node::load(Source::Output(output), cf.dtype, &shape));
+    let stored = derived::output(graph, path, cf.dtype, &shape);
+    let stored = graph.add(stored);
     let mut node = decode::physical(graph, stored, cf)?;
     if graph.dtype(node).kind() == Kind::Complex {
         node = graph.apply(Op::Unary(Unary::Abs, graph.dtype(node)), &[node]);
@@ -87,40 +89,39 @@ pub(crate) fn sample(
     Ok((sample, channels))
 }
 
-/// A member, with its place among the dataset's and its path.
-type Member<'a> = (usize, &'a VariablePath, &'a Variable);
+/// A variable with its path.
+type Member<'a> = (&'a VariablePath, &'a Variable);
 
 /// The coarsest level of a variable's pyramid that still fills the picture.
-fn nearest_level<'a>(dataset: &'a Dataset, full: Member<'a>, side: u64) -> Member<'a> {
+fn nearest_level<'a>(graph: &Graph, dataset: &'a Dataset, full: Member<'a>, side: u64) -> Member<'a> {
     let longest = |variable: &Variable| variable.dims.iter().rev().take(2).map(|dim| dim.len).max().unwrap_or(0);
-    let is_level = |path: &VariablePath, variable: &Variable| match (&variable.level, &full.2.level) {
+    let is_level = |path: &VariablePath, variable: &Variable| match (&variable.level, &full.1.level) {
         (Some(own), Some(theirs)) => own.image == theirs.image,
         _ => {
-            let is_lower = variable.downsampling.is_some() || variable.follows_level_zero();
-            is_lower && split(path).1 == split(full.1).1 && variable.dims.len() == full.2.dims.len()
+            let is_lower = is_new_level(graph, variable) || variable.follows_level_zero();
+            is_lower && split(path).1 == split(full.0).1 && variable.dims.len() == full.1.dims.len()
         }
     };
-    let members = dataset.members().enumerate().map(|(n, (path, variable))| (n, path, &**variable));
-    let levels = members.filter(|(_, path, variable)| is_level(path, variable) && longest(variable) >= side);
-    levels.min_by_key(|(.., variable)| longest(variable)).unwrap_or(full)
+    let members = dataset.members().map(|(path, variable)| (path, &**variable));
+    let levels = members.filter(|(path, variable)| is_level(path, variable) && longest(variable) >= side);
+    levels.min_by_key(|(_, variable)| longest(variable)).unwrap_or(full)
 }
 
-/// The last expression's result, or else the first of the data variables with the largest plane, and its place among
-/// the dataset's members.
-fn drawable(dataset: &Dataset) -> Result<Member<'_>> {
-    let members: Vec<_> = dataset.members().enumerate().map(|(n, (path, variable))| (n, path, &**variable)).collect();
+/// The last expression's result, or else the first of the data variables with the largest plane.
+fn drawable<'a>(graph: &Graph, dataset: &'a Dataset) -> Result<Member<'a>> {
+    let members: Vec<_> = dataset.members().map(|(path, variable)| (path, &**variable)).collect();
     let has_plane = |variable: &Variable| variable.dims.len() >= 2 && !variable.shape().contains(&0);
     let is_last_result = |variable: &Variable| {
-        variable.provenance == Provenance::Computed && variable.downsampling.is_none() && variable.level.is_none()
+        variable.provenance == Provenance::Computed && !is_new_level(graph, variable) && variable.level.is_none()
     };
     let is_asked_for = |variable: &Variable| dataset.is_array() || is_last_result(variable);
-    if let Some(&(n, path, variable)) = members.iter().rfind(|(.., variable)| is_asked_for(variable)) {
+    if let Some(&(path, variable)) = members.iter().rfind(|(_, variable)| is_asked_for(variable)) {
         let why = format!("--preview draws two dimensions, and the result has the shape {:?}", variable.shape());
-        return if has_plane(variable) { Ok((n, path, variable)) } else { Err(Error::usage(why)) };
+        return if has_plane(variable) { Ok((path, variable)) } else { Err(Error::usage(why)) };
     }
     let area = |variable: &Variable| region::product(variable.dims.iter().rev().take(2).map(|dim| dim.len));
-    let candidates = members.into_iter().filter(|(.., variable)| has_plane(variable) && variable.cf.is_some());
-    let chosen = candidates.rev().max_by_key(|(.., variable)| (variable.is_data(), area(variable)));
+    let candidates = members.into_iter().filter(|(_, variable)| has_plane(variable) && variable.cf.is_some());
+    let chosen = candidates.rev().max_by_key(|(_, variable)| (variable.is_data(), area(variable)));
     chosen.ok_or_else(|| Error::usage("--preview: the result has no numeric array of two or more dimensions"))
 }
 

@@ -20,8 +20,10 @@ pub(super) fn attribute(passes: &mut [Pass], dependents: &[Dependents]) {
         pass.counted_in = pass.targets.iter().enumerate().map(outputs_of).collect();
         let all = Vec::from_iter(0..pass.targets.len());
         for (number, operand) in pass.operands.iter().enumerate().filter(|(_, operand)| !operand.is_input()) {
-            let targets = dependents.get(number).unwrap_or(&all).iter();
-            by_source.entry(operand.source.base_id()).or_default().extend(targets.flat_map(|&n| &pass.counted_in[n]));
+            for id in operand.source.base_ids() {
+                let targets = dependents.get(number).unwrap_or(&all).iter();
+                by_source.entry(id).or_default().extend(targets.flat_map(|&n| &pass.counted_in[n]));
+            }
         }
     }
 }

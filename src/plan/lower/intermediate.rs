@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::error::{Error, Result, printable};
 
 use super::{Domain, PassBuilder, domain_of};
-use crate::expr::derived::{self, Aggregate, Derived};
+use crate::expr::derived::{self, Aggregate, Argument, Derived};
 use crate::expr::{AxisId, AxisMap, Index, Node, NodeId, Source, Span, aggregated_parts, axis_of, reduced_parts};
 use crate::plan::pass::{Purpose, Target};
 use crate::region;
@@ -53,7 +53,7 @@ impl PassBuilder<'_> {
         Ok(sources.into_iter().zip(nodes).map(load).collect())
     }
 
-    fn store(&mut self, nodes: &[NodeId], domain: &Domain, chunks: Option<Vec<u64>>) -> Result<Vec<Source>> {
+    pub(super) fn store(&mut self, nodes: &[NodeId], domain: &Domain, chunks: Option<Vec<u64>>) -> Result<Vec<Source>> {
         let new = Vec::from_iter(nodes.iter().copied().filter(|&id| !self.results.contains_key(&(id, domain.clone()))));
         let shape = Vec::from_iter(domain.iter().map(|(_, len)| *len));
         let chunks = chunks.unwrap_or_else(|| self.natural_chunks(&new, domain));
@@ -99,12 +99,17 @@ impl PassBuilder<'_> {
                 Arc::new(table)
             }
             Derived::Positions(len) => Arc::new(Positions::new(len)),
+            Derived::Output(path) => {
+                let output = self.catalog.outputs.get(&*path).map(Target::source);
+                output.ok_or_else(|| Error::usage(format!("{} is not stored", printable(&path))))?
+            }
+            Derived::Windowed { op, args } => self.resolve_windowed(op.0, &args)?,
         };
         self.derived.insert(number, resolved.clone());
         Ok(resolved)
     }
 
-    fn resolve_stored(&mut self, node: NodeId, shape: &[u64]) -> Result<Arc<dyn ChunkSource>> {
+    pub(super) fn resolve_stored(&mut self, node: NodeId, shape: &[u64]) -> Result<Arc<dyn ChunkSource>> {
         let sources = self.store(&[node], &domain_of(shape), None)?;
         self.resolve(sources[0])
     }
@@ -138,6 +143,11 @@ impl PassBuilder<'_> {
                 Node::Load { source, .. } => self.chunk_of(source, own),
                 _ => None,
             },
+            Derived::Output(path) => Some(self.catalog.outputs.get(&**path)?.layout().chunks[own].longest()),
+            Derived::Windowed { op, args } => {
+                let chunks = |arg: &Argument| self.natural_chunks(&[arg.node], &domain_of(&arg.shape)).into();
+                Some(op.0.tiling(&Vec::from_iter(args.iter().map(chunks))).tile[own])
+            }
             Derived::Table { .. } | Derived::Positions(_) => None,
         }
     }

@@ -3,9 +3,11 @@
 mod arrange;
 mod attribution;
 mod intermediate;
+mod windowed;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use zarr_convert_kernels::dtype::DType;
 use zarr_convert_kernels::error::{Error, Result};
@@ -79,8 +81,10 @@ pub(crate) type Rule = fn(&mut PassBuilder, &Goal) -> Result<Option<Lowered>>;
 #[derive(Clone, Copy)]
 pub(super) struct Catalog<'a> {
     pub inputs: &'a Sources,
-    /// Those of the outputs that are planned already.
-    pub outputs: &'a Sources,
+    /// The results that are planned already, by path.
+    pub outputs: &'a HashMap<String, Target>,
+    /// The bytes that windowed sources may keep of tiles that they compute ahead.
+    pub ready_room: &'a Arc<AtomicU64>,
 }
 
 /// Builds the passes for some nodes that are computed together.
@@ -140,6 +144,7 @@ impl<'a> PassBuilder<'a> {
             fixed => fixed,
         };
         let (shape, mut operands): (Coords, _) = (domain.iter().map(|(_, len)| *len).collect(), Vec::new());
+        self.store_windowed_arguments(&leaves)?;
         for leaf in leaves {
             if let Node::Load { source, view, .. } = self.graph.node(leaf).clone() {
                 let operand = Operand::new(self.resolve(source)?, view.iter().map(placed).collect(), shape.len());
@@ -156,7 +161,6 @@ impl<'a> PassBuilder<'a> {
     pub(super) fn source(&self, source: Source) -> Option<&Arc<dyn ChunkSource>> {
         match source {
             Source::Input(n) => self.catalog.inputs.get(n),
-            Source::Output(n) => self.catalog.outputs.get(n),
             Source::Intermediate(n) => self.intermediates.get(n),
             Source::Derived(_) => None,
         }

@@ -1,0 +1,55 @@
+//! Turns windowed nodes into sources, after the passes that compute their arguments.
+
+use std::sync::Arc;
+
+use indexmap::{IndexMap, IndexSet};
+use zarr_convert_kernels::error::Result;
+
+use super::{PassBuilder, domain_of};
+use crate::expr::derived::{Argument, Derived};
+use crate::expr::{AxisMap, Index, Node, NodeId, Source, View, axis_of};
+use crate::source::{ChunkSource, WindowedArgument, WindowedSource};
+use crate::windowed::Windowed;
+
+impl PassBuilder<'_> {
+    /// Computes the arguments of the windowed nodes among `loads`. Those of one shape share a pass.
+    pub(super) fn store_windowed_arguments(&mut self, loads: &[NodeId]) -> Result<()> {
+        let mut by_shape = IndexMap::<Vec<u64>, IndexSet<NodeId>>::new();
+        for &load in loads {
+            let Some(Derived::Windowed { args, .. }) = self.graph.derived_of(self.graph.node(load)) else { continue };
+            for arg in args.iter().filter(|arg| self.as_view(arg).is_none()) {
+                by_shape.entry(arg.shape.clone()).or_default().insert(arg.node);
+            }
+        }
+        for (shape, nodes) in by_shape {
+            self.store(&Vec::from_iter(nodes), &domain_of(&shape), None)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn resolve_windowed(
+        &mut self,
+        op: Arc<dyn Windowed>,
+        args: &[Argument],
+    ) -> Result<Arc<dyn ChunkSource>> {
+        let mut resolved = Vec::new();
+        for arg in args {
+            let (source, view) = match self.as_view(arg) {
+                Some((source, view)) => (self.resolve(source)?, view),
+                None => {
+                    let whole = |(axis, &len)| Index::along(axis_of(axis, arg.shape.len()), AxisMap::IDENTITY, len);
+                    (self.resolve_stored(arg.node, &arg.shape)?, arg.shape.iter().enumerate().map(whole).collect())
+                }
+            };
+            resolved.push(WindowedArgument { source, view, shape: arg.shape.clone() });
+        }
+        Ok(WindowedSource::new(op, resolved, self.catalog.ready_room.clone()))
+    }
+
+    /// The source and view of an argument whose windows can be read where they are stored.
+    fn as_view(&self, arg: &Argument) -> Option<(Source, View)> {
+        let Node::Load { source, view, .. } = self.graph.node(arg.node) else { return None };
+        let repeats = |index: &Index| matches!(index, Index::Along(_, map) if map.repeat > 1);
+        (!view.iter().any(repeats)).then(|| (*source, view.clone()))
+    }
+}

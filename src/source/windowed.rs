@@ -1,0 +1,235 @@
+//! The result of a windowed operation as a source. Each chunk is a tile, which is computed when it is read.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::kernel::{Buffer, fill};
+
+use super::part::Part;
+use super::{ChunkLayout, ChunkSource, Medium, ReadCost, Subscriber};
+use crate::dataset::Edges;
+use crate::expr::{AxisMap, Index, View, axis_of};
+use crate::region::{self, Coords, Region, Strides};
+use crate::windowed::{Patch, Tiling, Window, Windowed};
+use crate::zarr::ChunkReader;
+
+/// An argument of a windowed operation: a source, seen through a view that repeats no element.
+pub(crate) struct WindowedArgument {
+    pub source: Arc<dyn ChunkSource>,
+    pub view: View,
+    pub shape: Vec<u64>,
+}
+
+impl WindowedArgument {
+    fn is_whole_source(&self) -> bool {
+        let rank = self.shape.len();
+        let whole = |(axis, &len): (usize, &u64)| Index::along(axis_of(axis, rank), AxisMap::IDENTITY, len);
+        self.shape == self.source.layout().shape
+            && self.shape.iter().enumerate().map(whole).eq(self.view.iter().copied())
+    }
+
+    /// The extents of the source's chunks along the argument's axes.
+    fn chunks(&self) -> Coords {
+        let own = self.source.layout().chunks.iter().map(Edges::longest);
+        if self.is_whole_source() {
+            return own.collect();
+        }
+        let mut chunks = Coords::from_iter(self.shape.iter().map(|&len| len.max(1)));
+        for (index, chunk) in self.view.iter().zip(own) {
+            if let Index::Along(axis, map) = *index {
+                chunks[self.shape.len() - 1 - axis as usize] = chunk.div_ceil(map.step.unsigned_abs().max(1));
+            }
+        }
+        chunks
+    }
+
+    /// The order of the axes in a window that is copied out of it.
+    fn order(&self) -> Vec<usize> {
+        if self.is_whole_source() { self.source.layout().order.clone() } else { region::c_order(self.shape.len()) }
+    }
+}
+
+pub(crate) struct WindowedSource {
+    op: Arc<dyn Windowed>,
+    args: Vec<WindowedArgument>,
+    tiling: Tiling,
+    layout: ChunkLayout,
+    /// The tiles that were computed from offered chunks, until they are read.
+    ready: Mutex<HashMap<Coords, Buffer>>,
+    /// The bytes that all the windowed sources of a job may still keep in `ready`.
+    room: Arc<AtomicU64>,
+}
+
+impl WindowedSource {
+    pub fn new(op: Arc<dyn Windowed>, args: Vec<WindowedArgument>, room: Arc<AtomicU64>) -> Arc<Self> {
+        let mut tiling = op.tiling(&Vec::from_iter(args.iter().map(WindowedArgument::chunks)));
+        let is_regular = |arg: &WindowedArgument| arg.source.layout().chunks.iter().all(Edges::is_regular);
+        tiling.is_chunkwise &= matches!(&args[..], [only] if only.is_whole_source() && is_regular(only));
+        let (shape, item) = (op.shape().to_vec(), op.dtype().size());
+        let order = match args.first() {
+            Some(first) if first.shape.len() == shape.len() => first.order(),
+            _ => region::c_order(shape.len()),
+        };
+        let fill = args.first().map(|first| first.source.layout().fill.clone()).filter(|fill| fill.len() == item);
+        let (chunks, fill) = (Edges::regular_grid(&tiling.tile), fill.unwrap_or_else(|| vec![0; item]));
+        let layout = ChunkLayout { shape, objects: chunks.clone(), chunks, order, fill, item: Some(item) };
+        let source = Arc::new(Self { op, args, tiling, layout, ready: Mutex::default(), room });
+        if source.tiling.is_chunkwise {
+            source.args[0].source.subscribe(Arc::downgrade(&source) as Weak<dyn Subscriber>);
+        }
+        source
+    }
+
+    /// The part of a chunk that lies within the result.
+    fn tile(&self, chunk: &[u64]) -> Region {
+        region::intersection(&region::cell_region(chunk, &self.tiling.tile), &region::whole(&self.layout.shape))
+    }
+
+    fn compute(&self, chunk: &[u64], tile: &[Range<u64>], windows: &[Patch<&[u8]>], out: &mut Buffer) -> Result<()> {
+        out.resize(self.layout.chunk_bytes() as usize)?;
+        let (strides, order) = (&self.layout.strides(chunk), &self.layout.order[..]);
+        self.op.compute(windows, Patch { region: tile, bytes: out, strides, order })
+    }
+
+    /// Computes a chunkwise tile from the argument's decoded chunk.
+    fn compute_from_chunk(&self, chunk: &[u64], decoded: &[u8], out: &mut Buffer) -> Result<()> {
+        let (layout, tile) = (self.args[0].source.layout(), self.tile(chunk));
+        let (windows, strides) = (self.op.windows(&tile), &layout.strides(chunk));
+        let region = &windows[0].region;
+        let offset =
+            |axis: usize| (region[axis].start - layout.chunks[axis].range(chunk[axis]).start) as isize * strides[axis];
+        let bytes = &decoded[(0..chunk.len()).map(offset).sum::<isize>() as usize..];
+        self.compute(chunk, &tile, &[Patch { region, bytes, strides, order: &layout.order }], out)
+    }
+
+    /// Reads the argument's chunk into `buffer`, and computes a chunkwise tile. False if the tile is absent.
+    fn read_chunk(
+        &self,
+        chunk: &[u64],
+        reader: &mut ChunkReader,
+        buffer: &mut Buffer,
+        out: &mut Buffer,
+    ) -> Result<bool> {
+        let source = &self.args[0].source;
+        if source.read(chunk, reader, buffer)? {
+            reader.input_chunks += u64::from(source.input().is_some());
+        } else if self.tiling.preserves_fill {
+            return Ok(false);
+        } else {
+            buffer.resize(source.layout().chunk_bytes() as usize)?;
+            fill(buffer, &source.layout().fill);
+        }
+        self.compute_from_chunk(chunk, buffer, out).map(|()| true)
+    }
+
+    /// Copies a tile's windows side by side into `buffer`, and computes the tile. False if the tile is absent.
+    fn read_windows(
+        &self,
+        chunk: &[u64],
+        reader: &mut ChunkReader,
+        buffer: &mut Buffer,
+        out: &mut Buffer,
+    ) -> Result<bool> {
+        let tile = self.tile(chunk);
+        let windows = self.op.windows(&tile);
+        let item = |window: &Window| self.args[window.argument].source.layout().fill.len();
+        let size = |window: &Window| region::volume(&window.region) as usize * item(window);
+        buffer.resize(windows.iter().map(size).sum())?;
+        let (mut start, mut stored, mut copies) = (0, 0, SmallVec::<[(Range<usize>, Strides, Vec<usize>); 1]>::new());
+        for window in &windows {
+            let (arg, place) = (&self.args[window.argument], start..start + size(window));
+            let (part, order) = (Part { source: &*arg.source, view: &arg.view, convert: None }, arg.order());
+            let strides = region::strides(&region::extents(&window.region), &order, item(window));
+            let chunks = part.read_into(&window.region, &strides, reader, out, &mut buffer[place.clone()])?;
+            reader.input_chunks += if arg.source.input().is_some() { chunks } else { 0 };
+            (start, stored) = (place.end, stored + chunks);
+            copies.push((place, strides, order));
+        }
+        if stored == 0 && self.tiling.preserves_fill {
+            return Ok(false);
+        }
+        let patches = windows.iter().zip(&copies).map(|(window, (place, strides, order))| Patch {
+            region: &window.region,
+            bytes: &buffer[place.clone()],
+            strides,
+            order,
+        });
+        self.compute(chunk, &tile, &Vec::from_iter(patches), out).map(|()| true)
+    }
+}
+
+impl Subscriber for WindowedSource {
+    fn has_room(&self) -> bool {
+        self.room.load(Relaxed) >= self.layout.chunk_bytes()
+    }
+
+    fn offer(&self, chunk: &[u64], decoded: &[u8]) -> Result<()> {
+        let take = |room: u64| room.checked_sub(self.layout.chunk_bytes());
+        if region::volume(&self.tile(chunk)) > 0 && self.room.try_update(Relaxed, Relaxed, take).is_ok() {
+            let mut tile = Buffer::default();
+            self.compute_from_chunk(chunk, decoded, &mut tile)?;
+            self.ready.lock().insert(chunk.into(), tile);
+        }
+        Ok(())
+    }
+}
+
+impl ChunkSource for WindowedSource {
+    fn layout(&self) -> &ChunkLayout {
+        &self.layout
+    }
+
+    fn read_cost(&self) -> ReadCost {
+        let mut cost = ReadCost { medium: Medium::Cache, is_raw: false, decode_memory: 0, cache_memory: 0 };
+        for WindowedArgument { source, .. } in &self.args {
+            let own = source.read_cost();
+            cost.medium = cost.medium.max(own.medium);
+            cost.decode_memory =
+                cost.decode_memory.max(own.decode_memory.saturating_add(source.layout().chunk_bytes()));
+            cost.cache_memory = cost.cache_memory.saturating_add(own.cache_memory);
+        }
+        let copied = if self.tiling.is_chunkwise { 0 } else { self.tiling.window_bytes };
+        cost.decode_memory = cost.decode_memory.saturating_add(copied).saturating_add(self.tiling.working_bytes);
+        cost
+    }
+
+    /// A tile may take several chunks of each argument, so this decodes and computes too.
+    fn fetch(&self, chunk: &[u64], reader: &mut ChunkReader, out: &mut Buffer) -> Result<bool> {
+        if let Some(ready) = self.ready.lock().remove(chunk) {
+            self.room.fetch_add(self.layout.chunk_bytes(), Relaxed);
+            *out = ready;
+            return Ok(true);
+        }
+        let mut buffer = std::mem::take(&mut reader.part);
+        let is_stored = match self.tiling.is_chunkwise {
+            true => self.read_chunk(chunk, reader, &mut buffer, out),
+            false => self.read_windows(chunk, reader, &mut buffer, out),
+        };
+        reader.part = buffer;
+        is_stored
+    }
+
+    fn decode(&self, _chunk: &[u64], _reader: &mut ChunkReader, _out: &mut Buffer) -> Result<()> {
+        Ok(())
+    }
+
+    fn inner(&self) -> Vec<&Arc<dyn ChunkSource>> {
+        self.args.iter().map(|arg| &arg.source).collect()
+    }
+
+    fn release(&self) {
+        self.args.iter().for_each(|arg| arg.source.release());
+    }
+}
+
+impl Drop for WindowedSource {
+    fn drop(&mut self) {
+        self.room.fetch_add(self.ready.get_mut().len() as u64 * self.layout.chunk_bytes(), Relaxed);
+    }
+}
