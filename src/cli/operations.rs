@@ -107,8 +107,13 @@ pub(super) fn operations(
     let is_unnamed = expressions.last().is_some_and(|last| last.name.is_none());
     let arrays = choosing_and_computing(flags, [expressions.clone(), each.clone()], out, typed)?;
     if is_unnamed && each.is_empty() && out.is_some() && flags.append.is_none() && flags.var.is_empty() {
-        let image = choosing_and_computing(flags, [each, expressions], out, typed)?;
-        operations.push(Box::new(ImageOrArrays { image, arrays }));
+        let image = choosing_and_computing(flags, [each, expressions.clone()], out, typed)?;
+        operations.push(Box::new(ImageOrArrays {
+            image,
+            arrays,
+            expressions,
+            selects: !flags.select.is_empty() || !flags.sel.is_empty(),
+        }));
     } else {
         operations.extend(arrays);
     }

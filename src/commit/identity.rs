@@ -21,6 +21,9 @@ pub(crate) struct Identity {
     pub inputs: Vec<Location>,
     /// Those of them that are Zarr, whose chunks can change with no trace in the digest.
     folders: Vec<Location>,
+    /// True if any change to an input shows in the digest or in [`Self::changed_since`]. A remote file has no age, and a
+    /// store that is not listed may lose a chunk unseen.
+    pub shows_every_change: bool,
 }
 
 impl Identity {
@@ -60,11 +63,15 @@ impl Identity {
         }
         inputs.values().for_each(|(_, meta, _)| hash.update(&meta.fingerprint(has_history)));
         plan.outputs.iter().for_each(|output| hash.update(&output.array.fingerprint(has_history)));
+        let is_listed = |store: &String| inputs.get(store).is_some_and(|(.., listing)| listing.is_some());
+        let shows_every_change =
+            folders.keys().all(is_listed) && files.values().all(|file| file.location.path().is_some());
         let inputs = inputs.into_values().map(|(location, ..)| location.clone()).collect();
         Self {
             command: command.to_owned(),
             digest: format!("{:032x}", hash.digest128()),
             started,
+            shows_every_change,
             inputs,
             folders: folders.into_values().collect(),
         }

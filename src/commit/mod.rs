@@ -10,6 +10,7 @@ mod identity;
 pub(crate) mod journal;
 mod lease;
 mod phases;
+mod scans;
 mod write;
 
 use std::path::Path;
@@ -18,6 +19,7 @@ pub(crate) use append::{Append, AppendRecord, Change};
 pub(crate) use destination::Destination;
 pub(crate) use identity::Identity;
 pub(crate) use phases::PhaseRecords;
+pub(crate) use scans::{ScanRecord, scan_location};
 pub(crate) use write::{Safety, Share, Writer};
 use zarr_convert_kernels::error::{Error, Result};
 

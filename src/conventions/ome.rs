@@ -143,6 +143,12 @@ pub(crate) fn level_paths(group: &Group) -> Result<Vec<String>> {
     }
 }
 
+/// Whether an image's metadata can follow an expression, and with `is_selected` a selection too.
+pub(crate) fn can_follow(attributes: &Attributes, is_selected: bool) -> bool {
+    let [multiscale] = items(section(attributes).get("multiscales")) else { return false };
+    !is_selected || items(multiscale.get("datasets")).first().is_some_and(|full| transform(full, "scale").is_some())
+}
+
 /// Takes the lower levels out of an image's list.
 pub(crate) fn drop_lower_levels(attributes: &mut Attributes) {
     for multiscale in items_mut(part_mut(attributes, "multiscales")) {

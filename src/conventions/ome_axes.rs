@@ -44,11 +44,16 @@ impl AxisType {
     }
 }
 
+/// Whether OME allows an image these dimensions, in some order.
+pub(crate) fn are_of_image(image: &Attributes, dims: &[Dimension]) -> bool {
+    let count = |wanted| dims.iter().filter(|dim| AxisType::of(image, dim) == wanted).count();
+    count(AxisType::Time) <= 1 && count(AxisType::Channel) <= 1 && (2..=3).contains(&count(AxisType::Space))
+}
+
 /// The old place of each dimension in OME's order. It is an error if they are not those of an image.
 pub(crate) fn order(image: &Attributes, dims: &[Dimension]) -> Result<Vec<usize>> {
     let types = Vec::from_iter(dims.iter().map(|dim| AxisType::of(image, dim)));
-    let count = |wanted| types.iter().filter(|&&own| own == wanted).count();
-    if count(AxisType::Time) > 1 || count(AxisType::Channel) > 1 || !(2..=3).contains(&count(AxisType::Space)) {
+    if !are_of_image(image, dims) {
         let names = Vec::from_iter(dims.iter().map(|dim| dim.name.as_deref().unwrap_or("")));
         return Err(Error::usage(format!(
             "a map has two space axes and an OME image two or three, and at most one for time and one for channels; the result has {names:?}"

@@ -6,7 +6,7 @@ use zarr_convert_kernels::dtype::DType;
 use zarr_convert_kernels::error::Result;
 
 use super::compile::{Compiler, bind};
-use super::diagnostic::{self, Locate, Located, mistake};
+use super::diagnostic::{self, Locate, Stop, mistake};
 use super::frame::{Frame, Span};
 use super::grouping::taken_or_missing;
 use super::lineage::Lineage;
@@ -28,7 +28,7 @@ pub(super) fn call(
     name: &str,
     arguments: &[Argument],
     span: &diagnostic::Span,
-) -> Result<Value, Located> {
+) -> Result<Value, Stop> {
     let parameters: &[&str] = if name.ends_with("cumsum") { &["a", "axis"] } else { &["a", "n", "axis"] };
     let trees = bind(name, parameters, 1 + usize::from(name == "shift"), arguments, span)?;
     let mut value = compiler.lower(trees[0].unwrap_or(&arguments[0].value))?;

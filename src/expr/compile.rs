@@ -10,7 +10,7 @@ use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Binary;
 
 use super::builder::{Builder, Term};
-use super::diagnostic::{Locate, Located, Span, mistake, nearest};
+use super::diagnostic::{Locate, Span, Stop, mistake, nearest};
 use super::functions::{FUNCTIONS, Function, call};
 use super::graph::{Graph, Node, NodeId, Source};
 use super::grouping::TimeGrouper;
@@ -68,8 +68,8 @@ pub(crate) trait Scope {
         Err(no_coordinates())
     }
 
-    /// The bits of the distinct values of a 64-bit node, which was typed as `text`.
-    fn distinct(&self, _graph: &mut Graph, _node: NodeId, _shape: &[u64], _text: &str) -> Result<Vec<u64>> {
+    /// The bits of the distinct values of a 64-bit node, which was typed as `text`. `None` until they are scanned.
+    fn distinct(&self, _graph: &mut Graph, _node: NodeId, _shape: &[u64], _text: &str) -> Result<Option<Vec<u64>>> {
         Err(no_coordinates())
     }
 }
@@ -142,6 +142,11 @@ impl<'a> Compiler<'a> {
 
     /// Compiles an expression. Later ones may use it by its name.
     pub fn compile(&mut self, expression: &Expression) -> Result<Value> {
+        self.compile_if_scanned(expression)?.ok_or_else(no_coordinates)
+    }
+
+    /// As [`Self::compile`], with `None` if the scope does not know the labels of a `by=` yet.
+    pub fn compile_if_scanned(&mut self, expression: &Expression) -> Result<Option<Value>> {
         let tree = &expression.tree;
         (self.has_array, self.text) = (!expression.is_result, expression.text.clone());
         let value = self.lower(tree).and_then(|value| {
@@ -152,12 +157,16 @@ impl<'a> Compiler<'a> {
             // A number that `--let` names stays a literal.
             Ok(if expression.is_result { Value { term: Term::Node(id), ..value } } else { value })
         });
-        let value = value.map_err(|located| located.underline(&expression.text))?;
+        let value = match value {
+            Ok(value) => value,
+            Err(Stop::AwaitsLabels) => return Ok(None),
+            Err(mistake) => return Err(mistake.underline(&expression.text)),
+        };
         self.results.extend(expression.name.clone().map(|name| (name, value.clone())));
-        Ok(value)
+        Ok(Some(value))
     }
 
-    pub(super) fn lower(&mut self, tree: &Tree) -> Result<Value, Located> {
+    pub(super) fn lower(&mut self, tree: &Tree) -> Result<Value, Stop> {
         let span = &tree.span;
         match &tree.syntax {
             Syntax::Number(number) => Ok(Value::scalar(Term::Weak(*number))),
@@ -215,7 +224,7 @@ impl<'a> Compiler<'a> {
     }
 
     /// `raw(x)`: the stored values of one input.
-    fn raw(&mut self, arguments: &[Argument], span: &Span) -> Result<Value, Located> {
+    fn raw(&mut self, arguments: &[Argument], span: &Span) -> Result<Value, Stop> {
         let tree = bind("raw", &["x"], 1, arguments, span)?[0].unwrap_or(&arguments[0].value);
         let mut inner = tree;
         while let Syntax::Subscript(operand, _) = &inner.syntax {
@@ -243,7 +252,7 @@ impl<'a> Compiler<'a> {
         })
     }
 
-    pub(super) fn whole_number(&mut self, tree: &Tree) -> Result<i128, Located> {
+    pub(super) fn whole_number(&mut self, tree: &Tree) -> Result<i128, Stop> {
         match self.lower(tree)? {
             Value { term: Term::Weak(Number::Int(number)), dims, .. } if dims.is_empty() => Ok(number),
             Value { term, dims, .. } if !dims.is_empty() && self.builder.dtype(term) == DType::Bool => Err(mistake(
@@ -254,7 +263,7 @@ impl<'a> Compiler<'a> {
         }
     }
 
-    fn function(&mut self, name: &str, arguments: &[Argument], span: &Span) -> Result<Value, Located> {
+    fn function(&mut self, name: &str, arguments: &[Argument], span: &Span) -> Result<Value, Stop> {
         let function = find_function(name).locate(&(span.start..span.end.min(span.start + name.len())))?;
         let (parameters, required) = function.parameters();
         let mut trees = bind(name, parameters, required, arguments, span)?;
@@ -285,7 +294,7 @@ impl<'a> Compiler<'a> {
         self.text.get(span.clone()).unwrap_or(&self.text).to_owned()
     }
 
-    pub(super) fn axis(&mut self, dims: &[Dim], tree: &Tree) -> Result<usize, Located> {
+    pub(super) fn axis(&mut self, dims: &[Dim], tree: &Tree) -> Result<usize, Stop> {
         if let Syntax::Text(name) | Syntax::Name(name) = &tree.syntax {
             return position_of(dims, name).locate(&tree.span);
         }
@@ -328,7 +337,7 @@ pub(super) fn bind<'t>(
     required: usize,
     arguments: &'t [Argument],
     span: &Span,
-) -> Result<Vec<Option<&'t Tree>>, Located> {
+) -> Result<Vec<Option<&'t Tree>>, Stop> {
     let wrong = |span: &Span, what: &str| mistake(span, format!("{what}: {function}({})", parameters.join(", ")));
     let mut bound = vec![None; parameters.len()];
     for (position, Argument { name, value }) in arguments.iter().enumerate() {

@@ -19,8 +19,8 @@ use crate::windowed::Windowed;
 pub(crate) trait Observer: Send + Sync {
     fn observe(&self, values: &[u8]) -> Result<()>;
 
-    /// Every array that it has asked for has been shown.
-    fn end_round(&self) {}
+    /// Called once every array has been shown. Gives the answer as bits, or `None` to be shown them all again.
+    fn end_round(&self) -> Option<Vec<u64>>;
 }
 
 /// A shared value that is equal only to itself.

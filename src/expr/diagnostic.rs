@@ -7,32 +7,37 @@ use zarr_convert_kernels::error::Error;
 
 pub(super) type Span = Range<usize>;
 
-/// A failure that does not yet know the text that it is about.
-pub(super) struct Located {
-    pub span: Span,
-    pub error: Error,
+/// Why compiling ends early.
+pub(super) enum Stop {
+    /// A failure that does not yet know the text that it is about.
+    Mistake { span: Span, error: Error },
+    /// The shape of a result depends on labels that have not been scanned yet.
+    AwaitsLabels,
 }
 
-pub(super) fn mistake(span: &Span, message: impl Into<String>) -> Located {
-    Located { span: span.clone(), error: Error::usage(message) }
+pub(super) fn mistake(span: &Span, message: impl Into<String>) -> Stop {
+    Stop::Mistake { span: span.clone(), error: Error::usage(message) }
 }
 
 pub(super) trait Locate<T> {
-    fn locate(self, span: &Span) -> Result<T, Located>;
+    fn locate(self, span: &Span) -> Result<T, Stop>;
 }
 
 impl<T> Locate<T> for Result<T, Error> {
-    fn locate(self, span: &Span) -> Result<T, Located> {
-        self.map_err(|error| Located { span: span.clone(), error })
+    fn locate(self, span: &Span) -> Result<T, Stop> {
+        self.map_err(|error| Stop::Mistake { span: span.clone(), error })
     }
 }
 
-impl Located {
+impl Stop {
     /// The message's first line, the text with the place underlined, then the message's other lines.
     pub fn underline(self, text: &str) -> Error {
-        let snippet = Snippet::source(text).annotation(AnnotationKind::Primary.span(self.span));
+        let Self::Mistake { span, error } = self else {
+            return Error::usage("a subscript cannot depend on the values of an array");
+        };
+        let snippet = Snippet::source(text).annotation(AnnotationKind::Primary.span(span));
         let picture = Renderer::plain().render(&[Group::with_level(Level::ERROR).element(snippet)]);
-        self.error.reword(|message| match message.split_once('\n') {
+        error.reword(|message| match message.split_once('\n') {
             Some((first, rest)) => format!("{first}\n{picture}\n{rest}"),
             None => format!("{message}\n{picture}"),
         })

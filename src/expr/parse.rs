@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use zarr_convert_kernels::dtype::Number;
 use zarr_convert_kernels::error::{Error, Result};
 
-use super::diagnostic::{Located, Span, mistake};
+use super::diagnostic::{Span, Stop, mistake};
 use super::lex::{Token, tokens};
 use super::reductions::is_reduction;
 
@@ -139,7 +139,7 @@ impl Expression {
     /// `error`, with the first use of `name` underlined.
     pub fn blame(&self, name: &str, error: Error) -> Error {
         let span = self.uses().get(name).copied().unwrap_or(&self.tree.span).clone();
-        Located { span, error }.underline(&self.text)
+        Stop::Mistake { span, error }.underline(&self.text)
     }
 }
 
@@ -172,7 +172,7 @@ impl Selection {
     }
 }
 
-fn parse_whole<T>(text: &str, is_subscript: bool, rule: impl FnOnce(&mut Parser) -> Result<T, Located>) -> Result<T> {
+fn parse_whole<T>(text: &str, is_subscript: bool, rule: impl FnOnce(&mut Parser) -> Result<T, Stop>) -> Result<T> {
     if text.len() > MAX_BYTES {
         return Err(Error::usage(format!("the expression has {} bytes; the limit is 64 KiB", text.len())));
     }
@@ -181,7 +181,7 @@ fn parse_whole<T>(text: &str, is_subscript: bool, rule: impl FnOnce(&mut Parser)
         let parsed = rule(&mut parser)?;
         if parser.peek() == &Token::End { Ok(parsed) } else { Err(parser.unexpected("an operator")) }
     });
-    parsed.map_err(|located| located.underline(text))
+    parsed.map_err(|stop| stop.underline(text))
 }
 
 const COMPARISON: u8 = 1;
@@ -226,7 +226,7 @@ impl Parser {
         found
     }
 
-    fn unexpected(&self, expected: &str) -> Located {
+    fn unexpected(&self, expected: &str) -> Stop {
         let word = match self.peek() {
             Token::Symbol(symbol) => *symbol,
             Token::Name(name) => name,
@@ -246,7 +246,7 @@ impl Parser {
         mistake(&self.span(), message)
     }
 
-    fn descend(&mut self) -> Result<(), Located> {
+    fn descend(&mut self) -> Result<(), Stop> {
         self.levels += 1;
         if self.levels > MAX_LEVELS {
             return Err(mistake(&self.span(), format!("the expression nests more than {MAX_LEVELS} levels deep")));
@@ -254,7 +254,7 @@ impl Parser {
         Ok(())
     }
 
-    fn nested<T>(&mut self, rule: impl FnOnce(&mut Self) -> Result<T, Located>) -> Result<T, Located> {
+    fn nested<T>(&mut self, rule: impl FnOnce(&mut Self) -> Result<T, Stop>) -> Result<T, Stop> {
         self.descend()?;
         let parsed = rule(self)?;
         self.levels -= 1;
@@ -272,7 +272,7 @@ impl Parser {
     }
 
     /// An expression whose operators all bind tighter than `floor`.
-    fn expression(&mut self, floor: u8) -> Result<Tree, Located> {
+    fn expression(&mut self, floor: u8) -> Result<Tree, Stop> {
         let start = self.span().start;
         let first = self.prefixed()?;
         let mut rest: Vec<(&'static str, Tree)> = Vec::new();
@@ -292,7 +292,7 @@ impl Parser {
         Ok(if rest.is_empty() { first } else { self.tree(start, Syntax::Chain(Box::new(first), rest)) })
     }
 
-    fn prefixed(&mut self) -> Result<Tree, Located> {
+    fn prefixed(&mut self) -> Result<Tree, Stop> {
         let start = self.span().start;
         if let &Token::Symbol(symbol @ ("-" | "+" | "~")) = self.peek() {
             self.next += 1;
@@ -310,7 +310,7 @@ impl Parser {
         Ok(tree)
     }
 
-    fn atom(&mut self) -> Result<Tree, Located> {
+    fn atom(&mut self) -> Result<Tree, Stop> {
         let start = self.span().start;
         let token = self.peek().clone();
         let starts_value = match &token {
@@ -350,7 +350,7 @@ impl Parser {
     }
 
     /// A list, a tuple, or one expression in parentheses.
-    fn list(&mut self, closing: &'static str) -> Result<Syntax, Located> {
+    fn list(&mut self, closing: &'static str) -> Result<Syntax, Stop> {
         let mut items = Vec::new();
         while !self.take(closing) {
             let item = self.expression(0)?;
@@ -363,7 +363,7 @@ impl Parser {
         Ok(Syntax::List(items))
     }
 
-    fn separator(&mut self, closing: &Token) -> Result<(), Located> {
+    fn separator(&mut self, closing: &Token) -> Result<(), Stop> {
         match closing {
             _ if self.take(",") || self.peek() == closing => Ok(()),
             Token::Symbol(symbol) => Err(self.unexpected(&format!("an operator, a comma or {symbol}"))),
@@ -371,14 +371,14 @@ impl Parser {
         }
     }
 
-    fn bracketed(&mut self, closing: &'static str) -> Result<Vec<Argument>, Located> {
+    fn bracketed(&mut self, closing: &'static str) -> Result<Vec<Argument>, Stop> {
         let arguments = self.arguments(&Token::Symbol(closing))?;
         self.next += 1;
         Ok(arguments)
     }
 
     /// The items up to `closing`, which is left.
-    fn arguments(&mut self, closing: &Token) -> Result<Vec<Argument>, Located> {
+    fn arguments(&mut self, closing: &Token) -> Result<Vec<Argument>, Stop> {
         let mut arguments = Vec::new();
         while self.peek() != closing {
             arguments.push(Argument { name: self.keyword(), value: self.slice_or_expression()? });
@@ -387,7 +387,7 @@ impl Parser {
         Ok(arguments)
     }
 
-    fn slice_or_expression(&mut self) -> Result<Tree, Located> {
+    fn slice_or_expression(&mut self) -> Result<Tree, Stop> {
         let start = self.span().start;
         let mut parts = Box::new([None, None, None]);
         if self.peek() != &Token::Symbol(":") {

@@ -8,7 +8,7 @@ use zarr_convert_kernels::kernel::Binary;
 
 use super::builder::Term;
 use super::compile::{Compiler, bind};
-use super::diagnostic::{self, Locate, Located, mistake};
+use super::diagnostic::{self, Locate, Stop, mistake};
 use super::frame::{Frame, GroupTable, LabelIndex, Span};
 use super::grouping::{Grouper, Grouping, TimeGrouper, label_bits};
 use super::operators::binary;
@@ -28,7 +28,7 @@ impl<'a> Call<'a> {
         self.trees[self.parameters.iter().position(|known| *known == parameter)?]
     }
 
-    fn flag(&self, parameter: &str) -> Result<bool, Located> {
+    fn flag(&self, parameter: &str) -> Result<bool, Stop> {
         match self.get(parameter) {
             None => Ok(false),
             Some(Tree { syntax: Syntax::Bool(flag), .. }) => Ok(*flag),
@@ -46,7 +46,7 @@ pub(super) fn reduction(
     (name, statistic, skip_nan): (&str, Statistic, bool),
     arguments: &[Argument],
     span: &diagnostic::Span,
-) -> Result<Value, Located> {
+) -> Result<Value, Stop> {
     use Statistic::*;
     let whole = [("quantile", 1.0), ("percentile", 100.0)].into_iter().find(|(ending, _)| name.ends_with(ending));
     let has_ddof = matches!(statistic, Variance | Deviation);
@@ -136,7 +136,7 @@ pub(super) fn reduction(
     .locate(span)
 }
 
-fn fraction(compiler: &mut Compiler, tree: &Tree, whole: f64) -> Result<f64, Located> {
+fn fraction(compiler: &mut Compiler, tree: &Tree, whole: f64) -> Result<f64, Stop> {
     let why = || mistake(&tree.span, format!("this must be one number from 0 to {whole}"));
     if let Syntax::List(_) = tree.syntax {
         return Err(why());
@@ -155,7 +155,7 @@ fn sizes(
     dims: &[Dim],
     named: Option<&[usize]>,
     tree: &Tree,
-) -> Result<Vec<Option<u64>>, Located> {
+) -> Result<Vec<Option<u64>>, Stop> {
     let (axes, trees) = (named.map_or_else(|| Vec::from_iter(0..dims.len()), <[usize]>::to_vec), items(tree));
     if trees.len() != axes.len() && (trees.len() != 1 || axes.is_empty()) {
         return Err(mistake(&tree.span, format!("give one size, or one for each of the {} reduced axes", axes.len())));
@@ -192,7 +192,7 @@ fn reach(len: u64, is_centred: bool) -> [u64; 2] {
     if is_centred { [len / 2, (len - 1) / 2] } else { [len - 1, 0] }
 }
 
-fn in_windows(compiler: &mut Compiler, dims: &[Dim], sizes: &[Option<u64>], call: &Call) -> Result<Groups, Located> {
+fn in_windows(compiler: &mut Compiler, dims: &[Dim], sizes: &[Option<u64>], call: &Call) -> Result<Groups, Stop> {
     let (is_centred, mut min_count) = (call.flag("center")?, crate::region::product(sizes.iter().flatten().copied()));
     if let Some(tree) = call.get("min_count") {
         let count = u64::try_from(compiler.whole_number(tree)?).ok().filter(|count| (1..=min_count).contains(count));
@@ -252,7 +252,7 @@ struct Labels {
 }
 
 impl Labels {
-    fn new(compiler: &mut Compiler, tree: &Tree) -> Result<Self, Located> {
+    fn new(compiler: &mut Compiler, tree: &Tree) -> Result<Self, Stop> {
         let mut operand = compiler.lower(tree)?;
         let own = compiler.builder.dtype(operand.term);
         if operand.dims.is_empty() || own.kind() == Kind::Complex {
@@ -275,6 +275,7 @@ impl Labels {
         }
         let (id, text) = (compiler.node_of(&operand).locate(&tree.span)?, compiler.text_at(&tree.span));
         let found = compiler.scope.distinct(compiler.builder.graph, id, &operand.shape(), &text).locate(&tree.span)?;
+        let found = found.ok_or(Stop::AwaitsLabels)?;
         let mut values = Vec::from_iter(found.iter().map(|&bits| Scalar::from_bits(wide, bits.into()).number()));
         operand.lineage.is_masked = values.iter().any(|value| value.is_nan());
         values.retain(|value| !value.is_nan());

@@ -4,7 +4,7 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use super::builder::Builder;
 use super::compile::{Compiler, Scope};
-use super::diagnostic::{Locate, Located, Span, mistake, nearest};
+use super::diagnostic::{Locate, Span, Stop, mistake, nearest};
 use super::graph::Graph;
 use super::parse::{Argument, Selection, Syntax, Tree};
 use super::shape::{Dim, Value, check_size};
@@ -56,16 +56,16 @@ pub(crate) fn picks(scope: &dyn Scope, dims: &[Dim], selection: &Selection) -> R
     match resolve(&mut Compiler::new(Builder::new(&mut graph), scope, false), dims, &items) {
         Ok(Subscript { picks, inserted, clipped }) if inserted.is_empty() => Ok(Picks { picks, clipped }),
         Ok(_) => Err(Error::usage("None adds an axis, which only --expr can do")),
-        Err(located) => Err(located.underline(&selection.text)),
+        Err(stop) => Err(stop.underline(&selection.text)),
     }
 }
 
 pub(crate) fn subscript(compiler: &mut Compiler, value: Value, selection: &Selection) -> Result<Value> {
     let whole = 0..selection.text.len();
-    index(compiler, value, &selection.items, &whole).map_err(|located| located.underline(&selection.text))
+    index(compiler, value, &selection.items, &whole).map_err(|stop| stop.underline(&selection.text))
 }
 
-pub(super) fn index(compiler: &mut Compiler, value: Value, items: &[Argument], span: &Span) -> Result<Value, Located> {
+pub(super) fn index(compiler: &mut Compiler, value: Value, items: &[Argument], span: &Span) -> Result<Value, Stop> {
     let Subscript { picks, inserted, .. } = resolve(compiler, &value.dims, &items.iter().collect::<Vec<_>>())?;
     take(compiler.builder.graph, value, &picks, &inserted).locate(span)
 }
@@ -85,7 +85,7 @@ pub(crate) fn take(graph: &mut Graph, mut value: Value, picks: &[Pick], inserted
     value.rearranged(graph, &reindexing(picks, inserted), dims)
 }
 
-fn resolve(compiler: &mut Compiler, dims: &[Dim], items: &[&Argument]) -> Result<Subscript, Located> {
+fn resolve(compiler: &mut Compiler, dims: &[Dim], items: &[&Argument]) -> Result<Subscript, Stop> {
     let takes_place =
         |item: &&&Argument| item.name.is_none() && !matches!(item.value.syntax, Syntax::None | Syntax::Ellipsis);
     let mut skipped = Some(dims.len().saturating_sub(items.iter().filter(takes_place).count()));
@@ -131,7 +131,7 @@ fn resolve(compiler: &mut Compiler, dims: &[Dim], items: &[&Argument]) -> Result
 }
 
 /// A slice's start, stop and step.
-fn bounds(compiler: &mut Compiler, parts: &[Option<Tree>; 3], span: &Span) -> Result<[Option<i128>; 3], Located> {
+fn bounds(compiler: &mut Compiler, parts: &[Option<Tree>; 3], span: &Span) -> Result<[Option<i128>; 3], Stop> {
     let mut bounds = [None; 3];
     for (bound, part) in bounds.iter_mut().zip(parts) {
         let part = part.as_ref().filter(|part| !matches!(part.syntax, Syntax::None));
@@ -140,7 +140,7 @@ fn bounds(compiler: &mut Compiler, parts: &[Option<Tree>; 3], span: &Span) -> Re
     if bounds[2] == Some(0) { Err(mistake(span, "a step cannot be zero")) } else { Ok(bounds) }
 }
 
-fn label_slice(compiler: &mut Compiler, dim: &Dim, parts: &[Option<Tree>; 3], span: &Span) -> Result<Pick, Located> {
+fn label_slice(compiler: &mut Compiler, dim: &Dim, parts: &[Option<Tree>; 3], span: &Span) -> Result<Pick, Stop> {
     let [first, last] = [&parts[0], &parts[1]].map(|part| match part {
         Some(Tree { syntax: Syntax::Text(label), .. }) => Ok(Some(label.as_str())),
         None | Some(Tree { syntax: Syntax::None, .. }) => Ok(None),
@@ -159,7 +159,7 @@ fn by_coordinate(scope: &dyn Scope, dim: &Dim, query: LabelQuery) -> Result<Pick
     found.unwrap_or_else(|| Err(Error::usage("this dimension has no labels, so give a position")))
 }
 
-fn one_position(compiler: &mut Compiler, dim: &Dim, tree: &Tree, by_name: bool) -> Result<Pick, Located> {
+fn one_position(compiler: &mut Compiler, dim: &Dim, tree: &Tree, by_name: bool) -> Result<Pick, Stop> {
     let span = &tree.span;
     // A shell strips the quotes from band="B08", so a bare word is a label too.
     if let Syntax::Text(label) | Syntax::Name(label) = &tree.syntax {

@@ -63,17 +63,12 @@ pub(crate) fn compare(job: &Job, tolerance: f64, monitor: &Monitor) -> Result<Ve
                 vec!["one is an array and the other a group; name an array in it, as in in.nc/tas".to_owned()];
             return Ok(Comparison { equal: false, arrays: Vec::new(), differences });
         }
-        let arrays = compare_arrays(open, &sides, tolerance, monitor)?;
+        let arrays = compare_arrays(open, &sides, tolerance)?;
         Ok(Comparison { equal: differences.is_empty() && arrays.iter().all(|array| array.equal), arrays, differences })
     })
 }
 
-pub(crate) fn compare_arrays(
-    open: &mut OpenJob,
-    sides: &[Dataset; 2],
-    tolerance: f64,
-    monitor: &Monitor,
-) -> Result<Vec<ArrayComparison>> {
+pub(crate) fn compare_arrays(open: &mut OpenJob, sides: &[Dataset; 2], tolerance: f64) -> Result<Vec<ArrayComparison>> {
     let mut paths: IndexSet<&VariablePath> = sides.iter().flat_map(|side| side.variables.keys()).collect();
     // An array that is given alone may have come without its coordinates.
     paths.retain(|path| sides.iter().all(|side| !side.is_array() || side.variables.contains_key(*path)));
@@ -89,7 +84,7 @@ pub(crate) fn compare_arrays(
         }));
         arrays.push(array);
     }
-    count_differences(open, pending, &mut arrays, monitor)?;
+    count_differences(open, pending, &mut arrays)?;
     arrays.iter_mut().for_each(|array| array.equal = array.differing == Some(0) && array.differences.is_empty());
     Ok(arrays)
 }
@@ -193,12 +188,7 @@ fn folded(graph: &mut Graph, variable: &Variable, folds: &[(Fold, NodeId)]) -> R
 }
 
 /// Arrays that differ are read a second time, for the first place where they do.
-fn count_differences(
-    open: &mut OpenJob,
-    mut pending: Vec<Pending>,
-    arrays: &mut [ArrayComparison],
-    monitor: &Monitor,
-) -> Result<()> {
+fn count_differences(open: &mut OpenJob, mut pending: Vec<Pending>, arrays: &mut [ArrayComparison]) -> Result<()> {
     let count = |one: &Pending| {
         folded(
             &mut open.context.graph,
@@ -207,7 +197,7 @@ fn count_differences(
         )
     };
     let counts = pending.iter().map(count).collect::<Result<Vec<_>>>()?;
-    for (one, found) in pending.iter().zip(open.measure(&counts, monitor)?) {
+    for (one, found) in pending.iter().zip(open.measure(&counts)?) {
         arrays[one.place].differing = Some(found[0][0].bits() as u64);
         arrays[one.place].max_error = Some(Number::Float(found[1][0].number().to_f64().max(0.0)));
     }
@@ -219,7 +209,7 @@ fn count_differences(
         folded(&mut context.graph, &one.variable, &[(Fold::Min { skip_nan: false }, candidates)])
     };
     let firsts = pending.iter().map(first).collect::<Result<Vec<_>>>()?;
-    for (one, found) in pending.iter().zip(open.measure(&firsts, monitor)?) {
+    for (one, found) in pending.iter().zip(open.measure(&firsts)?) {
         arrays[one.place].first =
             Some(region::nth(&region::whole(&one.variable.shape()), found[0][0].bits() as u64).to_vec());
     }

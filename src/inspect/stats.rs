@@ -87,7 +87,7 @@ pub(crate) fn stats(job: &Job, is_combined: bool, raw: bool, monitor: &Monitor) 
         let measurements =
             variables.iter().map(|(path, _)| measurement(open, &dataset, path, raw)).collect::<Result<Vec<_>>>()?;
         let mut arrays = Vec::new();
-        for ((path, variable), found) in variables.into_iter().zip(open.measure(&measurements, monitor)?) {
+        for ((path, variable), found) in variables.into_iter().zip(open.measure(&measurements)?) {
             let size = region::product(variable.shape()) / found[0].len().max(1) as u64;
             let sums = |n: usize| {
                 let value = |part: usize| Scalar::number(found[part][n]);

@@ -121,7 +121,7 @@ impl<'a> Sides<'a> {
     fn open(job: &'a Job, destination: &commit::Destination, monitor: &'a Monitor) -> Result<Self> {
         let (name, path) =
             job.append.as_ref().zip(job.output.as_ref()).ok_or_else(|| Error::usage("--append needs an OUT"))?;
-        let mut open = OpenJob::beside(job, Some(destination), monitor)?;
+        let mut open = OpenJob::open_inputs(job, Some(destination), monitor)?;
         let store =
             source::open(&mut open.context.sources, &job.opener.of_output(), path, None, OpenOptions::PLAIN, None)?;
         if let Some(error) = store.unreadable.values().next() {
@@ -149,8 +149,8 @@ impl<'a> Sides<'a> {
     }
 
     /// Says how the result differs from the store where both have values.
-    fn difference(&mut self, monitor: &Monitor) -> Result<Option<String>> {
-        let arrays = inspect::compare_arrays(&mut self.open, &self.addition.repeated, 0.0, monitor)?;
+    fn difference(&mut self) -> Result<Option<String>> {
+        let arrays = inspect::compare_arrays(&mut self.open, &self.addition.repeated, 0.0)?;
         Ok(arrays.iter().find(|array| array.differing != Some(0)).map(|array| {
             let [old, new] = self
                 .addition
@@ -162,13 +162,13 @@ impl<'a> Sides<'a> {
         }))
     }
 
-    fn check_repeated(&mut self, job: &Job, monitor: &Monitor) -> Result<()> {
-        let mut difference = self.difference(monitor)?;
+    fn check_repeated(&mut self, job: &Job) -> Result<()> {
+        let mut difference = self.difference()?;
         // The stopped append's input has other values by now, and without labels those are new.
         if difference.is_some() && self.stopped.as_mut().and_then(|stopped| stopped.landed.take()).is_some() {
             let (context, result) = (&mut self.open.context, self.result.clone());
             self.addition = append::addition(context, &self.store, result, &self.axes, &job.concat, job.rule, None)?;
-            difference = self.difference(monitor)?;
+            difference = self.difference()?;
         }
         if let Some(why) = difference {
             return Err(Error::data(why));
@@ -197,12 +197,11 @@ impl<'a> Sides<'a> {
                 Arc::make_mut(group).attributes = append::agreed(&group.attributes, &new.attributes, false);
             }
         }
-        let mut datasets = vec![edited];
-        for operation in job.operations.iter().filter(|operation| operation.sets_attributes()) {
-            datasets = operation.apply(&mut self.open.context, datasets)?;
+        for operation in &*job.operations {
+            operation.set_attributes(&mut self.open.context, &mut edited)?;
         }
         let mut changes = Vec::new();
-        for ((path, before), (_, after)) in nodes(store).zip(nodes(&datasets[0])) {
+        for ((path, before), (_, after)) in nodes(store).zip(nodes(&edited)) {
             let keys = indexmap::IndexSet::<&String>::from_iter(before.keys().chain(after.keys()));
             let attributes = Vec::from_iter(
                 keys.into_iter()
@@ -236,7 +235,7 @@ fn with_advice(why: &str, store: &Dataset) -> String {
 
 fn run(job: &Job, append: &Append, monitor: &Monitor, effort: &mut Effort) -> Result<Report> {
     let mut sides = Sides::open(job, append.destination(), monitor)?;
-    sides.check_repeated(job, monitor)?;
+    sides.check_repeated(job)?;
     let mut changes = sides.attribute_changes(job)?;
     let Sides { mut open, store, axes, length, stopped, addition: Addition { mut fresh, fresh_len, .. }, .. } = sides;
     let mut report = Report::empty(job.threads, Isa::detect()?);

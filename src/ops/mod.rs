@@ -31,6 +31,7 @@ pub(crate) use metadata::declare_crs::DeclareCrs;
 pub(crate) use metadata::in_nodata::InNodata;
 pub(crate) use metadata::set_attributes::{History, SetAttribute};
 pub(crate) use pyramid::{DescribeImage, DropLevels, LabelledImage, Levels, Pyramid, display_windows};
+pub(crate) use scan::{Answers, Outcome, Scan, answers};
 pub(crate) use selection::by_label::ByLabel;
 pub(crate) use selection::by_position::check_dimensions;
 pub(crate) use selection::choose::Choose;
@@ -39,12 +40,12 @@ pub(crate) use selection::sample::sample;
 use zarr_convert_kernels::error::Result;
 
 use crate::dataset::Dataset;
-use crate::expr::{Graph, Node};
+use crate::expr::Graph;
 use crate::source::Sources;
 
 /// One step from a job's inputs to its result. After the last, one dataset is left.
 pub(crate) trait Operation: Send + Sync {
-    fn apply(&self, context: &mut Context, datasets: Vec<Dataset>) -> Result<Vec<Dataset>>;
+    fn apply(&self, context: &mut Context, datasets: Vec<Dataset>) -> Result<Outcome>;
 
     /// Takes out of the names that a pattern's `{var}` gives those that it has no use for, whose inputs are never opened.
     fn narrow_names(&self, _names: &mut BTreeSet<String>) -> Result<()> {
@@ -56,10 +57,34 @@ pub(crate) trait Operation: Send + Sync {
         Ok(dataset)
     }
 
-    /// True if it only sets attributes, which a store that is appended to gets too.
-    fn sets_attributes(&self) -> bool {
-        false
+    /// What it does to the attributes of a store that is appended to.
+    fn set_attributes(&self, _context: &mut Context, _store: &mut Dataset) -> Result<()> {
+        Ok(())
     }
+}
+
+/// Applies each operation to the result of the one before, or to its draft, as far as there is one.
+pub(crate) fn apply_all(
+    operations: &[Box<dyn Operation>],
+    context: &mut Context,
+    mut datasets: Vec<Dataset>,
+) -> Result<Outcome> {
+    let mut needed = Vec::new();
+    for operation in operations {
+        datasets = match operation.apply(context, datasets)? {
+            Outcome::Ready(datasets) => datasets,
+            Outcome::Needs { scans, draft } => {
+                needed.extend(scans);
+                let Some(draft) = draft else { return Ok(Outcome::Needs { scans: needed, draft: None }) };
+                draft
+            }
+        };
+    }
+    Ok(if needed.is_empty() {
+        Outcome::Ready(datasets)
+    } else {
+        Outcome::Needs { scans: needed, draft: Some(datasets) }
+    })
 }
 
 /// What the datasets of one job share.
@@ -69,19 +94,15 @@ pub(crate) struct Context {
     pub sources: Sources,
     pub warnings: BTreeSet<String>,
     pub unmasking_causes: UnmaskingCauses,
-    /// What operations need measured. Until it is, they use stand-ins, and the plan is provisional.
-    pub range_scans: Vec<RangeScan>,
-    /// The results of those scans. With them the operations are applied a second time.
-    pub ranges: Option<Ranges>,
     /// True if the result will take the packing of a store that exists, so that none is to be chosen for it.
     pub is_appending: bool,
-    pub scans: scan::labels::Scans,
+    pub scans: scan::Scans,
     /// True if the computed variables share no operands worth one pass, as under `--each`.
     pub computes_apart: bool,
     /// Set if the result is to be a label image of this one.
     pub labelled: Option<LabelledImage>,
-    /// The ranges that percentiles gave `--rescale`, by the path of the image.
-    pub rescaled: Ranges,
+    /// The range of each channel that `--rescale` has mapped from, by the path of the image.
+    pub rescaled: HashMap<String, Vec<(f64, f64)>>,
 }
 
 impl Context {
@@ -92,17 +113,3 @@ impl Context {
 
 /// How missing values could become answers in the variables with each subject. The run finds out whether they do.
 pub(crate) type UnmaskingCauses = HashMap<Arc<str>, BTreeSet<String>>;
-
-/// The least and greatest finite value of each channel, by the key of the scan.
-pub(crate) type Ranges = HashMap<String, Vec<(f64, f64)>>;
-
-pub(crate) struct RangeScan {
-    /// The path of the variable or image. The ranges of scans with one key are merged.
-    pub key: String,
-    /// What errors call it.
-    pub subject: String,
-    /// The least and the greatest value, as `float64`.
-    pub ends: [Node; 2],
-    /// Empty, or the number of channels.
-    pub shape: Vec<u64>,
-}

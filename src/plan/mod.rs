@@ -87,7 +87,7 @@ impl InMemory {
     }
 }
 
-/// What a job writes, and the passes that make it. With range scans it is provisional, and only those are to be run.
+/// What a job writes, and the passes that make it. With range scans it is a draft, and only those are to be run.
 #[derive(Default)]
 pub(crate) struct PhysicalPlan {
     /// Each comes after those that it needs.
@@ -99,7 +99,7 @@ pub(crate) struct PhysicalPlan {
     /// Files that are not Zarr, each with its path in the output.
     pub files: Vec<(Location, String)>,
     pub printed: Vec<InMemory>,
-    /// The least and the greatest values of each range scan, named by its key.
+    /// The least and the greatest values of each range scan.
     pub ranges: Vec<[InMemory; 2]>,
     pub sample: Option<InMemory>,
     /// For each image that needs them, named by its path: the values that its display windows are made from.
@@ -138,6 +138,8 @@ pub(crate) struct Extras {
     pub sample: Option<Variable>,
     /// Each has the path of an image as its subject.
     pub windows: Vec<Measurement>,
+    /// If the dataset is a draft: the range scans that it waits for. They load only inputs.
+    pub ranges: Vec<Measurement>,
 }
 
 pub(crate) fn plan(context: &Context, dataset: &Dataset, extras: &Extras, settings: &Settings) -> Result<PhysicalPlan> {
@@ -148,13 +150,8 @@ pub(crate) fn plan(context: &Context, dataset: &Dataset, extras: &Extras, settin
         ..PhysicalPlan::default()
     };
     let mut planner = Planner::new(context, settings);
-    for part in each(&context.range_scans, |scan| {
-        planner.in_memory(
-            &scan.subject,
-            Purpose::RangeScan,
-            &scan.ends.each_ref().map(|end| (&scan.key[..], end)),
-            &scan.shape,
-        )
+    for part in each(&extras.ranges, |Measurement { subject, shape, nodes }| {
+        planner.in_memory(subject, Purpose::RangeScan, &Vec::from_iter(nodes.iter().map(|node| ("", node))), shape)
     })? {
         plan.ranges.extend(<[InMemory; 2]>::try_from(part.add_to(&mut plan.passes, &mut plan.warnings)).ok());
     }

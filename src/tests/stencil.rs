@@ -14,7 +14,7 @@ use super::support::{Random, files, write_u16};
 use crate::dataset::{ARRAY, Dataset, Provenance};
 use crate::expr::derived::{self, Argument};
 use crate::expr::nodes;
-use crate::ops::{Context, Operation};
+use crate::ops::{Context, Operation, Outcome};
 use crate::region::{self, Coords};
 use crate::windowed::{Patch, Tiling, Window, Windowed, Windows};
 use crate::{Job, Monitor, Report};
@@ -74,7 +74,7 @@ struct ApplyStencil {
 }
 
 impl Operation for ApplyStencil {
-    fn apply(&self, context: &mut Context, mut datasets: Vec<Dataset>) -> Result<Vec<Dataset>> {
+    fn apply(&self, context: &mut Context, mut datasets: Vec<Dataset>) -> Result<Outcome> {
         let (graph, variable) = (&mut context.graph, Arc::make_mut(&mut datasets[0].variables[ARRAY]));
         let (mut node, shape) = (graph.add(variable.node.clone()), variable.shape());
         if let Some(mask) = self.mask {
@@ -83,7 +83,7 @@ impl Operation for ApplyStencil {
         }
         variable.node = derived::windowed(graph, Stencil { shape: shape.clone() }, vec![Argument { node, shape }]);
         variable.provenance = Provenance::Converted;
-        Ok(datasets)
+        Ok(Outcome::Ready(datasets))
     }
 }
 

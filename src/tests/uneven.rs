@@ -8,7 +8,7 @@ use zarr_convert_kernels::kernel::Buffer;
 use super::job;
 use super::support::{Random, files, positions, write_u16};
 use crate::dataset::{Dataset, Edges};
-use crate::ops::{Context, Operation};
+use crate::ops::{Context, Operation, Outcome};
 use crate::source::{ChunkLayout, ChunkSource, Medium, ReadCost};
 use crate::zarr::ChunkReader;
 use crate::{Monitor, convert};
@@ -49,20 +49,20 @@ impl ChunkSource for Uneven {
 struct Replace([Vec<u64>; 2]);
 
 impl Operation for Replace {
-    fn apply(&self, context: &mut Context, datasets: Vec<Dataset>) -> Result<Vec<Dataset>> {
+    fn apply(&self, context: &mut Context, datasets: Vec<Dataset>) -> Result<Outcome> {
         let chunks: Vec<_> = self.0.iter().map(|lengths| Edges::from_lengths(lengths)).collect();
         let (shape, objects) = (SHAPE.map(|len| len as u64).to_vec(), chunks.clone());
         let layout = ChunkLayout { shape, chunks, objects, order: vec![0, 1], fill: vec![0; 2], item: Some(2) };
         context.sources[0] = Arc::new(Uneven(layout));
-        Ok(datasets)
+        Ok(Outcome::Ready(datasets))
     }
 }
 
 struct Sequence(Arc<[Box<dyn Operation>]>);
 
 impl Operation for Sequence {
-    fn apply(&self, context: &mut Context, datasets: Vec<Dataset>) -> Result<Vec<Dataset>> {
-        self.0.iter().try_fold(datasets, |datasets, operation| operation.apply(context, datasets))
+    fn apply(&self, context: &mut Context, datasets: Vec<Dataset>) -> Result<Outcome> {
+        crate::ops::apply_all(&self.0, context, datasets)
     }
 }
 

@@ -52,3 +52,32 @@ fn a_phase_waits_for_every_part_of_the_one_before() {
     desk.ok(&format!("{line} --part 0/2 --phase 0"));
     desk.refused(&format!("{line} --part 0/2 --phase 1"), 1, "missing --part 1/2");
 }
+
+#[test]
+fn a_later_part_takes_the_answers_of_an_earlier_parts_scans() {
+    for flags in ["--dtype i16 --pack auto", "--dtype u8 --rescale p2:p98 --nodata 255", "--expr nanmax(a,by=a//100)"] {
+        let desk = Desk::with_cube();
+        let read = |out: &str, share: &str| {
+            desk.report(&format!("in/v {out} {flags} {share}"))["bytes"]["read"].as_u64().unwrap()
+        };
+        let alone = read("alone", "--part 1/2");
+        read("out", "--part 0/2");
+        let (after, one_scan) = (read("out", "--part 1/2"), (2 * DAYS.len() * ROWS * COLUMNS) as u64);
+        assert!(alone >= after + one_scan, "{flags}: {alone} and {after}");
+        assert_eq!(read("out", "--finalize"), 0, "{flags}");
+        desk.ok(&format!("in/v whole {flags}"));
+        assert!(files(&desk.path("out")) == files(&desk.path("whole")), "{flags}");
+    }
+}
+
+#[test]
+fn a_scan_is_run_again_once_its_input_has_changed() {
+    let (desk, line) = (Desk::new(), "in out --dtype i16 --pack auto");
+    desk.row("in", &[1, 2, 3, 4]);
+    desk.ok(&format!("{line} --part 0/2"));
+    // A file's age is known only to a tick of the clock.
+    std::thread::sleep(std::time::Duration::from_millis(20));
+    std::fs::write(desk.path("in/c/1"), [3u16, 400].map(u16::to_le_bytes).concat()).unwrap();
+    in_parts(&desk, line, &[String::new()]);
+    assert_close(&desk.read("out").unpacked(i16::MIN.into()), &[1.0, 2.0, 3.0, 400.0], 0.01);
+}

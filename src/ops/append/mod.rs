@@ -18,7 +18,7 @@ use super::coordinates::times::TimeEncoding;
 use super::coordinates::values;
 use super::selection::by_label;
 use super::selection::take::take_variable;
-use super::{Context, Operation, encode};
+use super::{Context, Operation, Outcome, encode};
 use crate::conventions::cf;
 use crate::dataset::{AxisKind, Dataset, Provenance, Variable, VariablePath};
 use crate::expr::{Pick, axis_of};
@@ -42,7 +42,7 @@ pub(crate) fn axes_of(dataset: &Dataset, name: &str) -> Result<Axes> {
 }
 
 impl Operation for Grow {
-    fn apply(&self, _: &mut Context, mut datasets: Vec<Dataset>) -> Result<Vec<Dataset>> {
+    fn apply(&self, _: &mut Context, mut datasets: Vec<Dataset>) -> Result<Outcome> {
         for dataset in &mut datasets {
             let advise = |why: &str| format!("{why}; --concat {} gives the inputs one", self.0);
             let axes = axes_of(dataset, &self.0).map_err(|error| error.reword(advise))?;
@@ -56,7 +56,7 @@ impl Operation for Grow {
                 }
             }
         }
-        Ok(datasets)
+        Ok(Outcome::Ready(datasets))
     }
 }
 

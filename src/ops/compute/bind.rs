@@ -23,6 +23,43 @@ struct Member<'a> {
     path: &'a VariablePath,
 }
 
+/// A name in the expressions, and the array that it stands for.
+pub(super) struct Use<'a> {
+    pub name: &'a str,
+    pub input: usize,
+    pub path: VariablePath,
+    /// True if the name means one band of the array.
+    is_band: bool,
+    /// Set if the name means a part of each of the array's times.
+    part: Option<TimePart>,
+}
+
+/// In the order of the inputs. `out` is for a message that suggests a command.
+pub(super) fn uses<'a>(
+    sources: &Sources,
+    inputs: &[Dataset],
+    expressions: &'a [Expression],
+    out: &str,
+) -> Result<Vec<Use<'a>>> {
+    let names = Names::new(sources, inputs);
+    let (mut known, mut found) = (HashSet::new(), Vec::new());
+    for expression in expressions {
+        for name in expression.names().into_iter().filter(|name| known.insert(*name)) {
+            let (of, part) = time_parts::of_name(name).map_or((name, None), |(of, part)| (of, Some(part)));
+            match names.find(of).map_err(|error| expression.blame(name, error))? {
+                Some((Member { input, path }, is_band)) => {
+                    found.push(Use { name, input, path: path.clone(), is_band, part })
+                }
+                None if constant(name).is_some() => {}
+                None => return Err(expression.blame(name, names.unknown(of, expression, out))),
+            }
+        }
+        known.extend(expression.name.as_deref());
+    }
+    found.sort_by(|one, other| (one.input, &one.path, one.name).cmp(&(other.input, &other.path, other.name)));
+    Ok(found)
+}
+
 /// Each name that the expressions use as a dataset of one array, in the order of the inputs.
 pub(crate) fn operands(
     context: &mut Context,
@@ -30,32 +67,11 @@ pub(crate) fn operands(
     expressions: &[Expression],
     out: &str,
 ) -> Result<Vec<Dataset>> {
-    let names = Names::new(&context.sources, inputs);
-    let (mut known, mut found) = (HashSet::new(), Vec::new());
-    for expression in expressions {
-        for name in expression.names().into_iter().filter(|name| known.insert(*name)) {
-            let (of, part) = time_parts::of_name(name).map_or((name, None), |(of, part)| (of, Some(part)));
-            match names.find(of).map_err(|error| expression.blame(name, error))? {
-                Some((member, is_band)) => found.push((member, name, is_band, part)),
-                None if constant(name).is_some() => {}
-                None => return Err(expression.blame(name, names.unknown(of, expression, out))),
-            }
-        }
-        known.extend(expression.name.as_deref());
-    }
-    found.sort_by_key(|&(member, name, ..)| (member, name));
-    let found = Vec::from_iter(
-        found
-            .into_iter()
-            .map(|(member, name, is_band, part)| (member.input, member.path.to_owned(), name, is_band, part)),
-    );
-    let operand = |(input, path, name, is_band, part): (usize, VariablePath, &str, bool, Option<TimePart>)| {
+    let found = uses(&context.sources, inputs, expressions, out)?;
+    let operand = |Use { name, input, path, is_band, part }| {
         let given = inputs[input].binding.as_ref().filter(|_| path.is_array() || !inputs[input].is_array());
-        let binding = Some(Binding {
-            name: name.to_owned(),
-            subscript: given.and_then(|given| given.subscript.clone()),
-            is_band,
-        });
+        let subscript = given.and_then(|given| given.subscript.clone());
+        let binding = Some(Binding { name: name.to_owned(), subscript, is_band });
         let operand = Dataset { binding, ..extract(&inputs[input], &path)? };
         match part {
             Some(part) => time_parts::replace(context, operand, part),

@@ -14,7 +14,7 @@ use crate::ops::coordinates::labelling::as_times;
 use crate::ops::coordinates::time_parts;
 use crate::ops::selection::keep::Pattern;
 use crate::ops::selection::leave_out::leave_out;
-use crate::ops::{Context, Operation};
+use crate::ops::{Context, Operation, Outcome};
 use crate::store::{ancestors, join, split};
 
 /// What the expression calls each variable.
@@ -50,7 +50,7 @@ struct Part {
 }
 
 impl Operation for Each {
-    fn apply(&self, context: &mut Context, inputs: Vec<Dataset>) -> Result<Vec<Dataset>> {
+    fn apply(&self, context: &mut Context, inputs: Vec<Dataset>) -> Result<Outcome> {
         let (named, own): (Vec<_>, Vec<_>) = inputs.into_iter().partition(|input| input.binding.is_some());
         let Ok([dataset]) = <[Dataset; 1]>::try_from(own) else {
             return Err(Error::usage("--each takes one IN; name other operands with -i, or join inputs with --concat"));
@@ -59,14 +59,17 @@ impl Operation for Each {
             return Err(Error::usage("--each calls every variable a, so -i needs another name"));
         }
         if dataset.is_array() {
-            return Ok(vec![self.compute(context, &dataset, ARRAY, &named)?.dataset]);
+            let part = self.compute(context, &dataset, ARRAY, &named)?;
+            return Ok(context.scans.outcome(part.map(|part| vec![part.dataset])));
         }
         context.computes_apart = true;
         let (mut result, mut changes, mut replaced) = (dataset.clone(), Changes::new(), HashSet::new());
         let mut regridded = Vec::new();
         for path in self.variables(&dataset)? {
-            let Part { dataset: part, changed, evaluated, band } =
-                self.compute(context, &dataset, path, &named).map_err(|error| error.at(printable(path)))?;
+            let part = self.compute(context, &dataset, path, &named).map_err(|error| error.at(printable(path)))?;
+            let Some(Part { dataset: part, changed, evaluated, band }) = part else {
+                return Ok(context.scans.outcome(None));
+            };
             let folder = split(path).0;
             for (name, variable) in &part.variables {
                 let place = dataset.resolve(path, name).unwrap_or_else(|| VariablePath::Member(join(folder, name)));
@@ -109,7 +112,7 @@ impl Operation for Each {
         image::leave_out_labels(context, &mut result, &regridded);
         self.leave_out_operands(context, &mut result, &changes, &replaced)?;
         leave_out_stale(context, &mut result, &changes, &replaced)?;
-        Ok(vec![result])
+        Ok(Outcome::Ready(vec![result]))
     }
 }
 
@@ -176,13 +179,14 @@ impl Each {
         if gone.is_empty() { Ok(()) } else { leave_out(result, &gone) }
     }
 
+    /// `None` if the expression has asked for a scan.
     fn compute(
         &self,
         context: &mut Context,
         dataset: &Dataset,
         path: &VariablePath,
         named: &[Dataset],
-    ) -> Result<Part> {
+    ) -> Result<Option<Part>> {
         let bound = |name: &str, path: &VariablePath| {
             let binding = Some(Binding { name: name.to_owned(), subscript: None, is_band: false });
             extract(dataset, path).map(|operand| Dataset { binding, ..operand })
@@ -199,7 +203,8 @@ impl Each {
         let operands = bind::operands(context, &inputs, &self.compute.expressions, "OUT")?;
         let old = &inputs[0].variables[ARRAY];
         let is_own = |operand: usize| operands[operand].variables[ARRAY].node == old.node;
-        let result = self.compute.results(context, &operands)?.pop().filter(|_| (0..operands.len()).any(is_own));
+        let Some(mut results) = self.compute.results(context, &operands)? else { return Ok(None) };
+        let result = results.pop().filter(|_| (0..operands.len()).any(is_own));
         let (_, evaluated, dataset) = result.ok_or_else(|| Error::usage("--each needs an expression that uses a"))?;
         let change = |(name, len): (&String, u64)| {
             let is_same = |dim: &Dim| {
@@ -219,7 +224,7 @@ impl Each {
             }
             _ => None,
         };
-        Ok(Part { dataset, evaluated, changed, band })
+        Ok(Some(Part { dataset, evaluated, changed, band }))
     }
 }
 

@@ -22,7 +22,7 @@ use self::result::Evaluated;
 use self::scope::Operands;
 use super::align::operands::Aligner;
 use super::encode::decode::GdalNodata;
-use super::{Context, Operation};
+use super::{Context, Operation, Outcome};
 use crate::dataset::{ARRAY, Dataset, Grid};
 use crate::expr::{Builder, Compiler, Dim, Expression, Node, Source};
 
@@ -40,14 +40,14 @@ pub(crate) struct Compute {
 }
 
 impl Operation for Compute {
-    fn apply(&self, context: &mut Context, operands: Vec<Dataset>) -> Result<Vec<Dataset>> {
-        let results = self.results(context, &operands)?;
+    fn apply(&self, context: &mut Context, operands: Vec<Dataset>) -> Result<Outcome> {
+        let Some(results) = self.results(context, &operands)? else { return Ok(context.scans.outcome(None)) };
         let results =
             Vec::from_iter(results.into_iter().map(|(expression, _, result)| (expression.name.as_deref(), result)));
-        match &results[..] {
-            [(None, _)] => Ok(results.into_iter().map(|(_, array)| array).collect()),
-            _ => Ok(vec![merge::merge(&context.sources, &results, self.is_printed)?]),
-        }
+        Ok(Outcome::Ready(match &results[..] {
+            [(None, _)] => results.into_iter().map(|(_, array)| array).collect(),
+            _ => vec![merge::merge(&context.sources, &results, self.is_printed)?],
+        }))
     }
 }
 
@@ -81,11 +81,14 @@ fn unmasking_causes(operands: &[Dataset], result: &Evaluated) -> BTreeSet<String
     if causes.is_empty() { [TESTED_MISSING.to_owned()].into() } else { causes }
 }
 
+/// An expression, what it compiles to, and that as a dataset of one array.
+type ExpressionResult<'a> = (&'a Expression, Evaluated, Dataset);
+
 impl Compute {
-    /// Each result as a dataset of one array.
-    fn results(&self, context: &mut Context, operands: &[Dataset]) -> Result<Vec<(&Expression, Evaluated, Dataset)>> {
+    /// `None` if the expressions have asked for a scan.
+    fn results(&self, context: &mut Context, operands: &[Dataset]) -> Result<Option<Vec<ExpressionResult<'_>>>> {
         let grids = Vec::from_iter(operands.iter().map(|operand| operand.grid(ARRAY)));
-        let mut evaluated = self.compile(context, operands, &grids)?;
+        let Some(mut evaluated) = self.compile(context, operands, &grids)? else { return Ok(None) };
         if self.is_printed {
             keep_printed(context, &mut evaluated);
         }
@@ -101,7 +104,7 @@ impl Compute {
             causes.extend(unmasking_causes(operands, &evaluated));
             results.push((expression, evaluated, result));
         }
-        Ok(results)
+        Ok(Some(results))
     }
 
     fn compile(
@@ -109,7 +112,7 @@ impl Compute {
         context: &mut Context,
         operands: &[Dataset],
         grids: &[Grid],
-    ) -> Result<Vec<(&Expression, Evaluated)>> {
+    ) -> Result<Option<Vec<(&Expression, Evaluated)>>> {
         let mut by_source: HashMap<Source, Vec<usize>> = HashMap::new();
         for (operand, dataset) in operands.iter().enumerate() {
             for source in context.graph.sources_of(&dataset.variables[ARRAY].node) {
@@ -121,7 +124,7 @@ impl Compute {
         let mut compiler = Compiler::new(Builder { graph: &mut context.graph, rule: self.rule }, &scope, self.resample);
         let mut evaluated = Vec::new();
         for expression in &*self.expressions {
-            let value = compiler.compile(expression)?;
+            let Some(value) = compiler.compile_if_scanned(expression)? else { return Ok(None) };
             if !expression.is_result {
                 continue;
             }
@@ -145,6 +148,6 @@ impl Compute {
                 Evaluated { node, dims: value.dims, shifted, operands: used, lineage: value.lineage },
             ));
         }
-        Ok(evaluated)
+        Ok(Some(evaluated))
     }
 }

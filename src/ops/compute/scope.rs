@@ -18,7 +18,7 @@ use crate::ops::coordinates::names;
 use crate::ops::coordinates::times::TimeEncoding;
 use crate::ops::encode::decode;
 use crate::ops::encode::decode::GdalNodata;
-use crate::ops::scan::labels::{Distinct, Scans};
+use crate::ops::scan::{DistinctValues, Scans};
 use crate::ops::selection::by_label;
 use crate::source::Sources;
 use crate::time::calendar::Calendar;
@@ -196,16 +196,16 @@ impl Scope for Operands<'_> {
         }
     }
 
-    fn distinct(&self, graph: &mut Graph, node: NodeId, shape: &[u64], text: &str) -> Result<Vec<u64>> {
+    fn distinct(&self, graph: &mut Graph, node: NodeId, shape: &[u64], text: &str) -> Result<Option<Vec<u64>>> {
         let (sources, arrays) = (graph.sources(&[node]), self.datasets.iter().map(|dataset| &dataset.variables[ARRAY]));
         let subjects = arrays.filter(|array| !graph.sources_of(&array.node).is_disjoint(&sources));
         let subject = Vec::from_iter(subjects.map(|array| &*array.subject)).join(", ");
-        let (labels, is_new) = self.scans.observer(format!("labels of {text:?} from {subject}"), Distinct::default);
-        if is_new {
-            self.scans.ask(graph, subject.into(), (node, shape), labels);
-            return Err(Scans::waiting());
+        let key = format!("labels of {text:?} from {subject}");
+        let known = self.scans.answer(&key).map(<[u64]>::to_vec);
+        if known.is_none() {
+            self.scans.ask_to_observe(graph, (key, subject.into()), (node, shape), DistinctValues::default);
         }
-        Ok(labels.0.lock().iter().copied().collect())
+        Ok(known)
     }
 }
 

@@ -12,7 +12,7 @@ use crate::conventions::{extract, roles};
 use crate::dataset::{ARRAY, CfEncoding, Dataset, Dimension, Variable, VariablePath};
 use crate::expr::{Node, Source};
 use crate::ops::coordinates::compare::Coordinate;
-use crate::ops::{Context, Operation, Rename};
+use crate::ops::{Context, Rename};
 use crate::region;
 use crate::source::Piece;
 use crate::source::pattern::{FieldValue, Match};
@@ -116,7 +116,7 @@ pub(super) fn without_image(dataset: Dataset) -> Result<Dataset> {
 }
 
 /// Gives the one data variable the name that the pattern found, unless there is a variable of that name.
-fn name_variable(context: &mut Context, mut dataset: Dataset, name: &str) -> Result<Dataset> {
+fn name_variable(mut dataset: Dataset, name: &str) -> Result<Dataset> {
     if !crate::store::is_array_name(name) {
         return Err(Error::usage(format!("{name:?} cannot be the name of an array")).at(&dataset.location));
     }
@@ -137,20 +137,14 @@ fn name_variable(context: &mut Context, mut dataset: Dataset, name: &str) -> Res
     };
     let mask = dataset.mask(path).map(|(mask, _)| (mask.to_owned(), format!("{name}_{mask}")));
     let renames = Rename(std::iter::once((path.to_string(), name.to_owned())).chain(mask).collect());
-    Ok(renames.apply(context, vec![dataset])?.remove(0))
+    renames.renamed(&dataset)
 }
 
 /// The input with its variable named and the joined dimension present.
-pub(super) fn shaped(
-    context: &mut Context,
-    mut dataset: Dataset,
-    axes: &Axes,
-    fields: &[String],
-    found: &Match,
-) -> Result<Dataset> {
+pub(super) fn shaped(mut dataset: Dataset, axes: &Axes, fields: &[String], found: &Match) -> Result<Dataset> {
     for (place, (field, value)) in fields.iter().zip(&found.values).enumerate() {
         match value {
-            FieldValue::Text(name) if field == VARIABLE_FIELD => dataset = name_variable(context, dataset, name)?,
+            FieldValue::Text(name) if field == VARIABLE_FIELD => dataset = name_variable(dataset, name)?,
             // The name's label takes the place of the input's own.
             _ if axes.stacked.contains(&place) => {
                 dataset.variables.retain(|path, variable| **path != **field || !variable.dims.is_empty())

@@ -160,8 +160,8 @@ impl Concat {
             let start = all.inputs.len();
             progress(start)?;
             let shaped = |found: &Match| {
-                let (mut own, dataset) = open_one(found)?;
-                input::shaped(&mut own, dataset, &all.axes, fields, found).map(|dataset| (own, dataset))
+                let (own, dataset) = open_one(found)?;
+                input::shaped(dataset, &all.axes, fields, found).map(|dataset| (own, dataset))
             };
             let opened = batch.par_iter().map(shaped).collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()?;
             for (number, (own, dataset)) in (start..).zip(&opened) {

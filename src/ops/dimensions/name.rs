@@ -8,7 +8,7 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use crate::conventions::geo;
 use crate::dataset::{AxisKind, Dataset, Dimension, Variable};
-use crate::ops::{Context, Operation};
+use crate::ops::{Context, Operation, Outcome};
 
 pub(crate) struct NameDimensions {
     names: Vec<String>,
@@ -35,11 +35,11 @@ impl Operation for NameDimensions {
         Ok(dataset)
     }
 
-    fn apply(&self, context: &mut Context, datasets: Vec<Dataset>) -> Result<Vec<Dataset>> {
+    fn apply(&self, context: &mut Context, datasets: Vec<Dataset>) -> Result<Outcome> {
         let datasets: Vec<_> =
             datasets.into_iter().map(|dataset| self.before_joining(context, dataset)).collect::<Result<_>>()?;
         let Some((_, array)) = datasets[0].data_variables().next().filter(|_| !self.is_used.load(Relaxed)) else {
-            return Ok(datasets);
+            return Ok(Outcome::Ready(datasets));
         };
         let why = match Vec::from_iter(array.dimension_names()) {
             own if own.is_empty() => {

@@ -9,15 +9,15 @@ use zarr_convert_kernels::error::{Error, Result};
 use crate::conventions::{geo, multiscales, references};
 use crate::dataset::{AxisKind, Dataset, VariablePath};
 use crate::expr::nearest;
-use crate::ops::{Context, Operation};
+use crate::ops::{Context, Operation, Outcome};
 use crate::store::{join, split};
 
 /// New names by the old ones, which all change at once. An old one may be the path of one array.
 pub(crate) struct Rename(pub IndexMap<String, String>);
 
 impl Operation for Rename {
-    fn apply(&self, _: &mut Context, datasets: Vec<Dataset>) -> Result<Vec<Dataset>> {
-        datasets.iter().map(|dataset| self.renamed(dataset).map_err(|error| error.at("--rename"))).collect()
+    fn apply(&self, _: &mut Context, datasets: Vec<Dataset>) -> Result<Outcome> {
+        datasets.iter().map(|dataset| self.renamed(dataset)).collect::<Result<_>>().map(Outcome::Ready)
     }
 }
 
@@ -36,7 +36,11 @@ impl Rename {
         Err(Error::usage(format!("the result has no variable or dimension {old:?}{hint}")))
     }
 
-    fn renamed(&self, old: &Dataset) -> Result<Dataset> {
+    pub(in crate::ops) fn renamed(&self, old: &Dataset) -> Result<Dataset> {
+        self.with_new_names(old).map_err(|error| error.at("--rename"))
+    }
+
+    fn with_new_names(&self, old: &Dataset) -> Result<Dataset> {
         self.check_known(old)?;
         let dimension = |name: &str| self.0.get(name).cloned();
         // A reference may be a path, of which only the end changes.

@@ -7,7 +7,7 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use crate::conventions::geo;
 use crate::dataset::{AxisKind, Dataset, Variable, VariablePath};
-use crate::ops::{Context, Operation, check_dimensions};
+use crate::ops::{Context, Operation, Outcome, check_dimensions};
 
 const REST: &str = "...";
 
@@ -15,7 +15,7 @@ const REST: &str = "...";
 pub(crate) struct Transpose(pub Vec<String>);
 
 impl Operation for Transpose {
-    fn apply(&self, context: &mut Context, mut datasets: Vec<Dataset>) -> Result<Vec<Dataset>> {
+    fn apply(&self, context: &mut Context, mut datasets: Vec<Dataset>) -> Result<Outcome> {
         for dataset in &mut datasets {
             let listed = || self.0.iter().map(String::as_str).filter(|name| *name != REST);
             let by_position = listed().all(|name| name.parse::<usize>().is_ok());
@@ -45,7 +45,7 @@ impl Operation for Transpose {
                 check_meaning(&old, path, variable)?;
             }
         }
-        Ok(datasets)
+        Ok(Outcome::Ready(datasets))
     }
 }
 

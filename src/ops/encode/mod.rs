@@ -16,7 +16,7 @@ use zarr_convert_kernels::kernel::{Binary, CastRule, Event, Op, Overflow, apply_
 use self::cast::Caster;
 use self::decode::GdalNodata;
 pub(crate) use self::scale::{Pack, Rescale};
-use super::{Context, Operation};
+use super::{Context, Operation, Outcome};
 use crate::conventions::{self, cf, ome};
 use crate::dataset::{AxisKind, CfEncoding, Dataset, Markers, Provenance, Validity, Variable, VariablePath};
 use crate::expr::{Builder, Graph, NodeId, nodes};
@@ -40,9 +40,9 @@ struct Place<'a> {
 }
 
 impl Operation for Encode {
-    fn apply(&self, context: &mut Context, mut datasets: Vec<Dataset>) -> Result<Vec<Dataset>> {
+    fn apply(&self, context: &mut Context, mut datasets: Vec<Dataset>) -> Result<Outcome> {
         if context.is_appending && matches!(self.pack, Some(Pack::Auto | Pack::Symmetric)) {
-            return Ok(datasets);
+            return Ok(Outcome::Ready(datasets));
         }
         for dataset in &mut datasets {
             let is_plate = dataset.groups.get("").is_some_and(|root| ome::is_plate(&root.attributes));
@@ -68,11 +68,11 @@ impl Operation for Encode {
                 dataset.variables[place] =
                     Arc::new(self.variable(context, Place { path, is_plate }, variable, gdal_nodata)?);
             }
-            if let Some(rescale) = self.rescale {
-                self.rescale_windows(context, dataset, rescale)?;
+            if self.rescale.is_some() {
+                self.rescale_windows(context, dataset)?;
             }
         }
-        Ok(datasets)
+        Ok(context.scans.outcome(Some(datasets)))
     }
 }
 
@@ -177,11 +177,10 @@ impl Encode {
                         }
                         _ => format!("{}{path}", percentiles::ARRAY_KEY),
                     };
-                    let ranges = percentiles::ranges(context, &variable, node, (&shared, channel_axis), fractions)?;
-                    context.rescaled.insert(key.to_owned(), ranges.clone());
-                    ranges
+                    percentiles::ranges(context, &variable, node, (&shared, channel_axis), fractions)?
                 }
             };
+            context.rescaled.insert(key.to_owned(), ranges.clone());
             let channels = channel_axis.map(|axis| (axis, variable.dims.len()));
             values = scale::rescaled(
                 context,
@@ -264,7 +263,7 @@ impl Encode {
     }
 
     /// Makes the display windows of each rescaled OME image follow its values.
-    fn rescale_windows(&self, context: &Context, dataset: &mut Dataset, rescale: Rescale) -> Result<()> {
+    fn rescale_windows(&self, context: &Context, dataset: &mut Dataset) -> Result<()> {
         let mut images = HashMap::new();
         for (_, variable) in dataset.data_variables() {
             if let Some(level) = variable.level.as_ref().filter(|level| level.is_level_zero) {
@@ -274,13 +273,10 @@ impl Encode {
         for (path, group) in &mut dataset.groups {
             let Some(&dtype) = images.get(path) else { continue };
             let (low, high) = scale::rescale_target(dtype, self.marker(dtype)?);
-            let measured = context.rescaled.get(path).or(context.ranges.as_ref().and_then(|ranges| ranges.get(path)));
+            let measured = context.rescaled.get(path);
             ome::change_windows(&mut Arc::make_mut(group).attributes, |channel, bound| {
-                let range = match rescale {
-                    Rescale::Fixed(least, greatest) => Some((least, greatest)),
-                    _ => measured.and_then(|ranges| ranges.get(channel).or(ranges.first()).copied()),
-                };
-                let (start, width) = scale::rescale_source(range.unwrap_or((0.0, 1.0)));
+                let range = measured.and_then(|ranges| ranges.get(channel).or(ranges.first()).copied());
+                let (start, width) = scale::rescale_source(range.unwrap_or(scale::ESTIMATED_RANGE));
                 (low + (bound - start) / width * (high - low)).clamp(low, high)
             });
         }

@@ -1,12 +1,11 @@
 //! `--rescale pLO:pHI`: exact percentiles of each channel, over an image or a whole plate.
 
-use std::sync::Arc;
-
 use parking_lot::Mutex;
 use zarr_convert_kernels::dtype::{DType, Kind};
-use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{Quantile, RadixSelect};
 
+use super::scale::ESTIMATED_RANGE;
 use crate::dataset::Variable;
 use crate::expr::derived::Observer;
 use crate::expr::{NodeId, Pick, nodes};
@@ -27,7 +26,6 @@ struct Percentiles {
     fractions: [f64; 2],
     dtype: DType,
     search: Search,
-    found: Mutex<Option<(f64, f64)>>,
 }
 
 impl Percentiles {
@@ -40,7 +38,7 @@ impl Percentiles {
                 |fraction| Mutex::new(RadixSelect::new(Quantile::new(fraction, true, 0), dtype, 1, DIGIT_BITS));
             (dtype, Search::Radix(Box::new(fractions.map(search))))
         };
-        Self { fractions, dtype, search, found: Mutex::default() }
+        Self { fractions, dtype, search }
     }
 }
 
@@ -62,15 +60,15 @@ impl Observer for Percentiles {
         Ok(())
     }
 
-    fn end_round(&self) {
-        *self.found.lock() = match &self.search {
+    fn end_round(&self) -> Option<Vec<u64>> {
+        let (low, high) = match &self.search {
             Search::Radix(searches) => {
                 let [low, high] = searches.each_ref().map(|search| {
                     let mut search = search.lock();
                     search.end_round();
                     search.results().next().filter(|_| search.is_done())
                 });
-                low.zip(high)
+                (low?, high?)
             }
             Search::Counts(tables) => {
                 let tables = std::mem::take(&mut *tables.lock());
@@ -87,14 +85,15 @@ impl Observer for Percentiles {
                     }
                     None => f64::NAN,
                 });
-                Some((low, high))
+                (low, high)
             }
         };
+        Some(vec![low.to_bits(), high.to_bits()])
     }
 }
 
 /// The percentiles of the finite values of `node` at each position of `channel_axis`, together with those of the other
-/// variables with this key. Until they are known, this asks for scans and gives stand-ins.
+/// variables with this key. Until they are known, this asks for scans and gives estimates.
 pub(super) fn ranges(
     context: &mut Context,
     variable: &Variable,
@@ -105,18 +104,21 @@ pub(super) fn ranges(
     let (Context { graph, scans, .. }, mut ranges) = (context, Vec::new());
     let is_counted = variable.level.as_ref().is_none_or(|level| level.is_level_zero || key.starts_with(ARRAY_KEY));
     for channel in 0..channel_axis.map_or(1, |axis| variable.dims[axis].len) {
-        let (percentiles, _) =
-            scans.observer(format!("percentiles {channel} {key}"), || Percentiles::new(fractions, graph.dtype(node)));
-        let found = *percentiles.found.lock();
-        ranges.push(found.unwrap_or((0.0, 1.0)));
-        if found.is_some() || !is_counted {
+        let (key, dtype) = (format!("percentiles {channel} {key}"), graph.dtype(node));
+        if let Some(&[low, high]) = scans.answer(&key) {
+            ranges.push((f64::from_bits(low), f64::from_bits(high)));
             continue;
         }
+        ranges.push(ESTIMATED_RANGE);
+        if !is_counted {
+            continue;
+        }
+        let new = || Percentiles::new(fractions, dtype);
+        let percentiles = scans.observer(&key, new);
         if !percentiles.dtype.holds(graph.dtype(node)) && percentiles.dtype != DType::Float64
             || (percentiles.dtype == DType::Int32 && graph.dtype(node).bits() > 16)
         {
-            return Err(zarr_convert_kernels::error::Error::usage("--rescale by percentiles needs images of one type")
-                .at(&variable.subject));
+            return Err(Error::usage("--rescale by percentiles needs images of one type").at(&variable.subject));
         }
         let (mut picks, mut shape) = (variable.all(), variable.shape());
         if let Some(axis) = channel_axis {
@@ -127,7 +129,7 @@ pub(super) fn ranges(
         let values = graph.convert(values, percentiles.dtype);
         let own = graph.take(&graph.node(values).clone(), &picks)?;
         let own = graph.add(own);
-        scans.ask(graph, variable.subject.clone(), (own, &shape), percentiles as Arc<dyn Observer>);
+        scans.ask_to_observe(graph, (key, variable.subject.clone()), (own, &shape), new);
     }
     Ok(ranges)
 }

@@ -9,7 +9,7 @@ use zarr_convert_kernels::kernel::{Binary, CastRule, Compare, Event};
 use super::cast::Packing;
 use crate::dataset::Variable;
 use crate::expr::{AxisMap, Graph, Index, Node, NodeId, Source, axis_of, nodes};
-use crate::ops::{Context, RangeScan};
+use crate::ops::Context;
 use crate::source::Scratch;
 
 #[derive(Clone, Copy, Debug)]
@@ -26,6 +26,9 @@ pub(crate) enum Rescale {
     Percentiles([f64; 2]),
     Fixed(f64, f64),
 }
+
+/// The range that a draft is made with.
+pub(super) const ESTIMATED_RANGE: (f64, f64) = (0.0, 1.0);
 
 /// Codes past this would be finer than `float64` can work out.
 const FINEST_CODE: i128 = 1 << 48;
@@ -91,7 +94,7 @@ pub(super) fn real(graph: &mut Graph, node: NodeId, exact: bool, flag: &str) -> 
 }
 
 /// The range of a variable's values, `node`, at each position of `channel_axis`. Until it has been measured, this asks
-/// for a scan and gives a stand-in.
+/// for a scan and gives an estimate.
 pub(super) fn range(
     context: &mut Context,
     variable: &Variable,
@@ -101,19 +104,19 @@ pub(super) fn range(
 ) -> Result<Vec<(f64, f64)>> {
     let (shape, channels) = (variable.shape(), channel_axis.map(|axis| variable.dims[axis].len));
     let count = channels.unwrap_or(1) as usize;
-    if let Some(ranges) = &context.ranges {
-        return Ok(ranges.get(key).cloned().unwrap_or_else(|| vec![(f64::NAN, f64::NAN); count]));
+    if context.scans.has_ranges() {
+        return Ok(context.scans.range(key).unwrap_or_else(|| vec![(f64::NAN, f64::NAN); count]));
     }
     if !shape.contains(&0) {
         let ends = nodes::finite_range(&mut context.graph, node, &shape, channel_axis)?;
-        context.range_scans.push(RangeScan {
-            key: key.to_owned(),
-            subject: variable.subject.to_string(),
-            ends: ends.map(|end| context.graph.node(end).clone()),
-            shape: Vec::from_iter(channels),
-        });
+        context.scans.ask_range(
+            key,
+            variable.subject.clone(),
+            ends.map(|end| context.graph.node(end).clone()),
+            channels,
+        );
     }
-    Ok(vec![(0.0, 1.0); count])
+    Ok(vec![ESTIMATED_RANGE; count])
 }
 
 /// The marker of a packed type where `--nodata` names none: its lowest signed or highest unsigned code.

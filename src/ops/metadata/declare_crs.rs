@@ -7,7 +7,7 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use crate::conventions::{StoredArray, crs, decode_array};
 use crate::dataset::{Dataset, USUAL_GRID_MAPPINGS, VariablePath};
-use crate::ops::{Context, Operation};
+use crate::ops::{Context, Operation, Outcome};
 use crate::source::Inline;
 use crate::store::{join, split};
 use crate::zarr::format::{ArrayMeta, Attributes, Element};
@@ -16,23 +16,25 @@ use crate::zarr::format::{ArrayMeta, Attributes, Element};
 pub(crate) struct DeclareCrs(pub Option<String>);
 
 impl Operation for DeclareCrs {
-    fn before_joining(&self, context: &mut Context, dataset: Dataset) -> Result<Dataset> {
-        Ok(self.apply(context, vec![dataset])?.remove(0))
+    fn before_joining(&self, context: &mut Context, mut dataset: Dataset) -> Result<Dataset> {
+        let maps = dataset.members().filter(|(_, variable)| variable.is_on_map());
+        let maps = Vec::from_iter(maps.map(|(path, _)| path.clone()));
+        if maps.is_empty() {
+            return Err(Error::usage(format!("--crs: {} has no map of two or more dimensions", dataset.location)));
+        }
+        dataset.groups.values_mut().for_each(|group| crs::drop_all(&mut Arc::make_mut(group).attributes));
+        for path in maps {
+            self.declare(context, &mut dataset, &path)?;
+        }
+        Ok(dataset)
     }
 
-    fn apply(&self, context: &mut Context, mut datasets: Vec<Dataset>) -> Result<Vec<Dataset>> {
-        for dataset in &mut datasets {
-            let maps = dataset.members().filter(|(_, variable)| variable.is_on_map());
-            let maps = Vec::from_iter(maps.map(|(path, _)| path.clone()));
-            if maps.is_empty() {
-                return Err(Error::usage(format!("--crs: {} has no map of two or more dimensions", dataset.location)));
-            }
-            dataset.groups.values_mut().for_each(|group| crs::drop_all(&mut Arc::make_mut(group).attributes));
-            for path in maps {
-                self.declare(context, dataset, &path)?;
-            }
-        }
-        Ok(datasets)
+    fn apply(&self, context: &mut Context, datasets: Vec<Dataset>) -> Result<Outcome> {
+        datasets
+            .into_iter()
+            .map(|dataset| self.before_joining(context, dataset))
+            .collect::<Result<_>>()
+            .map(Outcome::Ready)
     }
 }
 

@@ -6,7 +6,7 @@ use zarr_convert_kernels::dtype::{Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
 
 use crate::dataset::{Dataset, Variable};
-use crate::ops::{Context, Operation};
+use crate::ops::{Context, Operation, Outcome};
 
 pub(crate) struct InNodata(pub Vec<Number>);
 
@@ -41,7 +41,7 @@ impl Operation for InNodata {
         Ok(dataset)
     }
 
-    fn apply(&self, context: &mut Context, mut datasets: Vec<Dataset>) -> Result<Vec<Dataset>> {
+    fn apply(&self, context: &mut Context, mut datasets: Vec<Dataset>) -> Result<Outcome> {
         let count = datasets.len();
         for dataset in &mut datasets {
             let (input, is_operand) = (dataset.location.to_string(), dataset.binding.is_some());
@@ -63,6 +63,6 @@ impl Operation for InNodata {
                 }
             }
         }
-        Ok(datasets)
+        Ok(Outcome::Ready(datasets))
     }
 }

@@ -9,7 +9,7 @@ use zarr_convert_kernels::error::{Error, Result};
 use crate::conventions::{self, cf};
 use crate::dataset::{ARRAY, Dataset, VariablePath};
 use crate::ops::selection::keep::Pattern;
-use crate::ops::{CommandLine, Context, Operation};
+use crate::ops::{CommandLine, Context, Operation, Outcome};
 use crate::time::calendar::Calendar;
 use crate::time::dates;
 use crate::zarr::format::Attributes;
@@ -66,41 +66,40 @@ impl SetAttribute {
 }
 
 impl Operation for SetAttribute {
-    fn sets_attributes(&self) -> bool {
-        true
+    fn apply(&self, context: &mut Context, mut datasets: Vec<Dataset>) -> Result<Outcome> {
+        datasets.iter_mut().try_for_each(|dataset| self.set_attributes(context, dataset))?;
+        Ok(Outcome::Ready(datasets))
     }
 
-    fn apply(&self, context: &mut Context, mut datasets: Vec<Dataset>) -> Result<Vec<Dataset>> {
-        for dataset in &mut datasets {
-            let has_effect = match &self.target {
-                None => edit_root(dataset, |attributes| self.set(attributes)) == Some(true),
-                Some(_) if dataset.is_array() => {
-                    return Err(Error::usage(format!(
-                        "--attr: the result is one array, so write {}=... with no VAR@",
-                        self.key
-                    )));
-                }
-                Some(target) => match dataset.groups.get_mut(target) {
-                    Some(group) => self.set(&mut Arc::make_mut(group).attributes),
-                    None => {
-                        let pattern = Pattern::new("--attr", target)?;
-                        let paths = Some(pattern.arrays(dataset))
-                            .filter(|paths| !paths.is_empty())
-                            .ok_or_else(|| pattern.no_match(dataset))?;
-                        let set = |path: &&VariablePath| {
-                            conventions::edit(Arc::make_mut(&mut dataset.variables[*path]), |attributes| {
-                                self.set(attributes)
-                            })
-                        };
-                        paths.iter().filter(set).count() > 0
-                    }
-                },
-            };
-            if !has_effect {
-                context.warn(format!("--attr: there is no attribute {:?} to remove", self.key));
+    fn set_attributes(&self, context: &mut Context, dataset: &mut Dataset) -> Result<()> {
+        let has_effect = match &self.target {
+            None => edit_root(dataset, |attributes| self.set(attributes)) == Some(true),
+            Some(_) if dataset.is_array() => {
+                return Err(Error::usage(format!(
+                    "--attr: the result is one array, so write {}=... with no VAR@",
+                    self.key
+                )));
             }
+            Some(target) => match dataset.groups.get_mut(target) {
+                Some(group) => self.set(&mut Arc::make_mut(group).attributes),
+                None => {
+                    let pattern = Pattern::new("--attr", target)?;
+                    let paths = Some(pattern.arrays(dataset))
+                        .filter(|paths| !paths.is_empty())
+                        .ok_or_else(|| pattern.no_match(dataset))?;
+                    let set = |path: &&VariablePath| {
+                        conventions::edit(Arc::make_mut(&mut dataset.variables[*path]), |attributes| {
+                            self.set(attributes)
+                        })
+                    };
+                    paths.iter().filter(set).count() > 0
+                }
+            },
+        };
+        if !has_effect {
+            context.warn(format!("--attr: there is no attribute {:?} to remove", self.key));
         }
-        Ok(datasets)
+        Ok(())
     }
 }
 
@@ -117,18 +116,17 @@ impl History {
 }
 
 impl Operation for History {
-    fn sets_attributes(&self) -> bool {
-        true
+    fn apply(&self, context: &mut Context, mut datasets: Vec<Dataset>) -> Result<Outcome> {
+        datasets.iter_mut().try_for_each(|dataset| self.set_attributes(context, dataset))?;
+        Ok(Outcome::Ready(datasets))
     }
 
-    fn apply(&self, _: &mut Context, mut datasets: Vec<Dataset>) -> Result<Vec<Dataset>> {
-        for dataset in &mut datasets {
-            edit_root(dataset, |attributes| match attributes.entry("history").or_insert("".into()) {
-                Value::Array(lines) => lines.push(self.0.clone().into()),
-                Value::String(text) => *text = format!("{}\n{}", text.trim_end(), self.0).trim_start().to_owned(),
-                other => *other = format!("{other}\n{}", self.0).into(),
-            });
-        }
-        Ok(datasets)
+    fn set_attributes(&self, _: &mut Context, dataset: &mut Dataset) -> Result<()> {
+        edit_root(dataset, |attributes| match attributes.entry("history").or_insert("".into()) {
+            Value::Array(lines) => lines.push(self.0.clone().into()),
+            Value::String(text) => *text = format!("{}\n{}", text.trim_end(), self.0).trim_start().to_owned(),
+            other => *other = format!("{other}\n{}", self.0).into(),
+        });
+        Ok(())
     }
 }

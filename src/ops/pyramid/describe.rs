@@ -8,7 +8,7 @@ use crate::conventions::geo;
 use crate::conventions::ome_axes::AxisType;
 use crate::conventions::ome_units::Unit;
 use crate::dataset::{AxisKind, Dataset, Spacing, Variable};
-use crate::ops::{Context, Operation, check_dimensions};
+use crate::ops::{Context, Operation, Outcome, check_dimensions};
 use crate::zarr::format::Attributes;
 
 const USUAL_NAMES: [&str; 5] = ["t", "c", "z", "y", "x"];
@@ -20,7 +20,7 @@ pub(crate) struct DescribeImage {
 }
 
 impl Operation for DescribeImage {
-    fn apply(&self, context: &mut Context, mut datasets: Vec<Dataset>) -> Result<Vec<Dataset>> {
+    fn apply(&self, context: &mut Context, mut datasets: Vec<Dataset>) -> Result<Outcome> {
         let (mut has_channels, has_own) =
             (self.channels.is_empty(), datasets.iter().any(|dataset| dataset.binding.is_none()));
         for dataset in datasets.iter_mut().filter(|dataset| dataset.binding.is_none() || !has_own) {
@@ -46,7 +46,7 @@ impl Operation for DescribeImage {
                 "--channels names several, and the input has no axis for channels; --dims names its axes",
             ));
         }
-        Ok(datasets)
+        Ok(Outcome::Ready(datasets))
     }
 }
 

@@ -15,7 +15,7 @@ pub(crate) use self::describe::DescribeImage;
 pub(crate) use self::label::LabelledImage;
 pub(crate) use self::old_levels::DropLevels;
 pub(crate) use self::windows::display_windows;
-use super::{Context, Operation};
+use super::{Context, Operation, Outcome};
 use crate::dataset::{Dataset, Dimension, Variable};
 use crate::expr::derived::{self, Argument};
 use crate::expr::{AxisMap, Graph};
@@ -41,8 +41,8 @@ pub(crate) struct Pyramid {
 }
 
 impl Operation for Pyramid {
-    fn apply(&self, context: &mut Context, datasets: Vec<Dataset>) -> Result<Vec<Dataset>> {
-        datasets.into_iter().map(|dataset| self.build(context, dataset)).collect()
+    fn apply(&self, context: &mut Context, datasets: Vec<Dataset>) -> Result<Outcome> {
+        datasets.into_iter().map(|dataset| self.build(context, dataset)).collect::<Result<_>>().map(Outcome::Ready)
     }
 }
 

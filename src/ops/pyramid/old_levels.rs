@@ -7,7 +7,7 @@ use zarr_convert_kernels::error::{Error, Result, printable};
 
 use crate::conventions::{geo, multiscales, ome};
 use crate::dataset::{Dataset, LevelStep, Variable, VariablePath};
-use crate::ops::{Context, Operation};
+use crate::ops::{Context, Operation, Outcome};
 use crate::store::{ancestors, join, relative, split};
 use crate::zarr::Group;
 
@@ -20,14 +20,14 @@ pub(crate) struct DropLevels {
 }
 
 impl Operation for DropLevels {
-    fn apply(&self, _: &mut Context, mut datasets: Vec<Dataset>) -> Result<Vec<Dataset>> {
+    fn apply(&self, _: &mut Context, mut datasets: Vec<Dataset>) -> Result<Outcome> {
         for dataset in datasets.iter_mut().filter(|dataset| !dataset.is_array() && dataset.binding.is_none()) {
             of_images(dataset, self.with_labels)?;
             if self.with_maps {
                 of_map(dataset)?;
             }
         }
-        Ok(datasets)
+        Ok(Outcome::Ready(datasets))
     }
 }
 

@@ -1,3 +1,147 @@
-//! Passes over the values that an operation needs before it can describe its result.
+//! Passes over the values that an operation needs before it can describe its result, such as a range or a set of labels.
+//!
+//! The operation returns [`Outcome::Needs`]. The job finds the answers, and applies the operations again.
 
-pub(super) mod labels;
+mod labels;
+
+use std::any::Any;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+pub(super) use self::labels::DistinctValues;
+use crate::dataset::Dataset;
+use crate::expr::derived::{self, Aggregate, Identical, Method, Observer};
+use crate::expr::{Frame, Graph, Node, NodeId, Span};
+
+/// What applying an operation gives.
+pub(crate) enum Outcome {
+    Ready(Vec<Dataset>),
+    Needs {
+        scans: Vec<Scan>,
+        /// The result with estimates for the answers, if its shapes and types do not depend on them. A job is checked
+        /// and planned on a draft, so that it fails before it reads every value.
+        draft: Option<Vec<Dataset>>,
+    },
+}
+
+/// What scans have found, by their keys. An answer is bits, which the operation that asked knows how to read.
+pub(crate) type Answers = BTreeMap<String, Vec<u64>>;
+
+/// Values to compute in memory. Scans with one key have one answer together.
+pub(crate) struct Scan {
+    /// The same each time that the operations are applied.
+    pub key: String,
+    /// What errors call its inputs.
+    pub subject: Arc<str>,
+    pub nodes: Vec<Node>,
+    /// The shape of each node.
+    pub shape: Vec<u64>,
+    /// Is shown the values. Without one, the nodes are the least and the greatest `float64` of each channel.
+    observer: Option<Arc<dyn Observer>>,
+}
+
+impl Scan {
+    /// Whether it is a reduction, which parts can share as a phase.
+    pub fn is_range(&self) -> bool {
+        self.observer.is_none()
+    }
+}
+
+/// The answers of scans that have run. `results` has the values of each scan's nodes. An observer that needs to see
+/// the values again gives none.
+pub(crate) fn answers(scans: &[Scan], results: impl IntoIterator<Item = Vec<Vec<f64>>>) -> Answers {
+    let (mut observers, mut ranges) = (BTreeMap::new(), BTreeMap::<_, Vec<[f64; 2]>>::new());
+    for (scan, result) in scans.iter().zip(results) {
+        match (&scan.observer, &result[..]) {
+            (Some(observer), _) => drop(observers.insert(&scan.key, observer)),
+            (None, [least, greatest]) => {
+                let known = ranges.entry(&scan.key).or_default();
+                known.resize(known.len().max(least.len()), [f64::NAN; 2]);
+                for (known, (&least, &greatest)) in known.iter_mut().zip(least.iter().zip(greatest)) {
+                    *known = [known[0].min(least), known[1].max(greatest)];
+                }
+            }
+            (None, _) => {}
+        }
+    }
+    let observed = observers.into_iter().filter_map(|(key, observer)| Some((key.clone(), observer.end_round()?)));
+    observed
+        .chain(ranges.into_iter().map(|(key, ranges)| (key.clone(), bytemuck::cast_slice(&ranges).to_vec())))
+        .collect()
+}
+
+/// The scans of one job: those that have been answered, and those that the operation in hand is asking for.
+#[derive(Default)]
+pub(crate) struct Scans {
+    answers: Answers,
+    /// By key. An observer that needs several rounds keeps its state here.
+    observers: Mutex<HashMap<String, Arc<dyn Any + Send + Sync>>>,
+    asked: Mutex<Vec<Scan>>,
+}
+
+/// Starts the key of each range.
+const RANGE: &str = "range ";
+
+impl Scans {
+    pub fn learn(&mut self, answers: Answers) {
+        self.observers.get_mut().retain(|key, _| !answers.contains_key(key));
+        self.answers.extend(answers);
+    }
+
+    pub(super) fn answer(&self, key: &str) -> Option<&[u64]> {
+        self.answers.get(key).map(Vec::as_slice)
+    }
+
+    /// The least and the greatest finite value of each channel.
+    pub(super) fn range(&self, key: &str) -> Option<Vec<(f64, f64)>> {
+        let pairs: &[[f64; 2]] = bytemuck::try_cast_slice(self.answer(&format!("{RANGE}{key}"))?).ok()?;
+        Some(pairs.iter().map(|&pair| pair.into()).collect())
+    }
+
+    /// Whether the job's ranges have been measured. All are measured in one round.
+    pub fn has_ranges(&self) -> bool {
+        self.answers.keys().any(|key| key.starts_with(RANGE))
+    }
+
+    /// `ends` are the least and the greatest value. `channels` is their length, if they have one.
+    pub(super) fn ask_range(&self, key: &str, subject: Arc<str>, ends: [Node; 2], channels: Option<u64>) {
+        let (key, shape) = (format!("{RANGE}{key}"), Vec::from_iter(channels));
+        self.asked.lock().push(Scan { key, subject, nodes: ends.into(), shape, observer: None });
+    }
+
+    /// Asks that the observer with this key be shown every value of `arg`. `new` makes it if there is none yet.
+    pub(super) fn ask_to_observe<T: Observer + Any>(
+        &self,
+        graph: &mut Graph,
+        (key, subject): (String, Arc<str>),
+        (arg, shape): (NodeId, &[u64]),
+        new: impl FnOnce() -> T,
+    ) {
+        let observer: Arc<dyn Observer> = self.observer(&key, new);
+        let frame = Arc::new(Frame::new(shape.iter().copied(), std::iter::repeat(Span::All)));
+        let method = Method::Observe(Identical(observer.clone()));
+        let node = derived::aggregate(graph, Aggregate { method, arg, frame, labels: None });
+        let nodes = vec![graph.node(node).clone()];
+        self.asked.lock().push(Scan { key, subject, nodes, shape: Vec::new(), observer: Some(observer) });
+    }
+
+    /// The observer with this key. `new` makes it if there is none yet.
+    pub(super) fn observer<T: Observer + Any>(&self, key: &str, new: impl FnOnce() -> T) -> Arc<T> {
+        let mut observers = self.observers.lock();
+        observers.get(key).and_then(|known| known.clone().downcast().ok()).unwrap_or_else(|| {
+            let observer = Arc::new(new());
+            observers.insert(key.to_owned(), observer.clone());
+            observer
+        })
+    }
+
+    /// The outcome of an operation that has got as far as `result`, with the scans that it asked for on the way.
+    pub(super) fn outcome(&mut self, result: Option<Vec<Dataset>>) -> Outcome {
+        match (std::mem::take(self.asked.get_mut()), result) {
+            (scans, Some(datasets)) if scans.is_empty() => Outcome::Ready(datasets),
+            (scans, draft) => Outcome::Needs { scans, draft },
+        }
+    }
+}

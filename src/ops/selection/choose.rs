@@ -13,7 +13,7 @@ use super::take::take;
 use crate::dataset::Dataset;
 use crate::expr::{Expression, Selection};
 use crate::ops::compute::bind;
-use crate::ops::{Context, Operation};
+use crate::ops::{Context, Operation, Outcome};
 use crate::store::split;
 
 /// One operation, because a selection is written for the dimensions of the inputs as they were given.
@@ -62,7 +62,7 @@ impl Operation for Choose {
         keep::keep_any(dataset, &patterns)
     }
 
-    fn apply(&self, context: &mut Context, inputs: Vec<Dataset>) -> Result<Vec<Dataset>> {
+    fn apply(&self, context: &mut Context, inputs: Vec<Dataset>) -> Result<Outcome> {
         let selector = self.selection.as_ref().map(|selection| Selector::new(selection, &inputs)).transpose()?;
         let targets = self.by_label.as_ref().map(|by_label| by_label.targets(&inputs)).transpose()?;
         if !self.variables.is_empty()
@@ -88,7 +88,7 @@ impl Operation for Choose {
         }
         let mut picks = match selector {
             Some(selector) => selector.all_picks(context, &chosen)?,
-            None if targets.is_none() => return Ok(chosen),
+            None if targets.is_none() => return Ok(Outcome::Ready(chosen)),
             None => chosen
                 .iter()
                 .map(|dataset| dataset.variables.values().map(|variable| variable.all()).collect())
@@ -97,6 +97,11 @@ impl Operation for Choose {
         if let Some((by_label, targets)) = self.by_label.as_ref().zip(targets) {
             by_label.narrow(context, &targets, &mut chosen, &mut picks)?;
         }
-        chosen.iter().zip(&picks).map(|(dataset, picks)| take(&mut context.graph, dataset, picks)).collect()
+        chosen
+            .iter()
+            .zip(&picks)
+            .map(|(dataset, picks)| take(&mut context.graph, dataset, picks))
+            .collect::<Result<_>>()
+            .map(Outcome::Ready)
     }
 }

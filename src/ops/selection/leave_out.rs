@@ -10,7 +10,7 @@ use zarr_convert_kernels::error::{Error, Result};
 use super::keep::{Pattern, check_images};
 use crate::conventions::{multiscales, ome, roles};
 use crate::dataset::{Dataset, VariablePath, candidates};
-use crate::ops::{Context, Operation};
+use crate::ops::{Context, Operation, Outcome};
 use crate::store::{ancestors, join, split};
 
 /// Globs, as `--var` takes them.
@@ -31,13 +31,13 @@ impl LeaveOut {
 }
 
 impl Operation for LeaveOut {
-    fn apply(&self, context: &mut Context, datasets: Vec<Dataset>) -> Result<Vec<Dataset>> {
+    fn apply(&self, context: &mut Context, datasets: Vec<Dataset>) -> Result<Outcome> {
         let first = datasets[0].clone();
         let datasets =
             datasets.into_iter().map(|dataset| self.before_joining(context, dataset)).collect::<Result<_>>()?;
         match self.has_matched.iter().position(|has_matched| !has_matched.load(Relaxed)) {
             Some(unused) => Err(self.patterns()?[unused].no_match(&first)),
-            None => Ok(datasets),
+            None => Ok(Outcome::Ready(datasets)),
         }
     }
 

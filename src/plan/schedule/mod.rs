@@ -81,7 +81,7 @@ fn fixed_memory(plan: &PhysicalPlan, context: &Context, settings: &Settings, is_
     let shown = plan.printed.iter().chain(&plan.sample);
     let shown = shown.map(|result| result.values.bytes() / result.dtype.part().size() as u64 * SHOWN_NUMBER_BYTES);
     // The passes of the range scans are gone by the second plan, but the allocator keeps their memory.
-    let plans = if context.ranges.is_some() { 3 } else { 1 };
+    let plans = if context.scans.has_ranges() { 3 } else { 1 };
     PROCESS_BYTES
         + PASS_BYTES * plan.passes.len() as u64 * plans
         + THREAD_BYTES * settings.threads as u64

@@ -1,0 +1,272 @@
+//! A job whose inputs are open: applying its operations, measuring values, and planning its result.
+
+use std::path::Path;
+
+use zarr_convert_kernels::dtype::Scalar;
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Isa;
+
+use super::Job;
+use super::inputs::Opening;
+use super::scans::{self, ScanLog};
+use crate::check::check;
+use crate::commit::{self, Destination, Identity, Safety, Share, Transaction, Writer};
+use crate::dataset::Dataset;
+use crate::exec::{Effort, KINDS, Monitor, Run};
+use crate::ops::{self, Context, Outcome, Scan};
+use crate::output::{Layout, Offsets};
+use crate::plan::{self, Extras, InMemory, Measurement, PhysicalPlan, Purpose, Settings, Sharing};
+use crate::report::{Report, SampleChannel};
+use crate::source::{OpenOptions, Surroundings};
+use crate::{backend, conventions};
+
+/// Under `--max-memory` a preview's sample is made smaller, until each of its elements has this much.
+const BYTES_PER_SAMPLE: u64 = 256;
+
+pub(super) struct Planned {
+    pub plan: PhysicalPlan,
+    pub report: Report,
+    pub identity: Identity,
+    /// The channels of the preview, if it shows an image in colour.
+    pub channels: Vec<SampleChannel>,
+    /// Empty unless the plan is that of a draft.
+    pub range_scans: Vec<Scan>,
+}
+
+pub(crate) struct OpenJob<'a> {
+    pub(super) job: &'a Job,
+    monitor: &'a Monitor,
+    /// What the job has read and written so far.
+    pub(super) effort: Effort,
+    pub context: Context,
+    pub inputs: Vec<Dataset>,
+    pub(super) started: i64,
+    /// 1 if the index of its inputs is a phase, and else 0.
+    pub(super) index_phases: usize,
+    /// Set once the job is planned in phases.
+    pub(super) sharing: Option<Sharing>,
+    pub(super) scan_log: ScanLog,
+}
+
+pub(super) fn opening<'a>(job: &'a Job, destination: Option<&'a Destination>, monitor: &'a Monitor) -> Opening<'a> {
+    // An array that joins a group must have that group's coordinates.
+    let joins = destination.is_some_and(|destination| !destination.parents.is_empty());
+    let surroundings = if joins { Surroundings::Coordinates } else { job.opening.surroundings };
+    let index =
+        destination.filter(|_| job.share.of_phase().is_some()).map(|destination| destination.phase_folder("index"));
+    Opening {
+        opener: &job.opener,
+        options: OpenOptions { surroundings, ..job.opening },
+        concat: &job.concat,
+        operations: &job.operations,
+        out: destination.map(|destination| &destination.out),
+        index,
+        command: &job.command,
+        monitor,
+    }
+}
+
+/// The one dataset that the operations leave, with attributes that say what its types do.
+fn encoded(datasets: Vec<Dataset>) -> Result<Dataset> {
+    let [mut dataset] = <[Dataset; 1]>::try_from(datasets)
+        .map_err(|_| Error::usage("several inputs need --concat DIM to join them, or an --expr that combines them"))?;
+    conventions::encode(&mut dataset);
+    Ok(dataset)
+}
+
+impl<'a> OpenJob<'a> {
+    /// `may_replace` allows a Zarr node at the output.
+    pub fn new(
+        job: &'a Job,
+        transaction: &mut Option<Box<dyn Transaction>>,
+        may_replace: bool,
+        monitor: &'a Monitor,
+    ) -> Result<Self> {
+        if let Some(transaction) = transaction {
+            transaction.find_parent_groups()?;
+        }
+        let Some(transaction) = transaction.as_deref() else { return Self::open_inputs(job, None, monitor) };
+        // In a bucket each is a round trip or more.
+        let (open, is_free) = rayon::join(
+            || Self::open_inputs(job, Some(transaction.destination()), monitor),
+            || transaction.check_free(may_replace),
+        );
+        let open = open?;
+        open.inputs.iter().try_for_each(|input| commit::check_spares(transaction, &input.location))?;
+        is_free.map(|_| open)
+    }
+
+    /// Opens the inputs, and asks nothing of what is at the destination.
+    pub fn open_inputs(job: &'a Job, destination: Option<&Destination>, monitor: &'a Monitor) -> Result<Self> {
+        let (started, mut context) = (Identity::now(), Context::default());
+        let (inputs, has_index) = opening(job, destination, monitor).open(&mut context, &job.inputs)?;
+        if let Some(image) = destination.and_then(Destination::labelled_image) {
+            context.labelled = Some(ops::LabelledImage::open(image)?);
+        }
+        Ok(Self {
+            job,
+            monitor,
+            effort: Effort::default(),
+            context,
+            inputs,
+            started,
+            index_phases: has_index.into(),
+            sharing: None,
+            scan_log: ScanLog::default(),
+        })
+    }
+
+    /// One dataset from some of the inputs, by every operation.
+    pub fn apply(&mut self, inputs: Vec<Dataset>) -> Result<Dataset> {
+        loop {
+            let (result, range_scans) = self.draft(&inputs, None)?;
+            if range_scans.is_empty() {
+                return Ok(result);
+            }
+            self.answer(&range_scans, None)?;
+        }
+    }
+
+    /// As [`Self::apply`], but it stops at a draft that waits only for ranges, and gives their scans with it.
+    fn draft(&mut self, inputs: &[Dataset], destination: Option<&Destination>) -> Result<(Dataset, Vec<Scan>)> {
+        loop {
+            match ops::apply_all(&self.job.operations, &mut self.context, inputs.to_vec())? {
+                Outcome::Ready(datasets) => return Ok((encoded(datasets)?, Vec::new())),
+                Outcome::Needs { scans, draft: Some(draft) } if scans.iter().all(Scan::is_range) => {
+                    return Ok((encoded(draft)?, scans));
+                }
+                Outcome::Needs { scans, .. } => self.answer(&scans, destination)?,
+            }
+        }
+    }
+
+    /// Planner settings without an output.
+    fn settings(&self) -> Result<Settings<'a>> {
+        let job = self.job;
+        Ok(Settings {
+            kinds: &KINDS,
+            format: None,
+            store: None,
+            verify: job.safety.verify,
+            threads: job.threads,
+            isa: Isa::detect()?,
+            uses_gpu: job.uses_gpu,
+            max_memory: job.max_memory,
+            input_memory: plan::input_memory(&self.inputs, &self.context.sources),
+            temp_dir: job.temp_dir.clone().unwrap_or_else(std::env::temp_dir),
+            sharing: self.sharing.clone(),
+        })
+    }
+
+    /// The plan that stores a dataset as it is, in another layout than the job's.
+    pub fn plan_store(
+        &self,
+        dataset: &Dataset,
+        transaction: &dyn Transaction,
+        (layout, offsets): (&Layout, Offsets),
+    ) -> Result<(PhysicalPlan, Report)> {
+        let destination = transaction.destination();
+        let (format, store) = (Some(destination.format_for(dataset, layout, offsets)?), Some(&*destination.out.store));
+        let settings = Settings { format, store, ..self.settings()? };
+        let plan = plan::plan(&self.context, dataset, &Extras::default(), &settings)?;
+        let report = plan::report(&plan, &settings);
+        Ok((plan, report))
+    }
+
+    /// Writes such a store at a place that only this run uses.
+    pub fn write_store(
+        &self,
+        dataset: &Dataset,
+        path: &Path,
+        layout: (&Layout, Offsets),
+        monitor: &Monitor,
+        effort: &mut Effort,
+    ) -> Result<Report> {
+        let mut transaction = commit::open(&self.job.opener, path)?;
+        let (mut plan, mut report) = self.plan_store(dataset, &*transaction, layout)?;
+        transaction.lock(None, monitor)?;
+        let identity = Identity::new(&self.job.command, false, &plan, self.started);
+        let safety = Safety { overwrite: false, resume: false, fsync: false, keeps_work: false, ..self.job.safety };
+        let writer = Writer {
+            transaction: &mut *transaction,
+            identity: &identity,
+            safety,
+            share: Share::Whole,
+            phases: None,
+            monitor,
+        };
+        writer.write(&mut plan, &mut report, effort)?;
+        Ok(report)
+    }
+
+    /// The values of each node of each measurement.
+    pub fn measure(&mut self, measurements: &[Measurement]) -> Result<Vec<Vec<Vec<Scalar>>>> {
+        let mut plan = self.plan_measurements(measurements)?;
+        self.run_measurements(&mut plan)?;
+        let scalars = |result: &InMemory| {
+            let bytes = result.values.contents();
+            bytes.chunks(result.dtype.size()).map(|bytes| Scalar::from_bytes(result.dtype, bytes)).collect()
+        };
+        let mut results = plan.printed.iter().map(scalars);
+        Ok(measurements.iter().map(|measurement| results.by_ref().take(measurement.nodes.len()).collect()).collect())
+    }
+
+    pub(super) fn plan_measurements(&mut self, measurements: &[Measurement]) -> Result<PhysicalPlan> {
+        if self.job.uses_gpu {
+            backend::require_gpu()?;
+        }
+        let plan = plan::measure(&self.context, measurements, &Settings { sharing: None, ..self.settings()? })?;
+        self.context.warnings.extend(plan.warnings.iter().cloned());
+        Ok(plan)
+    }
+
+    pub(super) fn run_measurements(&mut self, plan: &mut PhysicalPlan) -> Result<()> {
+        let warnings = self.run_in_memory(plan, Purpose::Result)?;
+        self.context.warnings.extend(warnings);
+        Ok(())
+    }
+
+    /// Runs the passes of this purpose, which store nothing. Gives the warnings that the values call for.
+    pub(super) fn run_in_memory(&mut self, plan: &mut PhysicalPlan, purpose: Purpose) -> Result<Vec<String>> {
+        let passes = std::mem::take(&mut plan.passes);
+        let run = Run::new(None, self.monitor, &passes, self.job.threads)?;
+        run.passes(passes, purpose, &mut self.effort)?;
+        Ok(run.into_unmasked().iter().filter_map(|subject| plan.unmasked_warning(subject)).collect())
+    }
+
+    /// Applies the operations, checks the result and plans it.
+    pub(super) fn plan(&mut self, transaction: Option<&dyn Transaction>) -> Result<Planned> {
+        let (job, destination) = (self.job, transaction.map(Transaction::destination));
+        let (dataset, range_scans) = self.draft(&self.inputs.clone(), destination)?;
+        check(&mut self.context, (&self.inputs, &dataset), &job.layout, destination)?;
+        let most_sampled = job.max_memory.unwrap_or(u64::MAX) / BYTES_PER_SAMPLE;
+        let sample =
+            job.preview_side.map(|side| ops::sample(&mut self.context, &dataset, side, most_sampled)).transpose()?;
+        let (sample, channels) = sample.map_or((None, Vec::new()), |(sample, channels)| (Some(sample), channels));
+        // Display windows need the whole of an array, so `--part` skips them.
+        let measures_windows = destination.is_some() && !matches!(job.share, Share::Part { .. });
+        let windows = if measures_windows { ops::display_windows(&mut self.context, &dataset)? } else { Vec::new() };
+        let work_dir = destination.and_then(|destination| destination.work_dir.path());
+        let usual = self.settings()?;
+        let settings = Settings {
+            format: destination
+                .map(|destination| destination.format_for(&dataset, &job.layout, Offsets::new()))
+                .transpose()?,
+            store: destination.map(|destination| &*destination.out.store),
+            temp_dir: job.temp_dir.clone().or(work_dir).unwrap_or(usual.temp_dir),
+            ..usual
+        };
+        let ranges = range_scans.iter().map(scans::measurement).collect();
+        let plan = plan::plan(&self.context, &dataset, &Extras { sample, windows, ranges }, &settings)?;
+        let identity = Identity::new(&job.command, job.has_history, &plan, self.started);
+        // A group that is converted in place takes all its arrays along. Otherwise none that is read may be in the output.
+        let takes_arrays = |transaction: &&dyn Transaction| {
+            (dataset.is_converted_group() || self.context.computes_apart)
+                && dataset.location.absolute() == transaction.destination().out.absolute()
+        };
+        if let Some(transaction) = transaction.filter(|transaction| !takes_arrays(transaction)) {
+            identity.inputs.iter().try_for_each(|input| commit::check_spares(transaction, input))?;
+        }
+        Ok(Planned { report: plan::report(&plan, &settings), plan, identity, channels, range_scans })
+    }
+}
