@@ -1,4 +1,4 @@
-"""Turn compare.py's figures into the table and the chart of docs/performance.md.
+"""Turn compare.py's figures into a chart, and a table whose columns docs/performance.md and bench/README.md share.
 
 usage: report.py FIGURES.json CHART.svg
 """
