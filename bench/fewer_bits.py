@@ -1,4 +1,4 @@
-"""Prints the size and error of each way to store a field in fewer bits: the table in docs/fewer-bits.md."""
+"""Prints the size and error of each way to store a field in fewer bits: the table in docs/types.md."""
 
 import argparse
 import os

@@ -275,7 +275,7 @@ def test_an_operand_of_each_is_kept_only_where_it_is_wanted_and_fits(tmp_path):
 
 def test_the_recipes(tmp_path):
     folder, printed = checkout(tmp_path), []
-    for script, shown in examples("docs/aggregation.md"):
+    for script, shown in examples("docs/guide.md", "Aggregate"):
         assert shell(script, folder) == shown
         printed += [json.loads(shown)] if shown else []
     out, tas = folder / "out", xr.load_dataset(DAILY).tas

@@ -376,7 +376,7 @@ def test_parts_and_a_resumed_run_give_the_same_bytes(tmp_path):
 
 def test_the_recipes(tmp_path):
     folder = checkout(tmp_path)
-    for script, shown in examples("docs/images.md"):
+    for script, shown in examples("docs/guide.md"):
         assert shell(script, folder) == shown
     out = folder / "out"
     cells = levels(out / "cells.ome.zarr")

@@ -1,4 +1,4 @@
-"""The commands in the recipes, the manual and the README's first example run, and do what the pages say."""
+"""The commands in the guide, the reference pages and the README's first example run, and do what the pages say."""
 
 import os
 import re
@@ -14,6 +14,7 @@ import rioxarray
 import tifffile
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
 
 from series import joined
 from stores import CUBE, FIXTURES, IMAGE, SCENE, assert_same_dataset, gdal_raster, load, node, validate_ome
@@ -22,9 +23,12 @@ from support import BINARY, CPU_IS_FASTER, EVERY_RUN, ROOT, read
 MANY = FIXTURES / "many"
 
 
-def examples(page):
-    """Each `sh` block, with the `text` block that directly follows it, if any."""
-    return re.findall(r"```sh\n(.*?)```\n(?:\n```text\n(.*?)```)?", (ROOT / page).read_text(), re.DOTALL)
+def examples(page, section=None):
+    """Each `sh` block of a page or one of its sections, with the `text` block that directly follows it, if any."""
+    text = (ROOT / page).read_text()
+    if section:
+        (text,) = [part for part in text.split("\n## ") if part.startswith(f"{section}\n")]
+    return re.findall(r"```sh\n(.*?)```\n(?:\n```text\n(.*?)```)?", text, re.DOTALL)
 
 
 def checkout(folder):
@@ -45,17 +49,25 @@ def shell(script, folder):
 
 @pytest.fixture(scope="module")
 def out(tmp_path_factory) -> Path:
-    """The folder that the recipes write, once each has printed what the page shows."""
+    """The folder that the guide writes, once each command has printed what the page shows."""
     folder = checkout(tmp_path_factory.mktemp("recipes"))
-    for script, shown in examples("docs/recipes.md"):
+    for script, shown in examples("docs/guide.md"):
         assert shell(script, folder) == shown
     return folder / "out"
 
 
 def printed(part):
     """The number that the page shows after the command that contains `part`."""
-    (shown,) = [shown for script, shown in examples("docs/recipes.md") if part in script]
+    (shown,) = [shown for script, shown in examples("docs/guide.md") if part in script and shown]
     return float(shown)
+
+
+def test_the_guide_shows_the_pictures_that_its_commands_draw(out):
+    names = re.findall(r'src="pictures/(.*?)"', (ROOT / "docs/guide.md").read_text())
+    assert sorted(names) == sorted(path.name for path in out.glob("*.png"))
+    for name in names:
+        with Image.open(out / name) as drawn, Image.open(ROOT / "docs/pictures" / name) as shown:
+            assert_array_equal(drawn.convert("RGB"), shown.convert("RGB"), f"copy out/{name} to docs/pictures")
 
 
 def test_the_netcdf_file(out):
@@ -77,7 +89,13 @@ def test_the_geotiff_and_the_ome_tiff(out):
     assert_array_equal(read(out / "nuclei.ome.zarr/0"), tifffile.imread(FIXTURES / "files/cells.ome.tif")[0, 1:4])
 
 
-@pytest.mark.parametrize("page", ["docs/formats.md", "docs/inspecting.md", "docs/labels.md", "docs/many-inputs.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        f"docs/{name}.md"
+        for name in ["guide", "command", "datasets", "expressions", "formats", "many-inputs", "selections"]
+    ],
+)
 def test_the_manuals_examples_print_what_it_shows(tmp_path, page):
     folder = checkout(tmp_path)
     assert examples(page)
