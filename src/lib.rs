@@ -61,10 +61,10 @@ pub use zarr_convert_kernels::error::{Error, ErrorKind};
 
 /// What a job would do. Nothing is written, and no chunk is read but those of coordinates.
 pub fn plan(job: &Job) -> Result<Report, Error> {
-    job::append::dry_run(job)
+    job::dry_run(job)
 }
 
 /// Does a job. If it fails or is halted, nothing new opens at the output.
 pub fn convert(job: &Job, monitor: &Monitor) -> Result<Report, Error> {
-    job::append::convert(job, monitor)
+    job::convert(job, monitor)
 }

@@ -28,6 +28,14 @@ impl Failure {
         Error::data(format!("element {:?}: {}", self.position.as_slice(), self.explain()))
     }
 
+    /// Whether its message advises another type or marker, by `--dtype` or `--nodata`.
+    pub fn advises_encoding(&self) -> bool {
+        match (self.fault, self.op) {
+            (Fault::OutOfRange, Some(Op::Cast { rule, .. } | Op::Pack { rule, .. })) => !rule.exact,
+            (fault, _) => matches!(fault, Fault::OnMarker | Fault::Nan),
+        }
+    }
+
     fn explain(&self) -> String {
         let value = self.values.last().map_or(String::new(), Scalar::to_string);
         let target = self.op.map_or(DType::Float64, Op::dtype);

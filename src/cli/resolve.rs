@@ -183,13 +183,7 @@ pub(super) fn job(flags: &Flags, matches: &ArgMatches, typed: &CommandLine) -> R
         uses_gpu,
         max_memory: parsed("--max-memory", flags.max_memory.as_ref(), forms::size)?,
         temp_dir: flags.temp_dir.clone(),
-        safety: Safety {
-            overwrite: flags.overwrite,
-            resume: flags.resume,
-            fsync: flags.fsync,
-            verify: flags.verify,
-            keeps_work: true,
-        },
+        safety: Safety { overwrite: flags.overwrite, resume: flags.resume, fsync: flags.fsync, verify: flags.verify },
         share: parsed("--part", flags.part.as_ref(), |text| forms::part(text, flags.phase))?
             .unwrap_or(if flags.finalize { Share::Finalize } else { Share::Whole }),
         command,

@@ -2,23 +2,24 @@
 //! elements until the shapes change. Each step replaces one whole object.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::destination::edit_group;
-use super::{Destination, Transaction};
+use super::{Change, Commit, Destination, Leftover, Resize, Transaction};
 use crate::exec::Monitor;
 use crate::region;
 use crate::store::{Location, Opener};
-use crate::zarr::format::{ArrayMeta, Attributes, Format, json};
+use crate::zarr::format::{Attributes, Format, json};
 use crate::zarr::{Document, refresh_consolidated};
 
 /// In the work folder.
 const RECORD: &str = "append.json";
 const STAGING: &str = "append";
+/// In the staging folder: the new objects, under their keys in the store.
+const TAILS: &str = "tails";
 const RECORD_VERSION: u64 = 1;
 
 /// It is there from before the store first changes until the append is complete.
@@ -33,73 +34,115 @@ pub(crate) struct AppendRecord {
 }
 
 impl AppendRecord {
-    pub fn new(command: &str, dimension: &str, length: u64) -> Self {
-        Self { version: RECORD_VERSION, command: command.to_owned(), dimension: dimension.to_owned(), length }
-    }
-}
-
-/// What becomes of one node of the store.
-#[derive(Default)]
-pub(crate) struct Change {
-    pub path: String,
-    /// An axis of an array, and its new length.
-    pub length: Option<(usize, u64)>,
-    /// An array's last objects as they are staged, the axis, and the position along it at which they begin.
-    pub tail: Option<(Arc<ArrayMeta>, usize, u64)>,
-    /// The attributes to set, and with `None` to remove.
-    pub attributes: Vec<(String, Option<serde_json::Value>)>,
-}
-
-pub(crate) struct Append {
-    /// Holds the lock, and never publishes.
-    store: Box<dyn Transaction>,
-    /// On a disk: in the work folder, or for a bucket in a temporary one.
-    staging: Location,
-    _temporary: Option<tempfile::TempDir>,
-    fsync: bool,
-}
-
-impl Append {
-    /// Locks the store.
-    pub fn begin(
-        mut store: Box<dyn Transaction>,
-        opener: &Opener,
-        temp_dir: Option<&Path>,
-        fsync: bool,
-        monitor: &Monitor,
-    ) -> Result<Self> {
-        store.lock(None, monitor)?;
-        let work_dir = &store.destination().work_dir;
-        let folder = || tempfile::tempdir_in(temp_dir.map_or_else(std::env::temp_dir, Path::to_owned));
-        let temporary = work_dir.store.is_remote().then(folder).transpose()?;
-        let staging = temporary
-            .as_ref()
-            .map_or(Ok(work_dir.join(STAGING)), |folder| opener.output(&folder.path().join(STAGING)))?;
-        let append = Self { store, staging, _temporary: temporary, fsync };
-        append.staging.remove_all().map(|()| append)
-    }
-
-    pub fn destination(&self) -> &Destination {
-        self.store.destination()
-    }
-
-    pub fn warnings(&self) -> Vec<String> {
-        self.store.warnings()
-    }
-
-    /// Where to write a store that is on its way.
-    pub fn staged(&self, name: &str) -> PathBuf {
-        self.staging.join(name).path().unwrap_or_default()
-    }
-
     /// The record of an append that was stopped part of the way.
-    pub fn unfinished(destination: &Destination) -> Result<Option<AppendRecord>> {
+    pub fn unfinished(destination: &Destination) -> Result<Option<Self>> {
         let file = destination.work_dir.join(RECORD);
         // One that cannot be read was being written, before anything had changed.
         match file.get(1 << 26)?.and_then(|bytes| serde_json::from_slice::<AppendRecord>(&bytes).ok()) {
             Some(record) if record.version != RECORD_VERSION => Err(Error::data("a later release wrote it").at(file)),
             record => Ok(record),
         }
+    }
+}
+
+pub(super) struct Append {
+    /// Holds the lock, and never publishes.
+    store: Box<dyn Transaction>,
+    opener: Opener,
+    options: AppendOptions,
+    /// Set once the store is locked.
+    staging: Option<Staging>,
+}
+
+pub(crate) struct AppendOptions {
+    /// What `--append` was given.
+    pub dimension: String,
+    pub temp_dir: Option<PathBuf>,
+    pub fsync: bool,
+}
+
+/// A folder on a disk: in the work folder, or for a bucket in a temporary one.
+struct Staging {
+    folder: Location,
+    _temporary: Option<tempfile::TempDir>,
+}
+
+impl Append {
+    /// An append to the output of `store` if that exists, and else `store`, which makes it.
+    pub fn or_create(
+        mut store: Box<dyn Transaction>,
+        opener: &Opener,
+        options: AppendOptions,
+    ) -> Result<Box<dyn Transaction>> {
+        let out = store.destination().out.clone();
+        let is_new_file = |path: &Path| !path.exists() && store.destination().output_format().recognises_file.is_some();
+        if out.path().is_some_and(|path| path.is_file() || is_new_file(&path)) {
+            return Err(Error::usage("--append needs a folder or a bucket, and no file").at(&out));
+        }
+        let Some(top) = Document::read(&out)? else { return Ok(store) };
+        if top.is_nczarr() {
+            return Err(
+                Error::usage("--append cannot update netCDF-C's own metadata; convert the store first").at(&out)
+            );
+        }
+        store.find_parent_groups()?;
+        Ok(Box::new(Self { store, opener: opener.clone(), options, staging: None }))
+    }
+
+    fn new_staging(&self) -> Result<Staging> {
+        let work_dir = &self.destination().work_dir;
+        if !work_dir.store.is_remote() {
+            return Ok(Staging { folder: work_dir.join(STAGING), _temporary: None });
+        }
+        let temporary = tempfile::tempdir_in(self.options.temp_dir.clone().unwrap_or_else(std::env::temp_dir))?;
+        Ok(Staging { folder: self.opener.output(&temporary.path().join(STAGING))?, _temporary: Some(temporary) })
+    }
+
+    /// A dry run takes no lock, and plans for the store's own work folder.
+    fn staging(&self) -> Location {
+        match &self.staging {
+            Some(staging) => staging.folder.clone(),
+            None => self.destination().work_dir.join(STAGING),
+        }
+    }
+
+    /// It must come before any change to the store.
+    fn record(&self, command: &str, length: u64) -> Result<()> {
+        let (command, dimension) = (command.to_owned(), self.options.dimension.clone());
+        let record = AppendRecord { version: RECORD_VERSION, command, dimension, length };
+        self.check_lock()?;
+        self.put(&self.destination().work_dir.join(RECORD), &serde_json::to_vec(&record).map_err(std::io::Error::from)?)
+    }
+
+    /// Puts the staged objects in place, then changes the documents, and removes the record.
+    fn apply(&self, resize: &Resize) -> Result<()> {
+        let destination @ Destination { out, work_dir, .. } = self.destination();
+        resize.changes.iter().try_for_each(|change| self.place_tail(change))?;
+        self.sync()?;
+        self.check_lock()?;
+        resize.changes.iter().try_for_each(|change| self.write_documents(change))?;
+        // The innermost first, so that the top group's shows the new dataset last.
+        for group in resize.consolidated.iter().rev().map(|path| out.join(path)) {
+            edit_group(&group, || refresh_consolidated(&group, None))?;
+        }
+        destination.refresh_groups(true)?;
+        self.sync()?;
+        self.staging().remove_all()?;
+        work_dir.join(RECORD).remove()
+    }
+
+    fn place_tail(&self, Change { path, tail, .. }: &Change) -> Result<()> {
+        let Some((meta, axis, start)) = tail else { return Ok(()) };
+        let (staged, array) = (self.staging().join(TAILS).join(path), self.destination().out.join(path));
+        let objects = meta.object_grid();
+        (0..region::volume(&objects)).into_par_iter().try_for_each(|n| {
+            let mut coords = region::nth(&objects, n);
+            coords[*axis] += start / meta.object_shape()[*axis];
+            let key = meta.keys.key(&coords);
+            let (from, to) = (staged.join(&key), array.join(&key));
+            // An object that is all fill value is absent, and a stopped append may have left another there.
+            if from.path().is_some_and(|path| path.exists()) { self.place(&from, &to) } else { to.remove() }
+        })
     }
 
     fn place(&self, from: &Location, to: &Location) -> Result<()> {
@@ -109,48 +152,13 @@ impl Append {
         }
     }
 
-    /// It must come before any change to the store.
-    pub fn record(&self, record: &AppendRecord) -> Result<()> {
-        self.check_lock()?;
-        self.put(&self.destination().work_dir.join(RECORD), &serde_json::to_vec(record).map_err(std::io::Error::from)?)
-    }
-
-    /// `tails` names the staged store. `changes` end with the coordinate's, whose shape says that all else is in place.
-    /// `consolidated` has the paths of the groups with such metadata, the outermost first.
-    pub fn publish(&self, tails: &str, changes: &[Change], consolidated: &[&String]) -> Result<()> {
-        let destination @ Destination { out, work_dir, .. } = self.store.destination();
-        for Change { path, tail, .. } in changes {
-            let Some((meta, axis, start)) = tail else { continue };
-            let objects = meta.object_grid();
-            (0..region::volume(&objects)).into_par_iter().try_for_each(|n| {
-                let mut coords = region::nth(&objects, n);
-                coords[*axis] += start / meta.object_shape()[*axis];
-                let key = meta.keys.key(&coords);
-                let (from, to) = (self.staging.join(tails).join(path).join(&key), out.join(path).join(&key));
-                // An object that is all fill value is absent, and a stopped append may have left another there.
-                if from.path().is_some_and(|path| path.exists()) { self.place(&from, &to) } else { to.remove() }
-            })?;
-        }
-        self.sync()?;
-        self.check_lock()?;
-        changes.iter().try_for_each(|change| self.write_documents(change))?;
-        // The innermost first, so that the top group's shows the new dataset last.
-        for group in consolidated.iter().rev().map(|path| out.join(path)) {
-            edit_group(&group, || refresh_consolidated(&group, None))?;
-        }
-        destination.refresh_groups(true)?;
-        self.sync()?;
-        self.staging.remove_all()?;
-        work_dir.join(RECORD).remove()
-    }
-
     /// Fails if another run has taken this one for dead.
     fn check_lock(&self) -> Result<()> {
         self.store.displacement().map_or(Ok(()), Err)
     }
 
     fn put(&self, to: &Location, bytes: &[u8]) -> Result<()> {
-        let staged = self.staging.join("document");
+        let staged = self.staging().join("document");
         staged.put(bytes, false)?;
         // This also covers the staged objects, which must not be empty after a power cut once they replace old values.
         self.sync()?;
@@ -159,11 +167,11 @@ impl Append {
 
     fn sync(&self) -> Result<()> {
         let out = &self.destination().out;
-        if self.fsync { out.blame(out.store.sync()) } else { Ok(()) }
+        if self.options.fsync { out.blame(out.store.sync()) } else { Ok(()) }
     }
 
     /// Edits the documents as they are stored, so that all else in them stays.
-    pub fn write_documents(&self, Change { path, length, attributes, .. }: &Change) -> Result<()> {
+    fn write_documents(&self, Change { path, length, attributes, .. }: &Change) -> Result<()> {
         let node = self.store.destination().out.join(path);
         let mut document = Document::read(&node)?.ok_or_else(|| Error::data("it has gone").at(&node))?;
         let mut all: Attributes = document.attributes();
@@ -185,10 +193,90 @@ impl Append {
     }
 }
 
+impl Transaction for Append {
+    fn destination(&self) -> &Destination {
+        self.store.destination()
+    }
+
+    fn appends(&self) -> bool {
+        true
+    }
+
+    /// Also locks the store, which must not change once the job has read it.
+    fn recover(&mut self, command: &str, monitor: &Monitor) -> Result<Leftover> {
+        let leftover = self.store.recover(command, monitor)?;
+        self.store.lock(None, monitor)?;
+        self.staging = Some(self.new_staging()?);
+        self.staging().remove_all()?;
+        // A run that was stopped just after it made the store is like a stopped append to an empty one.
+        if leftover == Leftover::Output {
+            self.record(command, 0)?;
+        }
+        Ok(Leftover::Nothing)
+    }
+
+    /// They were found when the store was.
+    fn find_parent_groups(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// No old value changes, so an input may lie in the store.
+    fn check_spares(&self, _input: &Location) -> Result<()> {
+        Ok(())
+    }
+
+    fn check_free(&self, _overwrite: bool) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// [`Self::recover`] has taken the lock.
+    fn lock(&mut self, _team: Option<&str>, _monitor: &Monitor) -> Result<()> {
+        Ok(())
+    }
+
+    fn data(&self, _digest: &str) -> Location {
+        self.staging().join(TAILS)
+    }
+
+    fn journal(&self, name: &str) -> Location {
+        self.staging().join(name)
+    }
+
+    fn shares_keys(&self) -> bool {
+        false
+    }
+
+    fn keeps_work(&self) -> bool {
+        false
+    }
+
+    /// [`Self::recover`] has emptied the staging folder, and the record of a stopped append must stay.
+    fn clear(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn publish(&mut self, commit: &Commit) -> Result<()> {
+        let resize = commit.resize.ok_or_else(|| Error::usage("an append needs the store's new shape"))?;
+        let (is_stopped, has_changes) = (resize.undoing.is_some(), !resize.changes.is_empty());
+        // A stopped append's record stays until its work is undone or complete.
+        resize.undoing.iter().flatten().try_for_each(|change| self.write_documents(change))?;
+        if resize.grows() || (has_changes && !is_stopped) {
+            self.record(&commit.identity.command, resize.length)?;
+        }
+        if is_stopped || has_changes { self.apply(resize) } else { Ok(()) }
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.store.warnings()
+    }
+}
+
 impl Drop for Append {
     /// What cannot be removed here, the next append removes.
     fn drop(&mut self) {
-        self.staging.remove_all().ok();
-        self.store.abandon(false);
+        if let Some(staging) = &self.staging {
+            staging.folder.remove_all().ok();
+            self.store.abandon(false);
+        }
     }
 }

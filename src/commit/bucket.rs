@@ -11,7 +11,7 @@ use super::audit::audit;
 use super::destination::{Destination, JOURNALS, LOCK};
 use super::journal::{Arrays, Journal};
 use super::lease::{Lease, read_live, retire};
-use super::{Commit, Share, Transaction, busy};
+use super::{Commit, Share, Transaction, busy, check_spares};
 use crate::exec::Monitor;
 use crate::store::{Depth, Location, METADATA_NAMES, WORK_DIR_SUFFIX, join, relative, split};
 use crate::zarr::Document;
@@ -119,10 +119,11 @@ impl Transaction for Bucket {
         self.destination.find_parent_groups(|_| false)
     }
 
-    fn check_in_place(&self, input: &Location) -> Result<()> {
-        Err(Error::usage(format!(
-            "{input} cannot be converted in place, as a bucket cannot swap two stores; write beside it"
-        )))
+    fn check_spares(&self, input: &Location) -> Result<()> {
+        check_spares(&self.destination.out, input, || {
+            let why = "as a bucket cannot swap two stores; write beside it";
+            Err(Error::usage(format!("{input} cannot be converted in place, {why}")))
+        })
     }
 
     fn check_free(&self, overwrite: bool) -> Result<bool> {

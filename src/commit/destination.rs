@@ -37,10 +37,6 @@ impl Destination {
         Self { out, work_dir, parents: Vec::new(), between: Vec::new() }
     }
 
-    pub(super) fn journal(&self, name: &str) -> Location {
-        self.work_dir.join(JOURNALS).join(name)
-    }
-
     /// Where the phases of a job leave what later ones read. `job` tells it from other jobs.
     pub fn phase_folder(&self, job: &str) -> Location {
         self.work_dir.join(PHASES).join(job)

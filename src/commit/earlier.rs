@@ -40,10 +40,10 @@ pub(super) fn resumable(
     outputs: &[Arc<Output>],
     share: Share,
 ) -> Result<Result<EarlierWork, Option<String>>> {
-    let (destination, data) = (transaction.destination(), transaction.data(&identity.digest));
+    let data = transaction.data(&identity.digest);
     let (name, done_name) = journal_names(share, &identity.digest);
-    let done = (share != Share::Whole).then(|| Record::read(&destination.journal(&done_name))).transpose()?.flatten();
-    let Some(record) = done.map_or_else(|| Record::read(&destination.journal(&name)), |done| Ok(Some(done)))? else {
+    let done = (share != Share::Whole).then(|| Record::read(&transaction.journal(&done_name))).transpose()?.flatten();
+    let Some(record) = done.map_or_else(|| Record::read(&transaction.journal(&name)), |done| Ok(Some(done)))? else {
         return Ok(Err(None));
     };
     if record.digest != identity.digest {
@@ -93,7 +93,7 @@ pub(super) fn parts(transaction: &dyn Transaction, identity: &Identity) -> Resul
     };
     let (mut arrays, mut started, mut missing) = (Arrays::new(), identity.started, Vec::new());
     for index in 0..count {
-        match names.get(&index).map(|name| Record::read(&destination.journal(name))).transpose()?.flatten() {
+        match names.get(&index).map(|name| Record::read(&transaction.journal(name))).transpose()?.flatten() {
             Some(record) => {
                 started = started.min(record.started);
                 record.arrays.iter().for_each(|(path, progress)| arrays.entry(path.clone()).or_default().add(progress));

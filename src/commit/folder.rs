@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::destination::{Destination, JOURNALS, LOCK};
-use super::journal::{Journal, VERSION};
-use super::{Commit, Leftover, Transaction, busy};
+use super::journal::VERSION;
+use super::{Commit, Leftover, Transaction, busy, check_spares};
 use crate::exec::Monitor;
 use crate::store::{COMMIT_SUFFIX, Depth, Disk, Location, WORK_DIR_SUFFIX};
 use crate::zarr::Document;
@@ -157,7 +157,7 @@ impl Transaction for Folder {
         &self.destination
     }
 
-    fn recover(&mut self, command: &str) -> Result<Leftover> {
+    fn recover(&mut self, command: &str, _monitor: &Monitor) -> Result<Leftover> {
         let Some(file) = self.left_record() else { return Ok(Leftover::Nothing) };
         self.find_parent_groups()?;
         self.take_lock(false)?;
@@ -198,8 +198,8 @@ impl Transaction for Folder {
         Ok(())
     }
 
-    fn check_in_place(&self, _input: &Location) -> Result<()> {
-        Ok(())
+    fn check_spares(&self, input: &Location) -> Result<()> {
+        check_spares(&self.destination.out, input, || Ok(()))
     }
 
     fn check_free(&self, overwrite: bool) -> Result<bool> {
@@ -246,10 +246,6 @@ impl Transaction for Folder {
             true => work_dir.join(name).remove_all(),
             false => work_dir.join(name).remove(),
         })
-    }
-
-    fn finish_part(&self, journal: &Journal, done: &Location) -> Result<()> {
-        journal.flush_synced(done)
     }
 
     fn publish(&mut self, commit: &Commit) -> Result<()> {

@@ -10,15 +10,17 @@ mod identity;
 pub(crate) mod journal;
 mod lease;
 mod phases;
+mod resize;
 mod scans;
 mod write;
 
 use std::path::Path;
 
-pub(crate) use append::{Append, AppendRecord, Change};
+pub(crate) use append::{AppendOptions, AppendRecord};
 pub(crate) use destination::Destination;
 pub(crate) use identity::Identity;
 pub(crate) use phases::PhaseRecords;
+pub(crate) use resize::{Change, Resize};
 pub(crate) use scans::{ScanRecord, scan_location};
 pub(crate) use write::{Safety, Share, Writer};
 use zarr_convert_kernels::error::{Error, Result};
@@ -43,6 +45,8 @@ pub(crate) struct Commit<'a> {
     pub identity: &'a Identity,
     pub may_replace: bool,
     pub fsync: bool,
+    /// Set if the transaction appends.
+    pub resize: Option<&'a Resize>,
     /// Completes the output around its objects, and gives the folder or file to publish.
     pub finish: &'a dyn Fn() -> Result<Location>,
 }
@@ -51,16 +55,21 @@ pub(crate) struct Commit<'a> {
 pub(crate) trait Transaction: Send + Sync {
     fn destination(&self) -> &Destination;
 
+    /// Whether the output exists, and the job resizes it and writes the new region.
+    fn appends(&self) -> bool {
+        false
+    }
+
     /// Tidies up after a run that was killed while it published. `command` identifies this one's.
-    fn recover(&mut self, _command: &str) -> Result<Leftover> {
+    fn recover(&mut self, _command: &str, _monitor: &Monitor) -> Result<Leftover> {
         Ok(Leftover::Nothing)
     }
 
     /// Finds the groups that the output joins, and refuses a place inside an array.
     fn find_parent_groups(&mut self) -> Result<()>;
 
-    /// Refuses an output that is also the input, if the old node cannot stay whole until the new one is.
-    fn check_in_place(&self, input: &Location) -> Result<()>;
+    /// Refuses an output that would take an input with it.
+    fn check_spares(&self, input: &Location) -> Result<()>;
 
     /// Whether something is at the output that the run may and must replace.
     fn check_free(&self, overwrite: bool) -> Result<bool>;
@@ -70,6 +79,16 @@ pub(crate) trait Transaction: Send + Sync {
 
     /// Where the objects of the job with this digest go.
     fn data(&self, digest: &str) -> Location;
+
+    /// Where the journal of this name goes.
+    fn journal(&self, name: &str) -> Location {
+        self.destination().work_dir.join(destination::JOURNALS).join(name)
+    }
+
+    /// Whether a later run could use what a failed one leaves.
+    fn keeps_work(&self) -> bool {
+        true
+    }
 
     /// Whether every job writes to the same keys, so that one spoils another's objects.
     fn shares_keys(&self) -> bool;
@@ -83,7 +102,9 @@ pub(crate) trait Transaction: Send + Sync {
     fn clear(&self) -> Result<()>;
 
     /// Records that a part's share is complete, by writing its journal to `done`. Any machine can then trust it.
-    fn finish_part(&self, journal: &Journal, done: &Location) -> Result<()>;
+    fn finish_part(&self, journal: &Journal, done: &Location) -> Result<()> {
+        journal.flush_synced(done)
+    }
 
     /// Makes the output appear, and removes the work folder.
     fn publish(&mut self, commit: &Commit) -> Result<()>;
@@ -102,18 +123,22 @@ pub(crate) trait Transaction: Send + Sync {
 }
 
 /// The transaction for `OUT` as it was typed. Nothing is written yet.
-pub(crate) fn open(opener: &Opener, out: &Path) -> Result<Box<dyn Transaction>> {
+pub(crate) fn open(opener: &Opener, out: &Path, append: Option<AppendOptions>) -> Result<Box<dyn Transaction>> {
     let out = opener.output(strip_metadata_name(out))?;
-    Ok(if out.store.is_remote() { Box::new(bucket::Bucket::new(out)) } else { Box::new(folder::Folder::new(out)) })
+    let whole: Box<dyn Transaction> =
+        if out.store.is_remote() { Box::new(bucket::Bucket::new(out)) } else { Box::new(folder::Folder::new(out)) };
+    match append {
+        Some(options) => append::Append::or_create(whole, opener, options),
+        None => Ok(whole),
+    }
 }
 
-/// Refuses an output that would take an input with it.
-pub(crate) fn check_spares(transaction: &dyn Transaction, input: &Location) -> Result<()> {
-    let out = &transaction.destination().out;
+/// Refuses an output that would take an input with it. `in_place` is the answer where the two are the same node.
+fn check_spares(out: &Location, input: &Location, in_place: impl FnOnce() -> Result<()>) -> Result<()> {
     if !input.is_within(out) {
         Ok(())
     } else if out.is_within(input) {
-        transaction.check_in_place(input)
+        in_place()
     } else {
         Err(Error::usage(format!("{out} would swallow the input {input}; choose another place")))
     }

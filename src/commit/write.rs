@@ -7,7 +7,7 @@ use zarr_convert_kernels::kernel::Tally;
 
 use super::earlier::{self, EarlierWork};
 use super::journal::Journal;
-use super::{Commit, Identity, PhaseRecords, Transaction};
+use super::{Commit, Identity, PhaseRecords, Resize, Transaction};
 use crate::exec::{Effort, Monitor, PhaseShare, Run, Sink, Tracker};
 use crate::output::WriteMode;
 use crate::plan::{Pass, PhysicalPlan, Purpose};
@@ -20,8 +20,6 @@ pub(crate) struct Safety {
     pub resume: bool,
     pub fsync: bool,
     pub verify: bool,
-    /// False if no later run could use what a failed one leaves.
-    pub keeps_work: bool,
 }
 
 /// How much of the job this process does.
@@ -52,6 +50,8 @@ pub(crate) struct Writer<'a> {
     pub share: Share,
     /// Set if the job is run in phases.
     pub phases: Option<&'a PhaseRecords>,
+    /// Set if the transaction appends.
+    pub resize: Option<&'a Resize>,
     pub monitor: &'a Monitor,
 }
 
@@ -64,19 +64,21 @@ impl Writer<'_> {
         let written_before: u64 =
             earlier.iter().flat_map(|work| work.arrays.values()).map(|progress| progress.bytes).sum();
         let (name, done_name) = earlier::journal_names(self.share, &identity.digest);
-        let (data, destination) = (self.transaction.data(&identity.digest), self.transaction.destination());
+        let data = self.transaction.data(&identity.digest);
         let done = self
             .phases
             .zip(self.share.of_phase())
-            .map_or(destination.journal(&done_name), |(phases, share)| phases.record(share));
-        let journal = Journal::new(destination.journal(&name), identity, &plan.outputs, self.share, earlier);
+            .map_or(self.transaction.journal(&done_name), |(phases, share)| phases.record(share));
+        let journal = Journal::new(self.transaction.journal(&name), identity, &plan.outputs, self.share, earlier);
         let unvisited = unvisited_counts(&passes, &journal);
         if is_part && self.transaction.shares_keys() {
             // The journal tells --finalize whose objects may be there.
             journal.flush()?;
         }
         // A part may be repeated and killed, and must then not spoil what its first run wrote.
-        let sink = Sink { data: data.clone(), tracker: &journal, mode: WriteMode { is_atomic: is_part, verify } };
+        let mode = WriteMode { is_atomic: is_part, verify };
+        let encoding_advice = self.resize.map(Resize::encoding_advice);
+        let sink = Sink { data: data.clone(), tracker: &journal, mode, encoding_advice };
         let run = Run::new(Some(sink), self.monitor, &passes, report.threads)?.sharing(self.share.of_phase());
         if let Err(error) = run.passes(passes, Purpose::Result, effort).and_then(|()| self.monitor.check()) {
             return Err(self.stopped(error, &journal, run.is_hopeless()));
@@ -87,7 +89,13 @@ impl Writer<'_> {
             let format = plan.format.as_ref().ok_or_else(|| Error::usage("the plan stores nothing"))?;
             let work_dir = self.transaction.destination().work_dir.clone();
             let finish = &|| format.finish(&plan.attachments(), &data, &work_dir);
-            self.transaction.publish(&Commit { identity, may_replace: overwrite, fsync, finish })?;
+            self.transaction.publish(&Commit {
+                identity,
+                may_replace: overwrite,
+                fsync,
+                resize: self.resize,
+                finish,
+            })?;
             unvisited.iter().for_each(|absent| journal.count_aside(absent.place, &absent.each, absent.count));
         }
         report.warnings.extend(self.transaction.warnings());
@@ -143,7 +151,7 @@ impl Writer<'_> {
             return error;
         }
         let has_work = journal.snapshot().values().any(|progress| !progress.done.is_empty());
-        if (is_hopeless || !has_work || !self.safety.keeps_work) && self.share == Share::Whole {
+        if (is_hopeless || !has_work || !self.transaction.keeps_work()) && self.share == Share::Whole {
             self.transaction.abandon(true);
         } else if has_work && journal.flush_stopped().is_ok() && !is_hopeless && error.kind() != ErrorKind::Interrupted
         {

@@ -33,6 +33,8 @@ pub(crate) struct Sink<'a> {
     pub data: Location,
     pub tracker: &'a dyn Tracker,
     pub mode: WriteMode,
+    /// Set if no flag changes the outputs' types and markers: what to add to an error that advises such a flag.
+    pub encoding_advice: Option<String>,
 }
 
 /// One object of one output.

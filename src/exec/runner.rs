@@ -133,10 +133,16 @@ impl<'a> PassRunner<'a> {
         order.iter().zip(&failure.position).for_each(|(&axis, at)| position[axis] += at);
         failure.position = position;
         let output = self.pass.targets.get(failure.output).and_then(Target::output).or(self.pass.serves.first());
+        let mut error = failure.error();
+        if let Some(advice) = self.run.sink.as_ref().and_then(|sink| sink.encoding_advice.as_ref())
+            && failure.advises_encoding()
+        {
+            error = error.reword(|why| format!("{why}\n{advice}"));
+        }
         match output {
-            Some(output) if output.subject.ends_with(&printable(&output.path)) => failure.error().at(&output.subject),
-            Some(output) => failure.error().at(format!("{} from {}", printable(&output.path), output.subject)),
-            None => failure.error().at(&self.pass.subject),
+            Some(output) if output.subject.ends_with(&printable(&output.path)) => error.at(&output.subject),
+            Some(output) => error.at(format!("{} from {}", printable(&output.path), output.subject)),
+            None => error.at(&self.pass.subject),
         }
     }
 

@@ -76,6 +76,14 @@ pub(crate) struct Aggregate {
 pub(crate) struct Argument {
     pub node: NodeId,
     pub shape: Vec<u64>,
+    /// The chunks of its temporary data, if it is computed. By default they follow those of its inputs.
+    pub chunks: Option<Vec<u64>>,
+}
+
+impl Argument {
+    pub fn new(node: NodeId, shape: Vec<u64>) -> Self {
+        Self { node, shape, chunks: None }
+    }
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -155,7 +163,7 @@ pub(crate) fn output(graph: &mut Graph, path: &str, dtype: DType, shape: &[u64])
 }
 
 /// A load of all of a windowed operation's result. An argument that is no plain load is computed into temporary data.
-pub(crate) fn windowed(graph: &mut Graph, op: impl Windowed + 'static, args: Vec<Argument>) -> Node {
+pub(crate) fn windowed(graph: &mut Graph, op: impl Windowed, args: Vec<Argument>) -> Node {
     let (dtype, shape) = (op.dtype(), op.shape().to_vec());
     Node::load(graph.derive(Derived::Windowed { op: Identical(Arc::new(op)), args }), dtype, &shape)
 }

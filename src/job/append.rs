@@ -1,82 +1,75 @@
-//! `--append` to a store that exists: check, stage what has to be computed, stage the tails, and publish.
+//! `--append` to a store that exists: sets the result beside the store, and makes it a resize and a region to write.
 
 use std::sync::Arc;
 
 use zarr_convert_kernels::error::{Error, Result};
-use zarr_convert_kernels::kernel::Isa;
 
+use super::contents::Contents;
 use super::{Job, OpenJob};
-use crate::commit::{self, Append, AppendRecord, Change, Leftover, Transaction};
-use crate::dataset::{ARRAY, Dataset, Variable, VariablePath};
-use crate::exec::{Effort, Monitor};
-use crate::expr::Node;
+use crate::commit::{AppendRecord, Change, Destination, Resize};
+use crate::dataset::{Dataset, VariablePath};
+use crate::exec::Effort;
 use crate::ops::append::{self, Addition, Tail};
 use crate::ops::concat::Axes;
-use crate::output::{Layout, Offsets};
+use crate::output::Offsets;
 use crate::report::Report;
 use crate::source::{self, OpenOptions};
-use crate::zarr::Document;
 use crate::zarr::format::Attributes;
 use crate::{conventions, inspect};
 
-/// The names of the two staged stores.
-const COMPUTED: &str = "computed";
-const TAILS: &str = "tails";
-
-/// The output's transaction, if the job appends and the output is there.
-fn existing(job: &Job) -> Result<Option<Box<dyn Transaction>>> {
-    let Some(out) = job.output.as_ref().filter(|_| job.append.is_some()) else { return Ok(None) };
-    let mut transaction = commit::open(&job.opener, out)?;
-    let out = transaction.destination().out.clone();
-    if out.path().is_some_and(|path| path.is_file() || !path.exists() && out.key.to_lowercase().ends_with(".zip")) {
-        return Err(Error::usage("--append needs a folder or a bucket, and no file").at(&out));
-    }
-    match Document::read(&out)? {
-        Some(top) if top.is_nczarr() => {
-            Err(Error::usage("--append cannot update netCDF-C's own metadata; convert the store first").at(&out))
+/// The region that the job writes, and how the store changes around it.
+pub(super) fn contents(open: &mut OpenJob, destination: &Destination) -> Result<Contents> {
+    let mut pair = AppendPair::open(open, destination)?;
+    pair.check_repeated(open)?;
+    // The report counts what is read to write the region, and not what was compared.
+    open.effort = Effort::default();
+    let mut changes = pair.attribute_changes(open)?;
+    let AppendPair { store, axes, length, stopped, addition: Addition { fresh, fresh_len, .. }, .. } = pair;
+    let (mut dataset, mut offsets) =
+        (Dataset { variables: Default::default(), files: Vec::new(), ..store.clone() }, Offsets::new());
+    let tails = match fresh_len {
+        0 => Vec::new(),
+        _ => append::tails(&mut open.context, &store, &fresh, fresh_len, &axes)?,
+    };
+    for Tail { path, variable, axis, start } in tails {
+        if let Some(change) = changes.iter_mut().find(|change| change.path == *path) {
+            change.tail = Some((variable.encoding.clone(), axis, start));
+            change.length = Some((axis, length + fresh_len));
         }
-        Some(_) => transaction.find_parent_groups().map(|()| Some(transaction)),
-        None => Ok(None),
+        let offset = (0..variable.dims.len()).map(|own| if own == axis { start } else { 0 });
+        offsets.insert(path.to_string(), offset.collect());
+        dataset.variables.insert(path, variable);
     }
+    let label_path = axes.label_path(&store);
+    changes.retain(|change| change.tail.is_some() || !change.attributes.is_empty());
+    changes.sort_by_key(|change| Some(&*change.path) == label_path.as_deref());
+    let groups = store.groups.iter().filter(|(_, group)| group.is_consolidated && !store.is_array());
+    let (consolidated, undoing) =
+        (groups.map(|(path, _)| path.clone()).collect(), stopped.map(|stopped| stopped.undoing));
+    let resize = Resize { store: store.location, length, changes, undoing, consolidated };
+    Ok(Contents { offsets, resize: Some(resize), ..Contents::plain(dataset) })
 }
 
-pub(crate) fn dry_run(job: &Job) -> Result<Report> {
-    super::in_pool(job, || {
-        let Some(transaction) = existing(job)? else { return super::dry_run(job) };
-        let monitor = Monitor::default();
-        let sides = Sides::open(job, transaction.destination(), &monitor)?;
-        sides
-            .open
-            .plan_store(&sides.addition.fresh, &*transaction, (&Layout::default(), Offsets::new()))
-            .map(|(_, report)| report)
-    })
+/// What a dry run shows: the new values alone, with none compared to the store's.
+pub(super) fn dry_contents(open: &mut OpenJob, destination: &Destination) -> Result<Contents> {
+    Ok(Contents::plain(AppendPair::open(open, destination)?.addition.fresh))
 }
 
-/// Any other job, and an append that makes its store, is [`job::run`].
-pub(crate) fn convert(job: &Job, monitor: &Monitor) -> Result<Report> {
-    super::measured(job, monitor, |effort| {
-        let Some(mut transaction) = existing(job)? else { return super::run(job, monitor, effort) };
-        let leftover = transaction.recover(&job.command)?;
-        let append = Append::begin(transaction, &job.opener, job.temp_dir.as_deref(), job.safety.fsync, monitor)?;
-        // A run that was stopped just after it made the store is like a stopped append to an empty one.
-        if leftover == Leftover::Output {
-            append.record(&record(job, 0))?;
-        }
-        run(job, &append, monitor, effort)
-    })
-}
-
-fn record(job: &Job, length: u64) -> AppendRecord {
-    AppendRecord::new(&job.command, job.append.as_deref().unwrap_or(""), length)
+/// An append's report lists each warning once, in order, and has no plan if nothing was added.
+pub(super) fn finish_report(report: &mut Report, resize: &Resize) {
+    report.warnings.sort();
+    report.warnings.dedup();
+    if !resize.grows() {
+        report.memory.planned = 0;
+    }
 }
 
 /// The store and the result.
-struct Sides<'a> {
-    open: OpenJob<'a>,
+struct AppendPair {
     store: Dataset,
     result: Dataset,
     axes: Axes,
-    /// The length that holds. After a stopped append it is the least of the arrays', as the coordinate grows last.
+    /// Committed length along the append axis. After a stopped append it is the least of the arrays' lengths.
     length: u64,
     stopped: Option<Stopped>,
     addition: Addition,
@@ -117,11 +110,11 @@ fn survey(job: &Job, store: &Dataset, axes: &Axes, record: Option<AppendRecord>)
     }
 }
 
-impl<'a> Sides<'a> {
-    fn open(job: &'a Job, destination: &commit::Destination, monitor: &'a Monitor) -> Result<Self> {
+impl AppendPair {
+    fn open(open: &mut OpenJob, destination: &Destination) -> Result<Self> {
+        let job = open.job;
         let (name, path) =
             job.append.as_ref().zip(job.output.as_ref()).ok_or_else(|| Error::usage("--append needs an OUT"))?;
-        let mut open = OpenJob::open_inputs(job, Some(destination), monitor)?;
         let store =
             source::open(&mut open.context.sources, &job.opener.of_output(), path, None, OpenOptions::PLAIN, None)?;
         if let Some(error) = store.unreadable.values().next() {
@@ -132,7 +125,7 @@ impl<'a> Sides<'a> {
                 .at(&store.location));
         }
         let axes = append::axes_of(&store, name)?;
-        let (length, stopped) = survey(job, &store, &axes, Append::unfinished(destination)?)?;
+        let (length, stopped) = survey(job, &store, &axes, AppendRecord::unfinished(destination)?)?;
         let store = append::cut(&mut open.context, store, &axes, length)?;
         open.context.is_appending = true;
         let result = open.apply(open.inputs.clone())?;
@@ -145,12 +138,12 @@ impl<'a> Sides<'a> {
         let landed = stopped.as_ref().and_then(|stopped| stopped.landed);
         let addition =
             append::addition(&mut open.context, &store, result.clone(), &axes, &job.concat, job.rule, landed)?;
-        Ok(Self { open, store, result, axes, length, stopped, addition })
+        Ok(Self { store, result, axes, length, stopped, addition })
     }
 
     /// Says how the result differs from the store where both have values.
-    fn difference(&mut self) -> Result<Option<String>> {
-        let arrays = inspect::compare_arrays(&mut self.open, &self.addition.repeated, 0.0)?;
+    fn difference(&self, open: &mut OpenJob) -> Result<Option<String>> {
+        let arrays = inspect::compare_arrays(open, &self.addition.repeated, 0.0)?;
         Ok(arrays.iter().find(|array| array.differing != Some(0)).map(|array| {
             let [old, new] = self
                 .addition
@@ -162,13 +155,14 @@ impl<'a> Sides<'a> {
         }))
     }
 
-    fn check_repeated(&mut self, job: &Job) -> Result<()> {
-        let mut difference = self.difference()?;
+    fn check_repeated(&mut self, open: &mut OpenJob) -> Result<()> {
+        let job = open.job;
+        let mut difference = self.difference(open)?;
         // The stopped append's input has other values by now, and without labels those are new.
         if difference.is_some() && self.stopped.as_mut().and_then(|stopped| stopped.landed.take()).is_some() {
-            let (context, result) = (&mut self.open.context, self.result.clone());
+            let (context, result) = (&mut open.context, self.result.clone());
             self.addition = append::addition(context, &self.store, result, &self.axes, &job.concat, job.rule, None)?;
-            difference = self.difference()?;
+            difference = self.difference(open)?;
         }
         if let Some(why) = difference {
             return Err(Error::data(why));
@@ -178,13 +172,13 @@ impl<'a> Sides<'a> {
                 "{} has {} of these labels already, with the same values; they are skipped",
                 self.store.location, self.addition.repeated_len
             );
-            self.open.context.warn(why);
+            open.context.warn(why);
         }
         Ok(())
     }
 
     /// What changes in the attributes of each node, by its path.
-    fn attribute_changes(&mut self, job: &Job) -> Result<Vec<Change>> {
+    fn attribute_changes(&self, open: &mut OpenJob) -> Result<Vec<Change>> {
         let (mut edited, store) = (self.store.clone(), &self.store);
         for (path, variable) in edited.variables.iter_mut().filter(|_| self.addition.fresh_len > 0) {
             if let Some(new) = self.result.variables.get(path) {
@@ -197,8 +191,8 @@ impl<'a> Sides<'a> {
                 Arc::make_mut(group).attributes = append::agreed(&group.attributes, &new.attributes, false);
             }
         }
-        for operation in &*job.operations {
-            operation.set_attributes(&mut self.open.context, &mut edited)?;
+        for operation in &*open.job.operations {
+            operation.set_attributes(&mut open.context, &mut edited)?;
         }
         let mut changes = Vec::new();
         for ((path, before), (_, after)) in nodes(store).zip(nodes(&edited)) {
@@ -209,7 +203,7 @@ impl<'a> Sides<'a> {
                     .map(|key| (key.clone(), after.get(key).cloned())),
             );
             for (key, _) in attributes.iter().filter(|(_, value)| value.is_none()) {
-                self.open.context.warn(format!("{}: the attribute {key} is removed", store.location.join(path)));
+                open.context.warn(format!("{}: the attribute {key} is removed", store.location.join(path)));
             }
             changes.push(Change { path: path.to_string(), attributes, ..Change::default() });
         }
@@ -222,83 +216,4 @@ fn nodes(dataset: &Dataset) -> impl Iterator<Item = (&str, &Attributes)> {
     let groups =
         dataset.groups.iter().filter(|_| !dataset.is_array()).map(|(path, group)| (&**path, &group.attributes));
     groups.chain(dataset.members().map(|(path, variable)| (&**path, &variable.attributes)))
-}
-
-/// A cast's error may advise flags that change nothing in a store that exists.
-fn with_advice(why: &str, store: &Dataset) -> String {
-    if !why.contains("--dtype") && !why.contains("--nodata") {
-        return why.to_owned();
-    }
-    let advice = "so convert that first, with --unpack, --dtype or --nodata";
-    format!("{why}\nnew values take the type, packing and marker of {}, {advice}", store.location)
-}
-
-fn run(job: &Job, append: &Append, monitor: &Monitor, effort: &mut Effort) -> Result<Report> {
-    let mut sides = Sides::open(job, append.destination(), monitor)?;
-    sides.check_repeated(job)?;
-    let mut changes = sides.attribute_changes(job)?;
-    let Sides { mut open, store, axes, length, stopped, addition: Addition { mut fresh, fresh_len, .. }, .. } = sides;
-    let mut report = Report::empty(job.threads, Isa::detect()?);
-    if fresh_len > 0 {
-        let mut computed = fresh.clone();
-        computed.variables.retain(|_, variable| !matches!(variable.node, Node::Load { .. }));
-        let quick = Layout {
-            codec: Some("blosc:lz4:1:shuffle".to_owned()),
-            format: Some(crate::zarr::format::Format::V3),
-            ..Layout::default()
-        };
-        let counted = (!computed.variables.is_empty())
-            .then(|| open.write_store(&computed, &append.staged(COMPUTED), (&quick, Offsets::new()), monitor, effort))
-            .transpose()
-            .map_err(|error| error.reword(|why| with_advice(why, &store)))?;
-        for (path, variable) in &computed.variables {
-            let staged = source::open(
-                &mut open.context.sources,
-                &job.opener,
-                &append.staged(COMPUTED).join(&**path),
-                None,
-                OpenOptions::PLAIN,
-                None,
-            )?;
-            fresh.variables[path] =
-                Arc::new(Variable { node: staged.variables[ARRAY].node.clone(), ..(**variable).clone() });
-        }
-        let (dataset, tails) = append::tails(&mut open.context, &store, &fresh, fresh_len, &axes)?;
-        let offset = |((path, variable), tail): ((&VariablePath, &Arc<Variable>), &Tail)| {
-            let along = |axis| if axis == tail.axis { tail.start } else { 0 };
-            (path.to_string(), (0..variable.dims.len()).map(along).collect())
-        };
-        let offsets = dataset.variables.iter().zip(&tails).map(offset).collect();
-        report = open.write_store(&dataset, &append.staged(TAILS), (&Layout::default(), offsets), monitor, effort)?;
-        for array in &mut report.arrays {
-            let Some((place, _, variable)) = dataset.variables.get_full(&VariablePath::stored_at(&array.path)) else {
-                continue;
-            };
-            let Tail { axis, start } = tails[place];
-            if let Some(own) = counted.iter().flat_map(|report| &report.arrays).find(|own| own.path == array.path) {
-                (array.counts, array.max_error) = (own.counts, own.max_error);
-                (array.input_dtypes, array.intermediate) = (own.input_dtypes.clone(), own.intermediate.clone());
-            }
-            if let Some(change) = changes.iter_mut().find(|change| change.path == array.path) {
-                (change.tail, change.length) =
-                    (Some((variable.encoding.clone(), axis, start)), Some((axis, length + fresh_len)));
-            }
-        }
-        open.context.warnings.extend(counted.into_iter().flat_map(|report| report.warnings));
-    }
-    let label_path = axes.label_path(&store);
-    changes.retain(|change| change.tail.is_some() || !change.attributes.is_empty());
-    changes.sort_by_key(|change| Some(&*change.path) == label_path.as_deref());
-    monitor.check()?;
-    // A stopped append's record stays until its work is undone or complete.
-    stopped.iter().flat_map(|stopped| &stopped.undoing).try_for_each(|change| append.write_documents(change))?;
-    if fresh_len > 0 || (stopped.is_none() && !changes.is_empty()) {
-        append.record(&record(job, length))?;
-    }
-    if stopped.is_some() || !changes.is_empty() {
-        let groups = store.groups.iter().filter(|(_, group)| group.is_consolidated && !store.is_array());
-        append.publish(TAILS, &changes, &Vec::from_iter(groups.map(|(path, _)| path)))?;
-    }
-    open.context.warnings.extend(append.warnings());
-    Ok(Report { warnings: open.context.warnings.into_iter().collect(), ..report })
 }

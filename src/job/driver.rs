@@ -3,9 +3,9 @@
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Isa;
 
-use super::Job;
 use super::open::{OpenJob, Planned, opening};
-use crate::commit::{self, Leftover, PhaseRecords, Safety, Share, Transaction, Writer};
+use super::{Job, append};
+use crate::commit::{self, AppendOptions, Leftover, PhaseRecords, Safety, Share, Transaction, Writer};
 use crate::exec::{Effort, Monitor, Run};
 use crate::plan::{self, Purpose, Sharing};
 use crate::report::{Report, Sample, print};
@@ -36,6 +36,10 @@ pub(super) fn dry_run(job: &Job) -> Result<Report> {
     let monitor = Monitor::default();
     let Driver { mut transaction, .. } = Driver::new(job, &monitor)?;
     let mut open = OpenJob::new(job, &mut transaction, job.safety.overwrite, &monitor)?;
+    if let Some(transaction) = transaction.as_deref().filter(|transaction| transaction.appends()) {
+        let contents = append::dry_contents(&mut open, transaction.destination())?;
+        return Ok(open.plan_contents(contents, Some(transaction))?.report);
+    }
     let Planned { plan, mut report, .. } = open.plan(transaction.as_deref())?;
     let (ptx, mut phases) = (job.uses_gpu.then(|| plan::ptx(&plan)), None);
     if let Some(transaction) = transaction.as_deref().filter(|_| job.append.is_none()) {
@@ -65,7 +69,9 @@ struct Driver<'a> {
 
 impl<'a> Driver<'a> {
     fn new(job: &'a Job, monitor: &'a Monitor) -> Result<Self> {
-        let transaction = job.output.as_ref().map(|out| commit::open(&job.opener, out)).transpose()?;
+        let options = |dimension| AppendOptions { dimension, temp_dir: job.temp_dir.clone(), fsync: job.safety.fsync };
+        let open = |out| commit::open(&job.opener, out, job.append.clone().map(options));
+        let transaction = job.output.as_deref().map(open).transpose()?;
         Ok(Self { job, monitor, transaction, safety: job.safety, phases: None })
     }
 
@@ -76,7 +82,7 @@ impl<'a> Driver<'a> {
     /// Tidies up after a run of this command that was killed while it published.
     fn recover(&mut self) -> Result<Option<Report>> {
         let Some(transaction) = &mut self.transaction else { return Ok(None) };
-        match transaction.recover(&self.job.command)? {
+        match transaction.recover(&self.job.command, self.monitor)? {
             Leftover::Nothing => {}
             Leftover::Output => self.safety.overwrite = true,
             Leftover::ConvertedInput => {
@@ -170,15 +176,19 @@ impl<'a> Driver<'a> {
 
     /// Runs the passes, and commits what they have written or puts their results into the report.
     fn execute(&mut self, open: &mut OpenJob, planned: Planned) -> Result<Report> {
-        let Planned { mut plan, mut report, identity, channels, .. } = planned;
+        let Planned { mut plan, mut report, identity, resize, channels, .. } = planned;
         let Self { job, monitor, safety, .. } = *self;
         match self.transaction.as_deref_mut() {
             Some(transaction) => {
-                let phases = self.phases.as_ref();
-                let writer = Writer { transaction, identity: &identity, safety, share: job.share, phases, monitor };
+                let (phases, resize) = (self.phases.as_ref(), resize.as_ref());
+                let writer =
+                    Writer { transaction, identity: &identity, safety, share: job.share, phases, resize, monitor };
                 writer.write(&mut plan, &mut report, &mut open.effort)?;
             }
             None => report.warnings.extend(open.run_in_memory(&mut plan, Purpose::Result)?),
+        }
+        if let Some(resize) = &resize {
+            append::finish_report(&mut report, resize);
         }
         report.results = plan.printed.iter().map(|printed| (printed.name.clone(), print::to_json(printed))).collect();
         report.result = report.results.last().map(|(_, text)| text.clone());

@@ -1,6 +1,7 @@
 //! A job, and the threads that it runs on. `driver` does it from start to end.
 
-pub(crate) mod append;
+mod append;
+mod contents;
 mod driver;
 mod index;
 pub(crate) mod inputs;
@@ -14,7 +15,6 @@ use std::time::Instant;
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::CastRule;
 
-use self::driver::{dry_run, run};
 use self::inputs::Input;
 pub(crate) use self::open::OpenJob;
 use crate::commit::{Safety, Share};
@@ -59,18 +59,18 @@ pub struct Job {
     pub(crate) has_history: bool,
 }
 
-/// Does `run` on the job's threads, and adds the times, bytes and memory to its report.
-pub(crate) fn measured(
-    job: &Job,
-    monitor: &Monitor,
-    run: impl FnOnce(&mut Effort) -> Result<Report> + Send,
-) -> Result<Report> {
+pub(crate) fn dry_run(job: &Job) -> Result<Report> {
+    in_pool(job, || driver::dry_run(job))
+}
+
+/// Does the job on its threads, and adds the times, bytes and memory to its report.
+pub(crate) fn convert(job: &Job, monitor: &Monitor) -> Result<Report> {
     in_pool(job, || {
         let (start, mut effort) = (Instant::now(), Effort::default());
         if job.uses_gpu && job.share != Share::Finalize {
             backend::require_gpu()?;
         }
-        let mut report = run(&mut effort)?;
+        let mut report = driver::run(job, monitor, &mut effort)?;
         let [read, process, write] =
             [effort.clock.read, effort.clock.process, effort.clock.write].map(|time| time.as_secs_f64());
         report.seconds = Some(Seconds { wall: start.elapsed().as_secs_f64(), read, process, write });

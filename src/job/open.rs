@@ -1,20 +1,18 @@
 //! A job whose inputs are open: applying its operations, measuring values, and planning its result.
 
-use std::path::Path;
-
 use zarr_convert_kernels::dtype::Scalar;
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Isa;
 
-use super::Job;
+use super::contents::Contents;
 use super::inputs::Opening;
 use super::scans::{self, ScanLog};
+use super::{Job, append};
 use crate::check::check;
-use crate::commit::{self, Destination, Identity, Safety, Share, Transaction, Writer};
+use crate::commit::{Destination, Identity, Resize, Share, Transaction};
 use crate::dataset::Dataset;
 use crate::exec::{Effort, KINDS, Monitor, Run};
 use crate::ops::{self, Context, Outcome, Scan};
-use crate::output::{Layout, Offsets};
 use crate::plan::{self, Extras, InMemory, Measurement, PhysicalPlan, Purpose, Settings, Sharing};
 use crate::report::{Report, SampleChannel};
 use crate::source::{OpenOptions, Surroundings};
@@ -27,6 +25,8 @@ pub(super) struct Planned {
     pub plan: PhysicalPlan,
     pub report: Report,
     pub identity: Identity,
+    /// Set if the job appends to a store that exists.
+    pub resize: Option<Resize>,
     /// The channels of the preview, if it shows an image in colour.
     pub channels: Vec<SampleChannel>,
     /// Empty unless the plan is that of a draft.
@@ -92,12 +92,12 @@ impl<'a> OpenJob<'a> {
             || transaction.check_free(may_replace),
         );
         let open = open?;
-        open.inputs.iter().try_for_each(|input| commit::check_spares(transaction, &input.location))?;
+        open.inputs.iter().try_for_each(|input| transaction.check_spares(&input.location))?;
         is_free.map(|_| open)
     }
 
     /// Opens the inputs, and asks nothing of what is at the destination.
-    pub fn open_inputs(job: &'a Job, destination: Option<&Destination>, monitor: &'a Monitor) -> Result<Self> {
+    fn open_inputs(job: &'a Job, destination: Option<&Destination>, monitor: &'a Monitor) -> Result<Self> {
         let (started, mut context) = (Identity::now(), Context::default());
         let (inputs, has_index) = opening(job, destination, monitor).open(&mut context, &job.inputs)?;
         if let Some(image) = destination.and_then(Destination::labelled_image) {
@@ -158,47 +158,6 @@ impl<'a> OpenJob<'a> {
         })
     }
 
-    /// The plan that stores a dataset as it is, in another layout than the job's.
-    pub fn plan_store(
-        &self,
-        dataset: &Dataset,
-        transaction: &dyn Transaction,
-        (layout, offsets): (&Layout, Offsets),
-    ) -> Result<(PhysicalPlan, Report)> {
-        let destination = transaction.destination();
-        let (format, store) = (Some(destination.format_for(dataset, layout, offsets)?), Some(&*destination.out.store));
-        let settings = Settings { format, store, ..self.settings()? };
-        let plan = plan::plan(&self.context, dataset, &Extras::default(), &settings)?;
-        let report = plan::report(&plan, &settings);
-        Ok((plan, report))
-    }
-
-    /// Writes such a store at a place that only this run uses.
-    pub fn write_store(
-        &self,
-        dataset: &Dataset,
-        path: &Path,
-        layout: (&Layout, Offsets),
-        monitor: &Monitor,
-        effort: &mut Effort,
-    ) -> Result<Report> {
-        let mut transaction = commit::open(&self.job.opener, path)?;
-        let (mut plan, mut report) = self.plan_store(dataset, &*transaction, layout)?;
-        transaction.lock(None, monitor)?;
-        let identity = Identity::new(&self.job.command, false, &plan, self.started);
-        let safety = Safety { overwrite: false, resume: false, fsync: false, keeps_work: false, ..self.job.safety };
-        let writer = Writer {
-            transaction: &mut *transaction,
-            identity: &identity,
-            safety,
-            share: Share::Whole,
-            phases: None,
-            monitor,
-        };
-        writer.write(&mut plan, &mut report, effort)?;
-        Ok(report)
-    }
-
     /// The values of each node of each measurement.
     pub fn measure(&mut self, measurements: &[Measurement]) -> Result<Vec<Vec<Vec<Scalar>>>> {
         let mut plan = self.plan_measurements(measurements)?;
@@ -236,7 +195,16 @@ impl<'a> OpenJob<'a> {
 
     /// Applies the operations, checks the result and plans it.
     pub(super) fn plan(&mut self, transaction: Option<&dyn Transaction>) -> Result<Planned> {
-        let (job, destination) = (self.job, transaction.map(Transaction::destination));
+        let contents = match transaction {
+            Some(transaction) if transaction.appends() => append::contents(self, transaction.destination())?,
+            _ => self.contents(transaction.map(Transaction::destination))?,
+        };
+        self.plan_contents(contents, transaction)
+    }
+
+    /// The result as a new output, or to be printed.
+    fn contents(&mut self, destination: Option<&Destination>) -> Result<Contents> {
+        let job = self.job;
         let (dataset, range_scans) = self.draft(&self.inputs.clone(), destination)?;
         check(&mut self.context, (&self.inputs, &dataset), &job.layout, destination)?;
         let most_sampled = job.max_memory.unwrap_or(u64::MAX) / BYTES_PER_SAMPLE;
@@ -246,18 +214,24 @@ impl<'a> OpenJob<'a> {
         // Display windows need the whole of an array, so `--part` skips them.
         let measures_windows = destination.is_some() && !matches!(job.share, Share::Part { .. });
         let windows = if measures_windows { ops::display_windows(&mut self.context, &dataset)? } else { Vec::new() };
+        let extras = Extras { sample, windows, ranges: range_scans.iter().map(scans::measurement).collect() };
+        Ok(Contents { layout: job.layout.clone(), extras, channels, range_scans, ..Contents::plain(dataset) })
+    }
+
+    pub(super) fn plan_contents(&self, contents: Contents, transaction: Option<&dyn Transaction>) -> Result<Planned> {
+        let Contents { dataset, layout, offsets, resize, extras, channels, range_scans } = contents;
+        let (job, destination) = (self.job, transaction.map(Transaction::destination));
+        // Every job's objects go to the same store, so the digest, which needs the plan, is not asked for.
+        let data = transaction.map(|transaction| transaction.data(""));
         let work_dir = destination.and_then(|destination| destination.work_dir.path());
         let usual = self.settings()?;
         let settings = Settings {
-            format: destination
-                .map(|destination| destination.format_for(&dataset, &job.layout, Offsets::new()))
-                .transpose()?,
-            store: destination.map(|destination| &*destination.out.store),
+            format: destination.map(|destination| destination.format_for(&dataset, &layout, offsets)).transpose()?,
+            store: data.as_ref().map(|data| &*data.store),
             temp_dir: job.temp_dir.clone().or(work_dir).unwrap_or(usual.temp_dir),
             ..usual
         };
-        let ranges = range_scans.iter().map(scans::measurement).collect();
-        let plan = plan::plan(&self.context, &dataset, &Extras { sample, windows, ranges }, &settings)?;
+        let plan = plan::plan(&self.context, &dataset, &extras, &settings)?;
         let identity = Identity::new(&job.command, job.has_history, &plan, self.started);
         // A group that is converted in place takes all its arrays along. Otherwise none that is read may be in the output.
         let takes_arrays = |transaction: &&dyn Transaction| {
@@ -265,8 +239,8 @@ impl<'a> OpenJob<'a> {
                 && dataset.location.absolute() == transaction.destination().out.absolute()
         };
         if let Some(transaction) = transaction.filter(|transaction| !takes_arrays(transaction)) {
-            identity.inputs.iter().try_for_each(|input| commit::check_spares(transaction, input))?;
+            identity.inputs.iter().try_for_each(|input| transaction.check_spares(input))?;
         }
-        Ok(Planned { report: plan::report(&plan, &settings), plan, identity, channels, range_scans })
+        Ok(Planned { report: plan::report(&plan, &settings), plan, identity, resize, channels, range_scans })
     }
 }

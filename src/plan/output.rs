@@ -10,7 +10,8 @@ use super::Settings;
 use super::lower::PassBuilder;
 use crate::backend::{Machine, Program, Strided};
 use crate::dataset::{Edges, Provenance, Variable};
-use crate::expr::{Node, NodeId, Tape};
+use crate::expr::derived::Derived;
+use crate::expr::{Graph, Node, NodeId, Tape};
 use crate::output::{ArrayLayout, ArrayRequest, Description, OutputArray, OutputFormat, ReadBack};
 use crate::region::{self, Coords, Region};
 
@@ -76,13 +77,14 @@ pub(super) fn describe(
     variable: &Variable,
     node: NodeId,
 ) -> Result<Output> {
-    let sources = builder.graph.sources(&[node]).into_iter().filter_map(|source| builder.source(source));
+    let values = reported_values(&builder.graph, node);
+    let sources = builder.graph.sources(&[values]).into_iter().filter_map(|source| builder.source(source));
     let inputs = &Vec::from_iter(sources.filter(|source| source.input().is_some()).cloned());
     let is_changed = variable.provenance != Provenance::Stored;
     let on_fills = if is_changed { on_fills(builder, node)? } else { None };
     let request = ArrayRequest { path, variable, dtype: builder.graph.dtype(node), inputs, on_fills };
     let Description { array, absent, moves } = format.describe(&request, &mut builder.warnings)?;
-    let tape = Tape::compile(&builder.graph, &[node]).0;
+    let tape = Tape::compile(&builder.graph, &[values]).0;
     let intermediate = match tape.intermediate() {
         Some(dtype) if is_changed => dtype.name().to_owned(),
         _ => array.layout().type_name.clone(),
@@ -99,6 +101,14 @@ pub(super) fn describe(
         moves,
         reads_outputs: false,
     })
+}
+
+/// The node whose inputs and arithmetic a report describes.
+fn reported_values(graph: &Graph, node: NodeId) -> NodeId {
+    match graph.derived_of(graph.node(node)) {
+        Some(Derived::Windowed { op, args }) => op.0.copied_argument().map_or(node, |number| args[number].node),
+        _ => node,
+    }
 }
 
 /// The output for a variable that is computed from the output `model`, and is stored like it.

@@ -121,7 +121,6 @@ pub(crate) struct Concatenated {
     arrangement: Arrangement,
     layout: ChunkLayout,
     cost: ReadCost,
-    is_dense: bool,
 }
 
 /// Chunks that end wherever an input or one of its chunks does, and are no longer than `most`.
@@ -189,12 +188,7 @@ impl Concatenated {
                 .saturating_mul(count.min(MOST_OPEN as u64))
                 .saturating_add(count * PIECE_BYTES),
         };
-        Self { location, meta, inputs, arrangement, layout, cost, is_dense: false }
-    }
-
-    /// Has every chunk computed, for an output whose fill value need not be this one's.
-    pub fn without_absent_chunks(self) -> Self {
-        Self { is_dense: true, ..self }
+        Self { location, meta, inputs, arrangement, layout, cost }
     }
 
     /// Hands `work` the part of an input that a chunk is, and the box of it. `None` if no input has it.
@@ -287,10 +281,6 @@ impl ChunkSource for Concatenated {
 
     fn input(&self) -> Option<(&Location, &ArrayMeta)> {
         Some((&self.location, &self.meta))
-    }
-
-    fn is_dense(&self) -> bool {
-        self.is_dense
     }
 
     fn files(&self) -> &[Arc<InputFile>] {

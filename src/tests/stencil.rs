@@ -81,7 +81,7 @@ impl Operation for ApplyStencil {
             let mask = graph.number(DType::UInt16, Number::Int(mask.into()))?;
             node = nodes::binary(graph, Binary::And, node, mask)?;
         }
-        variable.node = derived::windowed(graph, Stencil { shape: shape.clone() }, vec![Argument { node, shape }]);
+        variable.node = derived::windowed(graph, Stencil { shape: shape.clone() }, vec![Argument::new(node, shape)]);
         variable.provenance = Provenance::Converted;
         Ok(Outcome::Ready(datasets))
     }

@@ -15,11 +15,10 @@ pub(crate) struct Downsampling {
     argument_shape: Vec<u64>,
     shape: Vec<u64>,
     /// The extents of a block. Those at the argument's end may be short, or left out of the result.
-    factors: Vec<u64>,
+    pub factors: Vec<u64>,
+    pub method: Downsample,
     dtype: DType,
     downsampler: Downsampler,
-    /// True if the downsampler is given only the middle row of each block.
-    takes_middle: bool,
 }
 
 impl Downsampling {
@@ -33,7 +32,7 @@ impl Downsampling {
     ) -> Result<Self> {
         let downsampler = Downsampler::new(method, dtype, markers, Isa::detect()?)
             .ok_or_else(|| Error::usage(format!("{dtype} takes only --downsample nearest")))?;
-        Ok(Self { argument_shape, shape, factors, dtype, downsampler, takes_middle: method == Downsample::Nearest })
+        Ok(Self { argument_shape, shape, factors, method, dtype, downsampler })
     }
 }
 
@@ -83,7 +82,8 @@ impl Windowed for Downsampling {
             for (&axis, &at) in outer.iter().zip(&position) {
                 let (factor, stride, known) = (self.factors[axis], window.strides[axis] as usize, rows.len());
                 let mut members = at * factor..valid[axis].min(at * factor + factor);
-                if self.takes_middle {
+                // For the nearest element, the downsampler is given only the middle row of each block.
+                if self.method == Downsample::Nearest {
                     members.start = (members.start + (factor - 1) / 2).min(members.end - 1);
                     members.end = members.start + 1;
                 }

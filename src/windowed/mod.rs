@@ -2,7 +2,9 @@
 //! implements [`Windowed`], and `expr::derived::windowed` puts it in the graph.
 
 mod downsample;
+mod splice;
 
+use std::any::Any;
 use std::ops::Range;
 
 use smallvec::SmallVec;
@@ -10,10 +12,11 @@ use zarr_convert_kernels::dtype::DType;
 use zarr_convert_kernels::error::Result;
 
 pub(crate) use self::downsample::Downsampling;
+pub(crate) use self::splice::Splice;
 use crate::region::{Coords, Region, Strides};
 
 /// No element of the result may depend on how it is cut into tiles, for that follows the arguments' chunks.
-pub(crate) trait Windowed: Send + Sync {
+pub(crate) trait Windowed: Any + Send + Sync {
     fn shape(&self) -> &[u64];
 
     fn dtype(&self) -> DType;
@@ -26,6 +29,11 @@ pub(crate) trait Windowed: Send + Sync {
 
     /// Computes every element of `tile`. `windows` holds the values of [`Self::windows`], in their order.
     fn compute(&self, windows: &[Patch<&[u8]>], tile: Patch<&mut [u8]>) -> Result<()>;
+
+    /// For an operation that only copies: the argument whose inputs and arithmetic reports give as the result's.
+    fn copied_argument(&self) -> Option<usize> {
+        None
+    }
 }
 
 pub(crate) struct Tiling {

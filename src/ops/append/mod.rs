@@ -3,6 +3,7 @@
 mod labels;
 mod tail;
 
+use super::pyramid::rebase_levels;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -167,7 +168,7 @@ fn encoded(
 pub(crate) fn addition(
     context: &mut Context,
     store: &Dataset,
-    result: Dataset,
+    mut result: Dataset,
     axes: &Axes,
     concat: &Concat,
     rule: CastRule,
@@ -189,6 +190,11 @@ pub(crate) fn addition(
         let is_fixed = axes.axis_in(variable).is_none() && !variable.is_data();
         references.insert(path.clone(), Reference::new(context, store, path, is_fixed)?);
     }
+    // The store gets only a region of each array, so no output of this job has a whole level to read back.
+    rebase_levels(context, &mut result, |context, result, path| match store.variables.contains_key(path) {
+        true => encoded(context, (result, store), path, rule),
+        false => Ok((*result.variables[path]).clone()),
+    })?;
     let result = oriented(context, result, &references)?;
     if let Some((_, extra)) = result.members().find(|(path, _)| !references.contains_key(*path)) {
         return Err(Error::data(format!(

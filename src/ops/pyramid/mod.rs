@@ -7,6 +7,9 @@ mod map;
 mod old_levels;
 mod windows;
 
+use std::any::Any;
+use std::sync::Arc;
+
 use zarr_convert_kernels::dtype::DType;
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{Downsample, MOST_MEMBERS};
@@ -16,8 +19,8 @@ pub(crate) use self::label::LabelledImage;
 pub(crate) use self::old_levels::DropLevels;
 pub(crate) use self::windows::display_windows;
 use super::{Context, Operation, Outcome};
-use crate::dataset::{Dataset, Dimension, Variable};
-use crate::expr::derived::{self, Argument};
+use crate::dataset::{Dataset, Dimension, Variable, VariablePath};
+use crate::expr::derived::{self, Argument, Derived};
 use crate::expr::{AxisMap, Graph};
 use crate::region;
 use crate::windowed::Downsampling;
@@ -136,14 +139,41 @@ impl LevelRecipe {
 
     /// Makes `level` the downsampled values of the output at `path`, which has the shape `above`.
     fn apply(self, graph: &mut Graph, level: &mut Variable, (path, above): (&str, Vec<u64>)) -> Result<()> {
-        let cf = level.numeric()?;
-        let op = Downsampling::new((above.clone(), level.shape()), self.factors, self.method, cf.dtype, &cf.markers());
-        let op = op.map_err(|error| error.at(&level.subject))?;
-        let stored = derived::output(graph, path, cf.dtype, &above);
-        let argument = Argument { node: graph.add(stored), shape: above };
-        level.node = derived::windowed(graph, op, vec![argument]);
+        let stored = derived::output(graph, path, level.numeric()?.dtype, &above);
+        let above = Argument::new(graph.add(stored), above);
+        self.apply_to(graph, level, above)
+    }
+
+    fn apply_to(self, graph: &mut Graph, level: &mut Variable, above: Argument) -> Result<()> {
+        let (cf, shapes) = (level.numeric()?, (above.shape.clone(), level.shape()));
+        let op = Downsampling::new(shapes, self.factors, self.method, cf.dtype, &cf.markers());
+        level.node = derived::windowed(graph, op.map_err(|error| error.at(&level.subject))?, vec![above]);
         Ok(())
     }
+}
+
+/// Makes the dataset's new levels from other values than those that the job stores. `values` is given the dataset and
+/// the path of the level above, and gives that variable in the encoding that the level is to have.
+pub(crate) fn rebase_levels(
+    context: &mut Context,
+    dataset: &mut Dataset,
+    values: impl Fn(&mut Context, &Dataset, &VariablePath) -> Result<Variable>,
+) -> Result<()> {
+    for place in 0..dataset.variables.len() {
+        let (graph, node) = (&context.graph, &dataset.variables[place].node);
+        let (Some(Derived::Windowed { op, .. }), Some(path)) = (graph.derived_of(node), graph.output_under(node))
+        else {
+            continue;
+        };
+        let Some(old) = (&*op.0 as &dyn Any).downcast_ref::<Downsampling>() else { continue };
+        let (recipe, path) = (LevelRecipe::new(old.factors.clone(), old.method)?, VariablePath::member(&**path));
+        let above = values(context, dataset, &path)?;
+        let argument = Argument::new(context.graph.add(above.node.clone()), above.shape());
+        let level = Arc::make_mut(&mut dataset.variables[place]);
+        (level.cf, level.provenance, level.has_new_markers) = (above.cf, above.provenance, above.has_new_markers);
+        recipe.apply_to(&mut context.graph, level, argument)?;
+    }
+    Ok(())
 }
 
 /// Whether a variable is a lower level that this job makes.

@@ -76,15 +76,7 @@ pub(super) fn like(model: &ArrayMeta, variable: &Variable) -> ArrayMeta {
 
 /// The metadata of a region of an array that exists, which is the variable's encoding.
 pub(super) fn existing(variable: &Variable) -> Result<ArrayMeta> {
-    let old = &*variable.encoding;
-    let codecs = old.codecs.rewritten(&old.element, &old.element, &old.chunks, true, old.format, &mut Vec::new())?;
-    if !codecs.same_encoding(&old.codecs) {
-        return Err(Error::data(format!(
-            "{} has the codecs {}, which are read and not written; convert the store first",
-            variable.subject, old.codecs
-        )));
-    }
-    let meta = ArrayMeta { shape: variable.shape(), codecs, ..old.clone() };
+    let meta = ArrayMeta { shape: variable.shape(), ..(*variable.encoding).clone() };
     check_limits(&meta).map(|()| meta)
 }
 

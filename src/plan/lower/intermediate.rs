@@ -109,7 +109,7 @@ impl PassBuilder<'_> {
         Ok(resolved)
     }
 
-    pub(super) fn resolve_stored(&mut self, node: NodeId, shape: &[u64]) -> Result<Arc<dyn ChunkSource>> {
+    fn resolve_stored(&mut self, node: NodeId, shape: &[u64]) -> Result<Arc<dyn ChunkSource>> {
         let sources = self.store(&[node], &domain_of(shape), None)?;
         self.resolve(sources[0])
     }
@@ -145,7 +145,8 @@ impl PassBuilder<'_> {
             },
             Derived::Output(path) => Some(self.catalog.outputs.get(&**path)?.layout().chunks[own].longest()),
             Derived::Windowed { op, args } => {
-                let chunks = |arg: &Argument| self.natural_chunks(&[arg.node], &domain_of(&arg.shape)).into();
+                let natural = |arg: &Argument| self.natural_chunks(&[arg.node], &domain_of(&arg.shape));
+                let chunks = |arg: &Argument| arg.chunks.clone().unwrap_or_else(|| natural(arg)).into();
                 Some(op.0.tiling(&Vec::from_iter(args.iter().map(chunks))).tile[own])
             }
             Derived::Table { .. } | Derived::Positions(_) => None,

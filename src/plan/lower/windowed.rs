@@ -12,17 +12,17 @@ use crate::source::{ChunkSource, WindowedArgument, WindowedSource};
 use crate::windowed::Windowed;
 
 impl PassBuilder<'_> {
-    /// Computes the arguments of the windowed nodes among `loads`. Those of one shape share a pass.
+    /// Computes the arguments of the windowed nodes among `loads`. Those of one layout share a pass.
     pub(super) fn store_windowed_arguments(&mut self, loads: &[NodeId]) -> Result<()> {
-        let mut by_shape = IndexMap::<Vec<u64>, IndexSet<NodeId>>::new();
+        let mut by_layout = IndexMap::<_, IndexSet<NodeId>>::new();
         for &load in loads {
             let Some(Derived::Windowed { args, .. }) = self.graph.derived_of(self.graph.node(load)) else { continue };
             for arg in args.iter().filter(|arg| self.as_view(arg).is_none()) {
-                by_shape.entry(arg.shape.clone()).or_default().insert(arg.node);
+                by_layout.entry((arg.shape.clone(), arg.chunks.clone())).or_default().insert(arg.node);
             }
         }
-        for (shape, nodes) in by_shape {
-            self.store(&Vec::from_iter(nodes), &domain_of(&shape), None)?;
+        for ((shape, chunks), nodes) in by_layout {
+            self.store(&Vec::from_iter(nodes), &domain_of(&shape), chunks)?;
         }
         Ok(())
     }
@@ -37,8 +37,9 @@ impl PassBuilder<'_> {
             let (source, view) = match self.as_view(arg) {
                 Some((source, view)) => (self.resolve(source)?, view),
                 None => {
+                    let stored = self.store(&[arg.node], &domain_of(&arg.shape), arg.chunks.clone())?;
                     let whole = |(axis, &len)| Index::along(axis_of(axis, arg.shape.len()), AxisMap::IDENTITY, len);
-                    (self.resolve_stored(arg.node, &arg.shape)?, arg.shape.iter().enumerate().map(whole).collect())
+                    (self.resolve(stored[0])?, arg.shape.iter().enumerate().map(whole).collect())
                 }
             };
             resolved.push(WindowedArgument { source, view, shape: arg.shape.clone() });

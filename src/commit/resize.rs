@@ -1,0 +1,43 @@
+//! What an append changes in a store's shapes and attributes.
+
+use std::sync::Arc;
+
+use crate::store::Location;
+use crate::zarr::format::ArrayMeta;
+
+pub(crate) struct Resize {
+    /// What messages call the store.
+    pub store: Location,
+    /// Committed length along the append axis.
+    pub length: u64,
+    /// The coordinate's comes last, because its shape says that all else is in place.
+    pub changes: Vec<Change>,
+    /// Set if an append was stopped: what takes the arrays that grew alone back to their old length.
+    pub undoing: Option<Vec<Change>>,
+    /// The paths of the groups with consolidated metadata, the outermost first.
+    pub consolidated: Vec<String>,
+}
+
+impl Resize {
+    pub fn grows(&self) -> bool {
+        self.changes.iter().any(|change| change.tail.is_some())
+    }
+
+    /// For a cast's error, which may advise flags that change nothing in a store that exists.
+    pub(super) fn encoding_advice(&self) -> String {
+        let advice = "so convert that first, with --unpack, --dtype or --nodata";
+        format!("new values take the type, packing and marker of {}, {advice}", self.store)
+    }
+}
+
+/// What becomes of one node of the store.
+#[derive(Default)]
+pub(crate) struct Change {
+    pub path: String,
+    /// An axis of an array, and its new length.
+    pub length: Option<(usize, u64)>,
+    /// An array's last objects as they are staged, the axis, and the position along it at which they begin.
+    pub tail: Option<(Arc<ArrayMeta>, usize, u64)>,
+    /// The attributes to set, and with `None` to remove.
+    pub attributes: Vec<(String, Option<serde_json::Value>)>,
+}
