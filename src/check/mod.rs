@@ -1,6 +1,7 @@
 //! The check that every result passes before it is planned: whether it can be true where it is going.
 
 mod parent_groups;
+mod pyramid;
 
 use zarr_convert_kernels::error::{Error, Result};
 

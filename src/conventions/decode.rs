@@ -7,9 +7,9 @@ use zarr_convert_kernels::dtype::DType;
 
 use super::ome::{self, PyramidLevel};
 use super::{cf, geo, georeference, multiscales, roles};
+use crate::dataset::pyramid::{ImageLevel, LevelZero};
 use crate::dataset::{
-    Axis, AxisKind, Dataset, Dimension, Georeference, ImageLevel, LevelZero, Notation, Provenance, Role, Units,
-    Variable, VariablePath,
+    Axis, AxisKind, Dataset, Dimension, Georeference, Notation, Provenance, Role, Units, Variable, VariablePath,
 };
 use crate::expr::{Node, Source};
 use crate::store::{ancestors, relative, split};
@@ -132,7 +132,7 @@ fn variable(
         cf,
         has_new_markers: false,
         is_masked: false,
-        level: level.map(|level| ImageLevel {
+        pyramid: level.map(|level| ImageLevel {
             is_label: level.is_label,
             ..ImageLevel::new(level.image.clone(), level.finest == array.path)
         }),
@@ -148,7 +148,7 @@ fn link_levels(variables: &mut [(&str, Variable)], levels: &HashMap<String, Pyra
     let finest_of: HashMap<&str, &str> = levels.values().map(|level| (&level.image[..], &level.finest[..])).collect();
     let finest_dims: HashMap<&str, Vec<Arc<Dimension>>> = variables
         .iter()
-        .filter(|(_, variable)| variable.level.as_ref().is_some_and(|level| level.is_level_zero))
+        .filter(|(_, variable)| variable.pyramid.as_ref().is_some_and(|level| level.is_level_zero))
         .map(|(path, variable)| (*path, variable.dims.iter().cloned().map(Arc::new).collect()))
         .collect();
     for (path, variable) in variables {
@@ -170,7 +170,7 @@ fn link_levels(variables: &mut [(&str, Variable)], levels: &HashMap<String, Pyra
             let stated = scale(level, axis).zip(scale(&levels[finest], place)).map(|(own, finest)| own / finest);
             let factor = stated.filter(|factor| factor.is_normal() && *factor > 0.0);
             let factor = factor.unwrap_or(theirs[place].len as f64 / dim.len as f64);
-            dim.level_zero = Some(LevelZero { dimension: theirs[place].clone(), factor });
+            dim.pyramid.level_zero = Some(LevelZero { dimension: theirs[place].clone(), factor });
         }
     }
 }
@@ -215,7 +215,7 @@ fn link_map_levels(variables: &mut [(&str, Variable)], group: &Group) {
             let Some(axis) = own.iter().position(is_it) else { continue };
             let factor = stated.map(|factors| factors[axis]).filter(|factor| factor.is_normal() && *factor > 0.0);
             let factor = factor.unwrap_or(finest[axis].len as f64 / dim.len as f64);
-            dim.level_zero = Some(LevelZero { dimension: finest[axis].clone(), factor });
+            dim.pyramid.level_zero = Some(LevelZero { dimension: finest[axis].clone(), factor });
         }
     }
 }

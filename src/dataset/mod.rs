@@ -6,6 +6,7 @@ mod chunk_grid;
 mod grid;
 mod links;
 mod path;
+pub(crate) mod pyramid;
 mod role;
 mod units;
 mod validity;
@@ -24,7 +25,7 @@ pub(crate) use path::{ARRAY, VariablePath, candidates};
 pub(crate) use role::Role;
 pub(crate) use units::Units;
 pub(crate) use validity::{Markers, ValidRange, Validity};
-pub(crate) use variable::{Dimension, ImageLevel, LevelStep, LevelZero, Provenance, Variable};
+pub(crate) use variable::{Dimension, Provenance, Variable};
 use zarr_convert_kernels::error::{Error, Result};
 
 use crate::expr::Selection;
@@ -114,12 +115,6 @@ impl Dataset {
 
     pub fn data_variables(&self) -> impl DoubleEndedIterator<Item = (&VariablePath, &Arc<Variable>)> {
         self.members().filter(|(_, variable)| variable.is_data())
-    }
-
-    /// The path of the full level, if the whole dataset is one label image.
-    pub fn label_image(&self) -> Option<&VariablePath> {
-        let is_it = |level: &ImageLevel| level.is_label && level.image.is_empty();
-        self.members().find(|(_, variable)| variable.image().is_some_and(is_it)).map(|(path, _)| path)
     }
 
     /// Fails if the array at `path` is unreadable.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use zarr_convert_kernels::dtype::Number;
 use zarr_convert_kernels::error::{Error, Result};
 
+use super::pyramid::{DimensionLevels, ImageLevel};
 use super::{Axis, AxisKind, CfEncoding, Georeference, GridCut, Notation, Role, Units};
 use crate::expr::{AxisMap, Node, Pick};
 use crate::time::units::TimeUnits;
@@ -18,27 +19,7 @@ pub(crate) struct Dimension {
     /// The lengths of a chunk and of a stored object, which an output keeps unless a flag changes them.
     pub chunk: u64,
     pub object: u64,
-    /// Set on the lower levels of a pyramid, where a selection is written in level 0's indices.
-    pub level_zero: Option<LevelZero>,
-    /// Set on level 0 where the lower levels are to be made again: what each of them did to this dimension.
-    pub steps: Arc<[LevelStep]>,
-}
-
-/// What one level of a pyramid does to a dimension of the level before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct LevelStep {
-    pub factor: u64,
-    /// The lengths before and after. Other writers may round an odd length down.
-    pub from: u64,
-    pub to: u64,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct LevelZero {
-    /// The same dimension in level 0.
-    pub dimension: Arc<Dimension>,
-    /// How many of its elements one of the lower level's spans.
-    pub factor: f64,
+    pub pyramid: DimensionLevels,
 }
 
 impl Dimension {
@@ -50,8 +31,7 @@ impl Dimension {
             axis: Axis::default(),
             chunk: len.max(1),
             object: len.max(1),
-            level_zero: None,
-            steps: Arc::default(),
+            pyramid: DimensionLevels::default(),
         }
     }
 
@@ -66,8 +46,7 @@ impl Dimension {
             axis: self.axis.along(map, len),
             chunk,
             object,
-            level_zero: None,
-            steps: self.steps.clone(),
+            pyramid: self.pyramid.unscaled(),
         }
     }
 }
@@ -81,25 +60,6 @@ pub(crate) enum Provenance {
     Converted,
     /// The result of an expression. Such variables are computed together, so that they share their reads.
     Computed,
-}
-
-/// The OME image that a variable is a level of.
-#[derive(Clone, Debug)]
-pub(crate) struct ImageLevel {
-    /// The path of the image's group.
-    pub image: String,
-    pub is_level_zero: bool,
-    pub is_label: bool,
-    /// Set on level 0 where the image's lower levels have been taken away, or its axes changed: how many it had.
-    pub old_levels: Option<usize>,
-    /// True if the image's display windows are to be measured from the result.
-    pub needs_windows: bool,
-}
-
-impl ImageLevel {
-    pub fn new(image: String, is_level_zero: bool) -> Self {
-        Self { image, is_level_zero, is_label: false, old_levels: None, needs_windows: false }
-    }
 }
 
 #[derive(Clone)]
@@ -125,7 +85,7 @@ pub(crate) struct Variable {
     pub has_new_markers: bool,
     /// True if a NaN in a computed variable means missing, so that a float output should mark with it.
     pub is_masked: bool,
-    pub level: Option<ImageLevel>,
+    pub pyramid: Option<ImageLevel>,
     /// The stored array whose codecs, keys and fill value an output keeps unless a flag changes them.
     pub encoding: Arc<ArrayMeta>,
     /// True if xarray opens that array as a variable, and so takes a v2 fill value as its marker.
@@ -176,16 +136,6 @@ impl Variable {
             transform: self.georeference.affine_in(Notation::GeoZarr),
             is_node: self.georeference.is_node == Some(true),
         })
-    }
-
-    /// Whether it is a lower level of a pyramid, or a label image.
-    pub fn follows_level_zero(&self) -> bool {
-        self.dims.iter().any(|dim| dim.level_zero.is_some())
-    }
-
-    /// Its image, if it is the full level of one.
-    pub fn image(&self) -> Option<&ImageLevel> {
-        self.level.as_ref().filter(|level| level.is_level_zero)
     }
 
     /// The picks that take all of it.

@@ -4,8 +4,9 @@ use rayon::prelude::*;
 use serde::Serialize;
 use zarr_convert_kernels::error::Result;
 
+use super::pyramid::{ImageInfo, images};
 use super::{Findings, each_input};
-use crate::dataset::{Affine, AxisKind, Dataset, USUAL_GRID_MAPPINGS, Variable, VariablePath};
+use crate::dataset::{Affine, Dataset, USUAL_GRID_MAPPINGS, Variable, VariablePath};
 use crate::exec::Monitor;
 use crate::expr::{Node, Source};
 use crate::job::Job;
@@ -56,23 +57,6 @@ pub(crate) struct ArrayInfo {
     pub calendar: Option<&'static str>,
     pub labels: Option<Vec<String>>,
     pub attributes: Attributes,
-}
-
-#[derive(Serialize)]
-pub(crate) struct ImageInfo {
-    pub path: String,
-    pub axes: Vec<AxisInfo>,
-    pub channels: Vec<String>,
-    /// The paths of its arrays.
-    pub levels: Vec<String>,
-}
-
-#[derive(Serialize)]
-pub(crate) struct AxisInfo {
-    pub name: Option<String>,
-    /// In level 0.
-    pub pixel_size: Option<f64>,
-    pub unit: Option<String>,
 }
 
 pub(crate) fn info(job: &Job, monitor: &Monitor) -> Result<Vec<Findings<Info>>> {
@@ -150,28 +134,4 @@ fn describe(
         attributes: standard(&variable.attributes),
     };
     (info, failure)
-}
-
-fn images(dataset: &Dataset) -> Vec<ImageInfo> {
-    let mut images = indexmap::IndexMap::new();
-    for (path, variable) in dataset.members() {
-        let Some(level) = &variable.level else { continue };
-        let new =
-            || ImageInfo { path: level.image.clone(), axes: Vec::new(), channels: Vec::new(), levels: Vec::new() };
-        let image = images.entry(&level.image).or_insert_with(new);
-        image.levels.push(path.to_string());
-        if level.is_level_zero || dataset.is_array() {
-            for dim in &variable.dims {
-                let (pixel_size, unit) =
-                    dim.axis.spacing.as_ref().map(|spacing| (spacing.step, spacing.unit.as_deref())).unzip();
-                image.axes.push(AxisInfo {
-                    name: dim.name.clone(),
-                    pixel_size,
-                    unit: unit.flatten().map(str::to_owned),
-                });
-                image.channels.extend(dim.axis.labels.iter().filter(|_| dim.axis.kind == AxisKind::Channel).cloned());
-            }
-        }
-    }
-    images.into_values().collect()
 }

@@ -3,10 +3,12 @@
 mod attributes;
 mod compare;
 mod info;
+mod pyramid;
 mod stats;
 
 pub(crate) use compare::{ArrayComparison, Comparison, compare, compare_arrays};
-pub(crate) use info::{ArrayInfo, ImageInfo, Info, info};
+pub(crate) use info::{ArrayInfo, Info, info};
+pub(crate) use pyramid::ImageInfo;
 use serde::Serialize;
 pub(crate) use stats::{Statistics, Stats, stats};
 use zarr_convert_kernels::error::Result;

@@ -82,7 +82,7 @@ fn statistics(all: &[Sums]) -> Statistics {
 pub(crate) fn stats(job: &Job, is_combined: bool, raw: bool, monitor: &Monitor) -> Result<Vec<Findings<Stats>>> {
     each_input(job, is_combined, monitor, |open, inputs| {
         let dataset = open.apply(inputs)?;
-        let is_full_size = |variable: &Variable| dataset.is_array() || !variable.follows_level_zero();
+        let is_full_size = |variable: &Variable| dataset.is_array() || !variable.is_scaled();
         let variables = Vec::from_iter(dataset.data_variables().filter(|(_, variable)| is_full_size(variable)));
         let measurements =
             variables.iter().map(|(path, _)| measurement(open, &dataset, path, raw)).collect::<Result<Vec<_>>>()?;

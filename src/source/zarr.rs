@@ -139,7 +139,7 @@ pub(crate) fn open_group(sources: &mut Sources, location: Location, top: Documen
     }
     decode_tree(&mut dataset, groups.into_iter().map(|document| document.group()).collect(), &arrays);
     if ome::is_image(&dataset.groups[""].attributes) && is_listed_label(&location) {
-        let levels = dataset.variables.values_mut().filter_map(|variable| Arc::make_mut(variable).level.as_mut());
+        let levels = dataset.variables.values_mut().filter_map(|variable| Arc::make_mut(variable).pyramid.as_mut());
         levels.for_each(|level| level.is_label = true);
     }
     Ok(Dataset { files, ..dataset })

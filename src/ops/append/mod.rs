@@ -3,7 +3,7 @@
 mod labels;
 mod tail;
 
-use super::pyramid::rebase_levels;
+use super::pyramid::rebase_overviews;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -190,8 +190,8 @@ pub(crate) fn addition(
         let is_fixed = axes.axis_in(variable).is_none() && !variable.is_data();
         references.insert(path.clone(), Reference::new(context, store, path, is_fixed)?);
     }
-    // The store gets only a region of each array, so no output of this job has a whole level to read back.
-    rebase_levels(context, &mut result, |context, result, path| match store.variables.contains_key(path) {
+    // The store gets only a region of each array, so no output of this job can be read back whole.
+    rebase_overviews(context, &mut result, |context, result, path| match store.variables.contains_key(path) {
         true => encoded(context, (result, store), path, rule),
         false => Ok((*result.variables[path]).clone()),
     })?;

@@ -159,7 +159,7 @@ impl<'a> Names<'a> {
                 found.truncate(1);
             }
         }
-        // A name that every level of a pyramid has means the full one.
+        // A name that a pyramid has at several sizes means the full size.
         if let [full] = Vec::from_iter(found.iter().copied().filter(|&member| is_main(self.variable(member))))[..]
             && found.iter().all(|member| member.input == full.input)
         {
@@ -189,7 +189,7 @@ impl<'a> Names<'a> {
         }
     }
 
-    /// The variable of `--each`, or the only data variable of all the inputs, where an image's lower levels do not count.
+    /// The variable of `--each`, or the only data variable of all the inputs, where overviews do not count.
     fn only_array(&self) -> Option<Member<'a>> {
         if let Some(&each) = self.given.get(super::EACH_NAME) {
             return Some(each);
@@ -241,12 +241,12 @@ impl<'a> Names<'a> {
     }
 }
 
-/// False for the lower levels of pyramids, and for the label images of an image.
+/// False for the overviews in pyramids, and for the label images of an image.
 fn is_main(variable: &Variable) -> bool {
-    !variable.follows_level_zero() && variable.level.as_ref().is_none_or(|level| level.is_level_zero)
+    !variable.is_scaled() && !variable.is_overview()
 }
 
-/// The data variables of a dataset, less the lower levels of its pyramids.
+/// The data variables of a dataset, less the overviews in its pyramids.
 fn main_variables(input: usize, dataset: &Dataset) -> impl Iterator<Item = Member<'_>> {
     let label_image = dataset.label_image();
     let main = dataset.members().filter(move |(path, variable)| {

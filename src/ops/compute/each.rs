@@ -6,7 +6,7 @@ use std::sync::Arc;
 use zarr_convert_kernels::error::{Error, Result, printable};
 
 use super::result::Evaluated;
-use super::{Compute, bind, image};
+use super::{Compute, bind};
 use crate::conventions::{extract, roles};
 use crate::dataset::{ARRAY, AxisKind, Binding, Dataset, Variable, VariablePath};
 use crate::expr::{AxisMap, Dim, Expression};
@@ -14,7 +14,7 @@ use crate::ops::coordinates::labelling::as_times;
 use crate::ops::coordinates::time_parts;
 use crate::ops::selection::keep::Pattern;
 use crate::ops::selection::leave_out::leave_out;
-use crate::ops::{Context, Operation, Outcome};
+use crate::ops::{Context, Operation, Outcome, pyramid};
 use crate::store::{ancestors, join, split};
 
 /// What the expression calls each variable.
@@ -90,26 +90,20 @@ impl Operation for Each {
             };
             if self.is_printed {
                 // Only the values are wanted.
-            } else if let Some(level) = old.image() {
-                image::follow(&mut result, path, old, &evaluated, band.as_deref())
+            } else if let Some(image) = old.full_image_path() {
+                pyramid::follow_image(&mut result, path, old, (&evaluated.dims, &evaluated.lineage), band.as_deref())
                     .map_err(|error| error.at(&old.subject))?;
-                regridded.extend(changes_any(|kind| kind != AxisKind::Channel).then_some(&level.image[..]));
-            } else if changes_any(|kind| matches!(kind, AxisKind::Y | AxisKind::X)) {
-                if old.follows_level_zero() {
-                    return Err(Error::usage(
-                        "the expression changes the grid of a pyramid; add --pyramid to make its levels again",
-                    ));
-                }
-                if let Some((old, new)) = result.groups.get_mut(folder).zip(part.groups.get("")) {
+                regridded.extend(changes_any(|kind| kind != AxisKind::Channel).then_some(image));
+            } else {
+                let changes_grid = changes_any(|kind| matches!(kind, AxisKind::Y | AxisKind::X));
+                pyramid::check_computed(context, old, changes_grid)?;
+                if changes_grid && let (Some(old), Some(new)) = (result.groups.get_mut(folder), part.groups.get("")) {
                     Arc::make_mut(old).attributes.clone_from(&new.attributes);
                 }
-            } else if old.follows_level_zero() {
-                let what = "each level of the pyramid is computed from its own old values";
-                context.warn(format!("{what}; add --pyramid to make the lower ones from the new full level"));
             }
             changes.extend(changed.into_iter().map(|(name, change)| ((folder.to_owned(), name), change)));
         }
-        image::leave_out_labels(context, &mut result, &regridded);
+        pyramid::leave_out_labels(context, &mut result, &regridded);
         self.leave_out_operands(context, &mut result, &changes, &replaced)?;
         leave_out_stale(context, &mut result, &changes, &replaced)?;
         Ok(Outcome::Ready(vec![result]))

@@ -33,10 +33,8 @@ impl<'a> Image<'a> {
         let mut own = datasets.iter().enumerate().filter(|(_, dataset)| dataset.binding.is_none());
         let (input, dataset) = own.next().filter(|(_, dataset)| own.next().is_none() && !dataset.is_array())?;
         let is_of_root = |path: Option<&str>| path == Some("");
-        let is_one_image = dataset
-            .data_variables()
-            .all(|(_, variable)| is_of_root(variable.level.as_ref().map(|level| &*level.image)));
-        let (full, _) = dataset.data_variables().find(|(_, variable)| variable.image().is_some())?;
+        let is_one_image = dataset.data_variables().all(|(_, variable)| is_of_root(variable.image_path()));
+        let (full, _) = dataset.data_variables().find(|(_, variable)| variable.full_image_path().is_some())?;
         is_one_image.then_some(Self { input, dataset, full })
     }
 

@@ -3,7 +3,6 @@
 pub(super) mod bind;
 mod each;
 mod grouped;
-mod image;
 pub(super) mod image_or_arrays;
 mod merge;
 mod result;

@@ -70,7 +70,7 @@ pub(super) fn dataset(
         provenance: Provenance::Computed,
         cf: Some(CfEncoding::plain(graph.dtype(result.node), None)),
         is_masked: !raw && arrays().any(|array| can_be_missing(array)),
-        level: None,
+        pyramid: None,
         ..(*operands[model].variables[ARRAY]).clone()
     };
     let lineage = &result.lineage;

@@ -180,7 +180,7 @@ impl Assembly<'_> {
             dims[axis] = Dimension {
                 len: self.order.labels.len() as u64,
                 axis: Axis { labels: Arc::default(), ..own.axis.clone() },
-                level_zero: None,
+                pyramid: own.pyramid.unscaled(),
                 ..own.clone()
             };
         }

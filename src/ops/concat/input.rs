@@ -96,11 +96,9 @@ pub(super) fn coordinate_paths(dataset: &Dataset) -> HashSet<VariablePath> {
     of_groups.chain(of_variables).filter_map(|(folder, name)| dataset.resolve_in(folder, name)).collect()
 }
 
-/// An image's metadata cannot follow a new axis, so its full level goes on as an array.
+/// An image's metadata cannot follow a new axis, so it goes on as its array at full size.
 pub(super) fn without_image(dataset: Dataset) -> Result<Dataset> {
-    let mut full = dataset
-        .data_variables()
-        .filter(|(_, variable)| variable.level.as_ref().is_some_and(|level| level.is_level_zero));
+    let mut full = dataset.data_variables().filter(|(_, variable)| variable.full_image_path().is_some());
     match (full.next(), full.next()) {
         (Some((path, _)), None) if !dataset.is_array() => Ok(Dataset {
             file_format: dataset.file_format,
@@ -121,7 +119,7 @@ fn name_variable(mut dataset: Dataset, name: &str) -> Result<Dataset> {
         return Err(Error::usage(format!("{name:?} cannot be the name of an array")).at(&dataset.location));
     }
     if let Some(array) = dataset.variables.shift_remove(ARRAY) {
-        dataset.variables.insert(VariablePath::member(name), Arc::new(Variable { level: None, ..(*array).clone() }));
+        dataset.variables.insert(VariablePath::member(name), Arc::new(Variable { pyramid: None, ..(*array).clone() }));
         let root =
             Group { path: String::new(), format: dataset.format, attributes: Attributes::new(), is_consolidated: true };
         dataset.groups = [(String::new(), Arc::new(root))].into();

@@ -62,7 +62,7 @@ fn of_elements(
         dims,
         provenance: Provenance::Stored,
         has_new_markers: false,
-        level: None,
+        pyramid: None,
         encoding,
         ..like.clone()
     };
@@ -130,7 +130,7 @@ pub(crate) fn blank(like: &Variable, name: &str) -> Variable {
         subject: name.into(),
         role: Role::Coordinate,
         is_masked: false,
-        level: None,
+        pyramid: None,
         ..like.clone()
     }
 }

@@ -1,12 +1,13 @@
 //! `--rename`: renames variables and dimensions, and every attribute that refers to them.
 
+use crate::ops::pyramid::FixedNames;
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use zarr_convert_kernels::error::{Error, Result};
 
-use crate::conventions::{geo, multiscales, references};
+use crate::conventions::{geo, references};
 use crate::dataset::{AxisKind, Dataset, VariablePath};
 use crate::expr::nearest;
 use crate::ops::{Context, Operation, Outcome};
@@ -48,14 +49,12 @@ impl Rename {
             let new = self.new_name(&old.resolve_in(folder, name)?)?;
             Some(format!("{}{new}", name.strip_suffix(split(name).1)?))
         };
-        let assets = HashSet::<String>::from_iter(old.groups.iter().flat_map(|(folder, group)| {
-            multiscales::levels(&group.attributes).into_iter().map(|level| join(folder, level.asset))
-        }));
+        let fixed = FixedNames::of(old);
         let mut dataset = Dataset { variables: IndexMap::new(), ..old.clone() };
         for (path, before) in &old.variables {
             let (mut variable, new) = ((**before).clone(), self.new_name(path));
-            if new.is_some() && (variable.level.is_some() || assets.contains(&**path)) {
-                return Err(Error::usage(format!("{} is a level of a pyramid, and keeps its name", variable.subject)));
+            if new.is_some() {
+                fixed.check(path, &variable)?;
             }
             let mapping = old.grid_mapping_name(path).filter(|_| variable.is_data());
             references::rename_in_variable(&mut variable, mapping, &|name| array(split(path).0, name), &dimension);

@@ -1,5 +1,6 @@
 //! `--transpose`: reorders dimensions.
 
+use crate::ops::pyramid::FIXED_AXES;
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -88,8 +89,8 @@ fn check_meaning(old: &Dataset, path: &VariablePath, variable: &Variable) -> Res
         && plane != [2, 1].map(|back| variable.dims.len().checked_sub(back))
         && !geo::has_named_plane(variable)
         && old.grid(path).transform.is_some();
-    let why = if variable.level.is_some() && !old.is_array() {
-        "OME-Zarr fixes the order of an image's axes; give one level as IN to transpose it as a plain array"
+    let why = if variable.image_path().is_some() && !old.is_array() {
+        FIXED_AXES
     } else if is_plane_lost {
         "its transform is for its last two dimensions; call them y and x first, with --dims or --rename"
     } else {

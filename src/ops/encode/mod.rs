@@ -160,19 +160,19 @@ impl Encode {
             packing = Some(scale::packing(pack, dtype, marker, range)?);
         } else if let Some(rescale) = self.rescale {
             values = scale::real(&mut context.graph, node, self.rule.exact, "--rescale")?;
-            // The levels of an image share one range for each channel.
+            // The arrays of an image share one range for each channel.
             let channel_axis = variable.axis_of_kind(AxisKind::Channel);
-            let key = variable.level.as_ref().map_or(&**path, |level| &level.image);
+            let key = variable.image_path().unwrap_or(path);
             let ranges = match rescale {
                 Rescale::Fixed(least, greatest) => vec![(least, greatest)],
                 Rescale::Auto => scale::range(context, &variable, node, key, channel_axis)?,
                 Rescale::Percentiles(fractions) => {
-                    let shared = match &variable.level {
-                        Some(level) if !path.is_array() => {
+                    let shared = match variable.image_path() {
+                        Some(image) if !path.is_array() => {
                             if is_plate {
                                 String::new()
                             } else {
-                                level.image.clone()
+                                image.to_owned()
                             }
                         }
                         _ => format!("{}{path}", percentiles::ARRAY_KEY),
@@ -266,8 +266,8 @@ impl Encode {
     fn rescale_windows(&self, context: &Context, dataset: &mut Dataset) -> Result<()> {
         let mut images = HashMap::new();
         for (_, variable) in dataset.data_variables() {
-            if let Some(level) = variable.level.as_ref().filter(|level| level.is_level_zero) {
-                images.insert(level.image.clone(), variable.numeric()?.dtype);
+            if let Some(image) = variable.full_image_path() {
+                images.insert(image.to_owned(), variable.numeric()?.dtype);
             }
         }
         for (path, group) in &mut dataset.groups {

@@ -102,7 +102,7 @@ pub(super) fn ranges(
     fractions: [f64; 2],
 ) -> Result<Vec<(f64, f64)>> {
     let (Context { graph, scans, .. }, mut ranges) = (context, Vec::new());
-    let is_counted = variable.level.as_ref().is_none_or(|level| level.is_level_zero || key.starts_with(ARRAY_KEY));
+    let is_counted = !variable.is_overview() || key.starts_with(ARRAY_KEY);
     for channel in 0..channel_axis.map_or(1, |axis| variable.dims[axis].len) {
         let (key, dtype) = (format!("percentiles {channel} {key}"), graph.dtype(node));
         if let Some(&[low, high]) = scans.answer(&key) {
@@ -134,5 +134,5 @@ pub(super) fn ranges(
     Ok(ranges)
 }
 
-/// Starts the key of a variable that is rescaled by itself, and not as a level of an image.
+/// Starts the key of a variable that is rescaled by itself, and not as part of an image.
 pub(super) const ARRAY_KEY: &str = "array ";

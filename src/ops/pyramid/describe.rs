@@ -25,12 +25,12 @@ impl Operation for DescribeImage {
             (self.channels.is_empty(), datasets.iter().any(|dataset| dataset.binding.is_none()));
         for dataset in datasets.iter_mut().filter(|dataset| dataset.binding.is_none() || !has_own) {
             for variable in
-                dataset.variables.values_mut().filter(|variable| variable.is_data() || variable.level.is_some())
+                dataset.variables.values_mut().filter(|variable| variable.is_data() || variable.pyramid.is_some())
             {
                 let variable = Arc::make_mut(variable);
                 let is_depth = self.sizes.iter().any(|(name, ..)| name == "z");
                 name_dimensions(context, variable, !self.channels.is_empty() && !is_depth);
-                let group = variable.level.as_ref().and_then(|level| dataset.groups.get(&level.image));
+                let group = variable.pyramid.as_ref().and_then(|level| dataset.groups.get(&level.image));
                 self.set_sizes(variable);
                 has_channels |= variable.is_data()
                     && self.set_channels(variable, group.map_or(&Attributes::new(), |group| &group.attributes))?;
@@ -57,7 +57,7 @@ impl DescribeImage {
                 continue;
             };
             // A lower level or a label image keeps its ratio to level 0, and each its offset in pixels.
-            let step = size * dim.level_zero.as_ref().map_or(1.0, |level_zero| level_zero.factor);
+            let step = size * dim.pyramid.level_zero.as_ref().map_or(1.0, |level_zero| level_zero.factor);
             let start =
                 dim.axis.spacing.as_ref().filter(|old| old.step != 0.0).map_or(0.0, |old| old.start / old.step * step);
             dim.axis.spacing = Some(Spacing { start, step, unit: unit.map(|unit| unit.name.into()) });

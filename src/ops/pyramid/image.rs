@@ -12,7 +12,8 @@ use super::{LevelRecipe, Levels, coarser, halvings, label, method_for, method_na
 use crate::conventions::ome_axes::{self, AxisType};
 use crate::conventions::ome_units::Unit;
 use crate::conventions::{self, geo, ome, omero, roles};
-use crate::dataset::{AxisKind, Dataset, Dimension, ImageLevel, Provenance, Spacing, Variable, VariablePath};
+use crate::dataset::pyramid::ImageLevel;
+use crate::dataset::{AxisKind, Dataset, Dimension, Provenance, Spacing, Variable, VariablePath};
 use crate::ops::Context;
 use crate::ops::coordinates::labels::CoordinateLabels;
 use crate::store::{ancestors, join};
@@ -41,8 +42,8 @@ pub(super) fn from_arrays(context: &mut Context, dataset: &Dataset) -> Result<Da
         conventions::edit(&mut variable, |attributes| {
             attributes.retain(|key, _| !roles::is_reference(key) && !geo::is_georeferencing(key))
         });
-        let is_label = variable.level.as_ref().is_some_and(|level| level.is_label);
-        variable.level = Some(ImageLevel {
+        let is_label = variable.pyramid.as_ref().is_some_and(|level| level.is_label);
+        variable.pyramid = Some(ImageLevel {
             is_label,
             old_levels: Some(0),
             needs_windows: true,
@@ -102,7 +103,7 @@ pub(super) fn add_levels(
     let is_array = dataset.is_array();
     let (mut variables, mut moved) = (indexmap::IndexMap::new(), Vec::new());
     for (path, mut variable) in std::mem::take(&mut dataset.variables) {
-        let image = variable.image().filter(|_| !is_array).cloned();
+        let image = variable.level_zero().filter(|_| !is_array).cloned();
         let Some((mut image, group)) =
             image.and_then(|image| dataset.groups.get_mut(&image.image).map(|group| (image, group)))
         else {
@@ -112,7 +113,7 @@ pub(super) fn add_levels(
         // A TIFF has no display windows, so those that its reader gives cover the whole type.
         image.needs_windows |= dataset.file_format.is_some() && !omero::channels(&group.attributes).is_empty();
         let Some(old_levels) = image.old_levels else {
-            Arc::make_mut(&mut variable).level = Some(image);
+            Arc::make_mut(&mut variable).pyramid = Some(image);
             variables.insert(path, variable);
             continue;
         };
@@ -169,7 +170,7 @@ fn image_levels(
     let is_label = image.is_label || !full.is_data() || ome::is_under_labels(&group.path);
     let (method, keeps_steps) = (
         method_for(&full, method, is_label),
-        levels.is_none() && space.iter().all(|&axis| full.dims[axis].steps.len() == old_levels),
+        levels.is_none() && space.iter().all(|&axis| full.dims[axis].pyramid.steps.len() == old_levels),
     );
     let (levels, mut all, mut recipes) = (levels.unwrap_or(Levels::Count(old_levels + 1)), vec![full], Vec::new());
     while let Some(above) =
@@ -177,19 +178,20 @@ fn image_levels(
     {
         let (mut factors, mut dims) = (vec![1; order.len()], above.dims.clone());
         for (&axis, halving) in space.iter().zip(halvings(&pixel_sizes(&above.dims, &space))) {
-            let (dim, old) = (&above.dims[axis], above.dims[axis].steps.get(all.len() - 1).filter(|_| keeps_steps));
+            let (dim, old) =
+                (&above.dims[axis], above.dims[axis].pyramid.steps.get(all.len() - 1).filter(|_| keeps_steps));
             factors[axis] = old.map_or(halving, |old| old.factor);
             let len = old.filter(|old| old.from == dim.len).map_or(dim.len.div_ceil(factors[axis]), |old| old.to);
             dims[axis] = coarser(dim, factors[axis], len);
         }
         recipes.push(LevelRecipe::new(factors, method)?);
-        all.push(Variable { dims, level: Some(ImageLevel::new(group.path.clone(), false)), ..above.clone() });
+        all.push(Variable { dims, pyramid: Some(ImageLevel::new(group.path.clone(), false)), ..above.clone() });
     }
     ome_axes::describe(group, &Vec::from_iter(all.iter().map(|level| &level.dims[..])), &method_name(method), is_label);
     if !is_label {
         image.needs_windows |= complete_channels(group, &all[0])?;
     }
-    all[0].level = Some(ImageLevel { needs_windows: image.needs_windows && !is_label, old_levels: None, ..image });
+    all[0].pyramid = Some(ImageLevel { needs_windows: image.needs_windows && !is_label, old_levels: None, ..image });
     Ok((all, recipes))
 }
 

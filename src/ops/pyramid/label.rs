@@ -6,7 +6,8 @@ use zarr_convert_kernels::dtype::{DType, Kind};
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::old_levels;
-use crate::dataset::{CfEncoding, Dataset, Dimension, ImageLevel, Provenance, Role, Variable, VariablePath};
+use crate::dataset::pyramid::ImageLevel;
+use crate::dataset::{CfEncoding, Dataset, Dimension, Provenance, Role, Variable, VariablePath};
 use crate::ops::Context;
 use crate::source::{self, Sources};
 use crate::zarr::{Document, Group, ParentGroup};
@@ -24,7 +25,7 @@ impl LabelledImage {
         let mut image = source::open_group(&mut Sources::new(), parent.location.clone(), top)?;
         old_levels::of_images(&mut image, false)?;
         let full =
-            image.variables.values().find(|variable| variable.image().is_some_and(|level| level.image.is_empty()));
+            image.variables.values().find(|variable| variable.level_zero().is_some_and(|level| level.image.is_empty()));
         let full =
             full.cloned().ok_or_else(|| Error::data("the image has no level 0 to label").at(&parent.location))?;
         Ok(Self { group: parent.group.clone(), full })
@@ -41,19 +42,19 @@ impl LabelledImage {
             return Err(Error::usage("a label image gets the levels of its image, so it takes no --pyramid"));
         }
         let is_main = |variable: &&Arc<Variable>| {
-            variable.level.as_ref().is_none_or(|level| level.is_level_zero || dataset.is_array())
+            variable.pyramid.as_ref().is_none_or(|level| level.is_level_zero || dataset.is_array())
         };
         let mut main = Vec::from_iter(dataset.data_variables().map(|(_, variable)| variable).filter(is_main));
         let is_copy = main.is_empty();
-        main.extend(dataset.variables.values().filter(|variable| is_copy && variable.image().is_some()));
+        main.extend(dataset.variables.values().filter(|variable| is_copy && variable.level_zero().is_some()));
         let [own] = main[..] else {
             return Err(Error::usage(format!("a label image is one array, and the result has {}", main.len())));
         };
         let mut own = (**own).clone();
         to_integers(context, &mut own)?;
         own.dims = self.placed(&own.dims)?;
-        own.level = Some(ImageLevel {
-            old_levels: self.full.image().and_then(|level| level.old_levels),
+        own.pyramid = Some(ImageLevel {
+            old_levels: self.full.level_zero().and_then(|level| level.old_levels),
             ..ImageLevel::new(String::new(), true)
         });
         own.role = Role::Classes;

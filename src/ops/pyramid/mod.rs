@@ -1,10 +1,13 @@
 //! `--pyramid`: the lower levels of images and maps, and what makes an array an OME image.
 
+mod checks;
+mod computed;
 mod describe;
 mod image;
 mod label;
 mod map;
 mod old_levels;
+mod preview;
 mod windows;
 
 use std::any::Any;
@@ -14,9 +17,12 @@ use zarr_convert_kernels::dtype::DType;
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{Downsample, MOST_MEMBERS};
 
+pub(crate) use self::checks::{FIXED_AXES, FixedNames, check_images, is_plate};
+pub(crate) use self::computed::{check_computed, follow_image, leave_out_labels};
 pub(crate) use self::describe::DescribeImage;
 pub(crate) use self::label::LabelledImage;
 pub(crate) use self::old_levels::DropLevels;
+pub(crate) use self::preview::smallest_filling;
 pub(crate) use self::windows::display_windows;
 use super::{Context, Operation, Outcome};
 use crate::dataset::{Dataset, Dimension, Variable, VariablePath};
@@ -51,7 +57,7 @@ impl Operation for Pyramid {
 
 impl Pyramid {
     fn build(&self, context: &mut Context, mut dataset: Dataset) -> Result<Dataset> {
-        let has_images = !dataset.is_array() && dataset.variables.values().any(|variable| variable.level.is_some());
+        let has_images = !dataset.is_array() && dataset.variables.values().any(|variable| variable.pyramid.is_some());
         if let Some(labelled) = context.labelled.clone() {
             dataset = labelled.label_image(context, &dataset, self.levels.is_some())?;
         } else if let Some(levels) = self.levels.filter(|_| !has_images && !self.is_image && map::is_map(&dataset)) {
@@ -62,7 +68,7 @@ impl Pyramid {
         image::add_levels(context, &mut dataset, self.levels, self.method)?;
         if self.method.is_some()
             && self.levels.is_none()
-            && !dataset.variables.values().any(|variable| is_new_level(&context.graph, variable))
+            && !dataset.variables.values().any(|variable| is_new_overview(&context.graph, variable))
         {
             return Err(Error::usage(
                 "--downsample says how lower levels are made, and this job makes none; add --pyramid",
@@ -154,7 +160,7 @@ impl LevelRecipe {
 
 /// Makes the dataset's new levels from other values than those that the job stores. `values` is given the dataset and
 /// the path of the level above, and gives that variable in the encoding that the level is to have.
-pub(crate) fn rebase_levels(
+pub(crate) fn rebase_overviews(
     context: &mut Context,
     dataset: &mut Dataset,
     values: impl Fn(&mut Context, &Dataset, &VariablePath) -> Result<Variable>,
@@ -177,6 +183,6 @@ pub(crate) fn rebase_levels(
 }
 
 /// Whether a variable is a lower level that this job makes.
-pub(crate) fn is_new_level(graph: &Graph, variable: &Variable) -> bool {
+pub(crate) fn is_new_overview(graph: &Graph, variable: &Variable) -> bool {
     graph.output_under(&variable.node).is_some()
 }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use zarr_convert_kernels::error::{Error, Result, printable};
 
 use crate::conventions::{geo, multiscales, ome};
-use crate::dataset::{Dataset, LevelStep, Variable, VariablePath};
+use crate::dataset::pyramid::LevelStep;
+use crate::dataset::{Dataset, Variable, VariablePath};
 use crate::ops::{Context, Operation, Outcome};
 use crate::store::{ancestors, join, relative, split};
 use crate::zarr::Group;
@@ -38,7 +39,7 @@ pub(super) fn of_images(dataset: &mut Dataset, with_labels: bool) -> Result<()> 
         .variables
         .values()
         .filter(|variable| variable.is_data() || with_labels)
-        .filter_map(|variable| variable.image());
+        .filter_map(|variable| variable.level_zero());
     let mut gone = HashSet::new();
     for image in Vec::from_iter(full.map(|level| level.image.clone())) {
         let Some(group) = dataset.groups.get_mut(&image).map(Arc::make_mut) else { continue };
@@ -49,8 +50,8 @@ pub(super) fn of_images(dataset: &mut Dataset, with_labels: bool) -> Result<()> 
             continue;
         };
         let steps: Option<Vec<_>> = (0..full.dims.len()).map(|axis| steps(&levels, axis)).collect();
-        full.dims.iter_mut().zip(steps.into_iter().flatten()).for_each(|(dim, steps)| dim.steps = steps);
-        full.level.iter_mut().for_each(|level| level.old_levels = Some(paths.len() - 1));
+        full.dims.iter_mut().zip(steps.into_iter().flatten()).for_each(|(dim, steps)| dim.pyramid.steps = steps);
+        full.pyramid.iter_mut().for_each(|level| level.old_levels = Some(paths.len() - 1));
         gone.extend(paths.into_iter().skip(1));
     }
     dataset.variables.retain(|path, _| !gone.contains(&**path));

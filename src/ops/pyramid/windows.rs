@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use zarr_convert_kernels::dtype::Kind;
 use zarr_convert_kernels::error::Result;
 
-use super::is_new_level;
+use super::is_new_overview;
 use crate::conventions::ome_axes::AxisType;
 use crate::conventions::omero::WINDOW_QUANTILES;
 use crate::dataset::{CfEncoding, Dataset};
@@ -21,8 +21,8 @@ const SIDE: u64 = 256;
 pub(crate) fn display_windows(context: &mut Context, dataset: &Dataset) -> Result<Vec<Measurement>> {
     let mut coarsest = HashMap::new();
     for (place, (path, variable)) in dataset.members().enumerate() {
-        let Some(level) = variable.level.as_ref().filter(|_| !dataset.is_array()) else { continue };
-        if level.needs_windows || (is_new_level(&context.graph, variable) && coarsest.contains_key(&level.image)) {
+        let Some(level) = variable.pyramid.as_ref().filter(|_| !dataset.is_array()) else { continue };
+        if level.needs_windows || (is_new_overview(&context.graph, variable) && coarsest.contains_key(&level.image)) {
             coarsest.insert(&level.image, (place, path, variable));
         }
     }

@@ -38,13 +38,9 @@ pub(crate) struct Selector<'a> {
     named: Vec<Dimension>,
 }
 
-/// A variable's dimensions as a selection counts them, which in a pyramid is in level 0.
+/// A variable's dimensions as a selection counts them, which in a pyramid is at full size.
 fn counted(variable: &Variable) -> Vec<Dimension> {
-    let counted = |dim: &Dimension| match &dim.level_zero {
-        Some(level_zero) => (*level_zero.dimension).clone(),
-        None => dim.clone(),
-    };
-    variable.dims.iter().map(counted).collect()
+    variable.dims.iter().map(Dimension::counted).cloned().collect()
 }
 
 fn has_names(dims: &[Dimension]) -> bool {
@@ -146,11 +142,11 @@ impl<'a> Selector<'a> {
             let Some(place) = place.filter(|&place| picks[place] != Pick::all(dims[place].len)) else {
                 return Pick::all(dim.len);
             };
-            match (&dim.level_zero, picks[place]) {
-                (Some(level_zero), pick) => coarsen(pick, level_zero.factor, dim.len),
-                (None, pick) if dim.len == dims[place].len => pick,
-                (None, Pick::At(_)) => Pick::At(0),
-                (None, Pick::Slice { .. }) => Pick::all(1),
+            match picks[place] {
+                pick if dim.is_scaled() => dim.covering(pick),
+                pick if dim.len == dims[place].len => pick,
+                Pick::At(_) => Pick::At(0),
+                Pick::Slice { .. } => Pick::all(1),
             }
         };
         Ok(variable.dims.iter().zip(places).map(pick).collect())
@@ -207,29 +203,9 @@ impl Scope for VariableLabels<'_> {
     }
 
     fn find_labels(&self, origin: Origin, len: u64, query: LabelQuery) -> Result<Option<Pick>> {
-        if self.dataset.variables[self.path].follows_level_zero() {
+        if self.dataset.variables[self.path].is_scaled() {
             return Err(Error::usage("in a pyramid, labels other than channels' are for --sel"));
         }
         by_label::subscript(self.sources, (self.dataset, self.path), origin, len, query)
-    }
-}
-
-/// The elements of a level that cover `pick` of level 0, where one of them spans `factor` of those.
-pub(crate) fn coarsen(pick: Pick, factor: f64, len: u64) -> Pick {
-    // Scales are decimal fractions, so a whole ratio may come out a hair short.
-    let place = |index: u64| ((index as f64 / factor + 1e-6) as u64).min(len.saturating_sub(1));
-    match pick {
-        Pick::At(index) => Pick::At(place(index)),
-        Pick::Slice { len: count, .. } if count == 0 || len == 0 => Pick::all(0),
-        Pick::Slice { map, len: count } => {
-            // In a finer level, the greater end takes all the elements that it spans.
-            let end = |index: u64| {
-                if factor < 1.0 { (((index + 1) as f64 / factor - 1e-6) as u64).min(len - 1) } else { place(index) }
-            };
-            let (first, last) = (map.at(0), map.at(count - 1));
-            let (first, last) = if map.step > 0 { (place(first), end(last)) } else { (end(first), place(last)) };
-            let len = first.abs_diff(last) / map.step.unsigned_abs() + 1;
-            Pick::Slice { map: AxisMap { start: first, ..map }, len }
-        }
     }
 }

@@ -8,6 +8,7 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use crate::conventions::{multiscales, ome, roles, structure};
 use crate::dataset::{ARRAY, Dataset, VariablePath, candidates};
+use crate::ops::pyramid::{check_images, is_plate};
 use crate::store::{ancestors, join, relative, split};
 
 /// Names past this many are left out of a message.
@@ -68,31 +69,6 @@ pub(crate) fn keep(mut dataset: Dataset, patterns: &[String]) -> Result<Dataset>
     Ok(dataset)
 }
 
-fn is_plate(dataset: &Dataset) -> bool {
-    dataset.groups.get("").is_some_and(|root| ome::is_plate(&root.attributes))
-}
-
-/// Refuses to leave out a level of an image, unless the whole image goes and is a label image or one of a plate.
-pub(crate) fn check_images(dataset: &Dataset, flag: &str, is_kept: impl Fn(&VariablePath) -> bool) -> Result<()> {
-    let levels = || {
-        dataset.variables.iter().filter_map(|(path, variable)| Some((path, &variable.level.as_ref()?.image, variable)))
-    };
-    let kept: HashSet<&str> =
-        levels().filter(|(path, ..)| is_kept(path)).flat_map(|(_, image, _)| ancestors(image)).collect();
-    let is_plate = is_plate(dataset);
-    if is_plate && kept.is_empty() && levels().next().is_some() {
-        return Err(Error::usage(format!("{flag} would leave the plate with no well")));
-    }
-    let can_go = |image: &str| !kept.contains(image) && (ome::is_under_labels(image) || is_plate);
-    match levels().find(|(path, image, _)| !is_kept(path) && !can_go(image)) {
-        Some((.., level)) => Err(Error::usage(format!(
-            "{flag} would leave out {}, which OME metadata lists; only whole wells and label images can go, so give the image or array that you want as IN",
-            level.subject
-        ))),
-        None => Ok(()),
-    }
-}
-
 /// A glob over the paths of arrays.
 pub(crate) struct Pattern<'a> {
     flag: &'a str,
@@ -131,7 +107,7 @@ impl<'a> Pattern<'a> {
             .collect()
     }
 
-    /// Those of a plate that it matches part by part, so that `*/1` is a column and not every level called 1.
+    /// Those of a plate that it matches part by part, so that `*/1` is a column and not every array called 1.
     fn wells_or_fields<'d>(&self, dataset: &'d Dataset) -> HashSet<&'d str> {
         let (depth, is_plate) = (self.text.split('/').count(), is_plate(dataset));
         let folders = dataset.groups.keys().filter(|_| is_plate && matches!(depth, 2 | 3));

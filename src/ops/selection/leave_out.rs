@@ -1,5 +1,6 @@
 //! `--drop`: leaves arrays out, and takes their names out of the attributes that refer to them.
 
+use crate::ops::pyramid::check_images;
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -7,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use zarr_convert_kernels::error::{Error, Result};
 
-use super::keep::{Pattern, check_images};
+use super::keep::Pattern;
 use crate::conventions::{multiscales, ome, roles};
 use crate::dataset::{Dataset, VariablePath, candidates};
 use crate::ops::{Context, Operation, Outcome};

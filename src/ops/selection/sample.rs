@@ -1,6 +1,6 @@
 //! `--preview`: a sample of the result as it is stored, the way up that a map is drawn.
 
-use crate::ops::pyramid::is_new_level;
+use crate::ops::pyramid::{is_new_overview, smallest_filling};
 use zarr_convert_kernels::dtype::{DType, Kind};
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{Op, Unary};
@@ -15,7 +15,6 @@ use crate::ops::encode::decode;
 use crate::region;
 use crate::report::SampleChannel;
 use crate::source::Column;
-use crate::store::split;
 
 /// A preview mixes at most so many channels.
 const MOST_CHANNELS: usize = 6;
@@ -29,11 +28,10 @@ pub(crate) fn sample(
     side: u64,
     most: u64,
 ) -> Result<(Variable, Vec<SampleChannel>)> {
-    let (path, variable) = nearest_level(&context.graph, dataset, drawable(&context.graph, dataset)?, side);
+    let (path, variable) = smallest_filling(&context.graph, dataset, drawable(&context.graph, dataset)?, side);
     let (cf, shape) = (variable.numeric()?, variable.shape());
     let (leading, plane) = variable.dims.split_at(shape.len() - 2);
-    let image =
-        variable.level.as_ref().filter(|_| !dataset.is_array()).and_then(|level| dataset.groups.get(&level.image));
+    let image = variable.image_path().filter(|_| !dataset.is_array()).and_then(|image| dataset.groups.get(image));
     let (mut picks, mut channels) = (vec![Pick::At(0); leading.len()], Vec::new());
     for ((dim, pick), image) in leading.iter().zip(&mut picks).zip(std::iter::repeat_n(image, leading.len()).flatten())
     {
@@ -92,27 +90,14 @@ pub(crate) fn sample(
 /// A variable with its path.
 type Member<'a> = (&'a VariablePath, &'a Variable);
 
-/// The coarsest level of a variable's pyramid that still fills the picture.
-fn nearest_level<'a>(graph: &Graph, dataset: &'a Dataset, full: Member<'a>, side: u64) -> Member<'a> {
-    let longest = |variable: &Variable| variable.dims.iter().rev().take(2).map(|dim| dim.len).max().unwrap_or(0);
-    let is_level = |path: &VariablePath, variable: &Variable| match (&variable.level, &full.1.level) {
-        (Some(own), Some(theirs)) => own.image == theirs.image,
-        _ => {
-            let is_lower = is_new_level(graph, variable) || variable.follows_level_zero();
-            is_lower && split(path).1 == split(full.0).1 && variable.dims.len() == full.1.dims.len()
-        }
-    };
-    let members = dataset.members().map(|(path, variable)| (path, &**variable));
-    let levels = members.filter(|(path, variable)| is_level(path, variable) && longest(variable) >= side);
-    levels.min_by_key(|(_, variable)| longest(variable)).unwrap_or(full)
-}
-
 /// The last expression's result, or else the first of the data variables with the largest plane.
 fn drawable<'a>(graph: &Graph, dataset: &'a Dataset) -> Result<Member<'a>> {
     let members: Vec<_> = dataset.members().map(|(path, variable)| (path, &**variable)).collect();
     let has_plane = |variable: &Variable| variable.dims.len() >= 2 && !variable.shape().contains(&0);
     let is_last_result = |variable: &Variable| {
-        variable.provenance == Provenance::Computed && !is_new_level(graph, variable) && variable.level.is_none()
+        variable.provenance == Provenance::Computed
+            && !is_new_overview(graph, variable)
+            && variable.image_path().is_none()
     };
     let is_asked_for = |variable: &Variable| dataset.is_array() || is_last_result(variable);
     if let Some(&(path, variable)) = members.iter().rfind(|(_, variable)| is_asked_for(variable)) {

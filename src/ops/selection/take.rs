@@ -40,10 +40,10 @@ pub(crate) fn take_blocks(
         }
         *slot = Arc::new(part);
     }
-    let level = |path: &str| {
+    let image_picks = |path: &str| {
         let (place, _, variable) =
             dataset.variables.get_full(&VariablePath::member(path)).filter(|_| !dataset.is_array())?;
-        variable.level.as_ref().map(|_| (variable.axis_of_kind(AxisKind::Channel), &picks[place][..]))
+        variable.image_path().map(|_| (variable.axis_of_kind(AxisKind::Channel), &picks[place][..]))
     };
     for (path, group) in &mut taken.groups {
         let (group, location) = (Arc::make_mut(group), dataset.location.join(path));
@@ -53,7 +53,7 @@ pub(crate) fn take_blocks(
                 location.blame(multiscales::select(&mut group.attributes, path, |path| cuts.get(path).copied()))?;
             }
         }
-        location.blame(ome::select(group, level))?;
+        location.blame(ome::select(group, image_picks))?;
     }
     let dims = dataset.variables.values().zip(picks).flat_map(|(variable, picks)| variable.dims.iter().zip(picks));
     let changed = dims.filter(|(dim, pick)| **pick != Pick::all(dim.len)).filter_map(|(dim, _)| dim.name.as_deref());
@@ -65,10 +65,10 @@ pub(crate) fn take_blocks(
 }
 
 /// What is taken of the map at each path. A group's transforms, and its grid mappings', describe the first map in or
-/// below it, which in a pyramid is in level 0.
+/// below it, which in a pyramid is at full size.
 fn cuts<'a>(dataset: &'a Dataset, picks: &[Vec<Pick>]) -> HashMap<&'a str, GridCut> {
     let mut variables = Vec::from_iter(dataset.variables.iter().zip(picks));
-    variables.sort_by_key(|((_, variable), _)| (variable.follows_level_zero(), !variable.is_data()));
+    variables.sort_by_key(|((_, variable), _)| (variable.is_scaled(), !variable.is_data()));
     let mut cuts = HashMap::new();
     for ((path, variable), picks) in variables {
         if let Some(cut) = variable.grid_cut(picks).filter(|_| variable.is_on_map()) {

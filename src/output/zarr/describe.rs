@@ -8,7 +8,7 @@ use zarr_convert_kernels::kernel::Tally;
 use super::{Zarr, chunks, fill};
 use crate::conventions::cf;
 use crate::dataset::{Provenance, Variable};
-use crate::expr::{AxisMap, Index, Node};
+use crate::expr::{AxisMap, Index, Node, Source};
 use crate::output::{ArrayRequest, Sizing, listed};
 use crate::region;
 use crate::source::ChunkSource;
@@ -44,7 +44,7 @@ pub(super) fn describe(zarr: &Zarr, request: &ArrayRequest, warnings: &mut Vec<S
         inputs: request.inputs,
         is_untouched: variable.provenance == Provenance::Stored,
         in_group: !path.is_empty(),
-        in_image: !path.is_empty() && variable.level.is_some(),
+        in_image: !path.is_empty() && variable.image_path().is_some(),
     };
     for (flag, sizing) in layout.sizings().filter(|_| draft.in_group && variable.is_data() && !variable.dims.is_empty())
     {
@@ -127,14 +127,16 @@ fn lists_dimensions(zarr: &Zarr, draft: &Draft) -> bool {
         let is_new = !draft.is_untouched || (format == Format::V2 && old.format != format);
         return old.dimensions.is_some() || (is_new && draft.in_group && zarr.is_for_xarray);
     }
-    // OME 0.5 repeats the image's axes in each level, and 0.4 does not.
+    // OME 0.5 repeats the image's axes in each array, and 0.4 does not.
     let is_wanted = if draft.in_image { format == Format::V3 } else { draft.in_group && !draft.is_untouched };
     (old.dimensions.is_some() || is_wanted) && draft.variable.dimension_names().next().is_some()
 }
 
 /// Whether each chunk of the output holds just what one chunk of the input does.
 fn keeps_chunks(draft: &Draft, meta: &ArrayMeta, may_be_absent: bool) -> Result<bool> {
-    let (Node::Load { view, .. }, [source]) = (&draft.variable.node, draft.inputs) else { return Ok(false) };
+    let (Node::Load { source: Source::Input(_), view, .. }, [source]) = (&draft.variable.node, draft.inputs) else {
+        return Ok(false);
+    };
     let in_place = |(index, axis): (&Index, u32)| [Index::At(0), Index::Along(axis, AxisMap::IDENTITY)].contains(index);
     let is_same_grid = source.input().is_some_and(|(_, old)| old.shape == meta.shape && old.chunks == meta.chunks);
     if !(draft.is_untouched && source.has_encoded_chunks() && is_same_grid && view.iter().rev().zip(0..).all(in_place))

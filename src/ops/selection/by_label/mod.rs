@@ -14,7 +14,6 @@ use self::criterion::Criterion;
 use self::find::{Found, Miss};
 use self::reorder::Listed;
 pub(crate) use self::reorder::indexed;
-use super::by_position::coarsen;
 use crate::dataset::{ARRAY, Dataset, Dimension, VariablePath};
 use crate::expr::{LabelQuery, Origin, Pick};
 use crate::ops::coordinates::labels::{CoordinateLabels, is_rows_of_characters};
@@ -90,7 +89,7 @@ impl ByLabel {
         Error::usage(format!("--sel {}: {why}\n{command}", criterion.typed))
     }
 
-    /// Looks for the labels once in each folder. A pyramid's lower levels follow level 0, where that is there.
+    /// Looks for the labels once in each folder. A scaled dimension follows the one that it is counted in.
     fn search<'a>(&self, context: &mut Context, target: &Target, datasets: &'a [Dataset]) -> Result<ByFolder<'a>> {
         let (mut found, text) = (ByFolder::new(), &target.criterion.labels);
         for (place, dataset) in datasets.iter().enumerate() {
@@ -99,7 +98,7 @@ impl ByLabel {
                     continue;
                 };
                 let key = (place, split(path).0, dim.len);
-                if found.contains_key(&key) || (dim.level_zero.is_some() && !dataset.is_array()) {
+                if found.contains_key(&key) || (dim.is_scaled() && !dataset.is_array()) {
                     continue;
                 }
                 let labels = match target.coordinate {
@@ -163,20 +162,19 @@ impl ByLabel {
                     for (axis, dim) in
                         variable.dims.iter().enumerate().filter(|(_, dim)| dim.name.as_ref() == Some(&target.dimension))
                     {
-                        let level_zero = dim.level_zero.as_ref().filter(|_| !dataset.is_array());
-                        let (folder, len) =
-                            (split(path).0, level_zero.map_or(dim.len, |level_zero| level_zero.dimension.len));
+                        let is_scaled = dim.is_scaled() && !dataset.is_array();
+                        let (folder, len) = (split(path).0, if is_scaled { dim.counted().len } else { dim.len });
                         let near = || ancestors(folder).find_map(|folder| above.get(&(place, folder, len)));
                         let own = found.get(&(place, folder, len)).or_else(near).or(of_operands.get(&len).copied());
-                        let own = match (own, level_zero) {
-                            (Some(own), Some(level_zero)) => Arc::new(in_level(own, level_zero.factor, dim.len)),
-                            (Some(own), None) => own.clone(),
+                        let own = match own {
+                            Some(own) if is_scaled => Arc::new(covering(own, dim)),
+                            Some(own) => own.clone(),
                             // It is broadcast.
-                            (None, _) if dim.len == 1 && !found.is_empty() => Arc::new(Found {
+                            None if dim.len == 1 && !found.is_empty() => Arc::new(Found {
                                 is_scalar: found.values().all(|found| found.is_scalar),
                                 ..Found::of([0])
                             }),
-                            (None, _) => {
+                            None => {
                                 let why = format!(
                                     "{} has no coordinate along it; --select takes positions",
                                     variable.subject
@@ -230,11 +228,11 @@ fn intersection(one: &Found, other: &Found) -> Found {
     Found { positions, is_scalar: one.is_scalar || other.is_scalar, ..first.clone() }
 }
 
-/// What covers `found` in a lower level of a pyramid.
-fn in_level(found: &Found, factor: f64, len: u64) -> Found {
-    let covering = |&position: &u64| coarsen(Pick::At(position), factor, len).taken().0.start;
+/// What covers `found` along a scaled dimension.
+fn covering(found: &Found, dim: &Dimension) -> Found {
+    let covering = |&position: &u64| dim.covering(Pick::At(position)).taken().0.start;
     match found.as_pick() {
-        Some(pick) => positions_of(coarsen(pick, factor, len)),
+        Some(pick) => positions_of(dim.covering(pick)),
         None => Found { positions: found.positions.iter().map(covering).collect(), ..found.clone() },
     }
 }

@@ -77,7 +77,7 @@ pub(super) fn reorder(context: &mut Context, dataset: &Dataset, all: &[Listed]) 
         let shift = if is_on_map { grid_shift(context, dataset, listed)? } else { None };
         let is_placed = dim.axis.spacing.is_some()
             || (is_on_map && !has_coordinate && shift.is_none() && dataset.grid(path).transform.is_some());
-        if is_placed || (dim.level_zero.is_some() && dim.axis.kind != AxisKind::Channel && is_on_map) {
+        if is_placed || (dim.is_scaled() && dim.axis.kind != AxisKind::Channel && is_on_map) {
             let why = "--sel: its metadata can describe only evenly spaced positions, and these are not";
             return Err(Error::usage(why).at(&old.subject));
         }
@@ -94,8 +94,8 @@ pub(super) fn reorder(context: &mut Context, dataset: &Dataset, all: &[Listed]) 
         variable.dims[*axis].axis.labels =
             positions.iter().map_while(|&position| dim.axis.labels.get(position as usize).cloned()).collect();
         cut.extend(dim.name.as_deref());
-        if let Some(level) = old.level.as_ref().filter(|_| dim.axis.kind == AxisKind::Channel && !dataset.is_array()) {
-            channels.insert(&level.image, found);
+        if let Some(image) = old.image_path().filter(|_| dim.axis.kind == AxisKind::Channel && !dataset.is_array()) {
+            channels.insert(image, found);
         }
         if let Some(west) = found.west.filter(|_| old.dims.len() == 1 && (dim.name.as_deref() == Some(split(path).1))) {
             longitudes.insert(path, west);
@@ -123,7 +123,7 @@ pub(super) fn reorder(context: &mut Context, dataset: &Dataset, all: &[Listed]) 
     for (path, group) in &mut result.groups {
         let attributes = &mut Arc::make_mut(group).attributes;
         georeference::change_group(attributes, |georeference| follow(georeference, path))?;
-        if let Some(found) = channels.get(path) {
+        if let Some(found) = channels.get(path.as_str()) {
             ome::pick_channels(attributes, &found.positions);
         }
     }

@@ -1,0 +1,74 @@
+//! What becomes of a pyramid whose variables `--each` has computed.
+
+use std::sync::Arc;
+
+use zarr_convert_kernels::error::{Error, Result};
+
+use crate::conventions::{ome, ome_axes, omero};
+use crate::dataset::pyramid::ImageLevel;
+use crate::dataset::{AxisKind, Dataset, Variable, VariablePath};
+use crate::expr::{Dim, Lineage};
+use crate::ops::Context;
+use crate::store::{ancestors, join};
+
+/// `dataset` has the result at `path` already. `band` is the one channel that the expression names, if it names one.
+pub(crate) fn follow_image(
+    dataset: &mut Dataset,
+    path: &VariablePath,
+    old: &Variable,
+    (dims, lineage): (&[Dim], &Lineage),
+    band: Option<&str>,
+) -> Result<()> {
+    let Some((level, group)) = old.level_zero().and_then(|level| Some((level, dataset.groups.get_mut(&level.image)?)))
+    else {
+        return Ok(());
+    };
+    let (attributes, new) = (&mut Arc::make_mut(group).attributes, Arc::make_mut(&mut dataset.variables[path]));
+    ome_axes::order(attributes, &new.dims)?;
+    if let Some(channels) = old.axis_of_kind(AxisKind::Channel).map(|axis| &old.dims[axis]) {
+        let is_kept = |dim: &&Dim| dim.name == channels.name && dim.grouping.is_none();
+        let positions = match dims.iter().find(is_kept).and_then(|dim| Some((dim.origins.first()?.map, dim.len))) {
+            Some((map, len)) => Vec::from_iter((0..len).map(|place| map.at(place))),
+            None => Vec::from_iter(
+                channels.axis.labels.iter().position(|label| Some(&label[..]) == band).map(|place| place as u64),
+            ),
+        };
+        ome::pick_channels(attributes, &positions);
+    }
+    if new.shape() != old.shape() {
+        omero::drop_default_plane(attributes);
+    }
+    let needs_windows = level.needs_windows || lineage.is_new_quantity;
+    new.pyramid = Some(ImageLevel { needs_windows, old_levels: level.old_levels.or(Some(0)), ..level.clone() });
+    Ok(())
+}
+
+/// Refuses or warns of an expression on a lower level that is not made again. `changes_grid` is true if the result has
+/// other rows or columns.
+pub(crate) fn check_computed(context: &mut Context, old: &Variable, changes_grid: bool) -> Result<()> {
+    if !old.is_scaled() {
+        return Ok(());
+    }
+    if changes_grid {
+        let why = "the expression changes the grid of a pyramid; add --pyramid to make its levels again";
+        return Err(Error::usage(why));
+    }
+    let what = "each level of the pyramid is computed from its own old values";
+    context.warn(format!("{what}; add --pyramid to make the lower ones from the new full level"));
+    Ok(())
+}
+
+/// Leaves out the label images of these images, whose grids have changed.
+pub(crate) fn leave_out_labels(context: &mut Context, dataset: &mut Dataset, images: &[&str]) {
+    let folders: std::collections::HashSet<String> = images.iter().map(|image| join(image, ome::LABELS)).collect();
+    if !folders.iter().any(|folder| dataset.groups.contains_key(folder)) {
+        return;
+    }
+    if context.labelled.is_none() {
+        context.warn("the label images are left out, because the expression changes the grid".to_owned());
+    }
+    let is_kept = |path: &str| !ancestors(path).any(|folder| folders.contains(folder));
+    dataset.variables.retain(|path, _| is_kept(path));
+    dataset.groups.retain(|path, _| is_kept(path));
+    dataset.files.retain(|path| is_kept(path));
+}
