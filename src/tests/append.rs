@@ -115,3 +115,24 @@ fn a_changed_input_without_labels_never_replaces_what_a_stopped_append_has_added
         assert_eq!(checked_length(&folder.join("out"), &NAMES[..1], case), length + NEW - OLD, "{case}");
     });
 }
+
+#[test]
+fn computed_rows_follow_the_kept_ones_and_results_share_their_reads() {
+    let (folder, faults) = (tempfile::tempdir().unwrap(), Arc::new(Faults::default()));
+    let folder = folder.path();
+    let flags = "--expr p=a+b --expr q=b-a --dtype i32 --append time --threads 1";
+    days(&folder.join("all"), &NAMES, 0..NEW);
+    run(folder, &format!("@all @whole {flags}"), &Arc::default()).unwrap();
+    // The first append starts at the end of a chunk, and the second within one.
+    for (name, range) in [("first", 0..3), ("second", 3..OLD), ("third", OLD..NEW)] {
+        days(&folder.join(name), &NAMES, range);
+        faults.read.lock().clear();
+        run(folder, &format!("@{name} @out {flags}"), &faults).unwrap();
+    }
+    assert_eq!(faults.read.lock().iter().filter(|key| key.starts_with("a/c/")).count(), 4);
+    assert!(
+        ["p/c", "q/c"]
+            .iter()
+            .all(|name| files(&folder.join("out").join(name)) == files(&folder.join("whole").join(name)))
+    );
+}

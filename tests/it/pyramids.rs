@@ -64,3 +64,15 @@ fn a_selection_cuts_every_level() {
     desk.ok("image out --select y=4:12,x=8:");
     assert_eq!(desk.read("out/1").values, tabulate(&[4, 4], |at| (16 * (4 + 2 * at[0]) + 8 + 2 * at[1]) as f64));
 }
+
+#[test]
+fn labels_that_are_appended_to_an_image_get_its_levels() {
+    let (desk, label) = (Desk::new(), |at: &[usize]| (at[1] / 2 * 10 + at[2] / 2) as u16);
+    desk.array("in", &[("t", 3, 1), ("y", 8, 4), ("x", 12, 4)], json!({}), label);
+    desk.array("one", &[("t", 1, 1), ("y", 8, 4), ("x", 12, 4)], json!({}), label);
+    desk.ok("in out --pyramid 2");
+    desk.ok("one out/labels/cells --append t --chunks t=2");
+    desk.ok("one out/labels/cells --append t");
+    desk.ok("one out/labels/cells --append t --expr a//1 --dtype u16");
+    assert_eq!(desk.read("out/labels/cells/1").values, tabulate(&[3, 4, 6], |at| (at[1] * 10 + at[2]) as f64));
+}
