@@ -1,4 +1,4 @@
-//! Whether `--device cuda` is likely to save time. The figures are those of docs/gpu.md and docs/performance.md.
+//! Whether `--device cuda` is likely to save time. The figures are those of docs/gpu.md and bench/README.md.
 
 use zarr_convert_kernels::kernel::{Binary, Op, Unary};
 
