@@ -11,7 +11,7 @@ use crate::conventions::{cf, crs, georeference, multiscales, ome};
 use crate::dataset::GridCut;
 use crate::expr::{AxisMap, Expression};
 use crate::source::{self, OpenOptions, Sources};
-use crate::store::{Address, Depth, Opener, Span, without_secrets};
+use crate::store::{Address, ByteRange, Depth, Opener, without_secrets};
 use crate::zarr::format::{ArrayMeta, BlockReader, Coder, Format, has_blocks, json};
 use crate::zarr::{ChunkReader, Group};
 use crate::{Job, Options, evaluate};
@@ -120,7 +120,7 @@ pub fn zip(data: &[u8]) {
         let member = root.join(entry.key);
         let Ok(Some(whole)) = member.get(LIMIT) else { return Ok(true) };
         let (mut tail, mut streamed, half) = (Buffer::default(), Vec::new(), whole.len() / 2);
-        member.read(Span::Tail(half as u64), &mut tail)?;
+        member.read(ByteRange::Tail(half as u64), &mut tail)?;
         member
             .store
             .stream(&member.key, LIMIT)?

@@ -17,7 +17,7 @@ use crate::ops::CommandLine;
 use crate::ops::concat::Concat;
 use crate::output::Layout;
 use crate::source::{OpenOptions, Surroundings};
-use crate::store::{Access, Credentials, Opener, without_secrets};
+use crate::store::{Credentials, Opener, StoreAccess, without_secrets};
 use crate::zarr::format::{Format, Pipeline};
 
 const GIVE_PATHS: &str =
@@ -53,8 +53,8 @@ fn opener(flags: &Flags, inputs: &[Input], output: Option<&Path>) -> Result<Open
     };
     let paths = inputs.iter().map(|input| input.path.as_path());
     Ok(Opener::new(
-        Access::parse(credentials, &flags.in_option, paths).map_err(|error| error.at("--in-option"))?,
-        Access::parse(credentials, &flags.out_option, output).map_err(|error| error.at("--out-option"))?,
+        StoreAccess::parse(credentials, &flags.in_option, paths).map_err(|error| error.at("--in-option"))?,
+        StoreAccess::parse(credentials, &flags.out_option, output).map_err(|error| error.at("--out-option"))?,
     ))
 }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::destination::edit_group;
-use super::{Change, Commit, Destination, Leftover, Resize, Transaction};
+use super::{Commit, Destination, Leftover, NodeChange, Resize, Transaction};
 use crate::exec::Monitor;
 use crate::region;
 use crate::store::{Location, Opener};
@@ -131,7 +131,7 @@ impl Append {
         work_dir.join(RECORD).remove()
     }
 
-    fn place_tail(&self, Change { path, tail, .. }: &Change) -> Result<()> {
+    fn place_tail(&self, NodeChange { path, tail, .. }: &NodeChange) -> Result<()> {
         let Some((meta, axis, start)) = tail else { return Ok(()) };
         let (staged, array) = (self.staging().join(TAILS).join(path), self.destination().out.join(path));
         let objects = meta.object_grid();
@@ -171,7 +171,7 @@ impl Append {
     }
 
     /// Edits the documents as they are stored, so that all else in them stays.
-    fn write_documents(&self, Change { path, length, attributes, .. }: &Change) -> Result<()> {
+    fn write_documents(&self, NodeChange { path, length, attributes, .. }: &NodeChange) -> Result<()> {
         let node = self.store.destination().out.join(path);
         let mut document = Document::read(&node)?.ok_or_else(|| Error::data("it has gone").at(&node))?;
         let mut all: Attributes = document.attributes();

@@ -15,7 +15,7 @@ use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Buffer;
 
 use crate::exec::Monitor;
-use crate::store::{Depth, Location, Span, split};
+use crate::store::{ByteRange, Depth, Location, split};
 
 /// Google allows one write a second to an object.
 const HEARTBEAT: Duration = Duration::from_millis(1500);
@@ -29,7 +29,7 @@ const ENDED: &[u8] = b"ended";
 /// Removes a run's own object, or else marks it as ended. Gives the reason if it had to stay.
 pub(super) fn retire(object: &Location) -> Result<Option<Error>> {
     let Err(refusal) = object.remove() else { return Ok(None) };
-    if object.read(Span::Range(0..0), &mut Buffer::default())?.is_none() {
+    if object.read(ByteRange::Range(0..0), &mut Buffer::default())?.is_none() {
         return Ok(None);
     }
     object.put(ENDED, true).map(|()| Some(refusal))

@@ -20,7 +20,7 @@ pub(crate) use append::{AppendOptions, AppendRecord};
 pub(crate) use destination::Destination;
 pub(crate) use identity::Identity;
 pub(crate) use phases::PhaseRecords;
-pub(crate) use resize::{Change, Resize};
+pub(crate) use resize::{NodeChange, Resize};
 pub(crate) use scans::{ScanRecord, scan_location};
 pub(crate) use write::{Safety, Share, Writer};
 use zarr_convert_kernels::error::{Error, Result};

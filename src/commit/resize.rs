@@ -11,9 +11,9 @@ pub(crate) struct Resize {
     /// Committed length along the append axis.
     pub length: u64,
     /// The coordinate's comes last, because its shape says that all else is in place.
-    pub changes: Vec<Change>,
+    pub changes: Vec<NodeChange>,
     /// Set if an append was stopped: what takes the arrays that grew alone back to their old length.
-    pub undoing: Option<Vec<Change>>,
+    pub undoing: Option<Vec<NodeChange>>,
     /// The paths of the groups with consolidated metadata, the outermost first.
     pub consolidated: Vec<String>,
 }
@@ -32,7 +32,7 @@ impl Resize {
 
 /// What becomes of one node of the store.
 #[derive(Default)]
-pub(crate) struct Change {
+pub(crate) struct NodeChange {
     pub path: String,
     /// An axis of an array, and its new length.
     pub length: Option<(usize, u64)>,

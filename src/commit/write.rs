@@ -8,7 +8,7 @@ use zarr_convert_kernels::kernel::Tally;
 use super::earlier::{self, EarlierWork};
 use super::journal::Journal;
 use super::{Commit, Identity, PhaseRecords, Resize, Transaction};
-use crate::exec::{Effort, Monitor, PhaseShare, Run, Sink, Tracker};
+use crate::exec::{Effort, Monitor, PhaseShare, Run, RunOutput, Tracker};
 use crate::output::WriteMode;
 use crate::plan::{Pass, PhysicalPlan, Purpose};
 use crate::region;
@@ -78,7 +78,7 @@ impl Writer<'_> {
         // A part may be repeated and killed, and must then not spoil what its first run wrote.
         let mode = WriteMode { is_atomic: is_part, verify };
         let encoding_advice = self.resize.map(Resize::encoding_advice);
-        let sink = Sink { data: data.clone(), tracker: &journal, mode, encoding_advice };
+        let sink = RunOutput { data: data.clone(), tracker: &journal, mode, encoding_advice };
         let run = Run::new(Some(sink), self.monitor, &passes, report.threads)?.sharing(self.share.of_phase());
         if let Err(error) = run.passes(passes, Purpose::Result, effort).and_then(|()| self.monitor.check()) {
             return Err(self.stopped(error, &journal, run.is_hopeless()));

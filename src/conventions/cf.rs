@@ -5,6 +5,7 @@ use serde_json::Value;
 use zarr_convert_kernels::dtype::{DType, Kind, Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
 
+use super::Convention;
 use super::encode::edit;
 use crate::dataset::{CfEncoding, Markers, Units, ValidRange, Validity, Variable};
 use crate::zarr::format::{ArrayMeta, Attributes, Format, json};
@@ -149,18 +150,13 @@ pub(crate) fn read(meta: &ArrayMeta, stored: DType, in_image: bool) -> Result<Cf
 }
 
 /// The valid range that the attributes state. A limit that is not a number is left out.
-pub(super) fn read_range(attributes: &Attributes) -> ValidRange {
+fn read_range(attributes: &Attributes) -> ValidRange {
     let [least, greatest, pair] = VALID.map(|key| attributes.get(key));
     let pair = match pair.and_then(Value::as_array).map(Vec::as_slice) {
         Some([least, greatest]) => number(least).zip(number(greatest)).map(Into::into),
         _ => None,
     };
     ValidRange { least: least.and_then(number), greatest: greatest.and_then(number), pair, is_changed: false }
-}
-
-pub(super) fn read_units(attributes: &Attributes) -> Units {
-    let [text, calendar] = [UNITS, CALENDAR].map(|key| attributes.get(key).and_then(Value::as_str));
-    Units::new(text, calendar)
 }
 
 /// The attributes that disagree with a variable's types, each with its new value, or `None` if it has to go.
@@ -186,21 +182,32 @@ fn outdated(variable: &Variable) -> Vec<(&'static str, Option<Value>)> {
     found
 }
 
-/// Whether the attributes state the variable's units, packing and valid range.
-pub(super) fn is_written(variable: &Variable) -> bool {
-    outdated(variable).is_empty()
-}
+/// Units, packing and the valid range. Markers depend on the format, so [`write_markers`] has those.
+pub(super) struct Quantities;
 
-/// Writes the units, the packing and the valid range. Markers depend on the format, so [`write_markers`] has those.
-pub(super) fn write(variable: &mut Variable) {
-    for (key, value) in outdated(variable) {
-        match value {
-            Some(value) => variable.attributes.insert(key.to_owned(), value),
-            None => variable.attributes.shift_remove(key),
-        };
+impl Convention for Quantities {
+    fn read(&self, variable: &mut Variable) {
+        let [text, calendar] = [UNITS, CALENDAR].map(|key| variable.text_attribute(key));
+        variable.units = Units::new(text, calendar);
+        if let Some(cf) = &mut variable.cf {
+            cf.validity.range = read_range(&variable.attributes);
+        }
     }
-    if let Some(cf) = &mut variable.cf {
-        cf.validity.range.is_changed = false;
+
+    fn is_written(&self, variable: &Variable) -> bool {
+        outdated(variable).is_empty()
+    }
+
+    fn write(&self, variable: &mut Variable) {
+        for (key, value) in outdated(variable) {
+            match value {
+                Some(value) => variable.attributes.insert(key.to_owned(), value),
+                None => variable.attributes.shift_remove(key),
+            };
+        }
+        if let Some(cf) = &mut variable.cf {
+            cf.validity.range.is_changed = false;
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use zarr_convert_kernels::dtype::DType;
 
 use super::ome::{self, PyramidLevel};
-use super::{cf, geo, georeference, multiscales, roles};
+use super::{CONVENTIONS, cf, geo, multiscales, roles};
 use crate::dataset::pyramid::{ImageLevel, LevelZero};
 use crate::dataset::{
     Axis, AxisKind, Dataset, Dimension, Georeference, Notation, Provenance, Role, Units, Variable, VariablePath,
@@ -79,16 +79,9 @@ pub(crate) fn decode_tree(dataset: &mut Dataset, groups: Vec<Group>, arrays: &[S
     roles::link_masks(dataset);
 }
 
-/// Reads what a variable's attributes mean into its types. A new convention adds its line here.
+/// Reads what a variable's attributes mean into its types.
 pub(super) fn read_meaning(variable: &mut Variable) {
-    let attributes = &variable.attributes;
-    variable.units = cf::read_units(attributes);
-    variable.georeference = georeference::read(attributes, &variable.inherited);
-    variable.bounds = roles::bounds_in(attributes).map(str::to_owned).collect();
-    if let Some(cf) = &mut variable.cf {
-        cf.validity.range = cf::read_range(attributes);
-        cf.validity.mask.take_if(|mask| roles::ancillary_names(attributes).all(|name| name != mask));
-    }
+    CONVENTIONS.iter().for_each(|convention| convention.read(variable));
 }
 
 /// If its CF attributes cannot be read, the array is listed as unreadable too.

@@ -5,15 +5,15 @@
 
 use std::sync::Arc;
 
+use super::CONVENTIONS;
 use super::decode::read_meaning;
-use super::{cf, georeference};
 use crate::dataset::{Dataset, Variable};
 use crate::zarr::format::Attributes;
 
 /// Makes the attributes of every variable say what its types do.
 pub(crate) fn encode(dataset: &mut Dataset) {
     for variable in dataset.variables.values_mut() {
-        if variable.georeference.change.is_some() || !cf::is_written(variable) {
+        if !CONVENTIONS.iter().all(|convention| convention.is_written(variable)) {
             encode_variable(Arc::make_mut(variable));
         }
         debug_assert!(links_agree(variable), "{}: attributes were changed outside `edit`", variable.subject);
@@ -21,12 +21,11 @@ pub(crate) fn encode(dataset: &mut Dataset) {
 }
 
 pub(super) fn encode_variable(variable: &mut Variable) {
-    cf::write(variable);
-    georeference::write(&variable.georeference, &mut variable.attributes);
-    if variable.georeference.change.is_some() && !variable.inherited.is_empty() {
-        georeference::write(&variable.georeference, Arc::make_mut(&mut variable.inherited));
+    for convention in CONVENTIONS {
+        if !convention.is_written(variable) {
+            convention.write(variable);
+        }
     }
-    variable.georeference.change = None;
 }
 
 /// The way to change a variable's attributes as such, as `--attr` does. Its units, valid range, grid and bounds are

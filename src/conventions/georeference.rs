@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde_json::Value;
 use zarr_convert_kernels::error::{Error, Result};
 
-use super::{crs, roles};
-use crate::dataset::{Affine, Georeference, GridChange, GridCut, Notation, Transform};
+use super::{Convention, crs, roles};
+use crate::dataset::{Affine, Georeference, GridChange, GridCut, Notation, Transform, Variable};
 use crate::zarr::format::{Attributes, json};
 
 pub(super) const GEO_TRANSFORM: &str = "GeoTransform";
@@ -31,6 +31,27 @@ const NOTATIONS: [Keys; 3] = [
 
 /// The place in an [`Affine`] of each of GDAL's six numbers.
 const GDAL_ORDER: [usize; 6] = [2, 0, 1, 5, 3, 4];
+
+/// The CRS, the transforms and the grid mapping's name.
+pub(super) struct Grids;
+
+impl Convention for Grids {
+    fn read(&self, variable: &mut Variable) {
+        variable.georeference = read(&variable.attributes, &variable.inherited);
+    }
+
+    fn is_written(&self, variable: &Variable) -> bool {
+        variable.georeference.change.is_none()
+    }
+
+    fn write(&self, variable: &mut Variable) {
+        write(&variable.georeference, &mut variable.attributes);
+        if !variable.inherited.is_empty() {
+            write(&variable.georeference, Arc::make_mut(&mut variable.inherited));
+        }
+        variable.georeference.change = None;
+    }
+}
 
 /// Whether an attribute describes one grid, and so holds only for the arrays on it.
 pub(super) fn is_of_one_grid(key: &str) -> bool {
@@ -58,7 +79,7 @@ fn read_affine(keys: &Keys, value: &Value) -> Result<Affine> {
 }
 
 /// `inherited` has what the groups above an array give it.
-pub(super) fn read(own: &Attributes, inherited: &Attributes) -> Georeference {
+fn read(own: &Attributes, inherited: &Attributes) -> Georeference {
     let stated = |key: &str| own.get(key).or(inherited.get(key));
     let transform = |keys: &Keys| {
         let affine = read_affine(keys, stated(keys.transform)?);
@@ -88,7 +109,7 @@ pub(super) fn read(own: &Attributes, inherited: &Attributes) -> Georeference {
 }
 
 /// Rewrites those of the transforms, shapes and boxes that `attributes` has, each in its place and its own form.
-pub(super) fn write(georeference: &Georeference, attributes: &mut Attributes) {
+fn write(georeference: &Georeference, attributes: &mut Attributes) {
     let Some(change) = &georeference.change else { return };
     if change.is_dropped {
         return attributes.retain(|key, _| !is_of_one_grid(key));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::encode::edit;
-use super::{cf, structure};
+use super::{Convention, cf, structure};
 use crate::dataset::{Dataset, Role, USUAL_GRID_MAPPINGS, Variable, candidates};
 use crate::store::split;
 use crate::zarr::Group;
@@ -37,8 +37,17 @@ pub(super) fn grid_mapping_in(attributes: &Attributes) -> Option<&str> {
     named_by(attributes, &[GRID_MAPPING]).next()
 }
 
-pub(super) fn bounds_in(attributes: &Attributes) -> impl Iterator<Item = &str> {
-    named_by(attributes, &BOUNDS)
+/// The names of a variable's bounds and mask.
+pub(super) struct Links;
+
+impl Convention for Links {
+    fn read(&self, variable: &mut Variable) {
+        variable.bounds = named_by(&variable.attributes, &BOUNDS).map(str::to_owned).collect();
+        // Only the whole dataset shows which variable is a mask, so `link_masks` sets it.
+        if let Some(cf) = &mut variable.cf {
+            cf.validity.mask.take_if(|mask| ancillary_names(&variable.attributes).all(|name| name != mask));
+        }
+    }
 }
 
 /// Takes the name of its bounds from a coordinate.
@@ -53,7 +62,7 @@ fn is_mask(attributes: &Attributes) -> bool {
     attributes.get("flag_meanings").is_some_and(|meanings| meanings == MASK_MEANINGS)
 }
 
-pub(super) fn ancillary_names(attributes: &Attributes) -> impl Iterator<Item = &str> {
+fn ancillary_names(attributes: &Attributes) -> impl Iterator<Item = &str> {
     named_by(attributes, &ACCOMPANYING[..1])
 }
 

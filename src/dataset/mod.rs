@@ -58,6 +58,9 @@ pub(crate) struct Dataset {
     pub warnings: Vec<String>,
 }
 
+/// A variable with its path.
+pub(crate) type Member<'a> = (&'a VariablePath, &'a Variable);
+
 /// What expressions call a dataset.
 #[derive(Clone)]
 pub(crate) struct Binding {

@@ -11,7 +11,7 @@ use super::finish::{Finish, FinishInput};
 use crate::backend::Program;
 use crate::expr::derived::{AggregateKey, Derived, Method};
 use crate::expr::{
-    AxisId, AxisMap, Frame, Index, LabelIndex, NodeId, Span, Tape, aggregated_parts, first_reduced_axis,
+    AxisId, AxisMap, Frame, Index, LabelIndex, Membership, NodeId, Tape, aggregated_parts, first_reduced_axis,
 };
 use crate::plan::{Domain, Goal, GroupAxes, Link, Lowered, PassBuilder, Work};
 use crate::{host, region};
@@ -101,11 +101,11 @@ impl AggregateGoal {
         let first = args.iter().map(|&arg| first_reduced_axis(&builder.graph, arg)).max().unwrap_or(AxisId::MAX / 2);
         let (mut groups, mut reduced, mut change) = (GroupAxes::default(), Domain::new(), Vec::new());
         for (axis, &place) in key.frame.axes.iter().zip(&places) {
-            if axis.span == Span::Kept {
+            if axis.span == Membership::Kept {
                 change.push(place.map_or(Index::At(0), |place| Index::Along(goal.domain[place].0, AxisMap::IDENTITY)));
                 continue;
             }
-            if axis.span != Span::All {
+            if axis.span != Membership::All {
                 groups.links.push(Link::new(place, goal.domain.len() + reduced.len(), axis.clone()));
             }
             let own = first + reduced.len() as AxisId;

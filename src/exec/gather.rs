@@ -10,9 +10,9 @@ use zarr_convert_kernels::error::Result;
 use zarr_convert_kernels::kernel::{Buffer, copy_strided};
 
 use super::runner::PassRunner;
-use super::worker::{Slot, Worker, Workers, timed};
+use super::worker::{ChunkSlot, Worker, Workers, timed};
 use crate::backend::Strided;
-use crate::plan::{Access, ChunkPosition, Operand};
+use crate::plan::{Access, ChunkPosition, PassOperand};
 use crate::region::{self, Coords, Region, Strides};
 use crate::zarr::Array;
 
@@ -36,7 +36,7 @@ pub(super) struct ChunkOverlaps {
 }
 
 impl ChunkOverlaps {
-    pub fn new(region: &[Range<u64>], operand: Option<&Operand>) -> Self {
+    pub fn new(region: &[Range<u64>], operand: Option<&PassOperand>) -> Self {
         let along = |(axis, range): (usize, &Range<u64>)| {
             let boundaries = operand.and_then(|operand| operand.boundaries[axis].as_ref());
             let next = |&at: &u64| {
@@ -80,12 +80,12 @@ pub(super) fn distance(region: &[Range<u64>], corner: impl IntoIterator<Item = u
 fn load(
     runner: &PassRunner,
     worker: &mut Worker,
-    operand: &Operand,
+    operand: &PassOperand,
     chunk: Coords,
     own: usize,
 ) -> Result<Option<usize>> {
     if worker.slots.len() <= own {
-        worker.slots.resize_with(own + 1, Slot::default);
+        worker.slots.resize_with(own + 1, ChunkSlot::default);
     }
     let wanted = Some((operand.source.id(), chunk));
     if let Some(found) = worker.slots[..=own].iter().position(|slot| slot.holds == wanted) {
@@ -111,7 +111,7 @@ fn streamed_count(runner: &PassRunner) -> usize {
 pub(super) fn gather(
     runner: &PassRunner,
     workers: &mut Workers,
-    operand: &Operand,
+    operand: &PassOperand,
     region: &[Range<u64>],
     mut bytes: Buffer,
 ) -> Result<Gathered> {
@@ -207,7 +207,7 @@ fn slabs<'a>(
 fn decode_into(
     runner: &PassRunner,
     Worker { reader, clock, .. }: &mut Worker,
-    (operand, array): (&Operand, &Array),
+    (operand, array): (&PassOperand, &Array),
     chunk: &[u64],
     out: &mut [u8],
 ) -> Result<bool> {
@@ -279,7 +279,7 @@ pub(super) fn with_inputs(
 
 /// Copies an overlap of a resampled operand, whose positions no stride describes.
 fn copy_repeated(
-    operand: &Operand,
+    operand: &PassOperand,
     overlap: &[Range<u64>],
     from: &[u8],
     start: &ChunkPosition,

@@ -29,7 +29,7 @@ use crate::plan::Output;
 use crate::store::Location;
 
 /// Where finished objects go.
-pub(crate) struct Sink<'a> {
+pub(crate) struct RunOutput<'a> {
     pub data: Location,
     pub tracker: &'a dyn Tracker,
     pub mode: WriteMode,

@@ -11,7 +11,7 @@ use zarr_convert_kernels::kernel::Isa;
 
 use super::runner::PassRunner;
 use super::worker::{Clock, CpuPermits, Team, Worker, Workers};
-use super::{Monitor, Sink};
+use super::{Monitor, RunOutput};
 use crate::plan::{Access, Pass, Purpose, Spread, Target};
 use crate::region;
 
@@ -21,7 +21,7 @@ const MOST_SCRATCHES_AHEAD: usize = 8;
 
 pub(crate) struct Run<'a> {
     /// `None` where no pass has an output.
-    pub(super) sink: Option<Sink<'a>>,
+    pub(super) sink: Option<RunOutput<'a>>,
     pub(super) monitor: &'a Monitor,
     pub(super) isa: Isa,
     /// Set if this run does one share of one phase.
@@ -91,7 +91,7 @@ fn rounds(passes: Vec<(usize, Pass)>) -> Vec<Vec<Pass>> {
 }
 
 impl<'a> Run<'a> {
-    pub fn new(sink: Option<Sink<'a>>, monitor: &'a Monitor, passes: &[Pass], threads: usize) -> Result<Self> {
+    pub fn new(sink: Option<RunOutput<'a>>, monitor: &'a Monitor, passes: &[Pass], threads: usize) -> Result<Self> {
         let permits = CpuPermits::new(threads, team_size(passes));
         Ok(Self {
             sink,

@@ -15,7 +15,7 @@ use super::worker::{InOrder, Team, Workers};
 use super::{Finished, Run};
 use crate::backend::Failure;
 use crate::output::ObjectSink;
-use crate::plan::{Access, Operand, Pass, Spread, Target};
+use crate::plan::{Access, Pass, PassOperand, Spread, Target};
 use crate::region::{self, Coords, Pieces, Region, Strides};
 
 /// A pass while it runs.
@@ -80,7 +80,7 @@ impl<'a> PassRunner<'a> {
     }
 
     /// Counts a chunk that was read, if it came from an input.
-    pub fn count_read(&self, operand: &Operand) {
+    pub fn count_read(&self, operand: &PassOperand) {
         self.count_input_chunks(operand.is_input().into());
     }
 

@@ -10,7 +10,7 @@ use super::gather::{Inputs, distance};
 use super::runner::PassRunner;
 use super::worker::Worker;
 use crate::backend::{Failure, Program, States, Strided};
-use crate::expr::Span;
+use crate::expr::Membership;
 use crate::plan::{Link, Pass};
 use crate::region::{self, Coords, Region, Strides};
 
@@ -33,7 +33,7 @@ fn segments(link: &Link, positions: Range<u64>, wanted: Range<u64>) -> Vec<Segme
     while start < limit {
         let (group, end) = link.axis.run_at(start, limit);
         let run = end - start;
-        let count = if link.axis.span == Span::Blocks(run) { (limit - start) / run } else { 1 };
+        let count = if link.axis.span == Membership::Blocks(run) { (limit - start) / run } else { 1 };
         match (found.last_mut(), group.filter(|group| wanted.contains(group))) {
             (_, None) => {}
             (Some(last), Some(group))

@@ -7,9 +7,9 @@ use zarr_convert_kernels::error::{Error, Result};
 use super::gather::Inputs;
 use super::runner::PassRunner;
 use super::tile::walked;
-use super::worker::{Slot, Worker, timed};
+use super::worker::{ChunkSlot, Worker, timed};
 use crate::backend::{Failure, Strided};
-use crate::plan::Operand;
+use crate::plan::PassOperand;
 use crate::region;
 use crate::zarr::format::BlockReader;
 
@@ -21,7 +21,7 @@ pub(super) struct BlockStreams<'a> {
 }
 
 struct BlockStream<'a> {
-    operand: &'a Operand,
+    operand: &'a PassOperand,
     blocks: BlockReader,
     item: usize,
     /// What is left of the block in its slot.
@@ -41,7 +41,7 @@ impl BlockStreams<'_> {
         work: impl FnOnce(&mut Worker, &Inputs, usize) -> Result<()>,
     ) -> Result<usize> {
         let (mut slots, mut len) = (std::mem::take(&mut worker.slots), most);
-        slots.resize_with(slots.len().max(self.streams.len()), Slot::default);
+        slots.resize_with(slots.len().max(self.streams.len()), ChunkSlot::default);
         for (stream, slot) in self.streams.iter_mut().zip(&mut slots) {
             if stream.unread.is_empty() {
                 let reader = &mut worker.reader;

@@ -17,7 +17,7 @@ use crate::zarr::ChunkReader;
 
 /// A decoded chunk, kept in case the next overlap or another operand wants the same one.
 #[derive(Default)]
-pub(super) struct Slot {
+pub(super) struct ChunkSlot {
     pub bytes: Buffer,
     /// The source and chunk that `bytes` holds.
     pub holds: Option<(usize, Coords)>,
@@ -41,7 +41,7 @@ pub(super) fn timed<T>(total: &mut Duration, work: impl FnOnce() -> T) -> T {
 #[derive(Default)]
 pub(super) struct Worker {
     pub reader: ChunkReader,
-    pub slots: Vec<Slot>,
+    pub slots: Vec<ChunkSlot>,
     pub machine: Machine,
     pub encoded: Buffer,
     pub checking: Buffer,

@@ -7,13 +7,13 @@ use zarr_convert_kernels::error::Result;
 
 use super::compile::{Compiler, bind};
 use super::diagnostic::{self, Locate, Stop, mistake};
-use super::frame::{Frame, Span};
+use super::frame::{Frame, Membership};
 use super::grouping::taken_or_missing;
 use super::lineage::Lineage;
 use super::missing;
 use super::operators::infix;
 use super::parse::Argument;
-use super::reductions::{Groups, Request, Statistic, reduce};
+use super::reductions::{Groups, ReductionRequest, Statistic, reduce};
 use super::shape::Value;
 use super::subscript::take;
 use super::view::Pick;
@@ -27,7 +27,7 @@ pub(super) fn call(
     compiler: &mut Compiler,
     name: &str,
     arguments: &[Argument],
-    span: &diagnostic::Span,
+    span: &diagnostic::TextSpan,
 ) -> Result<Value, Stop> {
     let parameters: &[&str] = if name.ends_with("cumsum") { &["a", "axis"] } else { &["a", "n", "axis"] };
     let trees = bind(name, parameters, 1 + usize::from(name == "shift"), arguments, span)?;
@@ -59,17 +59,17 @@ pub(super) fn call(
 }
 
 fn cumulative_sum(compiler: &mut Compiler, value: Value, axis: usize, skip_nan: bool) -> Result<Value> {
-    let (rank, window) = (value.dims.len(), Span::Window { before: value.dims[axis].len, after: 0 });
-    let spans = (0..rank).map(|place| if place == axis { window.clone() } else { Span::Kept });
+    let (rank, window) = (value.dims.len(), Membership::Window { before: value.dims[axis].len, after: 0 });
+    let spans = (0..rank).map(|place| if place == axis { window.clone() } else { Membership::Kept });
     let groups = Groups {
         frame: Arc::new(Frame::new(value.shape(), spans)),
         labels: None,
         dims: vec![None; rank],
         min_count: 0,
     };
-    let request = Request {
+    let request = ReductionRequest {
         groups: Some(groups),
-        ..Request::new(Statistic::Sum, skip_nan, (0..rank).map(|place| place == axis).collect())
+        ..ReductionRequest::new(Statistic::Sum, skip_nan, (0..rank).map(|place| place == axis).collect())
     };
     let sums = reduce(&mut compiler.builder, value, &request)?;
     Ok(Value { lineage: Lineage::computed_from([sums.lineage]), ..sums })

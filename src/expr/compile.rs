@@ -10,13 +10,13 @@ use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Binary;
 
 use super::builder::{Builder, Term};
-use super::diagnostic::{Locate, Span, Stop, mistake, nearest};
+use super::diagnostic::{Locate, Stop, TextSpan, mistake, nearest};
 use super::functions::{FUNCTIONS, Function, call};
 use super::graph::{Graph, Node, NodeId, Source};
 use super::grouping::TimeGrouper;
 use super::lineage::{LabelUnits, Lineage};
 use super::operators::{infix, prefix};
-use super::parse::{Argument, Expression, Syntax, TIME_FUNCTIONS, Tree};
+use super::parse::{Argument, Expression, Syntax, SyntaxTree, TIME_FUNCTIONS};
 use super::reduction_call::reduction;
 use super::reductions::REDUCTIONS;
 use super::shape::{Alignment, Dim, Origin, Value, broadcast};
@@ -166,7 +166,7 @@ impl<'a> Compiler<'a> {
         Ok(Some(value))
     }
 
-    pub(super) fn lower(&mut self, tree: &Tree) -> Result<Value, Stop> {
+    pub(super) fn lower(&mut self, tree: &SyntaxTree) -> Result<Value, Stop> {
         let span = &tree.span;
         match &tree.syntax {
             Syntax::Number(number) => Ok(Value::scalar(Term::Weak(*number))),
@@ -224,7 +224,7 @@ impl<'a> Compiler<'a> {
     }
 
     /// `raw(x)`: the stored values of one input.
-    fn raw(&mut self, arguments: &[Argument], span: &Span) -> Result<Value, Stop> {
+    fn raw(&mut self, arguments: &[Argument], span: &TextSpan) -> Result<Value, Stop> {
         let tree = bind("raw", &["x"], 1, arguments, span)?[0].unwrap_or(&arguments[0].value);
         let mut inner = tree;
         while let Syntax::Subscript(operand, _) = &inner.syntax {
@@ -252,7 +252,7 @@ impl<'a> Compiler<'a> {
         })
     }
 
-    pub(super) fn whole_number(&mut self, tree: &Tree) -> Result<i128, Stop> {
+    pub(super) fn whole_number(&mut self, tree: &SyntaxTree) -> Result<i128, Stop> {
         match self.lower(tree)? {
             Value { term: Term::Weak(Number::Int(number)), dims, .. } if dims.is_empty() => Ok(number),
             Value { term, dims, .. } if !dims.is_empty() && self.builder.dtype(term) == DType::Bool => Err(mistake(
@@ -263,11 +263,13 @@ impl<'a> Compiler<'a> {
         }
     }
 
-    fn function(&mut self, name: &str, arguments: &[Argument], span: &Span) -> Result<Value, Stop> {
+    fn function(&mut self, name: &str, arguments: &[Argument], span: &TextSpan) -> Result<Value, Stop> {
         let function = find_function(name).locate(&(span.start..span.end.min(span.start + name.len())))?;
         let (parameters, required) = function.parameters();
         let mut trees = bind(name, parameters, required, arguments, span)?;
-        if let (Function::IsIn, Some(Tree { syntax: Syntax::List(members), .. })) = (function, trees[trees.len() - 1]) {
+        if let (Function::IsIn, Some(SyntaxTree { syntax: Syntax::List(members), .. })) =
+            (function, trees[trees.len() - 1])
+        {
             trees.splice(1.., members.iter().map(Some));
         }
         let mut values = Vec::new();
@@ -290,11 +292,11 @@ impl<'a> Compiler<'a> {
     }
 
     /// A part of the expression in hand, as it was typed.
-    pub(super) fn text_at(&self, span: &Span) -> String {
+    pub(super) fn text_at(&self, span: &TextSpan) -> String {
         self.text.get(span.clone()).unwrap_or(&self.text).to_owned()
     }
 
-    pub(super) fn axis(&mut self, dims: &[Dim], tree: &Tree) -> Result<usize, Stop> {
+    pub(super) fn axis(&mut self, dims: &[Dim], tree: &SyntaxTree) -> Result<usize, Stop> {
         if let Syntax::Text(name) | Syntax::Name(name) = &tree.syntax {
             return position_of(dims, name).locate(&tree.span);
         }
@@ -336,9 +338,9 @@ pub(super) fn bind<'t>(
     parameters: &[&str],
     required: usize,
     arguments: &'t [Argument],
-    span: &Span,
-) -> Result<Vec<Option<&'t Tree>>, Stop> {
-    let wrong = |span: &Span, what: &str| mistake(span, format!("{what}: {function}({})", parameters.join(", ")));
+    span: &TextSpan,
+) -> Result<Vec<Option<&'t SyntaxTree>>, Stop> {
+    let wrong = |span: &TextSpan, what: &str| mistake(span, format!("{what}: {function}({})", parameters.join(", ")));
     let mut bound = vec![None; parameters.len()];
     for (position, Argument { name, value }) in arguments.iter().enumerate() {
         let position = match name.as_deref() {

@@ -73,14 +73,14 @@ pub(crate) struct Aggregate {
 
 /// An array that a windowed operation reads.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Argument {
+pub(crate) struct WindowedArgument {
     pub node: NodeId,
     pub shape: Vec<u64>,
     /// The chunks of its temporary data, if it is computed. By default they follow those of its inputs.
     pub chunks: Option<Vec<u64>>,
 }
 
-impl Argument {
+impl WindowedArgument {
     pub fn new(node: NodeId, shape: Vec<u64>) -> Self {
         Self { node, shape, chunks: None }
     }
@@ -112,7 +112,7 @@ pub(crate) enum Derived {
     /// Computed tile by tile as it is read, from windows of the arguments.
     Windowed {
         op: Identical<dyn Windowed>,
-        args: Vec<Argument>,
+        args: Vec<WindowedArgument>,
     },
 }
 
@@ -163,7 +163,7 @@ pub(crate) fn output(graph: &mut Graph, path: &str, dtype: DType, shape: &[u64])
 }
 
 /// A load of all of a windowed operation's result. An argument that is no plain load is computed into temporary data.
-pub(crate) fn windowed(graph: &mut Graph, op: impl Windowed, args: Vec<Argument>) -> Node {
+pub(crate) fn windowed(graph: &mut Graph, op: impl Windowed, args: Vec<WindowedArgument>) -> Node {
     let (dtype, shape) = (op.dtype(), op.shape().to_vec());
     Node::load(graph.derive(Derived::Windowed { op: Identical(Arc::new(op)), args }), dtype, &shape)
 }

@@ -5,26 +5,26 @@ use std::ops::Range;
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use zarr_convert_kernels::error::Error;
 
-pub(super) type Span = Range<usize>;
+pub(super) type TextSpan = Range<usize>;
 
 /// Why compiling ends early.
 pub(super) enum Stop {
     /// A failure that does not yet know the text that it is about.
-    Mistake { span: Span, error: Error },
+    Mistake { span: TextSpan, error: Error },
     /// The shape of a result depends on labels that have not been scanned yet.
     AwaitsLabels,
 }
 
-pub(super) fn mistake(span: &Span, message: impl Into<String>) -> Stop {
+pub(super) fn mistake(span: &TextSpan, message: impl Into<String>) -> Stop {
     Stop::Mistake { span: span.clone(), error: Error::usage(message) }
 }
 
 pub(super) trait Locate<T> {
-    fn locate(self, span: &Span) -> Result<T, Stop>;
+    fn locate(self, span: &TextSpan) -> Result<T, Stop>;
 }
 
 impl<T> Locate<T> for Result<T, Error> {
-    fn locate(self, span: &Span) -> Result<T, Stop> {
+    fn locate(self, span: &TextSpan) -> Result<T, Stop> {
         self.map_err(|error| Stop::Mistake { span: span.clone(), error })
     }
 }

@@ -30,7 +30,7 @@ impl GroupTable {
 
 /// What becomes of one axis.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Span {
+pub(crate) enum Membership {
     Kept,
     All,
     Blocks(u64),
@@ -45,17 +45,17 @@ pub(crate) enum Span {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct FrameAxis {
     pub len: u64,
-    pub span: Span,
+    pub span: Membership,
 }
 
 impl FrameAxis {
     /// The number of results along it.
     pub fn results(&self) -> u64 {
         match &self.span {
-            Span::Kept | Span::Window { .. } => self.len,
-            Span::All => 1,
-            Span::Blocks(block) => self.len.div_ceil(*block),
-            Span::Listed(table) => table.members.len() as u64,
+            Membership::Kept | Membership::Window { .. } => self.len,
+            Membership::All => 1,
+            Membership::Blocks(block) => self.len.div_ceil(*block),
+            Membership::Listed(table) => table.members.len() as u64,
         }
     }
 
@@ -68,7 +68,7 @@ impl FrameAxis {
     /// The positions that one result is made from.
     pub fn members(&self, result: u64) -> impl Iterator<Item = Range<u64>> {
         let (listed, own) = match &self.span {
-            Span::Listed(table) => (&table.members[result as usize][..], None),
+            Membership::Listed(table) => (&table.members[result as usize][..], None),
             _ => (&[][..], Some(self.hull(result..result + 1))),
         };
         listed.iter().cloned().chain(own)
@@ -81,11 +81,13 @@ impl FrameAxis {
     /// From the first member of some results to the last.
     pub fn hull(&self, results: Range<u64>) -> Range<u64> {
         match &self.span {
-            Span::Kept => results,
-            Span::All => 0..self.len,
-            Span::Blocks(block) => results.start * block..self.len.min(results.end.saturating_mul(*block)),
-            Span::Window { before, after } => results.start.saturating_sub(*before)..self.len.min(results.end + after),
-            Span::Listed(table) => {
+            Membership::Kept => results,
+            Membership::All => 0..self.len,
+            Membership::Blocks(block) => results.start * block..self.len.min(results.end.saturating_mul(*block)),
+            Membership::Window { before, after } => {
+                results.start.saturating_sub(*before)..self.len.min(results.end + after)
+            }
+            Membership::Listed(table) => {
                 let groups = table.members.iter().take(results.end as usize).skip(results.start as usize);
                 let hulls = groups.filter_map(|runs| Some(runs.first()?.start..runs.last()?.end));
                 hulls.reduce(|all, one| all.start.min(one.start)..all.end.max(one.end)).unwrap_or(0..0)
@@ -97,11 +99,11 @@ impl FrameAxis {
     pub fn longest_hull(&self, count: u64) -> u64 {
         let (all, len) = (self.results(), |hull: Range<u64>| hull.end - hull.start);
         match self.span {
-            Span::Listed(_) => {
+            Membership::Listed(_) => {
                 let starts = (0..all).step_by(count.max(1) as usize);
                 starts.map(|start| len(self.hull(start..all.min(start + count)))).max().unwrap_or(0)
             }
-            Span::Window { before, after } => self.len.min(count + before + after),
+            Membership::Window { before, after } => self.len.min(count + before + after),
             _ => len(self.hull(0..count.min(all))),
         }
     }
@@ -109,17 +111,19 @@ impl FrameAxis {
     /// The fewest members that any result has.
     pub fn least_size(&self) -> u64 {
         let ends = [0, self.results().saturating_sub(1)].map(|result| result..self.results().min(result + 1));
-        let candidates = if let Span::Listed(_) = self.span { [0..self.results(), 0..0] } else { ends };
+        let candidates = if let Membership::Listed(_) = self.span { [0..self.results(), 0..0] } else { ends };
         candidates.into_iter().flatten().map(|result| self.size(result)).min().unwrap_or(1)
     }
 
     /// The group of a position, and where the run of positions in that group ends, up to `limit`. Not for windows.
     pub fn run_at(&self, position: u64, limit: u64) -> (Option<u64>, u64) {
         match &self.span {
-            Span::Kept | Span::Window { .. } => (Some(position), position + 1),
-            Span::All => (Some(0), limit),
-            Span::Blocks(block) => (Some(position / block), limit.min((position / block + 1).saturating_mul(*block))),
-            Span::Listed(table) => {
+            Membership::Kept | Membership::Window { .. } => (Some(position), position + 1),
+            Membership::All => (Some(0), limit),
+            Membership::Blocks(block) => {
+                (Some(position / block), limit.min((position / block + 1).saturating_mul(*block)))
+            }
+            Membership::Listed(table) => {
                 let rest = &table.groups[position as usize..limit as usize];
                 let len = rest.iter().take_while(|&&group| group == rest[0]).count();
                 ((rest[0] != SKIPPED).then_some(rest[0].into()), position + len as u64)
@@ -129,11 +133,11 @@ impl FrameAxis {
 
     /// Whether some group's positions lie apart, as those of a month do over several years.
     pub fn has_recurring_groups(&self) -> bool {
-        matches!(&self.span, Span::Listed(table) if table.members.iter().any(|runs| runs.len() > 1))
+        matches!(&self.span, Membership::Listed(table) if table.members.iter().any(|runs| runs.len() > 1))
     }
 
     pub fn is_window(&self) -> bool {
-        matches!(self.span, Span::Window { .. })
+        matches!(self.span, Membership::Window { .. })
     }
 }
 
@@ -176,7 +180,7 @@ pub(crate) struct Frame {
 }
 
 impl Frame {
-    pub fn new(shape: impl IntoIterator<Item = u64>, spans: impl IntoIterator<Item = Span>) -> Self {
+    pub fn new(shape: impl IntoIterator<Item = u64>, spans: impl IntoIterator<Item = Membership>) -> Self {
         Self { axes: shape.into_iter().zip(spans).map(|(len, span)| FrameAxis { len, span }).collect(), labels: None }
     }
 
@@ -199,6 +203,6 @@ impl Frame {
     }
 
     pub fn reduced(&self) -> impl Iterator<Item = &FrameAxis> {
-        self.axes.iter().filter(|axis| axis.span != Span::Kept)
+        self.axes.iter().filter(|axis| axis.span != Membership::Kept)
     }
 }

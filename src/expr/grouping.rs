@@ -9,7 +9,7 @@ use zarr_convert_kernels::kernel::SKIPPED;
 use super::builder::Term;
 use super::compile::Compiler;
 use super::derived::{self, Aggregate, Method};
-use super::frame::{Frame, LabelIndex, Span};
+use super::frame::{Frame, LabelIndex, Membership};
 use super::reductions::or_missing;
 use super::shape::{Dim, Value, check_size};
 use super::view::{AxisMap, Index, axis_of};
@@ -236,7 +236,7 @@ pub(super) fn looked_up(
     let (arg, labels) = (compiler.node_of(&table)?, compiler.node_of(&labels)?);
     let graph = &mut *compiler.builder.graph;
     let (arg, labels) = (graph.substitute(arg, &table_change)?, Some(graph.substitute(labels, &labels_change)?));
-    let spans = dims.iter().map(|_| Span::Kept).chain([Span::All]);
+    let spans = dims.iter().map(|_| Membership::Kept).chain([Membership::All]);
     let frame = Arc::new(Frame::new(dims.iter().map(|dim| dim.len).chain([len]), spans));
     let id = derived::aggregate(graph, Aggregate { method: Method::Lookup(index), arg, frame, labels });
     let without_last =

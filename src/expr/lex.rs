@@ -2,7 +2,7 @@
 
 use zarr_convert_kernels::dtype::Number;
 
-use super::diagnostic::{Span, Stop, mistake};
+use super::diagnostic::{Stop, TextSpan, mistake};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Token {
@@ -23,7 +23,7 @@ const SYMBOLS: [&str; 31] = [
 ];
 
 /// `is_subscript` is true for a subscript without its brackets.
-pub(super) fn tokens(text: &str, is_subscript: bool) -> Result<Vec<(Token, Span)>, Stop> {
+pub(super) fn tokens(text: &str, is_subscript: bool) -> Result<Vec<(Token, TextSpan)>, Stop> {
     let (mut found, mut brackets) = (Vec::new(), i32::from(is_subscript));
     let mut rest = text.trim_start_matches('\u{feff}').trim_start();
     while let Some(first) = rest.chars().next() {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::reductions::{Request, Statistic};
+use super::reductions::{ReductionRequest, Statistic};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Lineage {
@@ -64,7 +64,7 @@ impl Lineage {
     }
 
     /// That of a reduction over these dimensions.
-    pub(super) fn reduced(mut self, request: &Request, dimensions: Option<Vec<&str>>) -> Self {
+    pub(super) fn reduced(mut self, request: &ReductionRequest, dimensions: Option<Vec<&str>>) -> Self {
         if !matches!(request.statistic, Statistic::Min | Statistic::Max | Statistic::Mean | Statistic::Quantile) {
             (self.is_new_quantity, self.label_units) = (true, None);
         }

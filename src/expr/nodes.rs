@@ -10,7 +10,7 @@ use super::builder::{Builder, Term};
 use super::functions::{Function, call};
 use super::graph::{Graph, NodeId};
 use super::operators;
-use super::reductions::{self, Request, Statistic, first_reduced_axis, reduce};
+use super::reductions::{self, ReductionRequest, Statistic, first_reduced_axis, reduce};
 use super::shape::{Dim, Value};
 use super::view::{AxisId, AxisMap, Index};
 
@@ -58,7 +58,8 @@ fn of_finite(
     let value = Value::new(finite(graph, node)?, shape.iter().map(|&len| Dim::new(len, None)).collect());
     let reduced = (0..shape.len()).map(|axis| Some(axis) != kept_axis).collect();
     build(graph, |builder| {
-        let result = reduce(builder, value, &Request { fraction, ..Request::new(statistic, true, reduced) })?;
+        let result =
+            reduce(builder, value, &ReductionRequest { fraction, ..ReductionRequest::new(statistic, true, reduced) })?;
         call(builder, Function::Cast(DType::Float64), result.term, &[])
     })
 }

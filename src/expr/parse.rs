@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use zarr_convert_kernels::dtype::Number;
 use zarr_convert_kernels::error::{Error, Result};
 
-use super::diagnostic::{Span, Stop, mistake};
+use super::diagnostic::{Stop, TextSpan, mistake};
 use super::lex::{Token, tokens};
 use super::reductions::is_reduction;
 
@@ -14,8 +14,8 @@ const MAX_LEVELS: usize = 256;
 pub(super) const TIME_FUNCTIONS: [&str; 6] = ["year", "month", "day", "hour", "minute", "dayofyear"];
 
 #[derive(Debug)]
-pub(super) struct Tree {
-    pub span: Span,
+pub(super) struct SyntaxTree {
+    pub span: TextSpan,
     pub syntax: Syntax,
 }
 
@@ -27,20 +27,20 @@ pub(super) enum Syntax {
     Name(String),
     None,
     Ellipsis,
-    List(Vec<Tree>),
-    Slice(Box<[Option<Tree>; 3]>),
-    Prefix(&'static str, Box<Tree>),
+    List(Vec<SyntaxTree>),
+    Slice(Box<[Option<SyntaxTree>; 3]>),
+    Prefix(&'static str, Box<SyntaxTree>),
     /// Operators applied from left to right. It is flat so that a long sum is not a deep tree.
-    Chain(Box<Tree>, Vec<(&'static str, Tree)>),
+    Chain(Box<SyntaxTree>, Vec<(&'static str, SyntaxTree)>),
     Call(String, Vec<Argument>),
-    Subscript(Box<Tree>, Vec<Argument>),
+    Subscript(Box<SyntaxTree>, Vec<Argument>),
 }
 
 /// One item between the brackets of a call or a subscript.
 #[derive(Debug)]
 pub(super) struct Argument {
     pub name: Option<String>,
-    pub value: Tree,
+    pub value: SyntaxTree,
 }
 
 /// A parsed `[NAME=]EXPR`.
@@ -50,7 +50,7 @@ pub(crate) struct Expression {
     pub text: String,
     /// False if it only names a value for later expressions.
     pub is_result: bool,
-    pub(super) tree: Tree,
+    pub(super) tree: SyntaxTree,
 }
 
 /// A parsed subscript without its brackets, such as `time=0:365,lat=100:200`.
@@ -67,7 +67,7 @@ impl Expression {
     }
 
     /// Every part of it that is a value, from left to right.
-    fn values(&self) -> impl Iterator<Item = &Tree> {
+    fn values(&self) -> impl Iterator<Item = &SyntaxTree> {
         let mut pending = vec![&self.tree];
         std::iter::from_fn(move || {
             let tree = pending.pop()?;
@@ -92,7 +92,7 @@ impl Expression {
     }
 
     /// The names that it uses as values, each once, with the place of its first use.
-    fn uses(&self) -> IndexMap<&str, &Span> {
+    fn uses(&self) -> IndexMap<&str, &TextSpan> {
         let mut names = IndexMap::new();
         for tree in self.values() {
             if let Syntax::Name(name) = &tree.syntax {
@@ -201,7 +201,7 @@ fn precedence(symbol: &str) -> Option<u8> {
 }
 
 struct Parser {
-    tokens: Vec<(Token, Span)>,
+    tokens: Vec<(Token, TextSpan)>,
     next: usize,
     levels: usize,
 }
@@ -211,13 +211,13 @@ impl Parser {
         &self.tokens[self.next].0
     }
 
-    fn span(&self) -> Span {
+    fn span(&self) -> TextSpan {
         self.tokens[self.next].1.clone()
     }
 
     /// From `start` to the end of the last token taken.
-    fn tree(&self, start: usize, syntax: Syntax) -> Tree {
-        Tree { span: start..self.tokens[self.next - 1].1.end, syntax }
+    fn tree(&self, start: usize, syntax: Syntax) -> SyntaxTree {
+        SyntaxTree { span: start..self.tokens[self.next - 1].1.end, syntax }
     }
 
     fn take(&mut self, symbol: &'static str) -> bool {
@@ -272,10 +272,10 @@ impl Parser {
     }
 
     /// An expression whose operators all bind tighter than `floor`.
-    fn expression(&mut self, floor: u8) -> Result<Tree, Stop> {
+    fn expression(&mut self, floor: u8) -> Result<SyntaxTree, Stop> {
         let start = self.span().start;
         let first = self.prefixed()?;
-        let mut rest: Vec<(&'static str, Tree)> = Vec::new();
+        let mut rest: Vec<(&'static str, SyntaxTree)> = Vec::new();
         while let &Token::Symbol(symbol) = self.peek()
             && let Some(level) = precedence(symbol).filter(|&level| level > floor)
         {
@@ -292,7 +292,7 @@ impl Parser {
         Ok(if rest.is_empty() { first } else { self.tree(start, Syntax::Chain(Box::new(first), rest)) })
     }
 
-    fn prefixed(&mut self) -> Result<Tree, Stop> {
+    fn prefixed(&mut self) -> Result<SyntaxTree, Stop> {
         let start = self.span().start;
         if let &Token::Symbol(symbol @ ("-" | "+" | "~")) = self.peek() {
             self.next += 1;
@@ -310,7 +310,7 @@ impl Parser {
         Ok(tree)
     }
 
-    fn atom(&mut self) -> Result<Tree, Stop> {
+    fn atom(&mut self) -> Result<SyntaxTree, Stop> {
         let start = self.span().start;
         let token = self.peek().clone();
         let starts_value = match &token {
@@ -329,7 +329,7 @@ impl Parser {
             Token::Name(name) if self.take("(") => {
                 let arguments = self.nested(|parser| parser.bracketed(")"))?;
                 match &arguments[..] {
-                    [Argument { name: None, value: Tree { syntax: Syntax::Name(of), .. } }]
+                    [Argument { name: None, value: SyntaxTree { syntax: Syntax::Name(of), .. } }]
                         if TIME_FUNCTIONS.contains(&name.as_str()) =>
                     {
                         Syntax::Name(format!("{name}({of})"))
@@ -387,7 +387,7 @@ impl Parser {
         Ok(arguments)
     }
 
-    fn slice_or_expression(&mut self) -> Result<Tree, Stop> {
+    fn slice_or_expression(&mut self) -> Result<SyntaxTree, Stop> {
         let start = self.span().start;
         let mut parts = Box::new([None, None, None]);
         if self.peek() != &Token::Symbol(":") {

@@ -9,12 +9,12 @@ use zarr_convert_kernels::kernel::{Binary, Compare, Event, Fault, Op};
 use super::builder::Term;
 use super::compile::Compiler;
 use super::derived;
-use super::frame::{FrameAxis, Span};
+use super::frame::{FrameAxis, Membership};
 use super::functions::{Function, call, parts};
 use super::grouping::looked_up;
 use super::lineage::Lineage;
 use super::operators::{compare, infix, prefix, select, undefined};
-use super::reductions::{Request, Statistic, or_missing, reduce};
+use super::reductions::{ReductionRequest, Statistic, or_missing, reduce};
 use super::shape::{Dim, Value};
 use super::view::axis_of;
 
@@ -26,7 +26,7 @@ const MOST_POSITIONS: u64 = 1 << 41;
 pub(super) fn position(
     compiler: &mut Compiler,
     value: Value,
-    request: &Request,
+    request: &ReductionRequest,
     greatest: bool,
     before: Option<u64>,
 ) -> Result<Value> {
@@ -49,7 +49,12 @@ pub(super) fn position(
 }
 
 /// The coordinate's value there, or NaN where all are missing.
-pub(super) fn label(compiler: &mut Compiler, value: Value, request: &Request, greatest: bool) -> Result<Value> {
+pub(super) fn label(
+    compiler: &mut Compiler,
+    value: Value,
+    request: &ReductionRequest,
+    greatest: bool,
+) -> Result<Value> {
     let mut reduced = value.dims.iter().zip(&request.reduced).filter(|(_, reduced)| **reduced);
     let (Some((dim, _)), None) = (reduced.next(), reduced.next()) else {
         return Err(Error::usage("idxmin and idxmax give a label along one axis; name it with axis="));
@@ -70,21 +75,28 @@ pub(super) fn label(compiler: &mut Compiler, value: Value, request: &Request, gr
     looked_up(compiler, Value { lineage, ..Value::new(table, vec![Dim::new(len, None)]) }, 0, found, None)
 }
 
-fn frame_axis(value: &Value, request: &Request, axis: usize) -> FrameAxis {
-    let whole =
-        || FrameAxis { len: value.dims[axis].len, span: if request.reduced[axis] { Span::All } else { Span::Kept } };
+fn frame_axis(value: &Value, request: &ReductionRequest, axis: usize) -> FrameAxis {
+    let whole = || FrameAxis {
+        len: value.dims[axis].len,
+        span: if request.reduced[axis] { Membership::All } else { Membership::Kept },
+    };
     request.groups.as_ref().map_or_else(whole, |groups| groups.frame.axes[axis].clone())
 }
 
 /// Each element's position as a `float64`, and a bound on them.
-fn positions(compiler: &mut Compiler, value: &Value, request: &Request, within_groups: bool) -> Result<(Term, u64)> {
+fn positions(
+    compiler: &mut Compiler,
+    value: &Value,
+    request: &ReductionRequest,
+    within_groups: bool,
+) -> Result<(Term, u64)> {
     let (builder, mut flat, mut count) = (&mut compiler.builder, Term::int(0), 1u64);
     for place in (0..value.dims.len()).rev().filter(|&place| request.reduced[place]) {
         let (FrameAxis { len, span }, axis) = (frame_axis(value, request, place), axis_of(place, value.dims.len()));
         let own = Term::Node(derived::positions(builder.graph, axis, len));
         let (own, extent) = match span {
-            Span::Blocks(block) if within_groups => (infix(builder, "%", own, Term::int(block.into()))?, block),
-            Span::Listed(table) if within_groups => {
+            Membership::Blocks(block) if within_groups => (infix(builder, "%", own, Term::int(block.into()))?, block),
+            Membership::Listed(table) if within_groups => {
                 let mut counts = std::collections::HashMap::new();
                 let ranks = table
                     .groups
@@ -109,7 +121,7 @@ fn positions(compiler: &mut Compiler, value: &Value, request: &Request, within_g
 fn first_extreme(
     compiler: &mut Compiler,
     value: Value,
-    request: &Request,
+    request: &ReductionRequest,
     greatest: bool,
     within_groups: bool,
 ) -> Result<Value> {
@@ -141,7 +153,7 @@ fn first_extreme(
     let pair = [builder.strong(key)?, builder.strong(place)?];
     let term = Term::Node(builder.graph.apply(Op::Binary(Binary::Complex, Float64), &pair));
     let lineage = Lineage { is_masked: skip_nan, ..Lineage::computed_from([value.lineage.clone()]) };
-    let request = Request { statistic: Statistic::Min, skip_nan, ..request.clone() };
+    let request = ReductionRequest { statistic: Statistic::Min, skip_nan, ..request.clone() };
     let mut result = reduce(builder, Value { term, lineage, unmasked: None, ..value }, &request)?;
     let [key, place] = parts(builder, result.term)?;
     let (is_found, place) = (compare(builder, Compare::Equal, key, key)?, infix(builder, "%", place, count)?);

@@ -9,35 +9,35 @@ use zarr_convert_kernels::kernel::Binary;
 use super::builder::Term;
 use super::compile::{Compiler, bind};
 use super::diagnostic::{self, Locate, Stop, mistake};
-use super::frame::{Frame, GroupTable, LabelIndex, Span};
+use super::frame::{Frame, GroupTable, LabelIndex, Membership};
 use super::grouping::{Grouper, Grouping, TimeGrouper, label_bits};
 use super::operators::binary;
-use super::parse::{Argument, Syntax, Tree};
-use super::reductions::{Groups, Request, Statistic, reduce};
+use super::parse::{Argument, Syntax, SyntaxTree};
+use super::reductions::{Groups, ReductionRequest, Statistic, reduce};
 use super::shape::{Dim, Value, broadcast};
 use super::{positional, weighted};
 
 /// A call's arguments, by the names of its parameters.
 struct Call<'a> {
     parameters: Vec<&'static str>,
-    trees: Vec<Option<&'a Tree>>,
+    trees: Vec<Option<&'a SyntaxTree>>,
 }
 
 impl<'a> Call<'a> {
-    fn get(&self, parameter: &str) -> Option<&'a Tree> {
+    fn get(&self, parameter: &str) -> Option<&'a SyntaxTree> {
         self.trees[self.parameters.iter().position(|known| *known == parameter)?]
     }
 
     fn flag(&self, parameter: &str) -> Result<bool, Stop> {
         match self.get(parameter) {
             None => Ok(false),
-            Some(Tree { syntax: Syntax::Bool(flag), .. }) => Ok(*flag),
+            Some(SyntaxTree { syntax: Syntax::Bool(flag), .. }) => Ok(*flag),
             Some(other) => Err(mistake(&other.span, format!("{parameter} is True or False"))),
         }
     }
 }
 
-fn items(tree: &Tree) -> &[Tree] {
+fn items(tree: &SyntaxTree) -> &[SyntaxTree] {
     if let Syntax::List(items) = &tree.syntax { items } else { std::slice::from_ref(tree) }
 }
 
@@ -45,7 +45,7 @@ pub(super) fn reduction(
     compiler: &mut Compiler,
     (name, statistic, skip_nan): (&str, Statistic, bool),
     arguments: &[Argument],
-    span: &diagnostic::Span,
+    span: &diagnostic::TextSpan,
 ) -> Result<Value, Stop> {
     use Statistic::*;
     let whole = [("quantile", 1.0), ("percentile", 100.0)].into_iter().find(|(ending, _)| name.ends_with(ending));
@@ -102,7 +102,7 @@ pub(super) fn reduction(
     let mut window = Vec::new();
     let groups = match (labels, call.get("every").or(call.get("by")), call.get("window")) {
         (Some(labels), ..) => Some(labels.groups(compiler, values.pop().as_ref(), &axes).locate(span)?),
-        (_, Some(Tree { syntax: Syntax::Text(text), span }), _) => {
+        (_, Some(SyntaxTree { syntax: Syntax::Text(text), span }), _) => {
             Some(by_time(compiler, dims, named, text, call.get("every").is_some()).locate(span)?)
         }
         (_, Some(tree), _) => Some(in_blocks(dims, &sizes(compiler, dims, named, tree)?)),
@@ -113,15 +113,15 @@ pub(super) fn reduction(
         _ => None,
     };
     let is_reduced = |axis: usize| match &groups {
-        Some(groups) => groups.frame.axes[axis].span != Span::Kept,
+        Some(groups) => groups.frame.axes[axis].span != Membership::Kept,
         None => named.is_none_or(|named| named.contains(&axis)),
     };
-    let request = Request {
+    let request = ReductionRequest {
         keep_dims: call.flag("keepdims")?,
         ddof: call.get("ddof").map_or(Ok(0), |ddof| compiler.whole_number(ddof))?,
         fraction: call.get("q").zip(whole).map_or(Ok(0.5), |(tree, (_, whole))| fraction(compiler, tree, whole))?,
         groups: groups.clone(),
-        ..Request::new(statistic, skip_nan, (0..dims.len()).map(is_reduced).collect())
+        ..ReductionRequest::new(statistic, skip_nan, (0..dims.len()).map(is_reduced).collect())
     };
     let (value, is_centred) = (values.remove(0), call.flag("center")?);
     match (statistic, values.pop()) {
@@ -136,7 +136,7 @@ pub(super) fn reduction(
     .locate(span)
 }
 
-fn fraction(compiler: &mut Compiler, tree: &Tree, whole: f64) -> Result<f64, Stop> {
+fn fraction(compiler: &mut Compiler, tree: &SyntaxTree, whole: f64) -> Result<f64, Stop> {
     let why = || mistake(&tree.span, format!("this must be one number from 0 to {whole}"));
     if let Syntax::List(_) = tree.syntax {
         return Err(why());
@@ -154,7 +154,7 @@ fn sizes(
     compiler: &mut Compiler,
     dims: &[Dim],
     named: Option<&[usize]>,
-    tree: &Tree,
+    tree: &SyntaxTree,
 ) -> Result<Vec<Option<u64>>, Stop> {
     let (axes, trees) = (named.map_or_else(|| Vec::from_iter(0..dims.len()), <[usize]>::to_vec), items(tree));
     if trees.len() != axes.len() && (trees.len() != 1 || axes.is_empty()) {
@@ -171,7 +171,7 @@ fn sizes(
     Ok(sizes)
 }
 
-fn groups(dims: &[Dim], spans: impl IntoIterator<Item = Span>, min_count: u64) -> Groups {
+fn groups(dims: &[Dim], spans: impl IntoIterator<Item = Membership>, min_count: u64) -> Groups {
     let frame = Arc::new(Frame::new(dims.iter().map(|dim| dim.len), spans));
     Groups { frame, labels: None, dims: vec![None; dims.len()], min_count }
 }
@@ -183,7 +183,7 @@ fn in_blocks(dims: &[Dim], sizes: &[Option<u64>]) -> Groups {
         let grouping = Grouping { grouper: Grouper::Blocks(block), original: vec![dim.clone()] };
         Some(grouping.dimension(dim.len.div_ceil(block), dim.name.clone()))
     };
-    let spans = sizes.iter().map(|size| size.map_or(Span::Kept, Span::Blocks));
+    let spans = sizes.iter().map(|size| size.map_or(Membership::Kept, Membership::Blocks));
     Groups { dims: dims.iter().zip(sizes).map(dimension).collect(), ..groups(dims, spans, 0) }
 }
 
@@ -201,9 +201,9 @@ fn in_windows(compiler: &mut Compiler, dims: &[Dim], sizes: &[Option<u64>], call
     }
     let span = |(dim, size): (&Dim, &Option<u64>)| {
         let [before, after] = reach((*size)?, is_centred).map(|reach| reach.min(dim.len));
-        Some(Span::Window { before, after })
+        Some(Membership::Window { before, after })
     };
-    Ok(groups(dims, dims.iter().zip(sizes).map(|pair| span(pair).unwrap_or(Span::Kept)), min_count))
+    Ok(groups(dims, dims.iter().zip(sizes).map(|pair| span(pair).unwrap_or(Membership::Kept)), min_count))
 }
 
 /// Groups the dimension that has times. Other dimensions that `axis` names are reduced whole.
@@ -226,9 +226,9 @@ fn by_time(compiler: &Compiler, dims: &[Dim], named: Option<&[usize]>, text: &st
         TimeGrouper::Periods { .. } => dims[time].name.clone(),
         TimeGrouper::Parts { name, .. } => Some(unused(dims, name)?),
     };
-    let mut spans = vec![Span::Kept; dims.len()];
-    named.into_iter().flatten().for_each(|&axis| spans[axis] = Span::All);
-    spans[time] = Span::Listed(Arc::new(table));
+    let mut spans = vec![Membership::Kept; dims.len()];
+    named.into_iter().flatten().for_each(|&axis| spans[axis] = Membership::All);
+    spans[time] = Membership::Listed(Arc::new(table));
     let mut groups = groups(dims, spans, 1);
     let grouping = Grouping { grouper: Grouper::Times(grouper), original: vec![dims[time].clone()] };
     groups.dims[time] = Some(grouping.dimension(len as u64, name));
@@ -252,7 +252,7 @@ struct Labels {
 }
 
 impl Labels {
-    fn new(compiler: &mut Compiler, tree: &Tree) -> Result<Self, Stop> {
+    fn new(compiler: &mut Compiler, tree: &SyntaxTree) -> Result<Self, Stop> {
         let mut operand = compiler.lower(tree)?;
         let own = compiler.builder.dtype(operand.term);
         if operand.dims.is_empty() || own.kind() == Kind::Complex {
@@ -302,8 +302,9 @@ impl Labels {
         let by_name = own.iter().map(|own| dims.iter().position(|dim| dim.name.is_some() && dim.name == own.name));
         let places =
             by_name.collect::<Option<Vec<_>>>().unwrap_or_else(|| (dims.len() - own.len()..dims.len()).collect());
-        let spans = (0..dims.len())
-            .map(|axis| if places.contains(&axis) || named.contains(&axis) { Span::All } else { Span::Kept });
+        let spans = (0..dims.len()).map(|axis| {
+            if places.contains(&axis) || named.contains(&axis) { Membership::All } else { Membership::Kept }
+        });
         let (mut groups, first) = (groups(dims, spans, 0), places.iter().copied().min().unwrap_or(0));
         let kept = Vec::from_iter((0..dims.len()).filter(|axis| !places.contains(axis)).map(|axis| dims[axis].clone()));
         let wide = compiler.builder.dtype(operand.term);

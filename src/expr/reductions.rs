@@ -9,7 +9,7 @@ use zarr_convert_kernels::kernel::{self, Binary, Compare, Fold, Unary};
 
 use super::builder::{Builder, Term, working};
 use super::derived::{self, Aggregate, Method};
-use super::frame::{Frame, FrameAxis, Span};
+use super::frame::{Frame, FrameAxis, Membership};
 use super::functions::{Function, call, on_parts, parts, unary};
 use super::graph::{Graph, Node, NodeId};
 use super::missing;
@@ -68,7 +68,7 @@ pub(super) fn is_reduction(name: &str) -> bool {
 
 /// What a call asks for, beside its operand.
 #[derive(Clone)]
-pub(super) struct Request {
+pub(super) struct ReductionRequest {
     pub statistic: Statistic,
     pub skip_nan: bool,
     /// For each dimension, whether it is reduced.
@@ -91,7 +91,7 @@ pub(super) struct Groups {
     pub min_count: u64,
 }
 
-impl Request {
+impl ReductionRequest {
     pub fn new(statistic: Statistic, skip_nan: bool, reduced: Vec<bool>) -> Self {
         Self { statistic, skip_nan, reduced, keep_dims: false, ddof: 0, fraction: 0.5, groups: None }
     }
@@ -115,7 +115,8 @@ impl Groups {
         }
         // A window over several axes is one along each in turn.
         for along in (0..axes.len()).filter(|&axis| axes[axis].is_window()) {
-            let spans = (0..axes.len()).map(|axis| if axis == along { axes[axis].span.clone() } else { Span::Kept });
+            let spans =
+                (0..axes.len()).map(|axis| if axis == along { axes[axis].span.clone() } else { Membership::Kept });
             let frame = Arc::new(Frame::new(axes.iter().map(|axis| axis.len), spans));
             arg = derived::aggregate(graph, Aggregate { method: Method::Fold(fold), arg, frame, labels: None });
             fold = if fold == Fold::Count { Fold::IntegerSum { wrap: true } } else { fold };
@@ -174,7 +175,7 @@ pub(crate) fn first_reduced_axis(graph: &Graph, operand: NodeId) -> AxisId {
     (graph.fold_depth(operand) + 1) * MAX_DIMENSIONS as AxisId
 }
 
-pub(super) fn reduce(builder: &mut Builder, mut value: Value, request: &Request) -> Result<Value> {
+pub(super) fn reduce(builder: &mut Builder, mut value: Value, request: &ReductionRequest) -> Result<Value> {
     if matches!(request.statistic, Any | All | CountNonzero) {
         // To these NaN is true, and so is not missing any more.
         let term = compare(builder, Compare::NotEqual, value.term, Term::int(0))?;
@@ -211,9 +212,9 @@ pub(super) fn reduce(builder: &mut Builder, mut value: Value, request: &Request)
 }
 
 /// `value` is the operand, with the result's lineage, and `id` its node.
-fn in_groups(builder: &mut Builder, id: NodeId, mut value: Value, request: &Request) -> Result<Value> {
+fn in_groups(builder: &mut Builder, id: NodeId, mut value: Value, request: &ReductionRequest) -> Result<Value> {
     let groups = &request.groups.clone().unwrap_or_else(|| {
-        let spans = request.reduced.iter().map(|&reduced| if reduced { Span::All } else { Span::Kept });
+        let spans = request.reduced.iter().map(|&reduced| if reduced { Membership::All } else { Membership::Kept });
         let frame = Arc::new(Frame::new(value.dims.iter().map(|dim| dim.len), spans));
         Groups { frame, labels: None, dims: vec![None; value.dims.len()], min_count: 0 }
     });
@@ -223,7 +224,7 @@ fn in_groups(builder: &mut Builder, id: NodeId, mut value: Value, request: &Requ
     // Where a window needs all its values, one NaN makes it NaN, so there is nothing to count.
     let needs_all = groups.min_count >= groups.frame.longest_hull();
     let lets_nan_through = counts_numbers && needs_all && request.statistic != Count;
-    let request = &Request { skip_nan: request.skip_nan && !lets_nan_through, ..request.clone() };
+    let request = &ReductionRequest { skip_nan: request.skip_nan && !lets_nan_through, ..request.clone() };
     let mut term = statistic(builder, x, &over, request)?;
     let mut is_enough = None;
     if request.statistic != Quantile && counts_numbers && request.skip_nan && groups.min_count > 0 {
@@ -243,7 +244,7 @@ fn in_groups(builder: &mut Builder, id: NodeId, mut value: Value, request: &Requ
     value.lineage.is_masked |= is_enough.is_some() || groups.has_short_group();
     let mut picks = Vec::new();
     for ((dim, axis), new) in value.dims.iter_mut().zip(&groups.frame.axes).zip(&groups.dims) {
-        let is_gone = axis.span == Span::All && new.is_none();
+        let is_gone = axis.span == Membership::All && new.is_none();
         *dim = new.clone().unwrap_or_else(|| if is_gone { Dim::new(1, dim.name.take()) } else { dim.clone() });
         let is_labelled = groups.dims.iter().flatten().any(|new| new.replaces(dim));
         picks.push(if is_gone && (!request.keep_dims || is_labelled) { Pick::At(0) } else { Pick::all(dim.len) });
@@ -291,14 +292,14 @@ fn float_sum(builder: &mut Builder, x: Term, over: &Over) -> Result<Term> {
     }
 }
 
-fn statistic(builder: &mut Builder, x: Term, over: &Over, request: &Request) -> Result<Term> {
+fn statistic(builder: &mut Builder, x: Term, over: &Over, request: &ReductionRequest) -> Result<Term> {
     let dtype = builder.dtype(x);
     let integer = dtype.kind() <= Kind::Integer;
     let skip_nan = request.skip_nan && !integer;
     let (is_empty, least) = match over {
         Over::Axes(axes) => (axes.iter().any(|&(_, len)| len == 0), 0),
         Over::Groups(groups) => {
-            (groups.frame.reduced().any(|axis| axis.span == Span::All && axis.len == 0), groups.min_count)
+            (groups.frame.reduced().any(|axis| axis.span == Membership::All && axis.len == 0), groups.min_count)
         }
     };
     let missing = call(builder, Function::IsNan, x, &[])?;

@@ -48,13 +48,13 @@ impl Value {
 
 /// What may say where an operand's elements lie along an axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Reference {
+pub(crate) enum Locator {
     Crs,
     Coordinate,
     Transform,
 }
 
-impl Reference {
+impl Locator {
     pub const ALL: [Self; 3] = [Self::Crs, Self::Coordinate, Self::Transform];
 }
 
@@ -78,7 +78,7 @@ pub(crate) struct Dim {
     pub name: Option<String>,
     /// One for each operand axis that it runs along.
     pub origins: Vec<Origin>,
-    /// For each [`Reference`], the finest of those axes that has it.
+    /// For each [`Locator`], the finest of those axes that has it.
     pub references: [Option<Origin>; 3],
     /// True if it runs over bands or channels, which are never resampled.
     pub is_band: bool,
@@ -92,7 +92,7 @@ impl Dim {
     }
 
     pub fn coordinate(&self) -> Option<Origin> {
-        self.references[Reference::Coordinate as usize]
+        self.references[Locator::Coordinate as usize]
     }
 
     /// Whether it runs over the labels of an operand that has `other`, by name, among its dimensions.
@@ -117,7 +117,7 @@ impl Dim {
 /// Two axes that an expression has lined up. Both have this reference, so it should agree.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Alignment {
-    pub reference: Reference,
+    pub reference: Locator,
     pub len: u64,
     /// The one whose coordinate the result has. It is at least as fine as `other`.
     pub kept: Origin,
@@ -213,7 +213,7 @@ fn merge(met: &mut Dim, dim: Dim) -> [Option<Alignment>; 3] {
             }
         }
     }
-    Reference::ALL.map(|reference| {
+    Locator::ALL.map(|reference| {
         let (new, slot) = (dim.references[reference as usize]?, &mut met.references[reference as usize]);
         let known = slot.unwrap_or(new);
         let (kept, other) = if new.map.repeat < known.map.repeat { (new, known) } else { (known, new) };

@@ -4,9 +4,9 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use super::builder::Builder;
 use super::compile::{Compiler, Scope};
-use super::diagnostic::{Locate, Span, Stop, mistake, nearest};
+use super::diagnostic::{Locate, Stop, TextSpan, mistake, nearest};
 use super::graph::Graph;
-use super::parse::{Argument, Selection, Syntax, Tree};
+use super::parse::{Argument, Selection, Syntax, SyntaxTree};
 use super::shape::{Dim, Value, check_size};
 use super::view::{Pick, reindexing};
 
@@ -65,7 +65,7 @@ pub(crate) fn subscript(compiler: &mut Compiler, value: Value, selection: &Selec
     index(compiler, value, &selection.items, &whole).map_err(|stop| stop.underline(&selection.text))
 }
 
-pub(super) fn index(compiler: &mut Compiler, value: Value, items: &[Argument], span: &Span) -> Result<Value, Stop> {
+pub(super) fn index(compiler: &mut Compiler, value: Value, items: &[Argument], span: &TextSpan) -> Result<Value, Stop> {
     let Subscript { picks, inserted, .. } = resolve(compiler, &value.dims, &items.iter().collect::<Vec<_>>())?;
     take(compiler.builder.graph, value, &picks, &inserted).locate(span)
 }
@@ -131,7 +131,11 @@ fn resolve(compiler: &mut Compiler, dims: &[Dim], items: &[&Argument]) -> Result
 }
 
 /// A slice's start, stop and step.
-fn bounds(compiler: &mut Compiler, parts: &[Option<Tree>; 3], span: &Span) -> Result<[Option<i128>; 3], Stop> {
+fn bounds(
+    compiler: &mut Compiler,
+    parts: &[Option<SyntaxTree>; 3],
+    span: &TextSpan,
+) -> Result<[Option<i128>; 3], Stop> {
     let mut bounds = [None; 3];
     for (bound, part) in bounds.iter_mut().zip(parts) {
         let part = part.as_ref().filter(|part| !matches!(part.syntax, Syntax::None));
@@ -140,10 +144,15 @@ fn bounds(compiler: &mut Compiler, parts: &[Option<Tree>; 3], span: &Span) -> Re
     if bounds[2] == Some(0) { Err(mistake(span, "a step cannot be zero")) } else { Ok(bounds) }
 }
 
-fn label_slice(compiler: &mut Compiler, dim: &Dim, parts: &[Option<Tree>; 3], span: &Span) -> Result<Pick, Stop> {
+fn label_slice(
+    compiler: &mut Compiler,
+    dim: &Dim,
+    parts: &[Option<SyntaxTree>; 3],
+    span: &TextSpan,
+) -> Result<Pick, Stop> {
     let [first, last] = [&parts[0], &parts[1]].map(|part| match part {
-        Some(Tree { syntax: Syntax::Text(label), .. }) => Ok(Some(label.as_str())),
-        None | Some(Tree { syntax: Syntax::None, .. }) => Ok(None),
+        Some(SyntaxTree { syntax: Syntax::Text(label), .. }) => Ok(Some(label.as_str())),
+        None | Some(SyntaxTree { syntax: Syntax::None, .. }) => Ok(None),
         Some(other) => Err(mistake(&other.span, "the other bound is a label, so this one needs quotes too")),
     });
     let (map, len) = by_coordinate(compiler.scope, dim, LabelQuery::Range([first?, last?])).locate(span)?.taken();
@@ -159,7 +168,7 @@ fn by_coordinate(scope: &dyn Scope, dim: &Dim, query: LabelQuery) -> Result<Pick
     found.unwrap_or_else(|| Err(Error::usage("this dimension has no labels, so give a position")))
 }
 
-fn one_position(compiler: &mut Compiler, dim: &Dim, tree: &Tree, by_name: bool) -> Result<Pick, Stop> {
+fn one_position(compiler: &mut Compiler, dim: &Dim, tree: &SyntaxTree, by_name: bool) -> Result<Pick, Stop> {
     let span = &tree.span;
     // A shell strips the quotes from band="B08", so a bare word is a label too.
     if let Syntax::Text(label) | Syntax::Name(label) = &tree.syntax {

@@ -41,7 +41,7 @@ impl Tape {
     /// The tape for `roots`, and the loads and reductions that are its inputs.
     pub fn compile(graph: &Graph, roots: &[NodeId]) -> (Self, Vec<NodeId>) {
         let order = graph.reachable(roots, false);
-        let mut writer = Writer { graph, tape: Self::default(), slots: HashMap::new(), free: Vec::new() };
+        let mut writer = TapeBuilder { graph, tape: Self::default(), slots: HashMap::new(), free: Vec::new() };
         let mut last_use = HashMap::new();
         let mut leaves = Vec::new();
         for &id in &order {
@@ -102,14 +102,14 @@ impl Tape {
     }
 }
 
-struct Writer<'a> {
+struct TapeBuilder<'a> {
     graph: &'a Graph,
     tape: Tape,
     slots: HashMap<NodeId, Slot>,
     free: Vec<usize>,
 }
 
-impl Writer<'_> {
+impl TapeBuilder<'_> {
     /// The register freed last is the one most likely to be in the cache.
     fn register(&mut self, dtype: DType) -> Slot {
         let reusable = self.free.iter().rposition(|&register| self.tape.registers[register] == dtype.size());

@@ -10,11 +10,16 @@ use super::functions::{Function, call, unary};
 use super::grouping::ungrouped;
 use super::lineage::Lineage;
 use super::operators::{binary, compare, select, undefined};
-use super::reductions::{self, Request, Statistic, or_missing};
+use super::reductions::{self, ReductionRequest, Statistic, or_missing};
 use super::shape::{Value, broadcast};
 
 /// `value` and `weights` have the same dimensions.
-pub(super) fn reduce(compiler: &mut Compiler, value: Value, weights: Value, request: &Request) -> Result<Value> {
+pub(super) fn reduce(
+    compiler: &mut Compiler,
+    value: Value,
+    weights: Value,
+    request: &ReductionRequest,
+) -> Result<Value> {
     let terms = [compiler.counted_node_of(&value)?, compiler.counted_node_of(&weights)?].map(Term::Node);
     let builder = &mut compiler.builder;
     let common = builder.common(&terms);
@@ -31,7 +36,7 @@ pub(super) fn reduce(compiler: &mut Compiler, value: Value, weights: Value, requ
         [builder.node(terms[0], DType::Float64)?, builder.node(terms[1], DType::Float64)?].map(Term::Node)
     };
     let sum = |compiler: &mut Compiler, term: Term, keep_dims: bool| {
-        let request = Request { statistic: Statistic::Sum, keep_dims, ..request.clone() };
+        let request = ReductionRequest { statistic: Statistic::Sum, keep_dims, ..request.clone() };
         reductions::reduce(&mut compiler.builder, Value { term, unmasked: None, ..value.clone() }, &request)
     };
     // The weights of the values that count.

@@ -6,7 +6,7 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use super::contents::Contents;
 use super::{Job, OpenJob};
-use crate::commit::{AppendRecord, Change, Destination, Resize};
+use crate::commit::{AppendRecord, Destination, NodeChange, Resize};
 use crate::dataset::{Dataset, VariablePath};
 use crate::exec::Effort;
 use crate::ops::append::{self, Addition, Tail};
@@ -80,7 +80,7 @@ struct Stopped {
     /// Where its values begin, if it had this command and every array has grown.
     landed: Option<u64>,
     /// What takes the arrays that have grown alone back to their old length.
-    undoing: Vec<Change>,
+    undoing: Vec<NodeChange>,
 }
 
 /// The least length of the arrays along the dimension, and what a stopped append has left.
@@ -91,10 +91,10 @@ fn survey(job: &Job, store: &Dataset, axes: &Axes, record: Option<AppendRecord>)
             .filter_map(|(path, variable)| axes.axis_in(variable).map(|axis| (path, axis, variable.dims[axis].len)))
     };
     let least = lengths().map(|(.., len)| len).min().unwrap_or(0);
-    let undoing = Vec::from_iter(lengths().filter(|(.., len)| *len > least).map(|(path, axis, _)| Change {
+    let undoing = Vec::from_iter(lengths().filter(|(.., len)| *len > least).map(|(path, axis, _)| NodeChange {
         path: path.to_string(),
         length: Some((axis, least)),
-        ..Change::default()
+        ..NodeChange::default()
     }));
     match record {
         Some(record) if append::axes_of(store, &record.dimension)?.dimension != axes.dimension => {
@@ -178,7 +178,7 @@ impl AppendPair {
     }
 
     /// What changes in the attributes of each node, by its path.
-    fn attribute_changes(&self, open: &mut OpenJob) -> Result<Vec<Change>> {
+    fn attribute_changes(&self, open: &mut OpenJob) -> Result<Vec<NodeChange>> {
         let (mut edited, store) = (self.store.clone(), &self.store);
         for (path, variable) in edited.variables.iter_mut().filter(|_| self.addition.fresh_len > 0) {
             if let Some(new) = self.result.variables.get(path) {
@@ -205,7 +205,7 @@ impl AppendPair {
             for (key, _) in attributes.iter().filter(|(_, value)| value.is_none()) {
                 open.context.warn(format!("{}: the attribute {key} is removed", store.location.join(path)));
             }
-            changes.push(Change { path: path.to_string(), attributes, ..Change::default() });
+            changes.push(NodeChange { path: path.to_string(), attributes, ..NodeChange::default() });
         }
         Ok(changes)
     }

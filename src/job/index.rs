@@ -12,7 +12,7 @@ use crate::ops::concat::BATCH;
 use crate::source::Headers;
 use crate::store::{Depth, Location};
 
-pub(crate) struct Index {
+pub(crate) struct HeaderIndex {
     folder: Location,
     count: u64,
     /// It has only the shares whose files are being opened, so that it stays small.
@@ -20,7 +20,7 @@ pub(crate) struct Index {
     loaded: Mutex<Range<u64>>,
 }
 
-impl Index {
+impl HeaderIndex {
     pub fn share(folder: &Location, index: u64, count: u64) -> Location {
         folder.join(&format!("{index}.{count}"))
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use zarr_convert_kernels::error::{Error, Result};
 
-use super::index::Index;
+use super::index::HeaderIndex;
 use crate::dataset::{Binding, Dataset};
 use crate::exec::{Monitor, PhaseShare, share_of};
 use crate::ops::concat::{Concat, Open, VARIABLE_FIELD};
@@ -60,7 +60,7 @@ impl Opening<'_> {
         let (mut datasets, batches) = (Vec::new(), self.batches(inputs)?);
         let has_index = batches.iter().any(Batch::has_index);
         for batch in batches {
-            let index = self.index_of(&batch).map(Index::open).transpose()?;
+            let index = self.index_of(&batch).map(HeaderIndex::open).transpose()?;
             let Batch { fields, matches, binding, is_joined } = batch;
             let dataset = match is_joined {
                 true => {
@@ -95,7 +95,7 @@ impl Opening<'_> {
                 drop(self.join(&mut Context::default(), &batch.fields, matches, Some(headers.clone()), |_| Ok(())));
                 self.monitor.check()?;
             }
-            Index::share(&folder, index, count).put(&headers.save()?, true)?;
+            HeaderIndex::share(&folder, index, count).put(&headers.save()?, true)?;
         }
         Ok(batches.iter().any(Batch::has_index))
     }

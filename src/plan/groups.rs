@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::operand::{Access, ChunkBoundaries, Operand};
+use super::operand::{Access, ChunkBoundaries, PassOperand};
 use crate::expr::FrameAxis;
 
 /// By the source, whether it is streamed, and the groups of a tile.
@@ -39,7 +39,7 @@ impl Link {
     }
 
     /// The chunks that are decoded along the reduced axis, repeats included, for tiles of `count` groups.
-    pub(super) fn reads(&self, operand: &Operand, boundaries: &ChunkBoundaries, count: u64) -> u64 {
+    pub(super) fn reads(&self, operand: &PassOperand, boundaries: &ChunkBoundaries, count: u64) -> u64 {
         let (all, skips_chunks) = (self.axis.results(), operand.access == Access::Streamed);
         let of_tile = |start: u64| {
             let groups = start..all.min(start + count);

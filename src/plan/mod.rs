@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 pub(crate) use groups::{GroupAxes, Link};
 pub(crate) use lower::{Domain, Goal, Lowered, PassBuilder, Rule};
-pub(crate) use operand::{Access, ChunkPosition, Operand};
+pub(crate) use operand::{Access, ChunkPosition, PassOperand};
 pub(crate) use output::Output;
 pub(crate) use pass::{Grain, Partials, Pass, Purpose, Spread, StateBytes, Target, Work};
 pub(crate) use phases::{Phases, Sharing};

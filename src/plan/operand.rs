@@ -86,7 +86,7 @@ pub(crate) struct ChunkPosition {
 }
 
 #[derive(Clone)]
-pub(crate) struct Operand {
+pub(crate) struct PassOperand {
     pub source: Arc<dyn ChunkSource>,
     /// Its axes are places in the pass's shape.
     pub view: View,
@@ -96,7 +96,7 @@ pub(crate) struct Operand {
     pub cost: ReadCost,
 }
 
-impl Operand {
+impl PassOperand {
     pub fn new(source: Arc<dyn ChunkSource>, view: View, rank: usize) -> Self {
         let mut boundaries = vec![None; rank];
         for (index, edges) in view.iter().zip(&source.layout().chunks) {

@@ -10,11 +10,11 @@ use roaring::RoaringTreemap;
 use zarr_convert_kernels::kernel::Tally;
 
 use super::groups::GroupAxes;
-use super::operand::{Access, Operand};
+use super::operand::{Access, PassOperand};
 use super::output::Output;
 use super::schedule::Strip;
 use crate::backend::Program;
-use crate::expr::Span;
+use crate::expr::Membership;
 use crate::region::{self, Coords, Region};
 use crate::source::{ChunkLayout, ChunkSource, Scratch};
 use crate::store::Location;
@@ -205,7 +205,7 @@ pub(crate) struct Pass {
     /// The result's axes, then those that are reduced.
     pub shape: Coords,
     pub groups: GroupAxes,
-    pub operands: Vec<Operand>,
+    pub operands: Vec<PassOperand>,
     pub work: Arc<dyn Work>,
     pub targets: Vec<Target>,
     /// The outputs in whose reports its reads are counted.
@@ -247,7 +247,7 @@ impl Pass {
     }
 
     /// The operand whose chunks the tile is walked by.
-    pub fn lead(&self) -> Option<&Operand> {
+    pub fn lead(&self) -> Option<&PassOperand> {
         self.operands.iter().find(|operand| operand.access == Access::Streamed)
     }
 
@@ -363,7 +363,7 @@ impl Pass {
         for link in self.groups.links.iter().filter(|_| self.work.grain() == Grain::Gathered) {
             let count = link.count_in(&held);
             let members = match link.axis.span {
-                Span::Window { after, .. } if self.groups.sequence_axis.is_some() => count + after,
+                Membership::Window { after, .. } if self.groups.sequence_axis.is_some() => count + after,
                 _ => link.axis.longest_hull(count),
             };
             held[link.reduced] = members.clamp(1, held[link.reduced]);

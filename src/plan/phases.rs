@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use super::pass::{Partials, Shared};
 use super::schedule::{grown, reads, smaller_of, through_scratch};
-use super::{Access, Grain, Operand, Pass, Purpose, Settings, Target, link};
+use super::{Access, Grain, Pass, PassOperand, Purpose, Settings, Target, link};
 use crate::region::{self, Coords, product};
 use crate::store::Location;
 
@@ -63,7 +63,7 @@ pub(super) fn cut(passes: &mut Vec<Pass>, sharing: &Sharing, settings: &Settings
             cut.extend(split(pass, &folder));
         } else {
             let pass = with_shuffles(pass, &mut cut, (&folder, least_bytes), sharing, settings);
-            let has_inputs = pass.operands.iter().any(Operand::is_input);
+            let has_inputs = pass.operands.iter().any(PassOperand::is_input);
             let is_shared = pass.purpose == Purpose::Result
                 || (pass.purpose == Purpose::Intermediate && (has_inputs || is_large(&pass)));
             cut.push(shared_if(is_shared, pass, &folder));
@@ -110,7 +110,7 @@ fn shares(pass: &Pass) -> Shared {
 }
 
 /// Whether parts that each write a run of the objects would read this input too often.
-fn is_reread(pass: &Pass, operand: &Operand, least_bytes: f64) -> bool {
+fn is_reread(pass: &Pass, operand: &PassOperand, least_bytes: f64) -> bool {
     let objects = pass.object_grid();
     let run = region::leading_box(
         &region::extents(&objects),

@@ -22,13 +22,13 @@ pub(super) fn each<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R>
 }
 
 /// A share of a plan that was built apart from the rest, and what its passes make.
-pub(super) struct Part<T> {
+pub(super) struct PlanFragment<T> {
     made: Vec<T>,
     passes: Vec<Pass>,
     warnings: Vec<String>,
 }
 
-impl<T> Part<T> {
+impl<T> PlanFragment<T> {
     pub fn add_to(self, passes: &mut Vec<Pass>, warnings: &mut BTreeSet<String>) -> Vec<T> {
         passes.extend(self.passes);
         warnings.extend(self.warnings);
@@ -63,7 +63,7 @@ impl<'a> Planner<'a> {
         purpose: Purpose,
         nodes: &[(&str, &Node)],
         shape: &[u64],
-    ) -> Result<Part<InMemory>> {
+    ) -> Result<PlanFragment<InMemory>> {
         let (mut builder, roots) = self.builder(nodes.iter().map(|&(_, node)| node));
         let result = |(&root, &(name, _)): (&NodeId, &(&str, &Node))| {
             let dtype = builder.graph.dtype(root);
@@ -76,11 +76,15 @@ impl<'a> Planner<'a> {
             &roots,
             made.iter().map(|result| Target::Scratch(result.values.clone())).collect(),
         )?;
-        Ok(Part { made, passes: builder.passes, warnings: builder.warnings })
+        Ok(PlanFragment { made, passes: builder.passes, warnings: builder.warnings })
     }
 
     /// Variables that are computed together. Those that share a layout share a pass.
-    pub fn outputs(&self, format: &dyn OutputFormat, variables: &[(&str, &Variable)]) -> Result<Part<Arc<Output>>> {
+    pub fn outputs(
+        &self,
+        format: &dyn OutputFormat,
+        variables: &[(&str, &Variable)],
+    ) -> Result<PlanFragment<Arc<Output>>> {
         let (mut builder, roots) = self.builder(variables.iter().map(|(_, variable)| &variable.node));
         let (mut made, mut by_layout) = (Vec::new(), IndexMap::<_, (Vec<NodeId>, Vec<Arc<Output>>)>::new());
         for (&(path, variable), root) in variables.iter().zip(roots) {
@@ -95,7 +99,7 @@ impl<'a> Planner<'a> {
         for (roots, outputs) in by_layout.into_values() {
             add_outputs(&mut builder, &roots, &outputs)?;
         }
-        Ok(Part { made, passes: builder.passes, warnings: builder.warnings })
+        Ok(PlanFragment { made, passes: builder.passes, warnings: builder.warnings })
     }
 
     /// A variable that is computed from the output `model`, and is stored like it.
@@ -104,11 +108,11 @@ impl<'a> Planner<'a> {
         format: &dyn OutputFormat,
         (path, variable): (&str, &Variable),
         model: &Output,
-    ) -> Result<Part<Arc<Output>>> {
+    ) -> Result<PlanFragment<Arc<Output>>> {
         let (mut builder, roots) = self.builder([&variable.node].into_iter());
         let made = vec![Arc::new(output::describe_like(self.settings, format, path, variable, model)?)];
         add_outputs(&mut builder, &roots, &made)?;
-        Ok(Part { made, passes: builder.passes, warnings: builder.warnings })
+        Ok(PlanFragment { made, passes: builder.passes, warnings: builder.warnings })
     }
 }
 

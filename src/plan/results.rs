@@ -20,8 +20,8 @@ const MAX_PRINTED: u64 = 1_000_000;
 const MOST_READY_BYTES: u64 = 64 << 20;
 const BUDGET_SHARE: u64 = 16;
 
-/// A variable with its path.
-type Member<'a> = (&'a str, &'a Variable);
+/// A variable with its path in the output.
+type StoredVariable<'a> = (&'a str, &'a Variable);
 
 /// Plans each member as an output. Those that read other outputs come last, in their order.
 pub(super) fn store(
@@ -32,7 +32,7 @@ pub(super) fn store(
 ) -> Result<()> {
     let (context, mut members, mut readers) = (planner.context, Vec::new(), Vec::new());
     for (path, variable) in dataset.members() {
-        let member: Member = (path, variable);
+        let member: StoredVariable = (path, variable);
         match context.graph.output_under(&variable.node) {
             Some(model) => readers.push((member, model)),
             None => members.push(member),
@@ -70,7 +70,7 @@ fn ready_bytes<'a>(variables: impl Iterator<Item = &'a Variable>, settings: &Set
 }
 
 /// The files that are not Zarr in the dataset's groups and in the arrays that it converts, with their new paths.
-fn other_files(context: &Context, dataset: &Dataset, members: &[Member]) -> Vec<(Location, String)> {
+fn other_files(context: &Context, dataset: &Dataset, members: &[StoredVariable]) -> Vec<(Location, String)> {
     let mut files = Vec::from_iter(dataset.files.iter().map(|file| (dataset.location.join(file), file.clone())));
     for (path, variable) in members.iter().filter(|(_, variable)| variable.provenance != Provenance::Computed) {
         for source in context.graph.sources_of(&variable.node) {

@@ -5,12 +5,12 @@ use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Buffer;
 
 use super::Sources;
-use super::part::Part;
+use super::view::SourceView;
 use crate::dataset::Variable;
 use crate::expr::{Node, Source};
 use crate::region;
 use crate::zarr::ChunkReader;
-use crate::zarr::format::Element;
+use crate::zarr::format::ElementType;
 
 /// The most elements that are read this way.
 const MOST_ELEMENTS: u64 = 1 << 27;
@@ -18,7 +18,7 @@ const MOST_ELEMENTS: u64 = 1 << 27;
 /// The stored elements of a small variable, in C order.
 #[derive(PartialEq)]
 pub(crate) struct Column {
-    pub element: Element,
+    pub element: ElementType,
     bytes: Vec<u8>,
     /// Where each element ends in `bytes`. Empty if all have one size.
     ends: Vec<usize>,
@@ -36,18 +36,19 @@ impl Column {
         if len > MOST_ELEMENTS {
             return Err(Error::usage(format!("{} has more than 2^27 elements, too many for labels", variable.subject)));
         }
-        let element = variable.cf.as_ref().map_or(variable.encoding.element.clone(), |cf| Element::Number(cf.dtype));
+        let element =
+            variable.cf.as_ref().map_or(variable.encoding.element.clone(), |cf| ElementType::Number(cf.dtype));
         let (layout, mut column) = (source.layout(), Self { element, bytes: Vec::new(), ends: Vec::new(), len });
         if let Some(item) = layout.item {
             column.bytes = vec![0; len as usize * item];
             let strides = region::strides(&variable.shape(), &region::c_order(all.len()), item);
-            let part = Part { source, view, convert: None };
+            let part = SourceView { source, view, convert: None };
             part.read_into(&all, &strides, &mut ChunkReader::default(), &mut Buffer::default(), &mut column.bytes)?;
             return Ok(column);
         }
         let mut strings = vec![Vec::new(); len as usize];
         let strides = region::strides(&variable.shape(), &region::c_order(all.len()), 1);
-        Part { source, view, convert: None }.read_strings_into(
+        SourceView { source, view, convert: None }.read_strings_into(
             &all,
             &strides,
             &mut ChunkReader::default(),

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Buffer;
 
-use super::part::Part;
+use super::view::SourceView;
 use super::{ChunkLayout, ChunkSource, InputFile, Medium, ReadCost, Sources};
 use crate::backend::Program;
 use crate::dataset::{ChunkGrid, Edges};
@@ -25,13 +25,13 @@ const PIECE_BYTES: u64 = 1 << 10;
 /// Where inputs are chunked in different ways, a chunk that covers theirs is cut down to this size.
 const MOST_CHUNK_BYTES: u64 = 64 << 20;
 
-type Opened = Arc<OnceLock<Result<Arc<Sources>>>>;
+type OpenInputs = Arc<OnceLock<Result<Arc<Sources>>>>;
 
 /// The inputs, by their numbers.
 pub(crate) struct InputSet {
     reopen: Box<dyn Fn(usize) -> Result<Sources> + Send + Sync>,
     /// The one used last is at the end.
-    open: Mutex<VecDeque<(usize, Opened)>>,
+    open: Mutex<VecDeque<(usize, OpenInputs)>>,
     pub files: Vec<Arc<InputFile>>,
     /// The inputs that are Zarr.
     pub stores: Vec<Location>,
@@ -53,7 +53,7 @@ impl InputSet {
     fn get(&self, input: usize) -> Result<Arc<Sources>> {
         let mut open = self.open.lock();
         let known = open.iter().rposition(|(number, _)| *number == input).and_then(|place| open.remove(place));
-        let opened = known.map_or_else(Opened::default, |(_, opened)| opened);
+        let opened = known.map_or_else(OpenInputs::default, |(_, opened)| opened);
         let oldest = (open.len() >= MOST_OPEN).then(|| open.pop_front());
         open.push_back((input, opened.clone()));
         drop((open, oldest));
@@ -93,7 +93,7 @@ impl Piece {
 
 /// Neighbouring positions of the joined axis that come from one input.
 #[derive(Clone, Copy)]
-pub(crate) struct Run {
+pub(crate) struct InputRun {
     pub start: u64,
     pub len: u64,
     pub input: usize,
@@ -109,7 +109,7 @@ pub(crate) struct Arrangement {
     /// The axis along which inputs follow each other. Without one, each list of runs has one of length 1.
     pub along: Option<usize>,
     /// By the place in C order along the stacked axes, and in order. What no run covers is absent.
-    pub runs: HashMap<u64, Vec<Run>>,
+    pub runs: HashMap<u64, Vec<InputRun>>,
     /// By the input's number.
     pub pieces: HashMap<usize, Piece>,
 }
@@ -192,7 +192,7 @@ impl Concatenated {
     }
 
     /// Hands `work` the part of an input that a chunk is, and the box of it. `None` if no input has it.
-    fn with_part<T>(&self, chunk: &[u64], work: impl FnOnce(Part, &Region) -> Result<T>) -> Result<Option<T>> {
+    fn with_part<T>(&self, chunk: &[u64], work: impl FnOnce(SourceView, &Region) -> Result<T>) -> Result<Option<T>> {
         let (Arrangement { stacked, along, runs, pieces }, shape) = (&self.arrangement, &self.layout.shape);
         let padded: Region = self.layout.chunks.iter().zip(chunk).map(|(edges, &at)| edges.range(at)).collect();
         let mut region = region::intersection(&padded, &region::whole(shape));
@@ -219,7 +219,7 @@ impl Concatenated {
                 }
             }
         }
-        work(Part { source: &**source, view: &view, convert: piece.convert.as_deref() }, &region).map(Some)
+        work(SourceView { source: &**source, view: &view, convert: piece.convert.as_deref() }, &region).map(Some)
     }
 
     fn padded_bytes(&self, chunk: &[u64]) -> usize {
@@ -228,7 +228,7 @@ impl Concatenated {
     }
 
     /// The input's own chunk, if that is this one as it is.
-    fn same_chunk(&self, chunk: &[u64], part: &Part, region: &Region) -> Option<region::Coords> {
+    fn same_chunk(&self, chunk: &[u64], part: &SourceView, region: &Region) -> Option<region::Coords> {
         let ([only], layout) = (<[_; 1]>::try_from(part.overlaps(region)).ok()?, part.source.layout());
         let strides = only.strides.iter().zip(self.layout.strides(chunk)).zip(region);
         let is_in_place = only.offset == 0 && { strides }
@@ -252,7 +252,7 @@ impl ChunkSource for Concatenated {
 
     /// One chunk may take several of an input's, so this decodes too.
     fn fetch(&self, chunk: &[u64], reader: &mut ChunkReader, out: &mut Buffer) -> Result<bool> {
-        let read = |part: Part, region: &Region| {
+        let read = |part: SourceView, region: &Region| {
             if let Some(own) = self.same_chunk(chunk, &part, region) {
                 let is_stored = part.source.read(&own, reader, out)?;
                 if is_stored || part.source.layout().fill == self.layout.fill {

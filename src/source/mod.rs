@@ -8,25 +8,25 @@ mod indexed;
 mod netcdf3;
 mod npy;
 mod open;
-mod part;
 pub(crate) mod pattern;
 mod positions;
 mod rectilinear;
 mod scratch;
 mod tiff;
+mod view;
 mod windowed;
 mod zarr;
 
 use std::sync::{Arc, Weak};
 
 pub(crate) use column::Column;
-pub(crate) use concatenated::{Arrangement, Concatenated, InputSet, Piece, Run};
+pub(crate) use concatenated::{Arrangement, Concatenated, InputRun, InputSet, Piece};
 pub(crate) use file::{Headers, Inline, InputFile};
 pub(crate) use indexed::Indexed;
 pub(crate) use open::{OpenOptions, Surroundings, open};
 pub(crate) use positions::Positions;
 pub(crate) use scratch::Scratch;
-pub(crate) use windowed::{WindowedArgument, WindowedSource};
+pub(crate) use windowed::{ArgumentSource, WindowedSource};
 pub(crate) use zarr::{ZarrSource, open_group, open_member};
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Buffer;
@@ -121,7 +121,7 @@ pub(crate) struct ReadCost {
 }
 
 /// How an array of another format than Zarr is stored in its file.
-pub(crate) struct Stored {
+pub(crate) struct FileStorage {
     /// `None` if it is in one piece.
     pub chunks: Option<Vec<u64>>,
     pub codecs: String,
@@ -166,7 +166,7 @@ pub(crate) trait ChunkSource: Send + Sync {
     }
 
     /// For such a source, [`Self::input`] has the layout that an output gets, and this has the file's own.
-    fn stored(&self) -> Option<Stored> {
+    fn stored(&self) -> Option<FileStorage> {
         None
     }
 

@@ -10,7 +10,7 @@ use zarr_convert_kernels::kernel::Buffer;
 use super::{ChunkLayout, ChunkSource, ReadCost};
 use crate::dataset::{ChunkGrid, Edges};
 use crate::region::{self, Coords};
-use crate::store::{Location, Span};
+use crate::store::{ByteRange, Location};
 use crate::zarr::format::ArrayMeta;
 use crate::zarr::{ChunkReader, Document};
 
@@ -95,18 +95,18 @@ impl ChunkSource for Rectilinear {
 
     fn fetch(&self, chunk: &[u64], reader: &mut ChunkReader, _: &mut Buffer) -> Result<bool> {
         let (object, meta, place) = self.locate(chunk)?;
-        let mut span = Span::Whole { limit: meta.codecs.stored_limit(meta.chunk_bytes()) };
+        let mut span = ByteRange::Whole { limit: meta.codecs.stored_limit(meta.chunk_bytes()) };
         if let Some(shards) = &meta.shards {
             let (count, encoded) = (meta.chunks_per_object(), &mut reader.encoded);
             let len = shards.index_len(count);
-            let index = if shards.index_at_start() { Span::Range(0..len) } else { Span::Tail(len) };
+            let index = if shards.index_at_start() { ByteRange::Range(0..len) } else { ByteRange::Tail(len) };
             let Some(size) = object.read(index, encoded)? else { return Ok(false) };
             let Some(range) = object.blame(shards.decode_index(encoded, count as usize, size))?.swap_remove(place)
             else {
                 return Ok(false);
             };
             object.blame(span.within(range.end - range.start))?;
-            span = Span::Range(range);
+            span = ByteRange::Range(range);
         }
         let is_stored = object.read(span, &mut reader.encoded)?.is_some();
         reader.bytes_read += if is_stored { reader.encoded.len() as u64 } else { 0 };

@@ -14,7 +14,7 @@ use super::{ChunkLayout, ChunkSource, Medium, ReadCost};
 use crate::dataset::Edges;
 use crate::host;
 use crate::region::{self, Coords};
-use crate::store::{Location, Span};
+use crate::store::{ByteRange, Location};
 use crate::zarr::ChunkReader;
 
 /// A file system lets one thread at a time write to a file, so stripes of chunks are dealt out to several.
@@ -168,7 +168,7 @@ impl ChunkSource for Scratch {
     fn fetch(&self, chunk: &[u64], _reader: &mut ChunkReader, out: &mut Buffer) -> Result<bool> {
         let (place, len) = (self.place(chunk), self.chunk_bytes() as usize);
         if let Some(object) = self.object(place) {
-            return match object.read(Span::Whole { limit: len as u64 }, out)? {
+            return match object.read(ByteRange::Whole { limit: len as u64 }, out)? {
                 Some(size) if size == 0 || size == len as u64 => Ok(size > 0),
                 _ => {
                     Err(Error::data("this temporary chunk is missing or damaged; run the phases again from the first")

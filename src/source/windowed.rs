@@ -11,22 +11,22 @@ use smallvec::SmallVec;
 use zarr_convert_kernels::error::Result;
 use zarr_convert_kernels::kernel::{Buffer, fill};
 
-use super::part::Part;
+use super::view::SourceView;
 use super::{ChunkLayout, ChunkSource, Medium, ReadCost, Subscriber};
 use crate::dataset::Edges;
 use crate::expr::{AxisMap, Index, View, axis_of};
 use crate::region::{self, Coords, Region, Strides};
-use crate::windowed::{Patch, Tiling, Window, Windowed};
+use crate::windowed::{ArgumentWindow, Patch, Tiling, Windowed};
 use crate::zarr::ChunkReader;
 
 /// An argument of a windowed operation: a source, seen through a view that repeats no element.
-pub(crate) struct WindowedArgument {
+pub(crate) struct ArgumentSource {
     pub source: Arc<dyn ChunkSource>,
     pub view: View,
     pub shape: Vec<u64>,
 }
 
-impl WindowedArgument {
+impl ArgumentSource {
     fn is_whole_source(&self) -> bool {
         let rank = self.shape.len();
         let whole = |(axis, &len): (usize, &u64)| Index::along(axis_of(axis, rank), AxisMap::IDENTITY, len);
@@ -57,7 +57,7 @@ impl WindowedArgument {
 
 pub(crate) struct WindowedSource {
     op: Arc<dyn Windowed>,
-    args: Vec<WindowedArgument>,
+    args: Vec<ArgumentSource>,
     tiling: Tiling,
     layout: ChunkLayout,
     /// The tiles that were computed from offered chunks, until they are read.
@@ -67,9 +67,9 @@ pub(crate) struct WindowedSource {
 }
 
 impl WindowedSource {
-    pub fn new(op: Arc<dyn Windowed>, args: Vec<WindowedArgument>, room: Arc<AtomicU64>) -> Arc<Self> {
-        let mut tiling = op.tiling(&Vec::from_iter(args.iter().map(WindowedArgument::chunks)));
-        let is_regular = |arg: &WindowedArgument| arg.source.layout().chunks.iter().all(Edges::is_regular);
+    pub fn new(op: Arc<dyn Windowed>, args: Vec<ArgumentSource>, room: Arc<AtomicU64>) -> Arc<Self> {
+        let mut tiling = op.tiling(&Vec::from_iter(args.iter().map(ArgumentSource::chunks)));
+        let is_regular = |arg: &ArgumentSource| arg.source.layout().chunks.iter().all(Edges::is_regular);
         tiling.is_chunkwise &= matches!(&args[..], [only] if only.is_whole_source() && is_regular(only));
         let (shape, item) = (op.shape().to_vec(), op.dtype().size());
         let order = match args.first() {
@@ -138,13 +138,13 @@ impl WindowedSource {
     ) -> Result<bool> {
         let tile = self.tile(chunk);
         let windows = self.op.windows(&tile);
-        let item = |window: &Window| self.args[window.argument].source.layout().fill.len();
-        let size = |window: &Window| region::volume(&window.region) as usize * item(window);
+        let item = |window: &ArgumentWindow| self.args[window.argument].source.layout().fill.len();
+        let size = |window: &ArgumentWindow| region::volume(&window.region) as usize * item(window);
         buffer.resize(windows.iter().map(size).sum())?;
         let (mut start, mut stored, mut copies) = (0, 0, SmallVec::<[(Range<usize>, Strides, Vec<usize>); 1]>::new());
         for window in &windows {
             let (arg, place) = (&self.args[window.argument], start..start + size(window));
-            let (part, order) = (Part { source: &*arg.source, view: &arg.view, convert: None }, arg.order());
+            let (part, order) = (SourceView { source: &*arg.source, view: &arg.view, convert: None }, arg.order());
             let strides = region::strides(&region::extents(&window.region), &order, item(window));
             let chunks = part.read_into(&window.region, &strides, reader, out, &mut buffer[place.clone()])?;
             reader.input_chunks += if arg.source.input().is_some() { chunks } else { 0 };
@@ -187,7 +187,7 @@ impl ChunkSource for WindowedSource {
 
     fn read_cost(&self) -> ReadCost {
         let mut cost = ReadCost { medium: Medium::Cache, is_raw: false, decode_memory: 0, cache_memory: 0 };
-        for WindowedArgument { source, .. } in &self.args {
+        for ArgumentSource { source, .. } in &self.args {
             let own = source.read_cost();
             cost.medium = cost.medium.max(own.medium);
             cost.decode_memory =

@@ -109,9 +109,9 @@ impl ChunkSource for ZarrSource {
 }
 
 /// An array's metadata, and the source of its chunks.
-type Opened = (Arc<ArrayMeta>, Arc<dyn ChunkSource>);
+type OpenArray = (Arc<ArrayMeta>, Arc<dyn ChunkSource>);
 
-fn open_source(location: &Location, document: &Document) -> Result<Opened> {
+fn open_source(location: &Location, document: &Document) -> Result<OpenArray> {
     if let Some(opened) = Rectilinear::open(location, document) {
         return opened.map(|(meta, source)| (meta, Arc::new(source) as _));
     }
@@ -120,7 +120,7 @@ fn open_source(location: &Location, document: &Document) -> Result<Opened> {
     Ok((meta, Arc::new(source)))
 }
 
-fn register(sources: &mut Sources, location: Location, path: String, (meta, source): Opened) -> StoredArray {
+fn register(sources: &mut Sources, location: Location, path: String, (meta, source): OpenArray) -> StoredArray {
     sources.push(source);
     StoredArray { path, subject: location.to_string(), source: sources.len() - 1, meta }
 }

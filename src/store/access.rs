@@ -20,7 +20,7 @@ pub(crate) enum Credentials {
 
 /// What `--in-option` or `--out-option` says. It overrides the environment, and holds no secret.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Access {
+pub(crate) struct StoreAccess {
     pub credentials: Credentials,
     pub endpoint: Option<String>,
     pub region: Option<String>,
@@ -46,7 +46,7 @@ pub(super) fn parse_bool(text: &str) -> Option<bool> {
     }
 }
 
-impl Access {
+impl StoreAccess {
     /// Reads the `KEY=VALUE` options of the side that has these `paths`. An error never quotes one, as a user may have
     /// put a secret there.
     pub fn parse<'a>(

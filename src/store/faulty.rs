@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Buffer;
 
-use super::{Depth, Disk, ListEntry, Sink, Span, Store};
+use super::{ByteRange, Depth, Disk, ListEntry, Sink, Store};
 
 #[derive(Default)]
 pub(crate) struct Faults {
@@ -58,7 +58,7 @@ impl Store for Faulty {
         self.inner.describe(key)
     }
 
-    fn read(&self, key: &str, span: Span, buffer: &mut Buffer) -> Result<Option<u64>> {
+    fn read(&self, key: &str, span: ByteRange, buffer: &mut Buffer) -> Result<Option<u64>> {
         self.faults.read.lock().push(key.to_owned());
         self.faults.step().and_then(|()| self.inner.read(key, span, buffer))
     }

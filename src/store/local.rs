@@ -12,7 +12,7 @@ use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Buffer;
 
 use super::file_sink::FileSink;
-use super::{Depth, Disk, ListEntry, Sink, Span, Stamp, Store, WORK_DIR_SUFFIX, join};
+use super::{ByteRange, Depth, Disk, ListEntry, Sink, Stamp, Store, WORK_DIR_SUFFIX, join};
 
 /// A limit on depth that no real store reaches: only a loop of links goes this deep.
 const MAX_FOLDER_DEPTH: usize = 128;
@@ -137,7 +137,7 @@ impl Store for Local {
         if key.is_empty() { self.shown.display().to_string() } else { self.shown.join(key).display().to_string() }
     }
 
-    fn read(&self, key: &str, span: Span, buffer: &mut Buffer) -> Result<Option<u64>> {
+    fn read(&self, key: &str, span: ByteRange, buffer: &mut Buffer) -> Result<Option<u64>> {
         let Some((file, size)) = self.open(key)? else { return Ok(None) };
         let range = span.within(size)?;
         buffer.resize((range.end - range.start) as usize)?;

@@ -21,7 +21,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub(crate) use access::{Access, Credentials};
+pub(crate) use access::{Credentials, StoreAccess};
 #[cfg(feature = "fuzzing")]
 pub(crate) use address::Address;
 pub(crate) use address::{is_url, without_secrets};
@@ -73,7 +73,7 @@ pub(crate) fn is_array_name(name: &str) -> bool {
 
 /// Which bytes of an object to read.
 #[derive(Clone, Debug)]
-pub(crate) enum Span {
+pub(crate) enum ByteRange {
     /// The whole object. One over the limit is an error, before any room is made for it.
     Whole {
         limit: u64,
@@ -83,7 +83,7 @@ pub(crate) enum Span {
     Tail(u64),
 }
 
-impl Span {
+impl ByteRange {
     /// The bytes meant in an object of `size` bytes.
     pub fn within(&self, size: u64) -> Result<Range<u64>> {
         match *self {
@@ -163,10 +163,10 @@ pub(crate) trait Store: Send + Sync {
     }
 
     /// Fills `buffer` with the span and gives the object's size, or `None` if it is not found.
-    fn read(&self, key: &str, span: Span, buffer: &mut Buffer) -> Result<Option<u64>>;
+    fn read(&self, key: &str, span: ByteRange, buffer: &mut Buffer) -> Result<Option<u64>>;
 
     /// As `read`, for an object that is only looked for. Never for a chunk, where a refusal must not pass for absence.
-    fn probe(&self, key: &str, span: Span, buffer: &mut Buffer) -> Result<Probe<u64>> {
+    fn probe(&self, key: &str, span: ByteRange, buffer: &mut Buffer) -> Result<Probe<u64>> {
         self.read(key, span, buffer).map(Probe::from)
     }
 
@@ -179,7 +179,7 @@ pub(crate) trait Store: Send + Sync {
     /// The object and its size, to be read as a stream.
     fn stream(&self, key: &str, limit: u64) -> Result<Option<(Box<dyn Read>, u64)>> {
         let mut buffer = Buffer::default();
-        let size = self.read(key, Span::Whole { limit }, &mut buffer)?;
+        let size = self.read(key, ByteRange::Whole { limit }, &mut buffer)?;
         Ok(size.map(|size| (Box::new(Cursor::new(buffer.to_vec())) as Box<dyn Read>, size)))
     }
 
@@ -334,11 +334,11 @@ impl Location {
         result.map_err(|error| error.at(self))
     }
 
-    pub fn read(&self, span: Span, buffer: &mut Buffer) -> Result<Option<u64>> {
+    pub fn read(&self, span: ByteRange, buffer: &mut Buffer) -> Result<Option<u64>> {
         self.blame(self.store.read(&self.key, span, buffer))
     }
 
-    pub fn probe(&self, span: Span, buffer: &mut Buffer) -> Result<Probe<u64>> {
+    pub fn probe(&self, span: ByteRange, buffer: &mut Buffer) -> Result<Probe<u64>> {
         Ok(match self.blame(self.store.probe(&self.key, span, buffer))? {
             Probe::Refused(error) => Probe::Refused(error.at(self)),
             answer => answer,
@@ -347,7 +347,7 @@ impl Location {
 
     pub fn get(&self, limit: u64) -> Result<Option<Buffer>> {
         let mut buffer = Buffer::default();
-        Ok(self.read(Span::Whole { limit }, &mut buffer)?.map(|_| buffer))
+        Ok(self.read(ByteRange::Whole { limit }, &mut buffer)?.map(|_| buffer))
     }
 
     pub fn put(&self, bytes: &[u8], atomic: bool) -> Result<()> {

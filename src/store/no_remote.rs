@@ -6,12 +6,12 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use super::address::Address;
 use super::open::Side;
-use super::{Access, Store};
+use super::{Store, StoreAccess};
 
 pub(super) enum Remote {}
 
 impl Remote {
-    pub fn open(_address: &Address, _access: &Access) -> Result<Self> {
+    pub fn open(_address: &Address, _access: &StoreAccess) -> Result<Self> {
         Err(Error::usage("this build of zarr-convert opens no URLs; build it with the cargo feature `cloud`"))
     }
 

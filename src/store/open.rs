@@ -12,7 +12,7 @@ use super::address::{Address, Provider, is_url};
 use super::local::{Local, resolve};
 use super::remote::Remote;
 use super::zip::{Zip, is_zip_name};
-use super::{Access, Location, Probe, Span, Store, relative};
+use super::{ByteRange, Location, Probe, Store, StoreAccess, relative};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Side {
@@ -23,12 +23,12 @@ pub(super) enum Side {
 
 #[derive(Clone, Default)]
 pub(crate) struct Opener {
-    in_access: Access,
-    out_access: Access,
+    in_access: StoreAccess,
+    out_access: StoreAccess,
     /// The side whose stores `input` opens.
     reads: Side,
     /// The open remote stores. Inputs and an output that reach one bucket in one way share its connections.
-    remotes: Arc<Mutex<HashMap<(Address, Access), Remote>>>,
+    remotes: Arc<Mutex<HashMap<(Address, StoreAccess), Remote>>>,
     #[cfg(test)]
     pub faults: Option<Arc<super::faulty::Faults>>,
 }
@@ -42,7 +42,7 @@ fn is_zip_path(path: &Path) -> bool {
 }
 
 impl Opener {
-    pub fn new(in_access: Access, out_access: Access) -> Self {
+    pub fn new(in_access: StoreAccess, out_access: StoreAccess) -> Self {
         Self { in_access, out_access, ..Self::default() }
     }
 
@@ -75,7 +75,7 @@ impl Opener {
         let ends = key.match_indices('/').map(|(at, _)| at).chain([key.len()]);
         for name in ends.map(|end| &key[..end]).filter(|name| is_zip_name(name)) {
             let file = root.join(name);
-            if let Probe::Found(size) = file.probe(Span::Range(0..1), &mut Buffer::default())? {
+            if let Probe::Found(size) = file.probe(ByteRange::Range(0..1), &mut Buffer::default())? {
                 return Zip::open(&file, size, relative(&key, name).unwrap_or(""));
             }
         }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Buffer;
 
-use super::{Location, Span};
+use super::{ByteRange, Location};
 
 /// A request over a network has to be large to be worth its wait.
 const REMOTE_RANGE_BYTES: u64 = 4 << 20;
@@ -24,7 +24,7 @@ pub(super) struct RangeReader {
 impl Location {
     /// Reads from an object that is known to have `size` bytes.
     pub fn read_known(&self, range: Range<u64>, size: u64, buffer: &mut Buffer) -> Result<()> {
-        match self.store.read(&self.key, Span::Range(range), buffer)? {
+        match self.store.read(&self.key, ByteRange::Range(range), buffer)? {
             Some(found) if found == size => Ok(()),
             _ => Err(Error::data("it changed while it was being read")),
         }

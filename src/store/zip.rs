@@ -9,7 +9,7 @@ use rawzip::{CompressionMethod, ReaderAt, ZipArchive, ZipArchiveEntryWayfinder, 
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Buffer;
 
-use super::{Depth, ListEntry, Location, METADATA_NAMES, RangeReader, Sink, Span, Stamp, Store, is_stray, join};
+use super::{ByteRange, Depth, ListEntry, Location, METADATA_NAMES, RangeReader, Sink, Stamp, Store, is_stray, join};
 
 /// How much of the table of contents is read at once.
 const DIRECTORY_RANGE_BYTES: usize = 1 << 20;
@@ -160,7 +160,7 @@ impl Store for Zip {
         join(&self.file().absolute(), key)
     }
 
-    fn read(&self, key: &str, span: Span, buffer: &mut Buffer) -> Result<Option<u64>> {
+    fn read(&self, key: &str, span: ByteRange, buffer: &mut Buffer) -> Result<Option<u64>> {
         let Some(member) = self.members.get(key) else { return Ok(None) };
         let range = span.within(member.size())?;
         if member.method == CompressionMethod::STORE {

@@ -8,7 +8,7 @@ use zarr_convert_kernels::dtype::DType;
 use crate::conventions::{StoredArray, decode_tree};
 use crate::dataset::{Dataset, Role};
 use crate::store::Opener;
-use crate::zarr::format::{ArrayMeta, Element, Format};
+use crate::zarr::format::{ArrayMeta, ElementType, Format};
 
 #[test]
 fn each_array_gets_the_role_that_cf_gives_it() {
@@ -29,7 +29,7 @@ fn each_array_gets_the_role_that_cf_gives_it() {
         ("station", json!({"cf_role": "timeseries_id"}), Role::Structure),
     ];
     let array = |(path, attributes, _): &(&str, Value, Role)| {
-        let mut meta = ArrayMeta::new(vec![4], vec![4], Element::Number(DType::Int16)).unwrap();
+        let mut meta = ArrayMeta::new(vec![4], vec![4], ElementType::Number(DType::Int16)).unwrap();
         (meta.dimensions, meta.attributes) =
             (Some(vec![Some("x".to_owned())]), attributes.as_object().unwrap().clone());
         StoredArray { path: (*path).to_owned(), subject: String::new(), source: 0, meta: Arc::new(meta) }

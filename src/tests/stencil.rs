@@ -12,11 +12,11 @@ use zarr_convert_kernels::kernel::Binary;
 use super::job;
 use super::support::{Random, files, write_u16};
 use crate::dataset::{ARRAY, Dataset, Provenance};
-use crate::expr::derived::{self, Argument};
+use crate::expr::derived::{self, WindowedArgument};
 use crate::expr::nodes;
 use crate::ops::{Context, Operation, Outcome};
 use crate::region::{self, Coords};
-use crate::windowed::{Patch, Tiling, Window, Windowed, Windows};
+use crate::windowed::{ArgumentWindow, ArgumentWindows, Patch, Tiling, Windowed};
 use crate::{Job, Monitor, Report};
 
 const SHAPE: [usize; 2] = [37, 50];
@@ -46,9 +46,9 @@ impl Windowed for Stencil {
         Tiling { tile: chunks[0].clone(), window_bytes, working_bytes: 0, is_chunkwise: false, preserves_fill: true }
     }
 
-    fn windows(&self, tile: &[Range<u64>]) -> Windows {
+    fn windows(&self, tile: &[Range<u64>]) -> ArgumentWindows {
         let with_halo = |(range, &len): (&Range<u64>, &u64)| range.start.saturating_sub(1)..len.min(range.end + 1);
-        smallvec![Window { argument: 0, region: tile.iter().zip(&self.shape).map(with_halo).collect() }]
+        smallvec![ArgumentWindow { argument: 0, region: tile.iter().zip(&self.shape).map(with_halo).collect() }]
     }
 
     fn compute(&self, windows: &[Patch<&[u8]>], tile: Patch<&mut [u8]>) -> Result<()> {
@@ -81,7 +81,8 @@ impl Operation for ApplyStencil {
             let mask = graph.number(DType::UInt16, Number::Int(mask.into()))?;
             node = nodes::binary(graph, Binary::And, node, mask)?;
         }
-        variable.node = derived::windowed(graph, Stencil { shape: shape.clone() }, vec![Argument::new(node, shape)]);
+        variable.node =
+            derived::windowed(graph, Stencil { shape: shape.clone() }, vec![WindowedArgument::new(node, shape)]);
         variable.provenance = Provenance::Converted;
         Ok(Outcome::Ready(datasets))
     }

@@ -8,7 +8,7 @@ use zarr_convert_kernels::dtype::{DType, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{Downsample, Downsampler, Isa};
 
-use super::{Patch, Tiling, Window, Windowed, Windows};
+use super::{ArgumentWindow, ArgumentWindows, Patch, Tiling, Windowed};
 use crate::region::{self, Coords, Region};
 
 pub(crate) struct Downsampling {
@@ -62,10 +62,10 @@ impl Windowed for Downsampling {
         }
     }
 
-    fn windows(&self, tile: &[Range<u64>]) -> Windows {
+    fn windows(&self, tile: &[Range<u64>]) -> ArgumentWindows {
         let blocks = tile.iter().zip(&self.factors).zip(&self.argument_shape);
         let region = blocks.map(|((range, factor), &len)| range.start * factor..len.min(range.end * factor)).collect();
-        smallvec![Window { argument: 0, region }]
+        smallvec![ArgumentWindow { argument: 0, region }]
     }
 
     fn compute(&self, windows: &[Patch<&[u8]>], tile: Patch<&mut [u8]>) -> Result<()> {

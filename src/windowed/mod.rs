@@ -1,5 +1,5 @@
 //! Operations whose result is computed tile by tile, each tile from windows of the arguments. Each is one file that
-//! implements [`Windowed`], and `expr::derived::windowed` puts it in the graph.
+//! implements [`ArgumentWindowed`], and `expr::derived::windowed` puts it in the graph.
 
 mod downsample;
 mod splice;
@@ -25,7 +25,7 @@ pub(crate) trait Windowed: Any + Send + Sync {
     fn tiling(&self, chunks: &[Coords]) -> Tiling;
 
     /// The windows that a tile is computed from, each within its argument. The tile lies within the result.
-    fn windows(&self, tile: &[Range<u64>]) -> Windows;
+    fn windows(&self, tile: &[Range<u64>]) -> ArgumentWindows;
 
     /// Computes every element of `tile`. `windows` holds the values of [`Self::windows`], in their order.
     fn compute(&self, windows: &[Patch<&[u8]>], tile: Patch<&mut [u8]>) -> Result<()>;
@@ -50,13 +50,13 @@ pub(crate) struct Tiling {
 }
 
 /// A box of one argument.
-pub(crate) struct Window {
+pub(crate) struct ArgumentWindow {
     /// The argument's number.
     pub argument: usize,
     pub region: Region,
 }
 
-pub(crate) type Windows = SmallVec<[Window; 1]>;
+pub(crate) type ArgumentWindows = SmallVec<[ArgumentWindow; 1]>;
 
 /// The elements of a box. `bytes` starts at its corner.
 pub(crate) struct Patch<'a, Bytes> {

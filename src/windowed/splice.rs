@@ -7,7 +7,7 @@ use zarr_convert_kernels::dtype::DType;
 use zarr_convert_kernels::error::Result;
 use zarr_convert_kernels::kernel::copy_strided;
 
-use super::{Patch, Tiling, Window, Windowed, Windows};
+use super::{ArgumentWindow, ArgumentWindows, Patch, Tiling, Windowed};
 use crate::region::{self, Coords, Region};
 
 pub(crate) struct Splice {
@@ -33,13 +33,13 @@ impl Windowed for Splice {
         Tiling { tile: self.tile.clone(), window_bytes, working_bytes: 0, is_chunkwise: false, preserves_fill: false }
     }
 
-    fn windows(&self, tile: &[Range<u64>]) -> Windows {
+    fn windows(&self, tile: &[Range<u64>]) -> ArgumentWindows {
         let (Range { start, end }, seam) = (tile[self.axis].clone(), self.first_len);
         let parts = [start..end.min(seam), start.saturating_sub(seam)..end.saturating_sub(seam)];
         let window = |(argument, part): (usize, Range<u64>)| {
             let mut region = Region::from(tile);
             region[self.axis] = part;
-            Window { argument, region }
+            ArgumentWindow { argument, region }
         };
         parts.into_iter().enumerate().filter(|(_, part)| !part.is_empty()).map(window).collect()
     }

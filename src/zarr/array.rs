@@ -12,7 +12,7 @@ use zarr_convert_kernels::kernel::Buffer;
 use super::format::{ArrayMeta, BlockReader, Coder, Sharding};
 use super::listing::Listing;
 use crate::region::{self, Region};
-use crate::store::{Location, Span};
+use crate::store::{ByteRange, Location};
 
 /// The most that a chunk of strings may take as it is stored.
 const MAX_ITEM_BYTES: u64 = 2 << 30;
@@ -140,14 +140,14 @@ impl Array {
         let Some(object) = self.object(&coords) else { return Ok(None) };
         let limit = meta.element.size().map_or(MAX_ITEM_BYTES, |_| meta.codecs.stored_limit(meta.chunk_bytes()));
         let Some(shards) = &meta.shards else {
-            return self.expected(&object, object.read(Span::Whole { limit }, buffer)?);
+            return self.expected(&object, object.read(ByteRange::Whole { limit }, buffer)?);
         };
         let cell = self.index_cell(region::ordinal(&self.objects, &coords));
         let index = cell.get_or_init(|| self.read_index(&object, shards)).as_ref().map_err(Clone::clone)?;
         let Some(range) = index.as_ref().and_then(|index| index[place as usize].clone()) else { return Ok(None) };
         let len = range.end - range.start;
-        self.blame(chunk, Span::Whole { limit }.within(len))?;
-        object.read(Span::Range(range), buffer)?.ok_or_else(|| vanished(&object))?;
+        self.blame(chunk, ByteRange::Whole { limit }.within(len))?;
+        object.read(ByteRange::Range(range), buffer)?.ok_or_else(|| vanished(&object))?;
         Ok(Some(len))
     }
 
@@ -164,8 +164,8 @@ impl Array {
         let count = self.meta.chunks_per_object();
         let len = shards.index_len(count);
         let mut buffer = Buffer::default();
-        let size =
-            object.read(if shards.index_at_start() { Span::Range(0..len) } else { Span::Tail(len) }, &mut buffer)?;
+        let size = object
+            .read(if shards.index_at_start() { ByteRange::Range(0..len) } else { ByteRange::Tail(len) }, &mut buffer)?;
         self.expected(object, size)?
             .map(|size| object.blame(shards.decode_index(&buffer, count as usize, size)))
             .transpose()

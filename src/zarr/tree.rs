@@ -10,7 +10,7 @@ use zarr_convert_kernels::kernel::Buffer;
 use super::format::{ArrayMeta, Attributes, Format, check_extension, json};
 use super::group::consolidated_documents;
 use super::listing::is_writers_file;
-use crate::store::{Depth, Location, METADATA_NAMES, Probe, Span, is_stray, join};
+use crate::store::{ByteRange, Depth, Location, METADATA_NAMES, Probe, is_stray, join};
 
 /// The files that make a folder a node, in their order of precedence.
 const NODE_NAMES: &[&str] = METADATA_NAMES.split_at(3).0;
@@ -35,7 +35,7 @@ pub(crate) fn strip_metadata_name(path: &Path) -> &Path {
 
 fn probe_bytes(location: &Location) -> Result<Probe<Buffer>> {
     let mut bytes = Buffer::default();
-    location.probe(Span::Whole { limit: MAX_DOCUMENT_BYTES }, &mut bytes)?.try_map(|_| Ok(bytes))
+    location.probe(ByteRange::Whole { limit: MAX_DOCUMENT_BYTES }, &mut bytes)?.try_map(|_| Ok(bytes))
 }
 
 fn probe_json(location: &Location) -> Result<Probe<Value>> {

@@ -31,3 +31,12 @@ fn only_conventions_and_readers_name_the_attributes_behind_the_types() {
     let keys = ["\"GeoTransform\"", "\"crs_wkt\"", "\"grid_mapping\"", "\"valid_range\"", "\"calendar\""];
     assert_none_has(lines(|path| matches!(path, "conventions" | "source")), &keys);
 }
+
+#[test]
+fn only_the_modules_for_pyramids_know_of_levels() {
+    let is_exempt = |path: &str| matches!(path, "conventions" | "source") || path.contains("pyramid");
+    assert_none_has(
+        lines(is_exempt),
+        &[".level.", ".level ", ".level)", "level_zero", "lower_level", "ImageLevel", "LevelZero"],
+    );
+}

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::Desk;
-use crate::cube::{COLUMNS, DAYS, MONTHS, ROWS, days, tabulate, value};
+use crate::cube::{COLUMNS, DAYS, MARKER, MONTHS, ROWS, days, tabulate, value};
 use crate::reader::assert_close;
 use crate::support::files;
 
@@ -62,7 +62,8 @@ fn computed_values_are_appended_in_the_stores_packing() {
         desk.ok(&format!("jan out {flags} --dtype i16 --pack scale=0.25,offset=100"));
         let report = desk.report(&format!("feb out {flags}"));
         let array = report["arrays"].as_array().unwrap().iter().find(|array| array["path"] == "v").unwrap();
-        assert_eq!(array["shape"], json!([60, ROWS, COLUMNS]));
+        let missing = days(MONTHS[1].clone()).into_iter().filter(|&stored| stored == f64::from(MARKER)).count();
+        assert_eq!([&array["shape"], &array["nodata"]], [&json!([60, ROWS, COLUMNS]), &json!(missing)]);
         let want = tabulate(&[60, ROWS, COLUMNS], |at| value(at[0], at[1], at[2]) / 4.0);
         assert_close(&desk.read("out/v").unpacked(i16::MIN.into()), &want, 0.0);
     }

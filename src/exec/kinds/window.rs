@@ -16,7 +16,7 @@ use crate::exec::runner::{PassRunner, Task};
 use crate::exec::tile::{TileBuffer, fill_and_write};
 use crate::exec::worker::{Worker, Workers, timed};
 use crate::expr::derived::Method;
-use crate::expr::{Frame, Span};
+use crate::expr::{Frame, Membership};
 use crate::plan::{Goal, Grain, Link, Lowered, PassBuilder, StateBytes, Work};
 use crate::region::{self, Pieces, Region};
 
@@ -53,7 +53,7 @@ struct Carried {
 }
 
 /// A tile that is being computed, and the rows at which its windows end.
-struct Output<'a, 'b> {
+struct WindowTile<'a, 'b> {
     buffer: &'a TileBuffer<'b>,
     ends: Range<u64>,
 }
@@ -84,7 +84,7 @@ impl PassKind for MovingWindow {
         };
         let Some(mut found) = AggregateGoal::of(builder, goal, accepts)? else { return Ok(None) };
         let [Link { result: Some(axis), axis: ref along, .. }] = found.groups.links[..] else { return Ok(None) };
-        let Span::Window { before, after } = along.span else { return Ok(None) };
+        let Membership::Window { before, after } = along.span else { return Ok(None) };
         let len = (before + 1 < along.len).then_some(before + after + 1);
         let [states, values] = WindowShape::rows_kept(len.map(|len| len as usize));
         let kept = folds_among(&found.methods)
@@ -113,7 +113,7 @@ impl PassKind for MovingWindow {
                 let end = ends.start.min(carried.next_row + pass.schedule.tile[self.axis]);
                 self.push(runner, workers, &mut carried, end, None)?;
             }
-            self.push(runner, workers, &mut carried, ends.end, Some(&Output { buffer, ends: ends.clone() }))
+            self.push(runner, workers, &mut carried, ends.end, Some(&WindowTile { buffer, ends: ends.clone() }))
         })?;
         runner.run.monitor.advance(region::volume(tile) * pass.progress_bytes());
         if rows.end < pass.shape[self.axis] {
@@ -162,7 +162,7 @@ impl MovingWindow {
         workers: &mut Workers,
         carried: &mut Carried,
         end: u64,
-        output: Option<&Output>,
+        output: Option<&WindowTile>,
     ) -> Result<()> {
         let (rows, strips) = (carried.next_row..end, Self::strips(runner, &carried.columns));
         let (axis_len, mut stored) = (runner.pass.shape[self.axis], carried.columns.clone());
@@ -201,7 +201,7 @@ impl MovingWindow {
         inputs: (&Inputs, &[Range<u64>]),
         slab: Region,
         windows: &mut [Box<dyn Window>],
-        output: Option<&Output>,
+        output: Option<&WindowTile>,
     ) -> Result<()> {
         let (pass, Aggregation { program, finish, .. }) = (runner.pass, &self.aggregation);
         let (rows, stored) = (slab[pass.rank()].clone(), region::intersection(&slab, inputs.1));

@@ -6,7 +6,7 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use super::{Meeting, Mismatch, Placement, align, start_and_step};
 use crate::dataset::{ARRAY, Dataset, Dimension, Grid, Variable};
-use crate::expr::{Alignment, Origin, Reference};
+use crate::expr::{Alignment, Locator, Origin};
 use crate::ops::coordinates::compare::{Coordinate, are_one_array};
 use crate::source::Sources;
 
@@ -28,9 +28,9 @@ impl<'a> Aligner<'a> {
         let mut shifted = HashSet::new();
         for alignment @ Alignment { kept, other, .. } in alignments {
             let is_one_grid = match alignment.reference {
-                Reference::Crs => self.check_crs(alignment).map(|()| false),
-                Reference::Coordinate => self.check_coordinates(alignment),
-                Reference::Transform => self.check_transforms(alignment),
+                Locator::Crs => self.check_crs(alignment).map(|()| false),
+                Locator::Coordinate => self.check_coordinates(alignment),
+                Locator::Transform => self.check_transforms(alignment),
             }?;
             if is_one_grid && kept.map != other.map && kept.map.repeat == other.map.repeat {
                 shifted.insert((kept.operand, kept.axis));

@@ -3,13 +3,12 @@
 mod labels;
 mod tail;
 
-use super::pyramid::rebase_overviews;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use zarr_convert_kernels::dtype::{DType, Kind, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
-use zarr_convert_kernels::kernel::CastRule;
+use zarr_convert_kernels::kernel::{CastRule, Event, Op};
 
 pub(crate) use self::tail::{Tail, tails};
 use super::concat::reference::{Reference, References, is_checked, oriented};
@@ -17,12 +16,13 @@ use super::concat::{Axes, Concat, is_same};
 use super::coordinates::compare::Coordinate;
 use super::coordinates::times::TimeEncoding;
 use super::coordinates::values;
+use super::pyramid::rebase_overviews;
 use super::selection::by_label;
 use super::selection::take::take_variable;
 use super::{Context, Operation, Outcome, encode};
 use crate::conventions::cf;
 use crate::dataset::{AxisKind, Dataset, Provenance, Variable, VariablePath};
-use crate::expr::{Pick, axis_of};
+use crate::expr::{Graph, Node, Pick, axis_of};
 use crate::time::dates;
 use crate::time::units::NOT_A_TIME;
 use crate::zarr::format::Attributes;
@@ -101,6 +101,16 @@ fn at(context: &mut Context, variable: &Variable, axis: usize, positions: &[u64]
     Ok(Arc::new(listed))
 }
 
+/// The variable without its last step, if that only counts missing values. Encoding it again counts them too.
+fn without_missing_count(graph: &Graph, variable: &Variable) -> Variable {
+    match &variable.node {
+        Node::Apply { op: Op::Note(Event::Nodata, _), args } => {
+            Variable { node: graph.node(args[1]).clone(), ..variable.clone() }
+        }
+        _ => variable.clone(),
+    }
+}
+
 /// The result's variable at `path`, with the store's type, packing, markers and units of time.
 fn encoded(
     context: &mut Context,
@@ -135,7 +145,8 @@ fn encoded(
         }
         // A label is never rounded to fit.
         let rule = CastRule { exact: rule.exact || !target.is_data() && cf.dtype.kind() == Kind::Integer, ..rule };
-        let node = encode::like(&mut context.graph, own, cf, rule)?;
+        let uncounted = without_missing_count(&context.graph, own);
+        let node = encode::like(&mut context.graph, &uncounted, cf, rule)?;
         let (node, cf) = (context.graph.node(node).clone(), Some(cf.clone()));
         return Ok(Variable { node, cf, provenance: Provenance::Converted, has_new_markers: true, ..(**own).clone() });
     }

@@ -7,12 +7,12 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use super::at;
 use crate::dataset::{Dataset, Provenance, Variable, VariablePath};
-use crate::expr::derived::{self, Argument};
+use crate::expr::derived::{self, WindowedArgument};
 use crate::expr::{AxisMap, Node, Source};
 use crate::ops::Context;
 use crate::ops::concat::Axes;
 use crate::ops::coordinates::values;
-use crate::source::{Arrangement, Concatenated, InputSet, Piece, Run};
+use crate::source::{Arrangement, Concatenated, InputRun, InputSet, Piece};
 use crate::store::Location;
 use crate::windowed::Splice;
 use crate::zarr::format::ArrayMeta;
@@ -89,10 +89,13 @@ impl TailParts<'_> {
         }
         let kept = at(context, self.old, self.axis, &Vec::from_iter(self.start..self.start + self.kept))?;
         let graph = &mut context.graph;
-        let kept = Argument::new(graph.add(kept.node.clone()), kept.shape());
+        let kept = WindowedArgument::new(graph.add(kept.node.clone()), kept.shape());
         // In the store's chunks, so that a chunk of the tail reads no temporary data that it has no use for.
-        let fresh =
-            Argument { node: graph.add(new.node.clone()), shape: new.shape(), chunks: Some(meta.chunks.clone()) };
+        let fresh = WindowedArgument {
+            node: graph.add(new.node.clone()),
+            shape: new.shape(),
+            chunks: Some(meta.chunks.clone()),
+        };
         let (shape, dtype, tile) = (meta.shape.clone(), self.old.numeric()?.dtype, meta.chunks[..].into());
         let splice = Splice { shape, dtype, axis: self.axis, first_len: self.kept, tile };
         Ok(derived::windowed(graph, splice, vec![kept, fresh]))
@@ -115,7 +118,7 @@ impl TailParts<'_> {
             {
                 arrangement.pieces.insert(input, Piece::new(&context.sources, *source, view.clone()));
                 let map = AxisMap { start: first, ..AxisMap::IDENTITY };
-                arrangement.runs.entry(0).or_default().push(Run { start, len, input, map });
+                arrangement.runs.entry(0).or_default().push(InputRun { start, len, input, map });
             }
         }
         let mut read_as = meta.clone();

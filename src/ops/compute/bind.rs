@@ -18,7 +18,7 @@ const MOST_LISTED: usize = 30;
 
 /// A variable of one of the inputs.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Member<'a> {
+struct InputVariable<'a> {
     input: usize,
     path: &'a VariablePath,
 }
@@ -47,7 +47,7 @@ pub(super) fn uses<'a>(
         for name in expression.names().into_iter().filter(|name| known.insert(*name)) {
             let (of, part) = time_parts::of_name(name).map_or((name, None), |(of, part)| (of, Some(part)));
             match names.find(of).map_err(|error| expression.blame(name, error))? {
-                Some((Member { input, path }, is_band)) => {
+                Some((InputVariable { input, path }, is_band)) => {
                     found.push(Use { name, input, path: path.clone(), is_band, part })
                 }
                 None if constant(name).is_some() => {}
@@ -86,12 +86,12 @@ struct Names<'a> {
     sources: &'a Sources,
     inputs: &'a [Dataset],
     /// Every array's name, in order of precedence: from `-i`, paths in groups, and letters.
-    all: Vec<(String, Member<'a>)>,
+    all: Vec<(String, InputVariable<'a>)>,
     /// Places in `all`, by the whole name and by the last component of a path.
     by_name: HashMap<String, Vec<usize>>,
     by_last_component: HashMap<&'a str, Vec<usize>>,
     /// What `-i` names, which comes before all else.
-    given: HashMap<&'a str, Member<'a>>,
+    given: HashMap<&'a str, InputVariable<'a>>,
 }
 
 impl<'a> Names<'a> {
@@ -111,7 +111,7 @@ impl<'a> Names<'a> {
                 }
             }
             for (path, _) in dataset.members() {
-                let member = Member { input, path };
+                let member = InputVariable { input, path };
                 match &dataset.binding {
                     Some(binding) => given.push((join(&binding.name, path), member)),
                     None if path.is_array() => lettered.extend(letter.clone().map(|letter| (letter, member))),
@@ -131,28 +131,29 @@ impl<'a> Names<'a> {
         Self { sources, inputs, all, by_name, by_last_component, given: named }
     }
 
-    fn variable(&self, member: Member) -> &'a Variable {
+    fn variable(&self, member: InputVariable) -> &'a Variable {
         &self.inputs[member.input].variables[member.path]
     }
 
     /// The array that a name stands for, and whether it means one band of it.
-    fn find(&self, name: &str) -> Result<Option<(Member<'a>, bool)>> {
+    fn find(&self, name: &str) -> Result<Option<(InputVariable<'a>, bool)>> {
         let name = name.trim_start_matches('/');
         if let Some(&member) = self.given.get(name) {
             return Ok(Some((member, false)));
         }
         let places = self.by_name.get(name).or(self.by_last_component.get(name));
-        let mut found: Vec<Member> = places.into_iter().flatten().map(|&place| self.all[place].1).collect();
+        let mut found: Vec<InputVariable> = places.into_iter().flatten().map(|&place| self.all[place].1).collect();
         if found.is_empty() && constant(name).is_none() {
             // The coordinates of inputs that are one array.
             let inputs = self.inputs.iter().enumerate().filter(|(_, dataset)| dataset.is_array());
             found.extend(inputs.filter_map(|(input, dataset)| {
-                Some(Member { input, path: dataset.variables.get_key_value(&VariablePath::member(name))?.0 })
+                Some(InputVariable { input, path: dataset.variables.get_key_value(&VariablePath::member(name))?.0 })
             }));
         }
         // Inputs on one grid each have its coordinates.
         if found.len() > 1 && found.iter().all(|&member| !self.variable(member).is_data()) {
-            let agrees = |&other: &Member| compare::agree(self.sources, self.variable(found[0]), self.variable(other));
+            let agrees =
+                |&other: &InputVariable| compare::agree(self.sources, self.variable(found[0]), self.variable(other));
             if found[1..].iter().map(agrees).collect::<Result<Vec<_>>>()?.iter().all(|agrees| *agrees)
                 && self.variable(found[0]).dims.len() == 1
             {
@@ -190,7 +191,7 @@ impl<'a> Names<'a> {
     }
 
     /// The variable of `--each`, or the only data variable of all the inputs, where overviews do not count.
-    fn only_array(&self) -> Option<Member<'a>> {
+    fn only_array(&self) -> Option<InputVariable<'a>> {
         if let Some(&each) = self.given.get(super::EACH_NAME) {
             return Some(each);
         }
@@ -247,10 +248,10 @@ fn is_main(variable: &Variable) -> bool {
 }
 
 /// The data variables of a dataset, less the overviews in its pyramids.
-fn main_variables(input: usize, dataset: &Dataset) -> impl Iterator<Item = Member<'_>> {
+fn main_variables(input: usize, dataset: &Dataset) -> impl Iterator<Item = InputVariable<'_>> {
     let label_image = dataset.label_image();
     let main = dataset.members().filter(move |(path, variable)| {
         (variable.is_data() && (path.is_array() || is_main(variable))) || label_image == Some(*path)
     });
-    main.map(move |(path, _)| Member { input, path })
+    main.map(move |(path, _)| InputVariable { input, path })
 }

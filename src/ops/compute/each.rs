@@ -12,7 +12,7 @@ use crate::dataset::{ARRAY, AxisKind, Binding, Dataset, Variable, VariablePath};
 use crate::expr::{AxisMap, Dim, Expression};
 use crate::ops::coordinates::labelling::as_times;
 use crate::ops::coordinates::time_parts;
-use crate::ops::selection::keep::Pattern;
+use crate::ops::selection::keep::ArrayGlob;
 use crate::ops::selection::leave_out::leave_out;
 use crate::ops::{Context, Operation, Outcome, pyramid};
 use crate::store::{ancestors, join, split};
@@ -31,20 +31,20 @@ pub(crate) struct Each {
 
 /// What the expression does to a dimension.
 #[derive(Clone, Copy, PartialEq)]
-enum Change {
+enum DimensionChange {
     Removed,
     Altered,
 }
 
 /// By the folder of a variable and the name of its dimension.
-type Changes = HashMap<(String, String), Change>;
+type DimensionChanges = HashMap<(String, String), DimensionChange>;
 
 /// The result for one variable.
-struct Part {
+struct VariableResult {
     dataset: Dataset,
     evaluated: Evaluated,
     /// The variable's dimensions that have changed.
-    changed: Vec<(String, Change)>,
+    changed: Vec<(String, DimensionChange)>,
     /// The band that the expression names, if it uses only that of the variable.
     band: Option<String>,
 }
@@ -63,11 +63,11 @@ impl Operation for Each {
             return Ok(context.scans.outcome(part.map(|part| vec![part.dataset])));
         }
         context.computes_apart = true;
-        let (mut result, mut changes, mut replaced) = (dataset.clone(), Changes::new(), HashSet::new());
+        let (mut result, mut changes, mut replaced) = (dataset.clone(), DimensionChanges::new(), HashSet::new());
         let mut regridded = Vec::new();
         for path in self.variables(&dataset)? {
             let part = self.compute(context, &dataset, path, &named).map_err(|error| error.at(printable(path)))?;
-            let Some(Part { dataset: part, changed, evaluated, band }) = part else {
+            let Some(VariableResult { dataset: part, changed, evaluated, band }) = part else {
                 return Ok(context.scans.outcome(None));
             };
             let folder = split(path).0;
@@ -149,19 +149,20 @@ impl Each {
         &self,
         context: &mut Context,
         result: &mut Dataset,
-        changes: &Changes,
+        changes: &DimensionChanges,
         replaced: &HashSet<VariablePath>,
     ) -> Result<()> {
         let (others, mut chosen, mut gone) =
             (Self::other_names(&self.compute.expressions), HashSet::new(), HashSet::new());
         for text in &self.variables {
-            chosen.extend(Pattern::new("--var", text)?.arrays(result));
+            chosen.extend(ArrayGlob::new("--var", text)?.arrays(result));
         }
         let operands =
             result.data_variables().filter(|(path, _)| !replaced.contains(*path) && is_named(result, path, &others));
         for (path, variable) in operands {
-            let is_altered =
-                |name: &&str| changes.get(&(split(path).0.to_owned(), (*name).to_owned())) == Some(&Change::Altered);
+            let is_altered = |name: &&str| {
+                changes.get(&(split(path).0.to_owned(), (*name).to_owned())) == Some(&DimensionChange::Altered)
+            };
             if !self.variables.is_empty() && !chosen.contains(path) {
                 gone.insert(path.clone());
             } else if let Some(name) = variable.dimension_names().find(is_altered) {
@@ -180,7 +181,7 @@ impl Each {
         dataset: &Dataset,
         path: &VariablePath,
         named: &[Dataset],
-    ) -> Result<Option<Part>> {
+    ) -> Result<Option<VariableResult>> {
         let bound = |name: &str, path: &VariablePath| {
             let binding = Some(Binding { name: name.to_owned(), subscript: None, is_band: false });
             extract(dataset, path).map(|operand| Dataset { binding, ..operand })
@@ -207,8 +208,8 @@ impl Each {
                 dim.len == len && dim.grouping.is_none() && is_whole && !dim.origins.is_empty()
             };
             match evaluated.dims.iter().find(|dim| dim.name.as_ref() == Some(name)) {
-                Some(dim) => (!is_same(dim)).then(|| (name.clone(), Change::Altered)),
-                None => Some((name.clone(), Change::Removed)),
+                Some(dim) => (!is_same(dim)).then(|| (name.clone(), DimensionChange::Altered)),
+                None => Some((name.clone(), DimensionChange::Removed)),
             }
         };
         let changed = old.dims.iter().filter_map(|dim| change((dim.name.as_ref()?, dim.len))).collect();
@@ -218,7 +219,7 @@ impl Each {
             }
             _ => None,
         };
-        Ok(Some(Part { dataset, evaluated, changed, band }))
+        Ok(Some(VariableResult { dataset, evaluated, changed, band }))
     }
 }
 
@@ -231,20 +232,22 @@ fn is_named(dataset: &Dataset, path: &VariablePath, names: &[&str]) -> bool {
 fn leave_out_stale(
     context: &mut Context,
     result: &mut Dataset,
-    changes: &Changes,
+    changes: &DimensionChanges,
     replaced: &HashSet<VariablePath>,
 ) -> Result<()> {
     let mut still_used = HashSet::new();
     for (path, variable) in result.data_variables() {
         for name in variable.dimension_names() {
             let change = changes.get(&(split(path).0.to_owned(), name.to_owned()));
-            if change == Some(&Change::Altered) && !replaced.contains(path) {
+            if change == Some(&DimensionChange::Altered) && !replaced.contains(path) {
                 let path = printable(path);
                 let why = format!("{path} would be carried over, but the expression changes its dimension {name:?}");
                 return Err(Error::usage(format!("{why}; leave it out with --drop {path}")));
             }
             still_used.extend(
-                ancestors(split(path).0).filter(|_| change != Some(&Change::Altered)).map(|folder| (folder, name)),
+                ancestors(split(path).0)
+                    .filter(|_| change != Some(&DimensionChange::Altered))
+                    .map(|folder| (folder, name)),
             );
         }
     }

@@ -20,7 +20,7 @@ pub(crate) struct ImageOrArrays {
 }
 
 /// An input that is one image.
-struct Image<'a> {
+struct InputImage<'a> {
     /// Its place among the inputs.
     input: usize,
     dataset: &'a Dataset,
@@ -28,7 +28,7 @@ struct Image<'a> {
     full: &'a VariablePath,
 }
 
-impl<'a> Image<'a> {
+impl<'a> InputImage<'a> {
     fn only_one_of(datasets: &'a [Dataset]) -> Option<Self> {
         let mut own = datasets.iter().enumerate().filter(|(_, dataset)| dataset.binding.is_none());
         let (input, dataset) = own.next().filter(|(_, dataset)| own.next().is_none() && !dataset.is_array())?;
@@ -51,8 +51,8 @@ impl<'a> Image<'a> {
 
 impl ImageOrArrays {
     /// The image, if all that is known before the expressions are compiled lets the result be one.
-    fn candidate<'a>(&self, context: &Context, datasets: &'a [Dataset]) -> Result<Option<Image<'a>>> {
-        let Some(image) = Image::only_one_of(datasets) else { return Ok(None) };
+    fn candidate<'a>(&self, context: &Context, datasets: &'a [Dataset]) -> Result<Option<InputImage<'a>>> {
+        let Some(image) = InputImage::only_one_of(datasets) else { return Ok(None) };
         let is_name_taken = datasets.iter().flat_map(|input| &input.binding).any(|binding| binding.name == EACH_NAME);
         let can_follow =
             image.dataset.groups.get("").is_some_and(|root| ome::can_follow(&root.attributes, self.selects));

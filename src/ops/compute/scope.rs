@@ -9,8 +9,8 @@ use zarr_convert_kernels::error::{Error, Result};
 use super::time_groups;
 use crate::dataset::{ARRAY, Dataset, Grid, Variable};
 use crate::expr::{
-    self, AxisMap, Compiler, CoordinateValues, Dim, Graph, Grouper, LabelQuery, LabelUnits, Lineage, NodeId, Origin,
-    Pick, Reference, Scope, TimeGrouper, Value,
+    self, AxisMap, Compiler, CoordinateValues, Dim, Graph, Grouper, LabelQuery, LabelUnits, Lineage, Locator, NodeId,
+    Origin, Pick, Scope, TimeGrouper, Value,
 };
 use crate::ops::coordinates::labelling::{Labelling, as_times};
 use crate::ops::coordinates::labels::CoordinateLabels;
@@ -83,11 +83,11 @@ impl Scope for Operands<'_> {
             let origin = Origin { operand, axis, map: AxisMap::IDENTITY };
             let (grid, is_on_map) = (&self.grids[operand], dim.axis.is_on_map());
             let has_coordinate = dataset.coordinate(ARRAY, dim)?.is_some();
-            let references = Reference::ALL.map(|reference| {
+            let references = Locator::ALL.map(|reference| {
                 let has_it = match reference {
-                    Reference::Crs => is_on_map && grid.crs.is_some(),
-                    Reference::Coordinate => has_coordinate,
-                    Reference::Transform => is_on_map && grid.transform.is_some(),
+                    Locator::Crs => is_on_map && grid.crs.is_some(),
+                    Locator::Coordinate => has_coordinate,
+                    Locator::Transform => is_on_map && grid.transform.is_some(),
                 };
                 has_it.then_some(origin)
             });

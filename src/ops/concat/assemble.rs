@@ -14,7 +14,7 @@ use crate::conventions::georeference;
 use crate::dataset::{Axis, Dataset, Dimension, Georeference, Variable, VariablePath};
 use crate::ops::Context;
 use crate::ops::coordinates::times::TimeEncoding;
-use crate::source::{Arrangement, InputSet, Run};
+use crate::source::{Arrangement, InputRun, InputSet};
 use crate::store::split;
 use crate::time::calendar::Calendar;
 use crate::time::dates::Instant;
@@ -142,7 +142,7 @@ impl Assembly<'_> {
     }
 
     /// The runs of each cell whose inputs have the variable.
-    fn runs(&self, place: usize) -> impl Iterator<Item = (u64, Run)> {
+    fn runs(&self, place: usize) -> impl Iterator<Item = (u64, InputRun)> {
         let all = self.order.runs.iter().flat_map(|((cell, _), runs)| runs.iter().map(|run| (*cell, *run)));
         all.filter(move |(_, run)| self.all.inputs[run.input].kept.contains_key(&place))
     }
@@ -197,7 +197,7 @@ impl Assembly<'_> {
                 (self.joined_dims(&reference.variable), self.all.axes.axis_in(&reference.variable).unwrap_or(0));
             (dims[axis].chunk, dims[axis].object) =
                 (dims[axis].len.clamp(1, 1 << 20), dims[axis].len.clamp(1, 1 << 20));
-            let values = |(_, run): (u64, Run)| {
+            let values = |(_, run): (u64, InputRun)| {
                 if let Some(Kept::Values(values)) = &self.all.inputs[run.input].kept[&place] {
                     Some((run, values))
                 } else {
@@ -259,7 +259,7 @@ impl Assembly<'_> {
             let runs = arrangement.runs.entry(cell).or_default();
             match own_axis {
                 Some(_) if runs.last().is_none_or(|last| last.start + last.len <= run.start) => runs.push(run),
-                None if runs.is_empty() => runs.push(Run { start: 0, len, ..run }),
+                None if runs.is_empty() => runs.push(InputRun { start: 0, len, ..run }),
                 _ => {}
             }
         }
@@ -291,7 +291,7 @@ impl Assembly<'_> {
         for (number, input) in self.all.inputs.iter_mut().enumerate().filter(|(number, _)| used.contains(number)) {
             if let Some(Some(Kept::Piece { piece, cf, element, time })) = input.kept.get_mut(&place).map(Option::take) {
                 arrangement.pieces.insert(number, piece);
-                stored.push(large::Stored { input: number, location: &input.location, cf, element, time });
+                stored.push(large::InputEncoding { input: number, location: &input.location, cf, element, time });
             }
         }
         let location = self.first.location.join(&format!("#{}", context.sources.len()));

@@ -19,7 +19,7 @@ use crate::source::pattern::{FieldValue, Match};
 use crate::store::split;
 use crate::time::units::TimeUnits;
 use crate::zarr::Group;
-use crate::zarr::format::{Attributes, Element};
+use crate::zarr::format::{Attributes, ElementType};
 
 /// Times and coordinates of up to this many elements in each input are joined while planning.
 const MOST_READ: u64 = 1 << 20;
@@ -182,7 +182,7 @@ pub(super) fn is_read_early(dataset: &Dataset, path: &VariablePath, is_coordinat
 /// What is kept of one variable of one input.
 pub(super) enum Kept {
     Values(Coordinate),
-    Piece { piece: Piece, cf: Option<CfEncoding>, element: Element, time: Option<TimeUnits> },
+    Piece { piece: Piece, cf: Option<CfEncoding>, element: ElementType, time: Option<TimeUnits> },
 }
 
 impl Kept {

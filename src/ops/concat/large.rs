@@ -19,14 +19,14 @@ use crate::ops::encode::decode;
 use crate::source::{Arrangement, Concatenated, InputSet};
 use crate::store::Location;
 use crate::time::units::TimeUnits;
-use crate::zarr::format::Element;
+use crate::zarr::format::ElementType;
 
 /// How one input stores the variable, and where it is.
-pub(super) struct Stored<'a> {
+pub(super) struct InputEncoding<'a> {
     pub input: usize,
     pub location: &'a Location,
     pub cf: Option<CfEncoding>,
-    pub element: Element,
+    pub element: ElementType,
     pub time: Option<TimeUnits>,
 }
 
@@ -60,11 +60,11 @@ pub(super) fn variable(
     like: Variable,
     dims: Vec<Dimension>,
     mut arrangement: Arrangement,
-    stored: &[Stored],
+    stored: &[InputEncoding],
     has_gaps: bool,
 ) -> Result<Variable> {
     let (mut meta, mut variable) = (values::reshaped(&like.encoding, &dims), Variable { dims, ..like });
-    let differs = |one: &&Stored| match (&one.cf, &variable.cf) {
+    let differs = |one: &&InputEncoding| match (&one.cf, &variable.cf) {
         (Some(one), Some(first)) => !is_same(one, first),
         _ => one.element != meta.element,
     };
@@ -122,13 +122,13 @@ pub(super) fn variable(
             }
             meta.codecs = meta.codecs.rewritten(
                 &meta.element,
-                &Element::Number(dtype),
+                &ElementType::Number(dtype),
                 &meta.chunks,
                 false,
                 meta.format,
                 &mut Vec::new(),
             )?;
-            (meta.element, meta.fill) = (Element::Number(dtype), missing.map(|missing| missing.bytes().to_vec()));
+            (meta.element, meta.fill) = (ElementType::Number(dtype), missing.map(|missing| missing.bytes().to_vec()));
             let joined = variable.numeric()?.retyped(dtype, missing.filter(|_| is_masked));
             cf::replace_encoding(&mut variable, Some(joined));
             variable.has_new_markers = true;

@@ -75,7 +75,7 @@ enum JoinMode {
 }
 
 /// What is kept of an input.
-struct Input {
+struct JoinedInput {
     location: Location,
     /// Its place in C order along the stacked dimensions.
     cell: u64,
@@ -98,7 +98,7 @@ struct Concatenation<'a> {
     /// A variable that is stacked, and not joined, must be the same within each cell. By the reference's place and the cell.
     in_cells: HashMap<(usize, u64), Reference>,
     groups: BTreeMap<String, Arc<Group>>,
-    inputs: Vec<Input>,
+    inputs: Vec<JoinedInput>,
 }
 
 /// A field's label in each input: whole numbers if all are, dates, or text.
@@ -261,7 +261,7 @@ impl Concatenation<'_> {
     }
 
     /// Holds an input to the references, and gives what has to be kept of it.
-    fn reduce(&self, own: &Context, dataset: &Dataset, turn: usize, cell: u64) -> Result<Input> {
+    fn reduce(&self, own: &Context, dataset: &Dataset, turn: usize, cell: u64) -> Result<JoinedInput> {
         let (mut kept, labels) = (HashMap::new(), input::labels(own, dataset, &self.axes, turn)?);
         for (path, variable) in &dataset.variables {
             let Some((place, _, reference)) = self.references.get_full(path) else { continue };
@@ -280,7 +280,7 @@ impl Concatenation<'_> {
                 },
             );
         }
-        Ok(Input { location: dataset.location.clone(), cell, variable: None, labels, kept })
+        Ok(JoinedInput { location: dataset.location.clone(), cell, variable: None, labels, kept })
     }
 
     /// Drops the attributes that this input does not share.

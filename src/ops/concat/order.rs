@@ -5,20 +5,25 @@ use std::collections::BTreeMap;
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::label::Label;
-use super::{Duplicates, Input};
+use super::{Duplicates, JoinedInput};
 use crate::expr::AxisMap;
-use crate::source::Run;
+use crate::source::InputRun;
 use crate::time::calendar::Calendar;
 
 pub(super) struct Order {
     /// Along the joined dimension.
     pub labels: Vec<Label>,
     /// By the cell, and by the variable that the pattern names.
-    pub runs: BTreeMap<(u64, Option<String>), Vec<Run>>,
+    pub runs: BTreeMap<(u64, Option<String>), Vec<InputRun>>,
 }
 
 /// `name` is what the labels are called.
-pub(super) fn order(inputs: &[Input], duplicates: Option<Duplicates>, name: &str, calendar: Calendar) -> Result<Order> {
+pub(super) fn order(
+    inputs: &[JoinedInput],
+    duplicates: Option<Duplicates>,
+    name: &str,
+    calendar: Calendar,
+) -> Result<Order> {
     if let Some(odd) = inputs.iter().find(|input| {
         input
             .labels
@@ -72,13 +77,13 @@ pub(super) fn order(inputs: &[Input], duplicates: Option<Duplicates>, name: &str
     Ok(Order { labels, runs: owners.into_iter().map(|(cell, owners)| (cell, runs(owners))).collect() })
 }
 
-fn runs(owners: BTreeMap<u64, (usize, u64)>) -> Vec<Run> {
-    let mut runs: Vec<Run> = Vec::new();
+fn runs(owners: BTreeMap<u64, (usize, u64)>) -> Vec<InputRun> {
+    let mut runs: Vec<InputRun> = Vec::new();
     for (place, (input, at)) in owners {
         match runs.last_mut().filter(|run| run.input == input && run.start + run.len == place) {
             Some(run) if run.len == 1 => (run.map.step, run.len) = (at.wrapping_sub(run.map.start) as i64, 2),
             Some(run) if run.map.at(run.len) == at => run.len += 1,
-            _ => runs.push(Run { start: place, len: 1, input, map: AxisMap { start: at, ..AxisMap::IDENTITY } }),
+            _ => runs.push(InputRun { start: place, len: 1, input, map: AxisMap { start: at, ..AxisMap::IDENTITY } }),
         }
     }
     runs

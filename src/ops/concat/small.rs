@@ -12,7 +12,7 @@ use crate::ops::coordinates::compare::Coordinate;
 use crate::ops::coordinates::times::TimeEncoding;
 use crate::ops::coordinates::values;
 use crate::region;
-use crate::source::Run;
+use crate::source::InputRun;
 use crate::store::Location;
 use crate::time::calendar::Calendar;
 
@@ -23,7 +23,7 @@ pub(super) type Elements<'a> = Vec<Option<(&'a Coordinate, u64)>>;
 pub(super) fn elements<'a>(
     shape: &[u64],
     axis: usize,
-    runs: impl Iterator<Item = (Run, &'a Coordinate)>,
+    runs: impl Iterator<Item = (InputRun, &'a Coordinate)>,
 ) -> Result<Elements<'a>, [usize; 2]> {
     let (before, after) =
         (region::product(shape[..axis].iter().copied()), region::product(shape[axis + 1..].iter().copied()));

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::label::Label;
-use super::{Axes, Input, VARIABLE_FIELD};
+use super::{Axes, JoinedInput, VARIABLE_FIELD};
 use crate::source::pattern::Match;
 
 /// Inputs of different cells or variables lie side by side if they have the same turn.
@@ -34,7 +34,7 @@ impl Turns {
     }
 
     /// Refuses inputs among which nothing tells where the missing ones belong.
-    pub fn check(&self, axes: &Axes, inputs: &[Input]) -> Result<()> {
+    pub fn check(&self, axes: &Axes, inputs: &[JoinedInput]) -> Result<()> {
         let is_unlabelled = inputs.iter().any(|input| matches!(input.labels[..], [Label::Place(..), ..]));
         match axes.dimension.as_ref().filter(|_| self.is_uneven && is_unlabelled) {
             Some(name) => Err(Error::data(format!(

@@ -4,7 +4,7 @@ use zarr_convert_kernels::dtype::{DType, Kind, Number, Scalar};
 use zarr_convert_kernels::error::Result;
 use zarr_convert_kernels::kernel::{Binary, CastRule};
 
-use super::large::Stored;
+use super::large::InputEncoding;
 use crate::dataset::CfEncoding;
 use crate::expr::{Graph, NodeId, nodes};
 use crate::ops::coordinates::times::TimeEncoding;
@@ -12,14 +12,15 @@ use crate::ops::encode::decode;
 use crate::time::units::{NOT_A_TIME, TimeUnits};
 
 /// Units of which every input's unit and epoch is a whole number, if the inputs' differ. Integers stay integers.
-pub(super) fn common_encoding(stored: &[Stored]) -> Option<TimeEncoding> {
+pub(super) fn common_encoding(stored: &[InputEncoding]) -> Option<TimeEncoding> {
     let all: Vec<TimeUnits> = stored.iter().map(|one| one.time).collect::<Option<_>>()?;
     let units =
         *all.first().filter(|first| all.iter().any(|own| (own.step, own.epoch) != (first.step, first.epoch)))?;
     let marks = Vec::from_iter(all.iter().flat_map(|own| [own.epoch, own.epoch + own.step]));
     let whole =
         TimeEncoding::holding(&marks, Some(TimeEncoding { units, dtype: DType::Int64, text: None }), units.calendar);
-    let is_whole = |one: &Stored| one.cf.as_ref().is_some_and(|cf| cf.dtype.kind() == Kind::Integer && !cf.is_packed());
+    let is_whole =
+        |one: &InputEncoding| one.cf.as_ref().is_some_and(|cf| cf.dtype.kind() == Kind::Integer && !cf.is_packed());
     Some(TimeEncoding { dtype: if stored.iter().all(is_whole) { DType::Int64 } else { DType::Float64 }, ..whole })
 }
 

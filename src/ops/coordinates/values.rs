@@ -11,7 +11,7 @@ use crate::expr::{Node, Source};
 use crate::ops::Context;
 use crate::source::Inline;
 use crate::store::Location;
-use crate::zarr::format::{ArrayMeta, Element, Pipeline};
+use crate::zarr::format::{ArrayMeta, ElementType, Pipeline};
 
 /// A variable of these numbers in C order, neither packed nor masked, that is otherwise described and stored like `like`.
 /// `origin` is the input that they are worked out from.
@@ -30,7 +30,7 @@ pub(crate) fn of_numbers(
             value.ok_or_else(|| Error::data(format!("{number} does not fit {dtype}")).at(&like.subject))?.bytes(),
         );
     }
-    of_elements(context, origin, like, dims, Element::Number(dtype), Inline::of_bytes(bytes))
+    of_elements(context, origin, like, dims, ElementType::Number(dtype), Inline::of_bytes(bytes))
 }
 
 /// The same for elements of any type.
@@ -39,7 +39,7 @@ fn of_elements(
     origin: &Location,
     like: &Variable,
     dims: Vec<Dimension>,
-    element: Element,
+    element: ElementType,
     values: Inline,
 ) -> Result<Variable> {
     let (shape, old, dtype) = (Vec::from_iter(dims.iter().map(|dim| dim.len)), &like.encoding, element.dtype());
@@ -117,7 +117,7 @@ pub(crate) fn blank(like: &Variable, name: &str) -> Variable {
     let (attributes, inherited, units, georeference, bounds) = Default::default();
     let encoding = Arc::new(ArrayMeta {
         codecs: Pipeline::plain(),
-        element: Element::Number(DType::Int64),
+        element: ElementType::Number(DType::Int64),
         ..(*like.encoding).clone()
     });
     Variable {
@@ -143,5 +143,5 @@ pub(crate) fn of_text(
     dims: Vec<Dimension>,
     texts: Vec<Vec<u8>>,
 ) -> Result<Variable> {
-    of_elements(context, origin, like, dims, Element::TEXT, Inline::Strings(texts))
+    of_elements(context, origin, like, dims, ElementType::TEXT, Inline::Strings(texts))
 }

@@ -1,6 +1,5 @@
 //! `--rename`: renames variables and dimensions, and every attribute that refers to them.
 
-use crate::ops::pyramid::FixedNames;
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -10,6 +9,7 @@ use zarr_convert_kernels::error::{Error, Result};
 use crate::conventions::{geo, references};
 use crate::dataset::{AxisKind, Dataset, VariablePath};
 use crate::expr::nearest;
+use crate::ops::pyramid::FixedNames;
 use crate::ops::{Context, Operation, Outcome};
 use crate::store::{join, split};
 

@@ -1,6 +1,5 @@
 //! `--transpose`: reorders dimensions.
 
-use crate::ops::pyramid::FIXED_AXES;
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -8,6 +7,7 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use crate::conventions::geo;
 use crate::dataset::{AxisKind, Dataset, Variable, VariablePath};
+use crate::ops::pyramid::FIXED_AXES;
 use crate::ops::{Context, Operation, Outcome, check_dimensions};
 
 const REST: &str = "...";

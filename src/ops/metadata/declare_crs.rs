@@ -10,7 +10,7 @@ use crate::dataset::{Dataset, USUAL_GRID_MAPPINGS, VariablePath};
 use crate::ops::{Context, Operation, Outcome};
 use crate::source::Inline;
 use crate::store::{join, split};
-use crate::zarr::format::{ArrayMeta, Attributes, Element};
+use crate::zarr::format::{ArrayMeta, Attributes, ElementType};
 
 /// WKT, or `None` for no CRS.
 pub(crate) struct DeclareCrs(pub Option<String>);
@@ -56,7 +56,7 @@ impl DeclareCrs {
 fn add_grid_mapping(context: &mut Context, dataset: &mut Dataset, path: &VariablePath) -> Result<()> {
     let meta = Arc::new(ArrayMeta {
         dimensions: Some(Vec::new()),
-        ..ArrayMeta::new(Vec::new(), Vec::new(), Element::Number(DType::Int64))?
+        ..ArrayMeta::new(Vec::new(), Vec::new(), ElementType::Number(DType::Int64))?
     });
     let location = dataset.location.join(path);
     let array = StoredArray {

@@ -8,7 +8,7 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use crate::conventions::{self, cf};
 use crate::dataset::{ARRAY, Dataset, VariablePath};
-use crate::ops::selection::keep::Pattern;
+use crate::ops::selection::keep::ArrayGlob;
 use crate::ops::{CommandLine, Context, Operation, Outcome};
 use crate::time::calendar::Calendar;
 use crate::time::dates;
@@ -83,7 +83,7 @@ impl Operation for SetAttribute {
             Some(target) => match dataset.groups.get_mut(target) {
                 Some(group) => self.set(&mut Arc::make_mut(group).attributes),
                 None => {
-                    let pattern = Pattern::new("--attr", target)?;
+                    let pattern = ArrayGlob::new("--attr", target)?;
                     let paths = Some(pattern.arrays(dataset))
                         .filter(|paths| !paths.is_empty())
                         .ok_or_else(|| pattern.no_match(dataset))?;

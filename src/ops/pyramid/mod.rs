@@ -26,7 +26,7 @@ pub(crate) use self::preview::smallest_filling;
 pub(crate) use self::windows::display_windows;
 use super::{Context, Operation, Outcome};
 use crate::dataset::{Dataset, Dimension, Variable, VariablePath};
-use crate::expr::derived::{self, Argument, Derived};
+use crate::expr::derived::{self, Derived, WindowedArgument};
 use crate::expr::{AxisMap, Graph};
 use crate::region;
 use crate::windowed::Downsampling;
@@ -146,11 +146,11 @@ impl LevelRecipe {
     /// Makes `level` the downsampled values of the output at `path`, which has the shape `above`.
     fn apply(self, graph: &mut Graph, level: &mut Variable, (path, above): (&str, Vec<u64>)) -> Result<()> {
         let stored = derived::output(graph, path, level.numeric()?.dtype, &above);
-        let above = Argument::new(graph.add(stored), above);
+        let above = WindowedArgument::new(graph.add(stored), above);
         self.apply_to(graph, level, above)
     }
 
-    fn apply_to(self, graph: &mut Graph, level: &mut Variable, above: Argument) -> Result<()> {
+    fn apply_to(self, graph: &mut Graph, level: &mut Variable, above: WindowedArgument) -> Result<()> {
         let (cf, shapes) = (level.numeric()?, (above.shape.clone(), level.shape()));
         let op = Downsampling::new(shapes, self.factors, self.method, cf.dtype, &cf.markers());
         level.node = derived::windowed(graph, op.map_err(|error| error.at(&level.subject))?, vec![above]);
@@ -174,7 +174,7 @@ pub(crate) fn rebase_overviews(
         let Some(old) = (&*op.0 as &dyn Any).downcast_ref::<Downsampling>() else { continue };
         let (recipe, path) = (LevelRecipe::new(old.factors.clone(), old.method)?, VariablePath::member(&**path));
         let above = values(context, dataset, &path)?;
-        let argument = Argument::new(context.graph.add(above.node.clone()), above.shape());
+        let argument = WindowedArgument::new(context.graph.add(above.node.clone()), above.shape());
         let level = Arc::make_mut(&mut dataset.variables[place]);
         (level.cf, level.provenance, level.has_new_markers) = (above.cf, above.provenance, above.has_new_markers);
         recipe.apply_to(&mut context.graph, level, argument)?;

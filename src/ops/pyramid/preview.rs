@@ -1,12 +1,9 @@
 //! Which level of a pyramid a preview is drawn from.
 
 use super::is_new_overview;
-use crate::dataset::{Dataset, Variable, VariablePath};
+use crate::dataset::{Dataset, Member, Variable, VariablePath};
 use crate::expr::Graph;
 use crate::store::split;
-
-/// A variable with its path.
-type Member<'a> = (&'a VariablePath, &'a Variable);
 
 /// The coarsest level of a variable's pyramid that still fills a picture of this side.
 pub(crate) fn smallest_filling<'a>(graph: &Graph, dataset: &'a Dataset, full: Member<'a>, side: u64) -> Member<'a> {

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 pub(super) use self::labels::DistinctValues;
 use crate::dataset::Dataset;
 use crate::expr::derived::{self, Aggregate, Identical, Method, Observer};
-use crate::expr::{Frame, Graph, Node, NodeId, Span};
+use crate::expr::{Frame, Graph, Membership, Node, NodeId};
 
 /// What applying an operation gives.
 pub(crate) enum Outcome {
@@ -120,7 +120,7 @@ impl Scans {
         new: impl FnOnce() -> T,
     ) {
         let observer: Arc<dyn Observer> = self.observer(&key, new);
-        let frame = Arc::new(Frame::new(shape.iter().copied(), std::iter::repeat(Span::All)));
+        let frame = Arc::new(Frame::new(shape.iter().copied(), std::iter::repeat(Membership::All)));
         let method = Method::Observe(Identical(observer.clone()));
         let node = derived::aggregate(graph, Aggregate { method, arg, frame, labels: None });
         let nodes = vec![graph.node(node).clone()];

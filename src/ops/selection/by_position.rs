@@ -30,7 +30,7 @@ pub(crate) fn check_dimensions<'a>(
     }))
 }
 
-pub(crate) struct Selector<'a> {
+pub(crate) struct PositionSelector<'a> {
     selection: &'a Selection,
     /// The dimensions that a selection by position is written for: those of the first data variable that has the most.
     positional: Vec<Dimension>,
@@ -47,7 +47,7 @@ fn has_names(dims: &[Dimension]) -> bool {
     dims.iter().any(|dim| dim.name.is_some())
 }
 
-impl<'a> Selector<'a> {
+impl<'a> PositionSelector<'a> {
     pub fn new(selection: &'a Selection, inputs: &[Dataset]) -> Result<Self> {
         check_dimensions("--select", selection.names(), &Vec::from_iter(inputs))?;
         let widest = |among: fn(&&Variable) -> bool| {

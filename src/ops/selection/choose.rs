@@ -6,9 +6,9 @@ use std::sync::Arc;
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::by_label::ByLabel;
-use super::by_position::Selector;
+use super::by_position::PositionSelector;
 use super::keep;
-use super::keep::Pattern;
+use super::keep::ArrayGlob;
 use super::take::take;
 use crate::dataset::Dataset;
 use crate::expr::{Expression, Selection};
@@ -43,7 +43,7 @@ impl Choose {
 
 impl Operation for Choose {
     fn narrow_names(&self, names: &mut BTreeSet<String>) -> Result<()> {
-        let patterns = self.variables.iter().map(|text| Pattern::new("--var", text)).collect::<Result<Vec<_>>>()?;
+        let patterns = self.variables.iter().map(|text| ArrayGlob::new("--var", text)).collect::<Result<Vec<_>>>()?;
         let used = Vec::from_iter(self.expressions.iter().flat_map(Expression::names).map(|name| split(name).1));
         let is_wanted = |name: &String| {
             patterns.iter().any(|pattern| pattern.is_match(name))
@@ -63,7 +63,8 @@ impl Operation for Choose {
     }
 
     fn apply(&self, context: &mut Context, inputs: Vec<Dataset>) -> Result<Outcome> {
-        let selector = self.selection.as_ref().map(|selection| Selector::new(selection, &inputs)).transpose()?;
+        let selector =
+            self.selection.as_ref().map(|selection| PositionSelector::new(selection, &inputs)).transpose()?;
         let targets = self.by_label.as_ref().map(|by_label| by_label.targets(&inputs)).transpose()?;
         if !self.variables.is_empty()
             && (!self.expressions.is_empty() || inputs.iter().any(|input| input.is_array() && input.binding.is_none()))

@@ -17,7 +17,7 @@ const MOST_LISTED: usize = 30;
 /// As [`keep`] with those of the patterns that match, for an input that need not have every variable.
 pub(crate) fn keep_any(dataset: Dataset, patterns: &[String]) -> Result<Dataset> {
     let matches =
-        |text: &&String| Pattern::new("--var", text).is_ok_and(|pattern| !pattern.arrays(&dataset).is_empty());
+        |text: &&String| ArrayGlob::new("--var", text).is_ok_and(|pattern| !pattern.arrays(&dataset).is_empty());
     let matching = Vec::from_iter(patterns.iter().filter(matches).cloned());
     keep(dataset, &matching)
 }
@@ -31,7 +31,7 @@ pub(crate) fn keep(mut dataset: Dataset, patterns: &[String]) -> Result<Dataset>
     }
     let mut pending = Vec::new();
     for pattern in patterns {
-        let pattern = Pattern::new("--var", pattern)?;
+        let pattern = ArrayGlob::new("--var", pattern)?;
         let found = pattern.arrays(&dataset);
         if found.is_empty() {
             return Err(pattern.no_match(&dataset));
@@ -70,13 +70,13 @@ pub(crate) fn keep(mut dataset: Dataset, patterns: &[String]) -> Result<Dataset>
 }
 
 /// A glob over the paths of arrays.
-pub(crate) struct Pattern<'a> {
+pub(crate) struct ArrayGlob<'a> {
     flag: &'a str,
     text: &'a str,
     glob: GlobMatcher,
 }
 
-impl<'a> Pattern<'a> {
+impl<'a> ArrayGlob<'a> {
     pub fn new(flag: &'a str, text: &'a str) -> Result<Self> {
         let text = text.trim_matches('/');
         let glob = GlobBuilder::new(text).build().map_err(|error| Error::usage(format!("{flag}: {error}")))?;

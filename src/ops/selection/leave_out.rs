@@ -1,6 +1,5 @@
 //! `--drop`: leaves arrays out, and takes their names out of the attributes that refer to them.
 
-use crate::ops::pyramid::check_images;
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -8,9 +7,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use zarr_convert_kernels::error::{Error, Result};
 
-use super::keep::Pattern;
+use super::keep::ArrayGlob;
 use crate::conventions::{multiscales, ome, roles};
 use crate::dataset::{Dataset, VariablePath, candidates};
+use crate::ops::pyramid::check_images;
 use crate::ops::{Context, Operation, Outcome};
 use crate::store::{ancestors, join, split};
 
@@ -26,8 +26,8 @@ impl LeaveOut {
         Self { has_matched: globs.iter().map(|_| AtomicBool::new(false)).collect(), globs }
     }
 
-    fn patterns(&self) -> Result<Vec<Pattern<'_>>> {
-        self.globs.iter().map(|text| Pattern::new("--drop", text)).collect()
+    fn patterns(&self) -> Result<Vec<ArrayGlob<'_>>> {
+        self.globs.iter().map(|text| ArrayGlob::new("--drop", text)).collect()
     }
 }
 

@@ -1,6 +1,5 @@
 //! `--preview`: a sample of the result as it is stored, the way up that a map is drawn.
 
-use crate::ops::pyramid::{is_new_overview, smallest_filling};
 use zarr_convert_kernels::dtype::{DType, Kind};
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{Op, Unary};
@@ -8,10 +7,11 @@ use zarr_convert_kernels::kernel::{Op, Unary};
 use super::take::take_variable;
 use crate::conventions::ome_axes::AxisType;
 use crate::conventions::{geo, omero};
-use crate::dataset::{CfEncoding, Dataset, Provenance, Variable, VariablePath};
+use crate::dataset::{CfEncoding, Dataset, Member, Provenance, Variable};
 use crate::expr::{AxisMap, Graph, Pick, derived};
 use crate::ops::Context;
 use crate::ops::encode::decode;
+use crate::ops::pyramid::{is_new_overview, smallest_filling};
 use crate::region;
 use crate::report::SampleChannel;
 use crate::source::Column;
@@ -86,9 +86,6 @@ pub(crate) fn sample(
     }
     Ok((sample, channels))
 }
-
-/// A variable with its path.
-type Member<'a> = (&'a VariablePath, &'a Variable);
 
 /// The last expression's result, or else the first of the data variables with the largest plane.
 fn drawable<'a>(graph: &Graph, dataset: &'a Dataset) -> Result<Member<'a>> {

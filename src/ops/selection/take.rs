@@ -57,9 +57,14 @@ pub(crate) fn take_blocks(
     }
     let dims = dataset.variables.values().zip(picks).flat_map(|(variable, picks)| variable.dims.iter().zip(picks));
     let changed = dims.filter(|(dim, pick)| **pick != Pick::all(dim.len)).filter_map(|(dim, _)| dim.name.as_deref());
-    if let Err(error) = check_structure(dataset, &changed.collect()) {
+    let changed = changed.collect();
+    match taken.variables.get_mut(ARRAY) {
         // One array's values are right without its geometry or mesh.
-        structure::drop_references(&mut Arc::make_mut(taken.variables.get_mut(ARRAY).ok_or(error)?).attributes);
+        Some(array) if first_indexed(dataset, &changed).is_some() => {
+            structure::drop_references(&mut Arc::make_mut(array).attributes)
+        }
+        Some(_) => {}
+        None => check_structure(dataset, &changed)?,
     }
     Ok(taken)
 }
@@ -80,16 +85,19 @@ fn cuts<'a>(dataset: &'a Dataset, picks: &[Vec<Pick>]) -> HashMap<&'a str, GridC
     cuts
 }
 
+/// The first variable that holds positions along one of these dimensions as its values, and that dimension.
+fn first_indexed<'a>(dataset: &'a Dataset, dimensions: &HashSet<&str>) -> Option<(&'a Variable, &'a str)> {
+    dataset.variables.iter().find_map(|(path, variable)| {
+        let indexed = structure::indexed_dimensions(dataset, path);
+        Some((&**variable, indexed.into_iter().find(|name| dimensions.contains(name))?))
+    })
+}
+
 /// Refuses to cut a dimension whose positions a geometry, a mesh or a ragged array holds as values.
 pub(crate) fn check_structure(dataset: &Dataset, cut: &HashSet<&str>) -> Result<()> {
-    for (path, variable) in &dataset.variables {
-        if let Some(name) = structure::indexed_dimensions(dataset, path).into_iter().find(|name| cut.contains(name)) {
-            let why =
-                format!("{} refers to positions along {name:?}, which a selection would make wrong", variable.subject);
-            return Err(Error::usage(format!("{why}; give one array as IN to cut it without that structure")));
-        }
-    }
-    Ok(())
+    let Some((variable, name)) = first_indexed(dataset, cut) else { return Ok(()) };
+    let why = format!("{} refers to positions along {name:?}, which a selection would make wrong", variable.subject);
+    Err(Error::usage(format!("{why}; give one array as IN to cut it without that structure")))
 }
 
 /// `cut` is what is taken of the map that the variable's transforms describe, if it has any.

@@ -7,7 +7,7 @@ use crate::output::{Layout, Sizing, listed};
 use crate::region::{multiples, product, resized};
 use crate::zarr::format::Format;
 
-pub(super) struct Request<'a> {
+pub(super) struct ChunkRequest<'a> {
     pub flags: &'a Layout,
     pub dims: &'a [Dimension],
     pub item: u64,
@@ -18,7 +18,7 @@ pub(super) struct Request<'a> {
     pub in_group: bool,
 }
 
-impl Request<'_> {
+impl ChunkRequest<'_> {
     /// For each axis, `None` if the flag leaves it alone, or the extent, where `None` is the whole axis.
     fn extents(&self, flag: &str, sizing: &Sizing) -> Result<Option<Vec<Option<Option<u64>>>>> {
         let rank = self.dims.len();

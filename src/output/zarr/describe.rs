@@ -12,7 +12,7 @@ use crate::expr::{AxisMap, Index, Node, Source};
 use crate::output::{ArrayRequest, Sizing, listed};
 use crate::region;
 use crate::source::ChunkSource;
-use crate::zarr::format::{ArrayMeta, Element, Format, KeyEncoding, Pipeline, Sharding};
+use crate::zarr::format::{ArrayMeta, ElementType, Format, KeyEncoding, Pipeline, Sharding};
 
 const MAX_OBJECTS: u64 = 1_000_000_000;
 
@@ -83,8 +83,8 @@ pub(super) fn existing(variable: &Variable) -> Result<ArrayMeta> {
 /// The metadata, less the fill value and the codecs.
 fn grid_and_names(zarr: &Zarr, draft: &Draft) -> Result<ArrayMeta> {
     let (variable, old, format) = (draft.variable, &draft.variable.encoding, zarr.format);
-    let element = if draft.is_untouched { old.element.clone() } else { Element::Number(draft.request.dtype) };
-    let request = chunks::Request {
+    let element = if draft.is_untouched { old.element.clone() } else { ElementType::Number(draft.request.dtype) };
+    let request = chunks::ChunkRequest {
         flags: &zarr.layout,
         dims: &variable.dims,
         item: element.size().unwrap_or(64) as u64,

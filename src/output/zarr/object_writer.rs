@@ -8,7 +8,7 @@ use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Buffer;
 
 use crate::output::{ObjectSink, WriteMode};
-use crate::store::{Location, Sink, Span};
+use crate::store::{ByteRange, Location, Sink};
 use crate::zarr::format::ArrayMeta;
 
 /// A shard's small chunks are gathered up to this size, to save system calls.
@@ -90,7 +90,7 @@ impl ObjectSink for ObjectWriter {
         }
         self.location.blame(sink.finish(&head))?;
         for (range, digest) in self.digests.into_iter().flatten() {
-            if self.location.read(Span::Range(range), spare)? != Some(self.len) || xxh3_64(spare) != digest {
+            if self.location.read(ByteRange::Range(range), spare)? != Some(self.len) || xxh3_64(spare) != digest {
                 return Err(Error::data("--verify: what was read back is not what was written").at(self.location));
             }
         }

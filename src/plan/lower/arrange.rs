@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::dataset::Edges;
 use crate::plan::groups::GroupAxes;
-use crate::plan::operand::{Access, ChunkBoundaries, Operand};
+use crate::plan::operand::{Access, ChunkBoundaries, PassOperand};
 use crate::plan::pass::{Grain, Partitioning, Pass, Purpose, Schedule, Target, Work};
 use crate::region::{self, Coords};
 
@@ -19,7 +19,7 @@ pub(in crate::plan) fn new_pass(
     purpose: Purpose,
     shape: Coords,
     groups: GroupAxes,
-    operands: Vec<Operand>,
+    operands: Vec<PassOperand>,
     work: Arc<dyn Work>,
     targets: Vec<Target>,
 ) -> Pass {
@@ -59,7 +59,7 @@ pub(in crate::plan) fn new_pass(
 
 /// Every operand is gathered, in the order of the largest, and each reduced axis is one partition.
 fn arrange_gathered(pass: &mut Pass) {
-    let fast = pass.lead().map(Operand::axes).unwrap_or_default();
+    let fast = pass.lead().map(PassOperand::axes).unwrap_or_default();
     pass.order = (0..pass.shape.len()).filter(|axis| !fast.contains(axis)).chain(fast.iter().copied()).collect();
     pass.operands.iter_mut().for_each(|operand| operand.access = Access::Gathered);
     pass.partitions = pass.shape[pass.rank()..].iter().map(|&len| Partitioning { len: len.max(1), short: 0 }).collect();
@@ -67,7 +67,7 @@ fn arrange_gathered(pass: &mut Pass) {
 
 /// Streams the largest operand, which is then the lead, and each other whose chunks end where the lead's do.
 pub(in crate::plan) fn choose_streamed(pass: &mut Pass) {
-    let elements = |operand: &&Operand| operand.bytes_in(&pass.shape) / operand.item().max(1) as u64;
+    let elements = |operand: &&PassOperand| operand.bytes_in(&pass.shape) / operand.item().max(1) as u64;
     let candidates = pass.operands.iter().rev().filter(|operand| !operand.is_resampled());
     let Some(lead) = candidates.max_by_key(elements).cloned() else { return };
     for operand in &mut pass.operands {
@@ -90,7 +90,7 @@ fn arrange_reduction(pass: &mut Pass) {
     let (rank, shape, lead) = (pass.rank(), &pass.shape, pass.lead().cloned());
     let boundaries = |axis: usize| lead.as_ref().and_then(|lead| lead.boundaries[axis].as_ref());
     let chunk = |axis: usize| boundaries(axis).map_or(PARTITION_DEPTH, ChunkBoundaries::period).min(shape[axis]).max(1);
-    let fast: Vec<usize> = lead.iter().flat_map(Operand::axes).filter(|&axis| chunk(axis) > 1).collect();
+    let fast: Vec<usize> = lead.iter().flat_map(PassOperand::axes).filter(|&axis| chunk(axis) > 1).collect();
     pass.order = (0..shape.len()).filter(|axis| !fast.contains(axis)).chain(fast.iter().copied()).collect();
     let states = region::product((0..rank).filter(|&axis| !pass.groups.contains(axis)).map(chunk));
     // Where groups recur along an axis, a partition has states for all of them.

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use zarr_convert_kernels::error::{Error, Result, printable};
 
 use super::{Domain, PassBuilder, domain_of};
-use crate::expr::derived::{self, Aggregate, Argument, Derived};
-use crate::expr::{AxisId, AxisMap, Index, Node, NodeId, Source, Span, aggregated_parts, axis_of, reduced_parts};
+use crate::expr::derived::{self, Aggregate, Derived, WindowedArgument};
+use crate::expr::{AxisId, AxisMap, Index, Membership, Node, NodeId, Source, aggregated_parts, axis_of, reduced_parts};
 use crate::plan::pass::{Purpose, Target};
 use crate::region;
 use crate::source::{ChunkSource, Indexed, Positions, Scratch};
@@ -135,7 +135,7 @@ impl PassBuilder<'_> {
             Derived::Aggregate(Aggregate { arg, frame, labels, .. }) => {
                 let (args, axis) = (Vec::from_iter(labels.iter().copied().chain([*arg])), &frame.axes[own]);
                 let chunk =
-                    self.chunk_along(&args, axis_of(own, frame.axes.len())).filter(|_| axis.span != Span::All)?;
+                    self.chunk_along(&args, axis_of(own, frame.axes.len())).filter(|_| axis.span != Membership::All)?;
                 Some(axis.results_for(chunk))
             }
             Derived::Stored { arg, shape } => self.chunk_along(&[*arg], axis_of(own, shape.len())),
@@ -145,8 +145,8 @@ impl PassBuilder<'_> {
             },
             Derived::Output(path) => Some(self.catalog.outputs.get(&**path)?.layout().chunks[own].longest()),
             Derived::Windowed { op, args } => {
-                let natural = |arg: &Argument| self.natural_chunks(&[arg.node], &domain_of(&arg.shape));
-                let chunks = |arg: &Argument| arg.chunks.clone().unwrap_or_else(|| natural(arg)).into();
+                let natural = |arg: &WindowedArgument| self.natural_chunks(&[arg.node], &domain_of(&arg.shape));
+                let chunks = |arg: &WindowedArgument| arg.chunks.clone().unwrap_or_else(|| natural(arg)).into();
                 Some(op.0.tiling(&Vec::from_iter(args.iter().map(chunks))).tile[own])
             }
             Derived::Table { .. } | Derived::Positions(_) => None,

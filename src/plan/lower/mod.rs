@@ -17,7 +17,7 @@ pub(super) use self::arrange::{choose_streamed, new_pass};
 use self::attribution::{Dependents, attribute};
 use super::Settings;
 use super::groups::GroupAxes;
-use super::operand::Operand;
+use super::operand::PassOperand;
 use super::pass::{Pass, Purpose, Target, Work};
 use crate::backend::{Offload, Program};
 use crate::dataset::Edges;
@@ -147,7 +147,7 @@ impl<'a> PassBuilder<'a> {
         self.store_windowed_arguments(&leaves)?;
         for leaf in leaves {
             if let Node::Load { source, view, .. } = self.graph.node(leaf).clone() {
-                let operand = Operand::new(self.resolve(source)?, view.iter().map(placed).collect(), shape.len());
+                let operand = PassOperand::new(self.resolve(source)?, view.iter().map(placed).collect(), shape.len());
                 operand.source.list(operand.objects_touched(&shape))?;
                 operands.push(operand);
             }

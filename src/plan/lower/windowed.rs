@@ -6,9 +6,9 @@ use indexmap::{IndexMap, IndexSet};
 use zarr_convert_kernels::error::Result;
 
 use super::{PassBuilder, domain_of};
-use crate::expr::derived::{Argument, Derived};
+use crate::expr::derived::{Derived, WindowedArgument};
 use crate::expr::{AxisMap, Index, Node, NodeId, Source, View, axis_of};
-use crate::source::{ChunkSource, WindowedArgument, WindowedSource};
+use crate::source::{ArgumentSource, ChunkSource, WindowedSource};
 use crate::windowed::Windowed;
 
 impl PassBuilder<'_> {
@@ -30,7 +30,7 @@ impl PassBuilder<'_> {
     pub(super) fn resolve_windowed(
         &mut self,
         op: Arc<dyn Windowed>,
-        args: &[Argument],
+        args: &[WindowedArgument],
     ) -> Result<Arc<dyn ChunkSource>> {
         let mut resolved = Vec::new();
         for arg in args {
@@ -42,13 +42,13 @@ impl PassBuilder<'_> {
                     (self.resolve(stored[0])?, arg.shape.iter().enumerate().map(whole).collect())
                 }
             };
-            resolved.push(WindowedArgument { source, view, shape: arg.shape.clone() });
+            resolved.push(ArgumentSource { source, view, shape: arg.shape.clone() });
         }
         Ok(WindowedSource::new(op, resolved, self.catalog.ready_room.clone()))
     }
 
     /// The source and view of an argument whose windows can be read where they are stored.
-    fn as_view(&self, arg: &Argument) -> Option<(Source, View)> {
+    fn as_view(&self, arg: &WindowedArgument) -> Option<(Source, View)> {
         let Node::Load { source, view, .. } = self.graph.node(arg.node) else { return None };
         let repeats = |index: &Index| matches!(index, Index::Along(_, map) if map.repeat > 1);
         (!view.iter().any(repeats)).then(|| (*source, view.clone()))

@@ -5,11 +5,11 @@ use std::sync::OnceLock;
 use num_integer::gcd;
 
 use super::strip::Strip;
-use crate::expr::Span;
+use crate::expr::Membership;
 use crate::host;
 use crate::plan::operand::ChunkBoundaries;
 use crate::plan::pass::Schedule;
-use crate::plan::{Access, Grain, Link, Operand, Pass, Settings, Spread, Target};
+use crate::plan::{Access, Grain, Link, Pass, PassOperand, Settings, Spread, Target};
 use crate::region::{self, Coords, product};
 use crate::source::Medium;
 
@@ -52,7 +52,7 @@ fn sum(terms: impl IntoIterator<Item = u64>) -> u64 {
 }
 
 /// The cost of finding and decoding one chunk.
-fn chunk_cost(operand: &Operand) -> f64 {
+fn chunk_cost(operand: &PassOperand) -> f64 {
     let finding = match operand.cost.medium {
         Medium::Files | Medium::Network => OBJECT_COST,
         Medium::Cache => CACHED_COST,
@@ -66,7 +66,7 @@ pub(super) fn total_time(passes: &[Pass]) -> f64 {
 }
 
 pub(super) fn is_remote(pass: &Pass, limits: &Limits) -> bool {
-    pass.operands.iter().any(Operand::is_remote) || writes_remotely(pass, limits)
+    pass.operands.iter().any(PassOperand::is_remote) || writes_remotely(pass, limits)
 }
 
 fn writes_remotely(pass: &Pass, limits: &Limits) -> bool {
@@ -93,25 +93,25 @@ fn shared_ends(boundaries: &ChunkBoundaries, len: u64, step: u64) -> f64 {
 }
 
 /// The chunks that are decoded along a reduced axis that is cut into groups or windows.
-fn linked_reads(pass: &Pass, operand: &Operand, tile: &[u64], link: &Link) -> f64 {
+fn linked_reads(pass: &Pass, operand: &PassOperand, tile: &[u64], link: &Link) -> f64 {
     let (len, count) = (link.axis.len, link.count_in(tile));
     let tiles = link.result.map_or(1, |axis| tiles_along(pass, tile, axis)) as f64;
     let Some(boundaries) = &operand.boundaries[link.reduced] else { return tiles };
     let chunks_over = |reach: u64| reach.div_ceil(boundaries.period()) as f64;
     let again = match link.axis.span {
-        Span::Listed(_) => return link.reads(operand, boundaries, count) as f64,
-        Span::Blocks(block) => 1.0 - shared_ends(boundaries, len, count.saturating_mul(block)),
-        Span::Window { after, .. } if pass.groups.sequence_axis.is_some() => {
+        Membership::Listed(_) => return link.reads(operand, boundaries, count) as f64,
+        Membership::Blocks(block) => 1.0 - shared_ends(boundaries, len, count.saturating_mul(block)),
+        Membership::Window { after, .. } if pass.groups.sequence_axis.is_some() => {
             1.0 - shared_ends(boundaries, len, gcd(count, after))
         }
-        Span::Window { before, after } => chunks_over(before) + chunks_over(after),
-        Span::Kept | Span::All => 0.0,
+        Membership::Window { before, after } => chunks_over(before) + chunks_over(after),
+        Membership::Kept | Membership::All => 0.0,
     };
     boundaries.count(len) as f64 + ((tiles - 1.0).max(0.0) * again).ceil()
 }
 
 /// How many chunks of an operand are decoded, repeats included.
-pub(in crate::plan) fn reads(pass: &Pass, operand: &Operand, tile: &[u64]) -> f64 {
+pub(in crate::plan) fn reads(pass: &Pass, operand: &PassOperand, tile: &[u64]) -> f64 {
     if operand.access == Access::Resident {
         return operand.chunks_touched(&pass.shape) as f64;
     }

@@ -15,7 +15,7 @@ use self::cost::Limits;
 pub(super) use self::cost::reads;
 pub(super) use self::spill::{grown, smaller_of, through_scratch};
 pub(crate) use self::strip::Strip;
-use super::operand::{Access, Operand};
+use super::operand::{Access, PassOperand};
 use super::pass::{Pass, Target};
 use super::{PhysicalPlan, Settings};
 use crate::dataset::Dataset;
@@ -176,7 +176,7 @@ fn cheapest(mut pass: Pass, limits: &Limits, spill_depth: usize) -> Result<Vec<P
 fn can_stream(pass: &Pass) -> bool {
     let Some(lead) = pass.lead() else { return false };
     let order = Vec::from_iter(pass.order.iter().copied().filter(|&axis| !pass.groups.contains(axis)));
-    let in_step = |operand: &Operand| {
+    let in_step = |operand: &PassOperand| {
         let is_whole = operand.view.iter().all(|index| matches!(index, Index::Along(_, AxisMap::IDENTITY)));
         let is_alike = operand.view == lead.view && operand.source.layout().chunks == lead.source.layout().chunks;
         // Decoding a whole chunk also makes each true byte a 1.
@@ -191,7 +191,7 @@ fn can_stream(pass: &Pass) -> bool {
 }
 
 fn too_small(budget: u64, least: u64, pass: &Pass, limits: &Limits) -> Error {
-    let reading = pass.operands.iter().map(Operand::chunk_bytes).max().unwrap_or(0);
+    let reading = pass.operands.iter().map(PassOperand::chunk_bytes).max().unwrap_or(0);
     let room = limits.memory.saturating_sub(reading.saturating_mul(3)).saturating_sub(4 << 20)
         / (4 * pass.targets.len() as u64);
     let item = pass.targets[0].layout().fill.len().max(1) as u64 * if pass.partitions.is_empty() { 1 } else { 16 };

@@ -3,12 +3,12 @@
 use roaring::RoaringTreemap;
 
 use crate::expr::Index;
-use crate::plan::{Operand, Pass};
+use crate::plan::{Pass, PassOperand};
 use crate::region;
 
 /// `None` unless every operand is known to be sparse, and the targets may be absent where they all are.
 pub(super) fn stored_tasks(pass: &Pass) -> Option<RoaringTreemap> {
-    let is_sparse = |operand: &Operand| operand.source.stored_share().is_some_and(|share| share < 1.0);
+    let is_sparse = |operand: &PassOperand| operand.source.stored_share().is_some_and(|share| share < 1.0);
     if pass.absent.is_none() || !pass.operands.iter().all(is_sparse) {
         return None;
     }

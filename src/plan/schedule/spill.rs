@@ -11,7 +11,7 @@ use super::strip::finest_strip;
 use super::{cheapest, tiles};
 use crate::expr::{AxisId, AxisMap, Index};
 use crate::plan::lower::{choose_streamed, new_pass};
-use crate::plan::{Access, Grain, GroupAxes, Operand, Pass, Purpose, Settings, Target};
+use crate::plan::{Access, Grain, GroupAxes, Pass, PassOperand, Purpose, Settings, Target};
 use crate::region::{Coords, product};
 use crate::source::Scratch;
 
@@ -86,7 +86,7 @@ pub(in crate::plan) fn through_scratch(
     scratch.is_cached = is_cached;
     let scratch = Arc::new(scratch);
     let view = shape.iter().zip(0..).map(|(&len, axis): (_, AxisId)| Index::along(axis, AxisMap::IDENTITY, len));
-    reader.operands[n] = Operand::new(scratch.clone(), view.collect(), pass.shape.len());
+    reader.operands[n] = PassOperand::new(scratch.clone(), view.collect(), pass.shape.len());
     if !matches!(pass.work.grain(), Grain::Reduction | Grain::Gathered) {
         choose_streamed(&mut reader);
     }

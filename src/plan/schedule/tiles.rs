@@ -7,7 +7,7 @@ use super::strip::aligned_strip;
 use crate::host;
 use crate::plan::operand::ChunkBoundaries;
 use crate::plan::pass::Schedule;
-use crate::plan::{Access, Grain, Operand, Pass, Spread};
+use crate::plan::{Access, Grain, Pass, PassOperand, Spread};
 use crate::region::Coords;
 
 /// Requests to a remote store that are in flight at once, and the buffers that they may take for it.
@@ -32,7 +32,7 @@ pub(super) fn best(pass: &Pass, limits: &Limits) -> Result<Schedule, u64> {
     let mut tiles = candidate_tiles(pass);
     let once = tiles.iter().map(|tile| reading_cost(pass, tile)).fold(f64::INFINITY, f64::min);
     // Each stored chunk brings in a whole tile, so a very sparse array is better off with a little re-reading.
-    let is_very_sparse = |operand: &Operand| operand.source.stored_share().is_some_and(|share| share < 1.0 / 16.0);
+    let is_very_sparse = |operand: &PassOperand| operand.source.stored_share().is_some_and(|share| share < 1.0 / 16.0);
     if pass.absent.is_some() && pass.operands.iter().all(is_very_sparse) {
         tiles.drain(..tiles.iter().rposition(|tile| reading_cost(pass, tile) <= once * 1.25).unwrap_or(0));
     }

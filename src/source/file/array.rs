@@ -9,7 +9,7 @@ use zarr_convert_kernels::kernel::{Buffer, copy_strided, fill};
 use super::{Extent, InputFile, Manifest, Workspace};
 use crate::dataset::Edges;
 use crate::region::{self, Coords};
-use crate::source::{ChunkLayout, ChunkSource, Medium, ReadCost, Stored};
+use crate::source::{ChunkLayout, ChunkSource, FileStorage, Medium, ReadCost};
 use crate::store::Location;
 use crate::zarr::format::ArrayMeta;
 use crate::zarr::{ChunkReader, Listing};
@@ -189,8 +189,8 @@ impl ChunkSource for ManifestSource {
         &self.manifest.files
     }
 
-    fn stored(&self) -> Option<Stored> {
-        Some(Stored {
+    fn stored(&self) -> Option<FileStorage> {
+        Some(FileStorage {
             chunks: self.manifest.is_chunked.then(|| self.manifest.chunks.clone()),
             codecs: self.manifest.decoder.name(),
         })

@@ -8,7 +8,7 @@ use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Buffer;
 
 use super::Headers;
-use crate::store::{Location, Probe, Span};
+use crate::store::{ByteRange, Location, Probe};
 
 /// Headers are read in many small steps, so they come through a cache of blocks. A request has to be worth its wait.
 const LOCAL_BLOCK_BYTES: u64 = 16 << 10;
@@ -34,8 +34,10 @@ impl InputFile {
 
     pub fn probe(location: Location, headers: Option<&Arc<Headers>>) -> Result<Probe<Arc<Self>>> {
         let known = headers.and_then(|headers| headers.size(&location));
-        let size = known
-            .map_or_else(|| location.probe(Span::Range(0..1), &mut Buffer::default()), |size| Ok(Probe::Found(size)))?;
+        let size = known.map_or_else(
+            || location.probe(ByteRange::Range(0..1), &mut Buffer::default()),
+            |size| Ok(Probe::Found(size)),
+        )?;
         size.try_map(|size| {
             let headers = headers.filter(|headers| known.is_some() || headers.begin(&location, size));
             let headers = headers.map(|headers| (headers.clone(), location.absolute()));

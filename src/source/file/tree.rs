@@ -14,7 +14,7 @@ use crate::region;
 use crate::source::Sources;
 use crate::store::{is_array_name, relative};
 use crate::zarr::Group;
-use crate::zarr::format::{ArrayMeta, Attributes, Element, Format, Pipeline};
+use crate::zarr::format::{ArrayMeta, Attributes, ElementType, Format, Pipeline};
 
 const DEFAULT_CODEC: &str = "blosc:zstd:1:shuffle";
 /// An output keeps a file's chunks if they are of these sizes.
@@ -30,7 +30,7 @@ pub(in crate::source) enum Data {
 
 pub(in crate::source) struct FileArray {
     pub shape: Vec<u64>,
-    pub element: Element,
+    pub element: ElementType,
     /// What a chunk that was never written holds, where the file says.
     pub fill: Option<Vec<u8>>,
     pub dimensions: Option<Vec<Option<String>>>,
@@ -52,7 +52,7 @@ impl FileArray {
         }
     }
 
-    pub fn inline(shape: Vec<u64>, element: Element, values: Inline) -> Self {
+    pub fn inline(shape: Vec<u64>, element: ElementType, values: Inline) -> Self {
         Self { shape, element, fill: None, dimensions: None, attributes: Attributes::new(), data: Data::Inline(values) }
     }
 

@@ -16,7 +16,7 @@ use super::filters::Filters;
 use super::{OpenHdf5, attributes, library_error, types};
 use crate::region::{self, Coords};
 use crate::source::file::{ChunkLocator, Extent, FileArray, Inline, Manifest};
-use crate::zarr::format::{Element, NumpyType};
+use crate::zarr::format::{ElementType, NumpyType};
 
 /// Describes a dataset as an array. `shape` is the dataset's own, or longer along NetCDF's unlimited dimensions.
 pub(super) fn array(opened: &Arc<OpenHdf5>, dataset: &Dataset, shape: Vec<u64>) -> Result<FileArray> {
@@ -47,7 +47,7 @@ pub(super) fn array(opened: &Arc<OpenHdf5>, dataset: &Dataset, shape: Vec<u64>) 
     if let Some(fill) = &mut fill {
         stored.to_little_endian(fill);
     }
-    let element = if is_text { Element::TEXT } else { stored.element.clone() };
+    let element = if is_text { ElementType::TEXT } else { stored.element.clone() };
     let decoder = Filters::new(filters, stored.clone(), is_text.then(|| dataset.clone()))?;
     let (order, superblock) = (region::c_order(shape.len()), opened.library_error.superblock());
     let is_written = |address: u64| address != u64::MAX >> (64 - 8 * u32::from(superblock.offset_size));

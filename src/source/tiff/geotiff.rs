@@ -10,7 +10,7 @@ use super::{Tiff, gdal, page};
 use crate::conventions::{crs, georeference, roles};
 use crate::dataset::Affine;
 use crate::source::file::{FileArray, FileTree, Inline};
-use crate::zarr::format::{Attributes, Element};
+use crate::zarr::format::{Attributes, ElementType};
 
 const PIXEL_SCALE: u16 = 33550;
 const TIE_POINTS: u16 = 33922;
@@ -60,7 +60,7 @@ fn centres(name: &str, len: u64, start: f64, step: f64, is_geographic: Option<bo
         (Some(false), _) => json!({"axis": axis, "standard_name": format!("projection_{name}_coordinate")}),
         (None, _) => json!({"axis": axis}),
     };
-    FileArray::inline(vec![len], Element::Number(DType::Float64), Inline::Bytes(Box::new(values)))
+    FileArray::inline(vec![len], ElementType::Number(DType::Float64), Inline::Bytes(Box::new(values)))
         .named(&[name], attributes(described))
 }
 
@@ -68,10 +68,11 @@ fn centres(name: &str, len: u64, start: f64, step: f64, is_geographic: Option<bo
 fn band_labels(descriptions: &[Option<String>]) -> (FileArray, bool) {
     let (count, labels) = (descriptions.len(), indexmap::IndexSet::<_>::from_iter(descriptions.iter().flatten()));
     let (element, values) = match labels.len() == count {
-        true => (Element::TEXT, Inline::Strings(labels.iter().map(|label| label.as_bytes().to_vec()).collect())),
-        false => {
-            (Element::Number(DType::Int64), Inline::of_bytes((1..=count as i64).flat_map(i64::to_le_bytes).collect()))
-        }
+        true => (ElementType::TEXT, Inline::Strings(labels.iter().map(|label| label.as_bytes().to_vec()).collect())),
+        false => (
+            ElementType::Number(DType::Int64),
+            Inline::of_bytes((1..=count as i64).flat_map(i64::to_le_bytes).collect()),
+        ),
     };
     (FileArray::inline(vec![count as u64], element, values).named(&["band"], Attributes::new()), labels.len() == count)
 }
@@ -122,7 +123,7 @@ pub(super) fn read(tiff: &Tiff, wkt_beside: Option<String>, has_declared_crs: bo
         let key = if mapping.contains_key("GeoTransform") { "source_rpcs" } else { "rpcs" };
         mapping.insert(key.to_owned(), coefficients.into());
     }
-    let scalar = FileArray::inline(Vec::new(), Element::Number(DType::Int64), Inline::of_bytes(vec![0; 8]));
+    let scalar = FileArray::inline(Vec::new(), ElementType::Number(DType::Int64), Inline::of_bytes(vec![0; 8]));
     tree.arrays.push(("spatial_ref".to_owned(), Ok(scalar.named(&[""; 0], mapping))));
 
     let is_own_mask = |mask: &&Ifd| {

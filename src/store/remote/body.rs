@@ -13,7 +13,7 @@ use super::PATIENCE;
 use super::failure::{Cause, RequestFailure};
 use super::retry::within;
 use super::transport::Unsized;
-use crate::store::Span;
+use crate::store::ByteRange;
 
 const GZIP_MAGIC: [u8; 3] = [0x1f, 0x8b, 8];
 /// Enough of a gzip stream to give its first bytes.
@@ -24,7 +24,7 @@ type Frames = BoxStream<'static, object_store::Result<Bytes>>;
 /// Fills `buffer` and gives the object's size. `holds_gzip` says that the object is itself a gzip stream.
 pub(super) async fn read(
     answer: GetResult,
-    span: &Span,
+    span: &ByteRange,
     holds_gzip: bool,
     buffer: &mut Buffer,
 ) -> Result<u64, RequestFailure> {
@@ -52,7 +52,7 @@ pub(super) async fn read(
 }
 
 /// Reads a body whose size is known from the headers, before any room is made for it.
-async fn read_sized(answer: GetResult, span: &Span, buffer: &mut Buffer) -> Result<u64, RequestFailure> {
+async fn read_sized(answer: GetResult, span: &ByteRange, buffer: &mut Buffer) -> Result<u64, RequestFailure> {
     let (size, mut at) = (answer.meta.size, answer.range.start);
     let wanted = span.within(size)?;
     buffer.resize((wanted.end - wanted.start) as usize)?;
@@ -96,7 +96,7 @@ fn unreadable(error: io::Error) -> RequestFailure {
 
 /// Counts an object's bytes as they pass, and keeps those of the span.
 struct RangeCollector<'a> {
-    span: &'a Span,
+    span: &'a ByteRange,
     bytes: VecDeque<u8>,
     size: u64,
 }
@@ -106,19 +106,19 @@ impl Write for RangeCollector<'_> {
         let (at, len) = (self.size, bytes.len() as u64);
         self.size += len;
         let wanted = match *self.span {
-            Span::Whole { limit } if self.size > limit => {
+            ByteRange::Whole { limit } if self.size > limit => {
                 let why = format!("oversized: more than {limit} bytes, which is the most");
                 return Err(io::Error::new(io::ErrorKind::FileTooLarge, why));
             }
-            Span::Range(ref range) => {
+            ByteRange::Range(ref range) => {
                 let [start, end] = [range.start, range.end].map(|edge| edge.saturating_sub(at).min(len) as usize);
                 &bytes[start..end]
             }
-            Span::Whole { .. } | Span::Tail(_) => bytes,
+            ByteRange::Whole { .. } | ByteRange::Tail(_) => bytes,
         };
         self.bytes.try_reserve(wanted.len())?;
         self.bytes.extend(wanted);
-        if let Span::Tail(len) = *self.span {
+        if let ByteRange::Tail(len) = *self.span {
             self.bytes.drain(..self.bytes.len().saturating_sub(len as usize));
         }
         Ok(bytes.len())

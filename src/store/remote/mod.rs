@@ -29,7 +29,9 @@ use self::transport::ObjectRead;
 use self::upload::Upload;
 use super::address::Address;
 use super::open::Side;
-use super::{Access, Depth, ListEntry, Location, Probe, RangeReader, Sink, Span, Stamp, Store, join, relative};
+use super::{
+    ByteRange, Depth, ListEntry, Location, Probe, RangeReader, Sink, Stamp, Store, StoreAccess, join, relative,
+};
 
 /// How long a server may be silent.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -68,7 +70,7 @@ fn path(key: &str) -> Result<Path> {
 
 impl Remote {
     /// Builds the client for an address, and sends no request.
-    pub fn open(address: &Address, access: &Access) -> Result<Self> {
+    pub fn open(address: &Address, access: &StoreAccess) -> Result<Self> {
         let Client { objects, bucket, remover, endpoint } = connect::connect(address, access)?;
         Ok(Self {
             root: address.root().into(),
@@ -101,7 +103,7 @@ impl Remote {
     }
 
     /// Asks for the span, or for the least around it that the server will give.
-    async fn get(&self, path: &Path, span: &Span) -> Result<GetResult, RequestFailure> {
+    async fn get(&self, path: &Path, span: &ByteRange) -> Result<GetResult, RequestFailure> {
         let get = |range| {
             let mut options = GetOptions { range, ..GetOptions::default() };
             options.extensions.insert(ObjectRead);
@@ -110,12 +112,12 @@ impl Remote {
         let is_unsupported =
             |answer: &Result<_, RequestFailure>| matches!(answer, Err(failure) if failure.cause == Cause::Unsupported);
         let mut answer = match span {
-            Span::Range(range) if !range.is_empty() => get(Some(GetRange::Bounded(range.clone()))).await,
-            Span::Tail(len @ 1..) => get(Some(GetRange::Suffix(*len))).await,
+            ByteRange::Range(range) if !range.is_empty() => get(Some(GetRange::Bounded(range.clone()))).await,
+            ByteRange::Tail(len @ 1..) => get(Some(GetRange::Suffix(*len))).await,
             _ => return get(None).await,
         };
         // Azure counts only from the start, so the size has to come first.
-        if matches!(span, Span::Tail(_)) && is_unsupported(&answer) {
+        if matches!(span, ByteRange::Tail(_)) && is_unsupported(&answer) {
             answer = match get(Some(GetRange::Bounded(0..1))).await {
                 Ok(first) => get(Some(GetRange::Bounded(span.within(first.meta.size)?))).await,
                 failed => failed,
@@ -125,14 +127,14 @@ impl Remote {
     }
 
     /// Reads the span in one try, with no retry.
-    async fn fetch(&self, path: &Path, span: &Span, buffer: &mut Buffer) -> Result<u64, RequestFailure> {
+    async fn fetch(&self, path: &Path, span: &ByteRange, buffer: &mut Buffer) -> Result<u64, RequestFailure> {
         let answer = self.get(path, span).await?;
         self.has_answered.store(true, Relaxed);
         let holds_gzip = self.holds_gzip || matches!(path.extension(), Some("gz" | "tgz"));
         body::read(answer, span, holds_gzip, buffer).await
     }
 
-    fn read_retried(&self, key: &str, span: &Span, buffer: &mut Buffer) -> Result<Option<u64>, RequestFailure> {
+    fn read_retried(&self, key: &str, span: &ByteRange, buffer: &mut Buffer) -> Result<Option<u64>, RequestFailure> {
         let (path, mut tries) = (path(key)?, Tries::new(&self.has_answered));
         self.runtime.block_on(async {
             loop {
@@ -161,7 +163,7 @@ impl Remote {
     }
 
     fn size(&self, key: &str) -> Result<Option<u64>> {
-        self.read(key, Span::Range(0..0), &mut Buffer::default())
+        self.read(key, ByteRange::Range(0..0), &mut Buffer::default())
     }
 }
 
@@ -177,11 +179,11 @@ impl Store for Remote {
         }
     }
 
-    fn read(&self, key: &str, span: Span, buffer: &mut Buffer) -> Result<Option<u64>> {
+    fn read(&self, key: &str, span: ByteRange, buffer: &mut Buffer) -> Result<Option<u64>> {
         Ok(self.read_retried(key, &span, buffer)?)
     }
 
-    fn probe(&self, key: &str, span: Span, buffer: &mut Buffer) -> Result<Probe<u64>> {
+    fn probe(&self, key: &str, span: ByteRange, buffer: &mut Buffer) -> Result<Probe<u64>> {
         match self.read_retried(key, &span, buffer) {
             Err(failure) if failure.cause == Cause::Denied => match self.is_listed(key)? {
                 Some(true) => Err(failure.into()),

@@ -5,7 +5,7 @@ use std::ops::Range;
 use zarr_convert_kernels::dtype::DType;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Element {
+pub(crate) enum ElementType {
     Number(DType),
     /// An element of fixed size that is not a number.
     Fixed(Fixed),
@@ -33,7 +33,7 @@ pub(crate) enum Fixed {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Field {
     pub(super) name: String,
-    pub(super) element: Element,
+    pub(super) element: ElementType,
     /// The field's shape. Empty unless the field is itself an array.
     pub(super) shape: Vec<u64>,
 }
@@ -46,7 +46,7 @@ pub(crate) enum VariableLength {
     Object,
 }
 
-impl Element {
+impl ElementType {
     /// Strings of any length.
     pub const TEXT: Self = Self::Variable(VariableLength::Utf8);
 
@@ -205,10 +205,10 @@ impl ByteOrder {
     }
 
     /// Turns elements in this order into little-endian ones, or back.
-    pub fn swap(&self, element: &Element, items: &mut [u8]) {
+    pub fn swap(&self, element: &ElementType, items: &mut [u8]) {
         match (self, element) {
             (Self::Little, _) => {}
-            (_, Element::Fixed(Fixed::Struct(_))) => {
+            (_, ElementType::Fixed(Fixed::Struct(_))) => {
                 for item in items.chunks_exact_mut(element.size().unwrap_or(1)) {
                     element.leaves(0, 0, &mut |leaf, range, word| {
                         if self.is_big(leaf) {

@@ -6,50 +6,50 @@ use serde_json::Value;
 use zarr_convert_kernels::dtype::{DType, Kind, Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
 
-use super::element::{ByteOrder, Element, Fixed, VariableLength, widen};
+use super::element::{ByteOrder, ElementType, Fixed, VariableLength, widen};
 use super::{Format, json};
 
 const NOT_A_TIME: i64 = i64::MIN;
 
 /// Reads a fill value as one element. `order` is the byte order of a base64 value.
-pub(super) fn read(element: &Element, order: &ByteOrder, value: &Value) -> Result<Option<Vec<u8>>> {
+pub(super) fn read(element: &ElementType, order: &ByteOrder, value: &Value) -> Result<Option<Vec<u8>>> {
     let bytes = match (element, value) {
         // zarr-python reads the absent chunks of such an array as NaT, not as 1970.
-        (Element::Fixed(Fixed::Time { .. }), Value::Null) => Some(NOT_A_TIME.to_le_bytes().to_vec()),
+        (ElementType::Fixed(Fixed::Time { .. }), Value::Null) => Some(NOT_A_TIME.to_le_bytes().to_vec()),
         (_, Value::Null) => return Ok(None),
         // zarr-python 2 wrote its default of 0 whatever the type.
-        (Element::Variable(VariableLength::Bytes), Value::Number(_)) => return Ok(None),
+        (ElementType::Variable(VariableLength::Bytes), Value::Number(_)) => return Ok(None),
         _ => bytes(element, order, value),
     };
     let error = || Error::data(format!("fill_value {} is not a value of {}", json::brief(value), element.name()));
     bytes.map(Some).ok_or_else(error)
 }
 
-fn bytes(element: &Element, order: &ByteOrder, value: &Value) -> Option<Vec<u8>> {
+fn bytes(element: &ElementType, order: &ByteOrder, value: &Value) -> Option<Vec<u8>> {
     let text = || value.as_str().map(String::from).or_else(|| value.is_number().then(|| value.to_string()));
     let mut bytes = match element {
-        Element::Number(DType::Float4E2M1Fn) if value.as_str().is_some_and(|text| text.ends_with('=')) => {
+        ElementType::Number(DType::Float4E2M1Fn) if value.as_str().is_some_and(|text| text.ends_with('=')) => {
             binary(value)?.iter().map(|code| code & 0xf).collect()
         }
-        Element::Number(dtype) => scalar(*dtype, value)?.bytes().to_vec(),
-        Element::Fixed(Fixed::Time { .. }) if value == "NaT" => NOT_A_TIME.to_le_bytes().to_vec(),
-        Element::Fixed(Fixed::Time { .. }) => scalar(DType::Int64, value)?.bytes().to_vec(),
-        Element::Fixed(Fixed::Utf32(_)) => text()?.chars().flat_map(|c| u32::from(c).to_le_bytes()).collect(),
-        Element::Fixed(_) if value == 0 => Vec::new(),
-        Element::Fixed(Fixed::Struct(fields)) if value.is_object() => {
+        ElementType::Number(dtype) => scalar(*dtype, value)?.bytes().to_vec(),
+        ElementType::Fixed(Fixed::Time { .. }) if value == "NaT" => NOT_A_TIME.to_le_bytes().to_vec(),
+        ElementType::Fixed(Fixed::Time { .. }) => scalar(DType::Int64, value)?.bytes().to_vec(),
+        ElementType::Fixed(Fixed::Utf32(_)) => text()?.chars().flat_map(|c| u32::from(c).to_le_bytes()).collect(),
+        ElementType::Fixed(_) if value == 0 => Vec::new(),
+        ElementType::Fixed(Fixed::Struct(fields)) if value.is_object() => {
             let parts = fields.iter().map(|field| bytes(&field.element, order, value.get(&field.name)?));
             parts.collect::<Option<Vec<_>>>()?.concat()
         }
-        Element::Fixed(Fixed::Struct(_)) => {
+        ElementType::Fixed(Fixed::Struct(_)) => {
             let mut bytes = binary(value)?;
             order.swap(element, &mut bytes);
             bytes
         }
         // Some writers give the text itself in place of its base64.
-        Element::Fixed(Fixed::Bytes(_)) => binary(value).or_else(|| text().map(String::into_bytes))?,
-        Element::Fixed(Fixed::Raw(_)) | Element::Variable(VariableLength::Bytes) => binary(value)?,
-        Element::Variable(VariableLength::Utf8) => text()?.into_bytes(),
-        Element::Variable(VariableLength::Object) => json::to_bytes(value),
+        ElementType::Fixed(Fixed::Bytes(_)) => binary(value).or_else(|| text().map(String::into_bytes))?,
+        ElementType::Fixed(Fixed::Raw(_)) | ElementType::Variable(VariableLength::Bytes) => binary(value)?,
+        ElementType::Variable(VariableLength::Utf8) => text()?.into_bytes(),
+        ElementType::Variable(VariableLength::Object) => json::to_bytes(value),
     };
     let size = element.size().unwrap_or(bytes.len());
     if bytes.len() > size {
@@ -96,7 +96,7 @@ pub(super) fn scalar(dtype: DType, value: &Value) -> Option<Scalar> {
     Scalar::nearest(dtype, number).or_else(|| infinite().filter(|_| dtype.kind() == Kind::Float))
 }
 
-pub(super) fn write(element: &Element, order: &ByteOrder, fill: Option<&[u8]>, format: Format) -> Result<Value> {
+pub(super) fn write(element: &ElementType, order: &ByteOrder, fill: Option<&[u8]>, format: Format) -> Result<Value> {
     if fill.is_none() && format == Format::V2 {
         return Ok(Value::Null);
     }
@@ -104,18 +104,18 @@ pub(super) fn write(element: &Element, order: &ByteOrder, fill: Option<&[u8]>, f
     bytes.resize(element.size().unwrap_or(bytes.len()), 0);
     Ok(match element {
         // TensorStore, the one reader of this type in v2, takes its fill as bytes.
-        Element::Number(DType::Float4E2M1Fn) if format == Format::V2 => BASE64.encode(bytes).into(),
-        Element::Number(dtype) => scalar_value(Scalar::from_bytes(*dtype, &bytes), format),
-        Element::Fixed(Fixed::Time { .. }) => scalar_value(Scalar::from_bytes(DType::Int64, &bytes), format),
-        Element::Fixed(Fixed::Utf32(_)) | Element::Variable(VariableLength::Utf8) => {
+        ElementType::Number(DType::Float4E2M1Fn) if format == Format::V2 => BASE64.encode(bytes).into(),
+        ElementType::Number(dtype) => scalar_value(Scalar::from_bytes(*dtype, &bytes), format),
+        ElementType::Fixed(Fixed::Time { .. }) => scalar_value(Scalar::from_bytes(DType::Int64, &bytes), format),
+        ElementType::Fixed(Fixed::Utf32(_)) | ElementType::Variable(VariableLength::Utf8) => {
             element.text(&bytes).ok_or_else(|| Error::data("the fill value is not valid Unicode"))?.into()
         }
         // TensorStore takes a v2 string only at its full length.
-        Element::Fixed(_) | Element::Variable(VariableLength::Bytes) => {
+        ElementType::Fixed(_) | ElementType::Variable(VariableLength::Bytes) => {
             order.swap(element, &mut bytes);
             BASE64.encode(bytes).into()
         }
-        Element::Variable(VariableLength::Object) => json::parse(&bytes)?,
+        ElementType::Variable(VariableLength::Object) => json::parse(&bytes)?,
     })
 }
 

@@ -7,7 +7,7 @@ use zarrs::metadata::v3::{ArrayMetadataV3, MetadataV3};
 
 use super::element::ByteOrder;
 use super::json::{brief, number, to_bytes};
-use super::{Attributes, Element, Format, KeyEncoding, Pipeline, Sharding, fill, nczarr, type_names};
+use super::{Attributes, ElementType, Format, KeyEncoding, Pipeline, Sharding, fill, nczarr, type_names};
 use crate::region::{self, Coords, Region};
 
 const MAX_RANK: usize = 32;
@@ -23,7 +23,7 @@ pub(crate) struct ArrayMeta {
     /// The shape of a chunk: of an inner chunk, where there are shards.
     pub chunks: Vec<u64>,
     pub shards: Option<Sharding>,
-    pub element: Element,
+    pub element: ElementType,
     /// The fill value, as one element in memory. `None` reads as zeros.
     pub fill: Option<Vec<u8>>,
     /// The codecs of one chunk.
@@ -35,7 +35,7 @@ pub(crate) struct ArrayMeta {
 
 impl ArrayMeta {
     /// A v3 array with no attributes, no names and no fill value.
-    pub fn new(shape: Vec<u64>, chunks: Vec<u64>, element: Element) -> Result<Self> {
+    pub fn new(shape: Vec<u64>, chunks: Vec<u64>, element: ElementType) -> Result<Self> {
         if shape.len() > MAX_RANK {
             return Err(Error::data(format!("it has {} dimensions; the limit is {MAX_RANK}", shape.len())));
         }
@@ -72,7 +72,7 @@ impl ArrayMeta {
         let (shards, chunks, mut codecs) = pipeline.lift_shards(grid);
         let fill = fill::read(&element, &ByteOrder::Little, &doc["fill_value"])?;
         if matches!(fill.as_deref(), None | Some([0 | 1])) && codecs.adopt_uint1() {
-            element = Element::Number(DType::UInt1);
+            element = ElementType::Number(DType::UInt1);
         }
         let attributes = match &doc["attributes"] {
             Value::Object(attributes) => attributes.clone(),

@@ -17,7 +17,7 @@ mod type_names;
 
 pub(crate) use codec::Compressor;
 pub(crate) use coder::{BlockEncoder, BlockReader, Coder, has_blocks};
-pub(crate) use element::Element;
+pub(crate) use element::ElementType;
 pub(crate) use keys::KeyEncoding;
 pub(crate) use meta::{ArrayMeta, check_extension};
 pub(crate) use numpy_type::NumpyType;

@@ -4,12 +4,12 @@ use serde_json::{Value, json};
 use zarr_convert_kernels::error::Result;
 
 use super::element::ByteOrder;
-use super::{Element, Pipeline, type_names};
+use super::{ElementType, Pipeline, type_names};
 
 /// An element and the order of its bytes in a file.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct NumpyType {
-    pub element: Element,
+    pub element: ElementType,
     order: ByteOrder,
 }
 

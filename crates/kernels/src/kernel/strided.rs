@@ -11,13 +11,13 @@ const WRITES_OUTSIDE: &str = "a strided copy writes outside its target";
 
 /// One axis of a copy, with its strides in bytes.
 #[derive(Clone, Copy)]
-pub(super) struct Axis {
+pub(super) struct CopyAxis {
     pub len: usize,
     pub src: isize,
     pub dst: isize,
 }
 
-impl Axis {
+impl CopyAxis {
     const POINT: Self = Self { len: 1, src: 0, dst: 0 };
 }
 
@@ -55,13 +55,13 @@ pub fn copy_strided(
     let mut from = src.as_ptr().wrapping_add(src_offset);
     let mut to = dst.as_mut_ptr().wrapping_add(dst_offset);
     // The axes are ordered from the target's slowest to its fastest, each running forwards in the target.
-    let mut axes = SmallVec::<[Axis; 8]>::new();
+    let mut axes = SmallVec::<[CopyAxis; 8]>::new();
     for ((&len, &src), &dst) in shape.iter().zip(src_strides).zip(dst_strides).filter(|((len, _), _)| **len > 1) {
-        let mut axis = Axis { len, src, dst };
+        let mut axis = CopyAxis { len, src, dst };
         if dst < 0 {
             from = from.wrapping_offset(src * (len - 1) as isize);
             to = to.wrapping_offset(dst * (len - 1) as isize);
-            axis = Axis { len, src: -src, dst: -dst };
+            axis = CopyAxis { len, src: -src, dst: -dst };
         }
         if dst != 0 {
             let place = axes.iter().rposition(|slower| slower.dst >= axis.dst).map_or(0, |index| index + 1);
@@ -72,21 +72,21 @@ pub fn copy_strided(
         let span = |stride: isize| stride.wrapping_mul(inner.len as isize);
         let joins = outer.src == span(inner.src) && outer.dst == span(inner.dst);
         if joins {
-            *outer = Axis { len: outer.len * inner.len, ..*inner };
+            *outer = CopyAxis { len: outer.len * inner.len, ..*inner };
         }
         joins
     });
     // A row that is contiguous on both sides is one large item.
-    let is_row = |axis: &&Axis| axis.src == item as isize && axis.dst == item as isize;
+    let is_row = |axis: &&CopyAxis| axis.src == item as isize && axis.dst == item as isize;
     let row = axes.last().filter(is_row).map(|row| row.len);
     axes.truncate(axes.len() - usize::from(row.is_some()));
     let item = item * row.unwrap_or(1);
 
-    let inner = axes.pop().unwrap_or(Axis::POINT);
+    let inner = axes.pop().unwrap_or(CopyAxis::POINT);
     let nearest = (0..axes.len()).filter(|&index| axes[index].src != 0).min_by_key(|&index| axes[index].src.abs());
     let outer = match nearest.filter(|&index| axes[index].src.abs() < inner.src.abs()) {
         Some(index) => axes.remove(index),
-        None => axes.pop().unwrap_or(Axis::POINT),
+        None => axes.pop().unwrap_or(CopyAxis::POINT),
     };
     // SAFETY: the axes reach only items that `is_within` found inside the slices, which cannot overlap.
     unsafe { copy_planes(item, &axes, outer, inner, from, to) }
@@ -110,7 +110,7 @@ fn is_within(item: usize, shape: &[usize], offset: usize, strides: &[isize], len
 
 /// # Safety
 /// Every item that the axes reach must be readable from `src` and writable from `dst`, with no byte in both.
-unsafe fn copy_planes(item: usize, axes: &[Axis], outer: Axis, inner: Axis, src: *const u8, dst: *mut u8) {
+unsafe fn copy_planes(item: usize, axes: &[CopyAxis], outer: CopyAxis, inner: CopyAxis, src: *const u8, dst: *mut u8) {
     // SAFETY: each call covers a part of what the caller vouches for.
     unsafe {
         if let [axis, rest @ ..] = axes {
@@ -133,7 +133,7 @@ unsafe fn copy_planes(item: usize, axes: &[Axis], outer: Axis, inner: Axis, src:
 
 /// # Safety
 /// Every item of the plane must be readable from `src` and writable from `dst`, with no byte in both.
-unsafe fn copy_plane<const ITEM: usize>(outer: Axis, inner: Axis, src: *const u8, dst: *mut u8) {
+unsafe fn copy_plane<const ITEM: usize>(outer: CopyAxis, inner: CopyAxis, src: *const u8, dst: *mut u8) {
     let item = ITEM as isize;
     // SAFETY: each branch touches just the items that the caller vouches for. Byte arrays need no alignment.
     unsafe {
@@ -162,7 +162,7 @@ unsafe fn copy_plane<const ITEM: usize>(outer: Axis, inner: Axis, src: *const u8
 }
 
 /// Whether rows take every second, third or fourth item, and share no cache lines that a tiled copy would reuse.
-fn is_short_step(outer: Axis, inner: Axis, item: isize) -> bool {
+fn is_short_step(outer: CopyAxis, inner: CopyAxis, item: isize) -> bool {
     [2 * item, 3 * item, 4 * item].contains(&inner.src) && (outer.len == 1 || outer.src.abs() >= inner.src)
 }
 
@@ -170,7 +170,7 @@ fn is_short_step(outer: Axis, inner: Axis, item: isize) -> bool {
 ///
 /// # Safety
 /// The contract of `copy_planes` applies.
-unsafe fn copy_every<const ITEM: usize, const STEP: usize>(outer: Axis, len: usize, src: *const u8, dst: *mut u8) {
+unsafe fn copy_every<const ITEM: usize, const STEP: usize>(outer: CopyAxis, len: usize, src: *const u8, dst: *mut u8) {
     let isa = Isa::detect().unwrap_or(Isa::PORTABLE);
     for row in 0..outer.len as isize {
         // SAFETY: the target's row is contiguous, and the source's lies in one slice from its first item to its last.
@@ -194,7 +194,7 @@ unsafe fn copy_every<const ITEM: usize, const STEP: usize>(outer: Axis, len: usi
 ///
 /// # Safety
 /// The contract of `copy_planes` applies.
-unsafe fn copy_rows(item: usize, outer: Axis, inner: Axis, src: *const u8, dst: *mut u8) {
+unsafe fn copy_rows(item: usize, outer: CopyAxis, inner: CopyAxis, src: *const u8, dst: *mut u8) {
     for row in 0..outer.len as isize {
         for index in 0..inner.len as isize {
             let (from, to) = (row * outer.src + index * inner.src, row * outer.dst + index * inner.dst);
@@ -212,7 +212,7 @@ unsafe fn copy_rows(item: usize, outer: Axis, inner: Axis, src: *const u8, dst: 
 /// # Safety
 /// The contract of `copy_planes` applies.
 #[inline(always)]
-pub(super) unsafe fn copy_tiled(item: usize, outer: Axis, inner: Axis, src: *const u8, dst: *mut u8) {
+pub(super) unsafe fn copy_tiled(item: usize, outer: CopyAxis, inner: CopyAxis, src: *const u8, dst: *mut u8) {
     let (outer, inner, strip) = if inner.len < 8 && outer.len > inner.len {
         (inner, outer, 256)
     } else if outer.src != 0 && outer.src.abs() < inner.src.abs() && item < 64 {

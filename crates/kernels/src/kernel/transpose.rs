@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 use std::ptr;
 
-use super::strided::{Axis, copy_tiled};
+use super::strided::{CopyAxis, copy_tiled};
 
 const VECTOR: usize = 16;
 /// A tile is this many bytes wide on both sides, and is turned in a buffer, so that each cache line
@@ -12,7 +12,7 @@ const TILE: usize = 64;
 
 type Vector = [u8; VECTOR];
 
-pub(super) fn fills_vectors<const ITEM: usize>(outer: Axis, inner: Axis) -> bool {
+pub(super) fn fills_vectors<const ITEM: usize>(outer: CopyAxis, inner: CopyAxis) -> bool {
     outer.len.min(inner.len) * ITEM >= VECTOR
 }
 
@@ -20,7 +20,7 @@ pub(super) fn fills_vectors<const ITEM: usize>(outer: Axis, inner: Axis) -> bool
 ///
 /// # Safety
 /// Every item of the plane must be readable from `src` and writable from `dst`, with no byte in both.
-pub(super) unsafe fn transpose<const ITEM: usize>(outer: Axis, inner: Axis, src: *const u8, dst: *mut u8) {
+pub(super) unsafe fn transpose<const ITEM: usize>(outer: CopyAxis, inner: CopyAxis, src: *const u8, dst: *mut u8) {
     let (square, side) = (VECTOR / ITEM, TILE / ITEM);
     let (rows, columns) = (outer.len - outer.len % square, inner.len - inner.len % square);
     let place = |row: usize, column: usize| {
@@ -54,9 +54,9 @@ pub(super) unsafe fn transpose<const ITEM: usize>(outer: Axis, inner: Axis, src:
             }
         }
         let (from, to) = place(0, columns);
-        copy_tiled(ITEM, Axis { len: rows, ..outer }, Axis { len: inner.len - columns, ..inner }, from, to);
+        copy_tiled(ITEM, CopyAxis { len: rows, ..outer }, CopyAxis { len: inner.len - columns, ..inner }, from, to);
         let (from, to) = place(rows, 0);
-        copy_tiled(ITEM, Axis { len: outer.len - rows, ..outer }, inner, from, to);
+        copy_tiled(ITEM, CopyAxis { len: outer.len - rows, ..outer }, inner, from, to);
     }
 }
 

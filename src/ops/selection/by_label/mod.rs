@@ -29,7 +29,7 @@ pub(crate) struct ByLabel {
 }
 
 /// A criterion, with what its name stands for in the inputs.
-pub(crate) struct Target<'a> {
+pub(crate) struct ResolvedCriterion<'a> {
     criterion: &'a Criterion,
     dimension: String,
     /// Set if the labels are in another coordinate than the dimension's own.
@@ -46,7 +46,7 @@ impl ByLabel {
         Ok(Self { criteria: criteria.map_err(|error| error.at("--sel"))?.concat(), takes_nearest, command })
     }
 
-    pub(crate) fn targets(&self, inputs: &[Dataset]) -> Result<Vec<Target<'_>>> {
+    pub(crate) fn targets(&self, inputs: &[Dataset]) -> Result<Vec<ResolvedCriterion<'_>>> {
         let variables = || inputs.iter().flat_map(|input| &input.variables);
         let dimensions = HashSet::<&str>::from_iter(variables().flat_map(|(_, variable)| variable.dimension_names()));
         let mut targets = Vec::new();
@@ -55,7 +55,7 @@ impl ByLabel {
             let with_part =
                 whole.rsplit_once('.').and_then(|(name, part)| Some((name, Some(TimePart::from_name(part)?))));
             let (name, part) = with_part.filter(|_| !dimensions.contains(whole)).unwrap_or((whole, None));
-            let mut target = Target { criterion, dimension: name.to_owned(), coordinate: None, part };
+            let mut target = ResolvedCriterion { criterion, dimension: name.to_owned(), coordinate: None, part };
             let named = variables().find(|(path, _)| split(path).1 == name).map(|(_, variable)| variable);
             match named.map(|named| if is_rows_of_characters(named) { &named.dims[..1] } else { &named.dims[..] }) {
                 _ if dimensions.contains(name) => {}
@@ -90,7 +90,12 @@ impl ByLabel {
     }
 
     /// Looks for the labels once in each folder. A scaled dimension follows the one that it is counted in.
-    fn search<'a>(&self, context: &mut Context, target: &Target, datasets: &'a [Dataset]) -> Result<ByFolder<'a>> {
+    fn search<'a>(
+        &self,
+        context: &mut Context,
+        target: &ResolvedCriterion,
+        datasets: &'a [Dataset],
+    ) -> Result<ByFolder<'a>> {
         let (mut found, text) = (ByFolder::new(), &target.criterion.labels);
         for (place, dataset) in datasets.iter().enumerate() {
             for (path, variable) in &dataset.variables {
@@ -134,7 +139,7 @@ impl ByLabel {
     pub(crate) fn narrow(
         &self,
         context: &mut Context,
-        targets: &[Target],
+        targets: &[ResolvedCriterion],
         datasets: &mut [Dataset],
         picks: &mut [Vec<Vec<Pick>>],
     ) -> Result<()> {

@@ -15,7 +15,7 @@ use crate::store::access::is_region;
 use crate::store::address::{Address, Provider};
 use crate::store::remote::remove::{RemoveOne, Remover};
 use crate::store::remote::transport::Transport;
-use crate::store::{Access, Credentials};
+use crate::store::{Credentials, StoreAccess};
 
 const ENDPOINTS: [&str; 3] = ["aws_endpoint_url_s3", "aws_endpoint_url", "aws_endpoint"];
 const REGIONS: [&str; 2] = ["aws_region", "aws_default_region"];
@@ -26,7 +26,7 @@ fn has_credentials(settings: &ProviderSettings) -> bool {
     [&KEYS[..2], &IDENTITY[..2]].iter().any(|pair| pair.iter().all(|name| settings.has(&[name])))
 }
 
-pub(super) fn connect(address: &Address, access: &Access) -> Result<Client> {
+pub(super) fn connect(address: &Address, access: &StoreAccess) -> Result<Client> {
     let mut settings = ProviderSettings::read(&["AWS_"])?;
     let profile = Profile::find(access.profile.as_deref(), &settings)?;
     // A side's own profile comes before the environment, which both sides share. Any other comes after it.
@@ -58,7 +58,7 @@ pub(super) fn connect(address: &Address, access: &Access) -> Result<Client> {
 }
 
 /// Puts the profile's credentials in place of the environment's, or gives the program that has them.
-fn use_profile(profile: &Profile, settings: &mut ProviderSettings, access: &Access) -> Result<Option<Process>> {
+fn use_profile(profile: &Profile, settings: &mut ProviderSettings, access: &StoreAccess) -> Result<Option<Process>> {
     let allows_instance = access.credentials == Credentials::Instance;
     settings.take(&KEYS);
     settings.take(&IDENTITY);

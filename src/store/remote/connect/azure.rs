@@ -16,7 +16,7 @@ use crate::store::address::{Address, Provider};
 use crate::store::remote::failure::RequestFailure;
 use crate::store::remote::remove::{RemoveOne, Remover};
 use crate::store::remote::transport::Transport;
-use crate::store::{Access, Credentials};
+use crate::store::{Credentials, StoreAccess};
 
 // Azure's own tools and object_store have different names for these variables.
 const ACCOUNTS: [&str; 2] = ["azure_storage_account_name", "azure_storage_account"];
@@ -24,7 +24,7 @@ const KEYS: [&str; 3] = ["azure_storage_account_key", "azure_storage_access_key"
 const SIGNATURES: [&str; 2] = ["azure_storage_sas_token", "azure_storage_sas_key"];
 const ENDPOINTS: [&str; 3] = ["azure_storage_endpoint", "azure_storage_service_endpoint", "azure_endpoint"];
 
-pub(super) fn connect(address: &Address, access: &Access) -> Result<Client> {
+pub(super) fn connect(address: &Address, access: &StoreAccess) -> Result<Client> {
     let mut settings = ProviderSettings::read(&["AZURE_", "IDENTITY_ENDPOINT", "AZURITE_BLOB_STORAGE_URL"])?;
     let connection = ConnectionString::parse(&settings.take(&["azure_storage_connection_string"]).unwrap_or_default())?;
     for (names, field) in [

@@ -10,7 +10,7 @@ use super::{Client, no_credentials, no_retries, settings_error};
 use crate::store::address::{Address, Provider};
 use crate::store::remote::remove::{RemoveOne, Remover};
 use crate::store::remote::transport::Transport;
-use crate::store::{Access, Credentials};
+use crate::store::{Credentials, StoreAccess};
 
 const SOURCES: [&str; 5] = [
     "google_application_credentials",
@@ -20,7 +20,7 @@ const SOURCES: [&str; 5] = [
     "google_bearer_token",
 ];
 
-pub(super) fn connect(address: &Address, access: &Access) -> Result<Client> {
+pub(super) fn connect(address: &Address, access: &StoreAccess) -> Result<Client> {
     let mut settings = ProviderSettings::read(&["GOOGLE_", "STORAGE_EMULATOR_HOST"])?;
     if let Some(host) = access.endpoint.clone().or(settings.take(&["storage_emulator_host"])) {
         let url = if host.contains("://") { host } else { format!("http://{host}") };

@@ -24,7 +24,7 @@ use zarr_convert_kernels::error::{Error, Result};
 use super::failure::RequestFailure;
 use super::remove::Remover;
 use super::transport::Transport;
-use crate::store::Access;
+use crate::store::StoreAccess;
 use crate::store::address::{Address, Provider};
 
 /// What a bucket can do and a web server cannot.
@@ -76,7 +76,7 @@ fn on_first_use<T>(cell: &OnceLock<T>, make: impl FnOnce() -> object_store::Resu
     cell.get().map_or_else(|| make().map(|made| cell.get_or_init(|| made)), Ok)
 }
 
-pub(super) fn connect(address: &Address, access: &Access) -> Result<Client> {
+pub(super) fn connect(address: &Address, access: &StoreAccess) -> Result<Client> {
     // Installing fails only where the program around the library has chosen a provider, which then serves.
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds far sooner than aws-lc")]
     rustls::crypto::ring::default_provider().install_default().ok();

@@ -7,7 +7,7 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use super::options;
 use crate::store::access::{endpoint_url, parse_bool};
-use crate::store::{Access, Credentials};
+use crate::store::{Credentials, StoreAccess};
 
 /// The settings that are not empty, by their names in lower case.
 pub(super) struct ProviderSettings(BTreeMap<String, String>);
@@ -66,7 +66,7 @@ impl ProviderSettings {
     }
 
     /// Whether nothing is to be signed. `variable` asks for that, and is left saying what was decided.
-    pub fn settle_anonymous(&mut self, variable: &str, access: &Access) -> bool {
+    pub fn settle_anonymous(&mut self, variable: &str, access: &StoreAccess) -> bool {
         let is_anonymous =
             access.anonymous.unwrap_or(access.credentials == Credentials::Anonymous || self.is_true(variable));
         self.set(variable, &is_anonymous.to_string());

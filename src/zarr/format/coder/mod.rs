@@ -13,7 +13,7 @@ use zarr_convert_kernels::kernel::Buffer;
 use super::codec::{Codec, Compressor, Contexts, Size};
 use super::element::{mask, widen};
 use super::pipeline::Serializer;
-use super::{ArrayMeta, Element, Pipeline};
+use super::{ArrayMeta, ElementType, Pipeline};
 
 /// The room first given to a result of unknown length. It doubles until the result fits.
 const FIRST_GUESS: u64 = 64 << 10;
@@ -30,7 +30,7 @@ pub(crate) struct Coder {
 struct Chunk<'a> {
     codecs: &'a Pipeline,
     shape: &'a [u64],
-    element: &'a Element,
+    element: &'a ElementType,
     fill: Option<&'a [u8]>,
 }
 

@@ -9,7 +9,7 @@ use super::{Chunk, Coder, items, oversized};
 use crate::zarr::format::pipeline::{MAX_ITEM_BYTES, Nested};
 
 /// Where the elements of each inner chunk lie in the decoded shard.
-struct Grid {
+struct InnerChunks {
     /// The count of chunks along each axis, and the step from one to the next.
     chunks: Vec<(usize, usize)>,
     /// The count of runs within a chunk along each axis, and the step from one to the next, in the order in which the
@@ -18,7 +18,7 @@ struct Grid {
     run: usize,
 }
 
-impl Grid {
+impl InnerChunks {
     fn new(outer: Chunk, nested: &Nested) -> Self {
         let shape = outer.codecs.arrange(outer.shape);
         let stride = |axis: usize| shape[axis + 1..].iter().product::<u64>() as usize;
@@ -71,7 +71,8 @@ fn at_inner_chunk(index: usize) -> impl Fn(Error) -> Error {
 
 impl Coder {
     pub(super) fn decode_shard(&mut self, outer: Chunk, nested: &Nested, shard: &[u8], out: &mut [u8]) -> Result<()> {
-        let (grid, chunk, item) = (Grid::new(outer, nested), inner(outer, nested), outer.element.size().unwrap_or(1));
+        let (grid, chunk, item) =
+            (InnerChunks::new(outer, nested), inner(outer, nested), outer.element.size().unwrap_or(1));
         let mut values = self.buffer(chunk.len())?;
         for (index, entry) in grid.index(nested, shard)?.into_iter().enumerate() {
             match (entry, outer.fill) {
@@ -90,7 +91,7 @@ impl Coder {
     }
 
     pub(super) fn decode_item_shard(&mut self, outer: Chunk, nested: &Nested, shard: &[u8]) -> Result<Vec<Vec<u8>>> {
-        let (grid, chunk) = (Grid::new(outer, nested), inner(outer, nested));
+        let (grid, chunk) = (InnerChunks::new(outer, nested), inner(outer, nested));
         let entries = grid.index(nested, shard)?;
         let mut out = items::list(outer.elements())?;
         out.resize(outer.elements() as usize, Vec::new());
@@ -117,7 +118,8 @@ impl Coder {
         all: &[u8],
         out: &mut Buffer,
     ) -> Result<usize> {
-        let (grid, chunk, item) = (Grid::new(outer, nested), inner(outer, nested), outer.element.size().unwrap_or(1));
+        let (grid, chunk, item) =
+            (InnerChunks::new(outer, nested), inner(outer, nested), outer.element.size().unwrap_or(1));
         let index_len = nested.index.len(grid.count() as u64) as usize;
         out.resize(
             index_len.saturating_add(grid.count().saturating_mul(chunk.codecs.encoded_bound(chunk.len()) as usize)),

@@ -12,14 +12,20 @@ use super::read::{Reader, config_of};
 use super::settings::{CodecInput, CodecSettings, NUMCODECS};
 use crate::zarr::format::codec::Codec;
 use crate::zarr::format::element::is_narrow;
-use crate::zarr::format::{Element, Format, json};
+use crate::zarr::format::{ElementType, Format, json};
 
 const FORMS: &str =
     "none, zstd[:LEVEL], gzip[:LEVEL], blosc[:CNAME[:LEVEL[:shuffle|bitshuffle|noshuffle]]] or a JSON list";
 const LOSSY: [&str; 6] = ["fixedscaleoffset", "quantize", "astype", "bitround", "cast_value", "scale_offset"];
 
 impl Pipeline {
-    pub fn from_flag(flag: &str, inherited: &Self, element: &Element, chunks: &[u64], format: Format) -> Result<Self> {
+    pub fn from_flag(
+        flag: &str,
+        inherited: &Self,
+        element: &ElementType,
+        chunks: &[u64],
+        format: Format,
+    ) -> Result<Self> {
         let mut codecs = codecs(flag).map_err(usage)?;
         if element.is_opaque() {
             return Err(opaque_error());
@@ -114,7 +120,7 @@ fn check_codec(codec: MetadataV3) -> Result<MetadataV3> {
         "bytes" => vec!["endian".into()],
         "vlen-utf8" | "vlen-bytes" => Vec::new(),
         _ => {
-            let codec = settings.codec(CodecInput::of(&Element::Number(DType::UInt64), false))?;
+            let codec = settings.codec(CodecInput::of(&ElementType::Number(DType::UInt64), false))?;
             let optional: &[&str] = match codec {
                 Codec::Checksum(_) => &["location"],
                 Codec::PackBits(_) => &["first_bit", "last_bit"],

@@ -6,7 +6,7 @@ use zarr_convert_kernels::error::{Error, Result};
 use super::settings::CodecInput;
 use super::{Nested, Pipeline, Serializer};
 use crate::zarr::format::codec::{Codec, Filter, FilterKind, PackBits, Wire};
-use crate::zarr::format::element::{ByteOrder, Element, Fixed, is_narrow};
+use crate::zarr::format::element::{ByteOrder, ElementType, Fixed, is_narrow};
 use crate::zarr::format::meta::product;
 use crate::zarr::format::{ArrayMeta, Format};
 
@@ -23,8 +23,8 @@ impl Pipeline {
     /// The codecs for chunks that are encoded afresh. They never change a value.
     pub fn rewritten(
         &self,
-        from: &Element,
-        to: &Element,
+        from: &ElementType,
+        to: &ElementType,
         chunks: &[u64],
         same_values: bool,
         format: Format,
@@ -92,7 +92,7 @@ impl Pipeline {
         Ok(pipeline)
     }
 
-    pub fn plain_for(element: &Element) -> Self {
+    pub fn plain_for(element: &ElementType) -> Self {
         Self {
             serializer: if element.size().is_some() { Self::plain().serializer } else { Serializer::Items },
             ..Self::plain()
@@ -100,13 +100,13 @@ impl Pipeline {
     }
 
     /// Whether `format` can express this pipeline in a way that its readers agree on.
-    pub(super) fn is_portable_in(&self, element: &Element, format: Format) -> bool {
+    pub(super) fn is_portable_in(&self, element: &ElementType, format: Format) -> bool {
         if format == Format::V2 {
             return self.write_v2(element).is_some();
         }
         // zarr-python ignores v3's byte order in a structure, and gives filters the bytes unswapped.
         let big_structure =
-            matches!(element, Element::Fixed(Fixed::Struct(_))) && *self.byte_order() != ByteOrder::Little;
+            matches!(element, ElementType::Fixed(Fixed::Struct(_))) && *self.byte_order() != ByteOrder::Little;
         let mut input = CodecInput::of(element, false);
         let typed = self.codecs.iter().all(|codec| {
             let given = input.wire;
@@ -125,7 +125,7 @@ impl Pipeline {
     }
 
     /// Puts `packbits` in front for a type narrower than a byte.
-    fn pack_narrow(&mut self, element: &Element, format: Format) {
+    fn pack_narrow(&mut self, element: &ElementType, format: Format) {
         let packed = matches!(self.codecs.first(), Some(Codec::PackBits(_)));
         if let Some(dtype) = element.dtype().filter(|&dtype| is_narrow(dtype) && format == Format::V3 && !packed) {
             self.codecs.insert(0, Codec::PackBits(PackBits::whole(dtype)));
@@ -133,7 +133,7 @@ impl Pipeline {
     }
 
     /// The first `shuffle` that numcodecs would refuse, because it is not given whole elements.
-    pub(super) fn uneven_shuffle(&self, element: &Element, chunks: &[u64]) -> Option<usize> {
+    pub(super) fn uneven_shuffle(&self, element: &ElementType, chunks: &[u64]) -> Option<usize> {
         let decoded = product(chunks).saturating_mul(element.size().unwrap_or(1) as u64);
         self.codecs.iter().enumerate().position(|(index, codec)| {
             let size = self.size_before(index, decoded);
@@ -141,7 +141,7 @@ impl Pipeline {
         })
     }
 
-    fn follow_type(&mut self, element: &Element) {
+    fn follow_type(&mut self, element: &ElementType) {
         let mut input = CodecInput::of(element, false);
         for codec in &mut self.codecs {
             match codec {

@@ -14,7 +14,7 @@ use zarr_convert_kernels::dtype::DType;
 use super::codec::{Cname, Codec, FilterKind, PackBits, Size};
 use super::element::{ByteOrder, is_narrow};
 use super::sharding::IndexFormat;
-use super::{Element, Sharding};
+use super::{ElementType, Sharding};
 
 /// The most that a chunk of strings may decode to.
 pub(super) const MAX_ITEM_BYTES: u64 = 2 << 30;
@@ -67,7 +67,7 @@ impl Pipeline {
     }
 
     /// Whether the stored bytes are those in memory.
-    pub fn is_raw(&self, element: &Element) -> bool {
+    pub fn is_raw(&self, element: &ElementType) -> bool {
         self.codecs.is_empty() && element.size().is_some() && !self.reshapes(element)
     }
 
@@ -158,7 +158,7 @@ impl Pipeline {
     }
 
     /// Whether serializing does more than take the bytes in memory as they are.
-    pub(super) fn reshapes(&self, element: &Element) -> bool {
+    pub(super) fn reshapes(&self, element: &ElementType) -> bool {
         let masked = element.dtype().is_some_and(is_narrow) && !matches!(self.codecs.first(), Some(Codec::PackBits(_)));
         masked || self.serializer != Serializer::Bytes(ByteOrder::Little)
     }

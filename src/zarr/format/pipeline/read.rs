@@ -9,7 +9,7 @@ use zarrs::metadata::v3::MetadataV3;
 use super::settings::{CodecInput, CodecSettings, NUMCODECS};
 use super::{Nested, Pipeline, Serializer};
 use crate::zarr::format::codec::{Codec, FilterKind, Foreign, Wire};
-use crate::zarr::format::element::{ByteOrder, Element, VariableLength};
+use crate::zarr::format::element::{ByteOrder, ElementType, VariableLength};
 use crate::zarr::format::json::brief;
 use crate::zarr::format::meta::{chunk_shape, product};
 use crate::zarr::format::sharding::IndexFormat;
@@ -18,7 +18,7 @@ const MAX_CODECS: usize = 32;
 const MAX_NESTING: usize = 8;
 
 impl CodecInput {
-    pub(super) fn of(element: &Element, big: bool) -> Self {
+    pub(super) fn of(element: &ElementType, big: bool) -> Self {
         Self { wire: element.dtype().map(|dtype| Wire::new(dtype, big)), item: element.size().unwrap_or(1) }
     }
 }
@@ -27,7 +27,7 @@ impl Pipeline {
     /// Reads a v2 array's codecs. Its filters also tell what an object array holds.
     pub(in crate::zarr::format) fn read_v2(
         zarray: &Value,
-        element: &mut Element,
+        element: &mut ElementType,
         order: ByteOrder,
         rank: usize,
     ) -> Result<Self> {
@@ -45,9 +45,9 @@ impl Pipeline {
             let first =
                 *codecs.first().ok_or_else(|| Error::data("an array of objects has no filter to encode them"))?;
             (*element, pipeline.serializer) = match first["id"].as_str() {
-                Some("vlen-utf8") => (Element::Variable(VariableLength::Utf8), Serializer::Items),
-                Some("vlen-bytes") => (Element::Variable(VariableLength::Bytes), Serializer::Items),
-                _ => (Element::Variable(VariableLength::Object), Serializer::Objects(first.clone())),
+                Some("vlen-utf8") => (ElementType::Variable(VariableLength::Utf8), Serializer::Items),
+                Some("vlen-bytes") => (ElementType::Variable(VariableLength::Bytes), Serializer::Items),
+                _ => (ElementType::Variable(VariableLength::Object), Serializer::Objects(first.clone())),
             };
             codecs.remove(0);
         }
@@ -79,7 +79,11 @@ impl Pipeline {
         Ok(pipeline)
     }
 
-    pub(in crate::zarr::format) fn read_v3(codecs: &[MetadataV3], element: &Element, shape: &[u64]) -> Result<Self> {
+    pub(in crate::zarr::format) fn read_v3(
+        codecs: &[MetadataV3],
+        element: &ElementType,
+        shape: &[u64],
+    ) -> Result<Self> {
         Reader { element, strict: false, depth: 0 }.pipeline(codecs, shape, Vec::new())
     }
 }
@@ -95,7 +99,7 @@ pub(super) fn config_of(codec: &MetadataV3) -> Value {
 /// Reads a list in v3's form. One that lacks a codec from array to bytes is given the plain one.
 #[derive(Clone, Copy)]
 pub(super) struct Reader<'a> {
-    pub element: &'a Element,
+    pub element: &'a ElementType,
     pub strict: bool,
     pub depth: usize,
 }
@@ -191,7 +195,7 @@ impl Reader<'_> {
         let codecs = Self { depth: self.depth + 1, ..self }.pipeline(&list("codecs")?, &chunks, filters)?;
         let mut index = IndexFormat::default();
         if !settings.config["index_codecs"].is_null() {
-            let reader = Reader { element: &Element::Number(DType::UInt64), depth: MAX_NESTING, ..self };
+            let reader = Reader { element: &ElementType::Number(DType::UInt64), depth: MAX_NESTING, ..self };
             let coding = reader.pipeline(&list("index_codecs")?, &vec![1; shape.len() + 1], Vec::new())?;
             let checksum = |codec: &Codec| if let Codec::Checksum(checksum) = codec { Some(*checksum) } else { None };
             let checksums =

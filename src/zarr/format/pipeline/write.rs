@@ -6,7 +6,7 @@ use zarr_convert_kernels::dtype::DType;
 use super::settings::NUMCODECS;
 use super::{Pipeline, Serializer};
 use crate::zarr::format::codec::{Checksum, Codec, Filter, FilterKind, Padding, Wire};
-use crate::zarr::format::element::{ByteOrder, Element, VariableLength};
+use crate::zarr::format::element::{ByteOrder, ElementType, VariableLength};
 use crate::zarr::format::sharding::IndexFormat;
 use crate::zarr::format::{Format, fill};
 
@@ -18,7 +18,7 @@ pub(in crate::zarr::format) struct V2Codecs {
 }
 
 impl Pipeline {
-    pub(in crate::zarr::format) fn write_v2(&self, element: &Element) -> Option<V2Codecs> {
+    pub(in crate::zarr::format) fn write_v2(&self, element: &ElementType) -> Option<V2Codecs> {
         let order = match &self.order {
             None => "C",
             Some(order) => order.iter().rev().is_sorted().then_some("F")?,
@@ -38,7 +38,7 @@ impl Pipeline {
         Some(V2Codecs { order, filters: Some(filters).filter(|filters| !filters.is_empty()), compressor })
     }
 
-    pub(in crate::zarr::format) fn write_v3(&self, element: &Element) -> Option<Vec<Value>> {
+    pub(in crate::zarr::format) fn write_v3(&self, element: &ElementType) -> Option<Vec<Value>> {
         let (filters, mut rest) =
             self.codecs.split_at(self.codecs.iter().take_while(|codec| codec.is_filter()).count());
         let mut big = match self.byte_order() {
@@ -75,7 +75,7 @@ impl Pipeline {
     /// The `sharding_indexed` codec that has these codecs within it.
     pub(in crate::zarr::format) fn write_sharded(
         &self,
-        element: &Element,
+        element: &ElementType,
         chunks: &[u64],
         index: &IndexFormat,
     ) -> Option<Value> {
@@ -171,10 +171,10 @@ fn filter_config(filter: &Filter) -> Value {
     }
 }
 
-fn vlen_name(element: &Element) -> Option<&'static str> {
+fn vlen_name(element: &ElementType) -> Option<&'static str> {
     match element {
-        Element::Variable(VariableLength::Utf8) => Some("vlen-utf8"),
-        Element::Variable(VariableLength::Bytes) => Some("vlen-bytes"),
+        ElementType::Variable(VariableLength::Utf8) => Some("vlen-utf8"),
+        ElementType::Variable(VariableLength::Bytes) => Some("vlen-bytes"),
         _ => None,
     }
 }

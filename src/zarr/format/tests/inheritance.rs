@@ -5,7 +5,7 @@ use super::*;
 
 /// The pipeline after a cast to `to`, and the count of warnings.
 fn rewritten(meta: &ArrayMeta, to: DType, same_values: bool, format: Format) -> (ArrayMeta, usize) {
-    let (element, mut warnings) = (Element::Number(to), Vec::new());
+    let (element, mut warnings) = (ElementType::Number(to), Vec::new());
     let codecs =
         meta.codecs.rewritten(&meta.element, &element, &meta.chunks, same_values, format, &mut warnings).unwrap();
     (
@@ -15,7 +15,7 @@ fn rewritten(meta: &ArrayMeta, to: DType, same_values: bool, format: Format) -> 
 }
 
 fn from_flag(flag: &str, dtype: DType, format: Format) -> Result<String> {
-    Pipeline::from_flag(flag, &Pipeline::plain(), &Element::Number(dtype), &[8, 8], format)
+    Pipeline::from_flag(flag, &Pipeline::plain(), &ElementType::Number(dtype), &[8, 8], format)
         .map(|codecs| codecs.to_string())
 }
 
@@ -57,7 +57,7 @@ fn integer_delta_stays_only_with_the_same_values() {
 fn packbits_comes_and_goes_with_the_type() {
     let (packed, _) = rewritten(&v3("float32", &[8], json!(["bytes", "gzip"])), UInt1, false, Format::V3);
     assert_eq!(packed.codecs.to_string(), "packbits + gzip:1");
-    assert_eq!(ArrayMeta::from_v3(&written(&packed)).unwrap().element, Element::Number(UInt1));
+    assert_eq!(ArrayMeta::from_v3(&written(&packed)).unwrap().element, ElementType::Number(UInt1));
     assert_eq!(packed.warnings().len(), 1);
     assert_eq!(packed.codecs.carried(&packed, Format::V2), None);
     assert_eq!(rewritten(&packed, UInt8, false, Format::V3).0.codecs.to_string(), "gzip:1");

@@ -22,7 +22,7 @@ static REPEATS: [[u8; WIDE]; 17] = {
 };
 
 /// Bytes of input read, and of output written.
-type Offsets = (usize, usize);
+type ShortOffsets = (usize, usize);
 
 #[target_feature(enable = "avx2,bmi1,bmi2")]
 pub(super) fn decode(src: &[u8], dst: &mut [u8]) -> Option<()> {
@@ -74,7 +74,11 @@ fn length(src: &[u8], read: &mut usize, short: usize) -> Option<usize> {
 
 /// Decodes up to the first sequence that is very long, invalid or near an end.
 #[target_feature(enable = "avx2,bmi1,bmi2")]
-fn decode_short_sequences<const WIDTH: usize>(src: &[u8], dst: &mut [u8], (mut read, mut written): Offsets) -> Offsets {
+fn decode_short_sequences<const WIDTH: usize>(
+    src: &[u8],
+    dst: &mut [u8],
+    (mut read, mut written): ShortOffsets,
+) -> ShortOffsets {
     let (input, output) = (src.as_ptr(), dst.as_mut_ptr());
     // A sequence with few literals reads less than the margin that `read_limit` leaves.
     let (read_limit, write_limit) = (src.len().saturating_sub(32), dst.len().saturating_sub(MARGIN));

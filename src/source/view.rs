@@ -12,7 +12,7 @@ use crate::expr::Index;
 use crate::region::{self, Coords, Region, Strides};
 use crate::zarr::ChunkReader;
 
-pub(super) struct Part<'a> {
+pub(super) struct SourceView<'a> {
     pub source: &'a (dyn ChunkSource + 'static),
     /// Its axes count from the box's last.
     pub view: &'a [Index],
@@ -21,7 +21,7 @@ pub(super) struct Part<'a> {
 }
 
 /// What one chunk holds of a box.
-pub(super) struct Overlap {
+pub(super) struct ChunkOverlap {
     pub chunk: Coords,
     region: Region,
     /// Within the decoded chunk: the first element, and the stride along each axis of the box.
@@ -29,7 +29,7 @@ pub(super) struct Overlap {
     pub strides: Strides,
 }
 
-impl Overlap {
+impl ChunkOverlap {
     /// Where it starts in a buffer that holds `whole`.
     fn start_in(&self, whole: &[Range<u64>], strides: &[isize]) -> usize {
         self.region
@@ -41,8 +41,8 @@ impl Overlap {
     }
 }
 
-impl Part<'_> {
-    pub fn overlaps(&self, region: &[Range<u64>]) -> Vec<Overlap> {
+impl SourceView<'_> {
+    pub fn overlaps(&self, region: &[Range<u64>]) -> Vec<ChunkOverlap> {
         let (layout, place) = (self.source.layout(), |axis: u32| region.len() - 1 - axis as usize);
         let mut cuts: SmallVec<[Vec<u64>; 6]> = region.iter().map(|range| vec![range.start, range.end]).collect();
         for (index, edges) in self.view.iter().zip(&layout.chunks) {
@@ -68,7 +68,7 @@ impl Part<'_> {
                     strides[place(axis)] = stride.wrapping_mul(map.step as isize);
                 }
             }
-            Overlap { chunk, region, offset, strides }
+            ChunkOverlap { chunk, region, offset, strides }
         };
         let cells: Region =
             cuts.iter().map(|cuts| 0..if region::volume(region) == 0 { 0 } else { cuts.len() as u64 - 1 }).collect();
