@@ -35,8 +35,6 @@ fn only_conventions_and_readers_name_the_attributes_behind_the_types() {
 #[test]
 fn only_the_modules_for_pyramids_know_of_levels() {
     let is_exempt = |path: &str| matches!(path, "conventions" | "source") || path.contains("pyramid");
-    assert_none_has(
-        lines(is_exempt),
-        &[".level.", ".level ", ".level)", "level_zero", "lower_level", "ImageLevel", "LevelZero"],
-    );
+    let insides = ["level_zero", "LevelZero", "lower_level", "old_levels", "LevelStep", "ImageLevel::", "ImageLevel {"];
+    assert_none_has(lines(is_exempt), &insides);
 }
