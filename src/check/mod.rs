@@ -10,7 +10,7 @@ use crate::dataset::Dataset;
 use crate::ops::Context;
 use crate::output::Layout;
 
-/// `destination` is `None` if the result is printed.
+/// Refuses a result that its destination cannot hold truthfully. `destination` is `None` if the result is printed.
 pub(crate) fn check(
     context: &mut Context,
     (inputs, result): (&[Dataset], &Dataset),

@@ -8,7 +8,7 @@ use crate::ops::{Context, Meeting, Mismatch, Placement, agree, align};
 use crate::source;
 use crate::zarr::{Document, ParentGroup};
 
-/// `parents` are the groups that `dataset` is written into, innermost first.
+/// Checks `dataset` against `parents`, the groups that it is written into, innermost first.
 pub(super) fn check(context: &mut Context, dataset: &Dataset, parents: &[ParentGroup]) -> Result<()> {
     for parent in parents {
         pyramid::check_image(context, dataset, parent)?;
@@ -28,7 +28,7 @@ pub(super) fn check(context: &mut Context, dataset: &Dataset, parents: &[ParentG
     }
 }
 
-/// A group's coordinates and CRS will describe the array that joins it.
+/// Checks an array against the coordinates and CRS of the group that it joins, because they will describe it.
 fn check_coordinates(context: &mut Context, dataset: &Dataset, array: &Variable, parent: &ParentGroup) -> Result<()> {
     let group = &parent.location;
     if array.dims.iter().any(|dim| dim.name.is_none()) {

@@ -11,7 +11,8 @@ use crate::source;
 use crate::store::{relative, split};
 use crate::zarr::{Document, ParentGroup};
 
-/// What OME metadata lists must stay what it is: a level of the same shape, type and axes, or an image or a well.
+/// Refuses to change what OME metadata lists. A level must keep its shape, type and axes, and an image or a well must
+/// stay one.
 pub(super) fn check_image(context: &mut Context, dataset: &Dataset, parent: &ParentGroup) -> Result<()> {
     let refuse = |path: &str, what: &str| {
         let (listed, image) = (parent.location.join(path), &parent.location);

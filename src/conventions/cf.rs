@@ -19,14 +19,14 @@ const VALID: [&str; 3] = ["valid_min", "valid_max", "valid_range"];
 pub(crate) const ACTUAL_RANGE: &str = "actual_range";
 const PACKING: [&str; 2] = ["scale_factor", "add_offset"];
 
-/// What says which quantity an array holds, and stays true of a selection, a mean or an extreme.
+/// The attributes that say which quantity an array holds. They stay true of a selection, a mean or an extreme.
 const QUANTITY: [&str; 6] = [UNITS, "unit", CALENDAR, "standard_name", "long_name", "units_metadata"];
-/// What else describes an array's values, and is untrue of any result computed from them.
+/// The other attributes that describe an array's values. They are untrue of any result computed from those values.
 #[rustfmt::skip]
 const DESCRIPTIONS: [&str; 7] = [
     ACTUAL_RANGE, "cell_methods", "flag_values", "flag_masks", "flag_meanings", "dtype", "ancillary_variables",
 ];
-/// The same, from cfgrib and GDAL.
+/// The prefixes of attributes from cfgrib and GDAL that describe values, like [`DESCRIPTIONS`].
 const DESCRIPTION_PREFIXES: [&str; 2] = ["GRIB_", "STATISTICS_"];
 
 /// Replaces the marker attributes. Where `fill_is_marker`, the array's fill value stands for `_FillValue`.
@@ -64,7 +64,7 @@ pub(crate) fn fill_attribute(marker: Scalar, format: Format) -> Value {
     }
 }
 
-/// Little-endian numbers as an attribute. One alone is no list, as in netCDF4 and xarray.
+/// Little-endian numbers as an attribute. A single number is not put in a list, as in netCDF4 and xarray.
 pub(crate) fn numbers_attribute(dtype: DType, bytes: &[u8]) -> Value {
     let mut values =
         Vec::from_iter(bytes.chunks_exact(dtype.size()).map(|bytes| plain(Scalar::from_bytes(dtype, bytes))));
@@ -79,7 +79,7 @@ fn plain(value: Scalar) -> Value {
     if value.dtype() == DType::Bool { (value.bits() != 0).into() } else { json::from_number(value.number()) }
 }
 
-/// A number, as a number, as text, or alone in a list.
+/// Reads a number from a JSON number, a boolean, text, or a list of one item.
 pub(crate) fn number(value: &Value) -> Option<Number> {
     match value {
         Value::Bool(flag) => Some(Number::Int((*flag).into())),
@@ -100,7 +100,7 @@ pub(crate) fn is_variable(meta: &ArrayMeta, in_image: bool) -> bool {
     !in_image && meta.dimensions.as_ref().is_some_and(|names| names.iter().all(Option::is_some))
 }
 
-/// How a numeric array's attributes say that its values are to be read.
+/// Reads a numeric array's CF encoding from its attributes.
 pub(crate) fn read(meta: &ArrayMeta, stored: DType, in_image: bool) -> Result<CfEncoding> {
     let attributes = &meta.attributes;
     let given = |key: &str| attributes.get(key).filter(|value| !value.is_null());
@@ -182,7 +182,8 @@ fn outdated(variable: &Variable) -> Vec<(&'static str, Option<Value>)> {
     found
 }
 
-/// Units, packing and the valid range. Markers depend on the format, so [`write_markers`] has those.
+/// The convention for units, packing and the valid range. Markers depend on the format, so [`write_markers`] writes
+/// them.
 pub(super) struct Quantities;
 
 impl Convention for Quantities {
@@ -226,23 +227,23 @@ pub(crate) fn is_encoding(key: &str) -> bool {
     PACKING.contains(&key) || [FILL_VALUE, MISSING_VALUE, UNSIGNED].contains(&key)
 }
 
-/// Whether an attribute sums up the values, so that more of them make it untrue.
+/// Whether an attribute sums up the values, so that adding values makes it untrue.
 pub(crate) fn is_statistic(key: &str) -> bool {
     key == ACTUAL_RANGE || key.starts_with("STATISTICS_")
 }
 
-/// Drops what describes how the values were stored.
+/// Drops the attributes that describe how the values were stored.
 pub(crate) fn drop_encoding(attributes: &mut Attributes) {
     attributes.retain(|key, _| !PACKING.contains(&key.as_str()) && key != UNSIGNED && key != "_eopf_attrs");
 }
 
-/// Gives a variable new stored values, of `cf`, and drops every attribute that says how the old ones were read.
+/// Sets a variable's encoding to `cf`, and drops every attribute that says how its old stored values were read.
 pub(crate) fn replace_encoding(variable: &mut Variable, cf: Option<CfEncoding>) {
     variable.cf = cf;
     edit(variable, |attributes| attributes.retain(|key, _| !is_encoding(key) && !is_valid_range(key)));
 }
 
-/// Drops all that describes the old values, but for their units and names if those are still true.
+/// Drops the attributes that describe the old values. With `keeps_quantity`, the units and names stay.
 pub(crate) fn drop_descriptions(attributes: &mut Attributes, keeps_quantity: bool) {
     drop_encoding(attributes);
     attributes.retain(|key, _| {
@@ -252,7 +253,8 @@ pub(crate) fn drop_descriptions(attributes: &mut Attributes, keeps_quantity: boo
             && (keeps_quantity || !QUANTITY.iter().any(|known| key.eq_ignore_ascii_case(known)))
     });
 }
-/// For a reader that finds the packing elsewhere in its file.
+
+/// Writes `scale_factor` and `add_offset`, for a reader that finds the packing elsewhere in its file.
 pub(crate) fn write_packing(attributes: &mut Attributes, scale: f64, offset: f64) {
     attributes.extend(PACKING.map(str::to_owned).into_iter().zip([scale, offset].map(json::float)));
 }

@@ -15,7 +15,8 @@ fn encoded(variable: &Variable) -> Attributes {
     variable.attributes
 }
 
-/// Gives `result` the place of `located`, and the descriptions that its `contributors` share and that remain true.
+/// Gives `result` the locating attributes of `located`, and the descriptions that its `contributors` share and that
+/// remain true.
 pub(crate) fn describe_result<'a>(
     result: &mut Variable,
     located: &Variable,

@@ -52,7 +52,7 @@ pub(crate) fn stated_wkt(mapping: &Variable) -> Option<&str> {
     mapping.text_attribute(KEYS[0])
 }
 
-/// What rioxarray and GDAL read from a grid mapping.
+/// The attributes that rioxarray and GDAL read from a grid mapping.
 pub(crate) fn grid_mapping_attributes(wkt: &str) -> Attributes {
     KEYS[..2].iter().map(|&key| (key.to_owned(), wkt.into())).collect()
 }
@@ -65,7 +65,7 @@ pub(crate) fn drop_all(attributes: &mut Attributes) {
 /// Makes a grid mapping hold this CRS, or none.
 pub(crate) fn declare_in_mapping(mapping: &mut Variable, wkt: Option<&str>) {
     edit(mapping, |attributes| {
-        // All else in a grid mapping spells out the old CRS.
+        // Every other attribute of a grid mapping spells out the old CRS.
         attributes.retain(|key, _| key == GEO_TRANSFORM || NOT_AFFINE.contains(&key.as_str()));
         attributes.extend(wkt.into_iter().flat_map(grid_mapping_attributes));
     });

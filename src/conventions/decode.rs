@@ -18,11 +18,11 @@ use crate::zarr::format::{ArrayMeta, Attributes};
 
 /// An array as a source describes it.
 pub(crate) struct StoredArray {
-    /// Its path in the dataset.
+    /// The array's path in the dataset.
     pub path: String,
-    /// What messages call it.
+    /// The array's name in messages.
     pub subject: String,
-    /// The number under which its chunks are read.
+    /// The index of the source that reads the array's chunks.
     pub source: usize,
     pub meta: Arc<ArrayMeta>,
 }
@@ -65,7 +65,7 @@ pub(crate) fn decode_tree(dataset: &mut Dataset, groups: Vec<Group>, arrays: &[S
         let inherited = geo::inherited(&array.meta.attributes, above);
         variables.push((path, variable(dataset, array, level, role, inherited)));
     }
-    // Beside a map, a table of two dimensions is not one.
+    // If the hierarchy has a map, other arrays of two dimensions are tables, and get no y and x.
     let has_map = variables.iter().any(|(_, variable)| variable.is_data() && geo::is_map(variable));
     for (_, variable) in variables.iter_mut().filter(|(_, variable)| !has_map || geo::is_map(variable)) {
         geo::mark_plane(variable);
@@ -84,7 +84,7 @@ pub(super) fn read_meaning(variable: &mut Variable) {
     CONVENTIONS.iter().for_each(|convention| convention.read(variable));
 }
 
-/// If its CF attributes cannot be read, the array is listed as unreadable too.
+/// Builds the variable for a stored array. If its CF attributes cannot be read, the array is also listed as unreadable.
 fn variable(
     dataset: &mut Dataset,
     array: &StoredArray,
@@ -184,7 +184,7 @@ fn link_map_levels(variables: &mut [(&str, Variable)], group: &Group) {
     let count = variables[start..].iter().take_while(|(path, _)| path.starts_with(&group.path)).count();
     let variables = &mut variables[start..start + count];
     let level_of = |path: &str| multiscales::level_of(&levels, relative(path, &group.path)?);
-    // The first map of each level stands for it.
+    // The first map of each level represents that level.
     let mut grids = vec![None; levels.len()];
     for (path, variable) in variables.iter() {
         if let (Some(level), Some([y, x])) = (level_of(path), variable.plane()) {
@@ -200,12 +200,12 @@ fn link_map_levels(variables: &mut [(&str, Variable)], group: &Group) {
         let by_pixel = pixel.zip(finest_pixel).map(|(own, finest)| [0, 1].map(|axis| own[axis] / finest[axis]));
         let stated = by_pixel.or_else(|| multiscales::scale(&levels, level));
         for dim in &mut variable.dims {
-            let is_it = |known: &Arc<Dimension>| {
+            let is_same_dimension = |known: &Arc<Dimension>| {
                 known.name == dim.name
                     && known.len == dim.len
                     && (dim.name.is_some() || known.axis.kind == dim.axis.kind)
             };
-            let Some(axis) = own.iter().position(is_it) else { continue };
+            let Some(axis) = own.iter().position(is_same_dimension) else { continue };
             let factor = stated.map(|factors| factors[axis]).filter(|factor| factor.is_normal() && *factor > 0.0);
             let factor = factor.unwrap_or(finest[axis].len as f64 / dim.len as f64);
             dim.pyramid.level_zero = Some(LevelZero { dimension: finest[axis].clone(), factor });

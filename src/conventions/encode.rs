@@ -28,13 +28,13 @@ pub(super) fn encode_variable(variable: &mut Variable) {
     }
 }
 
-/// The way to change a variable's attributes as such, as `--attr` does. Its units, valid range, grid and bounds are
-/// then what the new attributes say. Its role, packing and markers stay.
+/// Changes a variable's attributes directly, as `--attr` does. Its units, valid range, grid and bounds are then what
+/// the new attributes say. Its role, packing and markers stay.
 pub(crate) fn edit<T>(variable: &mut Variable, change: impl FnOnce(&mut Attributes) -> T) -> T {
     edit_with_inherited(variable, |own, _| change(own))
 }
 
-/// As [`edit`], with the attributes that the variable inherits from groups as the second argument.
+/// Changes attributes like [`edit`], with the attributes that the variable inherits from groups as the second argument.
 pub(super) fn edit_with_inherited<T>(
     variable: &mut Variable,
     change: impl FnOnce(&mut Attributes, &mut Arc<Attributes>) -> T,

@@ -57,7 +57,7 @@ pub(crate) fn inherited<'a>(own: &Attributes, groups: impl Iterator<Item = (&'a 
     found
 }
 
-/// The places of the y and x dimensions that `spatial:dimensions` names.
+/// The axis numbers of the y and x dimensions that `spatial:dimensions` names.
 fn declared_plane(variable: &Variable) -> Option<[usize; 2]> {
     let names: &[Value; 2] = attribute(variable, DIMENSIONS)?.as_array()?.last_chunk()?;
     let [y, x] = names
@@ -66,18 +66,18 @@ fn declared_plane(variable: &Variable) -> Option<[usize; 2]> {
     Some([y?, x?])
 }
 
-fn find(dims: &[Dimension], usual: [&str; 4]) -> Option<usize> {
+fn find_named(dims: &[Dimension], usual: [&str; 4]) -> Option<usize> {
     dims.iter().position(|dim| dim.name.as_ref().is_some_and(|name| usual.contains(&name.to_lowercase().as_str())))
 }
 
-/// The place of the dimension that has one of y's usual names.
+/// The axis number of the dimension that has one of y's usual names.
 pub(crate) fn y_axis(dims: &[Dimension]) -> Option<usize> {
-    find(dims, Y)
+    find_named(dims, Y)
 }
 
-/// The places of the dimensions that have y's and x's usual names.
+/// The axis numbers of the dimensions that have y's and x's usual names.
 pub(crate) fn named_plane(dims: &[Dimension]) -> Option<[usize; 2]> {
-    Some([find(dims, Y)?, find(dims, X)?])
+    Some([find_named(dims, Y)?, find_named(dims, X)?])
 }
 
 /// Whether a reader can tell y and x by their names, wherever they are.
@@ -95,7 +95,7 @@ pub(crate) fn mark_plane(variable: &mut Variable) {
     }
 }
 
-/// Whether a variable says that it lies on the Earth, or has no names to tell by.
+/// Whether a variable is a map: it is georeferenced, its dimensions are named as y and x, or it has no dimension names.
 pub(crate) fn is_map(variable: &Variable) -> bool {
     let (dims, own) = (&variable.dims, &variable.georeference);
     let is_placed = own.mapping.is_some() || own.transforms.iter().any(|transform| !transform.is_inherited);
@@ -118,7 +118,7 @@ pub(crate) fn check_cut(variable: &Variable, picks: &[Pick]) -> Result<()> {
     Ok(())
 }
 
-/// Makes the attributes that a variable inherits its own, for one that is written without the groups that placed it.
+/// Copies a variable's inherited attributes into its own, so that it can be written without its groups.
 pub(crate) fn adopt_inherited(variable: &mut Variable) {
     edit_with_inherited(variable, |own, inherited| own.extend((*std::mem::take(inherited)).clone()));
 }

@@ -1,4 +1,5 @@
-//! A grid's attributes, as GeoZarr, STAC and GDAL spell them: reading them into a [`Georeference`], and writing it back.
+//! A grid's attributes, as GeoZarr, STAC and GDAL spell them: reading them into a [`Georeference`], and writing it
+//! back.
 
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ pub(super) const GEO_TRANSFORM: &str = "GeoTransform";
 pub(super) const NOT_AFFINE: [&str; 2] = ["gcps", "rpcs"];
 const TRANSFORM_TYPE: &str = "spatial:transform_type";
 
-/// The attributes of one notation.
+/// The attribute names of one notation.
 struct Keys {
     notation: Notation,
     transform: &'static str,
@@ -29,10 +30,10 @@ const NOTATIONS: [Keys; 3] = [
     Keys { notation: Notation::Gdal, transform: GEO_TRANSFORM, shape: None, bbox: None },
 ];
 
-/// The place in an [`Affine`] of each of GDAL's six numbers.
+/// The index in an [`Affine`] of each of GDAL's six numbers.
 const GDAL_ORDER: [usize; 6] = [2, 0, 1, 5, 3, 4];
 
-/// The CRS, the transforms and the grid mapping's name.
+/// The convention for the CRS, the transforms and the grid mapping's name.
 pub(super) struct Grids;
 
 impl Convention for Grids {
@@ -78,7 +79,7 @@ fn read_affine(keys: &Keys, value: &Value) -> Result<Affine> {
     Ok(affine)
 }
 
-/// `inherited` has what the groups above an array give it.
+/// Reads a georeference from attributes. `inherited` has the attributes from the groups above an array.
 fn read(own: &Attributes, inherited: &Attributes) -> Georeference {
     let stated = |key: &str| own.get(key).or(inherited.get(key));
     let transform = |keys: &Keys| {
@@ -108,7 +109,7 @@ fn read(own: &Attributes, inherited: &Attributes) -> Georeference {
     }
 }
 
-/// Rewrites those of the transforms, shapes and boxes that `attributes` has, each in its place and its own form.
+/// Rewrites the transforms, shapes and boxes that `attributes` already has, keeping the position and form of each.
 fn write(georeference: &Georeference, attributes: &mut Attributes) {
     let Some(change) = &georeference.change else { return };
     if change.is_dropped {
@@ -147,7 +148,7 @@ fn write_affine(notation: Notation, affine: Affine, value: &mut Value) {
     }
 }
 
-/// `None` if nothing tells where the box is now.
+/// The bounding box after `change`. `None` if it cannot be worked out.
 fn changed_box(old: &Value, notation: Notation, affine: Option<Affine>, change: &GridChange) -> Option<Value> {
     let Some(cut) = &change.cut else {
         let mut corners = old.as_array()?.clone();

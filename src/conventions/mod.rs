@@ -24,7 +24,7 @@ pub(crate) use self::encode::{edit, encode};
 pub(crate) use self::extract::extract;
 use crate::dataset::Variable;
 
-/// In the order in which they are read and written.
+/// The conventions, in the order in which they are read and written.
 const CONVENTIONS: &[&dyn Convention] = &[&cf::Quantities, &georeference::Grids, &roles::Links];
 
 /// A family of attributes, and the part of a variable's types that it states.

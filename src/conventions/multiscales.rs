@@ -12,7 +12,7 @@ const UUID: &str = "d35379db-88df-4056-af3a-620245f8e347";
 
 /// One entry of a layout. The first is level 0.
 pub(crate) struct Level<'a> {
-    /// The path of its group or array, from the group that has the layout.
+    /// The path of the level's group or array, from the group that has the layout.
     pub asset: &'a str,
     pub entry: &'a Attributes,
 }
@@ -34,7 +34,7 @@ fn layout_mut(attributes: &mut Attributes) -> Option<&mut Vec<Value>> {
     attributes.get_mut("multiscales")?.get_mut("layout")?.as_array_mut()
 }
 
-/// The place among `levels` of the one that holds the array at `path`.
+/// The index in `levels` of the level that holds the array at `path`.
 pub(crate) fn level_of(levels: &[Level], path: &str) -> Option<usize> {
     levels.iter().position(|level| relative(path, level.asset).is_some()).or_else(|| {
         // Where an asset is an array in a group of its own, the coordinates beside it belong to its level.
@@ -45,13 +45,13 @@ pub(crate) fn level_of(levels: &[Level], path: &str) -> Option<usize> {
     })
 }
 
-/// The numbers for y and x, which are the last two.
+/// The last two numbers of a list, which are for y and x.
 fn pair(value: &Value) -> Option<[f64; 2]> {
     let [y, x] = value.as_array()?.last_chunk()?;
     Some([y.as_f64()?, x.as_f64()?])
 }
 
-/// The size of a level's pixel along y and x, in those of the level that all are derived from.
+/// The size of a level's pixel along y and x, in pixels of level 0.
 pub(super) fn scale(levels: &[Level], mut place: usize) -> Option<[f64; 2]> {
     let mut total = [1.0; 2];
     // A chain that is longer than the layout is a loop.
@@ -85,9 +85,10 @@ pub(crate) fn select(attributes: &mut Attributes, folder: &str, cuts: impl Fn(&s
     Ok(())
 }
 
-/// A level may now start within a pixel of its source. The translation counts in the source's pixels.
+/// Updates a level's translation after a cut, as the level may now start within a pixel of its source. The translation
+/// counts in the source's pixels.
 fn move_translation(transform: &mut Attributes, own: Option<GridCut>, source: Option<GridCut>) {
-    let Some((scale, source)) = transform.get("scale").and_then(pair).zip(source) else { return };
+    let (Some(scale), Some(source)) = (transform.get("scale").and_then(pair), source) else { return };
     let rank = transform["scale"].as_array().map_or(2, Vec::len);
     let old = transform.get("translation").and_then(pair).unwrap_or_default();
     let new = [0, 1].map(|axis| {
@@ -125,7 +126,7 @@ pub(crate) fn drop_all(attributes: &mut Attributes) {
 
 /// The size and place of one new level.
 pub(crate) struct NewLevel {
-    /// Along y and x.
+    /// The level's lengths along y and x.
     pub shape: [u64; 2],
     pub factors: [u64; 2],
     pub transform: Option<Affine>,

@@ -44,7 +44,8 @@ pub(crate) struct PyramidLevel {
     pub axes: Vec<Option<String>>,
     /// The size of an element along each axis, where it is given.
     pub scale: Option<Vec<f64>>,
-    /// The same with the translation, the unit and the whole image's transform. Empty without a scale.
+    /// Each axis's spacing, from the scale, the translation, the unit and the whole image's transform. Empty without a
+    /// scale.
     pub spacings: Vec<Spacing>,
     pub channel_axis: Option<usize>,
     pub channels: Vec<String>,
@@ -102,17 +103,19 @@ pub(crate) fn is_under_labels(image: &str) -> bool {
     image.split('/').rev().skip(1).any(|part| part == "labels")
 }
 
-/// Some writers give a level's path as a number.
+/// The path of a level's array. Some writers give a level's path as a number.
 fn level_path(image: &str, dataset: &Value) -> String {
     let path = &dataset["path"];
     join(image, path.as_str().map_or(path.to_string(), str::to_owned).trim_matches('/'))
 }
 
 fn transform(holder: &Value, kind: &str) -> Option<Vec<f64>> {
-    items(holder.get(TRANSFORMS)).iter().find_map(|one| one.get(kind)?.as_array()?.iter().map(Value::as_f64).collect())
+    items(holder.get(TRANSFORMS))
+        .iter()
+        .find_map(|item| item.get(kind)?.as_array()?.iter().map(Value::as_f64).collect())
 }
 
-/// Drops the attributes that make a group an image, for one that will hold other arrays.
+/// Drops the attributes that make a group an image, for a group that will hold other arrays.
 pub(crate) fn drop_all(attributes: &mut Attributes) {
     attributes.retain(|key, _| key != "ome" && !KEYS.contains(&key.as_str()));
 }
@@ -126,7 +129,7 @@ pub(crate) fn listed_groups(group: &Group) -> impl Iterator<Item = &str> {
 }
 
 pub(crate) fn is_image(attributes: &Attributes) -> bool {
-    items(section(attributes).get("multiscales")).iter().any(|one| one.get("datasets").is_some())
+    items(section(attributes).get("multiscales")).iter().any(|item| item.get("datasets").is_some())
 }
 
 pub(crate) fn is_plate(attributes: &Attributes) -> bool {
@@ -152,7 +155,9 @@ pub(crate) fn can_follow(attributes: &Attributes, is_selected: bool) -> bool {
 /// Takes the lower levels out of an image's list.
 pub(crate) fn drop_lower_levels(attributes: &mut Attributes) {
     for multiscale in items_mut(part_mut(attributes, "multiscales")) {
-        multiscale.get_mut("datasets").and_then(Value::as_array_mut).into_iter().for_each(|levels| levels.truncate(1));
+        if let Some(Value::Array(levels)) = multiscale.get_mut("datasets") {
+            levels.truncate(1);
+        }
     }
 }
 
@@ -162,7 +167,7 @@ pub(crate) fn keep_only_levels(attributes: &mut Attributes) {
     *attributes = Attributes::from_iter(levels.map(|levels| ("multiscales".to_owned(), levels)));
 }
 
-/// Keeps the wells, images and label images that still `exist` in a group's lists.
+/// Keeps the wells, images and label images that a group lists, if `exists` accepts them.
 pub(crate) fn retain_listed(attributes: &mut Attributes, exists: impl Fn(&str) -> bool) {
     for (key, part) in [("plate", Some("wells")), ("well", Some("images")), (LABELS, None)] {
         let list = part_mut(attributes, key)
@@ -201,7 +206,7 @@ pub(super) fn versioned(ome: &mut Attributes) -> impl Iterator<Item = &mut Attri
     let parts = ome.iter_mut().filter(|(key, _)| KEYS[..5].contains(&key.as_str()));
     let objects = parts.flat_map(|(_, part)| match part {
         Value::Array(several) => several.as_mut_slice(),
-        one => std::slice::from_mut(one),
+        item => std::slice::from_mut(item),
     });
     objects.filter_map(Value::as_object_mut)
 }
@@ -212,7 +217,7 @@ fn is_ome(group: &Group) -> bool {
     let is_list = |key: &str, folder: &str| {
         group.attributes.get(key).is_some_and(Value::is_array) && [folder, ""].contains(&split(&group.path).1)
     };
-    items(group.attributes.get("multiscales")).iter().any(|one| one.get("datasets").is_some())
+    items(group.attributes.get("multiscales")).iter().any(|item| item.get("datasets").is_some())
         || has("plate", "wells")
         || has("well", "images")
         || group.attributes.contains_key("bioformats2raw.layout")
@@ -250,8 +255,8 @@ pub(crate) fn translate(group: &mut Group, format: Format) -> Result<()> {
     Ok(())
 }
 
-/// Rewrites an image's axes, transforms and channels for what `picks` takes from each of its levels.
-/// It gives a level's channel axis too.
+/// Rewrites an image's axes, transforms and channels for what `picks` takes from each of its levels. `picks` also gives
+/// the level's channel axis too.
 pub(crate) fn select<'a>(group: &mut Group, picks: impl Fn(&str) -> Option<(Option<usize>, &'a [Pick])>) -> Result<()> {
     let mut channels = None;
     for multiscale in items_mut(part_mut(&mut group.attributes, "multiscales")) {
@@ -270,9 +275,9 @@ pub(crate) fn select<'a>(group: &mut Group, picks: impl Fn(&str) -> Option<(Opti
             }
         };
         only_kept(multiscale.get_mut("axes"));
-        for one in items_mut(multiscale.get_mut(TRANSFORMS)) {
-            only_kept(one.get_mut("scale"));
-            only_kept(one.get_mut("translation"));
+        for item in items_mut(multiscale.get_mut(TRANSFORMS)) {
+            only_kept(item.get_mut("scale"));
+            only_kept(item.get_mut("translation"));
         }
         if kept.contains(&false)
             && items(multiscale.get("axes")).iter().filter(|axis| axis["type"] == "space").count() < 2
@@ -304,7 +309,8 @@ pub(crate) fn rename_axes(attributes: &mut Attributes, renamed: impl Fn(&str) ->
     }
 }
 
-/// `mirrors` has the middle of each axis of the first level that was moved, about which a reversed one is mirrored.
+/// Rewrites one level's scale and translation for `picks`. `mirrors` has the middle of each axis of the first level
+/// that was moved. A reversed axis is mirrored about that point.
 fn move_dataset(dataset: &mut Value, picks: &[Pick], mirrors: &mut Option<Vec<f64>>) -> Result<()> {
     let scale = transform(dataset, "scale").filter(|scale| scale.len() == picks.len());
     let scale = scale.ok_or_else(|| Error::data("an OME level has no scale, so it cannot follow the selection"))?;

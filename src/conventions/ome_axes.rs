@@ -11,7 +11,7 @@ use crate::zarr::format::{Attributes, Format};
 
 const DEPTHS: [&str; 9] = ["z", "depth", "height", "plane", "page", "slice", "level", "y", "x"];
 
-/// In the order that OME fixes.
+/// The types of axes, in the order that OME requires.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum AxisType {
     Time,
@@ -25,8 +25,8 @@ fn listed_axis<'a>(image: &'a Attributes, dim: &Dimension) -> Option<&'a Value> 
 }
 
 impl AxisType {
-    /// By the attributes of the image's group, or else by the dimension's unit or name. Any other axis takes the
-    /// place of the channels.
+    /// A dimension's type, from the attributes of the image's group, or else from its unit or name. Any other axis
+    /// counts as the channel axis.
     pub fn of(image: &Attributes, dim: &Dimension) -> Self {
         let name = dim.name.as_deref().unwrap_or("").to_lowercase();
         let unit = dim.axis.spacing.as_ref().and_then(|spacing| Unit::parse(spacing.unit.as_deref()?));
@@ -45,15 +45,15 @@ impl AxisType {
 }
 
 /// Whether OME allows an image these dimensions, in some order.
-pub(crate) fn are_of_image(image: &Attributes, dims: &[Dimension]) -> bool {
+pub(crate) fn are_image_dimensions(image: &Attributes, dims: &[Dimension]) -> bool {
     let count = |wanted| dims.iter().filter(|dim| AxisType::of(image, dim) == wanted).count();
     count(AxisType::Time) <= 1 && count(AxisType::Channel) <= 1 && (2..=3).contains(&count(AxisType::Space))
 }
 
-/// The old place of each dimension in OME's order. It is an error if they are not those of an image.
+/// The permutation that puts the dimensions in OME's order. Fails if an OME image cannot have these dimensions.
 pub(crate) fn order(image: &Attributes, dims: &[Dimension]) -> Result<Vec<usize>> {
     let types = Vec::from_iter(dims.iter().map(|dim| AxisType::of(image, dim)));
-    if !are_of_image(image, dims) {
+    if !are_image_dimensions(image, dims) {
         let names = Vec::from_iter(dims.iter().map(|dim| dim.name.as_deref().unwrap_or("")));
         return Err(Error::usage(format!(
             "a map has two space axes and an OME image two or three, and at most one for time and one for channels; the result has {names:?}"

@@ -1,6 +1,6 @@
 //! The units of length and time that OME names, and their usual symbols.
 
-/// OME's name, the other spellings, the quantity, and the size in nanometres or nanoseconds.
+/// For each unit: OME's name, the other spellings, the quantity, and the size in nanometres or nanoseconds.
 const UNITS: [(&str, &[&str], Quantity, f64); 14] = [
     ("angstrom", &["Å"], Quantity::Length, 0.1),
     ("nanometer", &["nm"], Quantity::Length, 1.0),
@@ -26,7 +26,7 @@ pub(crate) enum Quantity {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Unit {
-    /// As OME spells it.
+    /// The unit's name as OME spells it.
     pub name: &'static str,
     pub quantity: Quantity,
     size: f64,
@@ -40,16 +40,16 @@ impl Unit {
         found.map(|&(name, _, quantity, size)| Self { name, quantity, size })
     }
 
-    /// `None` if `other` measures another quantity.
+    /// Converts a value to the unit `other`. `None` if `other` measures another quantity.
     pub fn convert(self, value: f64, other: Self) -> Option<f64> {
         (self.quantity == other.quantity)
             .then(|| if self.size == other.size { value } else { value * self.size / other.size })
     }
 }
 
-/// `2.5um` as its number and the text after it.
+/// Splits text such as `2.5um` into its number and its unit.
 pub(crate) fn split_unit(text: &str) -> (&str, &str) {
-    let ends = text.char_indices().map(|(at, _)| at).chain([text.len()]).rev();
+    let ends = text.char_indices().map(|(index, _)| index).chain([text.len()]).rev();
     let end = ends.into_iter().find(|&end| text[..end].parse::<f64>().is_ok()).unwrap_or(0);
     (&text[..end], text[end..].trim())
 }

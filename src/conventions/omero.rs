@@ -9,7 +9,7 @@ use crate::zarr::format::Attributes;
 pub(crate) const WINDOW_QUANTILES: [f64; 4] = [0.0, 0.001, 0.999, 1.0];
 
 const WHITE: &str = "FFFFFF";
-/// Colours that add up to something that can be told apart.
+/// Default channel colours, which stay distinguishable when they are blended.
 const PALETTE: [&str; 6] = ["00FF00", "FF00FF", "00FFFF", "FFFF00", "FF0000", "0000FF"];
 /// Parts of labels that say what colour a channel has.
 #[rustfmt::skip]
@@ -27,7 +27,7 @@ fn usual_colour(label: &str, place: usize, count: usize) -> &'static str {
     named.map_or(if count == 1 { WHITE } else { PALETTE[place % PALETTE.len()] }, |(_, colour)| colour)
 }
 
-/// The colour of one of `count` channels. `None` if it is not shown.
+/// The colour of one of `count` channels. `None` if the channel is hidden.
 pub(crate) fn colour(attributes: &Attributes, place: usize, count: usize) -> Option<[u8; 3]> {
     let channel = channels(attributes).get(place).unwrap_or(&Value::Null);
     let own = channel["color"].as_str().and_then(|text| u32::from_str_radix(text.trim_start_matches('#'), 16).ok());
@@ -36,8 +36,8 @@ pub(crate) fn colour(attributes: &Attributes, place: usize, count: usize) -> Opt
     (channel["active"] != false).then_some(colour)
 }
 
-/// Gives an image in the form of Zarr v3 `count` channels, with these labels where there are any, and a window over
-/// `limits` where they have none. Tells whether any was new.
+/// Makes an image in Zarr v3 form list `count` channels, and sets the `labels` that are not empty. A new channel gets a
+/// window over `limits`. Returns true if any channel was added.
 pub(crate) fn complete(attributes: &mut Attributes, count: usize, labels: &[String], limits: (f64, f64)) -> bool {
     let mut all = channels(attributes).to_vec();
     let is_new = all.len() < count;
@@ -75,7 +75,8 @@ pub(crate) fn drop_windows(attributes: &mut Attributes) {
     channels.iter_mut().filter_map(Value::as_object_mut).for_each(|channel| drop(channel.shift_remove("window")));
 }
 
-/// `quantiles` has each of [`WINDOW_QUANTILES`] for each channel. A channel with no value keeps its window.
+/// Sets the display windows. `quantiles` has each of [`WINDOW_QUANTILES`] for each channel. A channel with no value
+/// keeps its window.
 pub(crate) fn set_windows(attributes: &mut Attributes, quantiles: &[Vec<f64>]) {
     let channels = items_mut(part_mut(attributes, "omero").and_then(|omero| omero.get_mut("channels")));
     for (place, channel) in channels.iter_mut().filter_map(Value::as_object_mut).enumerate() {

@@ -1,4 +1,4 @@
-//! Attributes that name arrays or dimensions, under new names.
+//! Updates the attributes that name arrays or dimensions after a rename.
 
 use std::sync::Arc;
 
@@ -9,14 +9,14 @@ use super::{ome, roles};
 use crate::dataset::Variable;
 use crate::zarr::format::Attributes;
 
-/// Gives the new name for an old one that changes.
+/// Maps an old name to its new one, or to `None` if it stays.
 pub(crate) type Renamed<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 fn names_dimensions(key: &str) -> bool {
     matches!(key, "compress" | "spatial:dimensions" | "_ARRAY_DIMENSIONS") || key.ends_with("_dimension")
 }
 
-/// Changes each word of a text, or of a list of texts. `change` also learns whether a colon follows it.
+/// Changes each word of a text, or of a list of texts. `change` is also told whether a colon follows the word.
 fn change_words(value: &mut Value, change: &dyn Fn(&str, bool) -> Option<String>) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(|item| change_words(item, change)),
@@ -36,7 +36,7 @@ fn change_words(value: &mut Value, change: &dyn Fn(&str, bool) -> Option<String>
 pub(crate) fn rename_in_variable(variable: &mut Variable, mapping: Option<&str>, array: Renamed, dimension: Renamed) {
     let mask = variable.cf.as_ref().and_then(|cf| cf.validity.mask.clone());
     edit_with_inherited(variable, |own, inherited| {
-        // A grid mapping that was found by its usual name has to be named once it has another.
+        // A grid mapping that was found by its usual name needs an explicit reference once it is renamed.
         if let Some(name) = mapping.filter(|name| array(name).is_some()) {
             own.entry(roles::GRID_MAPPING).or_insert(name.into());
         }
@@ -51,7 +51,7 @@ pub(crate) fn rename_in_variable(variable: &mut Variable, mapping: Option<&str>,
 pub(crate) fn rename(attributes: &mut Attributes, array: Renamed, dimension: Renamed) {
     for (key, value) in attributes.iter_mut() {
         match key.as_str() {
-            // Before a colon comes a term, such as `area`, and no array.
+            // A word before a colon is a term, such as `area`, and not an array.
             "cell_measures" | "formula_terms" => change_words(value, &|word, is_key| array(word).filter(|_| !is_key)),
             "cell_methods" => {
                 change_words(value, &|word, is_key| dimension(word).or_else(|| array(word)).filter(|_| is_key))

@@ -18,6 +18,7 @@ const BOUNDS: [&str; 2] = ["bounds", "climatology"];
 const DESCRIBING: [&str; 4] = ["coordinates", BOUNDS[0], BOUNDS[1], GRID_MAPPING];
 /// The attributes that name other data.
 const ACCOMPANYING: [&str; 3] = ["ancillary_variables", "cell_measures", "formula_terms"];
+
 /// The names in an attribute's value.
 pub(super) fn names_in(value: &Value) -> impl Iterator<Item = &str> {
     let texts = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
@@ -37,7 +38,7 @@ pub(super) fn grid_mapping_in(attributes: &Attributes) -> Option<&str> {
     named_by(attributes, &[GRID_MAPPING]).next()
 }
 
-/// The names of a variable's bounds and mask.
+/// The convention for the names of a variable's bounds and mask.
 pub(super) struct Links;
 
 impl Convention for Links {
@@ -50,7 +51,7 @@ impl Convention for Links {
     }
 }
 
-/// Takes the name of its bounds from a coordinate.
+/// Removes a coordinate's reference to its bounds.
 pub(crate) fn drop_bounds(coordinate: &mut Variable) {
     edit(coordinate, |attributes| attributes.retain(|key, _| !BOUNDS.contains(&key.as_str())));
 }
@@ -117,7 +118,7 @@ pub(crate) fn drop_references(attributes: &mut Attributes, is_gone: impl Fn(&str
         if !is_reference(key) || !names_in(value).any(&is_gone) {
             return true;
         }
-        // The others are lists of terms, which mean nothing once one is missing.
+        // The other references are lists of terms, which mean nothing once one is missing.
         let is_plain_list = matches!(key.as_str(), "coordinates" | "ancillary_variables");
         let kept = Vec::from_iter(names_in(value).filter(|name| is_plain_list && !is_gone(name))).join(" ");
         *value = kept.into();
@@ -125,7 +126,7 @@ pub(crate) fn drop_references(attributes: &mut Attributes, is_gone: impl Fn(&str
     });
 }
 
-/// As [`drop_references`], for a variable.
+/// Applies [`drop_references`] to a variable's attributes.
 pub(crate) fn drop_links(variable: &mut Arc<Variable>, is_gone: impl Fn(&str) -> bool) {
     if variable.attributes.iter().any(|(key, value)| is_reference(key) && names_in(value).any(&is_gone)) {
         edit(Arc::make_mut(variable), |attributes| drop_references(attributes, is_gone));
@@ -144,7 +145,7 @@ pub(crate) fn add_coordinate(attributes: &mut Attributes, name: &str) {
     attributes.insert(DESCRIBING[0].to_owned(), all.into());
 }
 
-/// The role of an array that says of itself that it is not data.
+/// The role that an array's own metadata states. `None` if the array may be data.
 pub(super) fn stated_role(name: &str, meta: &ArrayMeta) -> Option<Role> {
     let has = |key: &str| meta.attributes.contains_key(key);
     let text = |key: &str| meta.attributes.get(key).and_then(Value::as_str).unwrap_or("");
@@ -176,7 +177,7 @@ fn role_named_by(key: &str) -> Option<Role> {
     }
 }
 
-/// The role of each array, by its path. OME's labels and tables are judged elsewhere.
+/// The role of each array, by its path. OME's labels and tables get their roles in `decode_tree`.
 pub(super) fn roles<'a>(groups: &[Group], arrays: &[(&'a str, &ArrayMeta)]) -> HashMap<&'a str, Role> {
     let stated = |&(path, meta): &(&'a str, &ArrayMeta)| (path, stated_role(split(path).1, meta).unwrap_or(Role::Data));
     let mut roles: HashMap<&str, Role> = arrays.iter().map(stated).collect();

@@ -6,9 +6,9 @@ use super::roles;
 use crate::dataset::{Dataset, Variable, VariablePath};
 use crate::zarr::format::Attributes;
 
-/// A geometry's arrays, all of which run along dimensions that its counts describe.
+/// The attributes that name a geometry's arrays. All those arrays run along dimensions that its counts describe.
 const GEOMETRY: [&str; 4] = ["node_coordinates", "node_count", "part_node_count", "interior_ring"];
-/// With these an array names the dimensions that its values count or index.
+/// The attributes in which an array names the dimensions that its values count or index.
 const INDEXING: [&str; 3] = ["compress", "sample_dimension", "instance_dimension"];
 
 /// Whether an attribute names arrays of structure.
@@ -28,13 +28,13 @@ pub(super) fn named_by(attributes: &Attributes) -> impl Iterator<Item = &str> {
     attributes.iter().filter(|(key, _)| is_reference(key)).flat_map(|(_, value)| roles::names_in(value))
 }
 
-/// Whether an array says of itself that it is structure.
+/// Whether an array's own attributes mark it as structure.
 pub(crate) fn is_structure(attributes: &Attributes) -> bool {
     ["cf_role", "geometry_type"].iter().chain(&INDEXING).any(|key| attributes.contains_key(*key))
 }
 
 /// Whether a variable is structure that no attribute names, and that data along one of `dimensions` needs.
-pub(crate) fn serves(variable: &Variable, dimensions: &HashSet<&str>) -> bool {
+pub(crate) fn is_needed_along(variable: &Variable, dimensions: &HashSet<&str>) -> bool {
     let is_identifier = variable.text_attribute("cf_role").is_some_and(|role| role.ends_with("_id"));
     let own =
         variable.dimension_names().filter(|_| is_identifier || variable.attributes.contains_key("instance_dimension"));
@@ -58,7 +58,8 @@ pub(crate) fn drop_references(attributes: &mut Attributes) {
     attributes.retain(|key, _| !is_reference(key));
 }
 
-/// The dimensions whose positions the variable at `path`, or its parts, hold as values. Cutting one makes those wrong.
+/// The dimensions whose positions the variable at `path`, or its parts, hold as values. Cutting such a dimension makes
+/// those values wrong.
 pub(crate) fn indexed_dimensions<'a>(dataset: &'a Dataset, path: &VariablePath) -> Vec<&'a str> {
     let variable = &dataset.variables[path];
     let attributes = &variable.attributes;

@@ -1,7 +1,7 @@
 //! Coordinate reference systems, read only as far as it takes to know that two differ.
 //!
-//! One CRS has many spellings, so text is never compared. Two differ if their EPSG codes do, or else if the numbers that
-//! define their projections do. Where neither is known, they are taken to be the same.
+//! One CRS has many spellings, so text is never compared. Two differ if their EPSG codes do, or else if the numbers
+//! that define their projections do. Where neither is known, they are taken to be the same.
 
 mod epsg;
 mod parse;
@@ -38,7 +38,7 @@ pub(crate) struct Crs {
 #[derive(Clone, Debug, Default)]
 struct Definition {
     is_projected: bool,
-    /// A place in [`FAMILIES`].
+    /// An index into [`FAMILIES`].
     family: Option<usize>,
     /// The parameters that are not 0. Formats disagree on their names, so only their kinds are kept.
     longitudes: Vec<f64>,
@@ -73,7 +73,7 @@ impl Definition {
         }
     }
 
-    /// Beside a standard parallel, some formats name the pole and some do not.
+    /// The latitudes to compare. Beside a standard parallel, some formats name the pole and some do not.
     fn latitudes(&self) -> Vec<f64> {
         let others = Vec::from_iter(self.latitudes.iter().copied().filter(|latitude| latitude.abs() != 90.0));
         if others.is_empty() { self.latitudes.clone() } else { others }
@@ -86,8 +86,8 @@ impl Definition {
         let same = |one: &[f64], other: &[f64], unit: f64| covers(one, other, unit) && covers(other, one, 1.0 / unit);
         let (own, theirs) = (&self.false_origin, &other.false_origin);
         self.is_projected != other.is_projected
-            || self.family.zip(other.family).is_some_and(|(one, other)| one != other)
-            || self.semi_major_axis.zip(other.semi_major_axis).is_some_and(|(one, other)| (one - other).abs() > 1.0)
+            || matches!((self.family, other.family), (Some(one), Some(other)) if one != other)
+            || matches!((self.semi_major_axis, other.semi_major_axis), (Some(one), Some(other)) if (one - other).abs() > 1.0)
             || !same(&self.longitudes, &other.longitudes, 1.0)
             || !same(&self.latitudes(), &other.latitudes(), 1.0)
             || !LENGTH_UNITS.into_iter().any(|unit| same(own, theirs, unit) || same(theirs, own, unit))
@@ -103,15 +103,16 @@ impl Crs {
         self.is_geographic_if_known() == Some(true)
     }
 
-    /// `None` for a rotated pole, whose angles are no true longitudes and latitudes.
+    /// Whether the CRS is geographic. `None` if its definition is unknown, or for a rotated pole, whose angles are not
+    /// true longitudes and latitudes.
     pub fn is_geographic_if_known(&self) -> Option<bool> {
         self.definition.as_ref().map(|definition| !definition.is_projected)
     }
 
     pub fn differs(&self, other: &Self) -> bool {
-        match (self.code.zip(other.code), &self.definition, &other.definition) {
-            (Some((one, other)), ..) => one != other,
-            (None, Some(one), Some(other)) => one.differs(other),
+        match (self.code, other.code, &self.definition, &other.definition) {
+            (Some(one), Some(other), ..) => one != other,
+            (.., Some(one), Some(other)) => one.differs(other),
             _ => false,
         }
     }

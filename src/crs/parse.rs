@@ -49,7 +49,7 @@ impl Crs {
         })
     }
 
-    /// `projection` is the name of the method, or `None` for latitude and longitude.
+    /// A CRS from named parameters. `projection` is the name of the method, or `None` for latitude and longitude.
     pub fn from_parameters<'a>(
         name: &str,
         projection: Option<&str>,

@@ -2,9 +2,9 @@
 
 const MAX_DEPTH: usize = 32;
 
-/// `KEYWORD[values, children]`.
+/// One node of WKT: `KEYWORD[values, children]`.
 pub(super) struct Wkt<'a> {
-    /// In capitals.
+    /// The keyword, in capitals.
     pub keyword: String,
     /// Numbers, words, and text without its quotes.
     pub values: Vec<&'a str>,

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use crate::expr::AxisMap;
 
-/// What a dimension states of itself. A coordinate variable holds any other labels, and names their bounds.
+/// The kind, labels and spacing of a dimension. A coordinate variable holds any other labels, and names their bounds.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Axis {
     pub kind: AxisKind,
     /// An OME image's channel names.
     pub labels: Arc<[String]>,
-    /// Where an OME image's elements are.
+    /// The physical positions of an OME image's elements.
     pub spacing: Option<Spacing>,
 }
 
@@ -27,7 +27,7 @@ impl Axis {
         Self { kind: self.kind, labels, spacing }
     }
 
-    /// Whether it runs along the rows or the columns of a map.
+    /// Whether the axis runs along the rows or the columns of a map.
     pub fn is_on_map(&self) -> bool {
         matches!(self.kind, AxisKind::Y | AxisKind::X)
     }
@@ -53,12 +53,13 @@ pub(crate) struct Spacing {
 }
 
 impl Spacing {
-    /// Halfway between the first and the last of `len` positions.
+    /// The point halfway between the first and the last of `len` positions.
     pub fn middle(&self, len: u64) -> f64 {
         self.start + self.step * len.saturating_sub(1) as f64 / 2.0
     }
 
-    /// Mirrored about `middle` if it descends. OME has no negative scale, so a reversed image is a mirror image.
+    /// The spacing, mirrored about `middle` if it descends. OME has no negative scale, so a reversed image is a mirror
+    /// image.
     pub fn ascending(self, middle: f64) -> Self {
         if self.step < 0.0 { Self { start: 2.0 * middle - self.start, step: -self.step, ..self } } else { self }
     }

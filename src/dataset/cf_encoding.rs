@@ -16,13 +16,13 @@ pub(crate) struct CfEncoding {
 }
 
 impl CfEncoding {
-    /// Values that are neither packed nor flags.
+    /// The encoding of values that are neither packed nor flags.
     pub fn plain(dtype: DType, marker: Option<Scalar>) -> Self {
         let validity = Validity { markers: Markers::one(marker), ..Validity::default() };
         Self { dtype, validity, scale: None, offset: None, is_flags: false }
     }
 
-    /// Plain values of another type, with the same mask and valid range.
+    /// A plain encoding of another type, with the same mask and valid range.
     pub fn retyped(&self, dtype: DType, marker: Option<Scalar>) -> Self {
         let validity = Validity { markers: Markers::one(marker), ..self.validity.clone() };
         Self { validity, ..Self::plain(dtype, None) }
@@ -33,7 +33,7 @@ impl CfEncoding {
         self.validity.markers.all()
     }
 
-    /// Whether a stored value means the same under both encodings, which spell that alike too.
+    /// Whether both encodings have the same type, packing, flag status and markers, spelled the same way.
     pub fn is_identical(&self, other: &Self) -> bool {
         (self.dtype, self.scale, self.offset, self.is_flags) == (other.dtype, other.scale, other.offset, other.is_flags)
             && self.validity.markers == other.validity.markers
@@ -55,7 +55,7 @@ impl CfEncoding {
         })
     }
 
-    /// A limit of the valid range, as the stored values are read, which matters under `_Unsigned`.
+    /// Reads a limit of the valid range in the same type as the stored values. The types differ under `_Unsigned`.
     pub fn bound(&self, number: Number, stored: DType) -> Number {
         let same_bits = Scalar::exact(stored, number).filter(|_| stored != self.dtype);
         same_bits.map_or(number, |bound| Scalar::from_bytes(self.dtype, bound.bytes()).number())

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-/// One entry for each axis.
+/// The chunk edges of an array, with one entry for each axis.
 pub(crate) type ChunkGrid = Vec<Edges>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,7 +15,7 @@ pub(crate) enum Edges {
 }
 
 impl Edges {
-    /// From the length of each chunk, none of which is 0.
+    /// Builds the edges from the length of each chunk. No length may be 0.
     pub fn from_lengths(lengths: &[u64]) -> Self {
         let longest = lengths.iter().copied().max().unwrap_or(1);
         if lengths.iter().all(|&len| len == longest) {
@@ -57,7 +57,7 @@ impl Edges {
         }
     }
 
-    /// The chunks of an axis of this length.
+    /// The number of chunks in an axis of this length.
     pub fn count(&self, len: u64) -> u64 {
         len.checked_sub(1).map_or(0, |last| self.chunk_at(last) + 1)
     }

@@ -10,11 +10,12 @@ use crate::expr::AxisMap;
 /// `[a, b, c, d, e, f]`, where a pixel's corner is at `(a*col + b*row + c, d*col + e*row + f)`.
 pub(crate) type Affine = [f64; 6];
 
-/// The place of a map, from all that describes it. Without a transform its coordinates place it.
+/// A map's CRS and transform, gathered from all that describes it. A map without a transform is located by its
+/// coordinates.
 #[derive(Clone, Default)]
 pub(crate) struct Grid {
     pub crs: Option<Arc<Crs>>,
-    /// From the corners of pixels to the map.
+    /// The transform from pixel corners to map coordinates.
     pub transform: Option<Affine>,
 }
 
@@ -35,7 +36,7 @@ pub(crate) enum Notation {
 #[derive(Clone)]
 pub(crate) struct Transform {
     pub notation: Notation,
-    /// True if a group above the variable states it.
+    /// True if a group above the variable states the transform.
     pub is_inherited: bool,
     /// An unreadable transform is an error only for a job that has to move it.
     pub affine: Result<Affine>,
@@ -48,7 +49,7 @@ pub(crate) struct Georeference {
     pub inherited_crs: Option<Arc<Crs>>,
     /// The name of the variable that holds the CRS, and GDAL's transform.
     pub mapping: Option<String>,
-    /// In the order of their notations. Writers often state one transform in several.
+    /// The stated transforms, in the order of [`Notation`]. Writers often state one transform in several notations.
     pub transforms: Vec<Transform>,
     /// Whether GeoZarr's transform gives the centres of pixels and not their corners, where that is stated.
     pub is_node: Option<bool>,
@@ -56,14 +57,14 @@ pub(crate) struct Georeference {
     pub not_affine: Option<Error>,
     /// Each bounding box, with the error for a selection if its notation has no transform.
     pub boxes: Vec<(Notation, Error)>,
-    /// Set if the attributes still describe an earlier grid.
+    /// The pending change, if the attributes still describe an earlier grid.
     pub change: Option<GridChange>,
 }
 
 /// What has happened to a grid since its attributes were written.
 #[derive(Clone, Default)]
 pub(crate) struct GridChange {
-    /// The last cut, with its map's transform as that is after the cut.
+    /// The latest cut, with the map's transform as it is after that cut.
     pub cut: Option<GridCut>,
     /// The distance that the grid has moved along x.
     pub shift: f64,
@@ -73,13 +74,13 @@ pub(crate) struct GridChange {
 /// What a selection takes of a map.
 #[derive(Clone, Copy)]
 pub(crate) struct GridCut {
-    /// The positions, and how many: along y, then along x.
+    /// The selected positions and their count, along y and then along x.
     pub taken: [(AxisMap, u64); 2],
-    /// How far each new pixel's centre is from that of the pixel taken, where it stands for a block.
+    /// The offset from the centre of a selected pixel to the centre of the block that it stands for, along y and x.
     pub offset: [f64; 2],
     /// The map's transform in GeoZarr's notation, for a group that has a box and no transform of its own.
     pub transform: Option<Affine>,
-    /// True if that transform gives the centres of pixels.
+    /// True if `transform` gives the centres of pixels.
     pub is_node: bool,
 }
 
@@ -100,12 +101,12 @@ impl Georeference {
         self.transforms.iter().find(|transform| transform.notation == notation)
     }
 
-    /// `None` if the notation has no transform that can be read.
+    /// The transform stated in this notation. `None` if there is none, or it is unreadable.
     pub fn affine_in(&self, notation: Notation) -> Option<Affine> {
         self.stated_in(notation)?.affine.as_ref().ok().copied()
     }
 
-    /// `mapping` is that of the variable's grid mapping.
+    /// Resolves the variable's grid. `mapping` is the georeference of its grid mapping.
     pub(super) fn grid(&self, mapping: Option<&Self>) -> Grid {
         let crs =
             self.crs.as_ref().or(mapping.and_then(|mapping| mapping.crs.as_ref())).or(self.inherited_crs.as_ref());
@@ -157,7 +158,7 @@ impl Georeference {
         Ok(())
     }
 
-    /// Drops the transforms, shapes and boxes, for positions that none describes. The CRS stays.
+    /// Drops the transforms, shapes and boxes, for a selection that no transform can describe. The CRS stays.
     pub fn drop_transforms(&mut self) {
         self.transforms.clear();
         self.boxes.clear();

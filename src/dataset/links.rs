@@ -18,7 +18,7 @@ impl Dataset {
         Ok(self.get(&found)?.filter(|coordinate| matches!(&coordinate.dims[..], [only] if only.len == dim.len)))
     }
 
-    /// The variable that the one at `path` means by `name`.
+    /// The variable that `name` refers to, as seen from the variable at `path`.
     fn linked(&self, path: &VariablePath, name: &str) -> Option<&Variable> {
         self.variables.get(&self.resolve(path, name)?).map(|found| &**found)
     }
@@ -31,7 +31,7 @@ impl Dataset {
         (shape.split_last()?.1 == coordinate.shape()).then_some(found)
     }
 
-    /// The units of time of the variable at `path`. Bounds that have no units have those of their coordinate.
+    /// The units of time of the variable at `path`. Bounds that have no units use the units of their coordinate.
     pub fn time_units(&self, path: &VariablePath) -> Option<TimeUnits> {
         let variable = self.variables.get(path)?;
         let of_coordinate = || {
@@ -42,7 +42,8 @@ impl Dataset {
         variable.time_units().or_else(of_coordinate)
     }
 
-    /// The name of the grid mapping of the variable at `path`: the one that it gives, or a usual one that exists.
+    /// The name of the grid mapping of the variable at `path`: the name that it states, or else a usual name that
+    /// exists.
     pub fn grid_mapping_name(&self, path: &VariablePath) -> Option<&str> {
         let named = self.variables.get(path)?.georeference.mapping.as_deref();
         named.or_else(|| USUAL_GRID_MAPPINGS.into_iter().find(|name| self.resolve(path, name).is_some()))
@@ -52,7 +53,7 @@ impl Dataset {
         self.linked(path, self.grid_mapping_name(path)?)
     }
 
-    /// Where the variable at `path` lies, by itself, its grid mapping and the groups above it.
+    /// The grid of the variable at `path`, from its own attributes, its grid mapping and the groups above it.
     pub fn grid(&self, path: &VariablePath) -> Grid {
         let mapping = self.grid_mapping(path).map(|mapping| &mapping.georeference);
         self.variables.get(path).map(|variable| variable.georeference.grid(mapping)).unwrap_or_default()

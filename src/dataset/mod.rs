@@ -35,18 +35,18 @@ use crate::zarr::format::Format;
 
 /// A tree of groups, or one array.
 ///
-/// One array is the variable at [`VariablePath::Array`]. The other variables are then its coordinates, and the root group is
-/// the one that it was found in. Those describe it, and are not written.
+/// A single array is the variable at [`VariablePath::Array`]. The other variables are then its coordinates, and the
+/// root group is the group that it was found in. The coordinates and the group describe the array, and are not written.
 #[derive(Clone)]
 pub(crate) struct Dataset {
-    /// The input that it comes from.
+    /// The input that the dataset comes from.
     pub location: Location,
-    /// How many more inputs are joined to that one.
+    /// How many more inputs are joined to the input at `location`.
     pub joined: usize,
     pub format: Format,
     /// The name of the input's format, if that is not Zarr.
     pub file_format: Option<&'static str>,
-    /// By path. The root's is empty.
+    /// The groups by path. The root's path is empty.
     pub groups: BTreeMap<String, Arc<Group>>,
     pub variables: IndexMap<VariablePath, Arc<Variable>>,
     /// Arrays whose metadata cannot be used, which matters only if they are wanted.
@@ -54,18 +54,18 @@ pub(crate) struct Dataset {
     /// The paths below `location` of files that are not Zarr.
     pub files: Vec<String>,
     pub binding: Option<Binding>,
-    /// What the user should know of how it was read.
+    /// Warnings from reading the input.
     pub warnings: Vec<String>,
 }
 
 /// A variable with its path.
 pub(crate) type Member<'a> = (&'a VariablePath, &'a Variable);
 
-/// What expressions call a dataset.
+/// The name that a dataset has in expressions.
 #[derive(Clone)]
 pub(crate) struct Binding {
     pub name: String,
-    /// From `-i NAME=PATH[SUBSCRIPT]`.
+    /// The subscript from `-i NAME=PATH[SUBSCRIPT]`.
     pub subscript: Option<Arc<Selection>>,
     /// True if the name is the label of one of the array's bands, and stands for that band alone.
     pub is_band: bool,
@@ -88,7 +88,7 @@ impl Dataset {
         }
     }
 
-    /// What a report calls it.
+    /// The dataset's name in reports.
     pub fn title(&self) -> String {
         match self.joined {
             0 => self.location.to_string(),
@@ -100,7 +100,7 @@ impl Dataset {
         self.variables.contains_key(ARRAY)
     }
 
-    /// Whether it is a group whose arrays are those of its input, and not the results of expressions.
+    /// Whether the dataset is a group whose arrays are those of its input, and not the results of expressions.
     pub fn is_converted_group(&self) -> bool {
         !self.is_array() && self.variables.values().all(|variable| variable.provenance != Provenance::Computed)
     }
@@ -110,7 +110,7 @@ impl Dataset {
         self.variables.get(&VariablePath::member(path))
     }
 
-    /// The variables that it consists of: all, or its one array without the coordinates.
+    /// The dataset's own variables: all those of a group, or the single array without its coordinates.
     pub fn members(&self) -> impl DoubleEndedIterator<Item = (&VariablePath, &Arc<Variable>)> {
         let is_array = self.is_array();
         self.variables.iter().filter(move |(path, _)| !is_array || path.is_array())
@@ -120,7 +120,7 @@ impl Dataset {
         self.members().filter(|(_, variable)| variable.is_data())
     }
 
-    /// Fails if the array at `path` is unreadable.
+    /// The variable at `path`, if there is one. Fails if that array is unreadable.
     pub fn get(&self, path: &VariablePath) -> Result<Option<&Arc<Variable>>> {
         self.unreadable.get(path).map_or_else(|| Ok(self.variables.get(path)), |error| Err(error.clone()))
     }

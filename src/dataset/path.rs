@@ -22,7 +22,7 @@ impl VariablePath {
         Self::Member(path.into())
     }
 
-    /// The variable that is stored at `path` below the root of a store, or at the root itself.
+    /// The key of the variable that is stored at `path` below the root of a store, or at the root itself.
     pub fn stored_at(path: &str) -> Self {
         if path.is_empty() { Self::Array } else { Self::member(path) }
     }

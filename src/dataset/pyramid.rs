@@ -1,5 +1,5 @@
-//! What variables and dimensions know of the pyramid that they belong to. Only the readers and the modules for pyramids
-//! look inside these types. Other code asks the methods here.
+//! The pyramid metadata of variables and dimensions. Only the readers and the modules for pyramids look inside these
+//! types. Other code asks the methods here.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ pub(crate) struct ImageLevel {
     pub image: String,
     pub is_level_zero: bool,
     pub is_label: bool,
-    /// Set on level 0 where the image's lower levels have been taken away, or its axes changed: how many it had.
+    /// The number of lower levels that the image had. Set on level 0 once they are dropped or the image's axes change.
     pub old_levels: Option<usize>,
     /// True if the image's display windows are to be measured from the result.
     pub needs_windows: bool,
@@ -28,14 +28,14 @@ impl ImageLevel {
 /// How a dimension differs between the levels.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct DimensionLevels {
-    /// Set on the lower levels, where a selection is written in level 0's indices.
+    /// The link to level 0. Set on the lower levels, because a selection is written in level 0's indices.
     pub level_zero: Option<LevelZero>,
-    /// Set on level 0 where the lower levels are to be made again: what each of them did to this dimension.
+    /// How each lower level shrank this dimension. Set on level 0 if the lower levels are to be made again.
     pub steps: Arc<[LevelStep]>,
 }
 
 impl DimensionLevels {
-    /// For a dimension whose positions no longer follow level 0's.
+    /// A copy without the link to level 0, for a dimension whose positions no longer follow level 0's.
     pub fn unscaled(&self) -> Self {
         Self { level_zero: None, steps: self.steps.clone() }
     }
@@ -45,7 +45,7 @@ impl DimensionLevels {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct LevelStep {
     pub factor: u64,
-    /// The lengths before and after. Other writers may round an odd length down.
+    /// The dimension's lengths before and after the step. Other writers may round an odd length down.
     pub from: u64,
     pub to: u64,
 }
@@ -54,12 +54,12 @@ pub(crate) struct LevelStep {
 pub(crate) struct LevelZero {
     /// The same dimension in level 0.
     pub dimension: Arc<Dimension>,
-    /// How many of its elements one of the lower level's spans.
+    /// How many elements of level 0 one element of the lower level spans.
     pub factor: f64,
 }
 
 impl Dimension {
-    /// Whether selections count its positions at another resolution, that of [`Self::counted`].
+    /// Whether selections count this dimension's positions at another resolution, that of [`Self::counted`].
     pub fn is_scaled(&self) -> bool {
         self.pyramid.level_zero.is_some()
     }
@@ -69,34 +69,34 @@ impl Dimension {
         self.pyramid.level_zero.as_ref().map_or(self, |level_zero| &level_zero.dimension)
     }
 
-    /// Its positions that cover `pick` of [`Self::counted`].
+    /// The positions of this dimension that cover `pick`, which is a pick along [`Self::counted`].
     pub fn covering(&self, pick: Pick) -> Pick {
         self.pyramid.level_zero.as_ref().map_or(pick, |level_zero| coarsen(pick, level_zero.factor, self.len))
     }
 }
 
 impl Variable {
-    /// Whether it is a lower level of an input's pyramid, or a label image.
+    /// Whether the variable is a lower level of an input's pyramid, or a label image.
     pub fn is_scaled(&self) -> bool {
         self.dims.iter().any(Dimension::is_scaled)
     }
 
-    /// The path of the OME image that it belongs to.
+    /// The path of the OME image that the variable belongs to.
     pub fn image_path(&self) -> Option<&str> {
         self.pyramid.as_ref().map(|level| &level.image[..])
     }
 
-    /// The same, if it is that image at full size.
+    /// The path of the variable's OME image, if the variable is its level 0.
     pub fn full_image_path(&self) -> Option<&str> {
         self.level_zero().map(|level| &level.image[..])
     }
 
-    /// Whether it shows an OME image at less than full size.
+    /// Whether the variable shows an OME image at less than full size.
     pub fn is_overview(&self) -> bool {
         self.pyramid.as_ref().is_some_and(|level| !level.is_level_zero)
     }
 
-    /// Its place in its image, if it is the full level of one.
+    /// The variable's pyramid metadata, if it is level 0 of an OME image.
     pub fn level_zero(&self) -> Option<&ImageLevel> {
         self.pyramid.as_ref().filter(|level| level.is_level_zero)
     }
@@ -105,14 +105,14 @@ impl Variable {
 impl Dataset {
     /// The path of the full level, if the whole dataset is one label image.
     pub fn label_image(&self) -> Option<&VariablePath> {
-        let is_it = |level: &ImageLevel| level.is_label && level.image.is_empty();
-        self.members().find(|(_, variable)| variable.level_zero().is_some_and(is_it)).map(|(path, _)| path)
+        let is_root_label = |level: &ImageLevel| level.is_label && level.image.is_empty();
+        self.members().find(|(_, variable)| variable.level_zero().is_some_and(is_root_label)).map(|(path, _)| path)
     }
 }
 
-/// The elements of a level that cover `pick` of level 0, where one of them spans `factor` of those.
+/// The elements of a level that cover `pick` of level 0, where each spans `factor` elements of level 0.
 fn coarsen(pick: Pick, factor: f64, len: u64) -> Pick {
-    // Scales are decimal fractions, so a whole ratio may come out a hair short.
+    // Scales are decimal fractions, so a whole ratio may come out slightly too small.
     let place = |index: u64| ((index as f64 / factor + 1e-6) as u64).min(len.saturating_sub(1));
     match pick {
         Pick::At(index) => Pick::At(place(index)),

@@ -6,7 +6,7 @@ use crate::time::units::TimeUnits;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Units {
     text: Option<String>,
-    /// The name as the input spells it, which may be one that is not known.
+    /// The calendar's name as the input spells it. The calendar may be unknown.
     calendar: Option<String>,
     time: Option<TimeUnits>,
 }
@@ -25,17 +25,17 @@ impl Units {
         self.calendar.as_deref()
     }
 
-    /// `None` unless the values are times, in a unit and a calendar that are known.
+    /// The units of time. `None` unless the values are times, in a unit and a calendar that are known.
     pub fn time(&self) -> Option<TimeUnits> {
         self.time
     }
 
-    /// The text, if it counts from a date but cannot be read, as with months.
+    /// The text of the units, if it counts from a date but cannot be read, as with months.
     pub fn unknown_time(&self) -> Option<&str> {
         self.text().filter(|text| self.time.is_none() && text.contains(" since "))
     }
 
-    /// Other units of time in the same calendar. `usual` is named if no calendar is.
+    /// Other units of time in the same calendar. `usual` is the calendar to use if none is stated.
     pub fn with_time(&self, text: &str, usual: Option<Calendar>) -> Self {
         Self::new(Some(text), self.calendar_name().or(usual.map(Calendar::name)))
     }

@@ -6,7 +6,7 @@ use zarr_convert_kernels::dtype::{Number, Scalar};
 pub(crate) struct Validity {
     pub markers: Markers,
     pub range: ValidRange,
-    /// The name of the variable that is 0 where this one is missing.
+    /// The name of the variable that is 0 where the values are missing.
     pub mask: Option<String>,
 }
 
@@ -21,7 +21,7 @@ pub(crate) struct ValidRange {
 }
 
 impl ValidRange {
-    pub(super) fn follow(&mut self, change: impl Fn(Number) -> Option<Number>) {
+    pub(super) fn map_limits(&mut self, change: impl Fn(Number) -> Option<Number>) {
         *self = Self {
             least: self.least.and_then(&change),
             greatest: self.greatest.and_then(&change),
@@ -45,7 +45,7 @@ impl Markers {
         Self { fill: marker, missing: Vec::new() }
     }
 
-    /// Each once.
+    /// All markers, without duplicates.
     pub fn all(&self) -> Vec<Scalar> {
         let mut all: Vec<Scalar> = Vec::new();
         for &marker in self.fill.iter().chain(&self.missing) {

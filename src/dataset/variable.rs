@@ -35,7 +35,7 @@ impl Dimension {
         }
     }
 
-    /// The `len` positions that `map` picks.
+    /// The dimension cut to the `len` positions that `map` picks.
     pub fn along(&self, map: AxisMap, len: u64) -> Self {
         // Chunks shrink to fit a selection, but one that was stored longer than the whole axis stays so.
         let fitted = |extent: u64| if len < self.len { extent.min(len.max(1)) } else { extent };
@@ -64,31 +64,33 @@ pub(crate) enum Provenance {
 
 #[derive(Clone)]
 pub(crate) struct Variable {
-    /// Held by value, so that a variable that is only loaded needs no entry in the graph.
+    /// The variable's graph node. It is held by value, so that a variable that is only loaded needs no entry in the
+    /// graph.
     pub node: Node,
     pub dims: Vec<Dimension>,
-    /// As the input spells them. Where the typed fields disagree, those hold, and `conventions::encode` rewrites these.
+    /// The attributes as the input spells them. Where a typed field disagrees, the field wins, and
+    /// `conventions::encode` rewrites the attribute.
     pub attributes: Attributes,
-    /// The GeoZarr attributes that the groups above gave it in the input, and that it does not override.
+    /// The GeoZarr attributes that the variable inherits from its groups in the input, and does not override.
     pub inherited: Arc<Attributes>,
-    /// What messages call it: the inputs that it comes from.
+    /// The variable's name in messages: the inputs that it comes from.
     pub subject: Arc<str>,
     pub role: Role,
     pub units: Units,
     pub georeference: Georeference,
-    /// The names of the variables that may hold the edges of its cells.
+    /// The names of the variables that may hold the edges of this variable's cells.
     pub bounds: Vec<String>,
     pub provenance: Provenance,
-    /// `None` unless it holds numbers.
+    /// How the stored numbers are read. `None` unless the variable holds numbers.
     pub cf: Option<CfEncoding>,
     /// True if the markers in `cf` are not the input's own.
     pub has_new_markers: bool,
-    /// True if a NaN in a computed variable means missing, so that a float output should mark with it.
+    /// True if a NaN in a computed variable means missing, so that a float output should use NaN as its marker.
     pub is_masked: bool,
     pub pyramid: Option<ImageLevel>,
     /// The stored array whose codecs, keys and fill value an output keeps unless a flag changes them.
     pub encoding: Arc<ArrayMeta>,
-    /// True if xarray opens that array as a variable, and so takes a v2 fill value as its marker.
+    /// True if xarray opens the array of `encoding` as a variable, and so takes a v2 fill value as its marker.
     pub is_xarray_variable: bool,
 }
 
@@ -101,7 +103,7 @@ impl Variable {
         self.role.is_data()
     }
 
-    /// `None` unless it holds times, in units and a calendar that are known.
+    /// The units of time. `None` unless the variable holds times, in units and a calendar that are known.
     pub fn time_units(&self) -> Option<TimeUnits> {
         match self.encoding.element.datetime_unit().filter(|_| self.cf.is_none()) {
             Some((unit, count)) => TimeUnits::of_datetime(unit, count.into()),
@@ -117,17 +119,17 @@ impl Variable {
         self.dims.iter().position(|dim| dim.axis.kind == kind)
     }
 
-    /// The places of its y and x dimensions.
+    /// The axis numbers of the y and x dimensions.
     pub fn plane(&self) -> Option<[usize; 2]> {
         Some([self.axis_of_kind(AxisKind::Y)?, self.axis_of_kind(AxisKind::X)?])
     }
 
-    /// Whether it has values on a map: data and flags do, and bounds do not.
+    /// Whether the variable has values on a map: data and flags do, and bounds do not.
     pub fn is_on_map(&self) -> bool {
         self.axis_of_kind(AxisKind::Y).is_some() && (self.is_data() || self.cf.as_ref().is_some_and(|cf| cf.is_flags))
     }
 
-    /// What `picks` takes from its y and x dimensions, unless that is all of both.
+    /// The cut that `picks` makes in the y and x dimensions. `None` if both stay whole.
     pub fn grid_cut(&self, picks: &[Pick]) -> Option<GridCut> {
         let axes = self.plane()?;
         axes.iter().any(|&axis| picks[axis] != Pick::all(self.dims[axis].len)).then(|| GridCut {
@@ -138,7 +140,7 @@ impl Variable {
         })
     }
 
-    /// The picks that take all of it.
+    /// The picks that take the whole variable.
     pub fn all(&self) -> Vec<Pick> {
         self.dims.iter().map(|dim| Pick::all(dim.len)).collect()
     }
@@ -148,13 +150,13 @@ impl Variable {
     }
 
     /// Makes the valid range follow a change of the stored values. A limit that has no new value is dropped.
-    pub fn follow_range(&mut self, change: impl Fn(Number) -> Option<Number>) {
+    pub fn map_valid_range(&mut self, change: impl Fn(Number) -> Option<Number>) {
         if let Some(cf) = &mut self.cf {
-            cf.validity.range.follow(change);
+            cf.validity.range.map_limits(change);
         }
     }
 
-    /// Fails unless it holds numbers.
+    /// The variable's CF encoding. Fails unless the variable holds numbers.
     pub fn numeric(&self) -> Result<&CfEncoding> {
         let why = || format!("{} holds {}, not numbers", self.subject, self.encoding.element.name());
         self.cf.as_ref().ok_or_else(|| Error::usage(why()))

@@ -15,7 +15,7 @@ fn is_storage(key: &str) -> bool {
         || key.starts_with("_Quantize")
 }
 
-/// 1 is 1.0, and a list of one is its item, as formats do not keep those apart.
+/// Whether two values are equal. 1 equals 1.0, and a list of one equals its item, as formats do not keep those apart.
 fn is_same(one: &Value, other: &Value) -> bool {
     let expanded = [one, other].map(json::expanded);
     let (one, other) = (expanded[0].as_ref().unwrap_or(one), expanded[1].as_ref().unwrap_or(other));
@@ -28,7 +28,10 @@ fn is_same(one: &Value, other: &Value) -> bool {
             one.len() == other.len()
                 && one.iter().all(|(key, one)| other.get(key).is_some_and(|other| is_same(one, other)))
         }
-        _ => one == other || json::number(one).zip(json::number(other)).is_some_and(|(one, other)| one.same(other)),
+        _ => {
+            one == other
+                || matches!((json::number(one), json::number(other)), (Some(one), Some(other)) if one.same(other))
+        }
     }
 }
 
@@ -43,10 +46,10 @@ pub(super) fn differences([one, other]: [&Attributes; 2], is_ignored: impl Fn(&s
     let names = |value: &Value| {
         value.as_str().map(|text| text.split_whitespace().map(str::to_owned).collect::<std::collections::BTreeSet<_>>())
     };
-    let differs = |key: &&String| match one.get(*key).zip(other.get(*key)) {
-        Some((one, other)) if *key == "coordinates" && one.is_string() => names(one) != names(other),
-        Some((one, other)) => !is_same(one, other),
-        None => true,
+    let differs = |key: &&String| match (one.get(*key), other.get(*key)) {
+        (Some(one), Some(other)) if *key == "coordinates" && one.is_string() => names(one) != names(other),
+        (Some(one), Some(other)) => !is_same(one, other),
+        _ => true,
     };
     let differing = keys.into_iter().filter(|key| !is_storage(key) && !is_ignored(key)).filter(differs);
     differing
@@ -54,9 +57,9 @@ pub(super) fn differences([one, other]: [&Attributes; 2], is_ignored: impl Fn(&s
         .collect()
 }
 
-/// OME's versions go with Zarr's formats, so both groups are compared in one. A file has no display windows
-/// of its own, so `has_file` leaves those out.
-pub(super) fn of_groups(groups: [&Group; 2], has_file: bool) -> Vec<String> {
+/// The differences between two groups' attributes. OME's version depends on the Zarr format, so both groups are
+/// compared as v3. A file has no display windows of its own, so `has_file` leaves windows out.
+pub(super) fn group_differences(groups: [&Group; 2], has_file: bool) -> Vec<String> {
     let mut in_v3 = groups.map(|group| {
         let mut translated = group.clone();
         ome::translate(&mut translated, Format::V3).map_or(group.attributes.clone(), |()| translated.attributes)

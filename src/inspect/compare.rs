@@ -31,13 +31,13 @@ pub(crate) struct Comparison {
 pub(crate) struct ArrayComparison {
     pub path: String,
     pub equal: bool,
-    /// The elements whose values or masks differ. `None` if the two cannot be laid side by side.
+    /// The number of elements whose values or masks differ. `None` if an array is absent, or the shapes differ.
     pub differing: Option<u64>,
     /// The greatest distance between two values that are not missing. For times it is in seconds.
     #[serde(serialize_with = "stats::number")]
     pub max_error: Option<Number>,
     pub first: Option<Vec<u64>>,
-    /// How they differ in anything but values.
+    /// How the arrays differ in anything but values.
     pub differences: Vec<String>,
 }
 
@@ -49,7 +49,7 @@ struct Pending {
     error: NodeId,
 }
 
-/// The job has two inputs. `tolerance` is for data variables, and coordinates must be the same.
+/// Compares the job's two inputs. `tolerance` is for data variables, and coordinates must be the same.
 pub(crate) fn compare(job: &Job, tolerance: f64, monitor: &Monitor) -> Result<Vec<Findings<Comparison>>> {
     each_input(job, true, monitor, |open, inputs| {
         if inputs.len() != 2 {
@@ -57,7 +57,7 @@ pub(crate) fn compare(job: &Job, tolerance: f64, monitor: &Monitor) -> Result<Ve
             return Err(Error::usage(format!("--compare takes two inputs, and these are {}{join}", inputs.len())));
         }
         let sides = [open.apply(inputs[..1].to_vec())?, open.apply(inputs[1..].to_vec())?];
-        let mut differences = of_groups(&sides);
+        let mut differences = compare_groups(&sides);
         if sides[0].is_array() != sides[1].is_array() {
             differences =
                 vec!["one is an array and the other a group; name an array in it, as in in.nc/tas".to_owned()];
@@ -74,7 +74,7 @@ pub(crate) fn compare_arrays(open: &mut OpenJob, sides: &[Dataset; 2], tolerance
     paths.retain(|path| sides.iter().all(|side| !side.is_array() || side.variables.contains_key(*path)));
     let (mut arrays, mut pending) = (Vec::new(), Vec::new());
     for path in paths {
-        let (array, elements) = of_arrays(&mut open.context, sides, path, tolerance)?;
+        let (array, elements) = compare_pair(&mut open.context, sides, path, tolerance)?;
         let variable = || sides[0].variables[path].clone();
         pending.extend(elements.map(|[differs, error]| Pending {
             place: arrays.len(),
@@ -89,20 +89,21 @@ pub(crate) fn compare_arrays(open: &mut OpenJob, sides: &[Dataset; 2], tolerance
     Ok(arrays)
 }
 
-fn of_groups(sides: &[Dataset; 2]) -> Vec<String> {
+fn compare_groups(sides: &[Dataset; 2]) -> Vec<String> {
     let paths: IndexSet<&String> =
         sides.iter().filter(|side| !side.is_array()).flat_map(|side| side.groups.keys()).collect();
     let lines = |path: &String| match sides.each_ref().map(|side| side.groups.get(path)) {
         [Some(one), Some(other)] => {
-            attributes::of_groups([one, other], sides.iter().any(|side| side.file_format.is_some()))
+            attributes::group_differences([one, other], sides.iter().any(|side| side.file_format.is_some()))
         }
         [one, _] => vec![format!("it is only in {}", sides[usize::from(one.is_none())].location)],
     };
     paths.into_iter().flat_map(|path| lines(path).into_iter().map(move |line| format!("{path}/: {line}"))).collect()
 }
 
-/// All that metadata and small arrays tell. For numbers it also gives where they differ, and by how much.
-fn of_arrays(
+/// Compares two arrays as far as metadata and small arrays allow. For numbers it also returns the nodes for where they
+/// differ, and by how much.
+fn compare_pair(
     context: &mut Context,
     sides: &[Dataset; 2],
     path: &VariablePath,
@@ -117,7 +118,7 @@ fn of_arrays(
         }
     };
     let times = sides.each_ref().map(|side| side.time_units(path));
-    let are_times = times[0].zip(times[1]).is_some_and(|(one, other)| one.calendar.shares_days_with(other.calendar));
+    let are_times = matches!(times, [Some(one), Some(other)] if one.calendar.shares_days_with(other.calendar));
     let is_packed = [one, other].iter().any(|side| side.cf.as_ref().is_some_and(|cf| cf.is_packed()));
     // Times are compared as instants, and the valid range is in stored values.
     let is_ignored = |key: &str| (are_times && cf::is_time_units(key)) || (is_packed && cf::is_valid_range(key));
@@ -139,7 +140,10 @@ fn of_arrays(
         }
         return Ok((found, Some(difference(graph, values, if one.is_data() { tolerance } else { 0.0 })?)));
     }
-    let read = [Coordinate::at(&context.sources, &sides[0], path)?, Coordinate::at(&context.sources, &sides[1], path)?];
+    let read = [
+        Coordinate::read_path(&context.sources, &sides[0], path)?,
+        Coordinate::read_path(&context.sources, &sides[1], path)?,
+    ];
     let (all, mut differing, mut worst) = (region::whole(&one.shape()), 0, 0);
     for i in 0..region::volume(&all) {
         let is_same = match read.each_ref().map(|side| side.time_at(i)) {
@@ -187,31 +191,31 @@ fn folded(graph: &mut Graph, variable: &Variable, folds: &[(Fold, NodeId)]) -> R
     Ok(Measurement { subject: variable.subject.clone(), shape: Vec::new(), nodes })
 }
 
-/// Arrays that differ are read a second time, for the first place where they do.
+/// Counts the differing elements. Arrays that differ are read a second time, for the first place where they do.
 fn count_differences(open: &mut OpenJob, mut pending: Vec<Pending>, arrays: &mut [ArrayComparison]) -> Result<()> {
-    let count = |one: &Pending| {
+    let count = |array: &Pending| {
         folded(
             &mut open.context.graph,
-            &one.variable,
-            &[(Fold::Count, one.differs), (Fold::Max { skip_nan: true }, one.error)],
+            &array.variable,
+            &[(Fold::Count, array.differs), (Fold::Max { skip_nan: true }, array.error)],
         )
     };
     let counts = pending.iter().map(count).collect::<Result<Vec<_>>>()?;
-    for (one, found) in pending.iter().zip(open.measure(&counts)?) {
-        arrays[one.place].differing = Some(found[0][0].bits() as u64);
-        arrays[one.place].max_error = Some(Number::Float(found[1][0].number().to_f64().max(0.0)));
+    for (array, found) in pending.iter().zip(open.measure(&counts)?) {
+        arrays[array.place].differing = Some(found[0][0].bits() as u64);
+        arrays[array.place].max_error = Some(Number::Float(found[1][0].number().to_f64().max(0.0)));
     }
-    pending.retain(|one| arrays[one.place].differing != Some(0));
-    let first = |one: &Pending| {
+    pending.retain(|array| arrays[array.place].differing != Some(0));
+    let first = |array: &Pending| {
         let (context, last) = (&mut open.context, Number::Int(i64::MAX.into()));
-        let (ordinal, none) = (ordinals(context, &one.variable.shape())?, context.graph.number(DType::Int64, last)?);
-        let candidates = nodes::select(&mut context.graph, one.differs, ordinal, none)?;
-        folded(&mut context.graph, &one.variable, &[(Fold::Min { skip_nan: false }, candidates)])
+        let (ordinal, none) = (ordinals(context, &array.variable.shape())?, context.graph.number(DType::Int64, last)?);
+        let candidates = nodes::select(&mut context.graph, array.differs, ordinal, none)?;
+        folded(&mut context.graph, &array.variable, &[(Fold::Min { skip_nan: false }, candidates)])
     };
     let firsts = pending.iter().map(first).collect::<Result<Vec<_>>>()?;
-    for (one, found) in pending.iter().zip(open.measure(&firsts)?) {
-        arrays[one.place].first =
-            Some(region::nth(&region::whole(&one.variable.shape()), found[0][0].bits() as u64).to_vec());
+    for (array, found) in pending.iter().zip(open.measure(&firsts)?) {
+        arrays[array.place].first =
+            Some(region::nth(&region::whole(&array.variable.shape()), found[0][0].bits() as u64).to_vec());
     }
     Ok(())
 }

@@ -22,10 +22,10 @@ const MOST_LABELS: usize = 64;
 pub(crate) struct Info {
     pub path: String,
     pub format: &'static str,
-    /// `None` for a file of another format.
+    /// The Zarr version. `None` for a file of another format.
     pub zarr_format: Option<u8>,
     pub groups: Vec<String>,
-    /// Those of the top group.
+    /// The attributes of the top group.
     pub attributes: Attributes,
     pub arrays: Vec<ArrayInfo>,
     pub images: Vec<ImageInfo>,
@@ -39,18 +39,18 @@ pub(crate) struct ArrayInfo {
     pub shape: Vec<u64>,
     pub dimensions: Vec<Option<String>>,
     pub dtype: String,
-    /// The whole shape, if a file holds it in one piece.
+    /// The shape of a chunk. It is the whole shape if a file holds the array in one piece.
     pub chunks: Vec<u64>,
     pub shards: Option<Vec<u64>>,
     pub codecs: String,
     pub scale_factor: Option<f64>,
     pub add_offset: Option<f64>,
-    /// As text, because JSON has no NaN.
+    /// The markers of missing values. They are text, because JSON has no NaN.
     pub nodata: Vec<String>,
     pub is_data: bool,
     pub units: Option<String>,
     pub crs: Option<String>,
-    /// In rasterio's order, from the corner.
+    /// The affine transform from pixel corners, in rasterio's order.
     pub transform: Option<Affine>,
     /// A coordinate's two ends, as `--sel` takes them.
     pub extent: Option<[String; 2]>,
@@ -85,7 +85,7 @@ fn standard(attributes: &Attributes) -> Attributes {
     attributes.iter().map(|(key, value)| (key.clone(), json::standard(value))).collect()
 }
 
-/// With it comes the reason why a coordinate's values could not be read.
+/// Describes one array. Also returns the reason if a coordinate's values could not be read.
 fn describe(
     sources: &Sources,
     dataset: &Dataset,
@@ -100,7 +100,7 @@ fn describe(
     };
     let is_mapping = variable.georeference.crs.is_some() || USUAL_GRID_MAPPINGS.contains(&split(path).1);
     let is_coordinate = !variable.is_data() && variable.dims.len() <= 1 && !is_mapping;
-    let labels = if is_coordinate { CoordinateLabels::of(sources, variable) } else { Ok(None) };
+    let labels = if is_coordinate { CoordinateLabels::read(sources, variable) } else { Ok(None) };
     let (failure, labels) = (labels.as_ref().err().map(ToString::to_string), labels.ok().flatten());
     let is_map = variable.is_on_map();
     let info = ArrayInfo {

@@ -17,7 +17,7 @@ use crate::dataset::Dataset;
 use crate::exec::Monitor;
 use crate::job::{Job, OpenJob, in_pool};
 
-/// What was found, and what the user should know of it.
+/// A command's result, with its warnings.
 #[derive(Serialize)]
 pub(crate) struct Findings<T> {
     #[serde(flatten)]
@@ -25,18 +25,19 @@ pub(crate) struct Findings<T> {
     pub warnings: Vec<String>,
 }
 
-/// `look` for each input in turn, or with `is_combined` once for all. It has the open job, and the inputs to apply that to.
+/// Calls `inspect` for each input in turn, or with `is_combined` once for all. `inspect` gets the open job and the
+/// inputs to apply it to.
 fn each_input<T: Send>(
     job: &Job,
     is_combined: bool,
     monitor: &Monitor,
-    look: impl Fn(&mut OpenJob, Vec<Dataset>) -> Result<T> + Sync,
+    inspect: impl Fn(&mut OpenJob, Vec<Dataset>) -> Result<T> + Sync,
 ) -> Result<Vec<Findings<T>>> {
     in_pool(job, || {
         let mut open = OpenJob::new(job, &mut None, false, monitor)?;
         let inputs = open.inputs.clone();
         let findings = |inputs: &[Dataset]| {
-            let found = look(&mut open, inputs.to_vec())?;
+            let found = inspect(&mut open, inputs.to_vec())?;
             Ok(Findings { found, warnings: std::mem::take(&mut open.context.warnings).into_iter().collect() })
         };
         inputs.chunks(if is_combined { inputs.len() } else { 1 }).map(findings).collect()

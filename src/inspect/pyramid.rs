@@ -9,14 +9,14 @@ pub(crate) struct ImageInfo {
     pub path: String,
     pub axes: Vec<AxisInfo>,
     pub channels: Vec<String>,
-    /// The paths of its arrays.
+    /// The paths of the image's arrays.
     pub levels: Vec<String>,
 }
 
 #[derive(Serialize)]
 pub(crate) struct AxisInfo {
     pub name: Option<String>,
-    /// In level 0.
+    /// The pixel size in level 0.
     pub pixel_size: Option<f64>,
     pub unit: Option<String>,
 }

@@ -23,7 +23,8 @@ pub(crate) struct Stats {
     pub arrays: Vec<Statistics>,
 }
 
-/// Of an array, or of one of its channels. What does not exist, such as the mean of no values, is `None`.
+/// The statistics of an array, or of one of its channels. A figure that does not exist, such as the mean of no values,
+/// is `None`.
 #[derive(Default, Serialize)]
 pub(crate) struct Statistics {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -32,7 +33,7 @@ pub(crate) struct Statistics {
     pub channel: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub units: Option<String>,
-    /// The values that are not missing.
+    /// The number of values that are not missing.
     pub count: u64,
     pub missing: u64,
     #[serde(serialize_with = "number")]
@@ -47,7 +48,7 @@ pub(crate) struct Statistics {
     pub channels: Vec<Statistics>,
 }
 
-/// An infinity is text, as in Zarr's metadata.
+/// Serialises a number. An infinity is text, as in Zarr's metadata.
 pub(super) fn number<S: Serializer>(number: &Option<Number>, serializer: S) -> Result<S::Ok, S::Error> {
     number.map(|number| json::standard(&json::from_number(number))).serialize(serializer)
 }
@@ -59,7 +60,7 @@ struct Sums {
     missing: u64,
     ends: [Number; 2],
     sum: f64,
-    /// Of the squared deviations from the mean.
+    /// The sum of the squared deviations from the mean.
     spread: f64,
 }
 
@@ -78,7 +79,8 @@ fn statistics(all: &[Sums]) -> Statistics {
     Statistics { count, missing, min, max, mean, std, ..Statistics::default() }
 }
 
-/// With `is_combined` the inputs are the operands of expressions. `raw` takes stored values.
+/// Computes the statistics of each input. With `is_combined` the inputs are the operands of expressions. `raw` takes
+/// stored values.
 pub(crate) fn stats(job: &Job, is_combined: bool, raw: bool, monitor: &Monitor) -> Result<Vec<Findings<Stats>>> {
     each_input(job, is_combined, monitor, |open, inputs| {
         let dataset = open.apply(inputs)?;

@@ -47,23 +47,23 @@ use crate::source::Sources;
 pub(crate) trait Operation: Send + Sync {
     fn apply(&self, context: &mut Context, datasets: Vec<Dataset>) -> Result<Outcome>;
 
-    /// Takes out of the names that a pattern's `{var}` gives those that it has no use for, whose inputs are never opened.
+    /// Removes the names from a pattern's `{var}` that the operation does not need. Their inputs are never opened.
     fn narrow_names(&self, _names: &mut BTreeSet<String>) -> Result<()> {
         Ok(())
     }
 
-    /// What it does to one of many inputs before they are joined, and so before they are compared.
+    /// Applies the operation to one of many inputs before they are joined, and so before they are compared.
     fn before_joining(&self, _context: &mut Context, dataset: Dataset) -> Result<Dataset> {
         Ok(dataset)
     }
 
-    /// What it does to the attributes of a store that is appended to.
+    /// Applies the operation to the attributes of a store that is appended to.
     fn set_attributes(&self, _context: &mut Context, _store: &mut Dataset) -> Result<()> {
         Ok(())
     }
 }
 
-/// Applies each operation to the result of the one before, or to its draft, as far as there is one.
+/// Applies each operation to the result of the one before, or to its draft, and stops if there is neither.
 pub(crate) fn apply_all(
     operations: &[Box<dyn Operation>],
     context: &mut Context,
@@ -99,7 +99,7 @@ pub(crate) struct Context {
     pub scans: scan::Scans,
     /// True if the computed variables share no operands worth one pass, as under `--each`.
     pub computes_apart: bool,
-    /// Set if the result is to be a label image of this one.
+    /// The image being labelled, if the result is to be a label image.
     pub labelled: Option<LabelledImage>,
     /// The range of each channel that `--rescale` has mapped from, by the path of the image.
     pub rescaled: HashMap<String, Vec<(f64, f64)>>,
@@ -111,5 +111,6 @@ impl Context {
     }
 }
 
-/// How missing values could become answers in the variables with each subject. The run finds out whether they do.
+/// For each subject, warnings that say how missing values could become ordinary numbers. The run finds out whether they
+/// do.
 pub(crate) type UnmaskingCauses = HashMap<Arc<str>, BTreeSet<String>>;

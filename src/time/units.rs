@@ -15,7 +15,7 @@ pub(crate) const NOT_A_TIME: Number = Number::Int(i64::MIN as i128);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct TimeUnits {
     pub calendar: Calendar,
-    /// In nanoseconds, or in months if `counts_months`.
+    /// The length of one unit in nanoseconds, or in months if `counts_months`.
     pub step: i128,
     pub epoch: Instant,
     /// True for NumPy's months and years.
@@ -38,7 +38,7 @@ pub(crate) fn step_of(unit: &str) -> Option<i128> {
 }
 
 impl TimeUnits {
-    /// From text such as `days since 2000-01-01`. `None` unless the unit and the calendar are known.
+    /// Parses text such as `days since 2000-01-01`. `None` unless the unit and the calendar are known.
     pub fn parse(text: &str, calendar: Option<&str>) -> Option<Self> {
         let calendar = Calendar::from_name(calendar.unwrap_or("standard"))?;
         let text = text.to_ascii_lowercase();
@@ -50,14 +50,14 @@ impl TimeUnits {
         Some(Self { calendar, step, epoch: parse_period(epoch, calendar)?.start, counts_months: false })
     }
 
-    /// Of a `datetime64` whose step is `count` of this unit.
+    /// The units of a `datetime64` whose step is `count` of this unit.
     pub fn of_datetime(unit: &str, count: i128) -> Option<Self> {
         let months = [("M", 1), ("Y", 12)].into_iter().find_map(|(name, months)| (name == unit).then_some(months));
         let (step, counts_months) = (months.or(step_of(unit))? * count, months.is_some());
         Some(Self { calendar: Calendar::ProlepticGregorian, step, epoch: 0, counts_months })
     }
 
-    /// `None` for NaN, and for a number too large to be a time.
+    /// The instant that a stored number stands for. `None` for NaN, and for a number too large to be a time.
     pub fn instant(&self, number: Number) -> Option<Instant> {
         let (whole, fraction) = match number {
             Number::Int(whole) => (whole, 0.0),

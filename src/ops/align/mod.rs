@@ -12,13 +12,13 @@ use crate::time::calendar::Calendar;
 
 /// The pixels of two operands are in one place if their centres are closer than this share of a pixel.
 const OPERAND_TOLERANCE: f64 = 0.01;
-/// That share for whole grids, of which one is written for both.
+/// The tolerance, as a share of a pixel, for whole grids of which only one is written.
 const GRID_TOLERANCE: f64 = 1e-4;
 
-/// What one array states of itself. What the caller does not compare is left out.
+/// The facts about one array that [`align`] compares. The caller leaves out those that it does not need compared.
 #[derive(Clone, Default)]
 pub(crate) struct Placement<'a> {
-    /// Set if the values are times.
+    /// The calendar, if the values are times.
     pub calendar: Option<Calendar>,
     pub units: Option<&'a str>,
     pub grid: Grid,
@@ -39,14 +39,15 @@ impl<'a> Placement<'a> {
 /// The positions at which two arrays meet.
 #[derive(Clone, Copy)]
 pub(crate) enum Meeting {
-    /// Everywhere. `longest` is the length of the longest dimension, along which an error in a pixel's size adds up.
+    /// The arrays meet everywhere. `longest` is the length of the longest dimension, along which an error in a pixel's
+    /// size adds up.
     Whole { longest: u64 },
-    /// At `len` positions along one axis, which `maps` gives for each side.
+    /// The arrays meet at `len` positions along one axis, which `maps` gives for each side.
     Along { kind: AxisKind, maps: [AxisMap; 2], len: u64 },
 }
 
 impl Meeting {
-    /// For placements with no transform.
+    /// A meeting of whole arrays, for placements with no transform.
     pub const WHOLE: Self = Self::Whole { longest: 1 };
 }
 
@@ -59,7 +60,7 @@ pub(crate) enum Mismatch {
     Values { position: u64 },
 }
 
-/// What both sides state. A fact that only one side states is not held against the other.
+/// Both values, if both sides state one. A fact that only one side states is not a mismatch.
 fn both<T>(one: Option<T>, other: Option<T>) -> Option<[T; 2]> {
     Some([one?, other?])
 }

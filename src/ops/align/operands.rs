@@ -14,16 +14,18 @@ pub(crate) struct Aligner<'a> {
     sources: &'a Sources,
     operands: &'a [Dataset],
     grids: &'a [Grid],
-    /// By axis. A long sum lines up every operand with the first, whose coordinates are read once.
-    kept: HashMap<usize, (usize, Coordinate)>,
+    /// For each axis, the operand that others were last aligned with, and its coordinate. A long sum aligns every
+    /// operand with the first, whose coordinates are then read only once.
+    cache: HashMap<usize, (usize, Coordinate)>,
 }
 
 impl<'a> Aligner<'a> {
     pub fn new(sources: &'a Sources, operands: &'a [Dataset], grids: &'a [Grid]) -> Self {
-        Self { sources, operands, grids, kept: HashMap::new() }
+        Self { sources, operands, grids, cache: HashMap::new() }
     }
 
-    /// Gives each operand and axis along which slices of one grid meet at different places, as in `a[1:] - a[:-1]`.
+    /// Checks the alignments, and returns each operand and axis along which slices of one grid meet at different
+    /// places, as in `a[1:] - a[:-1]`.
     pub fn check(&mut self, alignments: impl IntoIterator<Item = Alignment>) -> Result<HashSet<(usize, usize)>> {
         let mut shifted = HashSet::new();
         for alignment @ Alignment { kept, other, .. } in alignments {
@@ -65,19 +67,19 @@ impl<'a> Aligner<'a> {
         )))
     }
 
-    /// True if both have the same stored coordinate.
+    /// Refuses coordinates that differ. Returns true if both operands have the same stored coordinate.
     fn check_coordinates(&mut self, alignment @ Alignment { kept, other, .. }: Alignment) -> Result<bool> {
         let (Some(first), Some(second)) = (self.coordinate(kept)?, self.coordinate(other)?) else { return Ok(false) };
         if are_one_array(self.sources, first, second) {
             return Ok(true);
         }
-        if self.kept.get(&kept.axis).is_none_or(|(operand, _)| *operand != kept.operand) {
-            self.kept.insert(kept.axis, (kept.operand, Coordinate::read(self.sources, first)?));
+        if self.cache.get(&kept.axis).is_none_or(|(operand, _)| *operand != kept.operand) {
+            self.cache.insert(kept.axis, (kept.operand, Coordinate::read(self.sources, first)?));
         }
         let theirs = Coordinate::read(self.sources, second)?;
-        let [one, two] = [&self.kept[&kept.axis].1, &theirs].map(Placement::of_values);
+        let [one, two] = [&self.cache[&kept.axis].1, &theirs].map(Placement::of_values);
         match align(&one, &two, self.meeting(alignment)) {
-            Err(Mismatch::Values { position }) => Err(not_one_grid(format!(
+            Err(Mismatch::Values { position }) => Err(grid_mismatch(format!(
                 "the coordinates {} and {} differ at position {position}",
                 first.subject, second.subject
             ))),
@@ -85,7 +87,8 @@ impl<'a> Aligner<'a> {
         }
     }
 
-    /// True if both have the same transform. Where both have coordinates, those decide.
+    /// Refuses transforms that put pixels in different places. Returns true if both operands have the same transform.
+    /// Where both have coordinates, the coordinates decide.
     fn check_transforms(&self, alignment @ Alignment { kept, other, .. }: Alignment) -> Result<bool> {
         let transforms = [kept, other].map(|origin| self.grids[origin.operand].transform);
         let kind = self.dimension(kept).axis.kind;
@@ -101,7 +104,7 @@ impl<'a> Aligner<'a> {
             transforms.map(|transform| Placement { grid: Grid { crs: None, transform }, ..Placement::default() });
         if align(&one, &two, self.meeting(alignment)).is_err() {
             let (first, second) = (&self.array(kept).subject, &self.array(other).subject);
-            return Err(not_one_grid(format!(
+            return Err(grid_mismatch(format!(
                 "the transforms of {first} and {second} put their pixels in different places"
             )));
         }
@@ -109,7 +112,7 @@ impl<'a> Aligner<'a> {
     }
 }
 
-fn not_one_grid(why: String) -> Error {
+fn grid_mismatch(why: String) -> Error {
     Error::data(format!(
         "{why}, so the operands are not on one grid; regrid one, or subscript them to the part that they share"
     ))

@@ -1,8 +1,9 @@
-//! Tells the labels that a store has from the new ones, reading only as much of its coordinate as that takes.
+//! Separates the labels that a store already has from the new ones, reading only as much of its coordinate as that
+//! takes.
 
 use zarr_convert_kernels::error::{Error, Result};
 
-use super::at;
+use super::take_positions;
 use crate::dataset::Dataset;
 use crate::ops::Context;
 use crate::ops::concat::Axes;
@@ -10,11 +11,12 @@ use crate::ops::concat::label::{Label, hole_warning};
 use crate::ops::coordinates::compare::Coordinate;
 use crate::time::calendar::Calendar;
 
-/// The last labels that are read at first, which also show how the store's are spaced.
+/// How many of the store's last labels are read at first. They also show how its labels are spaced.
 const FIRST_READ: u64 = 8;
 
-/// For the labels that both have, their positions in the store and in the result; then the result's other positions.
-pub(super) fn sort_out(
+/// Returns three lists of positions: of the repeated labels in the store, of the same labels in the result, and of the
+/// result's new labels.
+pub(super) fn partition_labels(
     context: &mut Context,
     store: &Dataset,
     result: &Dataset,
@@ -48,10 +50,10 @@ pub(super) fn sort_out(
     let (len, mut count) = (old.dims[0].len, FIRST_READ);
     let (start, known, descends) = loop {
         let start = len.saturating_sub(count);
-        let last = at(context, old, 0, &Vec::from_iter(start..len))?;
+        let last = take_positions(context, old, 0, &Vec::from_iter(start..len))?;
         let known = Label::all(&Coordinate::read(&context.sources, &last)?).map_err(|error| error.at(&old.subject))?;
         let descends = matches!(&known[..], [.., before @ Label::Number(..), last] if before > last);
-        // Text has no order, so all of it is read.
+        // Text has no order, so all text labels are read.
         let covers = |label: &Label| {
             !matches!(label, Label::Text(..)) && if descends { *label <= known[0] } else { *label >= known[0] }
         };

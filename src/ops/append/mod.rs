@@ -11,7 +11,7 @@ use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{CastRule, Event, Op};
 
 pub(crate) use self::tail::{Tail, tails};
-use super::concat::reference::{Reference, References, is_checked, oriented};
+use super::concat::reference::{Reference, References, is_checked, reorient};
 use super::concat::{Axes, Concat, is_same};
 use super::coordinates::compare::Coordinate;
 use super::coordinates::times::TimeEncoding;
@@ -30,7 +30,7 @@ use crate::zarr::format::Attributes;
 /// A new store's coordinates have chunks of this length along the dimension, so that they stay few as it grows.
 const COORDINATE_CHUNK: u64 = 4096;
 
-/// Readies a result to become a store that will grow along a dimension or coordinate of this name.
+/// Prepares a result to become a store that will grow along a dimension or coordinate of this name.
 pub(crate) struct Grow(pub String);
 
 pub(crate) fn axes_of(dataset: &Dataset, name: &str) -> Result<Axes> {
@@ -61,9 +61,9 @@ impl Operation for Grow {
     }
 }
 
-/// A result, set beside the store.
+/// A result, split into what the store already has and what is new.
 pub(crate) struct Addition {
-    /// What the store has already, as it has it and as the result does. The two must be equal.
+    /// The repeated part, as the store has it and as the result has it. The two must be equal.
     pub repeated: [Dataset; 2],
     /// The variables along the dimension, at the new positions only.
     pub fresh: Dataset,
@@ -71,7 +71,7 @@ pub(crate) struct Addition {
     pub repeated_len: u64,
 }
 
-/// The store up to `length`, which some of its arrays pass if an append was stopped.
+/// The store, cut to `length`. Some of its arrays are longer if an append was interrupted.
 pub(crate) fn cut(context: &mut Context, mut store: Dataset, axes: &Axes, length: u64) -> Result<Dataset> {
     for variable in store.variables.values_mut() {
         if let Some(axis) = axes.axis_in(variable).filter(|&axis| variable.dims[axis].len > length) {
@@ -86,7 +86,7 @@ pub(crate) fn cut(context: &mut Context, mut store: Dataset, axes: &Axes, length
 }
 
 /// The variable at these positions along an axis.
-fn at(context: &mut Context, variable: &Variable, axis: usize, positions: &[u64]) -> Result<Arc<Variable>> {
+fn take_positions(context: &mut Context, variable: &Variable, axis: usize, positions: &[u64]) -> Result<Arc<Variable>> {
     let (mut picks, len) = (variable.all(), positions.len() as u64);
     if positions.windows(2).all(|pair| pair[0] + 1 == pair[1]) {
         let map = crate::expr::AxisMap { start: positions.first().copied().unwrap_or(0), step: 1, repeat: 1 };
@@ -112,19 +112,18 @@ fn without_missing_count(graph: &Graph, variable: &Variable) -> Variable {
 }
 
 /// The result's variable at `path`, with the store's type, packing, markers and units of time.
-fn encoded(
+fn encode_for_store(
     context: &mut Context,
     (result, store): (&Dataset, &Dataset),
     path: &VariablePath,
     rule: CastRule,
 ) -> Result<Variable> {
     let (own, target, time) = (&result.variables[path], &store.variables[path], store.time_units(path));
-    let is_alike = own
-        .cf
-        .as_ref()
-        .zip(target.cf.as_ref())
-        .map_or(own.encoding.element == target.encoding.element, |(own, target)| is_same(own, target));
-    let like = Variable { dims: own.dims.clone(), subject: own.subject.clone(), ..(**target).clone() };
+    let is_alike = match (&own.cf, &target.cf) {
+        (Some(own), Some(target)) => is_same(own, target),
+        _ => own.encoding.element == target.encoding.element,
+    };
+    let template = Variable { dims: own.dims.clone(), subject: own.subject.clone(), ..(**target).clone() };
     let unfit = |value: String| {
         let why = format!("{}: {value} does not fit the type or units of {}", own.subject, target.subject);
         Error::data(format!("{why}; to get a store that holds it, join the two into a new one with --concat"))
@@ -146,11 +145,11 @@ fn encoded(
         // A label is never rounded to fit.
         let rule = CastRule { exact: rule.exact || !target.is_data() && cf.dtype.kind() == Kind::Integer, ..rule };
         let uncounted = without_missing_count(&context.graph, own);
-        let node = encode::like(&mut context.graph, &uncounted, cf, rule)?;
+        let node = encode::reencode(&mut context.graph, &uncounted, cf, rule)?;
         let (node, cf) = (context.graph.node(node).clone(), Some(cf.clone()));
         return Ok(Variable { node, cf, provenance: Provenance::Converted, has_new_markers: true, ..(**own).clone() });
     }
-    let read = Coordinate::at(&context.sources, result, path)?;
+    let read = Coordinate::read_path(&context.sources, result, path)?;
     let element = |i| match (time, target.encoding.element.size()) {
         (Some(units), _) => {
             let dtype = target.cf.as_ref().map_or(DType::Int64, |cf| cf.dtype);
@@ -171,11 +170,11 @@ fn encoded(
         }
     };
     let elements = (0..read.column.len()).map(element).collect::<Result<_>>()?;
-    Ok(values::stored_like(context, &result.location, &like, own.dims.clone(), elements))
+    Ok(values::stored_like(context, &result.location, &template, own.dims.clone(), elements))
 }
 
-/// Holds the result to the store as `--concat` holds one input to another. A result without labels is taken for a
-/// repeat of the store's values from position `landed` on.
+/// Checks the result against the store, as `--concat` checks one input against another. A result without labels is
+/// taken for a repeat of the store's values from position `landed` on.
 pub(crate) fn addition(
     context: &mut Context,
     store: &Dataset,
@@ -203,10 +202,10 @@ pub(crate) fn addition(
     }
     // The store gets only a region of each array, so no output of this job can be read back whole.
     rebase_overviews(context, &mut result, |context, result, path| match store.variables.contains_key(path) {
-        true => encoded(context, (result, store), path, rule),
+        true => encode_for_store(context, (result, store), path, rule),
         false => Ok((*result.variables[path]).clone()),
     })?;
-    let result = oriented(context, result, &references)?;
+    let result = reorient(context, result, &references)?;
     if let Some((_, extra)) = result.members().find(|(path, _)| !references.contains_key(*path)) {
         return Err(Error::data(format!(
             "{} has nothing to append {} to; leave it out with --drop",
@@ -217,13 +216,14 @@ pub(crate) fn addition(
     for (path, reference) in references.iter().filter(|(path, _)| result.variables.contains_key(*path)) {
         reference.check(context, &result, path, axes.dimension.as_deref())?;
     }
-    let (old_positions, repeated_positions, fresh_positions) = labels::sort_out(context, store, &result, axes, landed)?;
+    let (old_positions, repeated_positions, fresh_positions) =
+        labels::partition_labels(context, store, &result, axes, landed)?;
     let empty = |dataset: &Dataset| Dataset { variables: Default::default(), files: Vec::new(), ..dataset.clone() };
     let (mut repeated, mut fresh) = ([empty(store), empty(&result)], empty(&result));
     for (path, reference) in &references {
         let (old, axis) = (&reference.variable, axes.axis_in(&reference.variable));
         if !result.variables.contains_key(path) {
-            // What does not grow may have been added to the store since.
+            // A variable that does not grow may have been added to the store since.
             if axis.is_none() || concat.allows_gaps {
                 continue;
             }
@@ -233,11 +233,14 @@ pub(crate) fn addition(
         if axis.is_none() && !old.is_data() {
             continue;
         }
-        let new = encoded(context, (&result, store), path, rule)?;
+        let new = encode_for_store(context, (&result, store), path, rule)?;
         let sides = match axis {
             Some(axis) => {
-                fresh.variables.insert(path.clone(), at(context, &new, axis, &fresh_positions)?);
-                [at(context, old, axis, &old_positions)?, at(context, &new, axis, &repeated_positions)?]
+                fresh.variables.insert(path.clone(), take_positions(context, &new, axis, &fresh_positions)?);
+                [
+                    take_positions(context, old, axis, &old_positions)?,
+                    take_positions(context, &new, axis, &repeated_positions)?,
+                ]
             }
             None => [old.clone(), Arc::new(new)],
         };
@@ -251,8 +254,8 @@ pub(crate) fn addition(
     Ok(Addition { repeated, fresh, fresh_len: fresh_positions.len() as u64, repeated_len: old_positions.len() as u64 })
 }
 
-/// The store's attributes, less those that would be untrue of the whole: what the result has with another value, and
-/// statistics that it does not confirm.
+/// The store's attributes, less those that would be untrue of the whole: attributes that have another value in the
+/// result, and statistics that it does not confirm.
 pub(crate) fn agreed(store: &Attributes, result: &Attributes, is_time: bool) -> Attributes {
     let mut agreed = store.clone();
     agreed.retain(|key, value| {

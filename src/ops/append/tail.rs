@@ -5,7 +5,7 @@ use std::sync::Arc;
 use zarr_convert_kernels::dtype::{DType, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
 
-use super::at;
+use super::take_positions;
 use crate::dataset::{Dataset, Provenance, Variable, VariablePath};
 use crate::expr::derived::{self, WindowedArgument};
 use crate::expr::{AxisMap, Node, Source};
@@ -22,7 +22,7 @@ pub(crate) struct Tail {
     pub path: VariablePath,
     pub variable: Arc<Variable>,
     pub axis: usize,
-    /// Where it begins along the axis.
+    /// The tail's first position along the axis.
     pub start: u64,
 }
 
@@ -61,7 +61,7 @@ pub(crate) fn tails(
     Ok(tails)
 }
 
-/// `meta` with the codecs that write its chunks. Fails if those would give another encoding.
+/// `meta` with the codecs that write its chunks. Fails if those codecs would give another encoding.
 fn writable(meta: ArrayMeta, subject: &str) -> Result<ArrayMeta> {
     let codecs =
         meta.codecs.rewritten(&meta.element, &meta.element, &meta.chunks, true, meta.format, &mut Vec::new())?;
@@ -87,10 +87,11 @@ impl TailParts<'_> {
         if self.kept == 0 {
             return Ok(new.node.clone());
         }
-        let kept = at(context, self.old, self.axis, &Vec::from_iter(self.start..self.start + self.kept))?;
+        let kept = take_positions(context, self.old, self.axis, &Vec::from_iter(self.start..self.start + self.kept))?;
         let graph = &mut context.graph;
         let kept = WindowedArgument::new(graph.add(kept.node.clone()), kept.shape());
-        // In the store's chunks, so that a chunk of the tail reads no temporary data that it has no use for.
+        // The new rows use the store's chunks, so that a chunk of the tail reads no temporary data that it has no use
+        // for.
         let fresh = WindowedArgument {
             node: graph.add(new.node.clone()),
             shape: new.shape(),

@@ -30,11 +30,11 @@ pub(super) struct Use<'a> {
     pub path: VariablePath,
     /// True if the name means one band of the array.
     is_band: bool,
-    /// Set if the name means a part of each of the array's times.
+    /// The time part, if the name means a part of each of the array's times, as in `month(time)`.
     part: Option<TimePart>,
 }
 
-/// In the order of the inputs. `out` is for a message that suggests a command.
+/// Resolves the names in the expressions, in the order of the inputs. `out` is for a message that suggests a command.
 pub(super) fn uses<'a>(
     sources: &Sources,
     inputs: &[Dataset],
@@ -87,10 +87,10 @@ struct Names<'a> {
     inputs: &'a [Dataset],
     /// Every array's name, in order of precedence: from `-i`, paths in groups, and letters.
     all: Vec<(String, InputVariable<'a>)>,
-    /// Places in `all`, by the whole name and by the last component of a path.
+    /// Indices into `all`, by the whole name and by the last component of a path.
     by_name: HashMap<String, Vec<usize>>,
     by_last_component: HashMap<&'a str, Vec<usize>>,
-    /// What `-i` names, which comes before all else.
+    /// The arrays that `-i` names. These names take precedence over all others.
     given: HashMap<&'a str, InputVariable<'a>>,
 }
 
@@ -101,7 +101,7 @@ impl<'a> Names<'a> {
         let mut letters = ('a'..='z').map(String::from);
         for (input, dataset) in inputs.iter().enumerate() {
             let letter = dataset.binding.is_none().then(|| letters.next()).flatten();
-            // A dataset of one data variable stands for it.
+            // The name of a dataset with one data variable stands for that variable.
             let mut main = main_variables(input, dataset);
             if let Some(only) = main.next().filter(|_| main.next().is_none()) {
                 match &dataset.binding {
@@ -144,13 +144,13 @@ impl<'a> Names<'a> {
         let places = self.by_name.get(name).or(self.by_last_component.get(name));
         let mut found: Vec<InputVariable> = places.into_iter().flatten().map(|&place| self.all[place].1).collect();
         if found.is_empty() && constant(name).is_none() {
-            // The coordinates of inputs that are one array.
+            // Look among the coordinates of the inputs that are single arrays.
             let inputs = self.inputs.iter().enumerate().filter(|(_, dataset)| dataset.is_array());
             found.extend(inputs.filter_map(|(input, dataset)| {
                 Some(InputVariable { input, path: dataset.variables.get_key_value(&VariablePath::member(name))?.0 })
             }));
         }
-        // Inputs on one grid each have its coordinates.
+        // Inputs on one grid repeat its coordinates, so equal coordinates count as one.
         if found.len() > 1 && found.iter().all(|&member| !self.variable(member).is_data()) {
             let agrees =
                 |&other: &InputVariable| compare::agree(self.sources, self.variable(found[0]), self.variable(other));
@@ -223,7 +223,7 @@ impl<'a> Names<'a> {
         ))
     }
 
-    /// A command that names bands, for one who used a band's name on an array whose bands have none.
+    /// A command that names bands, for a user who wrote a band's name on an array whose bands have none.
     fn band_command(&self, expression: &Expression, out: &str) -> Option<String> {
         let Variable { dims, subject, .. } = self.variable(self.only_array()?);
         let (axis, bands) =
@@ -242,7 +242,7 @@ impl<'a> Names<'a> {
     }
 }
 
-/// False for the overviews in pyramids, and for the label images of an image.
+/// Whether a variable is neither an overview in a pyramid nor a label image of an image.
 fn is_main(variable: &Variable) -> bool {
     !variable.is_scaled() && !variable.is_overview()
 }

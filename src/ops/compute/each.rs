@@ -17,13 +17,13 @@ use crate::ops::selection::leave_out::leave_out;
 use crate::ops::{Context, Operation, Outcome, pyramid};
 use crate::store::{ancestors, join, split};
 
-/// What the expression calls each variable.
+/// The name of each variable in the expression.
 pub(in crate::ops) const NAME: &str = "a";
 
-/// Its last expression is the one that is stored.
+/// The `--each` operation. Only the last of its expressions is stored.
 pub(crate) struct Each {
     pub compute: Compute,
-    /// `--var`, which lets the expression's other operands through for it to use.
+    /// The patterns of `--var`. The selection also keeps the expression's other operands, so they are left out here.
     pub variables: Vec<String>,
     /// True if the results are printed, so that they need not be an image or a pyramid.
     pub is_printed: bool,
@@ -36,7 +36,7 @@ enum DimensionChange {
     Altered,
 }
 
-/// By the folder of a variable and the name of its dimension.
+/// The changed dimensions, keyed by a variable's folder and the dimension's name.
 type DimensionChanges = HashMap<(String, String), DimensionChange>;
 
 /// The result for one variable.
@@ -45,7 +45,7 @@ struct VariableResult {
     evaluated: Evaluated,
     /// The variable's dimensions that have changed.
     changed: Vec<(String, DimensionChange)>,
-    /// The band that the expression names, if it uses only that of the variable.
+    /// The band that the expression names, if it uses only that band of the variable.
     band: Option<String>,
 }
 
@@ -83,15 +83,15 @@ impl Operation for Each {
                 replaced.insert(place);
             }
             let old = &dataset.variables[path];
-            let changes_any = |is_it: fn(AxisKind) -> bool| {
-                old.dims
-                    .iter()
-                    .any(|dim| is_it(dim.axis.kind) && changed.iter().any(|(name, _)| dim.name.as_ref() == Some(name)))
+            let changes_any = |is_wanted: fn(AxisKind) -> bool| {
+                old.dims.iter().any(|dim| {
+                    is_wanted(dim.axis.kind) && changed.iter().any(|(name, _)| dim.name.as_ref() == Some(name))
+                })
             };
             if self.is_printed {
                 // Only the values are wanted.
             } else if let Some(image) = old.full_image_path() {
-                pyramid::follow_image(&mut result, path, old, (&evaluated.dims, &evaluated.lineage), band.as_deref())
+                pyramid::update_image(&mut result, path, old, (&evaluated.dims, &evaluated.lineage), band.as_deref())
                     .map_err(|error| error.at(&old.subject))?;
                 regridded.extend(changes_any(|kind| kind != AxisKind::Channel).then_some(image));
             } else {
@@ -119,7 +119,7 @@ impl Each {
         names.map(|name| time_parts::of_name(name).map_or(name, |(of, _)| of)).collect()
     }
 
-    /// The paths of the data variables that have every dimension that the expression needs, and are no operands of it.
+    /// The paths of the data variables that have every dimension that the expression needs, and are not its operands.
     fn variables<'a>(&self, dataset: &'a Dataset) -> Result<Vec<&'a VariablePath>> {
         let expressions = &self.compute.expressions;
         let all_names: HashSet<&str> =
@@ -174,7 +174,7 @@ impl Each {
         if gone.is_empty() { Ok(()) } else { leave_out(result, &gone) }
     }
 
-    /// `None` if the expression has asked for a scan.
+    /// Computes the expression for the variable at `path`. `None` if the expression has asked for a scan.
     fn compute(
         &self,
         context: &mut Context,

@@ -18,7 +18,7 @@ pub(super) fn centre_offset(dim: &Dim, operand: usize) -> f64 {
     (block - 1) as f64 / 2.0 * step as f64 + centre_offset(original, operand)
 }
 
-/// The result's dimension for `dim`. It is stored like the `model` operand's, where that has it.
+/// The result's dimension for `dim`. It takes the chunks of the `model` operand, if that has the dimension.
 pub(super) fn dimension(operands: &[Dataset], model: usize, dim: &Dim) -> Dimension {
     let origin = dim.origins.iter().find(|origin| origin.operand == model).or(dim.origins.first());
     match (origin, dim.grouping.as_ref().map(|(grouping, _)| &**grouping)) {
@@ -57,14 +57,14 @@ pub(super) fn coordinates(
     array: &Variable,
     dim: &Dim,
 ) -> Result<Vec<(String, Arc<Variable>)>> {
-    let Some((name, labelling)) = dim.name.as_ref().zip(Labelling::of(&context.sources, operands, dim, true)?) else {
+    let (Some(name), Some(labelling)) = (&dim.name, Labelling::of(&context.sources, operands, dim, true)?) else {
         return Ok(Vec::new());
     };
-    let like = match &labelling.coordinate {
+    let template = match &labelling.coordinate {
         Some(coordinate) => (**coordinate).clone(),
         // The transform or the spacing that gave the labels of these blocks has been moved already.
         None if !dim.origins.is_empty() => return Ok(Vec::new()),
         None => values::blank(array, name),
     };
-    labelling.variables(context, &operands[0].location, name, like)
+    labelling.variables(context, &operands[0].location, name, template)
 }

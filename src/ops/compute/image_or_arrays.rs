@@ -10,21 +10,21 @@ use crate::dataset::{ARRAY, Dataset, VariablePath};
 use crate::expr::Expression;
 use crate::ops::{Context, Operation, Outcome, apply_all};
 
-/// Two ways to do the same job.
+/// Two lists of operations for one job: one gives an OME image, and the other plain arrays.
 pub(crate) struct ImageOrArrays {
     pub image: Vec<Box<dyn Operation>>,
     pub arrays: Vec<Box<dyn Operation>>,
     pub expressions: Arc<[Expression]>,
-    /// True under `--select` or `--sel`.
+    /// True if the job has `--select` or `--sel`.
     pub selects: bool,
 }
 
 /// An input that is one image.
 struct InputImage<'a> {
-    /// Its place among the inputs.
+    /// The image's index among the inputs.
     input: usize,
     dataset: &'a Dataset,
-    /// The path of its array at full size.
+    /// The path of the image's array at full size.
     full: &'a VariablePath,
 }
 
@@ -74,7 +74,8 @@ impl Operation for ImageOrArrays {
             return Ok(outcome);
         };
         let array = results.first().and_then(|result| result.variables.get(ARRAY));
-        if !array.is_some_and(|array| ome_axes::are_of_image(&image.dataset.groups[""].attributes, &array.dims)) {
+        if !array.is_some_and(|array| ome_axes::are_image_dimensions(&image.dataset.groups[""].attributes, &array.dims))
+        {
             return Ok(outcome);
         }
         context.warnings = warnings;

@@ -12,8 +12,8 @@ use crate::ops::{Meeting, Placement, align};
 use crate::source::Sources;
 use crate::zarr::Group;
 
-/// The results and then their coordinates. Unless they are only printed, they must agree on every dimension and
-/// coordinate, or the group would not open or would misplace one.
+/// A group of the results and then their coordinates. Unless the results are only printed, they must agree on every
+/// dimension and coordinate, or the group would not open or would misplace one.
 pub(super) fn merge(sources: &Sources, results: &[(Option<&str>, Dataset)], is_printed: bool) -> Result<Dataset> {
     let clash = |name: &str| {
         Error::usage(format!(
@@ -55,12 +55,13 @@ pub(super) fn merge(sources: &Sources, results: &[(Option<&str>, Dataset)], is_p
     Ok(merged)
 }
 
-/// Grid mappings are compared by what they state, and other coordinates by their values.
+/// Whether two coordinates agree. Grid mappings are compared by what they state, and other coordinates by their values.
 fn is_same(sources: &Sources, one: &Variable, other: &Variable) -> Result<bool> {
     if one.georeference.crs.is_none() || other.georeference.crs.is_none() {
         return compare::agree(sources, one, other);
     }
-    // A result that has lost a dimension of the map keeps the whole map's transform, so only other inputs' are compared.
+    // A result that has lost a dimension of the map keeps the whole map's transform, so only the transforms of
+    // different inputs are compared.
     let is_moved = match [one, other].map(|mapping| mapping.georeference.affine_in(Notation::Gdal)) {
         [Some(own), Some(theirs)] => own != theirs && !compare::are_one_array(sources, one, other),
         _ => false,

@@ -50,7 +50,7 @@ impl Operation for Compute {
     }
 }
 
-/// Keeps the results that no later expression uses. One without a name is printed alone.
+/// Keeps the results that no later expression uses. A last result without a name is printed alone.
 fn keep_printed(context: &mut Context, evaluated: &mut Vec<(&Expression, Evaluated)>) {
     let mut used = HashSet::new();
     evaluated.reverse();
@@ -67,7 +67,7 @@ fn keep_printed(context: &mut Context, evaluated: &mut Vec<(&Expression, Evaluat
     evaluated.reverse();
 }
 
-/// How missing values could become answers in a result.
+/// Warnings that say how missing values could become ordinary numbers in a result.
 fn unmasking_causes(operands: &[Dataset], result: &Evaluated) -> BTreeSet<String> {
     let cause = |&operand: &usize| {
         let (dataset, array) = (&operands[operand], &operands[operand].variables[ARRAY]);
@@ -80,11 +80,11 @@ fn unmasking_causes(operands: &[Dataset], result: &Evaluated) -> BTreeSet<String
     if causes.is_empty() { [TESTED_MISSING.to_owned()].into() } else { causes }
 }
 
-/// An expression, what it compiles to, and that as a dataset of one array.
+/// An expression, its compiled form, and its result as a dataset of one array.
 type ExpressionResult<'a> = (&'a Expression, Evaluated, Dataset);
 
 impl Compute {
-    /// `None` if the expressions have asked for a scan.
+    /// The result of each expression. `None` if the expressions have asked for a scan.
     fn results(&self, context: &mut Context, operands: &[Dataset]) -> Result<Option<Vec<ExpressionResult<'_>>>> {
         let grids = Vec::from_iter(operands.iter().map(|operand| operand.grid(ARRAY)));
         let Some(mut evaluated) = self.compile(context, operands, &grids)? else { return Ok(None) };

@@ -29,7 +29,7 @@ pub(super) struct Evaluated {
     /// For each dimension, whether slices met along it at different places.
     pub shifted: Vec<bool>,
     pub lineage: Lineage,
-    /// The operands that it reads, in the order of the inputs.
+    /// The operands that the expression reads, in the order of the inputs.
     pub operands: Vec<usize>,
 }
 
@@ -37,7 +37,7 @@ fn origin_in(dim: &Dim, operand: usize) -> Option<Origin> {
     dim.origins.iter().find(|origin| origin.operand == operand).copied()
 }
 
-/// The same, unless the operand is resampled along the dimension.
+/// A dimension's origin in an operand. `None` if the operand is resampled along the dimension.
 fn fine_origin_in(dim: &Dim, operand: usize) -> Option<Origin> {
     origin_in(dim, operand).filter(|origin| origin.map.repeat == 1)
 }
@@ -119,7 +119,8 @@ fn shift_warning(operands: &[Dataset], dim: &Dim, locator: usize) -> Option<Stri
     ))
 }
 
-/// The scalar coordinates on which the operands differ, such as the times of two scenes. As in xarray, they are dropped.
+/// The scalar coordinates on which the operands differ, such as the times of two scenes. As in xarray, they are
+/// dropped.
 fn conflicting_scalars(
     sources: &Sources,
     coordinates: &[(String, Arc<Variable>)],
@@ -160,7 +161,7 @@ fn located_part(graph: &mut Graph, dataset: &Dataset, operand: usize, dims: &[Di
     }
     let follow = |dim: &Dimension| match array.dims.iter().position(|own| own.name.is_some() && own.name == dim.name) {
         Some(axis) => taken[axis].filter(|pick| pick.taken().0.repeat == 1 && array.dims[axis].len == dim.len),
-        // A dimension of its own, such as that of bounds, stays whole.
+        // A dimension that the array lacks, such as the vertices of bounds, stays whole.
         None => dims.iter().all(|other| other.name.is_none() || other.name != dim.name).then_some(Pick::all(dim.len)),
     };
     let (mut part, mut picks) = (dataset.clone(), Vec::new());
@@ -193,9 +194,9 @@ fn located_part(graph: &mut Graph, dataset: &Dataset, operand: usize, dims: &[Di
         }
     }
     let offset = |kind: AxisKind| {
-        let is_it =
+        let has_kind =
             |dim: &&Dim| origin_in(dim, operand).is_some_and(|origin| array.dims[origin.axis].axis.kind == kind);
-        dims.iter().find(is_it).map_or(0.0, |dim| grouped::centre_offset(dim, operand))
+        dims.iter().find(has_kind).map_or(0.0, |dim| grouped::centre_offset(dim, operand))
     };
     take_blocks(graph, &part, &picks, [AxisKind::Y, AxisKind::X].map(offset))
 }

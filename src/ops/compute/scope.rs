@@ -30,7 +30,7 @@ pub(super) struct Operands<'a> {
     datasets: &'a [Dataset],
     grids: &'a [Grid],
     by_name: HashMap<&'a str, usize>,
-    /// `--raw`.
+    /// True if `--raw` asks for stored values.
     raw: bool,
 }
 
@@ -63,8 +63,8 @@ impl<'a> Operands<'a> {
         for (place, dim) in value.dims.iter().enumerate() {
             let Some(origin) = dim.origins.first() else { continue };
             let names = names::names(self.sources, dataset, ARRAY, &dataset.variables[ARRAY].dims[origin.axis])?;
-            let is_it = |&i: &u64| names.get(origin.map.at(i) as usize).is_some_and(|label| label == name);
-            if let Some(position) = (0..dim.len.min(names.len() as u64)).find(is_it) {
+            let is_named_band = |&i: &u64| names.get(origin.map.at(i) as usize).is_some_and(|label| label == name);
+            if let Some(position) = (0..dim.len.min(names.len() as u64)).find(is_named_band) {
                 picks[place] = Pick::At(position);
                 return Ok(picks);
             }
@@ -84,12 +84,12 @@ impl Scope for Operands<'_> {
             let (grid, is_on_map) = (&self.grids[operand], dim.axis.is_on_map());
             let has_coordinate = dataset.coordinate(ARRAY, dim)?.is_some();
             let references = Locator::ALL.map(|reference| {
-                let has_it = match reference {
+                let is_stated = match reference {
                     Locator::Crs => is_on_map && grid.crs.is_some(),
                     Locator::Coordinate => has_coordinate,
                     Locator::Transform => is_on_map && grid.transform.is_some(),
                 };
-                has_it.then_some(origin)
+                is_stated.then_some(origin)
             });
             dims.push(Dim {
                 origins: vec![origin],
@@ -104,7 +104,7 @@ impl Scope for Operands<'_> {
         if !is_raw {
             let physical = decode::physical(graph, stored, cf)?;
             value = Value::new(decode::masked(graph, dataset, ARRAY, physical)?, value.dims);
-            // Flags stay integers, so their markers are answers from the start.
+            // Flags stay integers, so their markers count as ordinary numbers from the start.
             let unmasked = match cf.is_flags && !cf.is_packed() {
                 true => cf.markers(),
                 false => Vec::from_iter(GdalNodata::of(dataset, ARRAY).map(|nodata| nodata.value)),
@@ -168,7 +168,7 @@ impl Scope for Operands<'_> {
 
     fn check_groups(&self, dim: &Dim) -> Result<()> {
         let ungrouped = Dim { grouping: None, ..dim.clone() };
-        let Some((own, theirs)) = self.labelling(dim)?.zip(self.labelling(&ungrouped)?) else { return Ok(()) };
+        let (Some(own), Some(theirs)) = (self.labelling(dim)?, self.labelling(&ungrouped)?) else { return Ok(()) };
         let differs = |&i: &usize| match (&own.labels, &theirs.labels) {
             (CoordinateLabels::Numbers(own), CoordinateLabels::Numbers(theirs)) => {
                 let [own, theirs] = [own, theirs].map(|numbers| numbers.values[i].to_f64());

@@ -12,11 +12,14 @@ use crate::time::periods::Period;
 
 pub(super) fn periods(text: &str, calendar: Calendar, times: &[Option<Instant>]) -> Result<TimeGrouper> {
     let (period, known) = (Period::parse(text)?, || times.iter().flatten().copied());
-    let edges = known().min().zip(known().max()).map(|(first, last)| period.edges(first, last, calendar));
-    Ok(TimeGrouper::Periods { edges: edges.transpose()?.unwrap_or_default(), calendar: calendar.name() })
+    let edges = match (known().min(), known().max()) {
+        (Some(first), Some(last)) => period.edges(first, last, calendar)?,
+        _ => Default::default(),
+    };
+    Ok(TimeGrouper::Periods { edges, calendar: calendar.name() })
 }
 
-/// The values that occur, in xarray's order: ascending, and seasons by their names.
+/// Groups by the values of a time part that occur, in xarray's order: ascending, and seasons by their names.
 pub(super) fn parts(text: &str, calendar: Calendar, times: &[Option<Instant>]) -> Result<TimeGrouper> {
     let typed = text.trim().rsplit('.').next().unwrap_or(text).to_ascii_lowercase();
     let Some(&(name, part)) = TimePart::NAMED.iter().find(|(name, _)| *name == typed) else {

@@ -1,5 +1,5 @@
-//! One input on its way into a concatenation: given the dimension and the name that it is joined by, and then reduced to
-//! the little that has to be kept of it.
+//! Prepares one input for a concatenation: gives it the joined dimension and its variable's name, and reduces it to the
+//! little that has to be kept.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -24,14 +24,14 @@ use crate::zarr::format::{Attributes, ElementType};
 /// Times and coordinates of up to this many elements in each input are joined while planning.
 const MOST_READ: u64 = 1 << 20;
 
-/// How the inputs follow each other, as the first one shows.
+/// The dimensions along which inputs are joined, as found in the first input.
 #[derive(Clone, Default)]
 pub(crate) struct Axes {
-    /// The dimension along which they are joined.
+    /// The dimension along which the inputs are joined.
     pub dimension: Option<String>,
-    /// The coordinate that they are sorted by, if it is not that dimension's own.
+    /// The coordinate that the inputs are sorted by, if it is not the joined dimension's own.
     pub sorted_by: Option<String>,
-    /// The fields that become dimensions, by their places in the pattern.
+    /// The fields that become dimensions, by their indices in the pattern.
     pub stacked: Vec<usize>,
 }
 
@@ -77,10 +77,10 @@ impl Axes {
     /// The path of the coordinate that gives the labels.
     pub fn label_path(&self, dataset: &Dataset) -> Option<VariablePath> {
         let name = self.sorted_by.as_ref().or(self.dimension.as_ref())?;
-        let is_it = |(path, variable): &(&VariablePath, &Arc<Variable>)| {
+        let is_label_coordinate = |(path, variable): &(&VariablePath, &Arc<Variable>)| {
             split(path).1 == name && variable.dims.len() == 1 && self.axis_in(variable).is_some()
         };
-        dataset.variables.iter().find(is_it).map(|(path, _)| path.clone())
+        dataset.variables.iter().find(is_label_coordinate).map(|(path, _)| path.clone())
     }
 }
 
@@ -96,7 +96,7 @@ pub(super) fn coordinate_paths(dataset: &Dataset) -> HashSet<VariablePath> {
     of_groups.chain(of_variables).filter_map(|(folder, name)| dataset.resolve_in(folder, name)).collect()
 }
 
-/// An image's metadata cannot follow a new axis, so it goes on as its array at full size.
+/// Replaces an OME image by its array at full size, because the image's metadata cannot follow a new axis.
 pub(super) fn without_image(dataset: Dataset) -> Result<Dataset> {
     let mut full = dataset.data_variables().filter(|(_, variable)| variable.full_image_path().is_some());
     match (full.next(), full.next()) {
@@ -139,11 +139,11 @@ fn name_variable(mut dataset: Dataset, name: &str) -> Result<Dataset> {
 }
 
 /// The input with its variable named and the joined dimension present.
-pub(super) fn shaped(mut dataset: Dataset, axes: &Axes, fields: &[String], found: &Match) -> Result<Dataset> {
+pub(super) fn prepare(mut dataset: Dataset, axes: &Axes, fields: &[String], found: &Match) -> Result<Dataset> {
     for (place, (field, value)) in fields.iter().zip(&found.values).enumerate() {
         match value {
             FieldValue::Text(name) if field == VARIABLE_FIELD => dataset = name_variable(dataset, name)?,
-            // The name's label takes the place of the input's own.
+            // The label from the input's name replaces the input's own scalar coordinate.
             _ if axes.stacked.contains(&place) => {
                 dataset.variables.retain(|path, variable| **path != **field || !variable.dims.is_empty())
             }
@@ -169,8 +169,8 @@ pub(super) fn shaped(mut dataset: Dataset, axes: &Axes, fields: &[String], found
     Ok(dataset)
 }
 
-/// Whether a variable along the joined dimension is read while planning: labels are, times, which may need other
-/// units, and texts, which may need another width.
+/// Whether a variable along the joined dimension is read while planning. That holds for labels, for times, which may
+/// need other units, and for texts, which may need another width.
 pub(super) fn is_read_early(dataset: &Dataset, path: &VariablePath, is_coordinate: bool) -> bool {
     let variable = &dataset.variables[path];
     let is_small = variable.dims.len() <= 2 && region::product(variable.shape()) <= MOST_READ;
@@ -195,10 +195,11 @@ impl Kept {
     }
 }
 
-/// The input's label for each of its positions along the joined dimension. `turn` orders those that have none.
-pub(super) fn labels(context: &Context, dataset: &Dataset, axes: &Axes, turn: usize) -> Result<Vec<Label>> {
+/// The input's label for each of its positions along the joined dimension. `rank` orders the inputs that have no
+/// coordinate.
+pub(super) fn labels(context: &Context, dataset: &Dataset, axes: &Axes, rank: usize) -> Result<Vec<Label>> {
     if let Some(path) = axes.label_path(dataset) {
-        return Label::all(&Coordinate::at(&context.sources, dataset, &path)?)
+        return Label::all(&Coordinate::read_path(&context.sources, dataset, &path)?)
             .map_err(|error| error.at(&dataset.variables[&path].subject));
     }
     let lengths = HashSet::<u64>::from_iter(
@@ -211,5 +212,5 @@ pub(super) fn labels(context: &Context, dataset: &Dataset, axes: &Axes, turn: us
     Ok(lengths
         .into_iter()
         .next()
-        .map_or(vec![Label::Place(0, 0)], |len| (0..len).map(|at| Label::Place(turn, at)).collect()))
+        .map_or(vec![Label::Place(0, 0)], |len| (0..len).map(|position| Label::Place(rank, position)).collect()))
 }

@@ -8,7 +8,7 @@ use crate::source::pattern::natural_order;
 use crate::time::calendar::Calendar;
 use crate::time::dates::{self, DAY, Instant};
 
-/// Holes past this many are only counted.
+/// A warning names at most this many holes, and counts the rest.
 const MOST_NAMED: usize = 3;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -16,9 +16,9 @@ pub(crate) enum Label {
     /// The bits of the nearest `float64`, changed so that they sort, and the number itself if it is whole.
     Number(i64, Option<i128>),
     Time(Instant),
-    /// After the key by which it sorts.
+    /// The sort key, and the text itself.
     Text(Vec<(usize, Vec<u8>)>, String),
-    /// Where there is no coordinate: the input's turn, and the position in it.
+    /// A label for an input without a coordinate: the input's rank, and the position in the input.
     Place(usize, u64),
 }
 
@@ -35,7 +35,7 @@ impl Label {
         Self::Text(natural_order(&text), text)
     }
 
-    /// Each of a coordinate's.
+    /// All the labels of a coordinate.
     pub fn all(coordinate: &Coordinate) -> Result<Vec<Self>> {
         let label = |i| match coordinate.time {
             Some(_) => coordinate.time_at(i).map(Self::Time),
@@ -47,7 +47,7 @@ impl Label {
             .collect()
     }
 
-    /// As a float of this type holds it.
+    /// The label, rounded to a float of this type.
     pub fn narrowed(&self, dtype: DType) -> Self {
         let Self::Number(bits, _) = self else { return self.clone() };
         let narrow = Scalar::nearest(dtype, Number::Float(f64::from_bits(sortable(*bits) as u64)));
@@ -65,7 +65,8 @@ impl Label {
     }
 }
 
-/// Where times that are otherwise evenly spaced skip a step. Months count as even. Holes before position `from` are known.
+/// A warning if times that are otherwise evenly spaced skip a step. Months count as even. Holes before position `from`
+/// are already known, and are left out.
 pub(crate) fn hole_warning(name: &str, labels: &[Label], from: usize, calendar: Calendar) -> Option<String> {
     let times: Vec<Instant> = labels
         .iter()

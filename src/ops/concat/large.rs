@@ -37,7 +37,8 @@ pub(crate) fn is_same(one: &CfEncoding, other: &CfEncoding) -> bool {
     one.dtype == other.dtype && packing(one) == packing(other) && markers(one) == markers(other)
 }
 
-/// From one input's stored values to physical ones of `dtype`, or to those of `times`. A value that would change is an error.
+/// A program that converts one input's stored values to physical values of `dtype`, or to the encoding of `times`. A
+/// value that would change is an error.
 fn conversion(
     cf: &CfEncoding,
     dtype: DType,
@@ -53,25 +54,29 @@ fn conversion(
     (root != stored).then(|| Ok(Arc::new(Program::new(Tape::compile(&graph, &[root]).0, Isa::detect()?)?))).transpose()
 }
 
-/// `like` is the first input's variable, with the attributes that all agree on.
+/// Builds the joined variable. `template` is the first input's variable, with the attributes that all inputs share.
 pub(super) fn variable(
     context: &mut Context,
     (location, inputs): (Location, &Arc<InputSet>),
-    like: Variable,
+    template: Variable,
     dims: Vec<Dimension>,
     mut arrangement: Arrangement,
     stored: &[InputEncoding],
     has_gaps: bool,
 ) -> Result<Variable> {
-    let (mut meta, mut variable) = (values::reshaped(&like.encoding, &dims), Variable { dims, ..like });
-    let differs = |one: &&InputEncoding| match (&one.cf, &variable.cf) {
-        (Some(one), Some(first)) => !is_same(one, first),
-        _ => one.element != meta.element,
+    let (mut meta, mut variable) = (values::reshaped(&template.encoding, &dims), Variable { dims, ..template });
+    let differs = |encoding: &&InputEncoding| match (&encoding.cf, &variable.cf) {
+        (Some(own), Some(first)) => !is_same(own, first),
+        _ => encoding.element != meta.element,
     };
     let (other, times) = (stored.iter().find(differs), unit_change::common_encoding(stored));
     let marker = variable.cf.as_ref().and_then(|cf| cf.markers().first().copied().or(Scalar::nan(cf.dtype)));
     match (
-        stored.iter().map(|one| one.cf.as_ref()).collect::<Option<Vec<_>>>().filter(|_| variable.cf.is_some()),
+        stored
+            .iter()
+            .map(|encoding| encoding.cf.as_ref())
+            .collect::<Option<Vec<_>>>()
+            .filter(|_| variable.cf.is_some()),
         other,
     ) {
         (None, Some(other)) => {
@@ -94,12 +99,12 @@ pub(super) fn variable(
                 dtypes.chain(is_masked.then_some(DType::Float32)).reduce(DType::promote).unwrap_or(DType::Float64);
             let dtype = times.as_ref().map_or(dtype, |times| times.dtype);
             let mut programs = HashMap::new();
-            for (one, cf) in stored.iter().zip(all) {
+            for (encoding, cf) in stored.iter().zip(all) {
                 let known = programs
-                    .entry(format!("{cf:?} {:?}", one.time))
-                    .or_insert_with(|| conversion(cf, dtype, one.time.zip(times.as_ref())))
+                    .entry(format!("{cf:?} {:?}", encoding.time))
+                    .or_insert_with(|| conversion(cf, dtype, encoding.time.zip(times.as_ref())))
                     .clone()?;
-                if let Some(piece) = arrangement.pieces.get_mut(&one.input) {
+                if let Some(piece) = arrangement.pieces.get_mut(&encoding.input) {
                     piece.convert = known;
                 }
             }

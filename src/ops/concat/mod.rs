@@ -1,14 +1,14 @@
-//! `--concat` and patterns with fields: many inputs as one dataset. They are opened a batch at a time, held to the first,
-//! and let go again.
+//! `--concat` and patterns with fields: many inputs as one dataset. They are opened a batch at a time, checked against
+//! the first, and closed again.
 
 mod assemble;
 mod input;
 pub(crate) mod label;
 mod large;
 mod order;
+mod ranks;
 pub(crate) mod reference;
 mod small;
-mod turns;
 mod unit_change;
 
 use std::collections::{BTreeMap, HashMap};
@@ -23,8 +23,8 @@ pub(crate) use self::input::Axes;
 use self::input::Kept;
 use self::label::Label;
 pub(crate) use self::large::is_same;
-use self::reference::{Reference, References, is_checked, oriented};
-use self::turns::Turns;
+use self::ranks::InputRanks;
+use self::reference::{Reference, References, is_checked, reorient};
 use super::Context;
 use super::coordinates::compare::Coordinate;
 use crate::dataset::{ARRAY, Dataset};
@@ -36,9 +36,9 @@ use crate::store::Location;
 use crate::zarr::Group;
 use crate::zarr::format::Attributes;
 
-/// The field that names a variable, and is no dimension.
+/// The field that names a variable, and not a dimension.
 pub(crate) const VARIABLE_FIELD: &str = "var";
-/// The inputs that are open at once while they are compared.
+/// How many inputs are open at once while they are compared.
 pub(crate) const BATCH: usize = 64;
 const MOST_CELLS: u64 = 10_000_000;
 /// Warnings about single inputs past this many are only counted.
@@ -52,7 +52,7 @@ pub(crate) enum Duplicates {
 
 #[derive(Clone, Default)]
 pub(crate) struct Concat {
-    /// Without one, inputs are joined only by a pattern's fields.
+    /// The dimension to join along. Without one, inputs are joined only by a pattern's fields.
     pub dimension: Option<String>,
     pub allows_gaps: bool,
     pub duplicates: Option<Duplicates>,
@@ -67,9 +67,9 @@ pub(crate) type Open = Arc<dyn Fn(&Path) -> Result<(Context, Dataset)> + Send + 
 
 #[derive(Clone, Copy, PartialEq)]
 enum JoinMode {
-    /// The same in every input.
+    /// The variable is the same in every input.
     Fixed,
-    /// Joined while planning.
+    /// The variable is read and joined while planning.
     Small,
     Large,
 }
@@ -77,12 +77,12 @@ enum JoinMode {
 /// What is kept of an input.
 struct JoinedInput {
     location: Location,
-    /// Its place in C order along the stacked dimensions.
+    /// The input's index in C order along the stacked dimensions.
     cell: u64,
-    /// The name that the pattern gives its variable.
+    /// The name that the pattern gives the input's variable.
     variable: Option<String>,
     labels: Vec<Label>,
-    /// For each variable that it has, by the reference's place.
+    /// What is kept of each of the input's variables, keyed by the index of the variable's reference.
     kept: HashMap<usize, Option<Kept>>,
 }
 
@@ -92,10 +92,11 @@ struct Concatenation<'a> {
     /// The name and the labels of each dimension that a field makes.
     stacked: Vec<(String, Vec<Label>)>,
     references: References,
-    /// These two have an entry for each reference.
+    /// `modes` and `attributes` have one entry for each reference.
     modes: Vec<JoinMode>,
     attributes: Vec<Attributes>,
-    /// A variable that is stacked, and not joined, must be the same within each cell. By the reference's place and the cell.
+    /// A variable that is stacked, and not joined, must be the same within each cell. This holds the reference for each
+    /// cell, keyed by the index of the variable's reference and the cell.
     in_cells: HashMap<(usize, u64), Reference>,
     groups: BTreeMap<String, Arc<Group>>,
     inputs: Vec<JoinedInput>,
@@ -115,7 +116,8 @@ fn field_labels(matches: &[Match], field: usize) -> Vec<Label> {
 }
 
 impl Concat {
-    /// `fields` are those of the pattern that found `matches`. `progress` is told how many inputs are done.
+    /// Joins the inputs into one dataset. `fields` are the fields of the pattern that found `matches`. `progress` is
+    /// told how many inputs are done.
     pub fn join(
         &self,
         context: &mut Context,
@@ -149,7 +151,7 @@ impl Concat {
             region::ordinal(&cells, &Vec::from_iter(axes.stacked.iter().zip(&stacked).map(place)))
         };
         let cells = Vec::from_iter((0..matches.len()).map(cell));
-        let turns = Turns::of(&axes, fields, &matches, &from_names, &cells);
+        let ranks = InputRanks::of(&axes, fields, &matches, &from_names, &cells);
         let (paths, reopen) = (Vec::from_iter(matches.iter().map(|found| found.path.clone())), open.clone());
         let mut set = InputSet::new(move |number| reopen(&paths[number]).map(|(context, _)| context.sources));
         let (references, modes, attributes, in_cells, groups, inputs) = Default::default();
@@ -159,18 +161,18 @@ impl Concat {
         for batch in matches.chunks(BATCH) {
             let start = all.inputs.len();
             progress(start)?;
-            let shaped = |found: &Match| {
+            let prepare = |found: &Match| {
                 let (own, dataset) = open_one(found)?;
-                input::shaped(dataset, &all.axes, fields, found).map(|dataset| (own, dataset))
+                input::prepare(dataset, &all.axes, fields, found).map(|dataset| (own, dataset))
             };
-            let opened = batch.par_iter().map(shaped).collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()?;
+            let opened = batch.par_iter().map(prepare).collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()?;
             for (number, (own, dataset)) in (start..).zip(&opened) {
                 all.add_references(context, own, dataset, cells[number])?;
                 first.get_or_insert_with(|| dataset.clone());
             }
             let reduce = |(n, (mut own, dataset)): (usize, (Context, Dataset))| {
-                let dataset = oriented(&mut own, dataset, &all.references)?;
-                all.reduce(&own, &dataset, turns.of_inputs[start + n], cells[start + n])
+                let dataset = reorient(&mut own, dataset, &all.references)?;
+                all.reduce(&own, &dataset, ranks.of_inputs[start + n], cells[start + n])
                     .map(|input| (own, dataset, input))
             };
             for reduced in opened.into_par_iter().enumerate().map(reduce).collect::<Vec<_>>() {
@@ -184,7 +186,7 @@ impl Concat {
                         _ => {}
                     }
                 }
-                all.keep_agreed(context, &dataset);
+                all.retain_shared_attributes(context, &dataset);
                 all.inputs.push(input);
                 warnings.extend(dataset.warnings.into_iter().chain(own.warnings));
                 let files =
@@ -196,7 +198,7 @@ impl Concat {
             }
         }
         progress(matches.len())?;
-        turns.check(&all.axes, &all.inputs)?;
+        ranks.check(&all.axes, &all.inputs)?;
         context.warnings.extend(
             (warnings.len() > MOST_WARNINGS)
                 .then(|| format!("there are {} more warnings about single inputs", warnings.len() - MOST_WARNINGS)),
@@ -246,7 +248,7 @@ impl Concatenation<'_> {
                 self.attributes.push(variable.attributes.clone());
             }
             let place = self.references.get_index_of(path).unwrap_or(0);
-            self.references[place].learn(dataset, path);
+            self.references[place].record_stated(dataset, path);
             let is_per_cell = self.modes[place] == JoinMode::Large
                 && self.axes.dimension.is_some()
                 && self.axes.axis_in(variable).is_none();
@@ -260,9 +262,9 @@ impl Concatenation<'_> {
         Ok(())
     }
 
-    /// Holds an input to the references, and gives what has to be kept of it.
-    fn reduce(&self, own: &Context, dataset: &Dataset, turn: usize, cell: u64) -> Result<JoinedInput> {
-        let (mut kept, labels) = (HashMap::new(), input::labels(own, dataset, &self.axes, turn)?);
+    /// Checks an input against the references, and returns what has to be kept of it.
+    fn reduce(&self, own: &Context, dataset: &Dataset, rank: usize, cell: u64) -> Result<JoinedInput> {
+        let (mut kept, labels) = (HashMap::new(), input::labels(own, dataset, &self.axes, rank)?);
         for (path, variable) in &dataset.variables {
             let Some((place, _, reference)) = self.references.get_full(path) else { continue };
             for reference in [reference].into_iter().chain(self.in_cells.get(&(place, cell))) {
@@ -275,7 +277,7 @@ impl Concatenation<'_> {
                 place,
                 match self.modes[place] {
                     JoinMode::Fixed => None,
-                    JoinMode::Small => Some(Kept::Values(Coordinate::at(&own.sources, dataset, path)?)),
+                    JoinMode::Small => Some(Kept::Values(Coordinate::read_path(&own.sources, dataset, path)?)),
                     JoinMode::Large => Some(Kept::piece(own, variable, dataset.time_units(path))?),
                 },
             );
@@ -284,7 +286,7 @@ impl Concatenation<'_> {
     }
 
     /// Drops the attributes that this input does not share.
-    fn keep_agreed(&mut self, context: &mut Context, dataset: &Dataset) {
+    fn retain_shared_attributes(&mut self, context: &mut Context, dataset: &Dataset) {
         for (path, variable) in &dataset.variables {
             if let Some((place, _, reference)) = self.references.get_full(path) {
                 self.attributes[place].retain(|key, value| {

@@ -11,29 +11,27 @@ use crate::source::InputRun;
 use crate::time::calendar::Calendar;
 
 pub(super) struct Order {
-    /// Along the joined dimension.
+    /// The sorted labels along the joined dimension.
     pub labels: Vec<Label>,
-    /// By the cell, and by the variable that the pattern names.
+    /// The runs of input positions, keyed by the cell and by the variable that the pattern names.
     pub runs: BTreeMap<(u64, Option<String>), Vec<InputRun>>,
 }
 
-/// `name` is what the labels are called.
+/// Sorts the labels, and assigns each to an input. `name` is the labels' name in messages.
 pub(super) fn order(
     inputs: &[JoinedInput],
     duplicates: Option<Duplicates>,
     name: &str,
     calendar: Calendar,
 ) -> Result<Order> {
-    if let Some(odd) = inputs.iter().find(|input| {
-        input
-            .labels
-            .first()
-            .zip(inputs[0].labels.first())
-            .is_some_and(|(one, other)| std::mem::discriminant(one) != std::mem::discriminant(other))
-    }) {
+    let is_other_kind = |input: &&JoinedInput| match (input.labels.first(), inputs[0].labels.first()) {
+        (Some(own), Some(first)) => std::mem::discriminant(own) != std::mem::discriminant(first),
+        _ => false,
+    };
+    if let Some(mismatched) = inputs.iter().find(is_other_kind) {
         return Err(Error::data(format!(
             "{} and {} have labels of different kinds for {name}, or only one has any",
-            inputs[0].location, odd.location
+            inputs[0].location, mismatched.location
         )));
     }
     let mut labels = Vec::from_iter(inputs.iter().flat_map(|input| input.labels.iter().cloned()));
@@ -49,12 +47,12 @@ pub(super) fn order(
     let mut owners = BTreeMap::<_, BTreeMap<u64, (usize, u64)>>::new();
     for (number, input) in inputs.iter().enumerate() {
         let owners = owners.entry((input.cell, input.variable.clone())).or_default();
-        for (label, at) in input.labels.iter().zip(0..) {
-            let owner = owners.entry(place(label)).or_insert((number, at));
+        for (label, position) in input.labels.iter().zip(0..) {
+            let owner = owners.entry(place(label)).or_insert((number, position));
             match duplicates {
-                _ if *owner == (number, at) => {}
+                _ if *owner == (number, position) => {}
                 Some(Duplicates::First) => {}
-                Some(Duplicates::Last) => *owner = (number, at),
+                Some(Duplicates::Last) => *owner = (number, position),
                 None => {
                     let (first, second) = (&inputs[owner.0].location, &input.location);
                     let what = match label {
@@ -79,11 +77,16 @@ pub(super) fn order(
 
 fn runs(owners: BTreeMap<u64, (usize, u64)>) -> Vec<InputRun> {
     let mut runs: Vec<InputRun> = Vec::new();
-    for (place, (input, at)) in owners {
+    for (place, (input, position)) in owners {
         match runs.last_mut().filter(|run| run.input == input && run.start + run.len == place) {
-            Some(run) if run.len == 1 => (run.map.step, run.len) = (at.wrapping_sub(run.map.start) as i64, 2),
-            Some(run) if run.map.at(run.len) == at => run.len += 1,
-            _ => runs.push(InputRun { start: place, len: 1, input, map: AxisMap { start: at, ..AxisMap::IDENTITY } }),
+            Some(run) if run.len == 1 => (run.map.step, run.len) = (position.wrapping_sub(run.map.start) as i64, 2),
+            Some(run) if run.map.at(run.len) == position => run.len += 1,
+            _ => runs.push(InputRun {
+                start: place,
+                len: 1,
+                input,
+                map: AxisMap { start: position, ..AxisMap::IDENTITY },
+            }),
         }
     }
     runs

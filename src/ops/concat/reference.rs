@@ -1,4 +1,5 @@
-//! What the first input to have a variable says of it, and how another input is held to that.
+//! A variable's reference: what the first input that has the variable states of it. Later inputs are checked against
+//! it.
 
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ use crate::ops::{Context, Meeting, Mismatch, Placement, align};
 use crate::store::split;
 use crate::time::units::TimeUnits;
 
-/// A fact that not every input need state, after the subject of the first variable that does.
+/// A fact that not every input need state, paired with the subject of the first variable that does.
 type Stated<T> = Option<(Arc<str>, T)>;
 
 pub(crate) struct Reference {
@@ -24,11 +25,11 @@ pub(crate) struct Reference {
     units: Stated<String>,
     crs: Stated<Arc<Crs>>,
     transform: Stated<Affine>,
-    /// Set if every input must have the same values.
+    /// The variable's values, if every input must have the same.
     values: Option<Coordinate>,
 }
 
-/// By path.
+/// The reference of each variable, by path.
 pub(crate) type References = IndexMap<VariablePath, Reference>;
 
 /// A grid mapping or a mesh, whose one value means nothing.
@@ -41,7 +42,7 @@ fn is_container(variable: &Variable) -> bool {
 }
 
 impl Reference {
-    /// With `is_fixed` its values are read, to be compared.
+    /// The reference for the variable at `path`. With `is_fixed`, the values are read so that they can be compared.
     pub fn new(context: &Context, dataset: &Dataset, path: &VariablePath, is_fixed: bool) -> Result<Self> {
         let variable = dataset.variables[path].clone();
         let mut reference = Self {
@@ -50,16 +51,16 @@ impl Reference {
             crs: None,
             transform: None,
             values: (is_fixed && !is_container(&variable))
-                .then(|| Coordinate::at(&context.sources, dataset, path))
+                .then(|| Coordinate::read_path(&context.sources, dataset, path))
                 .transpose()?,
             variable,
         };
-        reference.learn(dataset, path);
+        reference.record_stated(dataset, path);
         Ok(reference)
     }
 
-    /// Takes from the variable at `path` what no earlier one has stated.
-    pub fn learn(&mut self, dataset: &Dataset, path: &VariablePath) {
+    /// Records the units, CRS and transform of the variable at `path`, where no earlier input has stated them.
+    pub fn record_stated(&mut self, dataset: &Dataset, path: &VariablePath) {
         let variable = &dataset.variables[path];
         let subject = || variable.subject.clone();
         self.units = self.units.take().or_else(|| Some((subject(), variable.units.text()?.trim().to_owned())));
@@ -80,7 +81,7 @@ impl Reference {
         is_bounds && (0..values.column.len() / 2).all(is_swapped)
     }
 
-    /// Refuses the variable at `path` unless it can continue this one along `dimension`.
+    /// Refuses the variable at `path` unless it can continue the reference along `dimension`.
     pub fn check(
         &self,
         context: &Context,
@@ -119,7 +120,8 @@ impl Reference {
             },
             values: self.values.as_ref(),
         };
-        let values = self.values.as_ref().map(|_| Coordinate::at(&context.sources, dataset, path)).transpose()?;
+        let values =
+            self.values.as_ref().map(|_| Coordinate::read_path(&context.sources, dataset, path)).transpose()?;
         let second = Placement {
             calendar: dataset.time_units(path).map(|time| time.calendar),
             units: other.units.text(),
@@ -163,13 +165,13 @@ impl Reference {
 }
 
 /// The input with its dimensions in the references' order and direction.
-pub(crate) fn oriented(context: &mut Context, mut dataset: Dataset, references: &References) -> Result<Dataset> {
+pub(crate) fn reorient(context: &mut Context, mut dataset: Dataset, references: &References) -> Result<Dataset> {
     let mut reversed = Vec::new();
     for (path, variable) in &dataset.variables {
         let values = references.get(path).and_then(|reference| reference.values.as_ref());
         let ([dim], Some(values)) = (&variable.dims[..], values) else { continue };
         if dim.name.as_deref() == Some(split(path).1) && dim.len == values.column.len() && dim.len > 1 {
-            let other = Coordinate::at(&context.sources, &dataset, path)?;
+            let other = Coordinate::read_path(&context.sources, &dataset, path)?;
             let agrees = |map| values.first_difference(&other, [AxisMap::IDENTITY, map], dim.len).is_none();
             if !agrees(AxisMap::IDENTITY) && agrees(AxisMap { start: dim.len - 1, step: -1, repeat: 1 }) {
                 context.warn(format!(
@@ -213,7 +215,7 @@ pub(crate) fn oriented(context: &mut Context, mut dataset: Dataset, references: 
     Ok(dataset)
 }
 
-/// Whether the checks above, or the joining itself, decide an attribute, so that inputs need not spell it alike.
+/// Whether [`Reference::check`], or the joining itself, decide an attribute, so that inputs need not spell it alike.
 pub(crate) fn is_checked(key: &str, is_time: bool) -> bool {
     cf::is_encoding(key) || roles::is_locating(key) || key == "_ARRAY_DIMENSIONS" || (is_time && cf::is_time_units(key))
 }

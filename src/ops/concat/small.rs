@@ -16,10 +16,11 @@ use crate::source::InputRun;
 use crate::store::Location;
 use crate::time::calendar::Calendar;
 
-/// For each element of the joined variable in C order: an input's values, and the place among them.
+/// For each element of the joined variable in C order: an input's values, and the index into them.
 pub(super) type Elements<'a> = Vec<Option<(&'a Coordinate, u64)>>;
 
-/// `runs` come with their inputs' values. It is an error, with the two inputs' numbers, if they overlap and differ.
+/// Lays out the elements of `runs`, which come with their inputs' values. Fails with the numbers of two inputs if they
+/// overlap and differ.
 pub(super) fn elements<'a>(
     shape: &[u64],
     axis: usize,
@@ -30,9 +31,9 @@ pub(super) fn elements<'a>(
     let mut elements = vec![None; region::product(shape.iter().copied()) as usize];
     for (run, values) in runs {
         let own_len = values.column.len() / (before * after).max(1);
-        for at in region::positions(&region::whole(&[before, run.len, after])) {
-            let own = (at[0] * own_len + run.map.at(at[1])) * after + at[2];
-            let place = &mut elements[((at[0] * shape[axis] + run.start + at[1]) * after + at[2]) as usize];
+        for index in region::positions(&region::whole(&[before, run.len, after])) {
+            let own = (index[0] * own_len + run.map.at(index[1])) * after + index[2];
+            let place = &mut elements[((index[0] * shape[axis] + run.start + index[1]) * after + index[2]) as usize];
             let (input, known, there) = *place.get_or_insert((run.input, values, own));
             let maps = [there, own].map(|start| crate::expr::AxisMap { start, step: 1, repeat: 1 });
             if input != run.input && known.first_difference(values, maps, 1).is_some() {
@@ -40,19 +41,19 @@ pub(super) fn elements<'a>(
             }
         }
     }
-    Ok(elements.into_iter().map(|element| element.map(|(_, values, at)| (values, at))).collect())
+    Ok(elements.into_iter().map(|element| element.map(|(_, values, index)| (values, index))).collect())
 }
 
-/// Whether every element is there, and stored as `like` stores it.
+/// Whether every element is there, and stored as `template` stores it.
 pub(super) fn is_stored_like(
     elements: &Elements,
-    like: &Variable,
+    template: &Variable,
     time: Option<crate::time::units::TimeUnits>,
 ) -> bool {
     let is_alike = |values: &Coordinate| {
-        values.has_encoding(like.cf.as_ref())
+        values.has_encoding(template.cf.as_ref())
             && values.time == time
-            && (like.cf.is_some() || values.column.element == like.encoding.element)
+            && (template.cf.is_some() || values.column.element == template.encoding.element)
     };
     elements.iter().all(|element| element.is_some_and(|(values, _)| is_alike(values)))
 }
@@ -60,24 +61,24 @@ pub(super) fn is_stored_like(
 pub(super) fn stored(
     context: &mut Context,
     origin: &Location,
-    like: &Variable,
+    template: &Variable,
     dims: Vec<Dimension>,
     elements: &Elements,
 ) -> Variable {
     values::stored_like(
         context,
         origin,
-        like,
+        template,
         dims,
-        elements.iter().flatten().map(|(values, at)| values.column.bytes(*at).to_vec()).collect(),
+        elements.iter().flatten().map(|(values, index)| values.column.bytes(*index).to_vec()).collect(),
     )
 }
 
-/// Numbers in a type that holds them all, or text.
+/// Joins elements whose encodings differ: as numbers in a type that holds them all, or as text.
 pub(super) fn converted(
     context: &mut Context,
     origin: &Location,
-    like: &Variable,
+    template: &Variable,
     dims: Vec<Dimension>,
     elements: &Elements,
 ) -> Result<Variable> {
@@ -87,35 +88,35 @@ pub(super) fn converted(
         let of_gaps = elements.iter().any(Option::is_none).then_some(DType::Float32);
         let dtype = dtypes.into_iter().chain(of_gaps).reduce(DType::promote).unwrap_or(DType::Float64);
         let number = |element: &Option<(&Coordinate, u64)>| {
-            element.and_then(|(values, at)| values.number(at).filter(|_| !values.is_missing(at)))
+            element.and_then(|(values, index)| values.number(index).filter(|_| !values.is_missing(index)))
         };
         let is_rounded = |number: &Number| !number.is_nan() && Scalar::exact(dtype, *number).is_none();
         if let Some(number) = elements.iter().filter_map(number).find(is_rounded) {
             let why = format!("{dtype} is the type that would join the inputs' values, and it cannot hold {number}");
-            return Err(Error::data(why).at(&like.subject));
+            return Err(Error::data(why).at(&template.subject));
         }
-        if like.cf.as_ref().is_none_or(|cf| cf.dtype != dtype) {
-            context.warn(format!("{} differs between the inputs in type, packing or presence, so its physical values are joined, as {dtype}", like.subject));
+        if template.cf.as_ref().is_none_or(|cf| cf.dtype != dtype) {
+            context.warn(format!("{} differs between the inputs in type, packing or presence, so its physical values are joined, as {dtype}", template.subject));
         }
         return values::of_numbers(
             context,
             origin,
-            like,
+            template,
             dims,
             dtype,
             elements.iter().map(|element| number(element).unwrap_or(Number::Float(f64::NAN))),
         );
     }
     let text = |element: &Option<(&Coordinate, u64)>| {
-        element.map_or(Some(Vec::new()), |(values, at)| values.column.text(at).map(String::into_bytes))
+        element.map_or(Some(Vec::new()), |(values, index)| values.column.text(index).map(String::into_bytes))
     };
     let texts = elements.iter().map(text).collect::<Option<_>>();
     values::of_text(
         context,
         origin,
-        like,
+        template,
         dims,
-        texts.ok_or_else(|| Error::data("the inputs hold it in types that cannot be joined").at(&like.subject))?,
+        texts.ok_or_else(|| Error::data("the inputs hold it in types that cannot be joined").at(&template.subject))?,
     )
 }
 
@@ -123,11 +124,12 @@ pub(super) fn converted(
 pub(super) fn of_labels(
     context: &mut Context,
     origin: &Location,
-    like: &Variable,
+    template: &Variable,
     name: &str,
     labels: &[Label],
 ) -> Result<Arc<Variable>> {
-    let (like, dims) = (values::blank(like, name), vec![Dimension::new(Some(name.to_owned()), labels.len() as u64)]);
+    let (template, dims) =
+        (values::blank(template, name), vec![Dimension::new(Some(name.to_owned()), labels.len() as u64)]);
     let instants = Vec::from_iter(
         labels.iter().filter_map(|label| if let Label::Time(instant) = label { Some(*instant) } else { None }),
     );
@@ -144,9 +146,9 @@ pub(super) fn of_labels(
             // Seconds leave room for any date that a later --append brings.
             let seconds = [instants.clone(), vec![crate::time::dates::SECOND]].concat();
             let encoding = TimeEncoding::holding(&seconds, None, Calendar::ProlepticGregorian);
-            encoding.variable(context, origin, &like, dims, &Vec::from_iter(instants.into_iter().map(Some)))?
+            encoding.variable(context, origin, &template, dims, &Vec::from_iter(instants.into_iter().map(Some)))?
         }
-        Label::Number(..) => values::of_numbers(context, origin, &like, dims, DType::Int64, numbers)?,
-        _ => values::of_text(context, origin, &like, dims, texts.collect())?,
+        Label::Number(..) => values::of_numbers(context, origin, &template, dims, DType::Int64, numbers)?,
+        _ => values::of_text(context, origin, &template, dims, texts.collect())?,
     }))
 }

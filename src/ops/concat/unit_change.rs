@@ -13,23 +13,23 @@ use crate::time::units::{NOT_A_TIME, TimeUnits};
 
 /// Units of which every input's unit and epoch is a whole number, if the inputs' differ. Integers stay integers.
 pub(super) fn common_encoding(stored: &[InputEncoding]) -> Option<TimeEncoding> {
-    let all: Vec<TimeUnits> = stored.iter().map(|one| one.time).collect::<Option<_>>()?;
+    let all: Vec<TimeUnits> = stored.iter().map(|input| input.time).collect::<Option<_>>()?;
     let units =
         *all.first().filter(|first| all.iter().any(|own| (own.step, own.epoch) != (first.step, first.epoch)))?;
     let marks = Vec::from_iter(all.iter().flat_map(|own| [own.epoch, own.epoch + own.step]));
     let whole =
         TimeEncoding::holding(&marks, Some(TimeEncoding { units, dtype: DType::Int64, text: None }), units.calendar);
     let is_whole =
-        |one: &InputEncoding| one.cf.as_ref().is_some_and(|cf| cf.dtype.kind() == Kind::Integer && !cf.is_packed());
+        |input: &InputEncoding| input.cf.as_ref().is_some_and(|cf| cf.dtype.kind() == Kind::Integer && !cf.is_packed());
     Some(TimeEncoding { dtype: if stored.iter().all(is_whole) { DType::Int64 } else { DType::Float64 }, ..whole })
 }
 
-/// What stands for a missing time in that encoding.
+/// The marker for a missing time in this encoding.
 pub(super) fn marker(encoding: &TimeEncoding) -> Option<Scalar> {
     Scalar::nan(encoding.dtype).or(Scalar::exact(encoding.dtype, NOT_A_TIME))
 }
 
-/// From an input's stored numbers to those of `to`. An integer that would overflow is an error.
+/// Converts an input's stored times to the encoding `to`. An integer that would overflow is an error.
 pub(super) fn converted(
     graph: &mut Graph,
     stored: NodeId,
@@ -48,7 +48,7 @@ pub(super) fn converted(
         let term = graph.number(to.dtype, Number::Int(length / to.units.step))?;
         node = nodes::binary(graph, op, node, term)?;
     }
-    let Some((missing, marker)) = missing.zip(marker(to)) else { return Ok(node) };
+    let (Some(missing), Some(marker)) = (missing, marker(to)) else { return Ok(node) };
     let marker = graph.constant(marker);
     nodes::select(graph, missing, marker, node)
 }

@@ -19,19 +19,19 @@ pub(crate) struct Coordinate {
     pub time: Option<TimeUnits>,
 }
 
-/// Where a variable is stored, the same however its input was typed.
-fn place_of(sources: &Sources, variable: &Variable) -> Option<String> {
+/// The absolute location of a variable's stored array, which does not depend on how the input's path was typed.
+fn stored_location(sources: &Sources, variable: &Variable) -> Option<String> {
     let Node::Load { source: Source::Input(source), .. } = variable.node else { return None };
     Some(sources[source].input()?.0.absolute())
 }
 
-/// Whether both are parts of one stored array.
+/// Whether both variables are parts of one stored array.
 pub(crate) fn are_one_array(sources: &Sources, one: &Variable, other: &Variable) -> bool {
-    place_of(sources, one) == place_of(sources, other)
+    stored_location(sources, one) == stored_location(sources, other)
 }
 
-/// Whether two coordinates are equal. Those of several dimensions are too large to read here, so only their shapes and
-/// their places in their arrays are compared.
+/// Whether two coordinates are equal. Coordinates of several dimensions are too large to read here, so only their
+/// shapes and their places in their arrays are compared.
 pub(crate) fn agree(sources: &Sources, one: &Variable, other: &Variable) -> Result<bool> {
     let view =
         |variable: &Variable| if let Node::Load { view, .. } = &variable.node { view.clone() } else { Vec::new() };
@@ -51,12 +51,12 @@ impl Coordinate {
         Ok(Self { cf: variable.cf.clone(), unknown_units, column: Column::read(sources, variable)?, time })
     }
 
-    /// The same for the variable at `path`, which as bounds may have its coordinate's units of time.
-    pub fn at(sources: &Sources, dataset: &Dataset, path: &VariablePath) -> Result<Self> {
+    /// Reads the variable at `path`. Bounds without units get their coordinate's units of time.
+    pub fn read_path(sources: &Sources, dataset: &Dataset, path: &VariablePath) -> Result<Self> {
         Ok(Self { time: dataset.time_units(path), ..Self::read(sources, &dataset.variables[path])? })
     }
 
-    /// Whether its stored values are read as those of `cf` are.
+    /// Whether the coordinate has the encoding `cf`.
     pub fn has_encoding(&self, cf: Option<&CfEncoding>) -> bool {
         match (&self.cf, cf) {
             (Some(own), Some(other)) => own.is_identical(other),
@@ -64,7 +64,7 @@ impl Coordinate {
         }
     }
 
-    /// The physical value. `None` for text.
+    /// The physical value of element `i`. `None` for text.
     pub fn number(&self, i: u64) -> Option<Number> {
         let Some(cf) = &self.cf else {
             return self.time.map(|_| Scalar::from_bytes(DType::Int64, self.column.bytes(i)).number());
@@ -75,16 +75,14 @@ impl Coordinate {
     }
 
     pub fn is_missing(&self, i: u64) -> bool {
-        let is_marked = self.cf.as_ref().zip(self.column.number(i)).is_some_and(|(cf, stored)| {
-            stored.is_nan()
-                || cf
-                    .validity
-                    .markers
-                    .fill
-                    .iter()
-                    .chain(&cf.validity.markers.missing)
-                    .any(|marker| marker.number().same(stored))
-        });
+        let is_marked = match (&self.cf, self.column.number(i)) {
+            (Some(cf), Some(stored)) => {
+                let markers = &cf.validity.markers;
+                stored.is_nan()
+                    || markers.fill.iter().chain(&markers.missing).any(|marker| marker.number().same(stored))
+            }
+            _ => false,
+        };
         is_marked || (self.time.is_some() && self.number(i) == Some(NOT_A_TIME))
     }
 
@@ -108,7 +106,7 @@ impl Coordinate {
     }
 
     /// The first of `len` positions at which two coordinates disagree, where `maps` says which of their elements meet.
-    /// A resampled `other` must have each of this one's elements within one of its own.
+    /// A resampled `other` must have each element of `self` within one of its own elements.
     pub fn first_difference(&self, other: &Self, maps: [AxisMap; 2], len: u64) -> Option<u64> {
         let are_comparable = match (self.time, other.time) {
             (Some(one), Some(other)) => one.calendar.shares_days_with(other.calendar),
@@ -139,11 +137,11 @@ impl Coordinate {
             if self.is_missing(here) || other.is_missing(there) {
                 return self.is_missing(here) != other.is_missing(there);
             }
-            if let Some(((one, own_error), (two, their_error))) = self.instant(here).zip(other.instant(there)) {
+            if let (Some((one, own_error)), Some((two, their_error))) = (self.instant(here), other.instant(there)) {
                 let distance = one.abs_diff(two) as f64;
                 return distance > (own_error + their_error).ceil() && distance >= slack;
             }
-            let Some((one, two)) = self.number(here).zip(other.number(there)) else {
+            let (Some(one), Some(two)) = (self.number(here), other.number(there)) else {
                 return self.column.content(here) != other.column.content(there);
             };
             let is_within = (one.to_f64() - two.to_f64()).abs() < slack;

@@ -19,15 +19,16 @@ use crate::time::dates::{Instant, SEASONS};
 
 pub(crate) struct Labelling {
     pub labels: CoordinateLabels,
-    /// The operand's coordinate whose quantity they are, if they are one's.
+    /// The operand's coordinate that the labels derive from, if there is one.
     pub coordinate: Option<Arc<Variable>>,
-    /// Where that coordinate has bounds: their name, their variable, and two labels for each position.
+    /// The bounds of `coordinate`, if it has any: their name, their variable, and two labels for each position.
     pub bounds: Option<(String, Arc<Variable>, CoordinateLabels)>,
     /// True if a transform says that the positions are evenly spaced.
     pub is_on_grid: bool,
 }
 
-/// The dimension, named after the coordinate that has its times: its own, or else the only other one, as in NEMO's files.
+/// The dimension, named after the coordinate that has its times: its own, or else the only other coordinate of times
+/// along it, as in NEMO's files.
 pub(crate) fn as_times(dataset: &Dataset, path: &VariablePath, dim: &Dimension) -> Option<Dimension> {
     let has_times = |named: &Dimension| {
         let coordinate = dataset.coordinate(path, named).ok().flatten();
@@ -44,7 +45,8 @@ pub(crate) fn as_times(dataset: &Dataset, path: &VariablePath, dim: &Dimension) 
 }
 
 impl Labelling {
-    /// `None` if nothing labels the dimension. Bounds are read only if asked for.
+    /// The labels along a result's dimension. `None` if nothing labels the dimension. Bounds are read only if asked
+    /// for.
     pub fn of(sources: &Sources, operands: &[Dataset], dim: &Dim, with_bounds: bool) -> Result<Option<Self>> {
         let Some((grouping, map)) = &dim.grouping else {
             let Some(origin) = dim.coordinate().or(dim.origins.first().copied()) else { return Ok(None) };
@@ -72,7 +74,7 @@ impl Labelling {
         Ok(all.map(|all| all.picked(*map, dim.len)))
     }
 
-    /// The same, by the coordinate that [`as_times`] finds.
+    /// The labels along a result's dimension, taken from the coordinate of times that [`as_times`] finds.
     pub fn of_times(sources: &Sources, operands: &[Dataset], dim: &Dim, with_bounds: bool) -> Result<Option<Self>> {
         let Some(origin) = dim.coordinate().or(dim.origins.first().copied()).filter(|_| dim.grouping.is_none()) else {
             return Self::of(sources, operands, dim, with_bounds);
@@ -98,7 +100,7 @@ impl Labelling {
         Self::along(sources, (dataset, ARRAY), &dataset.variables[ARRAY].dims[origin.axis], with_bounds)
     }
 
-    /// Along one dimension of the variable at `path`.
+    /// The labels along one dimension of the variable at `path`.
     pub fn along(
         sources: &Sources,
         (dataset, path): (&Dataset, &VariablePath),
@@ -110,7 +112,7 @@ impl Labelling {
             dim.name.as_deref().filter(|_| with_bounds).and_then(|name| dataset.bounds(&dataset.resolve(path, name)?));
         let mut bounds = None;
         if let Some(name) = name.filter(|name| dataset.variables[name].shape() == [dim.len, 2]) {
-            bounds = CoordinateLabels::at(sources, dataset, &name)?
+            bounds = CoordinateLabels::read_path(sources, dataset, &name)?
                 .map(|labels| (name.to_string(), dataset.variables[&name].clone(), labels));
         }
         let is_on_grid = dim.axis.is_on_map() && dataset.grid(path).transform.is_some();
@@ -170,17 +172,17 @@ impl Labelling {
 }
 
 impl Labelling {
-    /// The coordinate of the dimension `name`, described as `like` is, and its bounds. Each comes with its name.
+    /// The coordinate of the dimension `name`, described as `template` is, and its bounds. Each comes with its name.
     pub fn variables(
         self,
         context: &mut Context,
         origin: &Location,
         name: &str,
-        mut like: Variable,
+        mut template: Variable,
     ) -> Result<Vec<(String, Arc<Variable>)>> {
         let Self { labels, bounds, .. } = self;
         if bounds.is_none() {
-            roles::drop_bounds(&mut like);
+            roles::drop_bounds(&mut template);
         }
         let encoding = match &labels {
             CoordinateLabels::Times(calendar, _) => {
@@ -189,26 +191,26 @@ impl Labelling {
                     all.filter_map(
                         |labels| if let CoordinateLabels::Times(_, times) = labels { Some(times) } else { None },
                     );
-                let preferred = TimeEncoding::of(&like, like.time_units());
+                let preferred = TimeEncoding::of(&template, template.time_units());
                 Some(TimeEncoding::holding(&Vec::from_iter(all.flatten().flatten().copied()), preferred, *calendar))
             }
             _ => None,
         };
         let own = Dimension::new(Some(name.to_owned()), labels.len() as u64);
-        let mut variable = |like: &Variable, dims, labels| match (labels, &encoding) {
+        let mut variable = |template: &Variable, dims, labels| match (labels, &encoding) {
             (CoordinateLabels::Times(_, times), Some(encoding)) => {
-                encoding.variable(context, origin, like, dims, &times).map(Some)
+                encoding.variable(context, origin, template, dims, &times).map(Some)
             }
             (CoordinateLabels::Numbers(numbers), _) => {
-                values::of_numbers(context, origin, like, dims, numbers.dtype, numbers.values).map(Some)
+                values::of_numbers(context, origin, template, dims, numbers.dtype, numbers.values).map(Some)
             }
             (CoordinateLabels::Text(texts), _) => {
-                values::of_text(context, origin, like, dims, texts.into_iter().map(Into::into).collect()).map(Some)
+                values::of_text(context, origin, template, dims, texts.into_iter().map(Into::into).collect()).map(Some)
             }
             (CoordinateLabels::Times(..), None) => Ok(None),
         };
         let mut found =
-            Vec::from_iter(variable(&like, vec![own.clone()], labels)?.map(|new| (name.to_owned(), Arc::new(new))));
+            Vec::from_iter(variable(&template, vec![own.clone()], labels)?.map(|new| (name.to_owned(), Arc::new(new))));
         if let Some((name, old, labels)) = bounds {
             let mut old = (*old).clone();
             // Bounds have the units of their coordinate.

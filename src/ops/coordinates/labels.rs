@@ -19,14 +19,14 @@ const ROUNDING: f64 = 1e-6;
 #[derive(Clone)]
 pub(crate) enum CoordinateLabels {
     Numbers(Numbers),
-    /// `None` is a missing time.
+    /// Times in a calendar. `None` is a missing time.
     Times(Calendar, Vec<Option<Instant>>),
     Text(Vec<String>),
 }
 
 #[derive(Clone)]
 pub(crate) struct Numbers {
-    /// NaN is a missing one.
+    /// The label values. NaN is a missing value.
     pub values: Vec<Number>,
     pub dtype: DType,
     /// How far a label may be from a value and still mean it.
@@ -35,7 +35,8 @@ pub(crate) struct Numbers {
     pub is_longitude: bool,
 }
 
-/// NetCDF-3 has no strings, so it keeps labels as characters along a second dimension.
+/// Whether a variable holds text as rows of characters. NetCDF-3 has no strings, so it keeps labels as characters along
+/// a second dimension.
 pub(crate) fn is_rows_of_characters(variable: &Variable) -> bool {
     let element = &variable.encoding.element;
     variable.dims.len() == 2 && element.size() == Some(1) && element.text(b"a").is_some()
@@ -43,13 +44,13 @@ pub(crate) fn is_rows_of_characters(variable: &Variable) -> bool {
 
 impl CoordinateLabels {
     /// The values of a small variable. `None` if they are neither numbers, times nor text.
-    pub fn of(sources: &Sources, variable: &Variable) -> Result<Option<Self>> {
+    pub fn read(sources: &Sources, variable: &Variable) -> Result<Option<Self>> {
         Self::of_coordinate(&Coordinate::read(sources, variable)?, variable)
     }
 
-    /// The same for the variable at `path`, which as bounds may have its coordinate's units of time.
-    pub fn at(sources: &Sources, dataset: &Dataset, path: &VariablePath) -> Result<Option<Self>> {
-        Self::of_coordinate(&Coordinate::at(sources, dataset, path)?, &dataset.variables[path])
+    /// The values of the variable at `path`. Bounds without units get their coordinate's units of time.
+    pub fn read_path(sources: &Sources, dataset: &Dataset, path: &VariablePath) -> Result<Option<Self>> {
+        Self::of_coordinate(&Coordinate::read_path(sources, dataset, path)?, &dataset.variables[path])
     }
 
     fn of_coordinate(coordinate: &Coordinate, variable: &Variable) -> Result<Option<Self>> {
@@ -74,7 +75,7 @@ impl CoordinateLabels {
     /// The values along one dimension of the variable at `path`. `None` if nothing gives any.
     pub fn along(sources: &Sources, dataset: &Dataset, path: &VariablePath, dim: &Dimension) -> Result<Option<Self>> {
         if let Some(coordinate) = dataset.coordinate(path, dim)? {
-            return Self::of(sources, coordinate);
+            return Self::read(sources, coordinate);
         }
         let named = dim.name.as_ref().and_then(|name| dataset.variables.get(&dataset.resolve(path, name)?));
         if let Some(rows) = named.filter(|rows| is_rows_of_characters(rows) && rows.dims[0].len == dim.len) {
@@ -110,7 +111,7 @@ impl CoordinateLabels {
         })))
     }
 
-    /// Those at the `len` positions that `map` picks.
+    /// The labels at the `len` positions that `map` picks.
     pub fn picked(self, map: AxisMap, len: u64) -> Self {
         self.at_positions((0..len).map(|i| map.at(i)))
     }
@@ -138,7 +139,7 @@ impl CoordinateLabels {
     pub fn text(&self, i: usize) -> String {
         match self {
             Self::Numbers(Numbers { values, dtype, tolerance, .. }) => match values[i] {
-                // Digits below the tolerance are left by the arithmetic.
+                // Digits below the tolerance are rounding noise.
                 Number::Float(value) if *tolerance > 0.0 => {
                     let text = format!("{value:.*}", (1.0 - tolerance.log10()).clamp(1.0, 30.0) as usize);
                     text.trim_end_matches('0').trim_end_matches('.').to_owned()
@@ -150,7 +151,8 @@ impl CoordinateLabels {
         }
     }
 
-    /// The places of the least and the greatest value, in the order in which they come. For text, the first and the last.
+    /// The positions of the least and the greatest value, in the order in which they come. For text, the first and the
+    /// last.
     pub fn ends(&self) -> Option<[usize; 2]> {
         let mut ends = match self {
             Self::Numbers(numbers) => {

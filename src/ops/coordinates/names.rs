@@ -30,7 +30,7 @@ pub(crate) fn names(
     Ok((0..column.len()).map(|i| column.text(i)).collect::<Option<_>>().unwrap_or_default())
 }
 
-/// As [`names`], and also the whole numbers that label bands.
+/// The labels that [`names`] finds, or the whole numbers that label bands.
 pub(crate) fn labels(
     sources: &Sources,
     dataset: &Dataset,

@@ -22,7 +22,7 @@ pub(crate) fn of_name(name: &str) -> Option<(&str, TimePart)> {
 /// The operand with a part of each time in place of the time: `int64`, or with NaN for missing ones `float64`.
 pub(crate) fn replace(context: &mut Context, mut operand: Dataset, part: TimePart) -> Result<Dataset> {
     let array = operand.variables[ARRAY].clone();
-    let Some(CoordinateLabels::Times(calendar, times)) = CoordinateLabels::of(&context.sources, &array)? else {
+    let Some(CoordinateLabels::Times(calendar, times)) = CoordinateLabels::read(&context.sources, &array)? else {
         return Err(Error::usage(format!("{} holds no times in units and a calendar that are known", array.subject)));
     };
     let dtype = if times.contains(&None) { DType::Float64 } else { DType::Int64 };

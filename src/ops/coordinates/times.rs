@@ -22,7 +22,7 @@ const STEPS: [(&str, i128); 7] = [
 pub(crate) struct TimeEncoding {
     pub units: TimeUnits,
     pub dtype: DType,
-    /// Set where the attribute `units` has to change.
+    /// The new text of the attribute `units`, if that has to change.
     pub text: Option<String>,
 }
 
@@ -45,7 +45,8 @@ impl TimeEncoding {
         (back.abs_diff(epoch + since) < 500 && instant % 1000 == 0).then_some(stored.number())
     }
 
-    /// `preferred` if it holds every instant, and otherwise whole numbers of the longest unit that does.
+    /// An encoding for these instants: `preferred` if it holds every instant, and otherwise whole numbers of the
+    /// longest unit that does.
     pub fn holding(instants: &[Instant], preferred: Option<Self>, calendar: Calendar) -> Self {
         if let Some(preferred) =
             preferred.clone().filter(|preferred| instants.iter().all(|&instant| preferred.number(instant).is_some()))
@@ -64,25 +65,25 @@ impl TimeEncoding {
         Self { units: TimeUnits { calendar, step, epoch, counts_months: false }, dtype: DType::Int64, text }
     }
 
-    /// The same steps, counted from `epoch`.
+    /// This encoding, with its steps counted from `epoch`.
     pub fn since(self, epoch: Instant) -> Self {
         let (name, step) = STEPS.into_iter().find(|&(_, step)| step == self.units.step).unwrap_or(STEPS[6]);
         let text = Some(format!("{name} since {}", dates::format(epoch, self.units.calendar)));
         Self { units: TimeUnits { step, epoch, ..self.units }, text, ..self }
     }
 
-    /// That of a variable of plain numbers.
+    /// The time encoding of a variable. `None` unless it has units of time and numbers that are not packed.
     pub fn of(variable: &Variable, units: Option<TimeUnits>) -> Option<Self> {
         Some(Self { units: units?, dtype: variable.cf.as_ref().filter(|cf| !cf.is_packed())?.dtype, text: None })
     }
 
-    /// A variable of these instants, which it holds, that is otherwise like `like`. Missing ones are NaN, or NaT
-    /// where a float would round the others.
+    /// A variable of these instants, otherwise like `template`. The encoding must hold every instant. Missing times are
+    /// NaN, or NaT where a float would round the others.
     pub fn variable(
         &self,
         context: &mut Context,
         origin: &Location,
-        like: &Variable,
+        template: &Variable,
         dims: Vec<Dimension>,
         instants: &[Option<Instant>],
     ) -> Result<Variable> {
@@ -95,7 +96,7 @@ impl TimeEncoding {
         };
         let missing = if dtype.has_nan() { Number::Float(f64::NAN) } else { NOT_A_TIME };
         let numbers = numbers.into_iter().map(|number| number.unwrap_or(missing));
-        let mut variable = values::of_numbers(context, origin, like, dims, dtype, numbers)?;
+        let mut variable = values::of_numbers(context, origin, template, dims, dtype, numbers)?;
         if let Some(text) = &self.text {
             variable.units = variable.units.with_time(text, Some(self.units.calendar));
         }

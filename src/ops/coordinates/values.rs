@@ -13,12 +13,12 @@ use crate::source::Inline;
 use crate::store::Location;
 use crate::zarr::format::{ArrayMeta, ElementType, Pipeline};
 
-/// A variable of these numbers in C order, neither packed nor masked, that is otherwise described and stored like `like`.
-/// `origin` is the input that they are worked out from.
+/// A variable of these numbers in C order, neither packed nor masked, that is otherwise described and stored like
+/// `template`. `origin` is the input that they are worked out from.
 pub(crate) fn of_numbers(
     context: &mut Context,
     origin: &Location,
-    like: &Variable,
+    template: &Variable,
     dims: Vec<Dimension>,
     dtype: DType,
     numbers: impl IntoIterator<Item = Number>,
@@ -27,22 +27,22 @@ pub(crate) fn of_numbers(
     for number in numbers {
         let value = Scalar::nearest(dtype, number);
         bytes.extend(
-            value.ok_or_else(|| Error::data(format!("{number} does not fit {dtype}")).at(&like.subject))?.bytes(),
+            value.ok_or_else(|| Error::data(format!("{number} does not fit {dtype}")).at(&template.subject))?.bytes(),
         );
     }
-    of_elements(context, origin, like, dims, ElementType::Number(dtype), Inline::of_bytes(bytes))
+    of_elements(context, origin, template, dims, ElementType::Number(dtype), Inline::of_bytes(bytes))
 }
 
-/// The same for elements of any type.
+/// A variable of elements of any type, otherwise described and stored like `template`.
 fn of_elements(
     context: &mut Context,
     origin: &Location,
-    like: &Variable,
+    template: &Variable,
     dims: Vec<Dimension>,
     element: ElementType,
     values: Inline,
 ) -> Result<Variable> {
-    let (shape, old, dtype) = (Vec::from_iter(dims.iter().map(|dim| dim.len)), &like.encoding, element.dtype());
+    let (shape, old, dtype) = (Vec::from_iter(dims.iter().map(|dim| dim.len)), &template.encoding, element.dtype());
     let mut meta = ArrayMeta::new(shape.clone(), shape.iter().map(|&len| len.max(1)).collect(), element)?;
     (meta.format, meta.keys, meta.dimensions) =
         (old.format, old.keys.clone(), Some(dims.iter().map(|dim| dim.name.clone()).collect()));
@@ -51,7 +51,7 @@ fn of_elements(
             old.codecs.rewritten(&old.element, &meta.element, &meta.chunks, false, old.format, &mut Vec::new())?;
     }
     let (encoding, source) = (Arc::new(meta), Source::Input(context.sources.len()));
-    // Each gets a place of its own, because coordinates in one place are taken to be equal.
+    // Each new variable gets its own location, because coordinates at one location are taken to be equal.
     context.sources.push(values.source(
         origin.join(&format!("#{}", context.sources.len())),
         encoding.clone(),
@@ -64,23 +64,23 @@ fn of_elements(
         has_new_markers: false,
         pyramid: None,
         encoding,
-        ..like.clone()
+        ..template.clone()
     };
     cf::replace_encoding(&mut variable, dtype.map(|dtype| CfEncoding::plain(dtype, None)));
     variable.attributes.shift_remove(cf::ACTUAL_RANGE);
     Ok(variable)
 }
 
-/// A variable of these stored elements in C order, with the type, packing and markers of `like`.
+/// A variable of these stored elements in C order, with the type, packing and markers of `template`.
 pub(crate) fn stored_like(
     context: &mut Context,
     origin: &Location,
-    like: &Variable,
+    template: &Variable,
     dims: Vec<Dimension>,
     elements: Vec<Vec<u8>>,
 ) -> Variable {
     let shape = Vec::from_iter(dims.iter().map(|dim| dim.len));
-    let encoding = Arc::new(reshaped(&like.encoding, &dims));
+    let encoding = Arc::new(reshaped(&template.encoding, &dims));
     let values =
         if encoding.element.size().is_some() { Inline::of_bytes(elements.concat()) } else { Inline::Strings(elements) };
     let source = Source::Input(context.sources.len());
@@ -89,11 +89,11 @@ pub(crate) fn stored_like(
         encoding.clone(),
         Vec::new(),
     ));
-    let node = Node::load(source, like.cf.as_ref().map_or(DType::UInt8, |cf| cf.dtype), &shape);
-    Variable { node, dims, encoding, ..like.clone() }
+    let node = Node::load(source, template.cf.as_ref().map_or(DType::UInt8, |cf| cf.dtype), &shape);
+    Variable { node, dims, encoding, ..template.clone() }
 }
 
-/// The same way of storing, for other dimensions.
+/// The metadata `old`, adapted to other dimensions.
 pub(crate) fn reshaped(old: &ArrayMeta, dims: &[Dimension]) -> ArrayMeta {
     let mut meta = ArrayMeta {
         shape: dims.iter().map(|dim| dim.len).collect(),
@@ -112,13 +112,13 @@ pub(crate) fn reshaped(old: &ArrayMeta, dims: &[Dimension]) -> ArrayMeta {
     meta
 }
 
-/// A coordinate that no input has, with no attributes, in the format of `like`.
-pub(crate) fn blank(like: &Variable, name: &str) -> Variable {
+/// A coordinate that no input has, with no attributes, in the format of `template`.
+pub(crate) fn blank(template: &Variable, name: &str) -> Variable {
     let (attributes, inherited, units, georeference, bounds) = Default::default();
     let encoding = Arc::new(ArrayMeta {
         codecs: Pipeline::plain(),
         element: ElementType::Number(DType::Int64),
-        ..(*like.encoding).clone()
+        ..(*template.encoding).clone()
     });
     Variable {
         attributes,
@@ -131,7 +131,7 @@ pub(crate) fn blank(like: &Variable, name: &str) -> Variable {
         role: Role::Coordinate,
         is_masked: false,
         pyramid: None,
-        ..like.clone()
+        ..template.clone()
     }
 }
 
@@ -139,9 +139,9 @@ pub(crate) fn blank(like: &Variable, name: &str) -> Variable {
 pub(crate) fn of_text(
     context: &mut Context,
     origin: &Location,
-    like: &Variable,
+    template: &Variable,
     dims: Vec<Dimension>,
     texts: Vec<Vec<u8>>,
 ) -> Result<Variable> {
-    of_elements(context, origin, like, dims, ElementType::TEXT, Inline::Strings(texts))
+    of_elements(context, origin, template, dims, ElementType::TEXT, Inline::Strings(texts))
 }

@@ -55,7 +55,7 @@ fn name<'a>(variable: &mut Variable, names: impl Iterator<Item = &'a str>) {
     for (dim, name) in variable.dims.iter_mut().zip(names) {
         dim.name = Some(name.to_owned());
     }
-    // Without names, the last two were taken for the map.
+    // Without names, the last two dimensions were taken for the map.
     if geo::named_plane(&variable.dims).is_some() {
         variable
             .dims

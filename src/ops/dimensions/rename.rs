@@ -13,7 +13,7 @@ use crate::ops::pyramid::FixedNames;
 use crate::ops::{Context, Operation, Outcome};
 use crate::store::{join, split};
 
-/// New names by the old ones, which all change at once. An old one may be the path of one array.
+/// A map from old names to new ones, all applied at once. An old name may be the path of one array.
 pub(crate) struct Rename(pub IndexMap<String, String>);
 
 impl Operation for Rename {

@@ -12,7 +12,7 @@ use crate::ops::{Context, Operation, Outcome, check_dimensions};
 
 const REST: &str = "...";
 
-/// Names, or positions for arrays that have no names, with at most one `...`.
+/// The new order of dimensions: names, or positions for arrays that have no names, with at most one `...`.
 pub(crate) struct Transpose(pub Vec<String>);
 
 impl Operation for Transpose {
@@ -51,7 +51,8 @@ impl Operation for Transpose {
 }
 
 impl Transpose {
-    /// The old place of each new dimension. `of_data` has the dimensions of the data variables, if names are given.
+    /// The old axis number of each new dimension. `of_data` has the dimensions of the data variables, if names are
+    /// given.
     fn order(
         &self,
         variable: &Variable,
@@ -62,8 +63,9 @@ impl Transpose {
         let [first, last] = [before, after].map(|names| Vec::from_iter(names.iter().filter_map(|name| axis_of(name))));
         let others = (0..variable.dims.len()).filter(|axis| !first.contains(axis) && !last.contains(axis));
         // CF wants the vertices of bounds, and the characters of text, to come last.
-        let is_own = |axis: &usize| {
-            of_data.zip(variable.dims[*axis].name.as_deref()).is_some_and(|(of_data, name)| !of_data.contains(name))
+        let is_own = |axis: &usize| match (of_data, variable.dims[*axis].name.as_deref()) {
+            (Some(of_data), Some(name)) => !of_data.contains(name),
+            _ => false,
         };
         let (own, rest): (Vec<_>, Vec<_>) = others.partition(is_own);
         let is_wrong_rank = of_data.is_none() && first.len() + last.len() + after.len().min(1) != self.0.len();

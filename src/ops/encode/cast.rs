@@ -9,7 +9,7 @@ use crate::expr::{Builder, Graph, NodeId, nodes};
 /// `scale_factor` and `add_offset`.
 pub(super) type Packing = (f64, f64);
 
-/// The values next below and next above, or the one of them that exists, twice.
+/// The values just below and just above a marker. If only one exists, it is returned twice.
 fn neighbours(marker: Scalar) -> Option<[Scalar; 2]> {
     let (dtype, number) = (marker.dtype(), marker.number());
     let [below, above] = match dtype.float_format() {
@@ -32,14 +32,15 @@ fn neighbours(marker: Scalar) -> Option<[Scalar; 2]> {
 pub(super) struct Caster<'a> {
     pub graph: &'a mut Graph,
     pub rule: CastRule,
-    /// `--keepbits`.
+    /// The mantissa bits that `--keepbits` keeps.
     pub keep_bits: Option<u32>,
     /// True if `--keepbits` passes over an integer type, as it does among the variables of a group.
     pub skips_integers: bool,
 }
 
 impl Caster<'_> {
-    /// The rule, with a marker at either end of an integer type's range reserved: the cast kernel avoids that one itself.
+    /// The rule, with a marker at either end of an integer type's range reserved: the cast kernel avoids that marker
+    /// itself.
     fn rule_around(&self, markers: &[Scalar]) -> CastRule {
         let rule = self.rule;
         let at_end = |marker: &&Scalar| {
@@ -79,13 +80,13 @@ impl Caster<'_> {
             }
         };
         match marker.filter(|&marker| rule.reserved != Some(marker)) {
-            Some(marker) => self.keep_off(node, cast, marker, Some(missing), packing),
+            Some(marker) => self.avoid_marker(node, cast, marker, Some(missing), packing),
             None => Ok(cast),
         }
     }
 
-    /// Casts the values that are not `missing`. Those that are become the first marker, or with
-    /// `same_markers` stay what they were.
+    /// Casts the values that are not `missing`. Missing values become the first marker, or with `same_markers` keep
+    /// their own.
     pub fn encode_around(
         &mut self,
         node: NodeId,
@@ -121,14 +122,14 @@ impl Caster<'_> {
         }
         let mut cast = self.cast_and_trim(valid, dtype, rule)?;
         for &marker in markers.iter().filter(|&&marker| rule.reserved != Some(marker) && !marker.number().is_nan()) {
-            cast = self.keep_off(valid, cast, marker, missing, None)?;
+            cast = self.avoid_marker(valid, cast, marker, missing, None)?;
         }
         let Some(missing) = missing else { return Ok(cast) };
         let marked = self.graph.apply(Op::Select(dtype), &[missing, marks, cast]);
         Ok(self.graph.apply(Op::Note(Event::Nodata, dtype), &[missing, marked]))
     }
 
-    /// The cast, then `--keepbits`.
+    /// Casts `node`, and then applies `--keepbits`.
     fn cast_and_trim(&mut self, node: NodeId, dtype: DType, rule: CastRule) -> Result<NodeId> {
         let cast = Builder { graph: self.graph, rule: self.rule }.cast(node, dtype, rule);
         let Some(bits) = self.keep_bits else { return Ok(cast) };
@@ -155,7 +156,7 @@ impl Caster<'_> {
     }
 
     /// Faults on each valid value of `source` whose `cast` is the marker, or under `clamp` moves it to a neighbour.
-    fn keep_off(
+    fn avoid_marker(
         &mut self,
         source: NodeId,
         cast: NodeId,

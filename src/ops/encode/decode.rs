@@ -8,7 +8,7 @@ use crate::dataset::{CfEncoding, Dataset, Dimension, VariablePath};
 use crate::expr::{AxisMap, Graph, Index, NodeId, axis_of, nodes};
 use crate::zarr::format::Format;
 
-/// True where `node` is one of the markers. `None` if there are none.
+/// A node that is true where `node` is one of the markers. `None` if there are none.
 pub(crate) fn is_marked(graph: &mut Graph, node: NodeId, markers: &[Scalar]) -> Result<Option<NodeId>> {
     let mut any = None;
     for &marker in markers {
@@ -70,7 +70,7 @@ pub(crate) fn masked(graph: &mut Graph, dataset: &Dataset, path: &VariablePath, 
 /// A value that GDAL takes for nodata and xarray for data: the fill value of a v3 integer map that has no marker.
 pub(crate) struct GdalNodata {
     pub value: Scalar,
-    /// What to say if the value occurs.
+    /// The warning to give if the value occurs.
     pub warning: String,
 }
 

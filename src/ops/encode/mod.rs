@@ -32,7 +32,7 @@ pub(crate) struct Encode {
     pub keep_bits: Option<u32>,
 }
 
-/// Where a variable is.
+/// A variable's path, and whether its dataset is an OME plate.
 #[derive(Clone, Copy)]
 struct Place<'a> {
     path: &'a VariablePath,
@@ -104,7 +104,7 @@ impl Encode {
         variable: &Variable,
         gdal_nodata: Option<GdalNodata>,
     ) -> Result<Variable> {
-        // Flags that are packed or rescaled are flags no more, and their markers must stay missing.
+        // Flags that are packed or rescaled are no longer flags, and their markers must stay missing.
         let old = CfEncoding { is_flags: false, ..variable.numeric()?.clone() };
         let (node, mut variable) = (context.graph.add(variable.node.clone()), variable.clone());
         if variable.provenance == Provenance::Computed {
@@ -133,7 +133,7 @@ impl Encode {
         let keeps_range = !(self.pack.is_some() || scale < 0.0);
         let stored = variable.encoding.element.dtype().unwrap_or(old.dtype);
         let physical = |bound| Some(Number::Float(old.bound(bound, stored).to_f64() * scale + offset));
-        variable.follow_range(|bound| physical(bound).filter(|_| keeps_range));
+        variable.map_valid_range(|bound| physical(bound).filter(|_| keeps_range));
         let dtype = context.graph.dtype(node);
         self.physical_values(context, place, variable, node, dtype)
     }
@@ -258,7 +258,7 @@ impl Encode {
         };
         variable.attributes.shift_remove(cf::UNSIGNED);
         let rule = CastRule { rounding: self.rule.rounding, overflow: Overflow::Clamp, ..CastRule::default() };
-        variable.follow_range(|bound| cast_number(old.bound(bound, stored), old.dtype, dtype, rule));
+        variable.map_valid_range(|bound| cast_number(old.bound(bound, stored), old.dtype, dtype, rule));
         Ok(Variable { node: graph.node(cast).clone(), provenance: Provenance::Converted, ..variable })
     }
 
@@ -284,8 +284,8 @@ impl Encode {
     }
 }
 
-/// The values of `variable` as `target` stores its own. One that does not fit is out of range.
-pub(super) fn like(graph: &mut Graph, variable: &Variable, target: &CfEncoding, rule: CastRule) -> Result<NodeId> {
+/// Encodes the values of `variable` in the encoding `target`. A value that does not fit is out of range.
+pub(super) fn reencode(graph: &mut Graph, variable: &Variable, target: &CfEncoding, rule: CastRule) -> Result<NodeId> {
     let (own, stored) =
         (CfEncoding { is_flags: false, ..variable.numeric()?.clone() }, graph.add(variable.node.clone()));
     let markers = target.markers();

@@ -15,7 +15,7 @@ const DIGIT_BITS: u32 = 16;
 
 enum Search {
     /// For integers of up to 16 bits, as `int32`: how often each value from `i16::MIN` on occurs. Each worker counts in
-    /// a table that it takes from here.
+    /// a table that it borrows from this pool.
     Counts(Mutex<Vec<Vec<u64>>>),
     Radix(Box<[Mutex<RadixSelect>; 2]>),
 }
@@ -134,5 +134,5 @@ pub(super) fn ranges(
     Ok(ranges)
 }
 
-/// Starts the key of a variable that is rescaled by itself, and not as part of an image.
+/// The prefix of the key of a variable that is rescaled by itself, and not as part of an image.
 pub(super) const ARRAY_KEY: &str = "array ";

@@ -22,7 +22,7 @@ pub(crate) enum Pack {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Rescale {
     Auto,
-    /// As fractions. Values beyond them are clamped.
+    /// The two percentiles, as fractions. Values beyond them are clamped.
     Percentiles([f64; 2]),
     Fixed(f64, f64),
 }
@@ -44,7 +44,7 @@ fn codes(dtype: DType, marker: Option<Scalar>) -> (i128, i128) {
 }
 
 /// The packing that spreads `least..=greatest` over the codes.
-fn spread((least, greatest): (f64, f64), (low, high): (f64, f64), symmetric: bool) -> Packing {
+fn fit_packing((least, greatest): (f64, f64), (low, high): (f64, f64), symmetric: bool) -> Packing {
     let size = least.abs().max(greatest.abs());
     let scale = match symmetric {
         true => size / if low < 0.0 { high.min(-low) } else { high },
@@ -59,7 +59,7 @@ fn spread((least, greatest): (f64, f64), (low, high): (f64, f64), symmetric: boo
     loop {
         let offset = if symmetric { 0.0 } else { (least / 2.0 + greatest / 2.0) - (low + high) / 2.0 * scale };
         let code = |value: f64| (value - offset) / scale;
-        // Rounding may leave an end a hair outside, which a directed mode would carry to the next code.
+        // Rounding may leave an end slightly outside, which a directed mode would carry to the next code.
         if (code(greatest) <= high && (code(least) >= low || symmetric && low >= 0.0)) || margin > 1.0 {
             return (scale, offset);
         }
@@ -70,7 +70,7 @@ fn spread((least, greatest): (f64, f64), (low, high): (f64, f64), symmetric: boo
 /// The range that `--rescale` maps onto.
 pub(super) fn rescale_target(dtype: DType, marker: Option<Scalar>) -> (f64, f64) {
     let (low, high) = codes(dtype, marker.filter(|_| dtype.kind() == Kind::Integer));
-    // A 64-bit limit is no float64, and rounds to one that is out of range.
+    // A 64-bit limit is not exact in float64, and rounds to a value that is out of range.
     let inward = |code: i128| match (code as f64 as i128).abs() > code.abs() {
         true => (code as f64).abs().next_down().copysign(code as f64),
         false => code as f64,
@@ -144,7 +144,7 @@ pub(super) fn packing(
         )));
     }
     let codes = (low.max(-FINEST_CODE) as f64, high.min(low.max(0) + FINEST_CODE) as f64);
-    Ok(spread(range()?, codes, symmetric))
+    Ok(fit_packing(range()?, codes, symmetric))
 }
 
 /// Maps each channel's range onto `low..=high`, in `float64`. `channels` is the channel axis and the rank.
@@ -178,7 +178,7 @@ pub(super) fn rescaled(
     if low == 0.0 {
         return Ok(upper);
     }
-    // As `share * high + (1 - share) * low` both ends come out exact, even where `high - low` is no float64.
+    // As `share * high + (1 - share) * low` both ends come out exact, even where `high - low` does not fit float64.
     let rest = apply(Binary::Subtract, one, share)?;
     let lower = apply(Binary::Multiply, rest, bottom)?;
     apply(Binary::Add, upper, lower)

@@ -12,7 +12,7 @@ use crate::source::Inline;
 use crate::store::{join, split};
 use crate::zarr::format::{ArrayMeta, Attributes, ElementType};
 
-/// WKT, or `None` for no CRS.
+/// The declared CRS as WKT, or `None` for no CRS.
 pub(crate) struct DeclareCrs(pub Option<String>);
 
 impl Operation for DeclareCrs {

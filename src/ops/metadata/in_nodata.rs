@@ -11,7 +11,7 @@ use crate::ops::{Context, Operation, Outcome};
 pub(crate) struct InNodata(pub Vec<Number>);
 
 impl InNodata {
-    /// Gives a complaint for each number that the variable's type lacks.
+    /// Adds the numbers to the variable's markers. Returns a message for each number that its type cannot hold.
     fn mark(&self, variable: &mut Arc<Variable>) -> Result<Vec<String>> {
         let (mut cf, mut unfit) = (variable.numeric()?.clone(), Vec::new());
         for &number in &self.0 {
@@ -33,7 +33,8 @@ impl InNodata {
 }
 
 impl Operation for InNodata {
-    /// The numbers are stored values, which joining may turn into physical ones.
+    /// Marks each input before joining, because the numbers are stored values, which joining may turn into physical
+    /// ones.
     fn before_joining(&self, context: &mut Context, mut dataset: Dataset) -> Result<Dataset> {
         for variable in dataset.variables.values_mut().filter(|variable| variable.is_data() && variable.cf.is_some()) {
             context.warnings.extend(self.mark(variable)?);
@@ -50,7 +51,7 @@ impl Operation for InNodata {
                 let unfit = if variable.has_new_markers { Vec::new() } else { self.mark(variable)? };
                 let (cf, subject) = (variable.numeric()?, &variable.subject);
                 for why in unfit {
-                    // Among several arrays, it may be meant for another.
+                    // Among several arrays, the number may be meant for another array.
                     if count == 1 && **subject == input {
                         return Err(Error::usage(why));
                     }

@@ -19,7 +19,7 @@ pub(crate) struct SetAttribute {
     /// A glob over arrays, or the path of a group. `None` is the root.
     target: Option<String>,
     key: String,
-    /// `None` removes it.
+    /// The new value. `None` removes the attribute.
     value: Option<Value>,
 }
 
@@ -55,7 +55,7 @@ impl SetAttribute {
         Err(Error::usage(format!("{key} says how the stored values are read, so it is not set by hand: {flag}")))
     }
 
-    /// False if there was nothing to remove.
+    /// Sets or removes the attribute. Returns false if there was nothing to remove.
     fn set(&self, attributes: &mut Attributes) -> bool {
         match &self.value {
             Some(value) => drop(attributes.insert(self.key.clone(), value.clone())),

@@ -16,7 +16,7 @@ pub(crate) fn is_plate(dataset: &Dataset) -> bool {
     dataset.groups.get("").is_some_and(|root| ome::is_plate(&root.attributes))
 }
 
-/// Refuses to leave out a level of an image, unless the whole image goes and is a label image or one of a plate.
+/// Refuses to leave out a level of an image, unless the whole image goes and is a label image or part of a plate.
 pub(crate) fn check_images(dataset: &Dataset, flag: &str, is_kept: impl Fn(&VariablePath) -> bool) -> Result<()> {
     let levels =
         || dataset.variables.iter().filter_map(|(path, variable)| Some((path, variable.image_path()?, variable)));
@@ -50,7 +50,7 @@ impl FixedNames {
         Self { assets: assets.collect() }
     }
 
-    /// Refuses a new name for the variable at `path`, if it is one of them.
+    /// Refuses a new name for the variable at `path`, if it is a level of a pyramid.
     pub fn check(&self, path: &str, variable: &Variable) -> Result<()> {
         if variable.image_path().is_some() || self.assets.contains(path) {
             return Err(Error::usage(format!("{} is a level of a pyramid, and keeps its name", variable.subject)));

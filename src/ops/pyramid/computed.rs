@@ -11,8 +11,9 @@ use crate::expr::{Dim, Lineage};
 use crate::ops::Context;
 use crate::store::{ancestors, join};
 
-/// `dataset` has the result at `path` already. `band` is the one channel that the expression names, if it names one.
-pub(crate) fn follow_image(
+/// Updates an OME image's metadata for a computed level 0. `dataset` has the result at `path` already. `band` is the
+/// one channel that the expression names, if it names one.
+pub(crate) fn update_image(
     dataset: &mut Dataset,
     path: &VariablePath,
     old: &Variable,

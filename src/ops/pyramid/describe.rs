@@ -1,4 +1,4 @@
-//! `--pixel-size` and `--channels`: what an input does not say of itself.
+//! `--pixel-size` and `--channels`: image metadata that an input lacks.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::zarr::format::Attributes;
 const USUAL_NAMES: [&str; 5] = ["t", "c", "z", "y", "x"];
 
 pub(crate) struct DescribeImage {
-    /// By the dimension's name.
+    /// Each dimension's name, pixel size and unit.
     pub sizes: Vec<(String, f64, Option<Unit>)>,
     pub channels: Vec<String>,
 }
@@ -56,7 +56,7 @@ impl DescribeImage {
             let Some((_, size, unit)) = self.sizes.iter().find(|(name, ..)| Some(name) == dim.name.as_ref()) else {
                 continue;
             };
-            // A lower level or a label image keeps its ratio to level 0, and each its offset in pixels.
+            // A lower level or a label image keeps its ratio to level 0, and every level keeps its offset in pixels.
             let step = size * dim.pyramid.level_zero.as_ref().map_or(1.0, |level_zero| level_zero.factor);
             let start =
                 dim.axis.spacing.as_ref().filter(|old| old.step != 0.0).map_or(0.0, |old| old.start / old.step * step);
@@ -64,7 +64,7 @@ impl DescribeImage {
         }
     }
 
-    /// Tells whether the names have found a place.
+    /// Sets the channel names. Returns false if there are none, or the variable has no place for them.
     fn set_channels(&self, variable: &mut Variable, image: &Attributes) -> Result<bool> {
         if self.channels.is_empty() {
             return Ok(false);
@@ -92,7 +92,7 @@ impl DescribeImage {
 /// The attribute that has the label of an image with no axis for channels.
 pub(super) const ONLY_CHANNEL: &str = "long_name";
 
-/// Gives OME's usual names to the dimensions of an array that has none. A third one is z unless `has_channels`.
+/// Gives OME's usual names to the dimensions of an array that has none. A third dimension is z unless `has_channels`.
 pub(super) fn name_dimensions(context: &mut Context, variable: &mut Variable, has_channels: bool) {
     let rank = variable.dims.len();
     if variable.dimension_names().next().is_some() || !(2..=USUAL_NAMES.len()).contains(&rank) {

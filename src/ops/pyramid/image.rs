@@ -67,7 +67,8 @@ pub(super) fn from_arrays(context: &mut Context, dataset: &Dataset) -> Result<Da
     Ok(images)
 }
 
-/// Takes a dimension's labels or spacing from its coordinate. False if those do not say all that it does.
+/// Takes a dimension's labels or spacing from its coordinate. Returns false if that loses some of the coordinate's
+/// information.
 fn describe(dim: &mut Dimension, labels: Option<CoordinateLabels>) -> bool {
     let Some(labels) = labels else { return true };
     if AxisType::of(&Attributes::new(), dim) == AxisType::Channel
@@ -174,7 +175,7 @@ fn image_levels(
     );
     let (levels, mut all, mut recipes) = (levels.unwrap_or(Levels::Count(old_levels + 1)), vec![full], Vec::new());
     while let Some(above) =
-        all.last().filter(|above| levels.goes_on(all.len(), space.iter().map(|&axis| above.dims[axis].len)))
+        all.last().filter(|above| levels.has_next_level(all.len(), space.iter().map(|&axis| above.dims[axis].len)))
     {
         let (mut factors, mut dims) = (vec![1; order.len()], above.dims.clone());
         for (&axis, halving) in space.iter().zip(halvings(&pixel_sizes(&above.dims, &space))) {
@@ -195,7 +196,7 @@ fn image_levels(
     Ok((all, recipes))
 }
 
-/// Tells whether any channel was new.
+/// Completes the image's list of channels. Returns true if any channel was added.
 fn complete_channels(group: &mut Group, full: &Variable) -> Result<bool> {
     let limits = full.numeric()?.dtype.limits().map_or((0.0, 1.0), |(least, greatest)| (least as f64, greatest as f64));
     let only = Vec::from_iter(full.text_attribute(ONLY_CHANNEL).map(str::to_owned));
@@ -204,7 +205,7 @@ fn complete_channels(group: &mut Group, full: &Variable) -> Result<bool> {
     Ok(omero::complete(&mut group.attributes, count, labels, limits))
 }
 
-/// The length and the pixel of each space axis, in the unit of the last.
+/// The length and the pixel size of each space axis, in the unit of the last axis.
 fn pixel_sizes(dims: &[Dimension], space: &[usize]) -> Vec<(u64, f64)> {
     let unit = |axis: usize| Unit::parse(dims[axis].axis.spacing.as_ref()?.unit.as_deref()?);
     let size = |&axis: &usize| {

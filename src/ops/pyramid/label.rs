@@ -15,7 +15,7 @@ use crate::zarr::{Document, Group, ParentGroup};
 #[derive(Clone)]
 pub(crate) struct LabelledImage {
     group: Group,
-    /// Its level 0, which knows what the others do to it.
+    /// The image's level 0, which records how the lower levels shrink each dimension.
     full: Arc<Variable>,
 }
 
@@ -23,7 +23,7 @@ impl LabelledImage {
     pub fn open(parent: &ParentGroup) -> Result<Self> {
         let top = Document::read(&parent.location)?.ok_or_else(|| Error::data("not found").at(&parent.location))?;
         let mut image = source::open_group(&mut Sources::new(), parent.location.clone(), top)?;
-        old_levels::of_images(&mut image, false)?;
+        old_levels::drop_image_levels(&mut image, false)?;
         let full =
             image.variables.values().find(|variable| variable.level_zero().is_some_and(|level| level.image.is_empty()));
         let full =
@@ -52,13 +52,13 @@ impl LabelledImage {
         };
         let mut own = (**own).clone();
         to_integers(context, &mut own)?;
-        own.dims = self.placed(&own.dims)?;
+        own.dims = self.match_dimensions(&own.dims)?;
         own.pyramid = Some(ImageLevel {
             old_levels: self.full.level_zero().and_then(|level| level.old_levels),
             ..ImageLevel::new(String::new(), true)
         });
         own.role = Role::Classes;
-        // A label image that is copied keeps its colours. Any other takes only its axes from the image.
+        // A label image that is copied keeps its colours. Any other result takes only its axes from the image.
         let mut group =
             dataset.groups.get("").filter(|_| is_copy).map_or_else(|| self.group.clone(), |own| (**own).clone());
         if !is_copy {
@@ -71,7 +71,7 @@ impl LabelledImage {
     }
 
     /// The image's own dimensions in place of `dims`, which match them by name, or without names from the last.
-    fn placed(&self, dims: &[Dimension]) -> Result<Vec<Dimension>> {
+    fn match_dimensions(&self, dims: &[Dimension]) -> Result<Vec<Dimension>> {
         let theirs = &self.full.dims;
         let place = |(axis, dim): (usize, &Dimension)| {
             let found = match &dim.name {

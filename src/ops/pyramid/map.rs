@@ -26,7 +26,7 @@ const PROJ_UUID: &str = "f17cb550-5864-4468-aeb7-f3180cfb622f";
 /// Coordinates are evenly spaced within this share of their step.
 const EVENNESS: f64 = 1e-3;
 
-/// By the path of the variable within its level.
+/// The recipes of one level, by the path of the variable within the level.
 type Recipes = IndexMap<VariablePath, LevelRecipe>;
 
 /// The path of the first data variable that has a grid mapping, a CRS, a transform, or latitude and longitude.
@@ -70,7 +70,7 @@ pub(super) fn pyramid(
     let (mut described, mut all) = (vec![grid_of(context, &full, &path, [1, 1])?], vec![full]);
     let mut pixel = described[0].transform.map_or([1.0; 2], |[a, b, _, d, e, _]| [b.hypot(e), a.hypot(d)]);
     let mut recipes = vec![Recipes::new()];
-    while let Some(above) = described.last().filter(|above| levels.goes_on(all.len(), above.shape.into_iter())) {
+    while let Some(above) = described.last().filter(|above| levels.has_next_level(all.len(), above.shape.into_iter())) {
         let halved = halvings(&[0, 1].map(|axis| (above.shape[axis], pixel[axis])));
         let factors = [halved[0], halved[1]];
         pixel = [0, 1].map(|axis| pixel[axis] * factors[axis] as f64);
@@ -87,7 +87,7 @@ pub(super) fn pyramid(
             transform,
         });
     }
-    // Only now, because a level's coordinates are worked out from the values of those above.
+    // The recipes are applied last, because a level's coordinates are worked out from the values of those above.
     for (number, recipes) in recipes.into_iter().skip(1).enumerate() {
         for (path, recipe) in recipes {
             let above = (&join(&number.to_string(), &path)[..], all[number].variables[&path].shape());
@@ -113,7 +113,7 @@ pub(super) fn pyramid(
     Ok(result)
 }
 
-/// xarray opens only groups whose dimensions have names.
+/// The dataset as a group with a name for every dimension. xarray opens only groups whose dimensions have names.
 fn as_named_group(mut dataset: Dataset) -> Dataset {
     if let Some(array) = dataset.variables.shift_remove(ARRAY) {
         let own = split(&array.subject).1.to_owned();
@@ -207,8 +207,8 @@ fn coarser_dataset(
             else {
                 continue;
             };
-            let Some(like) = labelling.coordinate.take() else { continue };
-            let mut new = labelling.variables(context, &above.location, name, (*like).clone())?.into_iter();
+            let Some(template) = labelling.coordinate.take() else { continue };
+            let mut new = labelling.variables(context, &above.location, name, (*template).clone())?.into_iter();
             coordinates.extend(new.next().map(|(_, coordinate)| (place, coordinate)));
             coordinates.extend(new.map(|(path, bounds)| (VariablePath::Member(path), bounds)));
         }

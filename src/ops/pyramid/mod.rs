@@ -18,11 +18,11 @@ use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{Downsample, MOST_MEMBERS};
 
 pub(crate) use self::checks::{FIXED_AXES, FixedNames, check_images, is_plate};
-pub(crate) use self::computed::{check_computed, follow_image, leave_out_labels};
+pub(crate) use self::computed::{check_computed, leave_out_labels, update_image};
 pub(crate) use self::describe::DescribeImage;
 pub(crate) use self::label::LabelledImage;
 pub(crate) use self::old_levels::DropLevels;
-pub(crate) use self::preview::smallest_filling;
+pub(crate) use self::preview::preview_level;
 pub(crate) use self::windows::display_windows;
 use super::{Context, Operation, Outcome};
 use crate::dataset::{Dataset, Dimension, Variable, VariablePath};
@@ -36,12 +36,12 @@ const AUTO_SIDE: u64 = 256;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Levels {
-    /// The full one included.
+    /// The number of levels, including level 0.
     Count(usize),
     Auto,
 }
 
-/// It comes last, because a lower level is made from the values as they are stored.
+/// The `--pyramid` operation. It comes last, because a lower level is made from the values as they are stored.
 pub(crate) struct Pyramid {
     pub levels: Option<Levels>,
     pub method: Option<Downsample>,
@@ -80,7 +80,7 @@ impl Pyramid {
 
 impl Levels {
     /// Whether a level follows the `count`th, whose space axes have these lengths.
-    fn goes_on(self, count: usize, mut lengths: impl Iterator<Item = u64>) -> bool {
+    fn has_next_level(self, count: usize, mut lengths: impl Iterator<Item = u64>) -> bool {
         match self {
             Self::Count(all) => count < all,
             Self::Auto => lengths.any(|len| len > AUTO_SIDE),
@@ -88,21 +88,21 @@ impl Levels {
     }
 }
 
-/// 2 for each space axis whose pixel is less than twice as long as the finest one's, and else 1. Each axis is its
-/// length and the size of its pixel. One of a single pixel has no say.
+/// The downsampling factor of each space axis: 2 if its pixel is less than twice as long as the finest pixel, and else
+/// 1. `axes` has each axis's length and pixel size. An axis of one pixel is ignored.
 fn halvings(axes: &[(u64, f64)]) -> Vec<u64> {
     let finest = axes.iter().filter(|(len, _)| *len > 1).map(|(_, size)| size.abs()).fold(f64::INFINITY, f64::min);
-    // Sizes that were meant as a ratio of two are seldom just that after a change of unit.
+    // Sizes that were meant as a ratio of two are seldom exact after a change of unit.
     let is_halved =
         |&(len, size): &(u64, f64)| len > 1 && (size.abs() < 2.0 * finest * (1.0 - 1e-9) || size.abs() <= finest);
     axes.iter().map(|axis| if is_halved(axis) { 2 } else { 1 }).collect()
 }
 
-/// Labels and flags get no value that they lack.
+/// The downsampling method for a variable. Labels and flags get one that makes no new values.
 fn method_for(variable: &Variable, asked: Option<Downsample>, is_label: bool) -> Downsample {
     let cf = variable.cf.as_ref();
     let is_coded = is_label || cf.is_some_and(|cf| cf.is_flags || cf.dtype == DType::Bool);
-    // Under a negative scale the greatest stored value is the least.
+    // Under a negative scale the greatest stored value is the least physical value.
     let is_reversed = cf.is_some_and(|cf| cf.scale.is_some_and(|scale| scale < 0.0));
     match asked.unwrap_or(Downsample::Mean) {
         Downsample::Nearest => Downsample::Nearest,
@@ -121,7 +121,7 @@ fn method_name(method: Downsample) -> String {
 /// A dimension in blocks of `factor`, of which there are `len`.
 fn coarser(dim: &Dimension, factor: u64, len: u64) -> Dimension {
     let mut new = dim.along(AxisMap { step: factor as i64, ..AxisMap::IDENTITY }, len);
-    if let Some((new, old)) = new.axis.spacing.as_mut().zip(dim.axis.spacing.as_ref()) {
+    if let (Some(new), Some(old)) = (&mut new.axis.spacing, &dim.axis.spacing) {
         new.start += old.step * (factor - 1) as f64 / 2.0;
     }
     new

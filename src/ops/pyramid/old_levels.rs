@@ -23,17 +23,17 @@ pub(crate) struct DropLevels {
 impl Operation for DropLevels {
     fn apply(&self, _: &mut Context, mut datasets: Vec<Dataset>) -> Result<Outcome> {
         for dataset in datasets.iter_mut().filter(|dataset| !dataset.is_array() && dataset.binding.is_none()) {
-            of_images(dataset, self.with_labels)?;
+            drop_image_levels(dataset, self.with_labels)?;
             if self.with_maps {
-                of_map(dataset)?;
+                drop_map_levels(dataset)?;
             }
         }
         Ok(Outcome::Ready(datasets))
     }
 }
 
-/// Leaves level 0 of each image, with what the others did to its dimensions.
-pub(super) fn of_images(dataset: &mut Dataset, with_labels: bool) -> Result<()> {
+/// Keeps only level 0 of each image, and records how the lower levels shrank its dimensions.
+pub(super) fn drop_image_levels(dataset: &mut Dataset, with_labels: bool) -> Result<()> {
     let with_labels = with_labels || dataset.label_image().is_some();
     let full = dataset
         .variables
@@ -51,7 +51,9 @@ pub(super) fn of_images(dataset: &mut Dataset, with_labels: bool) -> Result<()> 
         };
         let steps: Option<Vec<_>> = (0..full.dims.len()).map(|axis| steps(&levels, axis)).collect();
         full.dims.iter_mut().zip(steps.into_iter().flatten()).for_each(|(dim, steps)| dim.pyramid.steps = steps);
-        full.pyramid.iter_mut().for_each(|level| level.old_levels = Some(paths.len() - 1));
+        if let Some(level) = &mut full.pyramid {
+            level.old_levels = Some(paths.len() - 1);
+        }
         gone.extend(paths.into_iter().skip(1));
     }
     dataset.variables.retain(|path, _| !gone.contains(&**path));
@@ -68,7 +70,7 @@ pub(super) fn drop_empty_groups<'a>(dataset: &mut Dataset, gone: impl Iterator<I
     }
 }
 
-/// `None` unless each level takes whole blocks of the one before along this axis.
+/// The step from each level to the next. `None` unless each level takes whole blocks of the one before along this axis.
 fn steps(levels: &[Arc<Variable>], axis: usize) -> Option<Arc<[LevelStep]>> {
     let step = |pair: &[Arc<Variable>]| {
         let (above, own) = (pair[0].dims.get(axis)?, pair[1].dims.get(axis)?);
@@ -86,7 +88,7 @@ fn steps(levels: &[Arc<Variable>], axis: usize) -> Option<Arc<[LevelStep]>> {
 }
 
 /// Puts level 0 of a GeoZarr pyramid in the pyramid's place.
-fn of_map(dataset: &mut Dataset) -> Result<()> {
+fn drop_map_levels(dataset: &mut Dataset) -> Result<()> {
     let mut pyramids = dataset.groups.values().filter(|group| !multiscales::levels(&group.attributes).is_empty());
     let root = match (pyramids.next(), pyramids.next()) {
         (None, _) => return Ok(()),

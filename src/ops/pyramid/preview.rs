@@ -6,7 +6,7 @@ use crate::expr::Graph;
 use crate::store::split;
 
 /// The coarsest level of a variable's pyramid that still fills a picture of this side.
-pub(crate) fn smallest_filling<'a>(graph: &Graph, dataset: &'a Dataset, full: Member<'a>, side: u64) -> Member<'a> {
+pub(crate) fn preview_level<'a>(graph: &Graph, dataset: &'a Dataset, full: Member<'a>, side: u64) -> Member<'a> {
     let longest = |variable: &Variable| variable.dims.iter().rev().take(2).map(|dim| dim.len).max().unwrap_or(0);
     let is_level = |path: &VariablePath, variable: &Variable| match (variable.image_path(), full.1.image_path()) {
         (Some(own), Some(theirs)) => own == theirs,

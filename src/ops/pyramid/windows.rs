@@ -14,7 +14,7 @@ use crate::ops::Context;
 use crate::ops::encode::decode;
 use crate::plan::Measurement;
 
-/// A sample has at most so many planes along each other axis, and so many rows and columns of each.
+/// A sample has at most this many planes along each other axis, and [`SIDE`] rows and columns in each plane.
 const PLANES: u64 = 3;
 const SIDE: u64 = 256;
 

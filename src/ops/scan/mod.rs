@@ -1,4 +1,5 @@
-//! Passes over the values that an operation needs before it can describe its result, such as a range or a set of labels.
+//! Passes over the values that an operation needs before it can describe its result, such as a range or a set of
+//! labels.
 //!
 //! The operation returns [`Outcome::Needs`]. The job finds the answers, and applies the operations again.
 
@@ -29,21 +30,22 @@ pub(crate) enum Outcome {
 /// What scans have found, by their keys. An answer is bits, which the operation that asked knows how to read.
 pub(crate) type Answers = BTreeMap<String, Vec<u64>>;
 
-/// Values to compute in memory. Scans with one key have one answer together.
+/// Values to compute in memory. Scans with the same key share one answer.
 pub(crate) struct Scan {
-    /// The same each time that the operations are applied.
+    /// The key of the scan's answer. It is the same each time that the operations are applied.
     pub key: String,
-    /// What errors call its inputs.
+    /// The name of the scan's inputs in errors.
     pub subject: Arc<str>,
     pub nodes: Vec<Node>,
     /// The shape of each node.
     pub shape: Vec<u64>,
-    /// Is shown the values. Without one, the nodes are the least and the greatest `float64` of each channel.
+    /// The observer that receives the values. Without one, the nodes are the least and the greatest `float64` of each
+    /// channel.
     observer: Option<Arc<dyn Observer>>,
 }
 
 impl Scan {
-    /// Whether it is a reduction, which parts can share as a phase.
+    /// Whether the scan is a reduction, which parts can share as a phase.
     pub fn is_range(&self) -> bool {
         self.observer.is_none()
     }
@@ -72,16 +74,16 @@ pub(crate) fn answers(scans: &[Scan], results: impl IntoIterator<Item = Vec<Vec<
         .collect()
 }
 
-/// The scans of one job: those that have been answered, and those that the operation in hand is asking for.
+/// The scans of one job: those that have been answered, and those that the current operation is asking for.
 #[derive(Default)]
 pub(crate) struct Scans {
     answers: Answers,
-    /// By key. An observer that needs several rounds keeps its state here.
+    /// The observers by key. An observer that needs several rounds keeps its state here.
     observers: Mutex<HashMap<String, Arc<dyn Any + Send + Sync>>>,
     asked: Mutex<Vec<Scan>>,
 }
 
-/// Starts the key of each range.
+/// The prefix of the key of each range.
 const RANGE: &str = "range ";
 
 impl Scans {
@@ -105,7 +107,8 @@ impl Scans {
         self.answers.keys().any(|key| key.starts_with(RANGE))
     }
 
-    /// `ends` are the least and the greatest value. `channels` is their length, if they have one.
+    /// Asks for a range. `ends` are the nodes of the least and the greatest value, and `channels` is their length if
+    /// they are not scalars.
     pub(super) fn ask_range(&self, key: &str, subject: Arc<str>, ends: [Node; 2], channels: Option<u64>) {
         let (key, shape) = (format!("{RANGE}{key}"), Vec::from_iter(channels));
         self.asked.lock().push(Scan { key, subject, nodes: ends.into(), shape, observer: None });

@@ -12,7 +12,7 @@ use crate::ops::Context;
 use crate::ops::coordinates::names;
 use crate::source::Sources;
 
-/// Refuses a name that is no dimension of any of the datasets.
+/// Refuses a name that is not a dimension of any of the datasets.
 pub(crate) fn check_dimensions<'a>(
     flag: &str,
     names: impl IntoIterator<Item = &'a str>,
@@ -34,7 +34,8 @@ pub(crate) struct PositionSelector<'a> {
     selection: &'a Selection,
     /// The dimensions that a selection by position is written for: those of the first data variable that has the most.
     positional: Vec<Dimension>,
-    /// The same among variables with names. An operand without names borrows these, lined up at the end.
+    /// The dimensions chosen like `positional`, but only among variables with dimension names. An operand without names
+    /// borrows these, lined up at the end.
     named: Vec<Dimension>,
 }
 
@@ -61,7 +62,7 @@ impl<'a> PositionSelector<'a> {
         Ok(Self { selection, positional: widest(|_| true), named: widest(|variable| has_names(&variable.dims)) })
     }
 
-    /// What it takes from each dimension of each variable of each dataset.
+    /// What the selection takes from each dimension of each variable of each dataset.
     pub fn all_picks(&self, context: &mut Context, datasets: &[Dataset]) -> Result<Vec<Vec<Vec<Pick>>>> {
         let lengths = OperandLengths::of(datasets);
         let mut select = |dataset: &Dataset| {
@@ -157,7 +158,8 @@ impl<'a> PositionSelector<'a> {
 #[derive(Default)]
 struct OperandLengths<'a> {
     by_name: HashMap<&'a str, u64>,
-    /// By the distance from the last dimension: among all operands, and among those that lack a name for some dimension.
+    /// The lengths by the distance from the last dimension: among all operands, and among those that lack a name for
+    /// some dimension.
     from_end: HashMap<usize, u64>,
     unnamed_from_end: HashMap<usize, u64>,
 }

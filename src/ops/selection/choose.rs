@@ -16,12 +16,13 @@ use crate::ops::compute::bind;
 use crate::ops::{Context, Operation, Outcome};
 use crate::store::split;
 
-/// One operation, because a selection is written for the dimensions of the inputs as they were given.
+/// Chooses variables and a region in one operation, because a selection is written for the dimensions of the inputs as
+/// they were given.
 #[derive(Default)]
 pub(crate) struct Choose {
-    /// `--var`.
+    /// The patterns of `--var`.
     pub variables: Vec<String>,
-    /// The variables that `--each` uses beside those, where they exist.
+    /// The variables that `--each` uses besides `variables`, where they exist.
     pub operands: Vec<String>,
     pub expressions: Arc<[Expression]>,
     pub selection: Option<Selection>,
@@ -31,7 +32,7 @@ pub(crate) struct Choose {
 }
 
 impl Choose {
-    /// What to keep of an input. One that `-i` names is kept whole.
+    /// The patterns of the variables to keep from an input. An input that `-i` names is kept whole.
     fn patterns(&self, input: &Dataset) -> Vec<String> {
         if self.variables.is_empty() || input.binding.is_some() {
             return Vec::new();
@@ -95,7 +96,7 @@ impl Operation for Choose {
                 .map(|dataset| dataset.variables.values().map(|variable| variable.all()).collect())
                 .collect(),
         };
-        if let Some((by_label, targets)) = self.by_label.as_ref().zip(targets) {
+        if let (Some(by_label), Some(targets)) = (&self.by_label, targets) {
             by_label.narrow(context, &targets, &mut chosen, &mut picks)?;
         }
         chosen

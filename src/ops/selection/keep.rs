@@ -14,7 +14,7 @@ use crate::store::{ancestors, join, relative, split};
 /// Names past this many are left out of a message.
 const MOST_LISTED: usize = 30;
 
-/// As [`keep`] with those of the patterns that match, for an input that need not have every variable.
+/// Applies [`keep`] with only the patterns that match, for an input that need not have every variable.
 pub(crate) fn keep_any(dataset: Dataset, patterns: &[String]) -> Result<Dataset> {
     let matches =
         |text: &&String| ArrayGlob::new("--var", text).is_ok_and(|pattern| !pattern.arrays(&dataset).is_empty());
@@ -22,7 +22,8 @@ pub(crate) fn keep_any(dataset: Dataset, patterns: &[String]) -> Result<Dataset>
     keep(dataset, &matching)
 }
 
-/// With no patterns everything is kept, so an unreadable array is an error.
+/// Keeps the variables that match, and what they depend on. With no patterns everything is kept, so an unreadable array
+/// is an error.
 pub(crate) fn keep(mut dataset: Dataset, patterns: &[String]) -> Result<Dataset> {
     if patterns.is_empty() {
         let unreadable =
@@ -50,7 +51,7 @@ pub(crate) fn keep(mut dataset: Dataset, patterns: &[String]) -> Result<Dataset>
         let needed = dataset
             .variables
             .iter()
-            .filter(|(path, variable)| !kept.contains(*path) && structure::serves(variable, &dimensions));
+            .filter(|(path, variable)| !kept.contains(*path) && structure::is_needed_along(variable, &dimensions));
         pending.extend(needed.map(|(path, _)| path.clone()));
     }
     check_images(&dataset, "--var", |path| kept.contains(path))?;
@@ -87,7 +88,7 @@ impl<'a> ArrayGlob<'a> {
         name == self.text || self.glob.is_match(name)
     }
 
-    /// The paths that it matches: whole, by their last component, or as a folder above them.
+    /// The paths that the glob matches: whole, by their last component, or as a folder above them.
     pub fn arrays(&self, dataset: &Dataset) -> Vec<VariablePath> {
         let wells = self.wells_or_fields(dataset);
         if !wells.is_empty() {
@@ -107,7 +108,8 @@ impl<'a> ArrayGlob<'a> {
             .collect()
     }
 
-    /// Those of a plate that it matches part by part, so that `*/1` is a column and not every array called 1.
+    /// The wells or fields of a plate that the glob matches part by part, so that `*/1` is a column and not every array
+    /// called 1.
     fn wells_or_fields<'d>(&self, dataset: &'d Dataset) -> HashSet<&'d str> {
         let (depth, is_plate) = (self.text.split('/').count(), is_plate(dataset));
         let folders = dataset.groups.keys().filter(|_| is_plate && matches!(depth, 2 | 3));

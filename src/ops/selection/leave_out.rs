@@ -14,10 +14,10 @@ use crate::ops::pyramid::check_images;
 use crate::ops::{Context, Operation, Outcome};
 use crate::store::{ancestors, join, split};
 
-/// Globs, as `--var` takes them.
+/// The `--drop` operation. Its globs have the same form as those of `--var`.
 pub(crate) struct LeaveOut {
     globs: Vec<String>,
-    /// For each, whether it has matched in any input so far.
+    /// For each glob, whether it has matched in any input so far.
     has_matched: Vec<AtomicBool>,
 }
 

@@ -11,24 +11,24 @@ use crate::dataset::{CfEncoding, Dataset, Member, Provenance, Variable};
 use crate::expr::{AxisMap, Graph, Pick, derived};
 use crate::ops::Context;
 use crate::ops::encode::decode;
-use crate::ops::pyramid::{is_new_overview, smallest_filling};
+use crate::ops::pyramid::{is_new_overview, preview_level};
 use crate::region;
 use crate::report::SampleChannel;
 use crate::source::Column;
 
-/// A preview mixes at most so many channels.
+/// A preview mixes at most this many channels.
 const MOST_CHANNELS: usize = 6;
 
 /// The physical values, as `float64`, of one plane with north at the top: the first, or the middle one of an image's
-/// stack. It has at most `side` elements each way and about `most` in all, and its subject is a title. An image's has a
-/// first dimension for the channels that come with it.
+/// stack. The sample has at most `side` elements each way and about `most` in all, and its subject is a title. An
+/// image's sample has a first dimension for the channels that are returned with it.
 pub(crate) fn sample(
     context: &mut Context,
     dataset: &Dataset,
     side: u64,
     most: u64,
 ) -> Result<(Variable, Vec<SampleChannel>)> {
-    let (path, variable) = smallest_filling(&context.graph, dataset, drawable(&context.graph, dataset)?, side);
+    let (path, variable) = preview_level(&context.graph, dataset, drawable(&context.graph, dataset)?, side);
     let (cf, shape) = (variable.numeric()?, variable.shape());
     let (leading, plane) = variable.dims.split_at(shape.len() - 2);
     let image = variable.image_path().filter(|_| !dataset.is_array()).and_then(|image| dataset.groups.get(image));
@@ -111,8 +111,8 @@ fn ascends(context: &Context, coordinate: Option<&Variable>) -> Result<bool> {
     let Some(column) = coordinate.map(|coordinate| Column::read(&context.sources, coordinate)).transpose()? else {
         return Ok(false);
     };
-    Ok(column
-        .number(0)
-        .zip(column.number(column.len() - 1))
-        .is_some_and(|(first, last)| last.to_f64() > first.to_f64()))
+    Ok(match (column.number(0), column.number(column.len() - 1)) {
+        (Some(first), Some(last)) => last.to_f64() > first.to_f64(),
+        _ => false,
+    })
 }

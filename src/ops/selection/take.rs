@@ -1,4 +1,4 @@
-//! Takes a region of a dataset. All that describes the grid follows, and this is the one place where it does.
+//! Takes a region of a dataset. This is the one place that updates the grid's metadata to match.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -10,12 +10,13 @@ use crate::dataset::{ARRAY, AxisKind, Dataset, GridCut, Variable, VariablePath};
 use crate::expr::{Graph, Pick};
 use crate::store::{ancestors, split};
 
-/// `picks` has an entry for each of the dataset's variables, in their order.
+/// Cuts a dataset. `picks` has an entry for each of the dataset's variables, in their order.
 pub(crate) fn take(graph: &mut Graph, dataset: &Dataset, picks: &[Vec<Pick>]) -> Result<Dataset> {
     take_blocks(graph, dataset, picks, [0.0; 2])
 }
 
-/// The same where the picks are the first pixels of blocks, whose centres lie `offset` further along y and x.
+/// Cuts a dataset like [`take`], where the picks are the first pixels of blocks, whose centres lie `offset` further
+/// along y and x.
 pub(crate) fn take_blocks(
     graph: &mut Graph,
     dataset: &Dataset,
@@ -100,7 +101,7 @@ pub(crate) fn check_structure(dataset: &Dataset, cut: &HashSet<&str>) -> Result<
     Err(Error::usage(format!("{why}; give one array as IN to cut it without that structure")))
 }
 
-/// `cut` is what is taken of the map that the variable's transforms describe, if it has any.
+/// Cuts one variable. `cut` is what is taken of the map that the variable's transforms describe, if it has any.
 pub(crate) fn take_variable(
     graph: &mut Graph,
     variable: &Variable,

@@ -8,7 +8,7 @@ pub(super) struct Criterion {
     /// A dimension or a coordinate, perhaps with a part of a time after a dot.
     pub name: String,
     pub labels: String,
-    /// All of it, for a message to replace.
+    /// The whole criterion as it was typed, so that a message can suggest a replacement.
     pub typed: String,
 }
 
@@ -33,7 +33,7 @@ pub(super) fn unquoted(text: &str) -> &str {
     quotes.iter().find_map(|&(open, close)| text.strip_prefix(open)?.strip_suffix(close)).unwrap_or(text)
 }
 
-/// The items of `[a, b]`, or `None` if the text is no list.
+/// The items of `[a, b]`, or `None` if the text is not a list.
 pub(super) fn list(text: &str) -> Option<Vec<&str>> {
     [('[', ']'), ('(', ')')].iter().find_map(|&(open, close)| text.strip_prefix(open)?.strip_suffix(close)).map(items)
 }

@@ -21,7 +21,7 @@ pub(super) struct Found {
     pub positions: Vec<u64>,
     /// True for one label, whose dimension is dropped.
     pub is_scalar: bool,
-    /// Set if the longitudes are to ascend from this one, across the seam.
+    /// The western limit, if the longitudes are to ascend from it across the seam.
     pub west: Option<f64>,
     pub warning: Option<String>,
 }
@@ -43,7 +43,7 @@ impl Found {
         Self { positions: positions.into_iter().map(|position| position as u64).collect(), ..Self::default() }
     }
 
-    /// `None` unless the positions are evenly spaced, and keep their labels.
+    /// The positions as a pick. `None` unless the positions are evenly spaced, and keep their labels.
     pub fn as_pick(&self) -> Option<Pick> {
         let (&start, len) = (self.positions.first().filter(|_| self.west.is_none())?, self.positions.len() as u64);
         let step = self.positions.get(1).map_or(1, |next| next.wrapping_sub(start) as i64);
@@ -53,12 +53,12 @@ impl Found {
     }
 }
 
-/// What is typed for `--sel`: a list, a range or one label.
-pub(super) fn typed(labels: &CoordinateLabels, text: &str, takes_nearest: bool) -> Result<Found, Miss> {
+/// Finds the positions for the text of `--sel`: a list, a range or one label.
+pub(super) fn find_typed(labels: &CoordinateLabels, text: &str, takes_nearest: bool) -> Result<Found, Miss> {
     let is_label =
         matches!(labels, CoordinateLabels::Text(labels) if labels.iter().any(|label| label == unquoted(text)));
     if let Some(items) = list(text).filter(|_| !is_label) {
-        let each = items.iter().map(|item| typed(labels, item, takes_nearest)).collect::<Result<Vec<_>, _>>()?;
+        let each = items.iter().map(|item| find_typed(labels, item, takes_nearest)).collect::<Result<Vec<_>, _>>()?;
         if each.is_empty() || each.iter().any(|found| found.west.is_some()) {
             return Err(no_match(labels, "a list needs a label, and cannot hold a range across the seam"));
         }
@@ -70,9 +70,9 @@ pub(super) fn typed(labels: &CoordinateLabels, text: &str, takes_nearest: bool) 
         });
     }
     let at_colon = || match labels {
-        // A colon may be a clock's too, so both sides must be dates with a year in full.
+        // A colon may also be part of a time of day, so both sides must be dates with a year in full.
         CoordinateLabels::Times(calendar, _) => {
-            text.match_indices(':').map(|(at, _)| (&text[..at], &text[at + 1..])).find(|sides| {
+            text.match_indices(':').map(|(index, _)| (&text[..index], &text[index + 1..])).find(|sides| {
                 let is_date = |side: &str| {
                     side.split(['-', '/']).next().is_some_and(|year| year.len() >= 4)
                         && parse_period(side, *calendar).is_some()
@@ -94,12 +94,12 @@ pub(super) fn typed(labels: &CoordinateLabels, text: &str, takes_nearest: bool) 
 pub(super) fn find(labels: &CoordinateLabels, query: LabelQuery, takes_nearest: bool) -> Result<Found, Miss> {
     let found = match (labels, query) {
         (CoordinateLabels::Numbers(numbers), LabelQuery::One(label)) => {
-            return one_number(labels, numbers, label, takes_nearest);
+            return find_number(labels, numbers, label, takes_nearest);
         }
         (CoordinateLabels::Times(calendar, times), LabelQuery::One(label)) => {
-            return one_time(labels, *calendar, times, label, takes_nearest);
+            return find_time(labels, *calendar, times, label, takes_nearest);
         }
-        (CoordinateLabels::Text(labels), LabelQuery::One(label)) => return one_text(labels, label),
+        (CoordinateLabels::Text(labels), LabelQuery::One(label)) => return find_text(labels, label),
         (CoordinateLabels::Numbers(numbers), LabelQuery::Range(bounds)) => {
             let [first, last] = bounds.map(|bound| bound.map(|text| number(labels, numbers, text)).transpose());
             match [first?, last?] {
@@ -118,12 +118,12 @@ pub(super) fn find(labels: &CoordinateLabels, query: LabelQuery, takes_nearest: 
             during(times, &span)
         }
         (CoordinateLabels::Text(labels), LabelQuery::Range(bounds)) => {
-            let [first, last] = bounds.map(|bound| bound.map(|text| one_text(labels, text)).transpose());
+            let [first, last] = bounds.map(|bound| bound.map(|text| find_text(labels, text)).transpose());
             let ends = [
                 first?.map_or(0, |found| found.positions[0] as usize),
                 last?.map_or(labels.len(), |found| found.positions[0] as usize),
             ];
-            Found::of((0..labels.len()).filter(|at| (ends[0].min(ends[1])..=ends[0].max(ends[1])).contains(at)))
+            Found::of((0..labels.len()).filter(|index| (ends[0].min(ends[1])..=ends[0].max(ends[1])).contains(index)))
         }
     };
     if found.positions.is_empty() { Err(no_match(labels, "nothing lies in that range")) } else { Ok(found) }
@@ -155,13 +155,14 @@ pub(super) fn by_part(labels: &CoordinateLabels, part: TimePart, text: &str) -> 
         let bound = |text: &str, open| if text.trim().is_empty() { Ok(open) } else { value(text) };
         ranges.push((bound(first, i64::MIN)?, bound(last, i64::MAX)?));
     }
-    // All parts but the year go round, so 11..2 is November to February.
+    // All parts but the year wrap around, so 11..2 is November to February.
     let holds = |&(first, last): &(i64, i64), value| match first <= last || part == TimePart::Year {
         true => (first.min(last)..=first.max(last)).contains(&value),
         false => value >= first || value <= last,
     };
     let found = Found::of(
-        (0..parts.len()).filter(|&at| parts[at].is_some_and(|value| ranges.iter().any(|range| holds(range, value)))),
+        (0..parts.len())
+            .filter(|&index| parts[index].is_some_and(|value| ranges.iter().any(|range| holds(range, value)))),
     );
     if found.positions.is_empty() { Err(miss("no time has that part".to_owned())) } else { Ok(found) }
 }
@@ -181,32 +182,35 @@ fn no_match(labels: &CoordinateLabels, why: &str) -> Miss {
     }
 }
 
-/// `distances` has each value less the label. `is_equal` says which positions have the label itself.
-fn one(
+/// Finds one label, or the nearest. `distances` has each value minus the label. `is_equal` says which positions have
+/// the label itself.
+fn find_exact_or_nearest(
     labels: &CoordinateLabels,
     distances: &[Option<f64>],
     is_equal: impl Fn(usize) -> bool,
     takes_nearest: bool,
 ) -> Result<Found, Miss> {
-    let equal = Found::of((0..distances.len()).filter(|&at| is_equal(at)));
+    let equal = Found::of((0..distances.len()).filter(|&index| is_equal(index)));
     if !equal.positions.is_empty() {
         return Ok(Found { is_scalar: equal.positions.len() == 1, ..equal });
     }
-    let known = || distances.iter().zip(0..).filter_map(|(distance, at)| Some(((*distance)?, at)));
+    let known = || distances.iter().zip(0..).filter_map(|(distance, index)| Some(((*distance)?, index)));
     // As in pandas, a tie goes to the greater value.
     let closest = known().min_by(|one, other| one.0.abs().total_cmp(&other.0.abs()).then(other.0.total_cmp(&one.0)));
     let miss = no_match(labels, "there is no such label");
-    let Some((distance, at)) = closest else { return Err(miss) };
+    let Some((distance, index)) = closest else { return Err(miss) };
     if !takes_nearest {
-        let why = format!("{}, and --nearest would take {}", miss.why, labels.text(at));
-        return Err(Miss { why, instead: Some(labels.text(at)) });
+        let why = format!("{}, and --nearest would take {}", miss.why, labels.text(index));
+        return Err(Miss { why, instead: Some(labels.text(index)) });
     }
-    let gap =
-        known().filter(|&(_, other)| other != at).map(|(other, _)| (other - distance).abs()).fold(f64::NAN, f64::min);
+    let gap = known()
+        .filter(|&(_, other)| other != index)
+        .map(|(other, _)| (other - distance).abs())
+        .fold(f64::NAN, f64::min);
     let is_outside = known().all(|(other, _)| other.signum() == distance.signum()) && distance.abs() > gap;
-    let warning =
-        is_outside.then(|| format!("the label lies outside the coordinate, and --nearest takes {}", labels.text(at)));
-    Ok(Found { is_scalar: true, warning, ..Found::of([at]) })
+    let warning = is_outside
+        .then(|| format!("the label lies outside the coordinate, and --nearest takes {}", labels.text(index)));
+    Ok(Found { is_scalar: true, warning, ..Found::of([index]) })
 }
 
 /// A label in the coordinate's own unit and type.
@@ -238,7 +242,7 @@ impl Numbers {
         narrow.map_or(label, Scalar::number)
     }
 
-    /// `None` for a missing value.
+    /// Compares a value with a label, within the tolerance. `None` for a missing value.
     pub(super) fn compare(&self, value: Number, label: Number) -> Option<Ordering> {
         match (value, label.whole()) {
             (Number::Int(value), Some(label)) => Some(value.cmp(&label)),
@@ -248,7 +252,7 @@ impl Numbers {
     }
 }
 
-/// Either bound may be the greater.
+/// The positions of the values between two bounds. Either bound may be the greater.
 pub(super) fn between(numbers: &Numbers, mut bounds: [Option<Number>; 2]) -> Found {
     if matches!(bounds, [Some(first), Some(last)] if first.to_f64() > last.to_f64()) {
         bounds.reverse();
@@ -258,16 +262,17 @@ pub(super) fn between(numbers: &Numbers, mut bounds: [Option<Number>; 2]) -> Fou
             |bound: Option<Number>, beyond| bound.is_none_or(|bound| numbers.compare(value, bound) != Some(beyond));
         !value.is_nan() && allows(bounds[0], Ordering::Less) && allows(bounds[1], Ordering::Greater)
     };
-    Found::of((0..numbers.values.len()).filter(|&at| is_within(numbers.values[at])))
+    Found::of((0..numbers.values.len()).filter(|&index| is_within(numbers.values[index])))
 }
 
-fn one_number(labels: &CoordinateLabels, numbers: &Numbers, text: &str, takes_nearest: bool) -> Result<Found, Miss> {
+fn find_number(labels: &CoordinateLabels, numbers: &Numbers, text: &str, takes_nearest: bool) -> Result<Found, Miss> {
     let mut label = number(labels, numbers, text)?;
-    let has = |label, at: usize| numbers.compare(numbers.values[at], label) == Some(Ordering::Equal);
+    let has = |label, index: usize| numbers.compare(numbers.values[index], label) == Some(Ordering::Equal);
     if numbers.is_longitude {
         let typed = split_unit(text).0.parse().unwrap_or(f64::NAN);
         let turned = [0.0, longitude::TURN, -longitude::TURN].map(|turn| numbers.narrowed(Number::Float(typed + turn)));
-        label = turned.into_iter().find(|&label| (0..numbers.values.len()).any(|at| has(label, at))).unwrap_or(label);
+        label =
+            turned.into_iter().find(|&label| (0..numbers.values.len()).any(|index| has(label, index))).unwrap_or(label);
     }
     let distance = |value: &Number| {
         let distance = Some(value.to_f64() - label.to_f64()).filter(|distance| !distance.is_nan())?;
@@ -277,7 +282,12 @@ fn one_number(labels: &CoordinateLabels, numbers: &Numbers, text: &str, takes_ne
             distance
         })
     };
-    one(labels, &Vec::from_iter(numbers.values.iter().map(distance)), |at| has(label, at), takes_nearest)
+    find_exact_or_nearest(
+        labels,
+        &Vec::from_iter(numbers.values.iter().map(distance)),
+        |index| has(label, index),
+        takes_nearest,
+    )
 }
 
 fn period(labels: &CoordinateLabels, calendar: Calendar, text: &str) -> Result<Range<Instant>, Miss> {
@@ -287,11 +297,11 @@ fn period(labels: &CoordinateLabels, calendar: Calendar, text: &str) -> Result<R
 }
 
 fn during(times: &[Option<Instant>], span: &Range<Instant>) -> Found {
-    Found::of((0..times.len()).filter(|&at| times[at].is_some_and(|time| span.contains(&time))))
+    Found::of((0..times.len()).filter(|&index| times[index].is_some_and(|time| span.contains(&time))))
 }
 
 /// As in pandas, a date is one label if it is as precise as the times are, and otherwise its whole period.
-fn one_time(
+fn find_time(
     labels: &CoordinateLabels,
     calendar: Calendar,
     times: &[Option<Instant>],
@@ -306,11 +316,11 @@ fn one_time(
         return Ok(whole_period);
     }
     let distances = Vec::from_iter(times.iter().map(|time| time.map(|time| (time - span.start) as f64)));
-    one(labels, &distances, |at| times[at] == Some(span.start), takes_nearest)
+    find_exact_or_nearest(labels, &distances, |index| times[index] == Some(span.start), takes_nearest)
 }
 
-fn one_text(labels: &[String], label: &str) -> Result<Found, Miss> {
-    let found = Found::of((0..labels.len()).filter(|&at| labels[at] == label));
+fn find_text(labels: &[String], label: &str) -> Result<Found, Miss> {
+    let found = Found::of((0..labels.len()).filter(|&index| labels[index] == label));
     if !found.positions.is_empty() {
         return Ok(Found { is_scalar: found.positions.len() == 1, ..found });
     }

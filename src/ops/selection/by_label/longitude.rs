@@ -14,13 +14,13 @@ use crate::ops::coordinates::values;
 
 pub(super) const TURN: f64 = 360.0;
 
-/// What brings a longitude to within one turn east of `west`. The margin is for rounding to `float32`.
+/// The offset that brings a longitude to within one turn east of `west`. The margin is for rounding to `float32`.
 pub(super) fn shift(longitude: f64, west: f64) -> f64 {
     const MARGIN: f64 = 4e-5;
     -TURN * ((longitude - west + MARGIN) / TURN).floor()
 }
 
-/// Eastwards from `first` to `last`. On a coordinate that descends, they may come in its own order.
+/// Finds the longitudes eastwards from `first` to `last`. On a descending coordinate, the bounds may also descend.
 pub(super) fn range(numbers: &Numbers, first: Number, last: Number) -> Result<Found, Miss> {
     let (values, plain) = (
         Vec::from_iter(numbers.values.iter().map(|value| value.to_f64())),
@@ -34,12 +34,12 @@ pub(super) fn range(numbers: &Numbers, first: Number, last: Number) -> Result<Fo
     east += if is_reversed { shift(east, west) } else { 0.0 };
     // A bound that was narrowed in one turn may be a last digit off in another.
     let tolerance = if numbers.dtype == DType::Float32 { 4e-5 } else { numbers.tolerance.max(1e-10) };
-    let moved = |at: usize| values[at] + shift(values[at], west);
-    let mut positions = Vec::from_iter((0..values.len()).filter(|&at| moved(at) <= east + tolerance));
+    let moved = |index: usize| values[index] + shift(values[index], west);
+    let mut positions = Vec::from_iter((0..values.len()).filter(|&index| moved(index) <= east + tolerance));
     positions.sort_by(|&one, &other| moved(one).total_cmp(&moved(other)));
     // Some grids have both 0 and 360.
     positions.dedup_by(|later, earlier| moved(*later) - moved(*earlier) <= tolerance);
-    let is_plain = |&at: &usize| plain.positions.binary_search(&(at as u64)).is_ok();
+    let is_plain = |&index: &usize| plain.positions.binary_search(&(index as u64)).is_ok();
     if !is_reversed && (positions.len() <= plain.positions.len() || positions.iter().all(is_plain)) {
         return Ok(plain);
     }
@@ -49,7 +49,7 @@ pub(super) fn range(numbers: &Numbers, first: Number, last: Number) -> Result<Fo
         let why = format!("a range of longitude runs east, and the way from {first} to {last} leaves this grid");
         return Err(Miss { why, instead: Some(format!("{last}..{first}")) });
     }
-    let is_moved = positions.iter().any(|&at| moved(at) != values[at]);
+    let is_moved = positions.iter().any(|&index| moved(index) != values[index]);
     Ok(Found { west: is_moved.then_some(west), ..Found::of(positions) })
 }
 

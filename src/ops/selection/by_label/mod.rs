@@ -32,12 +32,12 @@ pub(crate) struct ByLabel {
 pub(crate) struct ResolvedCriterion<'a> {
     criterion: &'a Criterion,
     dimension: String,
-    /// Set if the labels are in another coordinate than the dimension's own.
+    /// The coordinate that has the labels, if it is not the dimension's own.
     coordinate: Option<&'a str>,
     part: Option<TimePart>,
 }
 
-/// What is found along dimensions of each length, by the dataset's place and a folder in it.
+/// The positions found, keyed by the dataset's index, a folder in it, and the dimension's length.
 type ByFolder<'a> = HashMap<(usize, &'a str, u64), Arc<Found>>;
 
 impl ByLabel {
@@ -72,8 +72,9 @@ impl ByLabel {
                 }
                 None => {
                     let hint = if dimensions.is_empty() { ", or name them with --dims" } else { "" };
-                    let look = |why: &str| format!("{why}{hint}\n{}", CommandLine::info(&inputs[0].location));
-                    check_dimensions("--sel", [name], &Vec::from_iter(inputs)).map_err(|error| error.reword(look))?;
+                    let add_hint = |why: &str| format!("{why}{hint}\n{}", CommandLine::info(&inputs[0].location));
+                    check_dimensions("--sel", [name], &Vec::from_iter(inputs))
+                        .map_err(|error| error.reword(add_hint))?;
                 }
             }
             targets.push(target);
@@ -118,7 +119,7 @@ impl ByLabel {
                 let Some(labels) = labels else { continue };
                 let outcome = match target.part {
                     Some(part) => find::by_part(&labels, part, text),
-                    None => find::typed(&labels, text, self.takes_nearest),
+                    None => find::find_typed(&labels, text, self.takes_nearest),
                 };
                 let mut outcome = outcome.map_err(|miss| self.explain(target.criterion, miss, dataset))?;
                 // Points such as stations keep their longitudes, and their order.
@@ -134,8 +135,8 @@ impl ByLabel {
         Ok(found)
     }
 
-    /// Narrows `picks`, which has those of each variable of each dataset, to the labels. Where no slice can take them,
-    /// the dataset is reordered so that one can.
+    /// Narrows `picks` to the labels. `picks` has an entry for each variable of each dataset. Where no slice can take
+    /// the labels, the dataset is reordered so that one can.
     pub(crate) fn narrow(
         &self,
         context: &mut Context,
@@ -148,11 +149,12 @@ impl ByLabel {
         if let Some(array) = datasets.iter().filter_map(|dataset| dataset.variables.get(ARRAY)).find(is_unnamed) {
             return Err(Error::usage("--sel needs names for its dimensions; give them with --dims").at(&array.subject));
         }
-        // By the dataset, the variable and the axis.
+        // The chosen positions, keyed by the dataset, the variable and the axis.
         let mut chosen = std::collections::BTreeMap::<(usize, usize, usize), Arc<Found>>::new();
         for target in targets {
             let found = self.search(context, target, datasets)?;
-            // An array without labels takes those of the nearest that has them: in a group above or beside, or another operand.
+            // An array without labels takes them from the nearest array that has them: in a group above or beside, or
+            // another operand.
             let (mut above, mut of_operands) = (ByFolder::new(), HashMap::new());
             let mut in_order = Vec::from_iter(&found);
             in_order.sort_by_key(|(key, _)| **key);
@@ -174,7 +176,7 @@ impl ByLabel {
                         let own = match own {
                             Some(own) if is_scaled => Arc::new(covering(own, dim)),
                             Some(own) => own.clone(),
-                            // It is broadcast.
+                            // The dimension is broadcast.
                             None if dim.len == 1 && !found.is_empty() => Arc::new(Found {
                                 is_scalar: found.values().all(|found| found.is_scalar),
                                 ..Found::of([0])
@@ -225,7 +227,7 @@ fn positions_of(pick: Pick) -> Found {
     }
 }
 
-/// In the order of `one`, unless `other` crosses the seam.
+/// The positions that both have. They keep the order of `one`, unless `other` crosses the seam.
 fn intersection(one: &Found, other: &Found) -> Found {
     let (first, second) = if other.west.is_some() { (other, one) } else { (one, other) };
     let allowed = HashSet::<&u64>::from_iter(&second.positions);
@@ -233,7 +235,7 @@ fn intersection(one: &Found, other: &Found) -> Found {
     Found { positions, is_scalar: one.is_scalar || other.is_scalar, ..first.clone() }
 }
 
-/// What covers `found` along a scaled dimension.
+/// The positions that cover `found` along a scaled dimension.
 fn covering(found: &Found, dim: &Dimension) -> Found {
     let covering = |&position: &u64| dim.covering(Pick::At(position)).taken().0.start;
     match found.as_pick() {
@@ -242,7 +244,8 @@ fn covering(found: &Found, dim: &Dimension) -> Found {
     }
 }
 
-/// What labels in a subscript take from the `len` positions that it has of a dimension of the variable at `path`.
+/// Resolves the labels in a subscript to a pick. The subscript applies to `len` positions along one dimension of the
+/// variable at `path`.
 pub(crate) fn subscript(
     sources: &Sources,
     (dataset, path): (&Dataset, &VariablePath),

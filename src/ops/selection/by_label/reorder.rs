@@ -16,7 +16,7 @@ use crate::ops::selection::take::check_structure;
 use crate::source::Indexed;
 use crate::store::{ancestors, split};
 
-/// One axis of the variable at a place in the dataset, and what is listed along it.
+/// The positions listed along one axis of a variable. `place` is the variable's index in the dataset.
 pub(super) struct Listed {
     pub place: usize,
     pub axis: usize,
@@ -66,7 +66,7 @@ fn grid_shift(context: &Context, dataset: &Dataset, listed: &Listed) -> Result<O
 
 pub(super) fn reorder(context: &mut Context, dataset: &Dataset, all: &[Listed]) -> Result<Dataset> {
     let (mut result, mut cut) = (dataset.clone(), HashSet::new());
-    // By folder: what becomes of the transforms there.
+    // For each folder, how far its transforms move along x, or `None` if they are dropped.
     let mut grids: HashMap<&str, Option<f64>> = HashMap::new();
     let (mut channels, mut longitudes) = (HashMap::new(), HashMap::new());
     for listed @ Listed { place, axis, found } in all {

@@ -8,15 +8,16 @@ use super::label::Label;
 use super::{Axes, JoinedInput, VARIABLE_FIELD};
 use crate::source::pattern::Match;
 
-/// Inputs of different cells or variables lie side by side if they have the same turn.
-pub(super) struct Turns {
+/// Each input's rank along the joined dimension. Inputs of different cells or variables lie side by side if they have
+/// the same rank.
+pub(super) struct InputRanks {
     pub of_inputs: Vec<usize>,
     /// True if nothing but the order given decides, and some cells or variables have more inputs than others.
     is_uneven: bool,
 }
 
-impl Turns {
-    /// `from_names` has each field's label for each input, and `cells` each input's cell.
+impl InputRanks {
+    /// Ranks the inputs. `from_names` has each field's label for each input, and `cells` each input's cell.
     pub fn of(axes: &Axes, fields: &[String], matches: &[Match], from_names: &[Vec<Label>], cells: &[u64]) -> Self {
         let place = |name: &str| fields.iter().position(|field| field == name);
         if let Some(labels) = axes.dimension.as_deref().and_then(place).map(|field| &from_names[field]) {
@@ -33,7 +34,7 @@ impl Turns {
         Self { of_inputs, is_uneven: counts.values().min() != counts.values().max() }
     }
 
-    /// Refuses inputs among which nothing tells where the missing ones belong.
+    /// Refuses uneven inputs that have no labels, because nothing then says which positions are missing.
     pub fn check(&self, axes: &Axes, inputs: &[JoinedInput]) -> Result<()> {
         let is_unlabelled = inputs.iter().any(|input| matches!(input.labels[..], [Label::Place(..), ..]));
         match axes.dimension.as_ref().filter(|_| self.is_uneven && is_unlabelled) {
