@@ -16,7 +16,7 @@ use crate::zarr::format::{ArrayMeta, BlockReader, Coder, Format, has_blocks, jso
 use crate::zarr::{ChunkReader, Group};
 use crate::{Job, Options, evaluate};
 
-/// The parser, the compiler and the kernels; and the same text as the value of each flag.
+/// Fuzzes the parser, the compiler and the kernels, and gives the same text as the value of a flag.
 pub fn expression(data: &[u8]) {
     let Ok(text) = str::from_utf8(data) else { return };
     let flags = [
@@ -51,7 +51,7 @@ fn array(text: &[u8]) -> Option<ArrayMeta> {
     ArrayMeta::from_v3(&document).or_else(|_| ArrayMeta::from_v2(&document, attributes)).ok()
 }
 
-/// JSON, array metadata of both formats, and the conventions in attributes.
+/// Fuzzes JSON, array metadata of both formats, and the conventions in attributes.
 pub fn metadata(data: &[u8]) {
     let Ok(document) = json::parse(data) else { return };
     assert!(json::parse(&json::to_bytes(&document)).is_ok());
@@ -75,7 +75,8 @@ pub fn metadata(data: &[u8]) {
     }
 }
 
-/// An array's metadata, a zero byte, and a stored chunk or shard index. What decodes must also encode and come back.
+/// Fuzzes codecs. The input is an array's metadata, a zero byte, and a stored chunk or shard index. What decodes must
+/// also encode and come back.
 pub fn chunk(data: &[u8]) {
     let Some(split) = data.iter().position(|&byte| byte == 0) else { return };
     let (Some(meta), stored) = (array(&data[..split]), &data[split + 1..]) else { return };
@@ -108,7 +109,7 @@ pub fn chunk(data: &[u8]) {
     }
 }
 
-/// A zip file: its table of contents, and each member whole, in part and as a stream.
+/// Fuzzes a zip file: its table of contents, and each member whole, in part and as a stream.
 pub fn zip(data: &[u8]) {
     const LIMIT: u64 = 1 << 18;
     let file = tempfile::Builder::new().suffix(".zip").tempfile().expect("a temporary file");
@@ -132,7 +133,7 @@ pub fn zip(data: &[u8]) {
     read.ok();
 }
 
-/// A URL, whose key never leads outside its store.
+/// Fuzzes a URL, whose key never leads outside its store.
 pub fn url(data: &[u8]) {
     let Ok(text) = str::from_utf8(data) else { return };
     assert!(without_secrets(text).len() <= text.len());
@@ -141,7 +142,7 @@ pub fn url(data: &[u8]) {
     assert!(key.is_empty() || key.split('/').all(|part| !matches!(part, "" | "." | "..")));
 }
 
-/// A NetCDF, HDF5, TIFF or `.npy` file: its header, and the first chunks of each small array.
+/// Fuzzes a NetCDF, HDF5, TIFF or `.npy` file: its header, and the first chunks of each small array.
 pub fn file(data: &[u8]) {
     let file = tempfile::NamedTempFile::new().expect("a temporary file");
     std::fs::write(&file, data).expect("room for the input");

@@ -107,7 +107,7 @@ fn writing(array: &Array, objects: &[Coords], copy: &Location, threads: usize, m
     })
 }
 
-/// Every name is an array of this type and length.
+/// A scope in which every name is an array of this type and length.
 struct Uniform(DType, u64);
 
 impl Scope for Uniform {
@@ -143,7 +143,9 @@ impl Stopwatch {
         let mut inputs = Vec::new();
         for operand in operands {
             operand.resize(len * step * from.size())?;
-            Scalar::exact(from, Number::Int(1)).iter().for_each(|one| fill(operand, one.bytes()));
+            if let Some(one) = Scalar::exact(from, Number::Int(1)) {
+                fill(operand, one.bytes());
+            }
             inputs.push(Strided {
                 bytes: &operand[..],
                 offset: 0,

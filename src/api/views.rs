@@ -22,7 +22,7 @@ mod sealed {
 /// A Rust type that kernels read and write: `bool`, the integers, `half`'s and Rust's floats, and
 /// `num_complex`'s complex numbers.
 pub trait Element: bytemuck::NoUninit + bytemuck::CheckedBitPattern + Default + sealed::Sealed {
-    /// Its Zarr type.
+    /// The element's Zarr type.
     const DTYPE: DType;
 
     #[doc(hidden)]
@@ -77,7 +77,7 @@ pub struct Options {
     pub rounding: Rounding,
     pub out_of_range: OutOfRange,
     pub exact: bool,
-    /// Overrides the other rules.
+    /// Casts as NumPy does, which overrides the other rules.
     pub numpy: bool,
     /// What NaN becomes in a type that has none.
     pub nan: Option<i128>,

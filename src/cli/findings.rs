@@ -39,7 +39,7 @@ fn other_attributes(attributes: &Attributes) -> Vec<String> {
         .collect()
 }
 
-/// All the cells after the name.
+/// The cells of an array's row, after its name.
 fn array_cells(array: &ArrayInfo) -> Vec<String> {
     let names: Option<Vec<_>> = array.dimensions.iter().map(|name| name.as_deref()).collect();
     let names =
@@ -147,7 +147,7 @@ pub(super) fn info(info: &Info) -> String {
     text + &and_more(attributes.len().saturating_sub(MOST_ATTRIBUTES), "attributes")
 }
 
-/// Seven significant digits, which is all that a `float32` has.
+/// Formats a number to seven significant digits, which is all that a `float32` has.
 fn figure(number: Option<Number>) -> String {
     match number {
         None => "-".to_owned(),

@@ -21,7 +21,7 @@ use crate::inspect::{self, Findings};
 use crate::ops::CommandLine;
 use crate::report::Report;
 
-/// The whole command.
+/// Runs the command, and returns its exit status.
 pub fn main() -> ExitCode {
     // Other threads may be waiting on the one that failed, so the process ends here.
     std::panic::set_hook(Box::new(|panic| {
@@ -120,16 +120,17 @@ fn command(flags: &Flags, matches: &ArgMatches, typed: &CommandLine) -> Result<(
     let job = resolve::job(flags, matches, typed)?;
     if flags.dry_run {
         let report = crate::plan(&job)?;
-        if let Some((path, ptx)) = flags.emit_ptx.as_ref().zip(report.ptx.as_ref()) {
+        if let (Some(path), Some(ptx)) = (&flags.emit_ptx, &report.ptx) {
             std::fs::write(path, ptx)
                 .map_err(|error| Error::from(error).at(format!("--emit-ptx {}", path.display())))?;
         }
         return present(flags, &report);
     }
     let mut report = watch::watched(!flags.quiet, |monitor| crate::convert(&job, monitor))?;
-    let sample = report.sample.take().zip(flags.preview.as_ref());
-    let drawn =
-        sample.map_or(Ok(()), |(sample, file)| preview::write(file, sample, flags.each.as_ref().or(flags.expr.last())));
+    let drawn = match (report.sample.take(), &flags.preview) {
+        (Some(sample), Some(file)) => preview::write(file, sample, flags.each.as_ref().or(flags.expr.last())),
+        _ => Ok(()),
+    };
     present(flags, &report)?;
     drawn.map_err(|error| error.at("the result is complete, but --preview failed"))
 }

@@ -80,7 +80,7 @@ fn choosing_and_computing(
     Ok(operations)
 }
 
-/// `out` is `None` if the result is printed.
+/// The operations that the flags ask for. `out` is `None` if the result is printed.
 pub(super) fn operations(
     flags: &Flags,
     matches: &ArgMatches,
@@ -152,7 +152,7 @@ pub(super) fn operations(
     Ok(operations)
 }
 
-/// Those of `--expr` and those of `--each`, each with the `--let` flags that go with them, in the order typed.
+/// The expressions of `--expr` and of `--each`, each with the `--let` flags that go with them, in the order typed.
 fn expressions(flags: &Flags, matches: &ArgMatches, is_stored: bool) -> Result<[Vec<Expression>; 2]> {
     let mut typed = Vec::new();
     for (id, texts) in [("expr", &flags.expr), ("let", &flags.lets)] {

@@ -15,21 +15,21 @@ use crate::store::{Location, Opener};
 use crate::zarr::format::{Attributes, Format, json};
 use crate::zarr::{Document, refresh_consolidated};
 
-/// In the work folder.
+/// The names of the append's record and of its staging folder, in the work folder.
 const RECORD: &str = "append.json";
 const STAGING: &str = "append";
-/// In the staging folder: the new objects, under their keys in the store.
+/// The folder within the staging folder that holds the new objects, under their keys in the store.
 const TAILS: &str = "tails";
 const RECORD_VERSION: u64 = 1;
 
-/// It is there from before the store first changes until the append is complete.
+/// The record of an append. It exists from before the store first changes until the append is complete.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct AppendRecord {
     version: u64,
     pub command: String,
-    /// What `--append` was given.
+    /// The dimension or coordinate that `--append` was given.
     pub dimension: String,
-    /// Before the append.
+    /// The store's length along the dimension before the append.
     pub length: u64,
 }
 
@@ -37,7 +37,7 @@ impl AppendRecord {
     /// The record of an append that was stopped part of the way.
     pub fn unfinished(destination: &Destination) -> Result<Option<Self>> {
         let file = destination.work_dir.join(RECORD);
-        // One that cannot be read was being written, before anything had changed.
+        // A record that cannot be parsed was still being written, before anything had changed.
         match file.get(1 << 26)?.and_then(|bytes| serde_json::from_slice::<AppendRecord>(&bytes).ok()) {
             Some(record) if record.version != RECORD_VERSION => Err(Error::data("a later release wrote it").at(file)),
             record => Ok(record),
@@ -46,29 +46,29 @@ impl AppendRecord {
 }
 
 pub(super) struct Append {
-    /// Holds the lock, and never publishes.
+    /// The store's own transaction, which holds the lock and never publishes.
     store: Box<dyn Transaction>,
     opener: Opener,
     options: AppendOptions,
-    /// Set once the store is locked.
+    /// The staging folder, once the store is locked.
     staging: Option<Staging>,
 }
 
 pub(crate) struct AppendOptions {
-    /// What `--append` was given.
+    /// The dimension or coordinate that `--append` was given.
     pub dimension: String,
     pub temp_dir: Option<PathBuf>,
     pub fsync: bool,
 }
 
-/// A folder on a disk: in the work folder, or for a bucket in a temporary one.
+/// The folder on a disk where new objects are staged: in the work folder, or for a bucket in a temporary folder.
 struct Staging {
     folder: Location,
     _temporary: Option<tempfile::TempDir>,
 }
 
 impl Append {
-    /// An append to the output of `store` if that exists, and else `store`, which makes it.
+    /// Wraps `store` in an append if its output exists. Otherwise returns `store`, which creates the output.
     pub fn or_create(
         mut store: Box<dyn Transaction>,
         opener: &Opener,
@@ -98,7 +98,7 @@ impl Append {
         Ok(Staging { folder: self.opener.output(&temporary.path().join(STAGING))?, _temporary: Some(temporary) })
     }
 
-    /// A dry run takes no lock, and plans for the store's own work folder.
+    /// The staging folder. A dry run takes no lock, and plans for the store's own work folder.
     fn staging(&self) -> Location {
         match &self.staging {
             Some(staging) => staging.folder.clone(),
@@ -106,7 +106,7 @@ impl Append {
         }
     }
 
-    /// It must come before any change to the store.
+    /// Writes the append's record. This must come before any change to the store.
     fn record(&self, command: &str, length: u64) -> Result<()> {
         let (command, dimension) = (command.to_owned(), self.options.dimension.clone());
         let record = AppendRecord { version: RECORD_VERSION, command, dimension, length };
@@ -121,7 +121,7 @@ impl Append {
         self.sync()?;
         self.check_lock()?;
         resize.changes.iter().try_for_each(|change| self.write_documents(change))?;
-        // The innermost first, so that the top group's shows the new dataset last.
+        // The innermost group goes first, so that the top group's metadata shows the new dataset last.
         for group in resize.consolidated.iter().rev().map(|path| out.join(path)) {
             edit_group(&group, || refresh_consolidated(&group, None))?;
         }
@@ -160,7 +160,8 @@ impl Append {
     fn put(&self, to: &Location, bytes: &[u8]) -> Result<()> {
         let staged = self.staging().join("document");
         staged.put(bytes, false)?;
-        // This also covers the staged objects, which must not be empty after a power cut once they replace old values.
+        // The sync also covers the staged objects, which must not be empty after a power cut once they replace old
+        // values.
         self.sync()?;
         self.place(&staged, to)
     }
@@ -170,7 +171,7 @@ impl Append {
         if self.options.fsync { out.blame(out.store.sync()) } else { Ok(()) }
     }
 
-    /// Edits the documents as they are stored, so that all else in them stays.
+    /// Edits the documents as they are stored, so that the rest of each is kept.
     fn write_documents(&self, NodeChange { path, length, attributes, .. }: &NodeChange) -> Result<()> {
         let node = self.store.destination().out.join(path);
         let mut document = Document::read(&node)?.ok_or_else(|| Error::data("it has gone").at(&node))?;
@@ -202,7 +203,7 @@ impl Transaction for Append {
         true
     }
 
-    /// Also locks the store, which must not change once the job has read it.
+    /// Recovers the store and also locks it, because it must not change once the job has read it.
     fn recover(&mut self, command: &str, monitor: &Monitor) -> Result<Leftover> {
         let leftover = self.store.recover(command, monitor)?;
         self.store.lock(None, monitor)?;
@@ -215,13 +216,13 @@ impl Transaction for Append {
         Ok(Leftover::Nothing)
     }
 
-    /// They were found when the store was.
+    /// [`Append::or_create`] has found the parent groups already.
     fn find_parent_groups(&mut self) -> Result<()> {
         Ok(())
     }
 
     /// No old value changes, so an input may lie in the store.
-    fn check_spares(&self, _input: &Location) -> Result<()> {
+    fn check_input_survives(&self, _input: &Location) -> Result<()> {
         Ok(())
     }
 
@@ -257,9 +258,9 @@ impl Transaction for Append {
 
     fn publish(&mut self, commit: &Commit) -> Result<()> {
         let resize = commit.resize.ok_or_else(|| Error::usage("an append needs the store's new shape"))?;
-        let (is_stopped, has_changes) = (resize.undoing.is_some(), !resize.changes.is_empty());
+        let (is_stopped, has_changes) = (resize.rollback.is_some(), !resize.changes.is_empty());
         // A stopped append's record stays until its work is undone or complete.
-        resize.undoing.iter().flatten().try_for_each(|change| self.write_documents(change))?;
+        resize.rollback.iter().flatten().try_for_each(|change| self.write_documents(change))?;
         if resize.grows() || (has_changes && !is_stopped) {
             self.record(&commit.identity.command, resize.length)?;
         }
@@ -272,7 +273,7 @@ impl Transaction for Append {
 }
 
 impl Drop for Append {
-    /// What cannot be removed here, the next append removes.
+    /// Removes the staging folder. What cannot be removed here, the next append removes.
     fn drop(&mut self) {
         if let Some(staging) = &self.staging {
             staging.folder.remove_all().ok();

@@ -9,8 +9,8 @@ use super::journal::Arrays;
 use crate::plan::Output;
 use crate::store::{Depth, Location, WORK_DIR_SUFFIX, ancestors, relative, split};
 
-/// Removes from `data` all that the journal does not vouch for. Gives an output whose objects are
-/// not all there at their recorded size.
+/// Removes from `data` all that the journal does not vouch for. Returns an output whose objects are not all there at
+/// their recorded size.
 pub(super) fn audit(data: &Location, outputs: &[Arc<Output>], arrays: &Arrays) -> Result<Option<String>> {
     let mut found: HashMap<&str, _> = outputs.iter().map(|output| (output.path.as_str(), (output, 0, 0))).collect();
     let mut strays = Vec::new();

@@ -11,16 +11,16 @@ use super::audit::audit;
 use super::destination::{Destination, JOURNALS, LOCK};
 use super::journal::{Arrays, Journal};
 use super::lease::{Lease, read_live, retire};
-use super::{Commit, Share, Transaction, busy, check_spares};
+use super::{Commit, Share, Transaction, busy, check_input_survives};
 use crate::exec::Monitor;
 use crate::store::{Depth, Location, METADATA_NAMES, WORK_DIR_SUFFIX, join, relative, split};
 use crate::zarr::Document;
 
-/// Marks the output as ours to replace although it is not Zarr.
+/// The key that marks the output as ours to replace although it is not Zarr.
 const UNFINISHED: &str = "unfinished";
-/// Says that the output has no metadata anywhere, so that each part need not list it all.
+/// The key that says that the output has no metadata anywhere, so that each part need not list it all.
 const WITHDRAWN: &str = "withdrawn";
-/// Is never written. Removing it shows whether that is allowed.
+/// A key that is never written. Removing it shows whether deletes are allowed.
 const NOTHING: &str = "nothing";
 /// The bytes of a marker. A listing spends a request on each empty object, to tell it from a folder.
 const MARK: &[u8] = b"1";
@@ -74,19 +74,21 @@ impl Bucket {
             self.destination.refresh_groups(false)?;
         }
         // No node may open without its members, or without its attributes.
-        let turn = |key: &String| (key.matches('/').count(), key.ends_with(".zattrs"));
-        documents.sort_by_key(turn);
-        documents.chunk_by(|one, other| turn(one) == turn(other)).try_for_each(|keys| out.remove_each(keys))?;
+        let removal_order = |key: &String| (key.matches('/').count(), key.ends_with(".zattrs"));
+        documents.sort_by_key(removal_order);
+        documents
+            .chunk_by(|one, other| removal_order(one) == removal_order(other))
+            .try_for_each(|keys| out.remove_each(keys))?;
         if is_part { withdrawn.put(MARK, false) } else { Ok(()) }
     }
 
-    /// What is in the work folder, but for the leases and `spared`.
+    /// The keys in the work folder, except the leases and `spared`.
     fn work_keys(&self, spared: &[&str]) -> Result<Vec<String>> {
         keys_in(&self.destination.work_dir, |key| relative(key, LOCK).is_none() && !spared.contains(&key))
     }
 
     /// Empties the work folder of a complete output. What may not be removed is retired, so that no run builds on it.
-    fn leave(&self, keys: &[String]) -> Result<()> {
+    fn clean_up(&self, keys: &[String]) -> Result<()> {
         let work_dir = &self.destination.work_dir;
         work_dir.remove_each(keys).or_else(|refusal| {
             keys.par_iter().try_for_each(|key| retire(&work_dir.join(key)).map(drop))?;
@@ -119,8 +121,8 @@ impl Transaction for Bucket {
         self.destination.find_parent_groups(|_| false)
     }
 
-    fn check_spares(&self, input: &Location) -> Result<()> {
-        check_spares(&self.destination.out, input, || {
+    fn check_input_survives(&self, input: &Location) -> Result<()> {
+        check_input_survives(&self.destination.out, input, || {
             let why = "as a bucket cannot swap two stores; write beside it";
             Err(Error::usage(format!("{input} cannot be converted in place, {why}")))
         })
@@ -204,7 +206,7 @@ impl Transaction for Bucket {
         (commit.finish)()?;
         self.destination.list_label()?;
         self.destination.refresh_groups(true)?;
-        self.leftover = keys.and_then(|keys| self.leave(&keys)).err();
+        self.leftover = keys.and_then(|keys| self.clean_up(&keys)).err();
         self.lease = None;
         Ok(())
     }

@@ -13,7 +13,7 @@ use crate::store::{Depth, Location, is_temporary, join, split};
 use crate::zarr::format::{Attributes, Format};
 use crate::zarr::{Document, Group, ParentGroup, consolidate, refresh_consolidated};
 
-/// In the work folder: a file on a disk, and in a bucket the folder of the leases.
+/// Names in the work folder. The lock is a file on a disk, and in a bucket the folder of the leases.
 pub(super) const LOCK: &str = "lock";
 pub(super) const JOURNALS: &str = "journal";
 pub(super) const PHASES: &str = "phases";
@@ -23,9 +23,9 @@ const OTHER_FORMATS: [&str; 7] = [".nc", ".nc4", ".tif", ".tiff", ".h5", ".hdf5"
 
 pub(crate) struct Destination {
     pub out: Location,
-    /// Holds the lock and the journals, and on a disk the unfinished output.
+    /// The folder that holds the lock and the journals, and on a disk the unfinished output.
     pub work_dir: Location,
-    /// Innermost first.
+    /// The groups that the output joins, innermost first.
     pub parents: Vec<ParentGroup>,
     /// Folders between the output and the innermost group, which must become groups for it to be found.
     pub between: Vec<Location>,
@@ -151,7 +151,7 @@ impl Destination {
         let group = Group { path: String::new(), format, attributes: Attributes::new(), is_consolidated: false };
         for folder in &self.between {
             let files = consolidate(&group.document(), &[]);
-            // Another run may have made it meanwhile, and listed a label image in it.
+            // Another run may have made the group meanwhile, and listed a label image in it.
             edit_group(folder, || match Document::read(folder)? {
                 Some(_) => Ok(()),
                 None => files.iter().try_for_each(|(name, bytes)| folder.join(name).put(bytes, true)),
@@ -169,11 +169,12 @@ impl Destination {
     }
 }
 
-/// Two runs may be joining one group, and the second must see the first's array, so on a disk they take turns.
+/// Runs `edit` on a group's metadata. Two runs may be joining one group, and the second must see the first's array, so
+/// on a disk they take turns.
 pub(super) fn edit_group(group: &Location, edit: impl FnOnce() -> Result<()>) -> Result<()> {
     let lock = group.path().and_then(|path| File::open(path).ok()).filter(|folder| folder.lock().is_ok());
     if lock.is_some() {
-        // Whoever wrote such a file held this lock, and so has been killed.
+        // Whoever wrote a temporary file here held this lock, and so has been killed.
         let mut stale = Vec::new();
         group.list(Depth::Children, |entry| {
             stale.extend((!entry.is_folder && is_temporary(entry.key)).then(|| entry.key.to_owned()));

@@ -15,14 +15,15 @@ use crate::store::Depth;
 /// The objects that other runs finished.
 pub(super) struct EarlierWork {
     pub arrays: Arrays,
-    /// When the first of those runs began.
+    /// When the earliest of the other runs began.
     pub started: i64,
 }
 
 /// Parts past this many are left out of a message.
 const MOST_NAMED: usize = 50;
 
-/// The journal of a run, and the one that says that a part is complete. Parts of different jobs keep apart.
+/// The names of a run's journal, and of the journal that says that a part is complete. Parts of different jobs keep
+/// apart.
 pub(super) fn journal_names(share: Share, digest: &str) -> (String, String) {
     match share {
         Share::Part { index, count, phase } => {
@@ -60,7 +61,7 @@ pub(super) fn resumable(
     })
 }
 
-/// The work of all the parts. It is an error unless they are all there.
+/// The work of all the parts. It is an error unless every part has finished.
 pub(super) fn parts(transaction: &dyn Transaction, identity: &Identity) -> Result<EarlierWork> {
     let destination = transaction.destination();
     let (mut found, mut foreign) = (BTreeMap::<u64, BTreeMap<u64, String>>::new(), false);
@@ -104,17 +105,17 @@ pub(super) fn parts(transaction: &dyn Transaction, identity: &Identity) -> Resul
     if missing.is_empty() {
         Ok(EarlierWork { arrays, started })
     } else {
-        refuse(format!("missing --part {}", named(&missing)))
+        refuse(format!("missing --part {}", list_parts(&missing)))
     }
 }
 
-pub(super) fn named(parts: &[String]) -> String {
+pub(super) fn list_parts(parts: &[String]) -> String {
     let more = if parts.len() > MOST_NAMED { format!(" and {} more", parts.len() - MOST_NAMED) } else { String::new() };
     format!("{}{more}", parts[..parts.len().min(MOST_NAMED)].join(", "))
 }
 
 /// The parts' work, if it was made from the inputs as they are now and its objects are all there.
-pub(super) fn checked(
+pub(super) fn verify_parts(
     transaction: &dyn Transaction,
     identity: &Identity,
     outputs: &[Arc<Output>],
@@ -127,7 +128,7 @@ pub(super) fn checked(
         return refuse(format!("{changed} has changed since a part read it"));
     }
     let Some(damaged) = audit(&transaction.data(&identity.digest), outputs, &work.arrays)? else { return Ok(work) };
-    // Otherwise a part with --resume would go on trusting its journal.
+    // The journals are removed, or a part with --resume would go on trusting its own.
     [JOURNALS, PHASES].into_iter().try_for_each(|folder| destination.work_dir.join(folder).remove_all())?;
     refuse(format!("objects that the parts wrote in {damaged} are missing or damaged"))
 }

@@ -10,20 +10,21 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use super::destination::{Destination, JOURNALS, LOCK};
 use super::journal::VERSION;
-use super::{Commit, Leftover, Transaction, busy, check_spares};
+use super::{Commit, Leftover, Transaction, busy, check_input_survives};
 use crate::exec::Monitor;
 use crate::store::{COMMIT_SUFFIX, Depth, Disk, Location, WORK_DIR_SUFFIX};
 use crate::zarr::Document;
 
-/// File names end at 255 bytes, and the work folder's is longer than the output's.
+/// The longest output name that is used unhashed. File names end at 255 bytes, and the work folder's name is longer
+/// than the output's.
 const LONGEST_STEM: usize = 200;
 /// Where the replaced node waits, on a file system that cannot swap two folders.
 const OLD: &str = "old";
 /// Where release 0.2.0 kept the commit record, in the work folder.
 const INNER_RECORD: &str = "commit.json";
 
-/// Written before the output is moved, so that the next run can tell how far this one got. It lies beside the work
-/// folder and is removed after it, so it is there as long as any trace of the run is.
+/// A record written before the output is moved, so that the next run can tell how far this one got. It lies beside the
+/// work folder and is removed after it, so it is there as long as any trace of the run is.
 #[derive(Serialize, Deserialize)]
 struct CommitRecord {
     version: u64,
@@ -36,9 +37,9 @@ struct CommitRecord {
 pub(super) struct Folder {
     destination: Destination,
     record: Location,
-    /// What was at the output when planning began.
+    /// The inode of what was at the output when planning began.
     inode: Option<u64>,
-    /// The system releases it when the process dies.
+    /// The locked file. The system releases the lock when the process dies.
     lock: Option<File>,
     /// Why the file system gave no lock.
     lock_error: Option<std::io::Error>,
@@ -49,7 +50,7 @@ fn path(location: &Location) -> PathBuf {
 }
 
 impl Folder {
-    /// The store of `out` is the folder that holds it.
+    /// A transaction for `out`, whose store is the folder that holds it.
     pub fn new(out: Location) -> Self {
         let stem = match out.key.len() > LONGEST_STEM {
             true => format!("{:x}", xxhash_rust::xxh3::xxh3_64(out.key.as_bytes())),
@@ -74,7 +75,7 @@ impl Folder {
     }
 
     /// The commit record that a killed run left, if there is one.
-    fn left_record(&self) -> Option<Location> {
+    fn leftover_record(&self) -> Option<Location> {
         [self.record.clone(), self.destination.work_dir.join(INNER_RECORD)]
             .into_iter()
             .find(|record| path(record).exists())
@@ -124,7 +125,7 @@ impl Folder {
     }
 
     /// Removes every trace of a run that has published, its commit record last.
-    fn leave(&mut self) -> Result<()> {
+    fn clean_up(&mut self) -> Result<()> {
         self.clear()?;
         self.remove_if_unused();
         self.record.remove()
@@ -158,7 +159,7 @@ impl Transaction for Folder {
     }
 
     fn recover(&mut self, command: &str, _monitor: &Monitor) -> Result<Leftover> {
-        let Some(file) = self.left_record() else { return Ok(Leftover::Nothing) };
+        let Some(file) = self.leftover_record() else { return Ok(Leftover::Nothing) };
         self.find_parent_groups()?;
         self.take_lock(false)?;
         let (out, old) = (&self.destination.out, self.destination.work_dir.join(OLD));
@@ -169,7 +170,7 @@ impl Transaction for Folder {
         self.join_groups()?;
         self.inode = out.inode();
         let Some(record) = record.filter(|record| record.inode == self.inode) else {
-            // It was killed before it published, and its objects may serve --resume.
+            // The earlier run was killed before it published, and its objects may serve --resume.
             file.remove()?;
             self.remove_if_unused();
             return Ok(Leftover::Nothing);
@@ -177,7 +178,7 @@ impl Transaction for Folder {
         if file.key != self.record.key {
             self.disk()?.rename(&file.key, &self.record.key)?;
         }
-        self.leave()?;
+        self.clean_up()?;
         Ok(match (record.command == command, record.in_place) {
             (false, _) => Leftover::Nothing,
             (true, false) => Leftover::Output,
@@ -198,8 +199,8 @@ impl Transaction for Folder {
         Ok(())
     }
 
-    fn check_spares(&self, input: &Location) -> Result<()> {
-        check_spares(&self.destination.out, input, || Ok(()))
+    fn check_input_survives(&self, input: &Location) -> Result<()> {
+        check_input_survives(&self.destination.out, input, || Ok(()))
     }
 
     fn check_free(&self, overwrite: bool) -> Result<bool> {
@@ -219,7 +220,7 @@ impl Transaction for Folder {
 
     fn lock(&mut self, team: Option<&str>, _monitor: &Monitor) -> Result<()> {
         self.take_lock(team.is_some())?;
-        if self.inode != self.destination.out.inode() || self.left_record().is_some() {
+        if self.inode != self.destination.out.inode() || self.leftover_record().is_some() {
             let out = &self.destination.out;
             return Err(Error::data(format!("another run has changed {out} since this one was planned; run it again")));
         }
@@ -272,7 +273,7 @@ impl Transaction for Folder {
         out.blame(self.move_into_place(&data, replaces))?;
         self.join_groups()?;
         sync(commit.fsync)?;
-        self.leave()
+        self.clean_up()
     }
 
     fn warnings(&self) -> Vec<String> {

@@ -13,13 +13,13 @@ use crate::store::{Depth, Location};
 pub(crate) struct Identity {
     /// The flags that decide the result, as typed.
     pub command: String,
-    /// Covers the command, the inputs' metadata, which of their objects exist, and the outputs' metadata.
+    /// A digest of the command, the inputs' metadata, which of their objects exist, and the outputs' metadata.
     pub digest: String,
     /// When planning began, in nanoseconds since 1970.
     pub started: i64,
     /// The arrays that are read.
     pub inputs: Vec<Location>,
-    /// Those of them that are Zarr, whose chunks can change with no trace in the digest.
+    /// The inputs that are Zarr, whose chunks can change with no trace in the digest.
     folders: Vec<Location>,
     /// True if any change to an input shows in the digest or in [`Self::changed_since`]. A remote file has no age, and a
     /// store that is not listed may lose a chunk unseen.
@@ -36,7 +36,7 @@ impl Identity {
             (Xxh3::new(), BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
         for source in &plan.operands {
             let Some((location, meta)) = source.input() else { continue };
-            // In the order of use, because inputs of one name may change places.
+            // Locations are hashed in the order of use, because inputs of one name may change places.
             hash.update(location.absolute().as_bytes());
             inputs.insert(location.absolute(), (location, meta, source.listing()));
             files.extend(source.files().iter().map(|file| (file.location.absolute(), file)));
@@ -50,7 +50,7 @@ impl Identity {
                 .map(|found| (found.ctime(), found.ctime_nsec()));
             hash.update(format!("{} {age:?}", file.size).as_bytes());
         }
-        // The stores that a concatenation is made of.
+        // The stores that a concatenation is made of are hashed too.
         folders.keys().filter(|store| !inputs.contains_key(*store)).for_each(|store| hash.update(store.as_bytes()));
         hash.update(command.as_bytes());
         for (location, _, listing) in inputs.values() {

@@ -23,13 +23,13 @@ use crate::{host, region};
 pub(super) const VERSION: u64 = 2;
 const MAX_BYTES: u64 = 1 << 30;
 
-/// A kill costs at most about a twentieth of the work so far, within these times.
+/// The bounds on the time between flushes. Within them, a kill costs at most about a twentieth of the work so far.
 const SOONEST_FLUSH: Duration = Duration::from_millis(50);
 const LATEST_FLUSH: Duration = Duration::from_secs(30);
-/// What a restart of the machine can cost.
+/// The time between syncs, which is the most work that a restart of the machine can cost.
 const SYNC_INTERVAL: Duration = Duration::from_secs(60);
 
-/// What is done of one output. Objects are numbered in C order.
+/// The finished work of one output. Objects are numbered in C order.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Progress {
     pub done: RoaringTreemap,
@@ -51,18 +51,18 @@ impl Progress {
     }
 }
 
-/// By the outputs' paths.
+/// The progress of each output, by its path.
 pub(super) type Arrays = BTreeMap<String, Progress>;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Record {
     pub version: u64,
     pub digest: String,
-    /// When the earliest run whose work it records began.
+    /// When the earliest run whose work the journal records began.
     pub started: i64,
     pub boot: Option<String>,
     pub arrays: Arrays,
-    /// What had reached the disk at the last sync, which is all that holds after a restart.
+    /// The progress that had reached the disk at the last sync, which is all that holds after a restart.
     pub durable: Arrays,
 }
 
@@ -79,7 +79,7 @@ impl Record {
         }
     }
 
-    /// What can be trusted now.
+    /// The recorded progress that can be trusted now.
     pub fn trusted(self, is_remote: bool) -> Arrays {
         if is_remote || (self.boot.is_some() && self.boot == host::boot_id()) { self.arrays } else { self.durable }
     }
@@ -97,7 +97,7 @@ pub(crate) struct Journal {
     started: i64,
     share: Share,
     outputs: Vec<Arc<Output>>,
-    /// What earlier runs did.
+    /// The objects of each output that earlier runs finished.
     before: Vec<RoaringTreemap>,
     progress: Mutex<Vec<Progress>>,
     reads: Vec<AtomicU64>,
@@ -132,12 +132,13 @@ impl Journal {
         }
     }
 
-    /// A part's share is a run of objects.
+    /// The range of an output's objects that this run must write.
     fn share_of(&self, place: usize, objects: u64) -> std::ops::Range<u64> {
         let reads_outputs = self.outputs[place].reads_outputs;
         match self.share {
             Share::Whole => 0..objects,
-            // Such an output needs all of those that it reads, so without phases it is left to the run that comes last.
+            // An output that reads other outputs needs all of them, so without phases it is left to the run that comes
+            // last.
             Share::Finalize if reads_outputs => 0..objects,
             Share::Part { index, count, phase } if phase.is_some() || !reads_outputs => {
                 share_of(objects, (index, count), place)
@@ -163,7 +164,7 @@ impl Journal {
         self.write(&self.location, &mut self.flushes.lock(), false)
     }
 
-    /// Syncs first, so that another machine can trust all that it records.
+    /// Syncs the store and then writes the journal, so that another machine can trust all that it records.
     pub fn flush_synced(&self, location: &Location) -> Result<()> {
         self.write(location, &mut self.flushes.lock(), true)
     }
@@ -215,7 +216,7 @@ impl Tracker for Journal {
         self.reads[place].fetch_add(chunks, Relaxed);
     }
 
-    fn count_aside(&self, place: usize, tally: &Tally, times: u64) {
+    fn add_tally(&self, place: usize, tally: &Tally, times: u64) {
         self.progress.lock()[place].tally.add(tally, times);
     }
 

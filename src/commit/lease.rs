@@ -1,4 +1,4 @@
-//! What stands in for a lock in a bucket.
+//! A lease, which stands in for a lock in a bucket.
 //!
 //! A run writes an object of its own and then lists the others', so of two runs at least one sees
 //! the other. It rewrites its object while it lives; one that stays the same is a dead run's.
@@ -17,7 +17,7 @@ use zarr_convert_kernels::kernel::Buffer;
 use crate::exec::Monitor;
 use crate::store::{ByteRange, Depth, Location, split};
 
-/// Google allows one write a second to an object.
+/// The time between rewrites of a lease. Google allows one write a second to an object.
 const HEARTBEAT: Duration = Duration::from_millis(1500);
 /// A run that is silent for this long is taken for dead.
 const SILENCE: Duration = Duration::from_secs(5);
@@ -26,7 +26,7 @@ const MAX_BYTES: u64 = 64;
 /// What a run's own object is overwritten with where it may not be removed. It is no JSON, and so no journal.
 const ENDED: &[u8] = b"ended";
 
-/// Removes a run's own object, or else marks it as ended. Gives the reason if it had to stay.
+/// Removes a run's own object, or else marks it as ended. Returns the reason if it had to stay.
 pub(super) fn retire(object: &Location) -> Result<Option<Error>> {
     let Err(refusal) = object.remove() else { return Ok(None) };
     if object.read(ByteRange::Range(0..0), &mut Buffer::default())?.is_none() {
@@ -42,7 +42,7 @@ pub(super) fn read_live(object: &Location) -> Result<Option<Buffer>> {
 
 pub(super) struct Lease {
     own: Location,
-    /// Once set, the object is never written again.
+    /// Set once the lease is lost. Its object is then never written again.
     is_lost: Arc<AtomicBool>,
     heartbeat: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
 }
@@ -77,7 +77,8 @@ impl Lease {
         &self.own
     }
 
-    /// False if another run is alive. Those of one `team` do not mind each other.
+    /// Waits for the other leases to end or expire. False if another run is alive. Runs of one `team` ignore each
+    /// other.
     pub fn wait_for_others(&self, folder: &Location, team: Option<&str>, monitor: &Monitor) -> Result<bool> {
         let name = split(&self.own.key).1;
         let (mut rivals, mut ended) = (Vec::new(), Vec::new());
@@ -91,7 +92,7 @@ impl Lease {
             }
             Ok(true)
         })?;
-        // They harm nothing if this run may not remove them either.
+        // Ended leases harm nothing, so a failure to remove them is ignored.
         folder.remove_each(&ended).ok();
         let start = Instant::now();
         while !rivals.is_empty() && start.elapsed() < SILENCE {
@@ -112,14 +113,14 @@ impl Lease {
         self.is_lost.load(Relaxed)
     }
 
-    /// Asks the store, where [`Self::is_lost`] may be a beat behind.
+    /// Asks the store whether the lease is still held. [`Self::is_lost`] may be a heartbeat behind.
     pub fn is_held(&self) -> Result<bool> {
         Ok(!self.is_lost() && read_live(&self.own)?.is_some())
     }
 }
 
 impl Drop for Lease {
-    /// If the object stays, the next run only waits a little.
+    /// Ends the lease. If its object cannot be removed, the next run only waits a little.
     fn drop(&mut self) {
         if let Some((alive, heartbeat)) = self.heartbeat.take() {
             drop(alive);

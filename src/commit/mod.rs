@@ -34,9 +34,9 @@ use crate::zarr::strip_metadata_name;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Leftover {
     Nothing,
-    /// Its whole result, which this run may replace.
+    /// The killed run's whole result, which this run may replace.
     Output,
-    /// Its whole result in place of the input, which must not be converted a second time.
+    /// The killed run's whole result in place of the input, which must not be converted a second time.
     ConvertedInput,
 }
 
@@ -60,7 +60,7 @@ pub(crate) trait Transaction: Send + Sync {
         false
     }
 
-    /// Tidies up after a run that was killed while it published. `command` identifies this one's.
+    /// Tidies up after a run that was killed while it published. `command` identifies this run's job.
     fn recover(&mut self, _command: &str, _monitor: &Monitor) -> Result<Leftover> {
         Ok(Leftover::Nothing)
     }
@@ -68,8 +68,8 @@ pub(crate) trait Transaction: Send + Sync {
     /// Finds the groups that the output joins, and refuses a place inside an array.
     fn find_parent_groups(&mut self) -> Result<()>;
 
-    /// Refuses an output that would take an input with it.
-    fn check_spares(&self, input: &Location) -> Result<()>;
+    /// Refuses an output whose publication would destroy `input`.
+    fn check_input_survives(&self, input: &Location) -> Result<()>;
 
     /// Whether something is at the output that the run may and must replace.
     fn check_free(&self, overwrite: bool) -> Result<bool>;
@@ -93,7 +93,7 @@ pub(crate) trait Transaction: Send + Sync {
     /// Whether every job writes to the same keys, so that one spoils another's objects.
     fn shares_keys(&self) -> bool;
 
-    /// Readies the place, before the first object is written.
+    /// Prepares the destination, before the first object is written.
     fn begin(&self, _share: Share, _digest: &str, _may_replace: bool) -> Result<()> {
         Ok(())
     }
@@ -113,7 +113,7 @@ pub(crate) trait Transaction: Send + Sync {
     /// object, when an earlier run's work may still be there.
     fn abandon(&mut self, _has_written: bool) {}
 
-    /// What the store did not let it do, though the output is right.
+    /// Warnings about what the store did not allow, though the output is right.
     fn warnings(&self) -> Vec<String>;
 
     /// The error to give if the run was halted because another took its place.
@@ -133,8 +133,8 @@ pub(crate) fn open(opener: &Opener, out: &Path, append: Option<AppendOptions>) -
     }
 }
 
-/// Refuses an output that would take an input with it. `in_place` is the answer where the two are the same node.
-fn check_spares(out: &Location, input: &Location, in_place: impl FnOnce() -> Result<()>) -> Result<()> {
+/// Refuses an output whose publication would destroy `input`. `in_place` is the answer where the two are the same node.
+fn check_input_survives(out: &Location, input: &Location, in_place: impl FnOnce() -> Result<()>) -> Result<()> {
     if !input.is_within(out) {
         Ok(())
     } else if out.is_within(input) {

@@ -4,28 +4,28 @@ use std::collections::BTreeMap;
 
 use zarr_convert_kernels::error::{Error, Result};
 
-use super::earlier::{EarlierWork, named};
+use super::earlier::{EarlierWork, list_parts};
 use super::journal::{Arrays, Journal, Record};
 use super::{Destination, Identity, Share, Transaction};
 use crate::exec::PhaseShare;
 use crate::store::{Depth, Location};
 
-/// Each as its phase and its index.
+/// Finished shares, each as its phase and its index.
 type Shares = Vec<(usize, u64)>;
 
-/// A record is the journal of its share, and is called `PHASE.INDEX.COUNT.MEMORY`.
+/// The records of a job's finished shares. Each is the journal of its share, and is called `PHASE.INDEX.COUNT.MEMORY`.
 pub(crate) struct PhaseRecords {
     folder: Location,
     /// The `--max-memory` of the parts, which decides how the job is cut.
     pub memory: Option<u64>,
-    /// The first phase that has records. That of an index has none.
+    /// The first phase that has records. The phase that writes an index has none.
     first: usize,
     /// The shares that were done when this was opened, by their count and their memory.
     done: BTreeMap<(u64, Option<u64>), Shares>,
 }
 
 impl PhaseRecords {
-    /// `digest` is that of the job's first plan.
+    /// Lists the records of a job. `digest` is the digest of the job's first plan.
     pub fn open(destination: &Destination, digest: &str, memory: Option<u64>, first: usize) -> Result<Self> {
         let (folder, mut done) = (destination.phase_folder(digest), BTreeMap::<_, Vec<_>>::new());
         folder.join("done").list(Depth::Children, |entry| {
@@ -41,7 +41,7 @@ impl PhaseRecords {
         Ok(Self { folder, memory, first, done })
     }
 
-    /// For `--finalize`, which takes the parts' memory for its own. `None` if no phase has been run.
+    /// Adopts the parts' `--max-memory`, for `--finalize`. `None` if no phase has been run.
     pub fn of_parts(self) -> Option<Self> {
         let (&(_, memory), _) = self.done.iter().max_by_key(|(_, done)| done.iter().map(|(phase, _)| phase).max())?;
         Some(Self { memory, ..self })
@@ -62,7 +62,7 @@ impl PhaseRecords {
         Ok(identity.changed_since(record.started)?.is_none())
     }
 
-    /// The number of parts that did a phase. It is an error unless they all have.
+    /// The number of parts that did a phase. It is an error unless every part has.
     fn count_of(&self, phase: usize) -> Result<u64> {
         let done = |done: &[(usize, u64)]| {
             std::collections::BTreeSet::from_iter(done.iter().filter(|share| share.0 == phase).map(|share| share.1))
@@ -80,7 +80,7 @@ impl PhaseRecords {
                 (0..count).filter(|index| !done.contains(index)).map(|index| format!("{index}/{count}")),
             ) {
                 missing if missing.is_empty() => return Ok(count),
-                missing => format!("missing --part {}", named(&missing)),
+                missing => format!("missing --part {}", list_parts(&missing)),
             },
             None => "no part has done it with this command and these inputs".to_owned(),
         };
@@ -100,7 +100,7 @@ impl PhaseRecords {
         transaction.finish_part(&Journal::new(done.clone(), identity, &[], Share::Whole, None), &done)
     }
 
-    /// The work of all the shares of so many phases.
+    /// The work of all the shares of the first `phases` phases.
     pub(super) fn work(&self, phases: usize, identity: &Identity) -> Result<EarlierWork> {
         let (mut arrays, mut started) = (Arrays::new(), identity.started);
         for phase in self.first..phases {

@@ -6,14 +6,14 @@ use crate::store::Location;
 use crate::zarr::format::ArrayMeta;
 
 pub(crate) struct Resize {
-    /// What messages call the store.
+    /// The store's location, for messages.
     pub store: Location,
     /// Committed length along the append axis.
     pub length: u64,
-    /// The coordinate's comes last, because its shape says that all else is in place.
+    /// The changes to nodes. The coordinate's change comes last, because its shape says that all else is in place.
     pub changes: Vec<NodeChange>,
-    /// Set if an append was stopped: what takes the arrays that grew alone back to their old length.
-    pub undoing: Option<Vec<NodeChange>>,
+    /// Set if an append was stopped: the changes that shrink the arrays that grew alone back to their old length.
+    pub rollback: Option<Vec<NodeChange>>,
     /// The paths of the groups with consolidated metadata, the outermost first.
     pub consolidated: Vec<String>,
 }
@@ -23,14 +23,14 @@ impl Resize {
         self.changes.iter().any(|change| change.tail.is_some())
     }
 
-    /// For a cast's error, which may advise flags that change nothing in a store that exists.
+    /// Advice to add to a cast's error, whose own advice may name flags that change nothing in an existing store.
     pub(super) fn encoding_advice(&self) -> String {
         let advice = "so convert that first, with --unpack, --dtype or --nodata";
         format!("new values take the type, packing and marker of {}, {advice}", self.store)
     }
 }
 
-/// What becomes of one node of the store.
+/// The change that an append makes to one node of the store.
 #[derive(Default)]
 pub(crate) struct NodeChange {
     pub path: String,

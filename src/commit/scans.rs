@@ -8,7 +8,8 @@ use crate::ops::Answers;
 use crate::store::Location;
 
 const VERSION: u32 = 1;
-/// Longer answers, such as millions of labels, would take more memory as JSON than the budget has room for.
+/// The most values that a record holds. Longer answers, such as millions of labels, would take more memory as JSON than
+/// the budget has room for.
 const MOST_VALUES: usize = 1 << 16;
 
 #[derive(Serialize, Deserialize)]
@@ -19,13 +20,14 @@ pub(crate) struct ScanRecord {
     pub answers: Answers,
 }
 
-/// `identity` is that of the plan of the scans, and `round` counts the job's earlier plans of scans.
+/// Where a round of scans is recorded. `identity` belongs to the plan of the scans, and `round` counts the job's
+/// earlier plans of scans.
 pub(crate) fn scan_location(destination: &Destination, identity: &Identity, round: usize) -> Location {
     destination.phase_folder("scans").join(&format!("{round}.{}", identity.digest))
 }
 
 impl ScanRecord {
-    /// `None` if a later run could not use it.
+    /// A record of `answers`. `None` if a later run could not use it.
     pub fn new(identity: &Identity, answers: &Answers) -> Option<Self> {
         let is_small = answers.values().map(Vec::len).sum::<usize>() <= MOST_VALUES;
         (is_small && identity.shows_every_change).then(|| Self {
@@ -35,7 +37,7 @@ impl ScanRecord {
         })
     }
 
-    /// `None` unless there is a record, and the inputs are known to be as it found them.
+    /// Reads a record. `None` unless there is one, and the inputs are known not to have changed since its scans.
     pub fn read(location: &Location, identity: &Identity) -> Result<Option<Self>> {
         let Some(bytes) = location.get(64 * MOST_VALUES as u64)? else { return Ok(None) };
         let record = serde_json::from_slice::<Self>(&bytes).ok();

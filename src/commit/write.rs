@@ -26,7 +26,7 @@ pub(crate) struct Safety {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Share {
     Whole,
-    /// Without a phase, a part does its share of the outputs and all that they need.
+    /// One part of the job. Without a phase, it does its share of the outputs and all that they need.
     Part {
         index: u64,
         count: u64,
@@ -43,7 +43,7 @@ impl Share {
 }
 
 pub(crate) struct Writer<'a> {
-    /// Already locked.
+    /// The transaction, which is already locked.
     pub transaction: &'a mut dyn Transaction,
     pub identity: &'a Identity,
     pub safety: Safety,
@@ -65,10 +65,10 @@ impl Writer<'_> {
             earlier.iter().flat_map(|work| work.arrays.values()).map(|progress| progress.bytes).sum();
         let (name, done_name) = earlier::journal_names(self.share, &identity.digest);
         let data = self.transaction.data(&identity.digest);
-        let done = self
-            .phases
-            .zip(self.share.of_phase())
-            .map_or(self.transaction.journal(&done_name), |(phases, share)| phases.record(share));
+        let done = match (self.phases, self.share.of_phase()) {
+            (Some(phases), Some(share)) => phases.record(share),
+            _ => self.transaction.journal(&done_name),
+        };
         let journal = Journal::new(self.transaction.journal(&name), identity, &plan.outputs, self.share, earlier);
         let unvisited = unvisited_counts(&passes, &journal);
         if is_part && self.transaction.shares_keys() {
@@ -81,7 +81,7 @@ impl Writer<'_> {
         let sink = RunOutput { data: data.clone(), tracker: &journal, mode, encoding_advice };
         let run = Run::new(Some(sink), self.monitor, &passes, report.threads)?.sharing(self.share.of_phase());
         if let Err(error) = run.passes(passes, Purpose::Result, effort).and_then(|()| self.monitor.check()) {
-            return Err(self.stopped(error, &journal, run.is_hopeless()));
+            return Err(self.handle_failure(error, &journal, run.has_data_fault()));
         }
         if is_part {
             self.transaction.finish_part(&journal, &done)?;
@@ -96,7 +96,7 @@ impl Writer<'_> {
                 resize: self.resize,
                 finish,
             })?;
-            unvisited.iter().for_each(|absent| journal.count_aside(absent.place, &absent.each, absent.count));
+            unvisited.iter().for_each(|absent| journal.add_tally(absent.place, &absent.each, absent.count));
         }
         report.warnings.extend(self.transaction.warnings());
         let arrays = journal.snapshot();
@@ -117,7 +117,7 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// Readies the transaction, and gives the earlier work that this run builds on.
+    /// Prepares the transaction, and gives the earlier work that this run builds on.
     fn prepare(&self, plan: &PhysicalPlan, warnings: &mut Vec<String>) -> Result<Option<EarlierWork>> {
         let transaction = &*self.transaction;
         if self.share == Share::Finalize {
@@ -125,7 +125,7 @@ impl Writer<'_> {
                 Some(phases) => phases.work(plan.phases.all, self.identity)?,
                 None => earlier::parts(transaction, self.identity)?,
             };
-            return earlier::checked(transaction, self.identity, &plan.outputs, work).map(Some);
+            return earlier::verify_parts(transaction, self.identity, &plan.outputs, work).map(Some);
         }
         transaction.begin(self.share, &self.identity.digest, self.safety.overwrite)?;
         if self.safety.resume {
@@ -141,9 +141,9 @@ impl Writer<'_> {
         Ok(None)
     }
 
-    /// Keeps what another run could use, and clears away the rest. The first error is the one to report, so failures in
-    /// tidying up are dropped.
-    fn stopped(&mut self, error: Error, journal: &Journal, is_hopeless: bool) -> Error {
+    /// Handles a failed run. Keeps what another run could use, and clears away the rest. The first error is the one to
+    /// report, so failures in tidying up are dropped.
+    fn handle_failure(&mut self, error: Error, journal: &Journal, has_data_fault: bool) -> Error {
         if let Some(displacement) = self.transaction.displacement() {
             return displacement;
         }
@@ -151,9 +151,12 @@ impl Writer<'_> {
             return error;
         }
         let has_work = journal.snapshot().values().any(|progress| !progress.done.is_empty());
-        if (is_hopeless || !has_work || !self.transaction.keeps_work()) && self.share == Share::Whole {
+        if (has_data_fault || !has_work || !self.transaction.keeps_work()) && self.share == Share::Whole {
             self.transaction.abandon(true);
-        } else if has_work && journal.flush_stopped().is_ok() && !is_hopeless && error.kind() != ErrorKind::Interrupted
+        } else if has_work
+            && journal.flush_stopped().is_ok()
+            && !has_data_fault
+            && error.kind() != ErrorKind::Interrupted
         {
             let work_dir = &self.transaction.destination().work_dir;
             return error.reword(|why| format!("{why}\nthe finished objects are kept in {work_dir} for --resume"));

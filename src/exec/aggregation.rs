@@ -24,9 +24,9 @@ const SMALL_NEED: u64 = 32 << 20;
 
 /// What a pass runs for its aggregates.
 pub(super) struct Aggregation {
-    /// Each with the type of its operand.
+    /// The methods, each with the type of its operand.
     pub methods: Vec<(Method, DType)>,
-    /// Gives the operand of each method, and then the labels if there are any.
+    /// The program that computes the operand of each method, and then the labels if there are any.
     pub program: Program,
     pub labels: Option<Arc<LabelIndex>>,
     pub finish: Finish,
@@ -62,19 +62,20 @@ pub(super) fn folds_among(methods: &[(Method, DType)]) -> impl Iterator<Item = (
         .filter_map(|(method, dtype)| if let Method::Fold(fold) = method { Some((*fold, *dtype)) } else { None })
 }
 
-/// Such a goal, before any pass is added for it.
+/// A goal made only of aggregates over one frame, before any pass is added for it.
 pub(super) struct AggregateGoal {
     pub frame: Arc<Frame>,
     pub methods: Vec<(Method, DType)>,
     pub groups: GroupAxes,
-    /// On the axes of the pass.
+    /// The operands of the methods and any labels, on the axes of the pass.
     pub args: Vec<NodeId>,
     reduced: Domain,
     finish: Finish,
 }
 
 impl AggregateGoal {
-    /// `None` unless the roots take every result of one frame, and `accepts` that frame and its kind of method.
+    /// Recognises an aggregate goal. `None` unless the roots take every result of one frame, and `accepts` allows that
+    /// frame and its kind of method.
     pub fn of(
         builder: &mut PassBuilder,
         goal: &Goal,
@@ -101,11 +102,11 @@ impl AggregateGoal {
         let first = args.iter().map(|&arg| first_reduced_axis(&builder.graph, arg)).max().unwrap_or(AxisId::MAX / 2);
         let (mut groups, mut reduced, mut change) = (GroupAxes::default(), Domain::new(), Vec::new());
         for (axis, &place) in key.frame.axes.iter().zip(&places) {
-            if axis.span == Membership::Kept {
+            if axis.membership == Membership::Kept {
                 change.push(place.map_or(Index::At(0), |place| Index::Along(goal.domain[place].0, AxisMap::IDENTITY)));
                 continue;
             }
-            if axis.span != Membership::All {
+            if axis.membership != Membership::All {
                 groups.links.push(Link::new(place, goal.domain.len() + reduced.len(), axis.clone()));
             }
             let own = first + reduced.len() as AxisId;
@@ -124,7 +125,7 @@ impl AggregateGoal {
         Tape::compile(&builder.graph, &self.args).0.inputs.iter().map(|dtype| dtype.size() as u64).sum()
     }
 
-    /// The results in a box of these extents, at one position along each axis that runs over groups.
+    /// The number of results in a box of these extents, at one position along each axis that runs over groups.
     pub fn columns(&self, extents: &[u64]) -> u64 {
         region::product((0..extents.len()).filter(|&axis| !self.groups.contains(axis)).map(|axis| extents[axis]))
     }
@@ -154,7 +155,8 @@ impl AggregateGoal {
     }
 }
 
-/// The place in the domain of each axis of the frame that has more than one result. `None` unless they cover each other.
+/// The place in the domain of each axis of the frame that has more than one result. `None` unless the frame and the
+/// domain cover each other.
 fn places_in(key: &AggregateKey, domain: &Domain) -> Option<Vec<Option<usize>>> {
     let place = |(index, len): (&Index, u64)| match *index {
         _ if len == 1 && matches!(index, Index::At(_)) => Some(None),
@@ -165,7 +167,7 @@ fn places_in(key: &AggregateKey, domain: &Domain) -> Option<Vec<Option<usize>>> 
     (0..domain.len()).all(|place| domain[place].1 == 1 || places.contains(&Some(place))).then_some(places)
 }
 
-/// Whether one chunk of the targets may need so many bytes.
+/// Whether the budget lets one chunk of the targets take `bytes`.
 pub(super) fn has_room(builder: &PassBuilder, bytes: u64) -> bool {
     let settings = builder.settings;
     match settings.sharing.as_ref().map_or(settings.max_memory, |sharing| sharing.memory) {

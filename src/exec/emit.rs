@@ -1,4 +1,4 @@
-//! A chunk's way out: encoded whole into its object, written in blocks, or spilled.
+//! Writes a finished chunk: encoded whole into its object, in blocks, or to a spill.
 
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::is_filled;
@@ -12,8 +12,8 @@ use crate::plan::Target;
 use crate::region;
 use crate::source::Scratch;
 
-/// False for a chunk that is all fill. Under a null fill value readers may make anything of an absent chunk, so
-/// there even zeros are written, unless the input has absent chunks of its own.
+/// Whether to write a chunk: not if it is all fill. Under a null fill value readers may make anything of an absent
+/// chunk, so there even zeros are written, unless the input has absent chunks of its own.
 fn is_worth_writing(runner: &PassRunner, target: usize, bytes: &[u8]) -> bool {
     let has_null_fill = runner.pass.targets[target].output().is_some_and(|output| !output.layout().has_fill);
     (has_null_fill && runner.pass.absent.is_none()) || !is_filled(bytes, &runner.targets[target].0)
@@ -72,7 +72,7 @@ pub(super) fn emit(
     Ok(())
 }
 
-/// For a pass with one target. `None` if its chunks are encoded whole.
+/// Opens a block sink for a pass with one target. `None` if the target's chunks are encoded whole.
 pub(super) fn block_sink<'a>(runner: &PassRunner<'a>, object: &Object) -> Option<Box<dyn BlockSink + 'a>> {
     let (sink, output) = (runner.run.sink.as_ref()?, runner.pass.targets[0].output()?);
     output.array.block_sink(&sink.data.join(&output.path), &object.coords, sink.mode)
@@ -140,7 +140,7 @@ pub(super) fn store(
     })
 }
 
-/// Writes the spilled chunks that lie side by side in `bytes`, neighbours in one call. An absent one has no place.
+/// Writes the spilled chunks that lie side by side in `bytes`, neighbours in one call. An absent chunk has no place.
 pub(super) fn spill(
     runner: &PassRunner,
     workers: &mut Workers,
@@ -148,8 +148,10 @@ pub(super) fn spill(
     places: &[Option<u64>],
     mut bytes: &[u8],
 ) -> Result<()> {
-    let follows =
-        |one: &Option<u64>, next: &Option<u64>| one.zip(*next).is_some_and(|(one, next)| scratch.follows(one, next));
+    let follows = |one: &Option<u64>, next: &Option<u64>| match (*one, *next) {
+        (Some(one), Some(next)) => scratch.follows(one, next),
+        _ => false,
+    };
     let size = scratch.chunk_bytes() as usize;
     let runs: Vec<_> =
         places.chunk_by(follows).filter_map(|run| run[0].zip(bytes.split_off(..run.len() * size))).collect();

@@ -15,7 +15,7 @@ use crate::region::{self, Coords, Strides};
 
 #[derive(Clone, Copy)]
 pub(super) enum FinishInput {
-    /// That of the fold or other method with this number.
+    /// The result of the fold or other method with this number.
     Result(usize),
     /// The number of members as `float64`, or NaN where there are fewer than `least`.
     Size { least: u64 },
@@ -51,7 +51,7 @@ impl Finish {
     }
 
     /// Gives each method a buffer for `count` results.
-    pub fn make_room(&self, results: &mut Vec<Buffer>, count: u64) -> Result<()> {
+    pub fn allocate_results(&self, results: &mut Vec<Buffer>, count: u64) -> Result<()> {
         for (input, dtype) in self.inputs.iter().zip(&self.program.tape.inputs) {
             if let FinishInput::Result(n) = *input {
                 results.resize_with(results.len().max(n + 1), Buffer::default);

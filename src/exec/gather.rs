@@ -75,8 +75,8 @@ pub(super) fn distance(region: &[Range<u64>], corner: impl IntoIterator<Item = u
         .sum()
 }
 
-/// Decodes a chunk into slot `own`, unless it is there or in an earlier slot. Gives the slot, or
-/// `None` if the chunk is absent.
+/// Decodes a chunk into slot `own`, unless it is there or in an earlier slot. Returns the slot, or `None` if the chunk
+/// is absent.
 fn load(
     runner: &PassRunner,
     worker: &mut Worker,
@@ -203,7 +203,7 @@ fn slabs<'a>(
     ranges.into_iter().map_while(|range| Some((range.start, Mutex::new(bytes.split_off_mut(..range.len())?)))).collect()
 }
 
-/// Decodes a chunk where it is wanted, which saves a copy. False if it is absent.
+/// Decodes a chunk straight into `out`, which saves a copy. False if it is absent.
 fn decode_into(
     runner: &PassRunner,
     Worker { reader, clock, .. }: &mut Worker,
@@ -236,8 +236,8 @@ pub(super) fn with_gathered<T>(
     result
 }
 
-/// Reads the streamed chunks of an overlap, and hands `work` every operand from the overlap's corner
-/// on. It is not called where all are absent and the targets may be too.
+/// Reads the streamed chunks of an overlap, and hands `work` every operand from the overlap's corner on. `work` is not
+/// called where all operands are absent and the targets may be absent too.
 pub(super) fn with_inputs(
     runner: &PassRunner,
     worker: &mut Worker,

@@ -11,7 +11,7 @@ use zarr_convert_kernels::error::{Error, Result};
 pub struct Monitor {
     total: AtomicU64,
     done: AtomicU64,
-    /// Of the inputs that are being joined: how many are open, and how many there are.
+    /// The number of inputs to join that are open, and their total.
     inputs: [AtomicU64; 2],
     stopped: Arc<AtomicBool>,
 }
@@ -27,7 +27,7 @@ impl Monitor {
         self.stopped.store(true, Relaxed);
     }
 
-    /// Halts the run when it is set, for a thread or a signal handler that cannot borrow the monitor.
+    /// The flag that halts the run when it is set, for a thread or a signal handler that cannot borrow the monitor.
     pub(crate) fn stop_flag(&self) -> Arc<AtomicBool> {
         self.stopped.clone()
     }
@@ -36,7 +36,7 @@ impl Monitor {
         if self.stopped.load(Relaxed) { Err(Error::interrupted()) } else { Ok(()) }
     }
 
-    /// Fails if the run has been halted.
+    /// Records that `done` of `total` inputs are open. Fails if the run has been halted.
     pub(crate) fn opened(&self, done: usize, total: usize) -> Result<()> {
         self.inputs.iter().zip([done, total]).for_each(|(slot, count)| slot.store(count as u64, Relaxed));
         self.check()

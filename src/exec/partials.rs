@@ -28,7 +28,8 @@ pub(super) fn runs<'a>(
     })
 }
 
-/// The place in `order` of the fastest axis on which `part` is not all. States lie side by side from there on.
+/// The place in `order` of the fastest axis on which `part` is not the whole of `all`. States lie side by side from
+/// there on.
 pub(super) fn last_cut(part: &[Range<u64>], all: &[Range<u64>], order: &[usize]) -> usize {
     order.iter().rposition(|&axis| part[axis] != all[axis]).unwrap_or(0)
 }
@@ -45,7 +46,7 @@ impl Bundle<'_> {
         region::volume(&pass.all_partitions()).div_ceil(partials.bundle)
     }
 
-    /// The coordinates of each.
+    /// The coordinates of each partition in the bundle.
     pub fn partitions(&self) -> impl Iterator<Item = Coords> {
         let (all, first) = (self.pass.all_partitions(), self.number * self.partials.bundle);
         (first..region::volume(&all).min(first + self.partials.bundle)).map(move |n| region::nth(&all, n))
@@ -84,7 +85,7 @@ impl Bundle<'_> {
         saved.iter().try_for_each(|(chunk, bytes)| self.object(chunk).put(bytes, true))
     }
 
-    /// The objects that it has for the chunks of a tile.
+    /// Loads the bundle's objects for the chunks of a tile.
     pub fn load(&self, tile: &[Range<u64>]) -> Result<Vec<(Coords, zarr_convert_kernels::kernel::Buffer)>> {
         let chunks = region::covering(tile, &self.pass.chunks);
         let has_states = |chunk: &Coords| self.partitions().any(|partition| self.results(chunk, &partition).is_some());

@@ -16,7 +16,7 @@ pub(super) struct Overlap<'a> {
     pub gathered: &'a [Gathered],
 }
 
-/// A chunk that has no member of `results` is not read.
+/// Visits each chunk overlap of `partition`. A chunk that has no member of `results` is not read.
 pub(super) fn each_overlap(
     runner: &PassRunner,
     worker: &mut Worker,

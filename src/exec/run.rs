@@ -20,16 +20,16 @@ const MOST_TASKS_AT_ONCE: u64 = 64;
 const MOST_SCRATCHES_AHEAD: usize = 8;
 
 pub(crate) struct Run<'a> {
-    /// `None` where no pass has an output.
+    /// Where finished objects go. `None` if no pass has an output.
     pub(super) sink: Option<RunOutput<'a>>,
     pub(super) monitor: &'a Monitor,
     pub(super) isa: Isa,
     /// Set if this run does one share of one phase.
     pub(super) share: Option<PhaseShare>,
     pub(super) permits: CpuPermits,
-    /// Set by a fault in the data, which another try would meet again.
-    pub(super) is_hopeless: AtomicBool,
-    /// With no sink: the subjects of the passes in which missing values became answers.
+    /// Set by a fault in the data, which a retry would meet again.
+    pub(super) has_data_fault: AtomicBool,
+    /// The subjects of the passes in which missing values became answers. Used only if there is no sink.
     pub(super) unmasked: Mutex<BTreeSet<Arc<str>>>,
 }
 
@@ -41,15 +41,15 @@ pub(crate) struct PhaseShare {
     pub count: u64,
 }
 
-/// The run of `total` things that is share `index` of `count`. Each `share_rotation` starts at another part, so that small
-/// arrays spread too.
+/// The range of `total` items that is share `index` of `count`. Each `share_rotation` starts at another part, so that
+/// small arrays spread too.
 pub(crate) fn share_of(total: u64, (index, count): (u64, u64), share_rotation: usize) -> Range<u64> {
     let own = (index + count - share_rotation as u64 % count) % count;
     let [start, end] = [own, own + 1].map(|own| (u128::from(own) * u128::from(total)).div_ceil(count.into()) as u64);
     start..end
 }
 
-/// What the workers measured.
+/// The times and byte counts that the workers measured.
 #[derive(Default)]
 pub(crate) struct Effort {
     pub clock: Clock,
@@ -99,7 +99,7 @@ impl<'a> Run<'a> {
             isa: Isa::detect()?,
             share: None,
             permits,
-            is_hopeless: AtomicBool::new(false),
+            has_data_fault: AtomicBool::new(false),
             unmasked: Mutex::default(),
         })
     }
@@ -108,22 +108,24 @@ impl<'a> Run<'a> {
         Self { share, ..self }
     }
 
-    /// This run's share of so many units of a pass. It is all of them unless the parts share the pass.
+    /// This run's share of the `total` units of a pass: all of them, unless the parts share the pass.
     pub(super) fn units_of(&self, pass: &Pass, total: u64) -> Range<u64> {
-        let own = self.share.zip(pass.shared.as_ref());
-        own.map_or(0..total, |(share, shared)| share_of(total, (share.index, share.count), shared.share_rotation))
+        match (self.share, &pass.shared) {
+            (Some(share), Some(shared)) => share_of(total, (share.index, share.count), shared.share_rotation),
+            _ => 0..total,
+        }
     }
 
-    pub fn is_hopeless(&self) -> bool {
-        self.is_hopeless.load(Ordering::Relaxed)
+    pub fn has_data_fault(&self) -> bool {
+        self.has_data_fault.load(Ordering::Relaxed)
     }
 
     pub fn into_unmasked(self) -> BTreeSet<Arc<str>> {
         self.unmasked.into_inner()
     }
 
-    /// Runs those of a plan's passes that have this purpose, and those that they need. Passes are dropped as they end,
-    /// and with them the temporary data that they read.
+    /// Runs the passes that have this purpose, and the passes that they need. Passes are dropped as they end, and with
+    /// them the temporary data that they read.
     pub fn passes(&self, passes: Vec<Pass>, purpose: Purpose, effort: &mut Effort) -> Result<()> {
         let passes = self.needed(passes, purpose);
         let size = team_size(passes.iter().map(|(_, pass)| pass));
@@ -159,7 +161,8 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    /// A pass that writes outputs is needed only while this run has objects of them to write.
+    /// Selects the passes to run. A pass that writes outputs is needed only while this run has objects of them to
+    /// write.
     fn needed(&self, passes: Vec<Pass>, purpose: Purpose) -> Vec<(usize, Pass)> {
         let is_goal = |pass: &Pass| match self.share {
             Some(share) => pass.shared.as_ref().is_some_and(|shared| shared.phase == share.phase),
@@ -168,7 +171,7 @@ impl<'a> Run<'a> {
         let mut is_needed: Vec<bool> = passes.iter().map(is_goal).collect();
         let mut is_read = vec![false; passes.len()];
         for (place, pass) in passes.iter().enumerate().rev() {
-            // What the parts share has been made in an earlier phase.
+            // A pass that the parts share has been run in an earlier phase.
             is_needed[place] |= is_read[place] && pass.shared.is_none();
             if let Some(sink) = self.sink.as_ref().filter(|_| pass.writes_outputs()) {
                 let outputs = || pass.targets.iter().filter_map(Target::output);
@@ -182,12 +185,15 @@ impl<'a> Run<'a> {
         passes.into_iter().enumerate().filter(|(place, _)| is_needed[*place]).collect()
     }
 
-    /// False if another part or an earlier run has this object. `place` is that of the pass's first output.
+    /// Whether this run must write an object. False if another part or an earlier run has it. `place` is the tracker's
+    /// number for the pass's first output.
     pub(super) fn is_wanted(&self, pass: &Pass, place: Option<usize>, object: u64, objects: &[Range<u64>]) -> bool {
-        if let Some((sink, place)) = self.sink.as_ref().zip(place).filter(|_| pass.writes_outputs()) {
+        if let (Some(sink), Some(place)) = (&self.sink, place)
+            && pass.writes_outputs()
+        {
             return sink.tracker.is_wanted(place, object, region::volume(objects));
         }
-        // A pass that folds partitions shares those, and not its objects.
+        // A pass that folds partitions is shared by partition, not by object.
         pass.shared.as_ref().filter(|_| !pass.is_folding_partials()).is_none_or(|shared| {
             let (units, corner) = (region::covering(&pass.result(), &shared.unit), region::nth(objects, object));
             let own = corner.iter().zip(&pass.objects).zip(&shared.unit).map(|((at, object), unit)| at * object / unit);
@@ -210,7 +216,7 @@ impl<'a> Run<'a> {
         if passes[0].schedule.spread != Spread::Tasks {
             return (0..passes[0].task_count()).try_for_each(|n| runners[0].task(&mut workers, passes[0].task(n)));
         }
-        // The tasks of all the passes are numbered in one run, and `ends` has where each pass's stop.
+        // The tasks of all the passes are numbered in one sequence, and `ends` has the end of each pass's range.
         let mut ends = Vec::new();
         for pass in passes {
             ends.push(ends.last().unwrap_or(&0) + pass.task_count());
@@ -241,8 +247,10 @@ impl<'a> Run<'a> {
         team: impl Fn(&Pass) -> Team<'t>,
     ) -> Result<()> {
         let (all, objects) = (region::whole(&reader.shape), reader.object_grid());
-        let place =
-            self.sink.as_ref().zip(reader.targets[0].output()).and_then(|(sink, output)| sink.tracker.place(output));
+        let place = match (&self.sink, reader.targets[0].output()) {
+            (Some(sink), Some(output)) => sink.tracker.place(output),
+            _ => None,
+        };
         for coords in region::positions(&region::covering(&all, &reader.spill_region)) {
             let region = region::intersection(&region::cell_region(&coords, &reader.spill_region), &all);
             let is_wanted = region::positions(&region::covering(&region[..reader.rank()], &reader.objects))

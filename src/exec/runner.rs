@@ -23,13 +23,13 @@ pub(super) struct PassRunner<'a> {
     pub run: &'a Run<'a>,
     pub pass: &'a Pass,
     kind: &'a dyn PassKind,
-    /// Tells this run of the pass from others, for the workers' caches.
+    /// A number that tells this run of the pass from others, for the workers' caches.
     pub number: usize,
-    /// For each operand that is resident, all of it.
+    /// The whole of each operand that is resident.
     pub resident: Vec<Option<Gathered>>,
     /// For each target: its fill, and the strides of a chunk along the result's axes.
     pub targets: Vec<(Vec<u8>, Strides)>,
-    /// The places in the tracker of the outputs that it works towards.
+    /// The places in the tracker of the outputs that the pass works towards.
     pub serves: Vec<usize>,
     all_objects: Region,
 }
@@ -39,10 +39,10 @@ type Writing = (Option<Box<dyn ObjectSink>>, Finished);
 
 /// An object of a task, with a place for each target.
 pub(super) struct Object {
-    /// Its place in C order.
+    /// The object's number in C order.
     pub number: u64,
     pub coords: Coords,
-    /// The chunks of it that lie within the result.
+    /// The object's chunks that lie within the result.
     pub chunks: Region,
     pub progress: InOrder<SmallVec<[Writing; 1]>>,
 }
@@ -93,11 +93,12 @@ impl<'a> PassRunner<'a> {
     /// Counts what happened to the values of a target that is no output, for the outputs that are made from it.
     pub fn count_intermediate(&self, target: usize, tally: &Tally) {
         if !tally.is_empty() {
-            self.outputs_of(target).for_each(|output| self.count_aside(output, tally));
+            self.outputs_of(target).for_each(|output| self.add_tally(output, tally));
         }
     }
 
-    /// The same for the operands of folds. Several folds often share one cast, which must count once.
+    /// Counts what happened to the values of the operands of folds. Several folds often share one cast, which must
+    /// count once.
     pub fn count_operands(&self, aggregation: &Aggregation, tallies: &[Tally]) {
         let mut by_output: BTreeMap<usize, Tally> = BTreeMap::new();
         for (method, tally) in tallies.iter().enumerate().filter(|(_, tally)| !tally.is_empty()) {
@@ -108,17 +109,19 @@ impl<'a> PassRunner<'a> {
                 most.unmasked = most.unmasked.max(tally.unmasked);
             }
         }
-        by_output.iter().for_each(|(&output, tally)| self.count_aside(output, tally));
+        by_output.iter().for_each(|(&output, tally)| self.add_tally(output, tally));
     }
 
     fn outputs_of(&self, target: usize) -> impl Iterator<Item = usize> {
         self.pass.counted_in.get(target).into_iter().flatten().copied()
     }
 
-    fn count_aside(&self, output: usize, tally: &Tally) {
+    fn add_tally(&self, output: usize, tally: &Tally) {
         match &self.run.sink {
             Some(sink) => {
-                self.serves.get(output).into_iter().for_each(|&place| sink.tracker.count_aside(place, tally, 1))
+                if let Some(&place) = self.serves.get(output) {
+                    sink.tracker.add_tally(place, tally, 1);
+                }
             }
             None if tally.unmasked > 0 => drop(self.run.unmasked.lock().insert(self.pass.subject.clone())),
             None => {}
@@ -128,7 +131,7 @@ impl<'a> PassRunner<'a> {
     /// The error for an element that has no result. `corner` is where the failure's position counts
     /// from, and `order` the axes that it lists.
     pub fn fault(&self, mut failure: Failure, corner: &[Range<u64>], order: &[usize]) -> Error {
-        self.run.is_hopeless.store(true, Ordering::Relaxed);
+        self.run.has_data_fault.store(true, Ordering::Relaxed);
         let mut position: Coords = corner.iter().map(|range| range.start).collect();
         order.iter().zip(&failure.position).for_each(|(&axis, at)| position[axis] += at);
         failure.position = position;
@@ -146,7 +149,7 @@ impl<'a> PassRunner<'a> {
         }
     }
 
-    /// False if another part or an earlier run has the object with this number.
+    /// Whether this run must write the object with this number. False if another part or an earlier run has it.
     fn is_wanted(&self, object: u64) -> bool {
         self.run.is_wanted(self.pass, self.serves.first().copied(), object, &self.all_objects)
     }

@@ -15,10 +15,10 @@ use crate::backend::Tallies;
 use crate::plan::Pass;
 use crate::region::{self, Pieces};
 
-/// So many values and their places stay in the cache.
+/// This many values and their places stay in the cache.
 pub(super) const PIECE_ELEMENTS: u64 = 8192;
 
-/// What [`scatter`] needs in each worker.
+/// The bytes that [`scatter`] needs in each worker.
 pub(super) fn scatter_memory(aggregation: &Aggregation) -> u64 {
     aggregation.memory() + PIECE_ELEMENTS * (aggregation.value_bytes() + 3 * size_of::<u32>() as u64)
 }
@@ -44,7 +44,7 @@ pub(super) fn scatter(
             tallies.iter_mut().zip(&counted).for_each(|(all, counted)| all.add(counted, 1));
             timed(&mut worker.clock.process, || {
                 let mut places = places(pass, &piece, results, &strides);
-                if let Some((index, labels)) = aggregation.labels.as_ref().zip(worker.values.last()) {
+                if let (Some(index), Some(labels)) = (&aggregation.labels, worker.values.last()) {
                     let (wanted, stride) =
                         pass.groups.label_axis.map_or((0..1, 0), |axis| (results[axis].clone(), strides[axis]));
                     for (place, group) in places.iter_mut().zip(index.groups(labels)) {
@@ -65,7 +65,7 @@ fn offset(result: Option<u64>, wanted: &Range<u64>, stride: isize) -> u32 {
         .map_or(SKIPPED, |result| (result - wanted.start) as u32 * stride as u32)
 }
 
-/// The place of each element of `piece` in the walking order, but for its label.
+/// The result's place for each element of `piece`, in the walking order, before its label's offset is added.
 fn places(pass: &Pass, piece: &[Range<u64>], results: &[Range<u64>], strides: &[isize]) -> Vec<u32> {
     let mut places = vec![0u32];
     for &axis in pass.order.iter().filter(|&&axis| !pass.groups.contains(axis)) {

@@ -33,7 +33,7 @@ fn segments(link: &Link, positions: Range<u64>, wanted: Range<u64>) -> Vec<Segme
     while start < limit {
         let (group, end) = link.axis.run_at(start, limit);
         let run = end - start;
-        let count = if link.axis.span == Membership::Blocks(run) { (limit - start) / run } else { 1 };
+        let count = if link.axis.membership == Membership::Blocks(run) { (limit - start) / run } else { 1 };
         match (found.last_mut(), group.filter(|group| wanted.contains(group))) {
             (_, None) => {}
             (Some(last), Some(group))
@@ -55,29 +55,31 @@ pub(super) struct Segments(SmallVec<[Vec<Segment>; 2]>);
 pub(super) struct StateBox<'a> {
     pub accumulators: &'a mut [Accumulator],
     pub results: &'a [Range<u64>],
-    /// Along each axis of the result, in states.
+    /// The stride along each axis of the result, in states.
     pub strides: &'a [isize],
 }
 
 impl Segments {
-    /// `None` if nothing in `region` goes to `results`.
+    /// Cuts `region` into segments. `None` if nothing in it goes to `results`.
     pub fn of(pass: &Pass, region: &[Range<u64>], results: &[Range<u64>]) -> Option<Self> {
         let along = |link: &Link| segments(link, region[link.reduced].clone(), link.results_in(results));
         Some(Self(pass.groups.links.iter().map(along).collect())).filter(|all| !all.0.iter().any(Vec::is_empty))
     }
 
-    /// The least part of `results` that has all their groups.
+    /// The least part of `results` that has all the segments' groups.
     pub fn narrow(&self, pass: &Pass, results: &[Range<u64>]) -> Region {
         let mut narrowed = Region::from(results);
         for (link, segments) in pass.groups.links.iter().zip(&self.0) {
             let groups = segments.iter().map(|segment| segment.group..segment.group + segment.count);
             let hull = groups.reduce(|all, one| all.start.min(one.start)..all.end.max(one.end));
-            link.result.zip(hull).into_iter().for_each(|(axis, hull)| narrowed[axis] = hull);
+            if let (Some(axis), Some(hull)) = (link.result, hull) {
+                narrowed[axis] = hull;
+            }
         }
         narrowed
     }
 
-    /// `inputs` start at the corner of `overlap`.
+    /// Folds each segment into `states`. `inputs` start at the corner of `overlap`.
     pub fn fold(
         &self,
         runner: &PassRunner,
@@ -120,7 +122,7 @@ fn starts(region: &[Range<u64>]) -> impl Iterator<Item = u64> {
 #[derive(Default)]
 struct Walk {
     corner: Region,
-    /// For each of its axes, the axis of the pass and the positions that one step moves along it.
+    /// For each axis of the walk, the axis of the pass and the positions that one step moves along it.
     axes: SmallVec<[(usize, u64); 6]>,
     shape: SmallVec<[usize; 6]>,
     state_strides: Strides,
@@ -155,7 +157,7 @@ impl Walk {
         walk
     }
 
-    /// An axis with no stride is reduced.
+    /// Adds an axis to the walk. An axis with no stride is reduced.
     fn push(&mut self, axis: usize, step: u64, len: u64, state_stride: Option<isize>) {
         self.axes.push((axis, step));
         self.shape.push(len as usize);

@@ -24,7 +24,7 @@ struct BlockStream<'a> {
     operand: &'a PassOperand,
     blocks: BlockReader,
     item: usize,
-    /// What is left of the block in its slot.
+    /// The unread bytes of the block in this stream's slot.
     unread: Range<usize>,
 }
 
@@ -67,7 +67,8 @@ impl BlockStreams<'_> {
     }
 }
 
-/// `None` unless the pass streams and every operand's chunk is there and has no padding.
+/// Opens a block stream on each operand's chunk. `None` unless the pass streams and every chunk is stored and has no
+/// padding.
 pub(super) fn open_streams<'a>(
     runner: &'a PassRunner,
     worker: &mut Worker,

@@ -14,18 +14,18 @@ use crate::output::BlockSink;
 use crate::plan::Strip;
 use crate::region::{self, Region};
 
-/// A chunk on its way out.
+/// A chunk that is being written a strip at a time.
 struct OpenChunk<'a> {
     /// What is left of the last strip, then the rows of this one.
     bytes: &'a mut [u8],
     writer: Option<Box<dyn BlockSink + 'a>>,
     tally: Tally,
     is_evaluated: bool,
-    /// Until a strip is evaluated, `bytes` is not touched, so that absent chunks cost no time.
+    /// False until a strip is evaluated. Until then `bytes` is not touched, so that absent chunks cost no time.
     is_begun: bool,
 }
 
-/// `region` is one chunk deep along the strip's axis.
+/// Computes and writes `region` strip by strip. `region` is one chunk deep along the strip's axis.
 pub(super) fn strips(
     runner: &PassRunner,
     workers: &mut Workers,

@@ -18,7 +18,7 @@ use crate::region::{self, Coords, Region, Strides};
 /// One chunk of every target.
 pub(super) struct ChunkBuffer<'a> {
     bytes: SmallVec<[&'a mut [u8]; 1]>,
-    /// The elements that have been computed. The rest of a touched buffer has the fill value.
+    /// The number of elements that have been computed. The rest of a touched buffer has the fill value.
     computed: u64,
     tallies: Tallies,
 }
@@ -30,7 +30,7 @@ impl<'a> ChunkBuffer<'a> {
     }
 }
 
-/// The chunks of a tile. Those of objects that this run does not write have no buffer.
+/// The chunks of a tile. Chunks of objects that this run does not write have no buffer.
 pub(super) struct TileBuffer<'a> {
     chunks: Region,
     chunk_buffers: SmallVec<[Option<Mutex<ChunkBuffer<'a>>>; 1]>,
@@ -58,7 +58,7 @@ pub(super) fn walked<T: Copy>(values: &[T], order: &[usize]) -> SmallVec<[T; 6]>
     order.iter().map(|&axis| values[axis]).collect()
 }
 
-/// The inputs from the corner of `part` on, given them from the corner of `all`.
+/// Moves the start of `inputs` from the corner of `all` to the corner of `part`.
 pub(super) fn narrowed<'a>(
     inputs: &Inputs<'a>,
     all: &[Range<u64>],
@@ -83,7 +83,7 @@ pub(super) fn fill_and_write(
 ) -> Result<()> {
     let pass = runner.pass;
     let chunks = region::covering(tile, &pass.chunks);
-    // Object by object, so that few are open at once.
+    // Chunks are written object by object, so that few objects are open at once.
     let mut written = SmallVec::<[(&Object, Coords); 1]>::new();
     for object in &task.objects {
         written.extend(region::positions(&region::intersection(&object.chunks, &chunks)).map(|chunk| (object, chunk)));
@@ -181,7 +181,9 @@ pub(super) fn evaluate_into(
             };
             let ChunkBuffer { bytes, computed, tallies } = &mut *chunk_buffer;
             let mut whole = region::cell_region(&chunk, &pass.chunks);
-            tile_buffer.rows.iter().for_each(|(axis, rows)| whole[*axis] = rows.clone());
+            if let Some((axis, rows)) = &tile_buffer.rows {
+                whole[*axis] = rows.clone();
+            }
             let part = region::intersection(&whole, region);
             if *computed == 0 && part != whole {
                 prefill(runner, bytes, &whole, &part);

@@ -37,7 +37,7 @@ pub(super) fn timed<T>(total: &mut Duration, work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Buffers are kept from task to task, because fresh memory costs page faults.
+/// One thread's buffers. They are kept from task to task, because fresh memory costs page faults.
 #[derive(Default)]
 pub(super) struct Worker {
     pub reader: ChunkReader,
@@ -52,12 +52,12 @@ pub(super) struct Worker {
     pub values: Vec<Buffer>,
     pub results: Vec<Buffer>,
     pub selector: Selector,
-    /// What a tile has left for the next one of its task.
+    /// The state that a tile has left for the next tile of its task.
     pub carried: Option<Box<dyn Any + Send>>,
     /// The last chunk of strings that was decoded.
     pub items: Option<(Coords, Option<Vec<Vec<u8>>>)>,
     pub clock: Clock,
-    /// The pass that it last worked on, and the memory that it had there.
+    /// The pass that the worker last worked on, and the memory that it had there.
     pub last_pass: Option<(usize, u64)>,
 }
 
@@ -65,7 +65,8 @@ pub(super) struct Worker {
 const KEPT_BYTES: u64 = 2 << 20;
 
 impl Worker {
-    /// Each pass was planned with the whole budget, so a large one's buffers must not outlive it.
+    /// Prepares the worker for a pass. Each pass was planned with the whole budget, so a large one's buffers must not
+    /// outlive it.
     pub fn begin(&mut self, pass: usize, memory: u64) {
         match self.last_pass {
             Some((last, _)) if last == pass => return,
@@ -76,7 +77,7 @@ impl Worker {
         self.partial.clear();
     }
 
-    /// Times `work` as writing.
+    /// Lends `work` the worker's coder and buffers, and counts its time as writing.
     pub fn with_block_tools<T>(&mut self, work: impl FnOnce(&mut BlockTools) -> T) -> T {
         let mut tools =
             BlockTools { coder: &mut self.reader.coder, encoded: &mut self.encoded, spare: &mut self.checking };
@@ -91,7 +92,7 @@ impl Worker {
 
 #[derive(Clone, Copy)]
 pub(super) struct Team<'a> {
-    /// `None` where the calling thread is the only worker.
+    /// The thread pool. `None` if the calling thread is the only worker.
     pub pool: Option<&'a ThreadPool>,
     pub workers: &'a [Mutex<Worker>],
 }
@@ -182,7 +183,7 @@ impl<T> InOrder<T> {
     }
 }
 
-/// Limits computing to `--threads` where there are more workers than that, which there are to keep requests in flight.
+/// Limits computing to `--threads` where there are more workers than threads, to keep remote requests in flight.
 pub(super) struct CpuPermits {
     free: Option<Mutex<usize>>,
     freed: Condvar,

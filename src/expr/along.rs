@@ -8,7 +8,7 @@ use zarr_convert_kernels::error::Result;
 use super::compile::{Compiler, bind};
 use super::diagnostic::{self, Locate, Stop, mistake};
 use super::frame::{Frame, Membership};
-use super::grouping::taken_or_missing;
+use super::grouping::take_or_missing;
 use super::lineage::Lineage;
 use super::missing;
 use super::operators::infix;
@@ -53,16 +53,16 @@ pub(super) fn call(
         _ if n == 0 || len == 0 => Ok(value),
         _ => {
             let from = |at: u64| u64::try_from(i128::from(at).saturating_sub(n)).ok().filter(|&from| from < len);
-            taken_or_missing(compiler, value, axis, &Vec::from_iter((0..len).map(from))).locate(span)
+            take_or_missing(compiler, value, axis, &Vec::from_iter((0..len).map(from))).locate(span)
         }
     }
 }
 
 fn cumulative_sum(compiler: &mut Compiler, value: Value, axis: usize, skip_nan: bool) -> Result<Value> {
     let (rank, window) = (value.dims.len(), Membership::Window { before: value.dims[axis].len, after: 0 });
-    let spans = (0..rank).map(|place| if place == axis { window.clone() } else { Membership::Kept });
+    let memberships = (0..rank).map(|place| if place == axis { window.clone() } else { Membership::Kept });
     let groups = Groups {
-        frame: Arc::new(Frame::new(value.shape(), spans)),
+        frame: Arc::new(Frame::new(value.shape(), memberships)),
         labels: None,
         dims: vec![None; rank],
         min_count: 0,
@@ -75,7 +75,7 @@ fn cumulative_sum(compiler: &mut Compiler, value: Value, axis: usize, skip_nan: 
     Ok(Value { lineage: Lineage::computed_from([sums.lineage]), ..sums })
 }
 
-/// Each element less the one before. As in xarray, the result has the later one's coordinate.
+/// Subtracts from each element the one before it. As in xarray, the result has the later one's coordinate.
 fn difference(compiler: &mut Compiler, value: Value, axis: usize) -> Result<Value> {
     let mut part = |bounds: [Option<i128>; 3]| {
         let mut picks = Vec::from_iter(value.dims.iter().map(|dim| Pick::all(dim.len)));

@@ -1,4 +1,4 @@
-//! Which type a node has: NumPy's rules, weak literals, and integers that widen in place of wrapping.
+//! Decides each node's type: NumPy's rules, weak literals, and integers that widen instead of wrapping.
 
 use zarr_convert_kernels::dtype::DType::{self, *};
 use zarr_convert_kernels::dtype::{Kind, Number, Rounding, Scalar};
@@ -9,7 +9,7 @@ use super::graph::{Graph, Interval, Node, NodeId};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Term {
-    /// A literal, which takes the type of what it meets.
+    /// A literal, which takes the type of the other operand.
     Weak(Number),
     Node(NodeId),
 }
@@ -35,7 +35,7 @@ fn literal_type(number: Number) -> DType {
 }
 
 /// The type that kernels compute `dtype` in.
-pub(super) fn working(dtype: DType) -> DType {
+pub(super) fn working_type(dtype: DType) -> DType {
     if matches!(dtype, Float16 | BFloat16) { Float32 } else { dtype.ordinary() }
 }
 
@@ -44,7 +44,7 @@ pub(super) fn hull(intervals: impl IntoIterator<Item = Interval>) -> Interval {
 }
 
 /// `preferred` if it holds the interval, or else the narrowest integer type that does.
-pub(super) fn holding(preferred: DType, (least, greatest): Interval) -> Option<DType> {
+pub(super) fn type_holding(preferred: DType, (least, greatest): Interval) -> Option<DType> {
     match preferred.limits() {
         Some((low, high)) if low <= least && greatest <= high => Some(preferred),
         _ => DType::narrowest_integer(least, greatest, preferred.is_signed_integer()),
@@ -59,7 +59,7 @@ pub(crate) struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    /// With the default rule, under which integers never wrap.
+    /// A builder with the default cast rule, under which integers never wrap.
     pub fn new(graph: &'a mut Graph) -> Self {
         Self { graph, rule: CastRule::default() }
     }
@@ -111,7 +111,7 @@ impl<'a> Builder<'a> {
 
     /// The type of the result of arithmetic that NumPy does in `dtype`.
     pub(super) fn arithmetic_type(&self, dtype: DType) -> DType {
-        if self.numpy() { dtype } else { working(dtype) }
+        if self.numpy() { dtype } else { working_type(dtype) }
     }
 
     pub(super) fn node(&mut self, term: Term, dtype: DType) -> Result<NodeId> {
@@ -131,7 +131,7 @@ impl<'a> Builder<'a> {
         Ok(self.graph.convert(wide, dtype))
     }
 
-    /// A term with a type of its own.
+    /// The node of a term. A literal gets its default type.
     pub(super) fn strong(&mut self, term: Term) -> Result<NodeId> {
         match term {
             Term::Node(id) => Ok(id),
@@ -145,10 +145,10 @@ impl<'a> Builder<'a> {
         let mut args = Vec::new();
         for &term in terms {
             let id = self.node(term, dtype)?;
-            args.push(self.graph.convert(id, working(dtype)));
+            args.push(self.graph.convert(id, working_type(dtype)));
         }
-        let result = self.graph.apply(op(working(dtype)), &args);
-        Ok(Term::Node(if working(dtype) == dtype { result } else { self.graph.convert(result, dtype) }))
+        let result = self.graph.apply(op(working_type(dtype)), &args);
+        Ok(Term::Node(if working_type(dtype) == dtype { result } else { self.graph.convert(result, dtype) }))
     }
 
     /// The cast that a user asked for.

@@ -40,7 +40,7 @@ pub(crate) trait Scope {
         Ok(Arc::default())
     }
 
-    /// What `labels` take from `len` positions of an operand's axis, by its coordinate. `None` if it has none.
+    /// The positions that `query` selects among `len` of an operand's axis. `None` if the axis has no coordinate.
     fn find_labels(&self, _origin: Origin, _len: u64, _query: LabelQuery) -> Result<Option<Pick>> {
         Ok(None)
     }
@@ -82,7 +82,7 @@ fn no_coordinates() -> Error {
 pub(crate) struct CoordinateValues {
     pub values: Vec<Number>,
     pub dtype: DType,
-    /// The attributes that say what they count.
+    /// The units and calendar of the values.
     pub units: Option<LabelUnits>,
 }
 
@@ -102,7 +102,7 @@ pub(crate) struct Compiler<'a> {
     pub(super) resample: bool,
     pub(super) scope: &'a dyn Scope,
     results: HashMap<String, Value>,
-    /// Whether the expression in hand has named an array.
+    /// Whether the expression being compiled has named an array.
     has_array: bool,
     text: String,
     /// True within `raw(...)`, where a name stands for stored values.
@@ -125,7 +125,7 @@ impl<'a> Compiler<'a> {
         }
     }
 
-    /// A whole input whose dimensions have no names.
+    /// Loads a whole input whose dimensions have no names.
     pub fn load(&mut self, input: usize, dtype: DType, shape: &[u64]) -> Value {
         let node = self.builder.graph.add(Node::load(Source::Input(input), dtype, shape));
         Value::new(node, shape.iter().map(|&len| Dim::new(len, None)).collect())
@@ -135,7 +135,7 @@ impl<'a> Compiler<'a> {
         self.builder.strong(value.term)
     }
 
-    /// As [`Self::node_of`], and it counts the missing values that became answers.
+    /// The value's node, which also counts the missing values that became answers.
     pub fn counted_node_of(&mut self, value: &Value) -> Result<NodeId> {
         missing::counted(&mut self.builder, value)
     }
@@ -145,7 +145,7 @@ impl<'a> Compiler<'a> {
         self.compile_if_scanned(expression)?.ok_or_else(no_coordinates)
     }
 
-    /// As [`Self::compile`], with `None` if the scope does not know the labels of a `by=` yet.
+    /// Compiles an expression. `None` if the scope does not know the labels of a `by=` yet.
     pub fn compile_if_scanned(&mut self, expression: &Expression) -> Result<Option<Value>> {
         let tree = &expression.tree;
         (self.has_array, self.text) = (!expression.is_result, expression.text.clone());
@@ -291,7 +291,7 @@ impl<'a> Compiler<'a> {
         Ok(Value { term, dims, unmasked, lineage: function.lineage(values.into_iter().map(|value| value.lineage)) })
     }
 
-    /// A part of the expression in hand, as it was typed.
+    /// A part of the expression being compiled, as it was typed.
     pub(super) fn text_at(&self, span: &TextSpan) -> String {
         self.text.get(span.clone()).unwrap_or(&self.text).to_owned()
     }

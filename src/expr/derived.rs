@@ -15,11 +15,11 @@ use super::graph::{Graph, Node, NodeId, Source};
 use super::view::{AxisId, AxisMap, Index, View};
 use crate::windowed::Windowed;
 
-/// Is shown every value of an array, in any order, by a scan that planning waits for.
+/// Sees every value of an array, in any order, during a scan that planning waits for.
 pub(crate) trait Observer: Send + Sync {
     fn observe(&self, values: &[u8]) -> Result<()>;
 
-    /// Called once every array has been shown. Gives the answer as bits, or `None` to be shown them all again.
+    /// Called once every array has been seen. Returns the answer as bits, or `None` to ask for another round.
     fn end_round(&self) -> Option<Vec<u64>>;
 }
 
@@ -46,11 +46,11 @@ impl<T: ?Sized> Hash for Identical<T> {
     }
 }
 
-/// How a result is made from its members.
+/// How an aggregate computes a result from its members.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Method {
     Fold(Fold),
-    /// From `float32` or `float64`, to `float64`.
+    /// A quantile of `float32` or `float64` members, as `float64`.
     Quantile(Quantile),
     /// The number of members as `float64`, or NaN where there are fewer than `least`.
     Size {
@@ -58,7 +58,7 @@ pub(crate) enum Method {
     },
     /// The member that the label names, or without an index the one at that position. NaN or 0 where there is none.
     Lookup(Option<Arc<LabelIndex>>),
-    /// Has no result.
+    /// Shows the members to an observer, and has no result.
     Observe(Identical<dyn Observer>),
 }
 
@@ -76,7 +76,7 @@ pub(crate) struct Aggregate {
 pub(crate) struct WindowedArgument {
     pub node: NodeId,
     pub shape: Vec<u64>,
-    /// The chunks of its temporary data, if it is computed. By default they follow those of its inputs.
+    /// The chunks of the argument's temporary data, if it is computed. By default they follow its inputs' chunks.
     pub chunks: Option<Vec<u64>>,
 }
 
@@ -105,11 +105,11 @@ pub(crate) enum Derived {
         dtype: DType,
         bytes: Arc<[u8]>,
     },
-    /// 0, 1, 2 and so on, as `int64`.
+    /// The integers 0, 1, 2 and so on, as `int64`.
     Positions(u64),
     /// The stored values of the job's output at this path, which an earlier pass writes.
     Output(Arc<str>),
-    /// Computed tile by tile as it is read, from windows of the arguments.
+    /// An array computed tile by tile as it is read, from windows of the arguments.
     Windowed {
         op: Identical<dyn Windowed>,
         args: Vec<WindowedArgument>,
@@ -151,7 +151,7 @@ pub(crate) fn aggregate(graph: &mut Graph, aggregate: Aggregate) -> NodeId {
     graph.add(Node::load(source, dtype, &shape))
 }
 
-/// The same values, computed once however often they are read.
+/// A load of `arg` from temporary data, so that it is computed once however often it is read.
 pub(crate) fn stored(graph: &mut Graph, arg: NodeId, shape: &[u64]) -> NodeId {
     let source = graph.derive(Derived::Stored { arg, shape: shape.to_vec() });
     graph.add(Node::load(source, graph.dtype(arg), shape))
@@ -195,7 +195,7 @@ pub(super) fn table(
     Ok(along(graph, Derived::Table { dtype, bytes: bytes.into() }, dtype, axis, len))
 }
 
-/// `root` with `positions` along an axis.
+/// Selects `positions` of `root` along an axis.
 pub(crate) fn taken(graph: &mut Graph, root: NodeId, along: AxisId, positions: &[u64]) -> Result<NodeId> {
     let mut loads = HashMap::new();
     for arg in graph.reachable(&[root], true) {
@@ -217,7 +217,7 @@ pub(crate) struct AggregateKey {
     pub frame: Arc<Frame>,
     pub labels: Option<NodeId>,
     pub view: View,
-    /// One of them. Folds and sizes share a pass, and so do quantiles.
+    /// A representative method, which decides what shares a pass: folds and sizes share one, and so do quantiles.
     pub method: Method,
 }
 

@@ -9,7 +9,7 @@ pub(super) type TextSpan = Range<usize>;
 
 /// Why compiling ends early.
 pub(super) enum Stop {
-    /// A failure that does not yet know the text that it is about.
+    /// An error with its position, not yet joined to the expression's text.
     Mistake { span: TextSpan, error: Error },
     /// The shape of a result depends on labels that have not been scanned yet.
     AwaitsLabels,
@@ -30,7 +30,7 @@ impl<T> Locate<T> for Result<T, Error> {
 }
 
 impl Stop {
-    /// The message's first line, the text with the place underlined, then the message's other lines.
+    /// Builds the error: the message's first line, the text with the place underlined, then the other lines.
     pub fn underline(self, text: &str) -> Error {
         let Self::Mistake { span, error } = self else {
             return Error::usage("a subscript cannot depend on the values of an array");
@@ -44,7 +44,7 @@ impl Stop {
     }
 }
 
-/// The candidate that `name` is most likely a slip for.
+/// The candidate that `name` is most likely a misspelling of.
 pub(crate) fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let name = name.to_lowercase();
     let allowed = name.chars().count().div_ceil(3);

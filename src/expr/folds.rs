@@ -9,13 +9,13 @@ use super::view::{AxisId, Index};
 /// The axes of a pass that reduces.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct ReduceAxes {
-    /// The axes that its result varies along.
+    /// The axes that the pass's result varies along.
     pub free: BTreeSet<AxisId>,
     pub over: Vec<(AxisId, u64)>,
 }
 
 #[derive(Clone, PartialEq)]
-enum Makeup<K> {
+enum Dependency<K> {
     Constant,
     /// Made only of results of one pass, so that this pass can finish it.
     Reduced(K),
@@ -47,35 +47,38 @@ pub(crate) fn reduced_parts(graph: &Graph, roots: &[NodeId]) -> Vec<(ReduceAxes,
     })
 }
 
-/// The same for aggregates.
+/// The largest parts of `roots` that one aggregating pass each can compute, grouped by that pass.
 pub(crate) fn aggregated_parts(graph: &Graph, roots: &[NodeId]) -> Vec<(AggregateKey, Vec<NodeId>)> {
     if graph.has_derived() { largest_parts(graph, roots, |id| AggregateKey::of(graph, id)) } else { Vec::new() }
 }
 
-/// `pass_of` tells which pass computes a load or a fold, if any does.
+/// Finds the largest parts of `roots` that one pass each can compute. `pass_of` tells which pass computes a load or a
+/// fold, if any does.
 fn largest_parts<K: Clone + PartialEq>(
     graph: &Graph,
     roots: &[NodeId],
     pass_of: impl Fn(NodeId) -> Option<K>,
 ) -> Vec<(K, Vec<NodeId>)> {
-    let mut makeups: HashMap<NodeId, Makeup<K>> = HashMap::new();
+    let mut dependencies: HashMap<NodeId, Dependency<K>> = HashMap::new();
     let mut parts = BTreeSet::from_iter(roots.iter().copied());
     for id in graph.reachable(roots, false) {
-        let makeup = match graph.node(id) {
-            Node::Load { .. } | Node::Fold { .. } => pass_of(id).map_or(Makeup::Mixed, Makeup::Reduced),
+        let dependency = match graph.node(id) {
+            Node::Load { .. } | Node::Fold { .. } => pass_of(id).map_or(Dependency::Mixed, Dependency::Reduced),
             Node::Apply { args, .. } => {
-                let mut varying = args.iter().map(|arg| &makeups[arg]).filter(|makeup| **makeup != Makeup::Constant);
-                let first = varying.next().unwrap_or(&Makeup::Constant);
-                let makeup = if varying.all(|makeup| makeup == first) { first.clone() } else { Makeup::Mixed };
-                parts.extend(args.iter().filter(|_| makeup == Makeup::Mixed));
-                makeup
+                let mut varying =
+                    args.iter().map(|arg| &dependencies[arg]).filter(|dependency| **dependency != Dependency::Constant);
+                let first = varying.next().unwrap_or(&Dependency::Constant);
+                let dependency =
+                    if varying.all(|dependency| dependency == first) { first.clone() } else { Dependency::Mixed };
+                parts.extend(args.iter().filter(|_| dependency == Dependency::Mixed));
+                dependency
             }
         };
-        makeups.insert(id, makeup);
+        dependencies.insert(id, dependency);
     }
     let mut groups: Vec<(K, Vec<NodeId>)> = Vec::new();
     for id in parts {
-        if let Makeup::Reduced(axes) = &makeups[&id] {
+        if let Dependency::Reduced(axes) = &dependencies[&id] {
             match groups.iter_mut().find(|(known, _)| known == axes) {
                 Some((_, ids)) => ids.push(id),
                 None => groups.push((axes.clone(), vec![id])),

@@ -9,7 +9,7 @@ use zarr_convert_kernels::kernel::SKIPPED;
 /// A table from position to group, and back.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct GroupTable {
-    /// [`SKIPPED`] where a position has no group.
+    /// The group of each position, or [`SKIPPED`] where it has none.
     pub groups: Vec<u32>,
     /// Each group's positions, ascending.
     members: Vec<SmallVec<[Range<u64>; 1]>>,
@@ -28,14 +28,14 @@ impl GroupTable {
     }
 }
 
-/// What becomes of one axis.
+/// Which positions along one axis are the members of each result.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Membership {
     Kept,
     All,
     Blocks(u64),
     Listed(Arc<GroupTable>),
-    /// Each position, with so many on either side.
+    /// A moving window: each position, with `before` and `after` neighbours.
     Window {
         before: u64,
         after: u64,
@@ -45,13 +45,13 @@ pub(crate) enum Membership {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct FrameAxis {
     pub len: u64,
-    pub span: Membership,
+    pub membership: Membership,
 }
 
 impl FrameAxis {
-    /// The number of results along it.
+    /// The number of results along the axis.
     pub fn results(&self) -> u64 {
-        match &self.span {
+        match &self.membership {
             Membership::Kept | Membership::Window { .. } => self.len,
             Membership::All => 1,
             Membership::Blocks(block) => self.len.div_ceil(*block),
@@ -59,7 +59,7 @@ impl FrameAxis {
         }
     }
 
-    /// About how many results so many positions give.
+    /// Estimates how many results a run of `positions` elements gives.
     pub fn results_for(&self, positions: u64) -> u64 {
         let share = u128::from(positions.min(self.len)) * u128::from(self.results());
         (share.div_ceil(self.len.max(1).into()) as u64).max(1)
@@ -67,7 +67,7 @@ impl FrameAxis {
 
     /// The positions that one result is made from.
     pub fn members(&self, result: u64) -> impl Iterator<Item = Range<u64>> {
-        let (listed, own) = match &self.span {
+        let (listed, own) = match &self.membership {
             Membership::Listed(table) => (&table.members[result as usize][..], None),
             _ => (&[][..], Some(self.hull(result..result + 1))),
         };
@@ -78,9 +78,9 @@ impl FrameAxis {
         self.members(result).map(|run| run.end - run.start).sum()
     }
 
-    /// From the first member of some results to the last.
+    /// The range from the first member of these results to the last.
     pub fn hull(&self, results: Range<u64>) -> Range<u64> {
-        match &self.span {
+        match &self.membership {
             Membership::Kept => results,
             Membership::All => 0..self.len,
             Membership::Blocks(block) => results.start * block..self.len.min(results.end.saturating_mul(*block)),
@@ -98,7 +98,7 @@ impl FrameAxis {
     /// The longest hull where the results are taken `count` at a time.
     pub fn longest_hull(&self, count: u64) -> u64 {
         let (all, len) = (self.results(), |hull: Range<u64>| hull.end - hull.start);
-        match self.span {
+        match self.membership {
             Membership::Listed(_) => {
                 let starts = (0..all).step_by(count.max(1) as usize);
                 starts.map(|start| len(self.hull(start..all.min(start + count)))).max().unwrap_or(0)
@@ -111,13 +111,13 @@ impl FrameAxis {
     /// The fewest members that any result has.
     pub fn least_size(&self) -> u64 {
         let ends = [0, self.results().saturating_sub(1)].map(|result| result..self.results().min(result + 1));
-        let candidates = if let Membership::Listed(_) = self.span { [0..self.results(), 0..0] } else { ends };
+        let candidates = if let Membership::Listed(_) = self.membership { [0..self.results(), 0..0] } else { ends };
         candidates.into_iter().flatten().map(|result| self.size(result)).min().unwrap_or(1)
     }
 
     /// The group of a position, and where the run of positions in that group ends, up to `limit`. Not for windows.
     pub fn run_at(&self, position: u64, limit: u64) -> (Option<u64>, u64) {
-        match &self.span {
+        match &self.membership {
             Membership::Kept | Membership::Window { .. } => (Some(position), position + 1),
             Membership::All => (Some(0), limit),
             Membership::Blocks(block) => {
@@ -133,11 +133,11 @@ impl FrameAxis {
 
     /// Whether some group's positions lie apart, as those of a month do over several years.
     pub fn has_recurring_groups(&self) -> bool {
-        matches!(&self.span, Membership::Listed(table) if table.members.iter().any(|runs| runs.len() > 1))
+        matches!(&self.membership, Membership::Listed(table) if table.members.iter().any(|runs| runs.len() > 1))
     }
 
     pub fn is_window(&self) -> bool {
-        matches!(self.span, Membership::Window { .. })
+        matches!(self.membership, Membership::Window { .. })
     }
 }
 
@@ -146,7 +146,7 @@ impl FrameAxis {
 pub(crate) struct LabelIndex(Vec<(u64, u32)>);
 
 impl LabelIndex {
-    /// From each group's label.
+    /// Builds the index from the label of each group, in order.
     pub fn new(labels: impl IntoIterator<Item = u64>) -> Self {
         let mut sorted = Vec::from_iter(labels.into_iter().zip(0..));
         sorted.sort_unstable();
@@ -180,8 +180,11 @@ pub(crate) struct Frame {
 }
 
 impl Frame {
-    pub fn new(shape: impl IntoIterator<Item = u64>, spans: impl IntoIterator<Item = Membership>) -> Self {
-        Self { axes: shape.into_iter().zip(spans).map(|(len, span)| FrameAxis { len, span }).collect(), labels: None }
+    pub fn new(shape: impl IntoIterator<Item = u64>, memberships: impl IntoIterator<Item = Membership>) -> Self {
+        Self {
+            axes: shape.into_iter().zip(memberships).map(|(len, membership)| FrameAxis { len, membership }).collect(),
+            labels: None,
+        }
     }
 
     pub fn result_shape(&self) -> Vec<u64> {
@@ -192,7 +195,7 @@ impl Frame {
         shape
     }
 
-    /// The axes along which windows overlap. On an axis of one element a window is a group like any other.
+    /// The number of axes along which windows overlap. On an axis of one element a window is a group like any other.
     pub fn windows(&self) -> usize {
         self.axes.iter().filter(|axis| axis.is_window() && axis.len > 1).count()
     }
@@ -203,6 +206,6 @@ impl Frame {
     }
 
     pub fn reduced(&self) -> impl Iterator<Item = &FrameAxis> {
-        self.axes.iter().filter(|axis| axis.span != Membership::Kept)
+        self.axes.iter().filter(|axis| axis.membership != Membership::Kept)
     }
 }

@@ -7,15 +7,15 @@ use zarr_convert_kernels::dtype::{Kind, Number};
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{Binary, Compare, Fault, Op, Unary};
 
-use super::builder::{Builder, Term, holding};
+use super::builder::{Builder, Term, type_holding};
 use super::lineage::Lineage;
 use super::operators::{binary, compare, infix, prefix, refuse, select, truth, undefined};
 
 #[derive(Clone, Copy)]
 pub(super) enum Function {
-    /// Defined on floats; integers are promoted.
+    /// A function defined on floats, to which integers are promoted.
     Inexact(Unary),
-    /// Leaves integers as they are.
+    /// A rounding function, which leaves integers as they are.
     ToWhole(Unary),
     Binary(Binary),
     Logical(Binary),
@@ -76,7 +76,7 @@ pub(super) const FUNCTIONS: &[(&str, Function)] = &[
 ];
 
 impl Function {
-    /// That of its result, from those of its arguments.
+    /// The lineage of the function's result, from the lineages of its arguments.
     pub fn lineage(self, mut arguments: impl Iterator<Item = Lineage>) -> Lineage {
         match self {
             Self::Where => Lineage::chosen_from(arguments.skip(1)),
@@ -108,7 +108,7 @@ impl Function {
     }
 }
 
-/// `rest` has a place for each parameter after the first; for `isin` it is the list.
+/// Adds a call of `function`. `rest` has a place for each parameter after the first; for `isin` it is the list.
 pub(super) fn call(builder: &mut Builder, function: Function, x: Term, rest: &[Option<Term>]) -> Result<Term> {
     let dtype = builder.dtype(x);
     let (integer, complex) = (dtype.kind() <= Kind::Integer, dtype.kind() == Kind::Complex);
@@ -116,7 +116,7 @@ pub(super) fn call(builder: &mut Builder, function: Function, x: Term, rest: &[O
     let required = |n: usize| given(n).ok_or_else(|| Error::usage("an argument is None where a value is needed"));
     match function {
         Inexact(Unary::Rint) | Function::Round if complex => {
-            on_parts(builder, x, |builder, part| call(builder, function, part, rest))
+            map_parts(builder, x, |builder, part| call(builder, function, part, rest))
         }
         Inexact(Unary::Cbrt) | ToWhole(_) | Function::Scale(_) if complex => Err(undefined("this function", dtype)),
         ToWhole(_) if integer => builder.strong(x).map(Term::Node),
@@ -196,7 +196,7 @@ pub(super) fn call(builder: &mut Builder, function: Function, x: Term, rest: &[O
             }
             Ok(found)
         }
-        Function::NanToNum if complex => on_parts(builder, x, |builder, part| call(builder, function, part, rest)),
+        Function::NanToNum if complex => map_parts(builder, x, |builder, part| call(builder, function, part, rest)),
         Function::NanToNum if !integer => nan_to_num(builder, x, [given(0), given(1), given(2)]),
         Function::Real if complex => Ok(parts(builder, x)?[0]),
         Function::Imag => Ok(parts(builder, x)?[1]),
@@ -230,7 +230,7 @@ fn join_parts(builder: &mut Builder, real: Term, imaginary: Term) -> Result<Term
     builder.in_type(builder.dtype(real), &[real, imaginary], |dtype| Op::Binary(Binary::Complex, dtype))
 }
 
-pub(super) fn on_parts(
+pub(super) fn map_parts(
     builder: &mut Builder,
     x: Term,
     each: impl Fn(&mut Builder, Term) -> Result<Term>,
@@ -251,7 +251,7 @@ fn integer_abs(builder: &mut Builder, x: Term) -> Result<Term> {
     }
     let x = Term::Node(builder.node(x, dtype)?);
     let result = (least.max(-greatest).max(0), greatest.max(-least));
-    let out = holding(dtype, result).unwrap_or(UInt64);
+    let out = type_holding(dtype, result).unwrap_or(UInt64);
     let id = if out == dtype {
         let size = unary(builder, Unary::Abs, dtype, x)?;
         builder.strong(size)?

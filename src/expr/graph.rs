@@ -12,7 +12,7 @@ use zarr_convert_kernels::kernel::{CastRule, Event, Fold, Op, Overflow, apply_on
 use super::derived::Derived;
 use super::view::{AxisId, AxisMap, Index, Pick, View, axis_of, reindexing};
 
-/// Subscripts copy what is under them, so named expressions that build on each other can grow fast.
+/// Subscripts copy the nodes under them, so named expressions that build on each other can grow fast.
 const MAX_COPIED_NODES: usize = 1 << 20;
 
 /// A node's arguments always have lower ids than it has.
@@ -48,7 +48,7 @@ pub(crate) enum Node {
 }
 
 impl Node {
-    /// A whole array of this shape.
+    /// A load of a whole array of this shape.
     pub fn load(source: Source, dtype: DType, shape: &[u64]) -> Self {
         let index = |(n, &len)| Index::along(axis_of(n, shape.len()), AxisMap::IDENTITY, len);
         Self::Load { source, view: shape.iter().enumerate().map(index).collect(), dtype }
@@ -102,7 +102,7 @@ pub(crate) struct Graph {
     entries: Vec<Entry>,
     known: HashMap<Node, NodeId>,
     derived: IndexSet<Derived>,
-    /// The nodes that rewriting has added.
+    /// The number of nodes that rewriting has added.
     copied: usize,
 }
 
@@ -141,7 +141,7 @@ impl Graph {
         &self.derived[number]
     }
 
-    /// What a node reads, if that is an array that the graph defines.
+    /// The derived array that a node loads, if it loads one.
     pub fn derived_of(&self, node: &Node) -> Option<&Derived> {
         if let Node::Load { source: Source::Derived(number), .. } = node { Some(self.derived(*number)) } else { None }
     }
@@ -204,7 +204,7 @@ impl Graph {
         self.interval(id).map_or(noted, |interval| self.bound(noted, interval))
     }
 
-    /// The result of `op` on constants. One that faults or counts is left for the run to meet.
+    /// The result of `op` on constants. An operation that faults or counts is not folded, so that the run reports it.
     fn folded(&self, op: Op, args: &[NodeId]) -> Option<Scalar> {
         let values: SmallVec<[Scalar; 3]> = args.iter().map(|&arg| self.as_constant(arg)).collect::<Option<_>>()?;
         apply_once(op, &values).filter(|(_, tally)| tally.is_empty()).map(|(value, _)| value)
@@ -230,7 +230,7 @@ impl Graph {
         self.cast(id, to, CastRule { overflow: Overflow::Numpy, ..CastRule::default() })
     }
 
-    /// What `roots` depend on, arguments first. The search goes under reductions only if asked.
+    /// The nodes that `roots` depend on, arguments first. The search goes under reductions only if asked.
     pub fn reachable(&self, roots: &[NodeId], under_folds: bool) -> BTreeSet<NodeId> {
         let (mut seen, mut pending) = (BTreeSet::new(), roots.to_vec());
         while let Some(id) = pending.pop() {
@@ -241,12 +241,12 @@ impl Graph {
         seen
     }
 
-    /// A node's arguments, or those of the derived array that it loads.
+    /// A node's arguments, or the arguments of the derived array that it loads.
     fn inputs_of<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = NodeId> {
         node.args().iter().copied().chain(self.derived_of(node).into_iter().flat_map(Derived::args))
     }
 
-    /// All that `roots` depend on, under reductions and derived arrays too.
+    /// Every node that `roots` depend on, under reductions and derived arrays too.
     pub fn ancestors(&self, roots: impl IntoIterator<Item = NodeId>) -> BTreeSet<NodeId> {
         let (mut seen, mut pending) = (BTreeSet::new(), Vec::from_iter(roots));
         while let Some(id) = pending.pop() {
@@ -268,7 +268,7 @@ impl Graph {
         self.ancestors(roots.iter().copied()).into_iter().filter_map(|id| self.node(id).outside_source()).collect()
     }
 
-    /// The same for a node that need not be in the graph.
+    /// The sources outside the graph that `node` is computed from. The node need not be in the graph.
     pub fn sources_of(&self, node: &Node) -> BTreeSet<Source> {
         node.outside_source()
             .map_or_else(|| self.sources(&Vec::from_iter(self.inputs_of(node))), |source| [source].into())
@@ -309,7 +309,7 @@ impl Graph {
         self.reindexed(node, &reindexing(picks, &[]))
     }
 
-    /// `node` with its dimensions in another order: dimension `n` of the result is dimension `order[n]` of it.
+    /// `node` with its dimensions in another order: dimension `n` of the result is dimension `order[n]` of `node`.
     pub fn transpose(&mut self, node: &Node, order: &[usize]) -> Result<Node> {
         let mut change = vec![Index::At(0); order.len()];
         for (new, &old) in order.iter().enumerate() {
@@ -327,7 +327,7 @@ impl Graph {
         self.substitute(id, change).map(|id| self.node(id).clone())
     }
 
-    /// A copy of `root` in which each node that `replace` gives another for is that other.
+    /// A copy of `root` in which each node is replaced by what `replace` returns for it, if anything.
     pub fn rewrite(
         &mut self,
         root: NodeId,

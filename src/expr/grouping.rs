@@ -55,7 +55,7 @@ pub(crate) struct Grouping {
 type Grouped = Option<(Arc<Grouping>, AxisMap)>;
 
 impl Grouping {
-    /// The dimension that runs over its `len` groups.
+    /// The dimension that runs over the `len` groups of this grouping.
     pub(super) fn dimension(self, len: u64, name: Option<String>) -> Dim {
         let mut dim = Dim::new(len, name);
         if let Grouper::Blocks(block) = self.grouper {
@@ -83,7 +83,8 @@ fn are_grouped_alike(one: &Dim, other: &Dim) -> bool {
     }
 }
 
-/// The grouping of a dimension in which two meet. As in `a[1:] - a[:-1]`, the first says which groups the result has.
+/// The grouping of a dimension that two operands share. As in `a[1:] - a[:-1]`, the first says which groups the result
+/// has.
 pub(super) fn common(one: Grouped, other: Grouped, len: u64) -> Result<Grouped> {
     match (&one, &other) {
         (Some((one, _)), Some((other, _))) if !one.has_same_groups(other) && len > 1 => {
@@ -93,20 +94,20 @@ pub(super) fn common(one: Grouped, other: Grouped, len: u64) -> Result<Grouped> 
     }
 }
 
-/// Puts each grouped value on the dimensions that it was made from, if another value has one of them.
-pub(super) fn back_to_elements(compiler: &mut Compiler, mut values: Vec<Value>) -> Result<Vec<Value>> {
+/// Broadcasts each grouped value back to its original dimensions, if another operand has one of them.
+pub(super) fn ungroup_operands(compiler: &mut Compiler, mut values: Vec<Value>) -> Result<Vec<Value>> {
     for n in 0..values.len() {
         while let Some((place, target)) =
-            (0..values[n].dims.len()).find_map(|place| Some((place, original_among(&values, n, place)?)))
+            (0..values[n].dims.len()).find_map(|place| Some((place, find_original_dim(&values, n, place)?)))
         {
-            values[n] = ungrouped(compiler, values[n].clone(), place, target)?;
+            values[n] = ungroup(compiler, values[n].clone(), place, target)?;
         }
     }
     Ok(values)
 }
 
-/// Another value's dimension that the one at `place` of value `n` is a grouping of.
-fn original_among(values: &[Value], n: usize, place: usize) -> Option<Dim> {
+/// Finds the dimension of another operand that dimension `place` of value `n` is a grouping of.
+fn find_original_dim(values: &[Value], n: usize, place: usize) -> Option<Dim> {
     let (dims, own) = (&values[n].dims, &values[n].dims[place]);
     let (grouping, _) = own.grouping.as_ref()?;
     let others = values.iter().enumerate().filter(|(other, _)| *other != n);
@@ -136,8 +137,8 @@ fn block_of(grouping: &Grouping) -> u64 {
     if let Grouper::Blocks(block) = grouping.grouper { block } else { 1 }
 }
 
-/// `value` with each element of `target` having the value of its group.
-pub(super) fn ungrouped(compiler: &mut Compiler, mut value: Value, place: usize, target: Dim) -> Result<Value> {
+/// Expands `value` along `target`, so that each element has the value of its group.
+pub(super) fn ungroup(compiler: &mut Compiler, mut value: Value, place: usize, target: Dim) -> Result<Value> {
     let Some((grouping, map)) = value.dims[place].grouping.clone() else { return Ok(value) };
     let (shape, axis) = (value.shape(), axis_of(place, value.dims.len()));
     let id = compiler.counted_node_of(&value)?;
@@ -160,7 +161,7 @@ pub(super) fn ungrouped(compiler: &mut Compiler, mut value: Value, place: usize,
                 groups.iter().map(|&group| if group == SKIPPED { None } else { places[group as usize] }),
             );
             value.dims[place] = target;
-            taken_or_missing(compiler, value, place, &found)
+            take_or_missing(compiler, value, place, &found)
         }
         Grouper::Labels { operand, values, .. } => {
             let bits = |at| label_bits(values[map.at(at) as usize], compiler.builder.dtype(operand.term));
@@ -171,7 +172,7 @@ pub(super) fn ungrouped(compiler: &mut Compiler, mut value: Value, place: usize,
                 value.term = Term::Node(derived::stored(compiler.builder.graph, id, &shape));
                 value.lineage.is_masked = true;
             }
-            looked_up(compiler, value, place, (**operand).clone(), Some(index))
+            look_up(compiler, value, place, (**operand).clone(), Some(index))
         }
     }
 }
@@ -180,8 +181,9 @@ pub(super) fn label_bits(label: Number, dtype: DType) -> u64 {
     if dtype == DType::Float64 { label.to_f64().to_bits() } else { label.whole().unwrap_or(0) as u64 }
 }
 
-/// `value`, which has the result's dimensions already, at these positions along one. NaN where there is none.
-pub(super) fn taken_or_missing(
+/// Selects `positions` along one dimension of `value`, with NaN for `None`. `value` already has the result's
+/// dimensions.
+pub(super) fn take_or_missing(
     compiler: &mut Compiler,
     mut value: Value,
     place: usize,
@@ -208,8 +210,8 @@ pub(super) fn taken_or_missing(
     Ok(value)
 }
 
-/// The load `table`, with its dimension at `place` replaced by those of `labels`, which choose along it.
-pub(super) fn looked_up(
+/// Indexes the load `table` by `labels` along its dimension at `place`, which the dimensions of `labels` replace.
+pub(super) fn look_up(
     compiler: &mut Compiler,
     table: Value,
     place: usize,
@@ -236,8 +238,8 @@ pub(super) fn looked_up(
     let (arg, labels) = (compiler.node_of(&table)?, compiler.node_of(&labels)?);
     let graph = &mut *compiler.builder.graph;
     let (arg, labels) = (graph.substitute(arg, &table_change)?, Some(graph.substitute(labels, &labels_change)?));
-    let spans = dims.iter().map(|_| Membership::Kept).chain([Membership::All]);
-    let frame = Arc::new(Frame::new(dims.iter().map(|dim| dim.len).chain([len]), spans));
+    let memberships = dims.iter().map(|_| Membership::Kept).chain([Membership::All]);
+    let frame = Arc::new(Frame::new(dims.iter().map(|dim| dim.len).chain([len]), memberships));
     let id = derived::aggregate(graph, Aggregate { method: Method::Lookup(index), arg, frame, labels });
     let without_last =
         std::iter::once(Index::At(0)).chain((0..dims.len() as u32).map(|axis| Index::Along(axis, AxisMap::IDENTITY)));

@@ -1,4 +1,4 @@
-//! Text to tokens.
+//! Splits an expression's text into tokens.
 
 use zarr_convert_kernels::dtype::Number;
 
@@ -15,14 +15,14 @@ pub(super) enum Token {
     End,
 }
 
-/// Longer symbols come before their prefixes.
+/// The operators and punctuation. Longer symbols come before their prefixes.
 #[rustfmt::skip]
 const SYMBOLS: [&str; 31] = [
     "...", "**", "//", "<<", ">>", "<=", ">=", "==", "!=", "&&", "||",
     "+", "-", "*", "/", "%", "<", ">", "&", "|", "^", "~", "!", "(", ")", "[", "]", ",", ":", "=", ".",
 ];
 
-/// `is_subscript` is true for a subscript without its brackets.
+/// Splits `text` into tokens. `is_subscript` is true for a subscript without its brackets.
 pub(super) fn tokens(text: &str, is_subscript: bool) -> Result<Vec<(Token, TextSpan)>, Stop> {
     let (mut found, mut brackets) = (Vec::new(), i32::from(is_subscript));
     let mut rest = text.trim_start_matches('\u{feff}').trim_start();

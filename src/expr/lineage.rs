@@ -6,34 +6,35 @@ use super::reductions::{ReductionRequest, Statistic};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Lineage {
-    /// The operands whose values it is made of. One that only chooses among others, in `where`, is not among them.
+    /// The operands whose values the value is made of. The condition of a `where` is left out.
     pub operands: BTreeSet<usize>,
-    /// True once it is another quantity than theirs, so that their units and names are untrue of it.
+    /// True once the value is another quantity than its operands, so that their units and names no longer apply.
     pub is_new_quantity: bool,
-    /// True once their `cell_methods` are untrue of it.
+    /// True once the operands' `cell_methods` no longer apply.
     pub has_lost_methods: bool,
-    /// The reductions since then, as entries of `cell_methods`.
+    /// The entries of `cell_methods` for the reductions applied since the operands were read or their methods were
+    /// lost.
     pub methods: Vec<String>,
-    /// True if a NaN in it stands for a missing value.
+    /// True if a NaN in the value stands for a missing value.
     pub is_masked: bool,
-    /// Where its values are the labels of a coordinate: what they count.
+    /// The units of the values, if they are the labels of a coordinate.
     pub label_units: Option<LabelUnits>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct LabelUnits {
     pub text: String,
-    /// Set for times.
+    /// The calendar, if the labels are times.
     pub calendar: Option<&'static str>,
 }
 
 impl Lineage {
-    /// That of a value whose every element is one of these values' elements.
+    /// The lineage of a value whose every element is one of these values' elements.
     pub(super) fn chosen_from(all: impl IntoIterator<Item = Self>) -> Self {
         all.into_iter().reduce(Self::merged).unwrap_or_default()
     }
 
-    /// That of arithmetic on these values.
+    /// The lineage of arithmetic on these values.
     pub(super) fn computed_from(all: impl IntoIterator<Item = Self>) -> Self {
         Self {
             is_new_quantity: true,
@@ -63,15 +64,15 @@ impl Lineage {
         large
     }
 
-    /// That of a reduction over these dimensions.
+    /// The lineage of a reduction over these dimensions.
     pub(super) fn reduced(mut self, request: &ReductionRequest, dimensions: Option<Vec<&str>>) -> Self {
         if !matches!(request.statistic, Statistic::Min | Statistic::Max | Statistic::Mean | Statistic::Quantile) {
             (self.is_new_quantity, self.label_units) = (true, None);
         }
-        match request.statistic.cell_method(request.fraction).zip(dimensions) {
-            Some((_, names)) if names.is_empty() => {}
-            Some((method, names)) => self.methods.push(format!("{}: {method}", names.join(": "))),
-            None => (self.has_lost_methods, self.methods) = (true, Vec::new()),
+        match (request.statistic.cell_method(request.fraction), dimensions) {
+            (Some(_), Some(names)) if names.is_empty() => {}
+            (Some(method), Some(names)) => self.methods.push(format!("{}: {method}", names.join(": "))),
+            _ => (self.has_lost_methods, self.methods) = (true, Vec::new()),
         }
         self
     }

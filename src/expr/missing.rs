@@ -13,7 +13,7 @@ use super::graph::{Graph, Node, NodeId};
 use super::operators::{compare, truth};
 use super::shape::Value;
 
-/// Where a value is an answer made from a missing one. `None` is nowhere.
+/// A node that is true where a value is an answer made from a missing one. `None` means nowhere.
 pub(super) type Unmasked = Option<NodeId>;
 
 fn either(graph: &mut Graph, one: Unmasked, other: Unmasked) -> Unmasked {
@@ -39,15 +39,15 @@ fn is_nan(builder: &mut Builder, term: Term) -> Result<Option<NodeId>> {
     builder.strong(flags).map(Some)
 }
 
-/// Leaves out the elements that are NaN, and so still missing.
-fn where_a_number(builder: &mut Builder, value: &Value) -> Result<Unmasked> {
+/// The value's unmasked elements, less those that are NaN and so still missing.
+fn unmasked_unless_nan(builder: &mut Builder, value: &Value) -> Result<Unmasked> {
     if value.unmasked.is_none() {
         return Ok(None);
     }
     Ok(is_nan(builder, value.term)?.map_or(value.unmasked, |nan| except(builder.graph, value.unmasked, nan)))
 }
 
-/// For a result that is true or false whatever these values are.
+/// The unmasked elements of a test on `values`, which is true or false even where they are missing.
 pub(super) fn after_test(builder: &mut Builder, values: &[Value]) -> Result<Unmasked> {
     let mut unmasked = None;
     for value in values {
@@ -62,7 +62,8 @@ fn after_arithmetic(builder: &mut Builder, values: &[Value]) -> Unmasked {
     values.iter().fold(None, |all, value| either(builder.graph, all, value.unmasked))
 }
 
-/// A side that is not missing settles `&` if it is false, and `|` if it is true.
+/// The unmasked elements of a logical operation. A side that is not missing settles `&` if it is false, and `|` if it
+/// is true.
 fn after_logic(builder: &mut Builder, op: Binary, values: &[Value]) -> Result<Unmasked> {
     let mut unmasked = after_test(builder, values)?;
     for value in values {
@@ -114,14 +115,14 @@ pub(super) fn after_call(builder: &mut Builder, function: Function, values: &[Va
             let tested = after_test(builder, std::slice::from_ref(condition))?;
             Ok(either(builder.graph, tested, chosen))
         }
-        // These say what is to become of NaN.
+        // These functions handle NaN explicitly, so they hide no missing value.
         (
             Function::IsNan | Function::IsFinite | Function::NanToNum | Function::Binary(Binary::Fmin | Binary::Fmax),
             _,
         ) => {
             let mut unmasked = None;
             for value in values {
-                let own = where_a_number(builder, value)?;
+                let own = unmasked_unless_nan(builder, value)?;
                 unmasked = either(builder.graph, unmasked, own);
             }
             Ok(unmasked)
@@ -133,12 +134,12 @@ pub(super) fn after_call(builder: &mut Builder, function: Function, values: &[Va
 /// The value's node, which counts the answers made from missing values as it is computed.
 pub(super) fn counted(builder: &mut Builder, value: &Value) -> Result<NodeId> {
     let id = builder.strong(value.term)?;
-    let Some(unmasked) = where_a_number(builder, value)? else { return Ok(id) };
+    let Some(unmasked) = unmasked_unless_nan(builder, value)? else { return Ok(id) };
     Ok(builder.graph.note(Event::Unmasked, unmasked, id))
 }
 
-/// For a bit operator: the stored integers, if `value` is a float only because markers became NaN, or because of a
-/// `scale_factor` of 1 and an `add_offset` of 0, which rioxarray always writes.
+/// Replaces a bit operator's operand by its stored integers, if `value` is a float only because markers became NaN, or
+/// because of a `scale_factor` of 1 and an `add_offset` of 0, which rioxarray always writes.
 pub(super) fn as_stored_integers(graph: &mut Graph, value: &mut Value) {
     let Term::Node(top) = value.term else { return };
     let (mut id, mut missing) = (top, Vec::new());

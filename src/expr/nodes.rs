@@ -1,6 +1,6 @@
 //! Arithmetic on nodes that already share their axes, for the formulas of flags.
 //!
-//! Types follow the expression language, and integers never wrap, whatever `--numpy` does to the user's.
+//! Builds a node with the types of the expression language. Integers never wrap here, even under `--numpy`.
 
 use zarr_convert_kernels::dtype::{DType, Kind};
 use zarr_convert_kernels::error::Result;
@@ -36,7 +36,7 @@ pub(crate) fn not(graph: &mut Graph, flags: NodeId) -> Result<NodeId> {
     build(graph, |builder| operators::prefix(builder, "~", Term::Node(flags)))
 }
 
-/// NaN in place of each infinity.
+/// Replaces each infinity by NaN.
 pub(crate) fn finite(graph: &mut Graph, node: NodeId) -> Result<NodeId> {
     build(graph, |builder| {
         let x = Term::Node(node);
@@ -49,7 +49,7 @@ pub(crate) fn finite(graph: &mut Graph, node: NodeId) -> Result<NodeId> {
 }
 
 /// A statistic of the finite values as `float64`, at each position of `kept_axis`. NaN where there is none.
-fn of_finite(
+fn finite_statistic(
     graph: &mut Graph,
     (node, shape): (NodeId, &[u64]),
     kept_axis: Option<usize>,
@@ -71,7 +71,7 @@ pub(crate) fn finite_range(
     shape: &[u64],
     kept_axis: Option<usize>,
 ) -> Result<[NodeId; 2]> {
-    let mut extreme = |statistic| of_finite(graph, (node, shape), kept_axis, (statistic, 0.0));
+    let mut extreme = |statistic| finite_statistic(graph, (node, shape), kept_axis, (statistic, 0.0));
     Ok([extreme(Statistic::Min)?, extreme(Statistic::Max)?])
 }
 
@@ -84,7 +84,7 @@ pub(crate) fn finite_quantiles(
 ) -> Result<Vec<NodeId>> {
     fractions
         .iter()
-        .map(|&fraction| of_finite(graph, (node, shape), kept_axis, (Statistic::Quantile, fraction)))
+        .map(|&fraction| finite_statistic(graph, (node, shape), kept_axis, (Statistic::Quantile, fraction)))
         .collect()
 }
 
@@ -96,7 +96,7 @@ pub(crate) fn abs(graph: &mut Graph, node: NodeId) -> Result<NodeId> {
     build(graph, |builder| call(builder, Function::Abs, Term::Node(node), &[]))
 }
 
-/// `node` ready to be folded over all its dimensions but `kept_axis`, and the axes to fold over.
+/// Prepares `node` to be folded over all its dimensions but `kept_axis`. Also returns the axes to fold over.
 pub(crate) fn for_fold(
     graph: &mut Graph,
     node: NodeId,

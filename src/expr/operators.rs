@@ -5,7 +5,7 @@ use zarr_convert_kernels::dtype::{Kind, Number};
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{Binary, Compare, Event, Fault, Op, Unary};
 
-use super::builder::{Builder, Term, holding, hull, working};
+use super::builder::{Builder, Term, hull, type_holding, working_type};
 use super::graph::{Interval, NodeId};
 
 pub(super) fn undefined(what: &str, dtype: DType) -> Error {
@@ -33,13 +33,13 @@ pub(super) fn infix(builder: &mut Builder, symbol: &str, left: Term, right: Term
         _ => Binary::ShiftRight,
     };
     match (left, right) {
-        (Term::Weak(left), Term::Weak(right)) => on_literals(builder, op, left, right).map(Term::Weak),
+        (Term::Weak(left), Term::Weak(right)) => fold_literals(builder, op, left, right).map(Term::Weak),
         _ => binary(builder, op, left, right),
     }
 }
 
 /// Arithmetic on literals gives a literal, as in Python.
-fn on_literals(builder: &mut Builder, op: Binary, left: Number, right: Number) -> Result<Number> {
+fn fold_literals(builder: &mut Builder, op: Binary, left: Number, right: Number) -> Result<Number> {
     if let (Number::Int(left), Number::Int(right)) = (left, right)
         && op != Binary::Divide
         && (op != Binary::Power || right >= 0)
@@ -111,7 +111,7 @@ pub(super) fn binary(builder: &mut Builder, op: Binary, left: Term, right: Term)
     }
 }
 
-/// `op` on integers or bools, which NumPy would compute in `dtype`.
+/// Applies `op` to integers or bools, which NumPy would compute in `dtype`.
 fn integer(builder: &mut Builder, op: Binary, dtype: DType, mut terms: [Term; 2]) -> Result<Term> {
     use Binary::*;
     let (op, dtype) = match (op, dtype == Bool) {
@@ -137,7 +137,7 @@ fn integer(builder: &mut Builder, op: Binary, dtype: DType, mut terms: [Term; 2]
         terms[1] = refuse(builder, Compare::Less, terms[1], Fault::NegativeShift)?;
     }
     let result = result_interval(op, left, right, dtype);
-    let id = match (holding(dtype, result), holding(dtype, hull([left, right, result]))) {
+    let id = match (type_holding(dtype, result), type_holding(dtype, hull([left, right, result]))) {
         (Some(out), Some(wide)) => {
             let wide = if wide == Bool && !matches!(op, And | Or | Xor) { UInt8 } else { wide };
             let args = [builder.node(terms[0], wide)?, builder.node(terms[1], wide)?];
@@ -170,26 +170,26 @@ pub(super) fn refuse(builder: &mut Builder, op: Compare, term: Term, fault: Faul
     Ok(Term::Node(builder.graph.note(Event::Fault(fault), args[0], args[1])))
 }
 
-/// Integers compare exactly, whatever their types.
+/// Adds a comparison. Integers compare exactly, whatever their types.
 pub(super) fn compare(builder: &mut Builder, op: Compare, left: Term, right: Term) -> Result<Term> {
     let terms = [left, right];
     let intervals = builder.interval(left).zip(builder.interval(right)).map(|(left, right)| hull([left, right]));
     let common = builder.common(&terms);
     let mut args = Vec::new();
     for term in terms {
-        let id = match (intervals.map(|both| holding(common, both)), term) {
+        let id = match (intervals.map(|both| type_holding(common, both)), term) {
             (Some(Some(dtype)), _) => builder.node(term, dtype)?,
             (Some(None), _) => in_64_bits(builder, term)?,
             (None, Term::Weak(number)) => builder.rounded(number, common)?,
             (None, _) => builder.node(term, common)?,
         };
-        args.push(builder.graph.convert(id, working(builder.graph.dtype(id))));
+        args.push(builder.graph.convert(id, working_type(builder.graph.dtype(id))));
     }
     let op = Op::Compare(op, builder.graph.dtype(args[0]), builder.graph.dtype(args[1]));
     Ok(Term::Node(builder.graph.apply(op, &args)))
 }
 
-/// Nonzero is true.
+/// Converts a term to bool: nonzero is true.
 pub(super) fn truth(builder: &mut Builder, term: Term) -> Result<Term> {
     if builder.dtype(term) == Bool { Ok(term) } else { compare(builder, Compare::NotEqual, term, Term::int(0)) }
 }
@@ -198,7 +198,7 @@ pub(super) fn select(builder: &mut Builder, condition: Term, yes: Term, no: Term
     let mut dtype = builder.arithmetic_type(builder.common(&[yes, no]));
     let interval = builder.interval(yes).zip(builder.interval(no)).map(|(yes, no)| hull([yes, no]));
     if let Some(interval) = interval.filter(|_| !builder.numpy()) {
-        dtype = holding(dtype, interval).unwrap_or(Int64);
+        dtype = type_holding(dtype, interval).unwrap_or(Int64);
     }
     let condition = truth(builder, condition)?;
     let mut args = vec![builder.strong(condition)?];

@@ -1,4 +1,4 @@
-//! Tokens to a tree, with Python's precedence.
+//! Parses tokens into a tree, with Python's precedence.
 
 use indexmap::IndexMap;
 use zarr_convert_kernels::dtype::Number;
@@ -10,7 +10,8 @@ use super::reductions::is_reduction;
 
 const MAX_BYTES: usize = 64 * 1024;
 const MAX_LEVELS: usize = 256;
-/// A call of one of these is a name, such as `month(time)`, because its values are worked out from a coordinate.
+/// A call of one of these functions is parsed as a name, such as `month(time)`, because its values are worked out from
+/// a coordinate.
 pub(super) const TIME_FUNCTIONS: [&str; 6] = ["year", "month", "day", "hour", "minute", "dayofyear"];
 
 #[derive(Debug)]
@@ -48,7 +49,7 @@ pub(super) struct Argument {
 pub(crate) struct Expression {
     pub name: Option<String>,
     pub text: String,
-    /// False if it only names a value for later expressions.
+    /// False if the expression only names a value for later expressions.
     pub is_result: bool,
     pub(super) tree: SyntaxTree,
 }
@@ -66,7 +67,7 @@ impl Expression {
         Ok(Self { name, text: text.to_owned(), is_result: true, tree })
     }
 
-    /// Every part of it that is a value, from left to right.
+    /// Every subtree that is a value, from left to right.
     fn values(&self) -> impl Iterator<Item = &SyntaxTree> {
         let mut pending = vec![&self.tree];
         std::iter::from_fn(move || {
@@ -91,7 +92,7 @@ impl Expression {
         })
     }
 
-    /// The names that it uses as values, each once, with the place of its first use.
+    /// The names that the expression uses as values, each once, with the place of its first use.
     fn uses(&self) -> IndexMap<&str, &TextSpan> {
         let mut names = IndexMap::new();
         for tree in self.values() {
@@ -102,7 +103,7 @@ impl Expression {
         names
     }
 
-    /// The dimensions that it names, as axes or in subscripts.
+    /// The dimensions that the expression names, as axes or in subscripts.
     pub fn dimensions(&self) -> Vec<&str> {
         let mut names = Vec::new();
         for tree in self.values() {
@@ -124,7 +125,7 @@ impl Expression {
         names
     }
 
-    /// Whether it has an `every` or a `by` that needs times.
+    /// Whether the expression has an `every` or a `by` that needs times.
     pub fn groups_times(&self) -> bool {
         let is_text = |argument: &Argument| {
             matches!((argument.name.as_deref(), &argument.value.syntax), (Some("every" | "by"), Syntax::Text(_)))
@@ -143,7 +144,7 @@ impl Expression {
     }
 }
 
-/// The place among a call's arguments of the one that is an axis.
+/// The position of the axis argument among a call's arguments.
 fn axis_place(function: &str, arguments: &[Argument]) -> Option<usize> {
     let has_second = ["diff", "shift", "quantile", "percentile"].iter().any(|ending| function.ends_with(ending));
     let is_axis = |(place, argument): (usize, &Argument)| {
@@ -162,7 +163,7 @@ impl Selection {
         Ok(Self { text: text.to_owned(), items })
     }
 
-    /// The dimension names that it mentions.
+    /// The dimension names that the selection mentions.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.items.iter().filter_map(|item| item.name.as_deref())
     }
@@ -215,7 +216,7 @@ impl Parser {
         self.tokens[self.next].1.clone()
     }
 
-    /// From `start` to the end of the last token taken.
+    /// A tree whose span runs from `start` to the end of the last token taken.
     fn tree(&self, start: usize, syntax: Syntax) -> SyntaxTree {
         SyntaxTree { span: start..self.tokens[self.next - 1].1.end, syntax }
     }
@@ -377,7 +378,7 @@ impl Parser {
         Ok(arguments)
     }
 
-    /// The items up to `closing`, which is left.
+    /// Parses the items up to `closing`, and does not consume `closing`.
     fn arguments(&mut self, closing: &Token) -> Result<Vec<Argument>, Stop> {
         let mut arguments = Vec::new();
         while self.peek() != closing {

@@ -11,7 +11,7 @@ use super::compile::Compiler;
 use super::derived;
 use super::frame::{FrameAxis, Membership};
 use super::functions::{Function, call, parts};
-use super::grouping::looked_up;
+use super::grouping::look_up;
 use super::lineage::Lineage;
 use super::operators::{compare, infix, prefix, select, undefined};
 use super::reductions::{ReductionRequest, Statistic, or_missing, reduce};
@@ -22,7 +22,7 @@ use super::view::axis_of;
 const LOW_BITS: i128 = 11;
 const MOST_POSITIONS: u64 = 1 << 41;
 
-/// The position in its group or window, or in the reduced axes in C order. `before` is a window's reach.
+/// The extreme's position in its group or window, or in the reduced axes in C order. `before` is a window's reach.
 pub(super) fn position(
     compiler: &mut Compiler,
     value: Value,
@@ -48,7 +48,7 @@ pub(super) fn position(
     Ok(result)
 }
 
-/// The coordinate's value there, or NaN where all are missing.
+/// The coordinate's value at the extreme, or NaN where all values are missing.
 pub(super) fn label(
     compiler: &mut Compiler,
     value: Value,
@@ -72,18 +72,18 @@ pub(super) fn label(
     };
     let table = derived::table(builder.graph, 0, dtype, labels.values.into_iter())?;
     let lineage = Lineage { label_units: labels.units, ..found.lineage.clone() };
-    looked_up(compiler, Value { lineage, ..Value::new(table, vec![Dim::new(len, None)]) }, 0, found, None)
+    look_up(compiler, Value { lineage, ..Value::new(table, vec![Dim::new(len, None)]) }, 0, found, None)
 }
 
 fn frame_axis(value: &Value, request: &ReductionRequest, axis: usize) -> FrameAxis {
     let whole = || FrameAxis {
         len: value.dims[axis].len,
-        span: if request.reduced[axis] { Membership::All } else { Membership::Kept },
+        membership: if request.reduced[axis] { Membership::All } else { Membership::Kept },
     };
     request.groups.as_ref().map_or_else(whole, |groups| groups.frame.axes[axis].clone())
 }
 
-/// Each element's position as a `float64`, and a bound on them.
+/// Each element's position as a `float64`, and a bound on those positions.
 fn positions(
     compiler: &mut Compiler,
     value: &Value,
@@ -92,9 +92,10 @@ fn positions(
 ) -> Result<(Term, u64)> {
     let (builder, mut flat, mut count) = (&mut compiler.builder, Term::int(0), 1u64);
     for place in (0..value.dims.len()).rev().filter(|&place| request.reduced[place]) {
-        let (FrameAxis { len, span }, axis) = (frame_axis(value, request, place), axis_of(place, value.dims.len()));
+        let (FrameAxis { len, membership }, axis) =
+            (frame_axis(value, request, place), axis_of(place, value.dims.len()));
         let own = Term::Node(derived::positions(builder.graph, axis, len));
-        let (own, extent) = match span {
+        let (own, extent) = match membership {
             Membership::Blocks(block) if within_groups => (infix(builder, "%", own, Term::int(block.into()))?, block),
             Membership::Listed(table) if within_groups => {
                 let mut counts = std::collections::HashMap::new();
@@ -117,7 +118,8 @@ fn positions(
     Ok((Term::Node(builder.node(flat, Float64)?), count.max(1)))
 }
 
-/// The position as a `float64`, or NaN where there is no value. `is_masked` in its lineage says whether that can be.
+/// The first extreme's position as a `float64`, or NaN where there is no value. `is_masked` in the result's lineage
+/// says whether NaN can occur.
 fn first_extreme(
     compiler: &mut Compiler,
     value: Value,

@@ -113,13 +113,16 @@ pub(super) fn reduction(
         _ => None,
     };
     let is_reduced = |axis: usize| match &groups {
-        Some(groups) => groups.frame.axes[axis].span != Membership::Kept,
+        Some(groups) => groups.frame.axes[axis].membership != Membership::Kept,
         None => named.is_none_or(|named| named.contains(&axis)),
     };
     let request = ReductionRequest {
         keep_dims: call.flag("keepdims")?,
         ddof: call.get("ddof").map_or(Ok(0), |ddof| compiler.whole_number(ddof))?,
-        fraction: call.get("q").zip(whole).map_or(Ok(0.5), |(tree, (_, whole))| fraction(compiler, tree, whole))?,
+        fraction: match (call.get("q"), whole) {
+            (Some(tree), Some((_, whole))) => fraction(compiler, tree, whole)?,
+            _ => 0.5,
+        },
         groups: groups.clone(),
         ..ReductionRequest::new(statistic, skip_nan, (0..dims.len()).map(is_reduced).collect())
     };
@@ -171,8 +174,8 @@ fn sizes(
     Ok(sizes)
 }
 
-fn groups(dims: &[Dim], spans: impl IntoIterator<Item = Membership>, min_count: u64) -> Groups {
-    let frame = Arc::new(Frame::new(dims.iter().map(|dim| dim.len), spans));
+fn groups(dims: &[Dim], memberships: impl IntoIterator<Item = Membership>, min_count: u64) -> Groups {
+    let frame = Arc::new(Frame::new(dims.iter().map(|dim| dim.len), memberships));
     Groups { frame, labels: None, dims: vec![None; dims.len()], min_count }
 }
 
@@ -183,8 +186,8 @@ fn in_blocks(dims: &[Dim], sizes: &[Option<u64>]) -> Groups {
         let grouping = Grouping { grouper: Grouper::Blocks(block), original: vec![dim.clone()] };
         Some(grouping.dimension(dim.len.div_ceil(block), dim.name.clone()))
     };
-    let spans = sizes.iter().map(|size| size.map_or(Membership::Kept, Membership::Blocks));
-    Groups { dims: dims.iter().zip(sizes).map(dimension).collect(), ..groups(dims, spans, 0) }
+    let memberships = sizes.iter().map(|size| size.map_or(Membership::Kept, Membership::Blocks));
+    Groups { dims: dims.iter().zip(sizes).map(dimension).collect(), ..groups(dims, memberships, 0) }
 }
 
 /// How many elements a window has before its own, and after. An even one that is centred has more before.
@@ -199,11 +202,11 @@ fn in_windows(compiler: &mut Compiler, dims: &[Dim], sizes: &[Option<u64>], call
         min_count =
             count.ok_or_else(|| mistake(&tree.span, format!("min_count is from 1 to the window's {min_count}")))?;
     }
-    let span = |(dim, size): (&Dim, &Option<u64>)| {
+    let membership = |(dim, size): (&Dim, &Option<u64>)| {
         let [before, after] = reach((*size)?, is_centred).map(|reach| reach.min(dim.len));
         Some(Membership::Window { before, after })
     };
-    Ok(groups(dims, dims.iter().zip(sizes).map(|pair| span(pair).unwrap_or(Membership::Kept)), min_count))
+    Ok(groups(dims, dims.iter().zip(sizes).map(|pair| membership(pair).unwrap_or(Membership::Kept)), min_count))
 }
 
 /// Groups the dimension that has times. Other dimensions that `axis` names are reduced whole.
@@ -224,18 +227,18 @@ fn by_time(compiler: &Compiler, dims: &[Dim], named: Option<&[usize]>, text: &st
         (GroupTable::new(compiler.scope.time_groups(&dims[time], &grouper)?, grouper.len()), grouper.len());
     let name = match grouper {
         TimeGrouper::Periods { .. } => dims[time].name.clone(),
-        TimeGrouper::Parts { name, .. } => Some(unused(dims, name)?),
+        TimeGrouper::Parts { name, .. } => Some(new_dimension_name(dims, name)?),
     };
-    let mut spans = vec![Membership::Kept; dims.len()];
-    named.into_iter().flatten().for_each(|&axis| spans[axis] = Membership::All);
-    spans[time] = Membership::Listed(Arc::new(table));
-    let mut groups = groups(dims, spans, 1);
+    let mut memberships = vec![Membership::Kept; dims.len()];
+    named.into_iter().flatten().for_each(|&axis| memberships[axis] = Membership::All);
+    memberships[time] = Membership::Listed(Arc::new(table));
+    let mut groups = groups(dims, memberships, 1);
     let grouping = Grouping { grouper: Grouper::Times(grouper), original: vec![dims[time].clone()] };
     groups.dims[time] = Some(grouping.dimension(len as u64, name));
     Ok(groups)
 }
 
-fn unused(dims: &[Dim], name: &str) -> Result<String> {
+fn new_dimension_name(dims: &[Dim], name: &str) -> Result<String> {
     match dims.iter().any(|dim| dim.name.as_deref() == Some(name)) {
         true => Err(Error::usage(format!("the groups would make a second dimension called {name:?}"))),
         false => Ok(name.to_owned()),
@@ -244,7 +247,7 @@ fn unused(dims: &[Dim], name: &str) -> Result<String> {
 
 /// The operand of `by`, and the labels that it has.
 struct Labels {
-    /// In 64 bits.
+    /// The operand, widened to 64 bits.
     operand: Value,
     name: String,
     dtype: DType,
@@ -295,17 +298,18 @@ impl Labels {
         Ok(Self { operand, name: name.to_owned(), dtype: if is_float { DType::Int64 } else { own }, values })
     }
 
-    /// `met` is the operand on the dimensions of the values that it groups, of which `named` are reduced too.
+    /// Makes one group for each label. `met` is the operand, broadcast to the values that it groups. The axes in
+    /// `named` are reduced too.
     fn groups(self, compiler: &mut Compiler, met: Option<&Value>, named: &[usize]) -> Result<Groups> {
         let (met, Self { operand, name, dtype, values }) = (met.unwrap_or(&self.operand).clone(), self);
         let (dims, own) = (&met.dims, &operand.dims);
         let by_name = own.iter().map(|own| dims.iter().position(|dim| dim.name.is_some() && dim.name == own.name));
         let places =
             by_name.collect::<Option<Vec<_>>>().unwrap_or_else(|| (dims.len() - own.len()..dims.len()).collect());
-        let spans = (0..dims.len()).map(|axis| {
+        let memberships = (0..dims.len()).map(|axis| {
             if places.contains(&axis) || named.contains(&axis) { Membership::All } else { Membership::Kept }
         });
-        let (mut groups, first) = (groups(dims, spans, 0), places.iter().copied().min().unwrap_or(0));
+        let (mut groups, first) = (groups(dims, memberships, 0), places.iter().copied().min().unwrap_or(0));
         let kept = Vec::from_iter((0..dims.len()).filter(|axis| !places.contains(axis)).map(|axis| dims[axis].clone()));
         let wide = compiler.builder.dtype(operand.term);
         let index = Arc::new(LabelIndex::new(values.iter().map(|&value| label_bits(value, wide))));
@@ -313,7 +317,7 @@ impl Labels {
         groups.labels = Some(compiler.node_of(&met)?);
         let (len, original) = (index.len(), own.clone());
         let grouping = Grouping { grouper: Grouper::Labels { operand: Box::new(operand), values, dtype }, original };
-        groups.dims[first] = Some(grouping.dimension(len, Some(unused(&kept, &name)?)));
+        groups.dims[first] = Some(grouping.dimension(len, Some(new_dimension_name(&kept, &name)?)));
         Ok(groups)
     }
 }

@@ -7,10 +7,10 @@ use zarr_convert_kernels::dtype::{Kind, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{self, Binary, Compare, Fold, Unary};
 
-use super::builder::{Builder, Term, working};
+use super::builder::{Builder, Term, working_type};
 use super::derived::{self, Aggregate, Method};
 use super::frame::{Frame, FrameAxis, Membership};
-use super::functions::{Function, call, on_parts, parts, unary};
+use super::functions::{Function, call, map_parts, parts, unary};
 use super::graph::{Graph, Node, NodeId};
 use super::missing;
 use super::operators::{binary, compare, infix, select, undefined};
@@ -31,15 +31,15 @@ pub(super) enum Statistic {
     Any,
     All,
     CountNonzero,
-    /// Of the values that are not missing.
+    /// The number of values that are not missing.
     Count,
-    /// The fraction is in the request.
+    /// The quantile at the request's `fraction`.
     Quantile,
-    /// The position of the least or the greatest.
+    /// The position of the least or the greatest value.
     Arg {
         greatest: bool,
     },
-    /// The label there.
+    /// The coordinate's label at the least or the greatest value.
     Idx {
         greatest: bool,
     },
@@ -75,7 +75,7 @@ pub(super) struct ReductionRequest {
     pub reduced: Vec<bool>,
     pub keep_dims: bool,
     pub ddof: i128,
-    /// Of a quantile.
+    /// Which quantile to take, from 0 to 1.
     pub fraction: f64,
     pub groups: Option<Groups>,
 }
@@ -87,7 +87,7 @@ pub(super) struct Groups {
     pub labels: Option<NodeId>,
     /// The result's dimension in place of each of the operand's. `None` where it has none, or the operand's own.
     pub dims: Vec<Option<Dim>>,
-    /// A result of fewer values is missing.
+    /// The fewest values that a result needs. With fewer it is missing.
     pub min_count: u64,
 }
 
@@ -115,9 +115,9 @@ impl Groups {
         }
         // A window over several axes is one along each in turn.
         for along in (0..axes.len()).filter(|&axis| axes[axis].is_window()) {
-            let spans =
-                (0..axes.len()).map(|axis| if axis == along { axes[axis].span.clone() } else { Membership::Kept });
-            let frame = Arc::new(Frame::new(axes.iter().map(|axis| axis.len), spans));
+            let memberships = (0..axes.len())
+                .map(|axis| if axis == along { axes[axis].membership.clone() } else { Membership::Kept });
+            let frame = Arc::new(Frame::new(axes.iter().map(|axis| axis.len), memberships));
             arg = derived::aggregate(graph, Aggregate { method: Method::Fold(fold), arg, frame, labels: None });
             fold = if fold == Fold::Count { Fold::IntegerSum { wrap: true } } else { fold };
         }
@@ -155,7 +155,7 @@ impl Over<'_> {
 }
 
 impl Statistic {
-    /// Its name in CF's `cell_methods`.
+    /// The statistic's name in CF's `cell_methods`.
     pub fn cell_method(self, fraction: f64) -> Option<&'static str> {
         Some(match self {
             Sum => "sum",
@@ -170,14 +170,15 @@ impl Statistic {
     }
 }
 
-/// Each depth of nesting has axis numbers of its own, so an outer reduction never captures an inner one's.
+/// The first axis number for a reduction of `operand`. Each depth of nesting has axis numbers of its own, so an outer
+/// reduction never captures an inner one's.
 pub(crate) fn first_reduced_axis(graph: &Graph, operand: NodeId) -> AxisId {
     (graph.fold_depth(operand) + 1) * MAX_DIMENSIONS as AxisId
 }
 
 pub(super) fn reduce(builder: &mut Builder, mut value: Value, request: &ReductionRequest) -> Result<Value> {
     if matches!(request.statistic, Any | All | CountNonzero) {
-        // To these NaN is true, and so is not missing any more.
+        // `any`, `all` and `count_nonzero` take NaN for true, so it is no longer missing.
         let term = compare(builder, Compare::NotEqual, value.term, Term::int(0))?;
         let unmasked = missing::after_test(builder, std::slice::from_ref(&value))?;
         if unmasked.is_some() {
@@ -211,11 +212,12 @@ pub(super) fn reduce(builder: &mut Builder, mut value: Value, request: &Reductio
     Ok(Value { term: statistic(builder, x, &Over::Axes(&over), request)?, dims, lineage, unmasked: None })
 }
 
-/// `value` is the operand, with the result's lineage, and `id` its node.
+/// Reduces by groups. `value` is the operand, with the result's lineage, and `id` its node.
 fn in_groups(builder: &mut Builder, id: NodeId, mut value: Value, request: &ReductionRequest) -> Result<Value> {
     let groups = &request.groups.clone().unwrap_or_else(|| {
-        let spans = request.reduced.iter().map(|&reduced| if reduced { Membership::All } else { Membership::Kept });
-        let frame = Arc::new(Frame::new(value.dims.iter().map(|dim| dim.len), spans));
+        let memberships =
+            request.reduced.iter().map(|&reduced| if reduced { Membership::All } else { Membership::Kept });
+        let frame = Arc::new(Frame::new(value.dims.iter().map(|dim| dim.len), memberships));
         Groups { frame, labels: None, dims: vec![None; value.dims.len()], min_count: 0 }
     });
     let (over, x) = (Over::Groups(groups), Term::Node(id));
@@ -244,7 +246,7 @@ fn in_groups(builder: &mut Builder, id: NodeId, mut value: Value, request: &Redu
     value.lineage.is_masked |= is_enough.is_some() || groups.has_short_group();
     let mut picks = Vec::new();
     for ((dim, axis), new) in value.dims.iter_mut().zip(&groups.frame.axes).zip(&groups.dims) {
-        let is_gone = axis.span == Membership::All && new.is_none();
+        let is_gone = axis.membership == Membership::All && new.is_none();
         *dim = new.clone().unwrap_or_else(|| if is_gone { Dim::new(1, dim.name.take()) } else { dim.clone() });
         let is_labelled = groups.dims.iter().flatten().any(|new| new.replaces(dim));
         picks.push(if is_gone && (!request.keep_dims || is_labelled) { Pick::At(0) } else { Pick::all(dim.len) });
@@ -265,8 +267,8 @@ pub(super) fn summary(builder: &mut Builder, x: Term, over: &Over) -> Result<[Te
     let present = if skip_nan { select(builder, missing, Term::int(0), x)? } else { x };
     Ok([
         count_true(builder, missing, over)?,
-        add_fold(builder, Fold::Min { skip_nan }, x, working(dtype), over)?,
-        add_fold(builder, Fold::Max { skip_nan }, x, working(dtype), over)?,
+        add_fold(builder, Fold::Min { skip_nan }, x, working_type(dtype), over)?,
+        add_fold(builder, Fold::Max { skip_nan }, x, working_type(dtype), over)?,
         float_sum(builder, present, over)?,
         spread(builder, x, missing, skip_nan, over)?,
     ])
@@ -287,7 +289,7 @@ fn count_true(builder: &mut Builder, flags: Term, over: &Over) -> Result<Term> {
 /// The sum in `float64`, or in `complex128`.
 fn float_sum(builder: &mut Builder, x: Term, over: &Over) -> Result<Term> {
     match builder.dtype(x) {
-        Complex64 | Complex128 => on_parts(builder, x, |builder, part| float_sum(builder, part, over)),
+        Complex64 | Complex128 => map_parts(builder, x, |builder, part| float_sum(builder, part, over)),
         dtype => add_fold(builder, Fold::FloatSum, x, dtype.promote(Float32), over),
     }
 }
@@ -299,7 +301,7 @@ fn statistic(builder: &mut Builder, x: Term, over: &Over, request: &ReductionReq
     let (is_empty, least) = match over {
         Over::Axes(axes) => (axes.iter().any(|&(_, len)| len == 0), 0),
         Over::Groups(groups) => {
-            (groups.frame.reduced().any(|axis| axis.span == Membership::All && axis.len == 0), groups.min_count)
+            (groups.frame.reduced().any(|axis| axis.membership == Membership::All && axis.len == 0), groups.min_count)
         }
     };
     let missing = call(builder, Function::IsNan, x, &[])?;
@@ -328,7 +330,7 @@ fn statistic(builder: &mut Builder, x: Term, over: &Over, request: &ReductionReq
         Min | Max if is_empty => return Err(Error::data("there is no least or greatest of no elements")),
         Min | Max => {
             let fold = if request.statistic == Min { Fold::Min { skip_nan } } else { Fold::Max { skip_nan } };
-            let extreme = add_fold(builder, fold, x, working(dtype), over)?;
+            let extreme = add_fold(builder, fold, x, working_type(dtype), over)?;
             let id = builder.node(extreme, dtype)?;
             return Ok(Term::Node(builder.interval(x).map_or(id, |interval| builder.graph.bound(id, interval))));
         }

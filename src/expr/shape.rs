@@ -19,7 +19,7 @@ pub(crate) struct Value {
     pub(super) term: Term,
     pub dims: Vec<Dim>,
     pub lineage: Lineage,
-    /// True where it is an answer made from a missing value.
+    /// True where the value is an answer made from a missing value.
     pub unmasked: Option<NodeId>,
 }
 
@@ -76,13 +76,13 @@ impl Origin {
 pub(crate) struct Dim {
     pub len: u64,
     pub name: Option<String>,
-    /// One for each operand axis that it runs along.
+    /// The operand axes that the dimension runs along.
     pub origins: Vec<Origin>,
-    /// For each [`Locator`], the finest of those axes that has it.
+    /// For each [`Locator`], the finest of the operand axes that has it.
     pub references: [Option<Origin>; 3],
-    /// True if it runs over bands or channels, which are never resampled.
+    /// True if the dimension runs over bands or channels, which are never resampled.
     pub is_band: bool,
-    /// Set if it runs over groups, with those of them that it takes.
+    /// Set if the dimension runs over groups: the grouping, and which of its groups the dimension takes.
     pub grouping: Option<(Arc<Grouping>, AxisMap)>,
 }
 
@@ -95,7 +95,7 @@ impl Dim {
         self.references[Locator::Coordinate as usize]
     }
 
-    /// Whether it runs over the labels of an operand that has `other`, by name, among its dimensions.
+    /// Whether this dimension runs over the labels of an operand that has `other`, by name, among its dimensions.
     pub(super) fn replaces(&self, other: &Self) -> bool {
         self.grouping
             .iter()
@@ -119,7 +119,7 @@ impl Dim {
 pub(crate) struct Alignment {
     pub reference: Locator,
     pub len: u64,
-    /// The one whose coordinate the result has. It is at least as fine as `other`.
+    /// The axis whose coordinate the result has. It is at least as fine as `other`.
     pub kept: Origin,
     pub other: Origin,
 }
@@ -142,9 +142,9 @@ fn is_named(dims: &[Dim]) -> bool {
     dims.iter().enumerate().all(|(n, dim)| dim.name.is_some() && dims[..n].iter().all(|other| other.name != dim.name))
 }
 
-/// The operands on their common dimensions, which are given once, beside them.
+/// Broadcasts the operands to common dimensions, which are returned once, beside the values.
 pub(super) fn broadcast(compiler: &mut Compiler, values: Vec<Value>) -> Result<(Vec<Value>, Vec<Dim>)> {
-    let values = grouping::back_to_elements(compiler, values)?;
+    let values = grouping::ungroup_operands(compiler, values)?;
     let shapes = || values.iter().map(|value| describe(&value.dims)).collect::<Vec<_>>().join(" and ");
     let (rank, places) = if values.iter().all(|value| is_named(&value.dims)) {
         places_by_name(&values).map_err(|why| Error::usage(format!("the shapes {} {why}", shapes())))?
@@ -202,7 +202,7 @@ pub(super) fn broadcast(compiler: &mut Compiler, values: Vec<Value>) -> Result<(
     Ok((moved, dims))
 }
 
-/// Adds the origins of `dim` to `met`. Gives the references that this lines up.
+/// Adds the origins of `dim` to `met`. Returns the references that this lines up.
 fn merge(met: &mut Dim, dim: Dim) -> [Option<Alignment>; 3] {
     if met.origins.is_empty() {
         met.origins = dim.origins;

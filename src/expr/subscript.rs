@@ -10,7 +10,7 @@ use super::parse::{Argument, Selection, Syntax, SyntaxTree};
 use super::shape::{Dim, Value, check_size};
 use super::view::{Pick, reindexing};
 
-/// Where the dimension called `name` is.
+/// The position of the dimension called `name`.
 pub(super) fn position_of(dims: &[Dim], name: &str) -> Result<usize> {
     dims.iter().position(|dim| dim.name.as_deref() == Some(name)).ok_or_else(|| {
         let names: Vec<_> = dims.iter().filter_map(|dim| dim.name.as_deref()).collect();
@@ -28,12 +28,12 @@ pub(super) fn position_of(dims: &[Dim], name: &str) -> Result<usize> {
 #[derive(Clone, Copy)]
 pub(crate) enum LabelQuery<'a> {
     One(&'a str),
-    /// Both ends are included, and either may be open.
+    /// A range of labels. Both ends are included, and either may be open.
     Range([Option<&'a str>; 2]),
 }
 
 struct Subscript {
-    /// One for each dimension.
+    /// One pick for each dimension.
     picks: Vec<Pick>,
     /// The dimensions before which `None` puts a new one.
     inserted: Vec<usize>,
@@ -42,7 +42,7 @@ struct Subscript {
 
 /// What a selection takes.
 pub(crate) struct Picks {
-    /// One for each dimension.
+    /// One pick for each dimension.
     pub picks: Vec<Pick>,
     /// The dimensions along which a bound lies past the end.
     pub clipped: Vec<usize>,

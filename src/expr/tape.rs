@@ -80,7 +80,7 @@ impl Tape {
         self.steps.len() == 1 && matches!(self.final_copies()[..], [(0, _)])
     }
 
-    /// The steps at the end that only copy an input to an output, as the numbers of the two.
+    /// The steps at the end that only copy an input to an output, as pairs of an input's and an output's number.
     pub fn final_copies(&self) -> Vec<(usize, usize)> {
         let copy = |step: &Step| match (step.op, &step.args[..], step.target) {
             (Op::Cast { from, to, rule }, &[(Slot::Input(input), _)], Slot::Output(output)) => {
@@ -110,7 +110,7 @@ struct TapeBuilder<'a> {
 }
 
 impl TapeBuilder<'_> {
-    /// The register freed last is the one most likely to be in the cache.
+    /// Allocates a register. It reuses the one freed last, which is the most likely to be in the cache.
     fn register(&mut self, dtype: DType) -> Slot {
         let reusable = self.free.iter().rposition(|&register| self.tape.registers[register] == dtype.size());
         Slot::Register(reusable.map(|at| self.free.remove(at)).unwrap_or_else(|| {

@@ -68,7 +68,7 @@ pub(crate) enum Index {
 pub(crate) type View = Vec<Index>;
 
 impl Index {
-    /// An axis of length one is a fixed position, which is all that broadcasting it takes.
+    /// An index along `axis`. An axis of length one becomes a fixed position, which broadcasts it.
     pub fn along(axis: AxisId, map: AxisMap, len: u64) -> Self {
         if len == 1 { Self::At(map.at(0)) } else { Self::Along(axis, map) }
     }

@@ -7,13 +7,13 @@ use zarr_convert_kernels::kernel::{Binary, Compare, Unary};
 use super::builder::Term;
 use super::compile::Compiler;
 use super::functions::{Function, call, unary};
-use super::grouping::ungrouped;
+use super::grouping::ungroup;
 use super::lineage::Lineage;
 use super::operators::{binary, compare, select, undefined};
 use super::reductions::{self, ReductionRequest, Statistic, or_missing};
 use super::shape::{Value, broadcast};
 
-/// `value` and `weights` have the same dimensions.
+/// Adds a weighted reduction. `value` and `weights` have the same dimensions.
 pub(super) fn reduce(
     compiler: &mut Compiler,
     value: Value,
@@ -58,7 +58,7 @@ pub(super) fn reduce(
         Statistic::Mean => mean(compiler, x, request.keep_dims)?,
         _ => {
             let centre = mean(compiler, x, true)?;
-            let centre = on_elements(compiler, centre, &value)?;
+            let centre = broadcast_to_elements(compiler, centre, &value)?;
             let distance = binary(&mut compiler.builder, Binary::Subtract, x, centre)?;
             let square = binary(&mut compiler.builder, Binary::Multiply, distance, distance)?;
             mean(compiler, square, request.keep_dims)?
@@ -74,8 +74,8 @@ pub(super) fn reduce(
     Ok(Value { lineage: Lineage { is_masked: result.lineage.is_masked, ..lineage }, ..result })
 }
 
-/// A result that has kept its dimensions, at each element of `value`.
-fn on_elements(compiler: &mut Compiler, mut result: Value, value: &Value) -> Result<Term> {
+/// Broadcasts a result that has kept its dimensions back to each element of `value`.
+fn broadcast_to_elements(compiler: &mut Compiler, mut result: Value, value: &Value) -> Result<Term> {
     let is_new = |(place, dim): &(usize, &super::Dim)| {
         let own = value.dims.get(*place).and_then(|dim| dim.grouping.as_ref());
         dim.grouping.as_ref().is_some_and(|(new, _)| own.is_none_or(|(own, _)| !std::sync::Arc::ptr_eq(own, new)))
@@ -83,7 +83,7 @@ fn on_elements(compiler: &mut Compiler, mut result: Value, value: &Value) -> Res
     let places = Vec::from_iter(result.dims.iter().enumerate().filter(is_new).map(|(place, _)| place));
     for place in places.into_iter().rev() {
         let Some((grouping, _)) = result.dims[place].grouping.clone() else { continue };
-        result = ungrouped(compiler, result, place, grouping.original[0].clone())?;
+        result = ungroup(compiler, result, place, grouping.original[0].clone())?;
     }
 
     Ok(broadcast(compiler, vec![value.clone(), result])?.0[1].term)

@@ -1,4 +1,5 @@
-//! `--append` to a store that exists: sets the result beside the store, and makes it a resize and a region to write.
+//! `--append` to a store that exists: compares the result with the store, and turns it into a resize and a region to
+//! write.
 
 use std::sync::Arc;
 
@@ -44,9 +45,9 @@ pub(super) fn contents(open: &mut OpenJob, destination: &Destination) -> Result<
     changes.retain(|change| change.tail.is_some() || !change.attributes.is_empty());
     changes.sort_by_key(|change| Some(&*change.path) == label_path.as_deref());
     let groups = store.groups.iter().filter(|(_, group)| group.is_consolidated && !store.is_array());
-    let (consolidated, undoing) =
-        (groups.map(|(path, _)| path.clone()).collect(), stopped.map(|stopped| stopped.undoing));
-    let resize = Resize { store: store.location, length, changes, undoing, consolidated };
+    let (consolidated, rollback) =
+        (groups.map(|(path, _)| path.clone()).collect(), stopped.map(|stopped| stopped.rollback));
+    let resize = Resize { store: store.location, length, changes, rollback, consolidated };
     Ok(Contents { offsets, resize: Some(resize), ..Contents::plain(dataset) })
 }
 
@@ -64,7 +65,7 @@ pub(super) fn finish_report(report: &mut Report, resize: &Resize) {
     }
 }
 
-/// The store and the result.
+/// The existing store and the result that is appended to it.
 struct AppendPair {
     store: Dataset,
     result: Dataset,
@@ -75,23 +76,28 @@ struct AppendPair {
     addition: Addition,
 }
 
-/// What an append that was stopped has left.
+/// The state that a stopped append has left.
 struct Stopped {
-    /// Where its values begin, if it had this command and every array has grown.
+    /// Where the stopped append's values begin, if it had this command and every array has grown.
     landed: Option<u64>,
-    /// What takes the arrays that have grown alone back to their old length.
-    undoing: Vec<NodeChange>,
+    /// The changes that shrink the arrays that grew alone back to their old length.
+    rollback: Vec<NodeChange>,
 }
 
 /// The least length of the arrays along the dimension, and what a stopped append has left.
-fn survey(job: &Job, store: &Dataset, axes: &Axes, record: Option<AppendRecord>) -> Result<(u64, Option<Stopped>)> {
+fn committed_state(
+    job: &Job,
+    store: &Dataset,
+    axes: &Axes,
+    record: Option<AppendRecord>,
+) -> Result<(u64, Option<Stopped>)> {
     let lengths = || {
         store
             .members()
             .filter_map(|(path, variable)| axes.axis_in(variable).map(|axis| (path, axis, variable.dims[axis].len)))
     };
     let least = lengths().map(|(.., len)| len).min().unwrap_or(0);
-    let undoing = Vec::from_iter(lengths().filter(|(.., len)| *len > least).map(|(path, axis, _)| NodeChange {
+    let rollback = Vec::from_iter(lengths().filter(|(.., len)| *len > least).map(|(path, axis, _)| NodeChange {
         path: path.to_string(),
         length: Some((axis, least)),
         ..NodeChange::default()
@@ -103,9 +109,9 @@ fn survey(job: &Job, store: &Dataset, axes: &Axes, record: Option<AppendRecord>)
         }
         Some(record) => {
             let landed = Some(record.length).filter(|&length| length < least && record.command == job.command);
-            Ok((least, Some(Stopped { landed, undoing })))
+            Ok((least, Some(Stopped { landed, rollback })))
         }
-        None if undoing.is_empty() => Ok((least, None)),
+        None if rollback.is_empty() => Ok((least, None)),
         None => Err(Error::data("its arrays differ in length along that dimension").at(&store.location)),
     }
 }
@@ -113,8 +119,9 @@ fn survey(job: &Job, store: &Dataset, axes: &Axes, record: Option<AppendRecord>)
 impl AppendPair {
     fn open(open: &mut OpenJob, destination: &Destination) -> Result<Self> {
         let job = open.job;
-        let (name, path) =
-            job.append.as_ref().zip(job.output.as_ref()).ok_or_else(|| Error::usage("--append needs an OUT"))?;
+        let (Some(name), Some(path)) = (&job.append, &job.output) else {
+            return Err(Error::usage("--append needs an OUT"));
+        };
         let store =
             source::open(&mut open.context.sources, &job.opener.of_output(), path, None, OpenOptions::PLAIN, None)?;
         if let Some(error) = store.unreadable.values().next() {
@@ -125,7 +132,7 @@ impl AppendPair {
                 .at(&store.location));
         }
         let axes = append::axes_of(&store, name)?;
-        let (length, stopped) = survey(job, &store, &axes, AppendRecord::unfinished(destination)?)?;
+        let (length, stopped) = committed_state(job, &store, &axes, AppendRecord::unfinished(destination)?)?;
         let store = append::cut(&mut open.context, store, &axes, length)?;
         open.context.is_appending = true;
         let result = open.apply(open.inputs.clone())?;
@@ -158,7 +165,7 @@ impl AppendPair {
     fn check_repeated(&mut self, open: &mut OpenJob) -> Result<()> {
         let job = open.job;
         let mut difference = self.difference(open)?;
-        // The stopped append's input has other values by now, and without labels those are new.
+        // The stopped append's input has other values by now, and without labels they count as new values.
         if difference.is_some() && self.stopped.as_mut().and_then(|stopped| stopped.landed.take()).is_some() {
             let (context, result) = (&mut open.context, self.result.clone());
             self.addition = append::addition(context, &self.store, result, &self.axes, &job.concat, job.rule, None)?;

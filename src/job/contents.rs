@@ -16,7 +16,7 @@ pub(super) struct Contents {
     pub extras: Extras,
     /// The channels of the preview, if it shows an image in colour.
     pub channels: Vec<SampleChannel>,
-    /// Empty unless the dataset is a draft.
+    /// The range scans that the dataset waits for. Empty unless it is a draft.
     pub range_scans: Vec<Scan>,
 }
 

@@ -93,7 +93,8 @@ impl<'a> Driver<'a> {
         Ok(None)
     }
 
-    /// In phase 0 of a job on many files, opens this part's share of them for the others.
+    /// In phase 0 of a job on many files, opens this part's share of them and records their headers for the other
+    /// parts.
     fn write_index(&mut self) -> Result<Option<Report>> {
         let (job, share) = (self.job, self.job.share.of_phase().filter(|share| share.phase == 0));
         let (Some(transaction), Some(share)) = (&mut self.transaction, share) else { return Ok(None) };
@@ -103,7 +104,7 @@ impl<'a> Driver<'a> {
         is_written.then(|| self.empty_report()).transpose()
     }
 
-    /// Takes the output for the job with this plan. A job in phases then gets the plan that its parts share.
+    /// Locks the output for the job with this plan. A job in phases then gets the plan that its parts share.
     fn lock(&mut self, open: &mut OpenJob, planned: Planned) -> Result<Planned> {
         let (job, share, digest) = (self.job, self.job.share.of_phase(), &planned.identity.digest);
         let Some(transaction) = &mut self.transaction else { return Ok(planned) };
@@ -152,7 +153,7 @@ impl<'a> Driver<'a> {
         self.empty_report().map(Some)
     }
 
-    /// Turns the plan of a draft into that of the result.
+    /// Runs a draft plan's range scans, and plans the result with their answers.
     fn measure_ranges(&mut self, open: &mut OpenJob, planned: Planned) -> Result<Planned> {
         if planned.range_scans.is_empty() {
             return Ok(planned);
@@ -165,7 +166,7 @@ impl<'a> Driver<'a> {
             .answer_ranges(&range_scans, (plan, &identity), transaction.map(Transaction::destination))
             .and_then(|()| open.scan_log.save())
             .and_then(|()| open.plan(transaction));
-        // Other parts may still be at work.
+        // A part does not tidy up after a failure, because other parts may still be at work.
         if let (Err(_), Some(transaction), Share::Whole | Share::Finalize) =
             (&planned, &mut self.transaction, self.job.share)
         {

@@ -15,7 +15,7 @@ use crate::store::{Depth, Location};
 pub(crate) struct HeaderIndex {
     folder: Location,
     count: u64,
-    /// It has only the shares whose files are being opened, so that it stays small.
+    /// The headers of only those shares whose files are being opened, so that memory stays small.
     pub headers: Arc<Headers>,
     loaded: Mutex<Range<u64>>,
 }
@@ -25,13 +25,15 @@ impl HeaderIndex {
         folder.join(&format!("{index}.{count}"))
     }
 
-    /// It is an error unless all the shares are there.
+    /// Opens the index in `folder`. It is an error unless all the shares are there.
     pub fn open(folder: Location) -> Result<Self> {
         let mut found = BTreeMap::<u64, u64>::new();
         folder.list(Depth::Children, |entry| {
             let count =
                 entry.key.split_once('.').and_then(|(index, count)| index.parse::<u64>().and(count.parse()).ok());
-            count.into_iter().for_each(|count| *found.entry(count).or_default() += 1);
+            if let Some(count) = count {
+                *found.entry(count).or_default() += 1;
+            }
             Ok(true)
         })?;
         let count = found.into_iter().find_map(|(count, shares)| (count == shares).then_some(count));

@@ -21,7 +21,7 @@ const INDEXED_FILES: usize = 100;
 pub(crate) struct Input {
     /// A path, a URL or a pattern.
     pub path: PathBuf,
-    /// From `-i`.
+    /// The name that `-i` gives the input.
     pub binding: Option<Binding>,
 }
 
@@ -31,11 +31,11 @@ pub(crate) struct Opening<'a> {
     pub options: OpenOptions,
     pub concat: &'a Concat,
     pub operations: &'a Arc<[Box<dyn Operation>]>,
-    /// No pattern matches it, and no link of an input may lead into it.
+    /// The output. No pattern matches it, and no link of an input may lead into it.
     pub out: Option<&'a Location>,
     /// Where the parts of a job in phases keep the index of many files.
     pub index: Option<Location>,
-    /// What tells this job's index from others.
+    /// The command, which tells this job's index from others.
     pub command: &'a str,
     pub monitor: &'a Monitor,
 }
@@ -55,7 +55,7 @@ impl Batch {
 }
 
 impl Opening<'_> {
-    /// Tells too whether so many files are joined that their index is a phase.
+    /// Opens the inputs. Also returns whether so many files are joined that indexing them is a phase.
     pub fn open(&self, context: &mut Context, inputs: &[Input]) -> Result<(Vec<Dataset>, bool)> {
         let (mut datasets, batches) = (Vec::new(), self.batches(inputs)?);
         let has_index = batches.iter().any(Batch::has_index);
@@ -111,7 +111,8 @@ impl Opening<'_> {
         self.out.and_then(Location::path)
     }
 
-    /// Under `--concat` all the inputs without a name are one batch. Otherwise each is, and so is a pattern with fields.
+    /// Groups the inputs into batches. Under `--concat` all the inputs without a name are one batch. Otherwise each
+    /// input is a batch, and so is a pattern with fields.
     fn batches(&self, inputs: &[Input]) -> Result<Vec<Batch>> {
         let (mut batches, has_dimension) = (Vec::<Batch>::new(), self.concat.dimension.is_some());
         for (number, Input { path, binding }) in inputs.iter().enumerate() {
@@ -145,7 +146,7 @@ impl Opening<'_> {
         Ok(batches)
     }
 
-    /// A second run of `'*.zarr' all.zarr` must not read the first one's result.
+    /// Drops the output from the matches: a second run of `'*.zarr' all.zarr` must not read the first one's result.
     fn without_output(&self, mut matches: Vec<Match>, pattern: &Path) -> Result<Vec<Match>> {
         let Some(out) = self.out else { return Ok(matches) };
         let name = crate::store::split(&out.key).1;
@@ -158,7 +159,7 @@ impl Opening<'_> {
     }
 
     /// Leaves out the inputs whose `{var}` no flag wants. They may be on another grid, as a scene's other bands are.
-    fn wanted(&self, fields: &[String], mut matches: Vec<Match>) -> Result<Vec<Match>> {
+    fn wanted_matches(&self, fields: &[String], mut matches: Vec<Match>) -> Result<Vec<Match>> {
         let Some(field) = fields.iter().position(|field| field == VARIABLE_FIELD) else { return Ok(matches) };
         let name = |found: &Match| match &found.values[field] {
             FieldValue::Text(name) => Some(name.clone()),
@@ -180,7 +181,7 @@ impl Opening<'_> {
         headers: Option<Arc<Headers>>,
         progress: impl Fn(usize) -> Result<()>,
     ) -> Result<Dataset> {
-        let matches = self.wanted(fields, matches)?;
+        let matches = self.wanted_matches(fields, matches)?;
         let (opener, operations, replaced) = (self.opener.clone(), self.operations.clone(), self.replaced());
         let (options, out) = (
             OpenOptions { surroundings: Surroundings::Coordinates, names_axes: self.concat.names_axes, ..self.options },

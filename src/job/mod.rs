@@ -39,9 +39,9 @@ pub struct Job {
     pub(crate) append: Option<String>,
     /// How values are cast.
     pub(crate) rule: CastRule,
-    /// In the order in which they apply.
+    /// The operations, in the order in which they apply.
     pub(crate) operations: Arc<[Box<dyn Operation>]>,
-    /// `None` prints the result.
+    /// The path or URL of `OUT`. `None` prints the result.
     pub(crate) output: Option<PathBuf>,
     pub(crate) layout: Layout,
     /// The most elements along either side of a preview's sample, if one is wanted.
@@ -55,7 +55,7 @@ pub struct Job {
     pub(crate) opener: Opener,
     /// The flags that decide the result, as typed. Journals of other commands are not trusted.
     pub(crate) command: String,
-    /// `--history`.
+    /// True under `--history`.
     pub(crate) has_history: bool,
 }
 

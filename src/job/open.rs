@@ -18,7 +18,7 @@ use crate::report::{Report, SampleChannel};
 use crate::source::{OpenOptions, Surroundings};
 use crate::{backend, conventions};
 
-/// Under `--max-memory` a preview's sample is made smaller, until each of its elements has this much.
+/// Under `--max-memory` a preview's sample is made smaller, until each of its elements has this many bytes.
 const BYTES_PER_SAMPLE: u64 = 256;
 
 pub(super) struct Planned {
@@ -29,7 +29,7 @@ pub(super) struct Planned {
     pub resize: Option<Resize>,
     /// The channels of the preview, if it shows an image in colour.
     pub channels: Vec<SampleChannel>,
-    /// Empty unless the plan is that of a draft.
+    /// The range scans that the plan waits for. Empty unless it is the plan of a draft.
     pub range_scans: Vec<Scan>,
 }
 
@@ -41,7 +41,7 @@ pub(crate) struct OpenJob<'a> {
     pub context: Context,
     pub inputs: Vec<Dataset>,
     pub(super) started: i64,
-    /// 1 if the index of its inputs is a phase, and else 0.
+    /// The number of phases that index the inputs: 1 or 0.
     pub(super) index_phases: usize,
     /// Set once the job is planned in phases.
     pub(super) sharing: Option<Sharing>,
@@ -66,7 +66,7 @@ pub(super) fn opening<'a>(job: &'a Job, destination: Option<&'a Destination>, mo
     }
 }
 
-/// The one dataset that the operations leave, with attributes that say what its types do.
+/// The one dataset that the operations leave, with attributes encoded from its types.
 fn encoded(datasets: Vec<Dataset>) -> Result<Dataset> {
     let [mut dataset] = <[Dataset; 1]>::try_from(datasets)
         .map_err(|_| Error::usage("several inputs need --concat DIM to join them, or an --expr that combines them"))?;
@@ -75,7 +75,7 @@ fn encoded(datasets: Vec<Dataset>) -> Result<Dataset> {
 }
 
 impl<'a> OpenJob<'a> {
-    /// `may_replace` allows a Zarr node at the output.
+    /// Opens the inputs and checks the destination. `may_replace` allows a Zarr node at the output.
     pub fn new(
         job: &'a Job,
         transaction: &mut Option<Box<dyn Transaction>>,
@@ -86,17 +86,17 @@ impl<'a> OpenJob<'a> {
             transaction.find_parent_groups()?;
         }
         let Some(transaction) = transaction.as_deref() else { return Self::open_inputs(job, None, monitor) };
-        // In a bucket each is a round trip or more.
+        // The inputs are opened while the output is checked, because in a bucket each takes a round trip or more.
         let (open, is_free) = rayon::join(
             || Self::open_inputs(job, Some(transaction.destination()), monitor),
             || transaction.check_free(may_replace),
         );
         let open = open?;
-        open.inputs.iter().try_for_each(|input| transaction.check_spares(&input.location))?;
+        open.inputs.iter().try_for_each(|input| transaction.check_input_survives(&input.location))?;
         is_free.map(|_| open)
     }
 
-    /// Opens the inputs, and asks nothing of what is at the destination.
+    /// Opens the inputs, without checking what is at the destination.
     fn open_inputs(job: &'a Job, destination: Option<&Destination>, monitor: &'a Monitor) -> Result<Self> {
         let (started, mut context) = (Identity::now(), Context::default());
         let (inputs, has_index) = opening(job, destination, monitor).open(&mut context, &job.inputs)?;
@@ -116,7 +116,7 @@ impl<'a> OpenJob<'a> {
         })
     }
 
-    /// One dataset from some of the inputs, by every operation.
+    /// Applies every operation to `inputs`, and answers the scans that they need.
     pub fn apply(&mut self, inputs: Vec<Dataset>) -> Result<Dataset> {
         loop {
             let (result, range_scans) = self.draft(&inputs, None)?;
@@ -127,7 +127,8 @@ impl<'a> OpenJob<'a> {
         }
     }
 
-    /// As [`Self::apply`], but it stops at a draft that waits only for ranges, and gives their scans with it.
+    /// Applies the operations, but stops at a draft that waits only for ranges. Returns the dataset and those range
+    /// scans.
     fn draft(&mut self, inputs: &[Dataset], destination: Option<&Destination>) -> Result<(Dataset, Vec<Scan>)> {
         loop {
             match ops::apply_all(&self.job.operations, &mut self.context, inputs.to_vec())? {
@@ -185,7 +186,7 @@ impl<'a> OpenJob<'a> {
         Ok(())
     }
 
-    /// Runs the passes of this purpose, which store nothing. Gives the warnings that the values call for.
+    /// Runs the passes of this purpose, which store nothing. Returns the warnings that the values call for.
     pub(super) fn run_in_memory(&mut self, plan: &mut PhysicalPlan, purpose: Purpose) -> Result<Vec<String>> {
         let passes = std::mem::take(&mut plan.passes);
         let run = Run::new(None, self.monitor, &passes, self.job.threads)?;
@@ -239,7 +240,7 @@ impl<'a> OpenJob<'a> {
                 && dataset.location.absolute() == transaction.destination().out.absolute()
         };
         if let Some(transaction) = transaction.filter(|transaction| !takes_arrays(transaction)) {
-            identity.inputs.iter().try_for_each(|input| transaction.check_spares(input))?;
+            identity.inputs.iter().try_for_each(|input| transaction.check_input_survives(input))?;
         }
         Ok(Planned { report: plan::report(&plan, &settings), plan, identity, resize, channels, range_scans })
     }

@@ -31,7 +31,7 @@ impl OpenJob<'_> {
     pub(super) fn answer(&mut self, scans: &[Scan], destination: Option<&Destination>) -> Result<()> {
         let mut plan = self.plan_measurements(&Vec::from_iter(scans.iter().map(measurement)))?;
         let identity = Identity::new(&self.job.command, self.job.has_history, &plan, self.started);
-        self.recall_or(&identity, destination, |open| {
+        self.load_or_run_scans(&identity, destination, |open| {
             open.run_measurements(&mut plan)?;
             let mut results = plan.printed.iter();
             let of_scan = |scan: &Scan| {
@@ -50,13 +50,13 @@ impl OpenJob<'_> {
         destination: Option<&Destination>,
     ) -> Result<()> {
         // In phases the parts have shared the reading, and only the merging is left.
-        self.recall_or(identity, destination.filter(|_| self.sharing.is_none()), |open| {
+        self.load_or_run_scans(identity, destination.filter(|_| self.sharing.is_none()), |open| {
             open.run_in_memory(&mut draft, Purpose::RangeScan)?;
             Ok(ops::answers(scans, draft.ranges.iter().map(|ends| ends.iter().map(InMemory::floats).collect())))
         })
     }
 
-    fn recall_or(
+    fn load_or_run_scans(
         &mut self,
         identity: &Identity,
         destination: Option<&Destination>,

@@ -10,18 +10,18 @@ use crate::zarr::format::Coder;
 
 /// The chunks that an array takes, and the order that it needs them in.
 pub(crate) struct ArrayLayout {
-    /// The grids are regular. The chunks of one object arrive in C order and objects in any order, so a format that
-    /// must be written from start to end has one object.
+    /// The grids of chunks and objects, which are regular. The chunks of one object arrive in C order and objects in
+    /// any order, so a format that must be written from start to end has one object.
     pub grid: ChunkLayout,
     /// Where the grid begins in the stored array. It is zero unless a region of an existing array is written.
     pub offset: Coords,
-    /// What reports call the type of its elements.
+    /// The name of the element type in reports.
     pub type_name: String,
     /// False if readers may make anything of an absent chunk.
     pub has_fill: bool,
     /// True if the encoded bytes of a chunk are the decoded ones.
     pub is_raw: bool,
-    /// True if its objects are shards, whose shape limits that of the chunks.
+    /// True if the array's objects are shards, whose shape limits that of the chunks.
     pub is_sharded: bool,
     /// Set if a chunk can be written in blocks: the decoded bytes of every block but the last.
     pub block_len: Option<usize>,
@@ -34,7 +34,7 @@ pub(crate) struct ArrayMemory {
     /// The codecs' own memory.
     pub encoding: u64,
     pub decoding: u64,
-    /// What an open [`ObjectSink`] holds, beside the store's buffer.
+    /// The bytes that an open [`ObjectSink`] holds, beside the store's buffer.
     pub sink: u64,
 }
 
@@ -46,11 +46,11 @@ pub(crate) struct WriteMode {
     pub verify: bool,
 }
 
-/// An array's objects lie in a `folder` of their own until its format finishes.
+/// One array of an output. Its objects lie in a `folder` of their own until the format finishes.
 pub(crate) trait OutputArray: Send + Sync {
     fn layout(&self) -> &ArrayLayout;
 
-    /// For a chunk or block of so many decoded bytes.
+    /// The memory needed for a chunk or block of `bytes` decoded bytes.
     fn memory(&self, bytes: u64) -> ArrayMemory;
 
     /// Bytes that differ between two arrays unless one's objects can serve as the other's.
@@ -90,7 +90,7 @@ pub(crate) trait ObjectSink: Send {
     fn finish(self: Box<Self>, spare: &mut Buffer) -> Result<Option<u64>>;
 }
 
-/// What a worker lends a [`BlockSink`] for one call.
+/// The coder and buffers that a worker lends a [`BlockSink`] for one call.
 pub(crate) struct BlockTools<'a> {
     pub coder: &'a mut Coder,
     pub encoded: &'a mut Buffer,

@@ -55,7 +55,7 @@ pub(crate) enum Sizing {
     None,
 }
 
-/// A shape as a flag takes it.
+/// Formats a shape as a flag takes it.
 pub(crate) fn listed(extents: &[u64]) -> String {
     extents.iter().map(u64::to_string).collect::<Vec<_>>().join(",")
 }

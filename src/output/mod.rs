@@ -28,13 +28,13 @@ const FORMATS: &[&Registration] = &[&zarr::ZIP];
 
 /// What is known of a format before any input is open.
 pub(crate) struct Registration {
-    /// What messages call it.
+    /// The format's name in messages.
     pub name: &'static str,
-    /// The endings of `OUT` that choose it, in lower case.
+    /// The endings of `OUT` that choose the format, in lower case.
     pub endings: &'static [&'static str],
     /// Set if the output is one file. Tells whether an existing file has this format, so that it may be replaced.
     pub recognises_file: Option<fn(&Path) -> Result<bool>>,
-    /// The format, set up to write one dataset.
+    /// Sets up the format to write one dataset.
     pub create: fn(&Dataset, FormatOptions) -> Result<Arc<dyn OutputFormat>>,
 }
 
@@ -48,14 +48,14 @@ pub(crate) fn registration(out: &Location) -> &'static Registration {
     }
 }
 
-/// By path: where a variable begins in the existing array that it is a region of. An object begins there too.
+/// Where each variable begins in the existing array that it is a region of, by path. An object begins there too.
 pub(crate) type Offsets = HashMap<String, Coords>;
 
 pub(crate) struct FormatOptions<'a> {
     pub layout: &'a Layout,
     /// The Zarr version of the group that the output joins.
     pub parent_format: Option<Format>,
-    /// Empty unless the output exists, and the job writes a region of it.
+    /// Where each variable is written. Empty unless the output exists, and the job writes a region of it.
     pub offsets: Offsets,
 }
 
@@ -82,12 +82,12 @@ pub(crate) struct ArrayRequest<'a> {
     /// The inputs that the variable is made from.
     pub inputs: &'a [Arc<dyn ChunkSource>],
     /// For a changed variable: its value where every input has its fill value, and what computing that counts.
-    pub on_fills: Option<(Scalar, Tally)>,
+    pub fill_result: Option<(Scalar, Tally)>,
 }
 
 pub(crate) struct Description {
     pub array: Arc<dyn OutputArray>,
-    /// Set if the array may be absent wherever every input is. Each such element counts as this.
+    /// Set if the array may be absent wherever every input is. Holds the tally that each absent element adds.
     pub absent: Option<Tally>,
     /// True if the input's encoded chunks are the array's.
     pub moves: bool,
@@ -97,6 +97,7 @@ pub(crate) struct Description {
 pub(crate) struct Attachments<'a> {
     /// Files of the input that are not Zarr, each with its path in the output.
     pub files: &'a [(Location, String)],
-    /// By the path of an image: the quantiles that its display windows are made from, each for every channel.
+    /// For each image's path, the quantiles that its display windows are made from. Each quantile has a value for every
+    /// channel.
     pub display_windows: HashMap<&'a str, Vec<Vec<f64>>>,
 }

@@ -13,9 +13,10 @@ use crate::zarr::ChunkReader;
 pub(crate) struct ReadBack {
     array: Arc<dyn OutputArray>,
     is_remote: bool,
-    /// Where the objects go is not known until the plan is complete.
+    /// The source of the written objects. It is set late, because their location is not known until the plan is
+    /// complete.
     objects: OnceLock<Box<dyn ChunkSource>>,
-    /// The first to subscribe, which lives as long as the pass that reads it. Any other reads the chunks back.
+    /// The first subscriber, which lives as long as the pass that reads it. Any later one reads the chunks back.
     subscriber: OnceLock<Weak<dyn Subscriber>>,
 }
 

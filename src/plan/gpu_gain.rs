@@ -5,10 +5,10 @@ use zarr_convert_kernels::kernel::{Binary, Op, Unary};
 use super::Pass;
 use crate::region;
 
-/// What any run on the GPU costs, and how fast values get there and back.
+/// The start-up time of any run on the GPU, and the speed of transfers to and from it.
 const START_SECONDS: f64 = 0.35;
 const BYTES_PER_SECOND: f64 = 1e10;
-/// What one core takes for each byte of a step's result, in nanoseconds.
+/// The time that one core takes for each byte of a step's result, in nanoseconds.
 const PLAIN_STEP: f64 = 0.015;
 const FUNCTION_STEP: f64 = 0.12;
 
@@ -39,7 +39,8 @@ fn step_cost(op: Op) -> f64 {
     op.dtype().size() as f64 * if is_function { FUNCTION_STEP } else { PLAIN_STEP }
 }
 
-/// Reading and writing take as long on either, so only the arithmetic is weighed against what the GPU adds.
+/// Warns if the CPU is likely to be faster. Reading and writing take as long on either device, so only the arithmetic
+/// is weighed against the GPU's overhead.
 pub(super) fn warning(passes: &[Pass], threads: usize) -> Option<String> {
     let (mut on_cpu, mut on_gpu) = (0.0, START_SECONDS);
     for (pass, program) in

@@ -9,17 +9,17 @@ use parking_lot::Mutex;
 use super::operand::{Access, ChunkBoundaries, PassOperand};
 use crate::expr::FrameAxis;
 
-/// By the source, whether it is streamed, and the groups of a tile.
+/// Counts of chunk reads, keyed by the source's id, whether it is streamed, and the number of groups in a tile.
 type KnownReads = HashMap<(usize, bool, u64), u64>;
 
 /// A reduced axis that is cut into groups or windows, and the axis of the result that runs over them.
 #[derive(Clone)]
 pub(crate) struct Link {
-    /// `None` where there is one result, and the targets have no axis for it.
+    /// The result's axis. `None` if there is only one result, so the targets have no axis for it.
     pub result: Option<usize>,
     pub reduced: usize,
     pub axis: FrameAxis,
-    /// What [`Self::reads`] has found. The scheduler asks thousands of times.
+    /// A cache for [`Self::reads`], which the scheduler calls thousands of times.
     known_reads: Arc<Mutex<KnownReads>>,
 }
 
@@ -33,7 +33,7 @@ impl Link {
         self.result.map_or(0..1, |axis| region[axis].clone())
     }
 
-    /// How many of them a box with these extents has.
+    /// The number of groups or windows in a box with these extents.
     pub fn count_in(&self, extents: &[u64]) -> u64 {
         self.result.map_or(1, |axis| extents[axis])
     }

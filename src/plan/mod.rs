@@ -36,9 +36,9 @@ use crate::output::{Attachments, OutputFormat};
 use crate::source::{ChunkSource, Scratch, inputs_under};
 use crate::store::{Location, Store};
 
-/// The kinds of pass that there are, which `exec` defines.
+/// The available kinds of pass, which `exec` defines.
 pub(crate) struct Kinds {
-    /// Tried in order.
+    /// The lowering rules, which are tried in order.
     pub rules: &'static [Rule],
     /// The work of a pass that only rearranges elements, as a spill does.
     pub copy: fn() -> Arc<dyn Work>,
@@ -77,7 +77,7 @@ pub(crate) struct InMemory {
 }
 
 impl InMemory {
-    /// For values of `float64`.
+    /// The values, which must be `float64`.
     pub fn floats(&self) -> Vec<f64> {
         bytemuck::pod_collect_to_vec(&self.values.contents())
     }
@@ -87,14 +87,14 @@ impl InMemory {
     }
 }
 
-/// What a job writes, and the passes that make it. With range scans it is a draft, and only those are to be run.
+/// What a job writes, and the passes that make it. With range scans it is a draft, and only the scans are to be run.
 #[derive(Default)]
 pub(crate) struct PhysicalPlan {
-    /// Each comes after those that it needs.
+    /// The passes, each after those that it needs.
     pub passes: Vec<Pass>,
-    /// In the order of their paths.
+    /// The outputs, sorted by path.
     pub outputs: Vec<Arc<Output>>,
-    /// What finishes the outputs. `None` if nothing is stored.
+    /// The format that finishes the outputs. `None` if nothing is stored.
     pub format: Option<Arc<dyn OutputFormat>>,
     /// Files that are not Zarr, each with its path in the output.
     pub files: Vec<(Location, String)>,
@@ -102,15 +102,15 @@ pub(crate) struct PhysicalPlan {
     /// The least and the greatest values of each range scan.
     pub ranges: Vec<[InMemory; 2]>,
     pub sample: Option<InMemory>,
-    /// For each image that needs them, named by its path: the values that its display windows are made from.
+    /// The values that each image's display windows are made from. They are named by the image's path.
     pub windows: Vec<Vec<InMemory>>,
     /// The bytes that windowed sources may keep between passes.
-    ready_bytes: u64,
+    precomputed_bytes: u64,
     /// The most resident memory that the run should have.
     pub memory: u64,
-    /// Where the job is run in phases.
+    /// The phases, if the job is run in phases.
     pub phases: Phases,
-    /// What the passes read, in an order that no schedule changes.
+    /// The inputs that the passes read, in an order that no schedule changes.
     pub operands: Vec<Arc<dyn ChunkSource>>,
     pub warnings: BTreeSet<String>,
     unmasking_causes: UnmaskingCauses,
@@ -125,7 +125,7 @@ impl PhysicalPlan {
         Attachments { files: &self.files, display_windows: windows.collect() }
     }
 
-    /// What to say once missing values have become answers in the variables with this subject.
+    /// The warning for missing values that became answers in the variables with this subject.
     pub fn unmasked_warning(&self, subject: &str) -> Option<String> {
         let causes = Vec::from_iter(self.unmasking_causes.get(subject)?.iter().map(String::as_str));
         Some(format!("{subject}: missing values became answers. {}", causes.join(" ")))
@@ -136,7 +136,7 @@ impl PhysicalPlan {
 #[derive(Default)]
 pub(crate) struct Extras {
     pub sample: Option<Variable>,
-    /// Each has the path of an image as its subject.
+    /// The measurements for display windows. Each has the path of an image as its subject.
     pub windows: Vec<Measurement>,
     /// If the dataset is a draft: the range scans that it waits for. They load only inputs.
     pub ranges: Vec<Measurement>,
@@ -184,7 +184,7 @@ pub(crate) fn plan(context: &Context, dataset: &Dataset, extras: &Extras, settin
 
 /// Values of one shape that are wanted in memory, and so share a pass.
 pub(crate) struct Measurement {
-    /// What errors call it.
+    /// The name of the measurement in errors.
     pub subject: Arc<str>,
     pub shape: Vec<u64>,
     pub nodes: Vec<Node>,

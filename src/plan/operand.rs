@@ -13,7 +13,7 @@ use crate::source::{ChunkSource, Medium, ReadCost};
 /// How an operand's elements reach the tape.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Access {
-    /// Straight from each decoded chunk in turn. The chunks of all streamed operands end at the same places.
+    /// Read straight from each decoded chunk in turn. The chunks of all streamed operands end at the same places.
     Streamed,
     /// Copied out of its chunks into a buffer that covers the tile.
     Gathered,
@@ -24,16 +24,17 @@ pub(crate) enum Access {
 /// Where an operand's chunks end along one axis of a pass.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct ChunkBoundaries {
-    /// From the pass's positions to the source's.
+    /// Maps the pass's positions to the source's.
     pub map: AxisMap,
     pub edges: Edges,
 }
 
 impl ChunkBoundaries {
-    /// The distance after which the ends of chunks repeat. Uneven ones never do, and give their longest chunk's.
+    /// The distance after which the ends of chunks repeat. For uneven chunks, which never repeat, it is the longest
+    /// chunk's length.
     pub fn period(&self) -> u64 {
-        let span = self.edges.longest().saturating_mul(self.map.repeat);
-        span / gcd(span, self.map.step.unsigned_abs())
+        let chunk_len = self.edges.longest().saturating_mul(self.map.repeat);
+        chunk_len / gcd(chunk_len, self.map.step.unsigned_abs())
     }
 
     fn chunk_at(&self, position: u64) -> u64 {
@@ -48,7 +49,7 @@ impl ChunkBoundaries {
         }
     }
 
-    /// The chunks that `len` elements touch.
+    /// The number of chunks that `len` elements touch.
     pub fn count(&self, len: u64) -> u64 {
         len.checked_sub(1).map_or(0, |last| (self.chunk_at(0).abs_diff(self.chunk_at(last)) + 1).min(len))
     }
@@ -67,7 +68,7 @@ impl ChunkBoundaries {
         self.map.within(self.edges.range(self.chunk_at(position)), limit).end
     }
 
-    /// Whether its chunks end at the same places as `other`'s.
+    /// Whether these chunks end at the same places as the chunks of `other`.
     pub fn matches(&self, other: &Self, len: u64) -> bool {
         let phase = |one: &Self| {
             let start = if one.edges.is_regular() { one.map.start % one.edges.longest() } else { one.map.start };
@@ -88,10 +89,10 @@ pub(crate) struct ChunkPosition {
 #[derive(Clone)]
 pub(crate) struct PassOperand {
     pub source: Arc<dyn ChunkSource>,
-    /// Its axes are places in the pass's shape.
+    /// The view of the source. Its axes are positions in the pass's shape.
     pub view: View,
     pub access: Access,
-    /// For each axis of the pass; `None` where the operand is broadcast.
+    /// The chunk boundaries along each axis of the pass. `None` where the operand is broadcast.
     pub boundaries: Vec<Option<ChunkBoundaries>>,
     pub cost: ReadCost,
 }
@@ -132,7 +133,7 @@ impl PassOperand {
         self.boundaries.iter().flatten().any(|boundaries| boundaries.map.repeat > 1)
     }
 
-    /// The axes of the pass that it varies along, from its slowest to its fastest.
+    /// The axes of the pass that the operand varies along, from its slowest to its fastest.
     pub fn axes(&self) -> Vec<usize> {
         let along =
             |&axis: &usize| if let Index::Along(place, _) = self.view[axis] { Some(place as usize) } else { None };
@@ -159,7 +160,7 @@ impl PassOperand {
         ChunkPosition { chunk, offset, strides }
     }
 
-    /// The part of `region` that holds each of its distinct elements once.
+    /// The part of `region` that holds each of the operand's distinct elements once.
     pub fn own_part(&self, region: &[Range<u64>]) -> Region {
         let part = |(range, boundaries): (&Range<u64>, &Option<_>)| match boundaries {
             Some(_) => range.clone(),
@@ -168,7 +169,7 @@ impl PassOperand {
         region.iter().zip(&self.boundaries).map(part).collect()
     }
 
-    /// The extents of its chunks, within a pass of this shape.
+    /// The extents of the operand's chunks, within a pass of this shape.
     pub fn chunk_extents(&self, shape: &[u64]) -> Coords {
         let period = |(along, &len): (&Option<ChunkBoundaries>, &u64)| {
             along.as_ref().map_or(1, ChunkBoundaries::period).min(len).max(1)
@@ -190,7 +191,7 @@ impl PassOperand {
         }))
     }
 
-    /// The bytes of its distinct elements in a box of these extents.
+    /// The bytes of the operand's distinct elements in a box of these extents.
     pub fn bytes_in(&self, extents: &[u64]) -> u64 {
         let own = self.boundaries.iter().zip(extents).filter(|(boundaries, _)| boundaries.is_some());
         region::product(own.map(|(_, &extent)| extent)).saturating_mul(self.item() as u64)

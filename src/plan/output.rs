@@ -16,21 +16,21 @@ use crate::output::{ArrayLayout, ArrayRequest, Description, OutputArray, OutputF
 use crate::region::{self, Coords, Region};
 
 pub(crate) struct Output {
-    /// Its path in the output.
+    /// The array's path in the output.
     pub path: String,
-    /// What errors call its inputs.
+    /// The name of the array's inputs in errors.
     pub subject: Arc<str>,
     pub array: Arc<dyn OutputArray>,
-    /// What a later pass reads it through.
+    /// The source through which a later pass reads the array.
     pub read_back: Arc<ReadBack>,
     pub input_dtypes: Vec<String>,
     pub intermediate: String,
     pub is_packed: bool,
-    /// Set if the output may be absent wherever every input is. Each such element counts as this.
+    /// Set if the output may be absent wherever every input is. Holds the tally that each absent element adds.
     pub absent: Option<Tally>,
     /// True if the input's encoded chunks are the output's.
     pub moves: bool,
-    /// True if it is made from other outputs, so that it has to wait for all the parts of those.
+    /// True if the array is computed from other outputs, so that it has to wait for all of their parts.
     pub reads_outputs: bool,
 }
 
@@ -55,7 +55,7 @@ impl Output {
         self.layout().grid.object_grid()
     }
 
-    /// The chunks of these objects that lie within the array.
+    /// The number of chunks of these objects that lie within the array.
     pub fn chunks_in(&self, objects: &roaring::RoaringTreemap) -> u64 {
         let (all, grid) = (region::whole(self.shape()), self.object_grid());
         let (chunk_shape, object_shape) = (self.chunk_shape(), self.object_shape());
@@ -81,8 +81,8 @@ pub(super) fn describe(
     let sources = builder.graph.sources(&[values]).into_iter().filter_map(|source| builder.source(source));
     let inputs = &Vec::from_iter(sources.filter(|source| source.input().is_some()).cloned());
     let is_changed = variable.provenance != Provenance::Stored;
-    let on_fills = if is_changed { on_fills(builder, node)? } else { None };
-    let request = ArrayRequest { path, variable, dtype: builder.graph.dtype(node), inputs, on_fills };
+    let fill_result = if is_changed { fill_result(builder, node)? } else { None };
+    let request = ArrayRequest { path, variable, dtype: builder.graph.dtype(node), inputs, fill_result };
     let Description { array, absent, moves } = format.describe(&request, &mut builder.warnings)?;
     let tape = Tape::compile(&builder.graph, &[values]).0;
     let intermediate = match tape.intermediate() {
@@ -135,7 +135,7 @@ pub(super) fn describe_like(
 }
 
 /// The result where every input has its fill value. `None` if that is an error, or varies with the place.
-fn on_fills(builder: &PassBuilder, node: NodeId) -> Result<Option<(Scalar, Tally)>> {
+fn fill_result(builder: &PassBuilder, node: NodeId) -> Result<Option<(Scalar, Tally)>> {
     let (tape, leaves) = Tape::compile(&builder.graph, &[node]);
     let fill = |&leaf: &NodeId| {
         let Node::Load { source, .. } = builder.graph.node(leaf) else { return None };

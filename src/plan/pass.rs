@@ -30,7 +30,7 @@ pub(crate) enum Grain {
     Element,
     /// Any box of results, each made from all the elements along the pass's last axes.
     Reduction,
-    /// The same, from operands that are gathered whole along those axes.
+    /// Any box of results, from operands that are gathered whole along the reduced axes.
     Gathered,
 }
 
@@ -39,23 +39,23 @@ pub(crate) enum Grain {
 pub(crate) struct StateBytes {
     pub shared: u64,
     pub per_worker: u64,
-    /// For each position along the axes that do not run over groups.
+    /// The bytes for each position along the axes that do not run over groups.
     pub per_column: u64,
 }
 
 /// What the scheduler needs to know of a kind of pass. Each kind is a file in `exec/kinds`.
 pub(crate) trait Work: Any + Send + Sync {
-    /// What `--dry-run` calls it.
+    /// The name that `--dry-run` shows.
     fn name(&self) -> &'static str;
 
     fn grain(&self) -> Grain;
 
-    /// The program that it runs on its operands.
+    /// The program that the pass runs on its operands.
     fn program(&self) -> Option<&Program> {
         None
     }
 
-    /// The bytes that each worker needs for it, whatever the tile.
+    /// The bytes that each worker needs for this work, whatever the tile.
     fn worker_bytes(&self) -> u64 {
         0
     }
@@ -64,12 +64,12 @@ pub(crate) trait Work: Any + Send + Sync {
         StateBytes::default()
     }
 
-    /// Whether it could take chunks of this shape a block at a time, if all its operands give them so.
+    /// Whether the pass could take chunks of this shape a block at a time, if all its operands can be read in blocks.
     fn can_stream(&self, _pass: &Pass, _chunk: &[u64]) -> bool {
         false
     }
 
-    /// Whether it can stop at the states of its partitions, and go on from them.
+    /// Whether the pass can save the states of its partitions, and merge them later.
     fn has_partials(&self) -> bool {
         false
     }
@@ -95,7 +95,7 @@ impl Target {
         if let Self::Scratch(scratch) = self { Some(scratch) } else { None }
     }
 
-    /// What a later pass reads it through.
+    /// The source through which a later pass reads the target.
     pub fn source(&self) -> Arc<dyn ChunkSource> {
         match self {
             Self::Output(output) => output.read_back.clone(),
@@ -115,15 +115,15 @@ impl Target {
     }
 }
 
-/// What the workers of a pass share out.
+/// The unit of work that a pass's workers divide among them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Spread {
-    /// Each takes whole tasks, and needs no other worker.
+    /// Each worker takes whole tasks, and needs no other worker.
     #[default]
     Tasks,
-    /// They take the chunks of one shard, and append them in order.
+    /// The workers take the chunks of one shard, and append them in order.
     Chunks,
-    /// They fill one tile together, then write it together.
+    /// The workers fill one tile together, then write it together.
     Tile,
 }
 
@@ -139,22 +139,22 @@ pub(crate) struct Schedule {
     pub memory: u64,
     /// Input chunks decoded, repeats included, if all are stored.
     pub reads: f64,
-    /// The same if each were decoded once.
+    /// Input chunks decoded if each were decoded only once.
     pub least_reads: f64,
-    /// Estimated, in bytes' worth of decoding.
+    /// The estimated time, in bytes' worth of decoding.
     pub time: f64,
 }
 
 /// Why a pass is run.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
-    /// It makes what the job stores, prints or draws.
+    /// The pass makes what the job stores, prints or draws.
     Result,
-    /// It measures a range, so that the rest can be planned.
+    /// The pass measures a range, so that the rest can be planned.
     RangeScan,
-    /// It computes a reduction that a later pass reads.
+    /// The pass computes a reduction that a later pass reads.
     Intermediate,
-    /// It writes a spill file that a later pass reads. The two take turns on one spill region after another.
+    /// The pass writes a spill file that a later pass reads. The two take turns on one spill region after another.
     Spill,
 }
 
@@ -168,7 +168,7 @@ pub(crate) struct Partitioning {
 }
 
 impl Partitioning {
-    /// The partitions of an axis of this length.
+    /// The number of partitions of an axis of this length.
     pub fn count(self, axis_len: u64) -> u64 {
         (axis_len + self.short).div_ceil(self.len)
     }
@@ -187,28 +187,28 @@ pub(crate) struct Shared {
 /// The states that each partition of a reduction leaves, on their way from the parts that fold to those that merge.
 #[derive(Clone)]
 pub(crate) struct Partials {
-    /// It has an object for each chunk of the result and each bundle.
+    /// The folder that has an object for each chunk of the result and each bundle.
     pub folder: Location,
-    /// The partitions of one bundle, which follow each other in C order.
+    /// The number of partitions in one bundle, which follow each other in C order.
     pub bundle: u64,
-    /// False for the pass that merges.
+    /// True for the pass that folds, and false for the pass that merges.
     pub is_folding: bool,
 }
 
 #[derive(Clone)]
 pub(crate) struct Pass {
-    /// What errors call it.
+    /// The name of the pass in errors.
     pub subject: Arc<str>,
     pub purpose: Purpose,
-    /// The earlier passes whose targets it reads, by their places in the plan.
+    /// The earlier passes whose targets this pass reads, by their places in the plan.
     pub needs: Vec<usize>,
-    /// The result's axes, then those that are reduced.
+    /// The lengths of the result's axes, then of the reduced axes.
     pub shape: Coords,
     pub groups: GroupAxes,
     pub operands: Vec<PassOperand>,
     pub work: Arc<dyn Work>,
     pub targets: Vec<Target>,
-    /// The outputs in whose reports its reads are counted.
+    /// The outputs whose reports count this pass's reads.
     pub serves: Vec<Arc<Output>>,
     /// For each target: the places in `serves` of the outputs that are made from it.
     pub counted_in: Vec<Vec<usize>>,
@@ -219,9 +219,10 @@ pub(crate) struct Pass {
     pub target_order: Vec<usize>,
     /// Every axis, from the slowest walked to the fastest.
     pub order: Vec<usize>,
-    /// One for each reduced axis.
+    /// The partitioning of each reduced axis.
     pub partitions: Vec<Partitioning>,
-    /// Set if the targets may be absent wherever all operands are. Each such element counts as this, by target.
+    /// Set if the targets may be absent wherever all operands are. Holds the tally that each absent element adds to
+    /// each target.
     pub absent: Option<Vec<Tally>>,
     pub schedule: Schedule,
     /// The tasks that have anything to do, where that is known and is not all of them.
@@ -230,7 +231,7 @@ pub(crate) struct Pass {
     pub spill_region: Coords,
     /// True if chunks go from their files through the tape in blocks that stay in the cache.
     pub streams: bool,
-    /// Set if the parts of a job share it. Any other pass is run by each that needs it.
+    /// Set if the parts of a job share this pass. Any other pass is run by each part that needs it.
     pub shared: Option<Shared>,
     /// Set on the two halves of a reduction whose partitions the parts share.
     pub partials: Option<Partials>,
@@ -251,13 +252,13 @@ impl Pass {
         self.operands.iter().find(|operand| operand.access == Access::Streamed)
     }
 
-    /// Its shape as the operands have it, with one position along each axis that runs over groups.
+    /// The pass's shape as the operands see it, with one position along each axis that runs over groups.
     pub fn operand_shape(&self) -> Coords {
         let len = |(axis, &len): (usize, &u64)| if self.groups.contains(axis) { len.min(1) } else { len };
         self.shape.iter().enumerate().map(len).collect()
     }
 
-    /// The result's axes in the walking order, where one that runs over groups takes the place of the one they cut.
+    /// The result's axes in the walking order, with each axis of groups in the place of the reduced axis that it cuts.
     pub fn state_order(&self) -> Vec<usize> {
         let place = |&axis: &usize| match axis < self.rank() {
             true => self.groups.links.iter().all(|link| link.result != Some(axis)).then_some(axis),
@@ -266,7 +267,7 @@ impl Pass {
         self.order.iter().filter_map(place).collect()
     }
 
-    /// A task is whole objects, which one worker or one team writes.
+    /// The shape of a task: whole objects, which one worker or one team writes.
     pub fn task_shape(&self, tile: &[u64]) -> Coords {
         let mut shape: Coords = tile.iter().zip(&self.objects).map(|(tile, object)| *tile.max(object)).collect();
         if let Some(axis) = self.groups.sequence_axis {
@@ -294,7 +295,7 @@ impl Pass {
         region::covering(&region::intersection(region, &self.result()), &self.task_shape(&self.schedule.tile))
     }
 
-    /// `None` if that task has nothing to do.
+    /// The region of the task at these coordinates. `None` if that task has nothing to do.
     pub fn task_at(&self, coords: &[u64]) -> Option<Region> {
         let is_idle = |tasks: &RoaringTreemap| !tasks.contains(region::ordinal(&self.task_grid(), coords));
         (!self.stored_tasks.as_ref().is_some_and(is_idle)).then(|| self.task_region(coords))
@@ -304,7 +305,7 @@ impl Pass {
         region::intersection(&region::cell_region(coords, &self.task_shape(&self.schedule.tile)), &self.result())
     }
 
-    /// The elements of the result that the tasks cover.
+    /// The number of elements of the result that the tasks cover.
     pub fn elements(&self) -> u64 {
         match self.stored_tasks {
             Some(_) => (0..self.task_count()).map(|n| region::volume(&self.task(n))).sum(),
@@ -362,7 +363,7 @@ impl Pass {
         let mut held: Coords = extents.zip(&self.shape).map(|(extent, &len)| extent.min(len).max(1)).collect();
         for link in self.groups.links.iter().filter(|_| self.work.grain() == Grain::Gathered) {
             let count = link.count_in(&held);
-            let members = match link.axis.span {
+            let members = match link.axis.membership {
                 Membership::Window { after, .. } if self.groups.sequence_axis.is_some() => count + after,
                 _ => link.axis.longest_hull(count),
             };

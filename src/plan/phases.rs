@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 
 use super::pass::{Partials, Shared};
-use super::schedule::{grown, reads, smaller_of, through_scratch};
+use super::schedule::{grow_towards, min_extents, reads, through_scratch};
 use super::{Access, Grain, Pass, PassOperand, Purpose, Settings, Target, link};
 use crate::region::{self, Coords, product};
 use crate::store::Location;
@@ -25,13 +25,13 @@ const LEAST_BUNDLES: u64 = 4096;
 /// Each part merges partial results of up to this size for itself, which saves a phase.
 const MERGED_BY_EACH_BYTES: u64 = 16 << 20;
 
-/// Where the phases of a job meet.
+/// How the parts of a job in phases share their work.
 #[derive(Clone)]
 pub(crate) struct Sharing {
     pub folder: Location,
     /// The `--max-memory` of the parts.
     pub memory: Option<u64>,
-    /// The phases that come before this plan's: that of an index, and those of range scans that are done.
+    /// The number of phases before this plan's: one for an index, and those of finished range scans.
     pub earlier_phases: usize,
 }
 
@@ -53,7 +53,7 @@ pub(super) fn cut(passes: &mut Vec<Pass>, sharing: &Sharing, settings: &Settings
             .sum::<f64>()
     };
     let least_bytes = LEAST_SHARE * passes.iter().map(bytes).sum::<f64>();
-    // Range scans come first, and are gone from the plan that follows them.
+    // Range scans come first, and are gone from the plan that follows the scans.
     let scans = passes.iter().rposition(|pass| pass.purpose == Purpose::RangeScan).map_or(0, |last| last + 1);
     let (mut cut, mut scan_end) = (Vec::new(), 0);
     for (place, pass) in std::mem::take(passes).into_iter().enumerate() {
@@ -66,7 +66,7 @@ pub(super) fn cut(passes: &mut Vec<Pass>, sharing: &Sharing, settings: &Settings
             let has_inputs = pass.operands.iter().any(PassOperand::is_input);
             let is_shared = pass.purpose == Purpose::Result
                 || (pass.purpose == Purpose::Intermediate && (has_inputs || is_large(&pass)));
-            cut.push(shared_if(is_shared, pass, &folder));
+            cut.push(share_if(is_shared, pass, &folder));
         }
         scan_end = if place < scans { cut.len() } else { scan_end };
     }
@@ -77,7 +77,9 @@ pub(super) fn cut(passes: &mut Vec<Pass>, sharing: &Sharing, settings: &Settings
     for (place, pass) in cut.iter_mut().enumerate() {
         let first = if place < scan_end { sharing.earlier_phases } else { phases.scanned };
         let start = pass.needs.iter().map(|need| ready[need]).fold(first, usize::max);
-        pass.shared.iter_mut().for_each(|shared| (shared.phase, shared.share_rotation) = (start, place));
+        if let Some(shared) = &mut pass.shared {
+            (shared.phase, shared.share_rotation) = (start, place);
+        }
         let end = start + usize::from(pass.shared.is_some());
         ready.insert(place, end);
         phases.scanned = if place < scan_end { phases.scanned.max(end) } else { phases.scanned };
@@ -91,14 +93,14 @@ fn is_large(pass: &Pass) -> bool {
     pass.targets.iter().filter_map(Target::scratch).any(|scratch| !scratch.is_in_memory())
 }
 
-fn shared_if(is_shared: bool, pass: Pass, folder: &Location) -> Pass {
+fn share_if(is_shared: bool, pass: Pass, folder: &Location) -> Pass {
     for (number, scratch) in pass.targets.iter().filter_map(Target::scratch).enumerate().filter(|_| is_shared) {
         scratch.share(folder.join(&format!("result{number}")));
     }
     Pass { shared: is_shared.then(|| shares(&pass)), ..pass }
 }
 
-/// Its phase and its share rotation are set once all the passes are known.
+/// How the parts share a pass. The phase and the share rotation are set once all the passes are known.
 fn shares(pass: &Pass) -> Shared {
     let chunks =
         pass.operands.first().map_or_else(|| pass.objects.clone(), |operand| operand.chunk_extents(&pass.shape));
@@ -130,7 +132,8 @@ fn is_worth_splitting(pass: &Pass, least_bytes: f64) -> bool {
         && (pass.purpose == Purpose::RangeScan || has_few_objects || (partitions > 1 && is_lead_reread()))
 }
 
-/// The pass that folds the partitions, and the one that merges their states in the order of a single run.
+/// Splits a reduction into a pass that folds the partitions, and one that merges their states in the order of a single
+/// run.
 fn split(pass: Pass, folder: &Location) -> [Pass; 2] {
     let (partitions, state) = (region::volume(&pass.all_partitions()), pass.work.state_bytes().shared.max(1));
     let chunk_bytes = product(pass.chunks.iter().copied()).saturating_mul(state);
@@ -142,10 +145,10 @@ fn split(pass: Pass, folder: &Location) -> [Pass; 2] {
     let merging = Pass { operands: Vec::new(), partials: partials(false), ..pass.clone() };
     let folding =
         Pass { purpose: Purpose::Intermediate, shared: Some(shares(&pass)), partials: partials(true), ..pass };
-    [folding, shared_if(!is_merged_by_each, merging, folder)]
+    [folding, share_if(!is_merged_by_each, merging, folder)]
 }
 
-/// `pass`, with each input that the parts would read too often taken from chunks that a pass of its own writes first.
+/// Adds a rechunking pass for each input that the parts would read too often. Returns `pass`, reading the new chunks.
 fn with_shuffles(
     mut pass: Pass,
     cut: &mut Vec<Pass>,
@@ -174,7 +177,7 @@ fn with_shuffles(
         }
         let chunks = shuffled_chunks(&pass, n, sharing.memory.unwrap_or(USUAL_MEMORY) / TILE_SHARE);
         let (writer, reader) = through_scratch(&pass, n, &chunks, settings, true);
-        cut.push(shared_if(
+        cut.push(share_if(
             true,
             Pass { purpose: Purpose::Intermediate, ..writer },
             &folder.join(&format!("operand{n}")),
@@ -190,9 +193,9 @@ fn shuffled_chunks(pass: &Pass, n: usize, tile_bytes: u64) -> Coords {
     let (from, to) = (operand.chunk_extents(&shape), pass.operand_extents());
     // There must be tiles enough for the parts to share.
     let room = (tile_bytes / item).min(product(shape.iter().copied()) / USUAL_PARTS);
-    let both = smaller_of(&grown(&from, &to, room), &grown(&to, &from, room));
-    let mut chunks = grown(&smaller_of(&from, &to), &both, OBJECT_BYTES / item);
-    // Each must lie within the operand's chunks or be made of whole ones, or two parts would read one.
+    let both = min_extents(&grow_towards(&from, &to, room), &grow_towards(&to, &from, room));
+    let mut chunks = grow_towards(&min_extents(&from, &to), &both, OBJECT_BYTES / item);
+    // Each new chunk must lie within the operand's chunks or be made of whole ones, or two parts would read one.
     for ((chunk, &from), &len) in chunks.iter_mut().zip(&from).zip(&shape).filter(|((_, from), len)| from < len) {
         *chunk = if *chunk >= from {
             *chunk / from * from

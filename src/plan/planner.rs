@@ -16,7 +16,7 @@ use crate::ops::Context;
 use crate::output::OutputFormat;
 use crate::source::Scratch;
 
-/// `work` on each item in parallel. The error, if there is one, is that of the first item that fails.
+/// Runs `work` on each item in parallel. The error, if there is one, is that of the first item that fails.
 pub(super) fn each<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R> + Sync + Send) -> Result<Vec<R>> {
     items.par_iter().map(work).collect::<Vec<_>>().into_iter().collect()
 }
@@ -42,21 +42,25 @@ pub(super) struct Planner<'a> {
     /// The results that are planned already, by path.
     pub planned: HashMap<String, Target>,
     /// The bytes that windowed sources may keep of tiles that they compute ahead.
-    pub ready_room: Arc<AtomicU64>,
+    pub precomputed_budget: Arc<AtomicU64>,
 }
 
 impl<'a> Planner<'a> {
     pub fn new(context: &'a Context, settings: &'a Settings<'a>) -> Self {
-        Self { context, settings, planned: HashMap::new(), ready_room: Arc::default() }
+        Self { context, settings, planned: HashMap::new(), precomputed_budget: Arc::default() }
     }
 
     fn builder<'n>(&self, nodes: impl Iterator<Item = &'n Node> + Clone) -> (PassBuilder<'_>, Vec<NodeId>) {
         let (graph, roots) = self.context.graph.subgraph(nodes);
-        let catalog = Catalog { inputs: &self.context.sources, outputs: &self.planned, ready_room: &self.ready_room };
+        let catalog = Catalog {
+            inputs: &self.context.sources,
+            outputs: &self.planned,
+            precomputed_budget: &self.precomputed_budget,
+        };
         (PassBuilder::new(graph, catalog, self.settings), roots)
     }
 
-    /// `nodes` come with their names.
+    /// Plans `nodes` as results in memory. Each node comes with its name.
     pub fn in_memory(
         &self,
         subject: &str,
@@ -79,7 +83,7 @@ impl<'a> Planner<'a> {
         Ok(PlanFragment { made, passes: builder.passes, warnings: builder.warnings })
     }
 
-    /// Variables that are computed together. Those that share a layout share a pass.
+    /// Plans variables that are computed together. Variables with the same layout share a pass.
     pub fn outputs(
         &self,
         format: &dyn OutputFormat,
@@ -102,7 +106,7 @@ impl<'a> Planner<'a> {
         Ok(PlanFragment { made, passes: builder.passes, warnings: builder.warnings })
     }
 
-    /// A variable that is computed from the output `model`, and is stored like it.
+    /// Plans a variable that is computed from the output `model`, and is stored like it.
     pub fn output_like(
         &self,
         format: &dyn OutputFormat,

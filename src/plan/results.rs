@@ -17,13 +17,13 @@ use crate::store::{Location, join};
 const MAX_PRINTED: u64 = 1_000_000;
 /// The most that is kept of tiles computed from other outputs while those are written, and the share of `--max-memory`
 /// that it may be.
-const MOST_READY_BYTES: u64 = 64 << 20;
+const MOST_PRECOMPUTED_BYTES: u64 = 64 << 20;
 const BUDGET_SHARE: u64 = 16;
 
 /// A variable with its path in the output.
 type StoredVariable<'a> = (&'a str, &'a Variable);
 
-/// Plans each member as an output. Those that read other outputs come last, in their order.
+/// Plans each member as an output. Members that read other outputs come last, in their order.
 pub(super) fn store(
     plan: &mut PhysicalPlan,
     planner: &mut Planner,
@@ -44,8 +44,8 @@ pub(super) fn store(
         plan.outputs.extend(part.add_to(&mut plan.passes, &mut plan.warnings));
     }
     planner.planned.extend(plan.outputs.iter().map(|output| (output.path.clone(), Target::Output(output.clone()))));
-    plan.ready_bytes = ready_bytes(readers.iter().map(|((_, variable), _)| *variable), planner.settings);
-    planner.ready_room = Arc::new(plan.ready_bytes.into());
+    plan.precomputed_bytes = precomputed_bytes(readers.iter().map(|((_, variable), _)| *variable), planner.settings);
+    planner.precomputed_budget = Arc::new(plan.precomputed_bytes.into());
     for (member, model) in readers {
         let Some(Target::Output(model)) = planner.planned.get(&**model) else {
             return Err(Error::usage(format!("{} is not stored", printable(model))));
@@ -61,11 +61,11 @@ pub(super) fn store(
 }
 
 /// The bytes that may be kept of these variables before their passes run.
-fn ready_bytes<'a>(variables: impl Iterator<Item = &'a Variable>, settings: &Settings) -> u64 {
+fn precomputed_bytes<'a>(variables: impl Iterator<Item = &'a Variable>, settings: &Settings) -> u64 {
     let bytes = |variable: &Variable| {
         region::product(variable.shape()).saturating_mul(variable.cf.as_ref().map_or(1, |cf| cf.dtype.size()) as u64)
     };
-    let most = MOST_READY_BYTES.min(settings.max_memory.unwrap_or(u64::MAX) / BUDGET_SHARE);
+    let most = MOST_PRECOMPUTED_BYTES.min(settings.max_memory.unwrap_or(u64::MAX) / BUDGET_SHARE);
     variables.map(bytes).fold(0, u64::saturating_add).min(most)
 }
 

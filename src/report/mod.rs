@@ -51,7 +51,7 @@ pub struct Report {
 pub(crate) struct Sample {
     pub values: Vec<f64>,
     pub columns: usize,
-    /// If there are any, `values` has a plane for each.
+    /// The channels of a colour image. If there are any, `values` has a plane for each.
     pub channels: Vec<SampleChannel>,
     pub title: String,
 }
@@ -87,15 +87,15 @@ impl Report {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct ArrayReport {
-    /// Its path in the output; empty if the output is this array.
+    /// The array's path in the output; empty if the output is this array.
     pub path: String,
-    /// Its shape.
+    /// The array's shape.
     pub shape: Vec<u64>,
-    /// The stored type of each array that it is made from.
+    /// The stored type of each array that this array is made from.
     pub input_dtypes: Vec<String>,
-    /// The type in which its values were last worked on.
+    /// The type in which the array's values were last worked on.
     pub intermediate: String,
-    /// Its type.
+    /// The array's type.
     pub dtype: String,
     /// Input chunks fetched, repeats included. A plan gives an estimate.
     pub chunks_read: u64,
@@ -115,11 +115,11 @@ pub struct ArrayReport {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Counts {
-    /// Moved to the nearest value in range.
+    /// Elements moved to the nearest value in range.
     pub clamped: u64,
-    /// Reduced modulo 2^N.
+    /// Elements reduced modulo 2^N.
     pub wrapped: u64,
-    /// Stored as the missing-value marker.
+    /// Elements stored as the missing-value marker.
     pub nodata: u64,
 }
 
@@ -129,17 +129,17 @@ impl From<zarr_convert_kernels::kernel::Tally> for Counts {
     }
 }
 
-/// Seconds. All but `wall` are summed over threads.
+/// The times of a run, in seconds. All but `wall` are summed over threads.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Seconds {
-    /// From the start of planning to the end.
+    /// Time from the start of planning to the end.
     pub wall: f64,
-    /// Fetching and decoding.
+    /// Time spent fetching and decoding.
     pub read: f64,
-    /// Casting, computing and rearranging.
+    /// Time spent casting, computing and rearranging.
     pub process: f64,
-    /// Encoding and storing.
+    /// Time spent encoding and storing.
     pub write: f64,
 }
 
@@ -147,11 +147,11 @@ pub struct Seconds {
 #[derive(Clone, Copy, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Bytes {
-    /// From the inputs.
+    /// Bytes read from the inputs.
     pub read: u64,
-    /// To the output.
+    /// Bytes written to the output.
     pub written: u64,
-    /// Output values made, before encoding.
+    /// Bytes of output values made, before encoding.
     pub processed: u64,
 }
 
@@ -159,9 +159,9 @@ pub struct Bytes {
 #[derive(Clone, Copy, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Memory {
-    /// What the plan allows for.
+    /// The memory that the plan allows for.
     pub planned: u64,
-    /// The most that the process has had.
+    /// The most memory that the process has had.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub peak: Option<u64>,
 }
@@ -170,7 +170,7 @@ pub struct Memory {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct PassReport {
-    /// The output that it works towards.
+    /// The output that the pass works towards.
     pub array: String,
     /// `move`, `copy`, `compute`, `reduce`, `window`, `gather`, `histogram`, `lookup`, or `stage` for a spill.
     pub kind: &'static str,
@@ -178,9 +178,9 @@ pub struct PassReport {
     pub tile: Vec<u64>,
     /// How often an input chunk is decoded, on average.
     pub reads_per_chunk: f64,
-    /// The objects that it may write.
+    /// The objects that the pass may write.
     pub objects: u64,
-    /// The bytes that it puts in temporary storage.
+    /// The bytes that the pass puts in temporary storage.
     pub temporary_bytes: u64,
     /// The passes whose results it reads, by their places in the list, from 0.
     #[serde(skip_serializing_if = "Vec::is_empty")]

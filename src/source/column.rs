@@ -12,7 +12,7 @@ use crate::region;
 use crate::zarr::ChunkReader;
 use crate::zarr::format::ElementType;
 
-/// The most elements that are read this way.
+/// The most elements that are read while planning.
 const MOST_ELEMENTS: u64 = 1 << 27;
 
 /// The stored elements of a small variable, in C order.
@@ -26,7 +26,7 @@ pub(crate) struct Column {
 }
 
 impl Column {
-    /// The variable must be a plain load, as every coordinate is.
+    /// Reads a variable's elements. It must be a plain load, as every coordinate is.
     pub fn read(sources: &Sources, variable: &Variable) -> Result<Self> {
         let Node::Load { source: Source::Input(source), view, .. } = &variable.node else {
             return Err(Error::usage(format!("{} is computed, so it cannot serve as a coordinate", variable.subject)));
@@ -77,17 +77,17 @@ impl Column {
         }
     }
 
-    /// `None` unless the elements are numbers.
+    /// Element `i` as a number. `None` unless the elements are numbers.
     pub fn number(&self, i: u64) -> Option<Number> {
         Some(Scalar::from_bytes(self.dtype()?, self.bytes(i)).number())
     }
 
-    /// Text as UTF-8 with no padding, and anything else as it is stored.
+    /// The bytes of element `i`: text as UTF-8 with no padding, and anything else as it is stored.
     pub fn content(&self, i: u64) -> Vec<u8> {
         self.text(i).map_or_else(|| self.bytes(i).to_vec(), String::into_bytes)
     }
 
-    /// `None` unless the elements are text.
+    /// Element `i` as text. `None` unless the elements are text.
     pub fn text(&self, i: u64) -> Option<String> {
         self.element.text(self.bytes(i))
     }

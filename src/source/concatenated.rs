@@ -17,10 +17,10 @@ use crate::store::Location;
 use crate::zarr::ChunkReader;
 use crate::zarr::format::ArrayMeta;
 
-/// The most inputs that are held open, and what one of them takes.
+/// The most inputs that are held open, and the memory that each takes.
 const MOST_OPEN: usize = 128;
 const OPEN_BYTES: u64 = 192 << 10;
-/// What is kept of each variable of each input.
+/// The memory that is kept for each variable of each input.
 const PIECE_BYTES: u64 = 1 << 10;
 /// Where inputs are chunked in different ways, a chunk that covers theirs is cut down to this size.
 const MOST_CHUNK_BYTES: u64 = 64 << 20;
@@ -30,7 +30,7 @@ type OpenInputs = Arc<OnceLock<Result<Arc<Sources>>>>;
 /// The inputs, by their numbers.
 pub(crate) struct InputSet {
     reopen: Box<dyn Fn(usize) -> Result<Sources> + Send + Sync>,
-    /// The one used last is at the end.
+    /// The open inputs, with the most recently used at the end.
     open: Mutex<VecDeque<(usize, OpenInputs)>>,
     pub files: Vec<Arc<InputFile>>,
     /// The inputs that are Zarr.
@@ -63,7 +63,7 @@ impl InputSet {
 
 /// A variable of one input.
 pub(crate) struct Piece {
-    /// A place among the input's sources.
+    /// The variable's index among the input's sources.
     source: usize,
     view: View,
     shape: Vec<u64>,
@@ -71,7 +71,7 @@ pub(crate) struct Piece {
     order: Vec<usize>,
     chunk_bytes: u64,
     cost: ReadCost,
-    /// From its stored values to the joined ones, where those differ.
+    /// The conversion from the input's stored values to the joined ones, where those differ.
     pub convert: Option<Arc<Program>>,
 }
 
@@ -82,7 +82,7 @@ impl Piece {
         Self { source, view, shape, chunks, order, chunk_bytes: layout.chunk_bytes(), cost, convert: None }
     }
 
-    /// Its chunks along an axis of the joined variable, and the positions that it has there.
+    /// The piece's chunks along an axis of the joined variable, and the positions that it has there.
     fn along(&self, axis: usize, rank: usize) -> Option<(&Edges, AxisMap)> {
         self.view.iter().zip(&self.chunks).find_map(|(index, edges)| match *index {
             Index::Along(own, map) if own == axis_of(axis, rank) => Some((edges, map)),
@@ -108,9 +108,9 @@ pub(crate) struct Arrangement {
     pub stacked: usize,
     /// The axis along which inputs follow each other. Without one, each list of runs has one of length 1.
     pub along: Option<usize>,
-    /// By the place in C order along the stacked axes, and in order. What no run covers is absent.
+    /// The runs in order, keyed by their place in C order along the stacked axes. What no run covers is absent.
     pub runs: HashMap<u64, Vec<InputRun>>,
-    /// By the input's number.
+    /// Each input's variable, by the input's number.
     pub pieces: HashMap<usize, Piece>,
 }
 
@@ -147,7 +147,7 @@ fn joined_edges(Arrangement { runs, pieces, .. }: &Arrangement, axis: usize, sha
 }
 
 impl Concatenated {
-    /// `meta` has the shape, the type, and the fill value of what no input has.
+    /// Joins the inputs. `meta` has the shape, the type, and the fill value of what no input has.
     pub fn new(location: Location, meta: Arc<ArrayMeta>, inputs: Arc<InputSet>, arrangement: Arrangement) -> Self {
         let (rank, pieces) = (meta.shape.len(), || arrangement.pieces.values());
         let longest =
@@ -227,7 +227,7 @@ impl Concatenated {
         region::volume(&padded) as usize * self.layout.item.unwrap_or(1)
     }
 
-    /// The input's own chunk, if that is this one as it is.
+    /// The input's chunk that is identical to this joined chunk, if there is one.
     fn same_chunk(&self, chunk: &[u64], part: &SourceView, region: &Region) -> Option<region::Coords> {
         let ([only], layout) = (<[_; 1]>::try_from(part.overlaps(region)).ok()?, part.source.layout());
         let strides = only.strides.iter().zip(self.layout.strides(chunk)).zip(region);
@@ -250,7 +250,7 @@ impl ChunkSource for Concatenated {
         self.cost
     }
 
-    /// One chunk may take several of an input's, so this decodes too.
+    /// One chunk may take several of an input's chunks, so this decodes too.
     fn fetch(&self, chunk: &[u64], reader: &mut ChunkReader, out: &mut Buffer) -> Result<bool> {
         let read = |part: SourceView, region: &Region| {
             if let Some(own) = self.same_chunk(chunk, &part, region) {

@@ -1,4 +1,4 @@
-//! A source at a list of positions along one axis. Each run of them that lies in one of its chunks is a chunk.
+//! A source at a list of positions along one axis. Each run of positions within one inner chunk becomes a chunk.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ pub(crate) struct Indexed {
 }
 
 impl Indexed {
-    /// `positions` is not empty.
+    /// Selects `positions` of `inner` along `axis`. `positions` must not be empty.
     pub fn new(inner: Arc<dyn ChunkSource>, axis: usize, positions: Vec<u64>) -> Self {
         let (own, edges) = (inner.layout(), &inner.layout().chunks[axis]);
         let runs = positions.chunk_by(|&one, &other| edges.chunk_at(one) == edges.chunk_at(other));
@@ -44,7 +44,7 @@ impl Indexed {
         inner
     }
 
-    /// Gives each stretch of the inner chunk that is wanted, in order: in bytes, or in elements for strings.
+    /// Hands `take` each stretch of the inner chunk that is wanted, in order: in bytes, or in elements for strings.
     fn each_stretch(&self, chunk: &[u64], mut take: impl FnMut(std::ops::Range<usize>)) {
         let (inner, layout) = (self.inner_chunk(chunk), self.inner.layout());
         let extent = |axis: usize| layout.chunks[axis].range(inner[axis]);

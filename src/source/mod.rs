@@ -1,4 +1,4 @@
-//! Where chunks come from, and who opens what.
+//! Sources of chunks, and the opening of inputs.
 
 mod column;
 mod concatenated;
@@ -40,7 +40,7 @@ use crate::zarr::{ChunkReader, Listing};
 /// The inputs of a job, by the number that the graph's loads have for them.
 pub(crate) type Sources = Vec<Arc<dyn ChunkSource>>;
 
-/// What a string takes in memory, for planning.
+/// The bytes that a string takes in memory, for planning.
 const STRING_BYTES: u64 = 64;
 
 /// How a source is cut into chunks, and what a decoded chunk looks like.
@@ -108,21 +108,21 @@ pub(crate) enum Medium {
     Network,
 }
 
-/// What reading a source takes, for the scheduler.
+/// The cost of reading a source, for the scheduler.
 #[derive(Clone, Copy)]
 pub(crate) struct ReadCost {
     pub medium: Medium,
     /// True if the stored bytes are the decoded ones.
     pub is_raw: bool,
-    /// What one worker needs beside the decoded chunk: the encoded one, and the codecs' own memory.
+    /// The bytes that one worker needs beside the decoded chunk: the encoded one, and the codecs' own memory.
     pub decode_memory: u64,
-    /// What the source keeps for all workers, until [`ChunkSource::release`].
+    /// The bytes that the source keeps for all workers, until [`ChunkSource::release`].
     pub cache_memory: u64,
 }
 
 /// How an array of another format than Zarr is stored in its file.
 pub(crate) struct FileStorage {
-    /// `None` if it is in one piece.
+    /// The file's chunks. `None` if the array is contiguous.
     pub chunks: Option<Vec<u64>>,
     pub codecs: String,
 }
@@ -137,10 +137,10 @@ pub(crate) trait ChunkSource: Send + Sync {
     /// The part of reading a chunk that waits on storage. False if the chunk is absent.
     fn fetch(&self, chunk: &[u64], reader: &mut ChunkReader, out: &mut Buffer) -> Result<bool>;
 
-    /// The part that computes. Afterwards `out` holds the chunk, padding included.
+    /// The part of reading a chunk that computes. Afterwards `out` holds the chunk, padding included.
     fn decode(&self, chunk: &[u64], reader: &mut ChunkReader, out: &mut Buffer) -> Result<()>;
 
-    /// Its array, if that is Zarr with a codec, whose chunks can be decoded into any slice.
+    /// The source's array, if that is Zarr with a codec, whose chunks can be decoded into any slice.
     fn encoded_array(&self) -> Option<&crate::zarr::Array> {
         None
     }
@@ -155,17 +155,17 @@ pub(crate) trait ChunkSource: Send + Sync {
         None
     }
 
-    /// The files that hold it, if it is not Zarr.
+    /// The files that hold the source, if it is not Zarr.
     fn files(&self) -> &[Arc<InputFile>] {
         &[]
     }
 
-    /// The Zarr stores that hold it, whose chunks can change with no trace in their metadata.
+    /// The Zarr stores that hold the source, whose chunks can change with no trace in their metadata.
     fn stores(&self) -> Vec<&Location> {
         self.input().filter(|_| self.files().is_empty()).map(|(location, _)| location).into_iter().collect()
     }
 
-    /// For such a source, [`Self::input`] has the layout that an output gets, and this has the file's own.
+    /// How an array that is not Zarr is stored in its file. [`Self::input`] has the layout that an output gets.
     fn stored(&self) -> Option<FileStorage> {
         None
     }
@@ -210,7 +210,7 @@ pub(crate) trait ChunkSource: Send + Sync {
         error
     }
 
-    /// The sources that it is a view of, or is computed from.
+    /// The sources that this source is a view of, or is computed from.
     fn inner(&self) -> Vec<&Arc<dyn ChunkSource>> {
         Vec::new()
     }
@@ -218,7 +218,7 @@ pub(crate) trait ChunkSource: Send + Sync {
     /// Asks to be offered each chunk as this run writes it. A source that the run does not write offers none.
     fn subscribe(&self, _subscriber: Weak<dyn Subscriber>) {}
 
-    /// Frees its caches.
+    /// Frees the source's caches.
     fn release(&self) {}
 }
 
@@ -257,7 +257,7 @@ impl dyn ChunkSource {
         }
     }
 
-    /// The share of its objects that are stored, if they have been listed.
+    /// The share of the source's objects that are stored, if they have been listed.
     pub fn stored_share(&self) -> Option<f64> {
         let all = region::volume(&self.layout().object_grid()).max(1);
         self.listing().map(|listing| listing.objects.len() as f64 / all as f64)

@@ -91,7 +91,7 @@ impl HeaderReader<'_> {
             return Err(damaged("a variable has an unknown dimension"));
         }
         let (attributes, stored) = (self.attributes()?, self.stored_type()?);
-        // The stated size is wrong past 4 GiB, and follows from the shape.
+        // The stated size is skipped: it is wrong past 4 GiB, and follows from the shape.
         self.count()?;
         Ok(VariableHeader { name, dimensions, attributes, stored, start: self.number(offset_width)? })
     }

@@ -31,28 +31,29 @@ pub(crate) enum Surroundings {
     None,
     /// The group's attributes, which may make the array a level of an OME image.
     Group,
-    /// Those, and the array's coordinates.
+    /// The group's attributes, and the array's coordinates.
     Coordinates,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct OpenOptions {
     pub surroundings: Surroundings,
-    /// `--codec keep`.
+    /// True under `--codec keep`.
     pub keeps_codecs: bool,
     /// True if `--crs` will replace the input's own, which then need not be understood.
     pub has_declared_crs: bool,
-    /// Whether a plain TIFF's axes get names, as those that it is joined along have.
+    /// Whether a plain TIFF's axes get names, as they must for it to be joined along one.
     pub names_axes: bool,
 }
 
 impl OpenOptions {
-    /// For an input alone, as it is.
+    /// The options that open an input alone, as it is.
     pub const PLAIN: Self =
         Self { surroundings: Surroundings::None, keeps_codecs: false, has_declared_crs: false, names_axes: false };
 }
 
-/// `replaced` is the folder that the run will replace, into which no link of the input may lead.
+/// Opens the input at `path` as a dataset. `replaced` is the folder that the run will replace, into which no link of
+/// the input may lead.
 pub(crate) fn open(
     sources: &mut Sources,
     opener: &Opener,
@@ -65,7 +66,7 @@ pub(crate) fn open(
     // A server may refuse every name that is missing, so the first refusal counts only if nothing is found.
     let (mut found, mut refusal) = (None, None);
     if location.path().is_some() {
-        // Read part by part, a path loses a slash at its end.
+        // Rebuilding a path from its components drops a trailing slash.
         if let Some(file) = path
             .ancestors()
             .map(|path| path.components().as_path())
@@ -84,12 +85,12 @@ pub(crate) fn open(
     if found.is_none() {
         match Document::probe(&location)? {
             Probe::Found(top) => {
-                let doubt = top.doubt(&location);
+                let attributes_warning = top.attributes_warning(&location);
                 let mut dataset = match top.is_array {
                     true => zarr::open_array(sources, location, &top, options.surroundings)?,
                     false => zarr::open_group(sources, location, top)?,
                 };
-                dataset.warnings.extend(doubt);
+                dataset.warnings.extend(attributes_warning);
                 return Ok(dataset);
             }
             Probe::Refused(error) => drop(refusal.get_or_insert(error)),
@@ -136,7 +137,7 @@ fn find_file(
     Ok(None)
 }
 
-/// A file is known by its first bytes. Gives its format's name too.
+/// Recognises a file by its first bytes, and reads its tree. Also returns the format's name.
 pub(super) fn read_file(file: &Arc<InputFile>, options: OpenOptions) -> Result<(&'static str, FileTree)> {
     let start = file.header(0, file.size.min(16))?;
     guarded(|| match &start[..] {

@@ -113,7 +113,7 @@ impl Pattern {
         }
         let place = self.fields.iter().position(|known| known == name).unwrap_or(self.fields.len());
         self.fields.extend((place == self.fields.len()).then(|| name.to_owned()));
-        // Python's forms for a whole number, as in {z:03d}.
+        // Python's formats for a whole number are accepted, as in {z:03d}.
         let is_whole = format.strip_suffix('d').is_some_and(|width| width.chars().all(|c| c.is_ascii_digit()));
         if format.is_empty() || is_whole {
             self.push("{}", if is_whole { "(-?[0-9]+)" } else { "(.+?)" }, Some((place, None)));
@@ -253,10 +253,10 @@ impl Pattern {
             Some(number(letter).unwrap_or(0)).filter(|&count| count < most).map(|count| i128::from(count) * unit)
         };
         let clock: Option<i128> = [('H', HOUR, 24), ('M', MINUTE, 60), ('S', SECOND, 61)].into_iter().map(term).sum();
-        let instant = day.zip(clock).map(|(day, clock)| FieldValue::Date(i128::from(day) * DAY + clock));
-        instant
-            .map(Some)
-            .ok_or_else(|| Error::data(format!("its name has no valid date for {{{}}}", self.fields[field])))
+        match (day, clock) {
+            (Some(day), Some(clock)) => Ok(Some(FieldValue::Date(i128::from(day) * DAY + clock))),
+            _ => Err(Error::data(format!("its name has no valid date for {{{}}}", self.fields[field]))),
+        }
     }
 }
 

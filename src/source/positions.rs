@@ -9,7 +9,7 @@ use crate::zarr::ChunkReader;
 
 const CHUNK_LEN: u64 = 1 << 16;
 
-/// 0, 1, 2 and so on, as `int64`.
+/// A source of the integers 0, 1, 2 and so on, as `int64`.
 pub(crate) struct Positions(ChunkLayout);
 
 impl Positions {

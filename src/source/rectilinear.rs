@@ -20,12 +20,12 @@ pub(super) struct Rectilinear {
     location: Location,
     /// The array as if each object had the longest lengths, which is how an output of it is stored.
     meta: Arc<ArrayMeta>,
-    /// Its document without the attributes, from which each object's codecs are read for its own shape.
+    /// The array's document without the attributes, from which each object's codecs are read for its own shape.
     document: Value,
     layout: ChunkLayout,
 }
 
-/// One axis: a length for all chunks, or a list of lengths and of pairs of a length and a count.
+/// Parses the chunks of one axis: a length for all chunks, or a list of lengths and of pairs of a length and a count.
 fn edges(axis: &Value, len: u64) -> Option<Edges> {
     let positive = |value: &Value| value.as_u64().filter(|&number| number > 0);
     let Some(runs) = axis.as_array() else { return positive(axis).map(Edges::Regular) };
@@ -48,14 +48,15 @@ fn with_regular_grid(document: &Value, lengths: impl Iterator<Item = u64>) -> Re
 }
 
 impl Rectilinear {
-    /// `None` if the array has another kind of grid.
+    /// Opens a rectilinear array. `None` if the array has another kind of grid.
     pub fn open(location: &Location, document: &Document) -> Option<Result<(Arc<ArrayMeta>, Self)>> {
         let mut document = (document.main["chunk_grid"]["name"] == "rectilinear").then(|| document.main.clone())?;
         let (axes, shape) =
             (document["chunk_grid"]["configuration"]["chunk_shapes"].as_array(), document["shape"].as_array());
-        let objects: Option<ChunkGrid> = axes
-            .zip(shape)
-            .and_then(|(axes, shape)| axes.iter().zip(shape).map(|(axis, len)| edges(axis, len.as_u64()?)).collect());
+        let objects: Option<ChunkGrid> = match (axes, shape) {
+            (Some(axes), Some(shape)) => axes.iter().zip(shape).map(|(axis, len)| edges(axis, len.as_u64()?)).collect(),
+            _ => None,
+        };
         let open = || {
             let objects = objects.ok_or_else(|| Error::data("its rectilinear chunk_shapes do not cover its shape"))?;
             let meta = Arc::new(with_regular_grid(&document, objects.iter().map(Edges::longest))?);
@@ -95,7 +96,7 @@ impl ChunkSource for Rectilinear {
 
     fn fetch(&self, chunk: &[u64], reader: &mut ChunkReader, _: &mut Buffer) -> Result<bool> {
         let (object, meta, place) = self.locate(chunk)?;
-        let mut span = ByteRange::Whole { limit: meta.codecs.stored_limit(meta.chunk_bytes()) };
+        let mut byte_range = ByteRange::Whole { limit: meta.codecs.stored_limit(meta.chunk_bytes()) };
         if let Some(shards) = &meta.shards {
             let (count, encoded) = (meta.chunks_per_object(), &mut reader.encoded);
             let len = shards.index_len(count);
@@ -105,10 +106,10 @@ impl ChunkSource for Rectilinear {
             else {
                 return Ok(false);
             };
-            object.blame(span.within(range.end - range.start))?;
-            span = ByteRange::Range(range);
+            object.blame(byte_range.within(range.end - range.start))?;
+            byte_range = ByteRange::Range(range);
         }
-        let is_stored = object.read(span, &mut reader.encoded)?.is_some();
+        let is_stored = object.read(byte_range, &mut reader.encoded)?.is_some();
         reader.bytes_read += if is_stored { reader.encoded.len() as u64 } else { 0 };
         Ok(is_stored)
     }

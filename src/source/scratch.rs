@@ -19,7 +19,7 @@ use crate::zarr::ChunkReader;
 
 /// A file system lets one thread at a time write to a file, so stripes of chunks are dealt out to several.
 const MOST_FILES: u64 = 4;
-/// Under a low limit on open files, a scratch array takes at most this fraction of them.
+/// Under a low limit on open files, a scratch array takes at most this fraction of the limit.
 const FILE_SHARE: u64 = 64;
 const STRIPE_BYTES: u64 = 1 << 20;
 
@@ -27,18 +27,19 @@ const STRIPE_BYTES: u64 = 1 << 20;
 pub(crate) struct Scratch {
     layout: ChunkLayout,
     pub chunks: Vec<u64>,
-    /// Whether it is small enough to be read back from the system's cache.
+    /// Whether the array is small enough to be read back from the system's cache.
     pub is_cached: bool,
-    /// The spill region that it holds at once, if not all. The chunks of each such region take the same places.
+    /// The shape of the spill region that is held at once, if it is not the whole array. The chunks of each such region
+    /// take the same places.
     region: OnceLock<Coords>,
-    /// The chunks of one stripe.
+    /// The number of chunks in one stripe.
     stripe: u64,
     /// Where the files go. `None` keeps the chunks in memory.
     folder: Option<PathBuf>,
     files: Vec<OnceLock<Result<File>>>,
     memory: Mutex<Vec<u8>>,
     written: RwLock<RoaringTreemap>,
-    /// Set if the parts of a job share it. Each chunk is then an object in this folder.
+    /// Set if the parts of a job share the array. Each chunk is then an object in this folder.
     shared: OnceLock<Location>,
 }
 
@@ -55,7 +56,7 @@ impl Scratch {
         Self { layout, chunks, is_cached: true, region, stripe, folder, files, memory, written, shared }
     }
 
-    /// One chunk in memory, in C order.
+    /// A scratch array of one chunk in memory, in C order.
     pub fn whole(shape: &[u64], item: usize) -> Self {
         Self::new(shape, shape, region::c_order(shape.len()), vec![0; item], None)
     }
@@ -72,12 +73,12 @@ impl Scratch {
         self.folder.is_none() && self.shared.get().is_none()
     }
 
-    /// Keeps its chunks where other processes find them. To be called before it is scheduled.
+    /// Keeps the chunks where other processes find them. To be called before the array is scheduled.
     pub fn share(&self, folder: Location) {
         self.shared.get_or_init(|| folder);
     }
 
-    /// The object of a chunk, if it is shared. No folder gets more than some thousands.
+    /// The object of a chunk, if the array is shared. No folder gets more than some thousands.
     fn object(&self, place: u64) -> Option<Location> {
         self.shared.get().map(|folder| folder.join(&format!("{}/{place}", place >> 12)))
     }
@@ -91,8 +92,8 @@ impl Scratch {
         extents.iter().zip(&self.chunks).map(|(len, chunk)| len.div_ceil(*chunk))
     }
 
-    /// Makes it hold one spill region of this shape at a time. To be called before any write.
-    pub fn hold_only(&self, region: &[u64]) {
+    /// Makes the array hold one spill region of this shape at a time. To be called before any write.
+    pub fn set_spill_region(&self, region: &[u64]) {
         self.region
             .get_or_init(|| region.iter().zip(&self.layout.shape).map(|(extent, len)| *extent.min(len)).collect());
     }
@@ -108,7 +109,7 @@ impl Scratch {
     }
 
     /// Hands `work` the file that holds a place, and its offset there.
-    fn on_file(&self, place: u64, work: impl FnOnce(&File, u64) -> std::io::Result<()>) -> Result<()> {
+    fn with_file(&self, place: u64, work: impl FnOnce(&File, u64) -> std::io::Result<()>) -> Result<()> {
         let (stripe, folder) = (place / self.stripe, self.folder.as_deref().unwrap_or(Path::new("")));
         let count = self.files.len() as u64;
         let offset = (stripe / count * self.stripe + place % self.stripe) * self.chunk_bytes();
@@ -129,7 +130,7 @@ impl Scratch {
             memory.resize(self.bytes() as usize, 0);
             memory[(place * self.chunk_bytes()) as usize..][..bytes.len()].copy_from_slice(bytes);
         } else {
-            self.on_file(place, |file, offset| file.write_all_at(bytes, offset))?;
+            self.with_file(place, |file, offset| file.write_all_at(bytes, offset))?;
         }
         self.written
             .write()
@@ -137,12 +138,13 @@ impl Scratch {
         Ok(())
     }
 
-    /// A shared chunk that is absent is an empty object, so that one which was lost is not taken for it.
+    /// Records an absent chunk. In a shared array it is an empty object, so that a lost chunk is not taken for an
+    /// absent one.
     pub fn write_absent(&self, place: u64) -> Result<()> {
         self.object(place).map_or(Ok(()), |object| object.put(&[], true))
     }
 
-    /// The elements of one that was made by [`Self::whole`].
+    /// The elements of an array that was made by [`Self::whole`].
     pub fn contents(&self) -> Vec<u8> {
         let mut bytes = self.memory.lock().clone();
         bytes.resize(region::product(self.layout.shape.iter().copied()) as usize * self.layout.fill.len(), 0);
@@ -183,7 +185,7 @@ impl ChunkSource for Scratch {
         if self.is_in_memory() {
             out.copy_from_slice(&self.memory.lock()[place as usize * len..][..len]);
         } else {
-            self.on_file(place, |file, offset| file.read_exact_at(out, offset))?;
+            self.with_file(place, |file, offset| file.read_exact_at(out, offset))?;
         }
         Ok(true)
     }

@@ -14,9 +14,9 @@ use crate::zarr::ChunkReader;
 
 pub(super) struct SourceView<'a> {
     pub source: &'a (dyn ChunkSource + 'static),
-    /// Its axes count from the box's last.
+    /// The view of the source. Its axes count from the box's last axis.
     pub view: &'a [Index],
-    /// What each element goes through.
+    /// The conversion that each element goes through, if any.
     pub convert: Option<&'a Program>,
 }
 
@@ -30,7 +30,7 @@ pub(super) struct ChunkOverlap {
 }
 
 impl ChunkOverlap {
-    /// Where it starts in a buffer that holds `whole`.
+    /// Where the overlap starts in a buffer that holds `whole`.
     fn start_in(&self, whole: &[Range<u64>], strides: &[isize]) -> usize {
         self.region
             .iter()
@@ -75,7 +75,8 @@ impl SourceView<'_> {
         region::positions(&cells).map(overlap).collect()
     }
 
-    /// `out` has `region` at these strides. `decoded` is for one chunk at a time. Gives the number of stored chunks.
+    /// Copies `region` into `out` at these strides. `decoded` holds one chunk at a time. Returns the number of stored
+    /// chunks.
     pub fn read_into(
         &self,
         region: &[Range<u64>],
@@ -108,7 +109,7 @@ impl SourceView<'_> {
         Ok(stored)
     }
 
-    /// The same for strings of any length, with strides in elements.
+    /// Copies `region` of strings of any length into `out`, with strides in elements.
     pub fn read_strings_into(
         &self,
         region: &[Range<u64>],

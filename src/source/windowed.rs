@@ -49,7 +49,7 @@ impl ArgumentSource {
         chunks
     }
 
-    /// The order of the axes in a window that is copied out of it.
+    /// The order of the axes in a window that is copied out of the argument.
     fn order(&self) -> Vec<usize> {
         if self.is_whole_source() { self.source.layout().order.clone() } else { region::c_order(self.shape.len()) }
     }
@@ -61,13 +61,13 @@ pub(crate) struct WindowedSource {
     tiling: Tiling,
     layout: ChunkLayout,
     /// The tiles that were computed from offered chunks, until they are read.
-    ready: Mutex<HashMap<Coords, Buffer>>,
-    /// The bytes that all the windowed sources of a job may still keep in `ready`.
-    room: Arc<AtomicU64>,
+    precomputed: Mutex<HashMap<Coords, Buffer>>,
+    /// The bytes that all the windowed sources of a job may still keep in `precomputed`.
+    budget: Arc<AtomicU64>,
 }
 
 impl WindowedSource {
-    pub fn new(op: Arc<dyn Windowed>, args: Vec<ArgumentSource>, room: Arc<AtomicU64>) -> Arc<Self> {
+    pub fn new(op: Arc<dyn Windowed>, args: Vec<ArgumentSource>, budget: Arc<AtomicU64>) -> Arc<Self> {
         let mut tiling = op.tiling(&Vec::from_iter(args.iter().map(ArgumentSource::chunks)));
         let is_regular = |arg: &ArgumentSource| arg.source.layout().chunks.iter().all(Edges::is_regular);
         tiling.is_chunkwise &= matches!(&args[..], [only] if only.is_whole_source() && is_regular(only));
@@ -79,7 +79,7 @@ impl WindowedSource {
         let fill = args.first().map(|first| first.source.layout().fill.clone()).filter(|fill| fill.len() == item);
         let (chunks, fill) = (Edges::regular_grid(&tiling.tile), fill.unwrap_or_else(|| vec![0; item]));
         let layout = ChunkLayout { shape, objects: chunks.clone(), chunks, order, fill, item: Some(item) };
-        let source = Arc::new(Self { op, args, tiling, layout, ready: Mutex::default(), room });
+        let source = Arc::new(Self { op, args, tiling, layout, precomputed: Mutex::default(), budget });
         if source.tiling.is_chunkwise {
             source.args[0].source.subscribe(Arc::downgrade(&source) as Weak<dyn Subscriber>);
         }
@@ -166,15 +166,15 @@ impl WindowedSource {
 
 impl Subscriber for WindowedSource {
     fn has_room(&self) -> bool {
-        self.room.load(Relaxed) >= self.layout.chunk_bytes()
+        self.budget.load(Relaxed) >= self.layout.chunk_bytes()
     }
 
     fn offer(&self, chunk: &[u64], decoded: &[u8]) -> Result<()> {
-        let take = |room: u64| room.checked_sub(self.layout.chunk_bytes());
-        if region::volume(&self.tile(chunk)) > 0 && self.room.try_update(Relaxed, Relaxed, take).is_ok() {
+        let take = |budget: u64| budget.checked_sub(self.layout.chunk_bytes());
+        if region::volume(&self.tile(chunk)) > 0 && self.budget.try_update(Relaxed, Relaxed, take).is_ok() {
             let mut tile = Buffer::default();
             self.compute_from_chunk(chunk, decoded, &mut tile)?;
-            self.ready.lock().insert(chunk.into(), tile);
+            self.precomputed.lock().insert(chunk.into(), tile);
         }
         Ok(())
     }
@@ -201,9 +201,9 @@ impl ChunkSource for WindowedSource {
 
     /// A tile may take several chunks of each argument, so this decodes and computes too.
     fn fetch(&self, chunk: &[u64], reader: &mut ChunkReader, out: &mut Buffer) -> Result<bool> {
-        if let Some(ready) = self.ready.lock().remove(chunk) {
-            self.room.fetch_add(self.layout.chunk_bytes(), Relaxed);
-            *out = ready;
+        if let Some(precomputed) = self.precomputed.lock().remove(chunk) {
+            self.budget.fetch_add(self.layout.chunk_bytes(), Relaxed);
+            *out = precomputed;
             return Ok(true);
         }
         let mut buffer = std::mem::take(&mut reader.part);
@@ -230,6 +230,6 @@ impl ChunkSource for WindowedSource {
 
 impl Drop for WindowedSource {
     fn drop(&mut self) {
-        self.room.fetch_add(self.ready.get_mut().len() as u64 * self.layout.chunk_bytes(), Relaxed);
+        self.budget.fetch_add(self.precomputed.get_mut().len() as u64 * self.layout.chunk_bytes(), Relaxed);
     }
 }

@@ -27,7 +27,7 @@ impl ZarrSource {
         Self { layout: ChunkLayout::of(&meta), array: Array::new(location, meta) }
     }
 
-    /// What reading such an array takes.
+    /// The cost of reading an array with this metadata.
     pub fn read_cost_of(meta: &ArrayMeta, is_remote: bool) -> ReadCost {
         let (codecs, bytes, is_raw) = (&meta.codecs, meta.chunk_bytes(), meta.codecs.is_raw(&meta.element));
         let buffers = [codecs.encoded_bound(bytes), codecs.decode_memory(bytes), u64::from(is_remote) * DOWNLOAD_BYTES];
@@ -100,7 +100,7 @@ impl ChunkSource for ZarrSource {
     }
 
     fn blame(&self, chunk: &[u64], error: Error) -> Error {
-        self.array.at_chunk(chunk, error)
+        self.array.locate_error(chunk, error)
     }
 
     fn release(&self) {
@@ -160,7 +160,7 @@ pub(super) fn open_array(
 ) -> Result<Dataset> {
     let array = register(sources, location.clone(), String::new(), open_source(&location, document)?);
     let mut dataset = Dataset::new(location.clone(), array.meta.format);
-    // Whether such an array's fill value marks missing values depends on whether it is in an OME image.
+    // Whether a v2 array's fill value marks missing values depends on whether it is in an OME image.
     let is_ambiguous = array.meta.format == Format::V2 && array.meta.dimensions.is_some();
     let (mut level, mut path, mut below, mut groups) = (None, String::new(), location.clone(), Vec::new());
     // An image's level may be a folder or two below its group.
@@ -219,7 +219,7 @@ pub(crate) fn open_member(sources: &mut Sources, dataset: &mut Dataset, group: &
         && !dataset.variables.values().flat_map(|known| roles::describing(&known.attributes)).any(|used| used == name);
     let document = Document::probe(&location).map(|found| match found {
         Probe::Found(document) if document.is_array => {
-            dataset.warnings.extend(document.doubt(&location));
+            dataset.warnings.extend(document.attributes_warning(&location));
             Some(document)
         }
         Probe::Refused(_) if !is_guess => {

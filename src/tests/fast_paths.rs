@@ -27,7 +27,7 @@ fn kinds(folder: &Path, line: &str) -> Vec<&'static str> {
 
 #[test]
 fn chunks_move_undecoded_where_only_their_keys_change() {
-    // c-blosc wrote these, and our encoder gives other bytes for the same values.
+    // c-blosc wrote these chunks, and our encoder gives other bytes for the same values.
     let level = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/image.ome.zarr/0");
     let folder = tempfile::tempdir().unwrap();
     let line = format!("{} @out --zarr-format 3", level.display());
@@ -117,13 +117,13 @@ fn sums_have_the_same_bits_whatever_the_threads_and_budget() {
     }
 }
 
-/// `bench/latency.py` times the start-up. This bounds what it is made of.
+/// `bench/latency.py` times the start-up. This test bounds the calls that take that time.
 #[test]
 fn a_tiny_job_makes_few_calls_to_the_store() {
     let (folder, faults) = (tempfile::tempdir().unwrap(), Arc::new(Faults::default()));
     write_u16(&folder.path().join("in"), &[2, 3], &[2, 3], &[0, 1], noise);
     run(folder.path(), "@in @out --dtype f32", &faults).unwrap();
-    // Three of them look for metadata in each folder above the output.
+    // Three of the calls look for metadata in each folder above the output.
     let calls = faults.operations.load(Ordering::SeqCst) - 3 * folder.path().components().count() as u64;
     assert!(calls <= 24, "{calls}");
 }

@@ -69,7 +69,7 @@ fn any_layout_gives_back_every_value_in_objects_written_once_whatever_the_thread
         let (rank, longest) = random.pick(&longest);
         let mut shape: Vec<_> = (0..rank).map(|_| random.below(longest) + usize::from(random.below(30) > 0)).collect();
         let mut chunks: Vec<_> = shape.iter().map(|&len| len / 5 + 1 + random.below(len + 1) / 2).collect();
-        // A few are too large for their budget, and cut across the chunks that they will get.
+        // A few arrays are too large for their budget, and cut across the chunks that they will get.
         let is_large = seed % 60 == 0;
         if is_large {
             (shape, chunks) = (vec![250 + random.below(9), 130, 140], vec![1, 130, 140]);

@@ -14,7 +14,7 @@ use crate::region::{self, Coords, Region};
 pub(crate) struct Downsampling {
     argument_shape: Vec<u64>,
     shape: Vec<u64>,
-    /// The extents of a block. Those at the argument's end may be short, or left out of the result.
+    /// The extents of a block. Blocks at the argument's end may be short, or left out of the result.
     pub factors: Vec<u64>,
     pub method: Downsample,
     dtype: DType,
@@ -22,7 +22,7 @@ pub(crate) struct Downsampling {
 }
 
 impl Downsampling {
-    /// Values stay as they are stored, and `markers` are skipped.
+    /// Sets up a downsampling of stored values, which skips `markers`.
     pub fn new(
         (argument_shape, shape): (Vec<u64>, Vec<u64>),
         factors: Vec<u64>,

@@ -1,5 +1,5 @@
 //! Operations whose result is computed tile by tile, each tile from windows of the arguments. Each is one file that
-//! implements [`ArgumentWindowed`], and `expr::derived::windowed` puts it in the graph.
+//! implements [`Windowed`], and `expr::derived::windowed` puts it in the graph.
 
 mod downsample;
 mod splice;
@@ -15,7 +15,8 @@ pub(crate) use self::downsample::Downsampling;
 pub(crate) use self::splice::Splice;
 use crate::region::{Coords, Region, Strides};
 
-/// No element of the result may depend on how it is cut into tiles, for that follows the arguments' chunks.
+/// An operation that computes each tile of its result from windows of its arguments. No element of the result may
+/// depend on how it is cut into tiles, for that follows the arguments' chunks.
 pub(crate) trait Windowed: Any + Send + Sync {
     fn shape(&self) -> &[u64];
 
@@ -30,7 +31,7 @@ pub(crate) trait Windowed: Any + Send + Sync {
     /// Computes every element of `tile`. `windows` holds the values of [`Self::windows`], in their order.
     fn compute(&self, windows: &[Patch<&[u8]>], tile: Patch<&mut [u8]>) -> Result<()>;
 
-    /// For an operation that only copies: the argument whose inputs and arithmetic reports give as the result's.
+    /// For an operation that only copies: the argument whose inputs and arithmetic stand for the result's in reports.
     fn copied_argument(&self) -> Option<usize> {
         None
     }

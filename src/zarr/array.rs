@@ -25,7 +25,7 @@ const MAX_CACHED_INDEXES: u64 = 256;
 type ShardIndex = Option<Vec<Option<Range<u64>>>>;
 type IndexCell = Arc<OnceLock<Result<ShardIndex>>>;
 
-/// One thread's means of reading.
+/// One thread's coder, buffers and counters for reading chunks.
 #[derive(Default)]
 pub(crate) struct ChunkReader {
     pub coder: Coder,
@@ -33,16 +33,16 @@ pub(crate) struct ChunkReader {
     pub bytes_read: u64,
     /// The chunks of inputs that were read to compute other chunks, until the caller has counted them.
     pub input_chunks: u64,
-    /// For the steps of decoding a chunk of another format.
+    /// Buffers for the steps of decoding a chunk of another format.
     pub spare: [Buffer; 3],
-    /// For an input's chunk on its way into a chunk of several inputs.
+    /// A buffer for what a chunk is made from: an input's chunk in a join, or the windows of a tile.
     pub part: Buffer,
 }
 
 pub(crate) struct Array {
     pub location: Location,
     pub meta: Arc<ArrayMeta>,
-    /// The same place, as its chunks are read.
+    /// The array's location in the store that its chunks are read through. See [`Self::chunk_folder`].
     chunks: Location,
     objects: Region,
     cached_indexes: u64,
@@ -60,7 +60,7 @@ fn cached_indexes(meta: &ArrayMeta) -> u64 {
 }
 
 impl Array {
-    /// The bytes of the shard indexes that such an array keeps.
+    /// The bytes of the shard indexes that an array with this metadata keeps.
     pub fn cache_memory(meta: &ArrayMeta) -> u64 {
         meta.index_memory().saturating_mul(cached_indexes(meta).min(region::volume(&meta.object_grid())))
     }
@@ -118,19 +118,19 @@ impl Array {
         (!absent).then(|| self.chunks.join(&self.meta.keys.key(coords)))
     }
 
-    /// An object that was listed must still be there.
-    fn expected<T>(&self, object: &Location, found: Option<T>) -> Result<Option<T>> {
+    /// Fails if an object that was listed is no longer there.
+    fn require_if_listed<T>(&self, object: &Location, found: Option<T>) -> Result<Option<T>> {
         if found.is_none() && self.listing().is_some() { Err(vanished(object)) } else { Ok(found) }
     }
 
     /// Names a chunk's key in an error.
-    pub fn at_chunk(&self, chunk: &[u64], error: Error) -> Error {
+    pub fn locate_error(&self, chunk: &[u64], error: Error) -> Error {
         let error = if self.meta.shards.is_some() { error.at(format!("chunk {chunk:?}")) } else { error };
         error.at(self.location.join(&self.meta.keys.key(&self.meta.locate(chunk).0)))
     }
 
     fn blame<T>(&self, chunk: &[u64], result: Result<T>) -> Result<T> {
-        result.map_err(|error| self.at_chunk(chunk, error))
+        result.map_err(|error| self.locate_error(chunk, error))
     }
 
     /// Reads a chunk as it is stored, and gives the bytes fetched. `None` if it is absent.
@@ -140,7 +140,7 @@ impl Array {
         let Some(object) = self.object(&coords) else { return Ok(None) };
         let limit = meta.element.size().map_or(MAX_ITEM_BYTES, |_| meta.codecs.stored_limit(meta.chunk_bytes()));
         let Some(shards) = &meta.shards else {
-            return self.expected(&object, object.read(ByteRange::Whole { limit }, buffer)?);
+            return self.require_if_listed(&object, object.read(ByteRange::Whole { limit }, buffer)?);
         };
         let cell = self.index_cell(region::ordinal(&self.objects, &coords));
         let index = cell.get_or_init(|| self.read_index(&object, shards)).as_ref().map_err(Clone::clone)?;
@@ -166,7 +166,7 @@ impl Array {
         let mut buffer = Buffer::default();
         let size = object
             .read(if shards.index_at_start() { ByteRange::Range(0..len) } else { ByteRange::Tail(len) }, &mut buffer)?;
-        self.expected(object, size)?
+        self.require_if_listed(object, size)?
             .map(|size| object.blame(shards.decode_index(&buffer, count as usize, size)))
             .transpose()
     }
@@ -187,7 +187,7 @@ impl Array {
         self.decode_into(chunk, reader, out)
     }
 
-    /// The same into a slice of the chunk's size.
+    /// Decodes what [`Self::fetch_for`] fetched into a slice of the chunk's size.
     pub fn decode_into(&self, chunk: &[u64], reader: &mut ChunkReader, out: &mut [u8]) -> Result<()> {
         let meta = &self.meta;
         if meta.codecs.is_raw(&meta.element) {
@@ -202,7 +202,7 @@ impl Array {
         Ok(())
     }
 
-    /// Both steps. False if the chunk is absent.
+    /// Fetches and decodes a chunk. False if it is absent.
     pub fn read(&self, chunk: &[u64], reader: &mut ChunkReader, out: &mut Buffer) -> Result<bool> {
         Ok(self.fetch_for(chunk, reader, out)? && self.decode(chunk, reader, out).map(|()| true)?)
     }

@@ -22,9 +22,9 @@ pub(crate) struct Group {
 pub(crate) struct ParentGroup {
     pub location: Location,
     pub group: Group,
-    /// The output's path in it.
+    /// The output's path in the group.
     pub path: String,
-    /// True if it has netCDF-C's own list of its arrays and dimensions.
+    /// True if the group has netCDF-C's own list of its arrays and dimensions.
     pub is_nczarr: bool,
 }
 
@@ -42,7 +42,7 @@ impl Group {
             main,
             zattrs,
             is_consolidated,
-            hides_zattrs: false,
+            is_zattrs_refused: false,
         }
     }
 }
@@ -58,7 +58,7 @@ impl Document {
             main,
             zattrs,
             is_consolidated: false,
-            hides_zattrs: false,
+            is_zattrs_refused: false,
         })
     }
 

@@ -7,9 +7,9 @@ use super::format::{ArrayMeta, nczarr};
 use crate::store::{Depth, Location, METADATA_NAMES, is_stray};
 
 pub(crate) struct Listing {
-    /// By their place in C order.
+    /// The stored objects, by their numbers in C order.
     pub objects: RoaringTreemap,
-    /// What else is in the array's folder.
+    /// The other files in the array's folder.
     pub files: Vec<String>,
 }
 
@@ -26,7 +26,7 @@ fn looks_like_chunk(key: &str) -> bool {
 }
 
 impl Listing {
-    /// `None` if the store cannot list, or there are more than `limit` objects.
+    /// Lists an array's folder. `None` if the store cannot list, or there are more than `limit` objects.
     pub(super) fn read(location: &Location, meta: &ArrayMeta, limit: u64) -> Result<Option<Self>> {
         let mut listing = Self { objects: RoaringTreemap::new(), files: Vec::new() };
         let (objects, mut seen) = (meta.object_grid(), 0);

@@ -19,7 +19,7 @@ const MAX_DOCUMENT_BYTES: u64 = 256 << 20;
 const MAX_GROUP_DEPTH: usize = 64;
 const V3_GROUP_KEYS: [&str; 4] = ["zarr_format", "node_type", "attributes", "consolidated_metadata"];
 
-/// The path of a node's metadata means the node.
+/// Strips the name of a metadata file from a path, because the path of a node's metadata means the node.
 pub(crate) fn strip_metadata_name(path: &Path) -> &Path {
     match path.parent() {
         Some(parent) if METADATA_NAMES.iter().any(|name| path.ends_with(name)) => {
@@ -50,17 +50,17 @@ pub(super) fn read_json(location: &Location) -> Result<Option<Value>> {
 /// One node's metadata as it is stored.
 #[derive(Clone)]
 pub(crate) struct Document {
-    /// Relative to the root of the tree.
+    /// The node's path, relative to the root of the tree.
     pub path: String,
     pub format: Format,
     pub is_array: bool,
-    /// `zarr.json`, `.zarray` or `.zgroup`.
+    /// The content of `zarr.json`, `.zarray` or `.zgroup`.
     pub main: Value,
-    /// `.zattrs`.
+    /// The content of `.zattrs`.
     pub zattrs: Option<Value>,
     pub is_consolidated: bool,
     /// True if the server refused `.zattrs` just as it refuses a missing key.
-    pub hides_zattrs: bool,
+    pub is_zattrs_refused: bool,
 }
 
 impl Document {
@@ -89,7 +89,7 @@ impl Document {
         Self::first_found(location, path, NODE_NAMES.iter().map(|name| probe_json(&location.join(name))))
     }
 
-    /// `probes` are those of `NODE_NAMES`.
+    /// The node of the first metadata file that is found. `probes` has a probe for each of `NODE_NAMES`.
     fn first_found(
         location: &Location,
         path: &str,
@@ -106,19 +106,20 @@ impl Document {
             }
         }
         match refusal {
-            // This server does say when a key is missing, so it means its refusal.
+            // This server reports missing keys as missing, so its refusal is a real one.
             Some(refusal) if has_absent => Err(refusal),
             refusal => Ok(refusal.map_or(Probe::Absent, Probe::Refused)),
         }
     }
 
-    /// Adds the files that go with the file `name`. One that is refused counts as absent only if the server has shown
-    /// that it `refuses_missing` keys.
+    /// Adds the files that go with the file `name`. A file that is refused counts as absent only if the server has
+    /// shown that it `refuses_missing` keys.
     fn complete(location: &Location, path: &str, name: &str, main: Value, refuses_missing: bool) -> Result<Self> {
         let zattrs = if name == "zarr.json" { Probe::Absent } else { probe_json(&location.join(".zattrs"))? };
-        let hides_zattrs = refuses_missing && matches!(zattrs, Probe::Refused(_));
-        let zattrs = if hides_zattrs { None } else { zattrs.certain()? };
-        let mut document = Self { hides_zattrs, ..location.join(name).blame(Self::new(path, name, main, zattrs))? };
+        let is_zattrs_refused = refuses_missing && matches!(zattrs, Probe::Refused(_));
+        let zattrs = if is_zattrs_refused { None } else { zattrs.certain()? };
+        let mut document =
+            Self { is_zattrs_refused, ..location.join(name).blame(Self::new(path, name, main, zattrs))? };
         if name == ".zgroup" {
             document.is_consolidated = match probe_bytes(&location.join(".zmetadata"))? {
                 Probe::Refused(_) if refuses_missing => false,
@@ -129,9 +130,9 @@ impl Document {
     }
 
     /// The warning for a node that may have attributes that could not be read.
-    pub fn doubt(&self, location: &Location) -> Option<String> {
+    pub fn attributes_warning(&self, location: &Location) -> Option<String> {
         let why = "is taken to be absent: the server answered 403, as it does for a missing key";
-        self.hides_zattrs.then(|| format!("{} {why}", location.join(".zattrs")))
+        self.is_zattrs_refused.then(|| format!("{} {why}", location.join(".zattrs")))
     }
 
     pub(super) fn new(path: &str, name: &str, main: Value, zattrs: Option<Value>) -> Result<Self> {
@@ -150,7 +151,7 @@ impl Document {
             unknown.try_for_each(|(key, value)| check_extension(key, value))?;
         }
         let is_consolidated = main["consolidated_metadata"].is_object();
-        Ok(Self { path: path.to_owned(), format, is_array, main, zattrs, is_consolidated, hides_zattrs: false })
+        Ok(Self { path: path.to_owned(), format, is_array, main, zattrs, is_consolidated, is_zattrs_refused: false })
     }
 
     pub fn file_name(&self) -> &'static str {
@@ -177,12 +178,13 @@ impl Document {
 #[derive(Default)]
 pub(crate) struct Tree {
     pub nodes: Vec<Document>,
-    /// What is in its groups' folders and is not Zarr.
+    /// The files in the groups' folders that are not Zarr.
     pub files: Vec<String>,
 }
 
 impl Tree {
-    /// What is really there. Consolidated metadata may be stale, so it serves only where the store cannot list.
+    /// Reads the hierarchy by listing it. Consolidated metadata may be stale, so it serves only where the store cannot
+    /// list.
     pub fn read(root: &Location, top: Document) -> Result<Self> {
         let mut tree = if top.is_array { None } else { Self::walk(root, "")? }.unwrap_or_default();
         if tree.nodes.is_empty() {

@@ -23,8 +23,8 @@ use crate::region;
 /// Up to this many members are always sorted in memory, where each takes `SORTED_BYTES`.
 const FEW_MEMBERS: u64 = 1 << 14;
 const SORTED_BYTES: u64 = 32;
-/// More than this many are sorted only where there are several results for the workers to share, and never past the
-/// second number.
+/// More than `MANY_MEMBERS` are sorted only where there are several results for the workers to share, and never past
+/// `MOST_SORTED`.
 const MANY_MEMBERS: u64 = 1 << 20;
 const MOST_SORTED: u64 = 1 << 28;
 
@@ -123,7 +123,7 @@ impl Histogram {
             open.iter().for_each(|(_, search)| search.lock().end_round());
         }
         let (finish, mut results) = (&self.aggregation.finish, Vec::new());
-        finish.make_room(&mut results, count)?;
+        finish.allocate_results(&mut results, count)?;
         for (search, bytes) in searches.iter().zip(&mut results) {
             bytes
                 .as_chunks_mut()

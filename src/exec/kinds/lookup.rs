@@ -19,10 +19,11 @@ use crate::expr::derived::Method;
 use crate::plan::{Goal, Grain, Lowered, PassBuilder, Work};
 use crate::region::{self, Pieces, Region};
 
-/// Its program gives the labels. The table is its last operand, and runs along its one reduced axis.
+/// A lookup pass, whose program computes the labels. The table is its last operand, and runs along its one reduced
+/// axis.
 pub(super) struct Lookup {
     aggregation: Aggregation,
-    /// Without it, a label is a position in the table.
+    /// Maps labels to rows of the table. Without an index, a label is a position in the table.
     index: Option<Arc<LabelIndex>>,
     dtype: DType,
 }
@@ -101,7 +102,7 @@ impl Lookup {
         };
         let (mut results, item) = (std::mem::take(&mut worker.results), self.dtype.size());
         let missing = Scalar::nan(self.dtype).unwrap_or(Scalar::from_bits(self.dtype, 0));
-        finish.make_room(&mut results, region::volume(piece))?;
+        finish.allocate_results(&mut results, region::volume(piece))?;
         for ((out, row), place) in results[0].chunks_exact_mut(item).zip(rows).zip(places) {
             let found = || &table.bytes[(row + place as isize * table.strides[pass.rank()]) as usize..][..item];
             out.copy_from_slice(if place < len { found() } else { missing.bytes() });

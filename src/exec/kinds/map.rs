@@ -18,7 +18,7 @@ use crate::plan::{Goal, Grain, Lowered, Pass, PassBuilder, Target, Work};
 use crate::region;
 
 pub(super) struct Map {
-    /// `None` where elements are only rearranged, and keep their bits.
+    /// The program to run. `None` where elements are only rearranged, and keep their bits.
     program: Option<Program>,
 }
 
@@ -28,7 +28,8 @@ impl Map {
     }
 }
 
-/// Reaches a goal through temporary chunks of this shape, where its own kind of pass has no room for the targets'.
+/// Reaches a goal through temporary chunks of this shape, where the goal's kind of pass has no room for the targets'
+/// chunks.
 pub(super) fn through_chunks(builder: &mut PassBuilder, goal: &Goal, chunks: Vec<u64>) -> Result<Option<Lowered>> {
     let loads = builder.stored(goal.roots, goal.domain, Some(chunks))?;
     let roots = Vec::from_iter(loads.into_iter().map(|load| builder.graph.add(load)));
@@ -94,8 +95,8 @@ fn stream_chunk(
     tile: &[Range<u64>],
 ) -> Result<bool> {
     let (value, total) = (&runner.targets[0].0[..], region::volume(tile) as usize);
-    let Some((mut streams, mut writer)) =
-        open_streams(runner, worker, &object.coords, tile)?.zip(block_sink(runner, object))
+    let (Some(mut streams), Some(mut writer)) =
+        (open_streams(runner, worker, &object.coords, tile)?, block_sink(runner, object))
     else {
         return Ok(false);
     };

@@ -17,10 +17,10 @@ use crate::expr::derived::Method;
 use crate::plan::{Goal, Grain, Lowered, Pass, PassBuilder, Work};
 use crate::region::{self, Coords, Pieces};
 
-/// A table of this many values stays in the cache. It has at least so many columns where the tile does.
+/// A table of this many values stays in the cache. It has at least `LEAST_COLUMNS` columns where the tile does.
 const TABLE_VALUES: u64 = 64 * 1024;
 const LEAST_COLUMNS: u64 = 64;
-/// For each value: its row's number, its key while it is sorted, and a state.
+/// The bytes for each value: its row's number, its key while it is sorted, and a state.
 const BOOKKEEPING_BYTES: u64 = 36;
 
 pub(super) struct Members {
@@ -113,7 +113,7 @@ impl Members {
         let order = Vec::from_iter(pass.groups.links.iter().filter_map(|link| link.result).chain(column_order(pass)));
         let (groups, mut results) = (&row_groups(pass, piece, &members), std::mem::take(&mut worker.results));
         let columns = region::volume(&members[..pass.rank()]) as usize;
-        finish.make_room(&mut results, region::volume(piece))?;
+        finish.allocate_results(&mut results, region::volume(piece))?;
         let Worker { values, selector, clock, .. } = worker;
         for (((method, dtype), values), out) in methods.iter().zip(&*values).zip(&mut results) {
             let table = Table { dtype: *dtype, values, columns, groups };

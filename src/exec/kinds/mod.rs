@@ -21,7 +21,7 @@ use super::worker::Workers;
 use crate::plan::{Goal, Kinds, Lowered, Pass, PassBuilder, Work};
 
 pub(super) trait PassKind: Work {
-    /// `None` if this is not the kind of pass for the goal.
+    /// Lowers a goal to this kind of pass. `None` if this kind cannot compute it.
     fn lower(builder: &mut PassBuilder, goal: &Goal) -> Result<Option<Lowered>>
     where
         Self: Sized;
@@ -34,7 +34,7 @@ macro_rules! kinds {
     ($($kind:ty),*) => {
         pub(crate) const KINDS: Kinds = Kinds { rules: &[$(<$kind>::lower),*], copy: map::Map::copy };
 
-        /// The planner holds a pass's work by the trait that it knows, and this gives back the rest.
+        /// Downcasts a pass's `Work`, which is all that the planner knows, to the `PassKind` that runs it.
         pub(super) fn of(pass: &Pass) -> Result<&dyn PassKind> {
             let work: &dyn Any = &*pass.work;
             $(if let Some(kind) = work.downcast_ref::<$kind>() {
@@ -45,7 +45,7 @@ macro_rules! kinds {
     };
 }
 
-// The first whose rule accepts a goal computes it, and a map accepts any.
+// The first kind whose rule accepts a goal computes it. `Map` accepts any goal.
 kinds!(
     moves::Move,
     strings::Strings,

@@ -29,7 +29,7 @@ use crate::region::{self, Pieces, Region};
 
 /// A streamed reduction starts the tape afresh for each run of states, so it needs at least this many.
 const STREAMED_STATES: u64 = 2048;
-/// So many results are finished at once, in the cache.
+/// This many results are finished at once, in the cache.
 const FINISHED_STATES: u64 = 16 * 1024;
 
 pub(super) struct Reduce(Aggregation);
@@ -140,7 +140,7 @@ impl Reduce {
         Ok(reused)
     }
 
-    /// The states of a tile, in the pass's order of states.
+    /// Reduces a tile. Returns its states, in the pass's order of states.
     fn reduce(&self, runner: &PassRunner, workers: &mut Workers, tile: &[Range<u64>]) -> Result<Vec<Accumulator>> {
         let (pass, monitor, order) = (runner.pass, runner.run.monitor, runner.pass.state_order());
         let total = InOrder::new(self.accumulators(runner, Vec::new(), region::volume(tile))?);
@@ -240,7 +240,7 @@ impl Reduce {
         workers.each(pieces.count(), runner.run.monitor, |worker, n| {
             let (piece, mut results) = (pieces.nth(n), std::mem::take(&mut worker.results));
             let first = distance(&piece, tile.iter().map(|range| range.start), &strides) as usize;
-            finish.make_room(&mut results, region::volume(&piece))?;
+            finish.allocate_results(&mut results, region::volume(&piece))?;
             for (accumulator, bytes) in total.iter().zip(&mut results) {
                 accumulator
                     .finish(first, bytes)
@@ -288,7 +288,7 @@ fn merge(
     }
 }
 
-/// The first state of the row of states that a position along the reduced axes goes to, if it goes to any.
+/// The first state of the row that a position along the reduced axes is folded into, if there is one.
 fn state_of(pass: &Pass, position: &[u64], states: &StateBox) -> Option<usize> {
     let along = |link: &Link| {
         let (position, wanted) = (position[link.reduced], link.results_in(states.results));

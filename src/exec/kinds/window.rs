@@ -24,27 +24,27 @@ use crate::region::{self, Pieces, Region};
 /// too few strips.
 const STRIP_COLUMNS: RangeInclusive<u64> = 512..=4096;
 const STRIPS_PER_WORKER: u64 = 4;
-/// About so many values are taken at a time, to stay in the cache.
+/// About this many values are taken at a time, to stay in the cache.
 const SLAB_VALUES: u64 = 8 * 1024;
 /// Temporary chunks start from this many rows, so that they are not tiny once their columns are few.
 const TEMPORARY_ROWS: u64 = 64;
 
 pub(super) struct MovingWindow {
     aggregation: Aggregation,
-    /// The axis of the result that it moves along.
+    /// The axis of the result that the window moves along.
     axis: usize,
-    /// `None` if every window starts at the first row.
+    /// The window's length. `None` if every window starts at the first row.
     len: Option<u64>,
-    /// The rows of a window after its own.
+    /// The number of rows that a window has after its own row.
     after: u64,
     column_bytes: u64,
 }
 
-/// The windows of some columns.
-struct Carried {
-    /// The run of the pass that made it.
+/// The state of the windows over some columns, which one tile leaves for the next.
+struct WindowState {
+    /// The [`PassRunner::number`] of the run that made this state.
     pass_number: usize,
-    /// With one position along the window's axis.
+    /// The box of columns, with one position along the window's axis.
     columns: Region,
     first_row: u64,
     next_row: u64,
@@ -84,7 +84,7 @@ impl PassKind for MovingWindow {
         };
         let Some(mut found) = AggregateGoal::of(builder, goal, accepts)? else { return Ok(None) };
         let [Link { result: Some(axis), axis: ref along, .. }] = found.groups.links[..] else { return Ok(None) };
-        let Membership::Window { before, after } = along.span else { return Ok(None) };
+        let Membership::Window { before, after } = along.membership else { return Ok(None) };
         let len = (before + 1 < along.len).then_some(before + after + 1);
         let [states, values] = WindowShape::rows_kept(len.map(|len| len as usize));
         let kept = folds_among(&found.methods)
@@ -134,23 +134,24 @@ impl MovingWindow {
     }
 
     /// The state that the tile before left, or else an empty one from which this tile's windows can be filled.
-    fn resume(&self, runner: &PassRunner, workers: &mut Workers, tile: &[Range<u64>]) -> Carried {
+    fn resume(&self, runner: &PassRunner, workers: &mut Workers, tile: &[Range<u64>]) -> WindowState {
         let (mut columns, first_end) = (Region::from(tile), tile[self.axis].start + self.after);
         columns[self.axis] = 0..1;
         // Windows are cut at the multiples of their length, so the bits do not depend on where a run starts.
         let first_row = self.len.map_or(0, |len| (first_end + 1).saturating_sub(len) / len * len);
-        let left = workers.leader(|worker| worker.carried.take()).and_then(|left| left.downcast::<Carried>().ok());
-        match left {
-            Some(left)
-                if left.pass_number == runner.number
-                    && left.columns == columns
-                    && (first_row..=first_end).contains(&left.next_row) =>
+        let previous =
+            workers.leader(|worker| worker.carried.take()).and_then(|previous| previous.downcast::<WindowState>().ok());
+        match previous {
+            Some(previous)
+                if previous.pass_number == runner.number
+                    && previous.columns == columns
+                    && (first_row..=first_end).contains(&previous.next_row) =>
             {
-                *left
+                *previous
             }
             _ => {
                 let strips = (0..Self::strips(runner, &columns).count()).map(|_| Mutex::default()).collect();
-                Carried { pass_number: runner.number, columns, first_row, next_row: first_row, strips }
+                WindowState { pass_number: runner.number, columns, first_row, next_row: first_row, strips }
             }
         }
     }
@@ -160,7 +161,7 @@ impl MovingWindow {
         &self,
         runner: &PassRunner,
         workers: &mut Workers,
-        carried: &mut Carried,
+        carried: &mut WindowState,
         end: u64,
         output: Option<&WindowTile>,
     ) -> Result<()> {
@@ -193,7 +194,7 @@ impl MovingWindow {
         Ok(())
     }
 
-    /// `slab` is some columns and rows, which may lie past the end of the axis.
+    /// Takes one slab into the windows. `slab` is some columns and rows, which may lie past the end of the axis.
     fn push_slab(
         &self,
         runner: &PassRunner,
@@ -211,7 +212,7 @@ impl MovingWindow {
             runner.count_operands(&self.aggregation, &tallies);
         }
         let (mut results, mut overflowed) = (std::mem::take(&mut worker.results), None);
-        finish.make_room(&mut results, region::volume(&slab))?;
+        finish.allocate_results(&mut results, region::volume(&slab))?;
         for ((window, values), out) in windows.iter_mut().zip(&worker.values).zip(&mut results) {
             overflowed = overflowed.or(timed(&mut worker.clock.process, || window.push(values, out)));
         }

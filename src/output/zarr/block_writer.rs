@@ -14,16 +14,16 @@ pub(super) struct BlockWriter<'a> {
     location: Location,
     atomic: bool,
     encoder: BlockEncoder,
-    /// Begun by the first block that is not all fill, so that a chunk of fill stays absent.
+    /// The object's sink. It is opened by the first block that is not all fill, so that a chunk of fill stays absent.
     sink: Option<Box<dyn Sink>>,
     blanks: usize,
-    /// Blosc stores a chunk that does not shrink plain. The first block is taken to foretell that.
+    /// Whether the chunk is stored plain, as Blosc stores one that does not shrink. The first block decides this.
     is_plain: Option<bool>,
     len: u64,
 }
 
 impl<'a> BlockWriter<'a> {
-    /// `None` if the codecs take a chunk only whole.
+    /// A writer for one chunk. `None` if the codecs take a chunk only whole.
     pub fn new(meta: &'a ArrayMeta, location: Location, atomic: bool) -> Option<Self> {
         let encoder = BlockEncoder::new(meta)?;
         Some(Self { meta, location, atomic, encoder, sink: None, blanks: 0, is_plain: None, len: 0 })
@@ -47,8 +47,8 @@ impl<'a> BlockWriter<'a> {
         sink.write(bytes)
     }
 
-    /// Writes the chunk again from what was `stored`, as its first block foretold the wrong form.
-    fn in_other_form(&self, mut stored: Box<dyn Read>, head: usize, tools: &mut BlockTools) -> Result<Self> {
+    /// Writes the chunk again from what was `stored`, as its first block predicted the wrong form.
+    fn rewrite_in_other_form(&self, mut stored: Box<dyn Read>, head: usize, tools: &mut BlockTools) -> Result<Self> {
         let changed = || Error::data("it changed while it was being written");
         let mut other = Self::new(self.meta, self.location.clone(), true).ok_or_else(changed)?;
         other.is_plain = self.is_plain.map(|is_plain| !is_plain);
@@ -100,12 +100,12 @@ impl BlockSink for BlockWriter<'_> {
     }
 
     fn finish(mut self: Box<Self>, tools: &mut BlockTools) -> Result<Option<u64>> {
-        let Some((sink, is_plain)) = self.sink.take().zip(self.is_plain) else { return Ok(None) };
+        let (Some(sink), Some(is_plain)) = (self.sink.take(), self.is_plain) else { return Ok(None) };
         let head = self.encoder.head(is_plain);
         if is_plain != self.encoder.shrinks() {
             return self.location.blame(sink.finish(&head)).map(|()| Some(self.len));
         }
-        let other = sink.take_back(&head).and_then(|stored| self.in_other_form(stored, head.len(), tools));
+        let other = sink.take_back(&head).and_then(|stored| self.rewrite_in_other_form(stored, head.len(), tools));
         Box::new(self.location.blame(other)?).finish(tools)
     }
 }

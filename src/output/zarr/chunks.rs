@@ -12,9 +12,10 @@ pub(super) struct ChunkRequest<'a> {
     pub dims: &'a [Dimension],
     pub item: u64,
     pub format: Format,
-    /// Sizes in bytes, and extents by position, are meant for data and not for its coordinates.
+    /// False for a coordinate or other array that is not data. Sizes in bytes, and extents by position, are meant for
+    /// data and not for its coordinates.
     pub is_data: bool,
-    /// In a group, extents by position pass over arrays of another rank.
+    /// True for a member of a group. In a group, extents by position pass over arrays of another rank.
     pub in_group: bool,
 }
 

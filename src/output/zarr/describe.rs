@@ -16,16 +16,16 @@ use crate::zarr::format::{ArrayMeta, ElementType, Format, KeyEncoding, Pipeline,
 
 const MAX_OBJECTS: u64 = 1_000_000_000;
 
-/// One variable on its way to being an array.
+/// A variable whose array metadata is being chosen.
 pub(super) struct Draft<'a> {
     pub variable: &'a Variable,
     pub request: &'a ArrayRequest<'a>,
-    /// The inputs that it is made from.
+    /// The inputs that the variable is made from.
     pub inputs: &'a [Arc<dyn ChunkSource>],
     /// True if every bit is the input's.
     pub is_untouched: bool,
     pub in_group: bool,
-    /// True if it belongs to an OME image that is converted whole.
+    /// True if the variable belongs to an OME image that is converted whole.
     pub in_image: bool,
 }
 

@@ -12,7 +12,7 @@ use crate::store::Location;
 use crate::zarr::format::ArrayMeta;
 use crate::zarr::{Document, Group, consolidate};
 
-/// The root's metadata is written last.
+/// Writes every node's metadata, the root's last.
 pub(super) fn write(
     arrays: &BTreeMap<String, Arc<ArrayMeta>>,
     groups: &[Group],

@@ -12,7 +12,8 @@ use crate::conventions::cf;
 use crate::dataset::Markers;
 use crate::zarr::format::{ArrayMeta, Format};
 
-/// Sets the fill value and the marker attributes. `asked` is `--fill-value`. Gives [`crate::output::Description::absent`].
+/// Sets the fill value and the marker attributes. `asked` is `--fill-value`. Returns
+/// [`crate::output::Description::absent`].
 pub(super) fn choose(asked: Option<Number>, draft: &Draft, meta: &mut ArrayMeta) -> Result<Option<Tally>> {
     let (variable, old) = (draft.variable, &draft.variable.encoding);
     let is_xarray_variable = cf::is_variable(meta, draft.in_image);
@@ -23,9 +24,9 @@ pub(super) fn choose(asked: Option<Number>, draft: &Draft, meta: &mut ArrayMeta)
         meta.fill = old.fill.clone().filter(|_| !is_marker || was_marker);
         return Ok((meta.fill == old.fill || was_null).then(Tally::default));
     };
-    let of_fills = match draft.is_untouched {
+    let fill_result = match draft.is_untouched {
         true => Some((Scalar::from_bytes(dtype, &old.fill_bytes()), Tally::default())),
-        false => draft.request.on_fills,
+        false => draft.request.fill_result,
     };
     // Under `_Unsigned` the markers were read in another type than the stored one.
     let as_stored = |marker: &Scalar| Scalar::from_bytes(dtype, marker.bytes());
@@ -37,14 +38,14 @@ pub(super) fn choose(asked: Option<Number>, draft: &Draft, meta: &mut ArrayMeta)
     let any_value = || Scalar::exact(dtype, Number::Int(0)).or(Scalar::nan(dtype));
     let mut fill = match markers.fill {
         Some(marker) if is_marker || was_marker || variable.has_new_markers => Some(marker),
-        _ if was_null && meta.format == Format::V2 && of_fills.is_some_and(|(fill, _)| fill.bits() == 0) => None,
+        _ if was_null && meta.format == Format::V2 && fill_result.is_some_and(|(fill, _)| fill.bits() == 0) => None,
         // GDAL opens a complex v2 array only if its fill value is null.
         None if meta.format == Format::V2 && dtype.kind() == Kind::Complex && !was_complex_v2 => None,
         // Any other value would make xarray mask real data.
         None if is_marker => Scalar::nan(dtype),
         // GDAL takes any v3 fill value for nodata, and NaN is the one that hides no value.
         None if was_null && is_xarray_variable && dtype.has_nan() => Scalar::nan(dtype),
-        _ => of_fills.map(|(fill, _)| fill).or(markers.all().first().copied()).or_else(any_value),
+        _ => fill_result.map(|(fill, _)| fill).or(markers.all().first().copied()).or_else(any_value),
     };
     if let Some(number) = asked.filter(|_| variable.is_data()) {
         let asked = Scalar::nearest(dtype, number);
@@ -61,5 +62,5 @@ pub(super) fn choose(asked: Option<Number>, draft: &Draft, meta: &mut ArrayMeta)
         cf::write_markers(&markers, &mut meta.attributes, meta.format, is_marker);
     }
     let stays_absent = |result: Scalar| fill.map_or(was_null, |fill| fill == result);
-    Ok(of_fills.filter(|(result, _)| stays_absent(*result)).map(|(_, tally)| tally))
+    Ok(fill_result.filter(|(result, _)| stays_absent(*result)).map(|(_, tally)| tally))
 }

@@ -18,7 +18,7 @@ pub(super) struct ObjectWriter {
     meta: Arc<ArrayMeta>,
     location: Location,
     atomic: bool,
-    /// Opened by the first chunk, so that an object with none is never made.
+    /// The object's sink. It is opened by the first chunk, so that an object with none is never made.
     sink: Option<Box<dyn Sink>>,
     batch: Vec<u8>,
     len: u64,
@@ -80,7 +80,9 @@ impl ObjectSink for ObjectWriter {
             let start = if shards.index_at_start() { 0 } else { self.len };
             let range = start..start + index.len() as u64;
             self.len = self.len.max(range.end);
-            self.digests.iter_mut().for_each(|digests| digests.push((range.clone(), xxh3_64(&index))));
+            if let Some(digests) = &mut self.digests {
+                digests.push((range, xxh3_64(&index)));
+            }
             if shards.index_at_start() {
                 head = index
             } else {

@@ -17,7 +17,8 @@ pub(super) fn holds_zarr(zip: &Path) -> Result<bool> {
     Ok(Document::read(&Opener::default().input(zip, None)?)?.is_some())
 }
 
-/// Gives the zip file. Members are stored as they are: chunks are compressed already, and shards are read by byte range.
+/// Packs `folder`, and returns the zip file. Members are stored as they are: chunks are compressed already, and shards
+/// are read by byte range.
 pub(super) fn pack(folder: &Location, work_dir: &Location) -> Result<Location> {
     let (zip, mut keys) = (work_dir.join(PACKED), Vec::new());
     folder.list(Depth::All, |entry| {

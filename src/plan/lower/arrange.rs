@@ -1,4 +1,4 @@
-//! What follows for a pass from its operands' chunks: which are streamed, the walking order, and the partitions.
+//! Arranges a pass by its operands' chunks: which operands are streamed, the walking order, and the partitions.
 
 use std::sync::Arc;
 
@@ -57,7 +57,8 @@ pub(in crate::plan) fn new_pass(
     pass
 }
 
-/// Every operand is gathered, in the order of the largest, and each reduced axis is one partition.
+/// Arranges a pass that gathers every operand. It walks in the largest one's order, with one partition on each reduced
+/// axis.
 fn arrange_gathered(pass: &mut Pass) {
     let fast = pass.lead().map(PassOperand::axes).unwrap_or_default();
     pass.order = (0..pass.shape.len()).filter(|axis| !fast.contains(axis)).chain(fast.iter().copied()).collect();
@@ -65,7 +66,7 @@ fn arrange_gathered(pass: &mut Pass) {
     pass.partitions = pass.shape[pass.rank()..].iter().map(|&len| Partitioning { len: len.max(1), short: 0 }).collect();
 }
 
-/// Streams the largest operand, which is then the lead, and each other whose chunks end where the lead's do.
+/// Streams the largest operand, which is then the lead, and each other operand whose chunks end where the lead's do.
 pub(in crate::plan) fn choose_streamed(pass: &mut Pass) {
     let elements = |operand: &&PassOperand| operand.bytes_in(&pass.shape) / operand.item().max(1) as u64;
     let candidates = pass.operands.iter().rev().filter(|operand| !operand.is_resampled());

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use crate::plan::pass::{Pass, Target};
 
-/// For each operand of a pass, the targets that depend on it. All of them depend on an operand past its end.
+/// For each operand of a pass, the targets that depend on it. An operand past the end of the list affects every target.
 pub(crate) type Dependents = Vec<Vec<usize>>;
 
 /// Sets `counted_in` for passes in their order, of which the last writes the outputs.

@@ -14,7 +14,7 @@ use crate::source::{ChunkSource, Indexed, Positions, Scratch};
 
 /// The largest intermediate result that stays in memory.
 const IN_MEMORY_BYTES: u64 = 256 * 1024;
-/// The most that one chunk of such a result takes, if the input's chunks would give more.
+/// The most that one chunk of an intermediate result takes, if the input's chunks would give more.
 const SCRATCH_CHUNK_BYTES: u64 = 16 << 20;
 
 impl PassBuilder<'_> {
@@ -70,12 +70,13 @@ impl PassBuilder<'_> {
         if !new.is_empty() {
             self.lower(Purpose::Intermediate, &new, domain.clone(), targets)?;
         }
-        // Only now, or a part that feeds another of the same pass would be read before it is written.
+        // The results are registered only now, or a part that feeds another in the same pass would be read before it is
+        // written.
         self.results.extend(results);
         Ok(nodes.iter().map(|&id| self.results[&(id, domain.clone())]).collect())
     }
 
-    /// What a load reads through. The passes that make it are added first.
+    /// The chunk source that a load reads. The passes that produce it are added first.
     pub(super) fn resolve(&mut self, source: Source) -> Result<Arc<dyn ChunkSource>> {
         let unknown = || Error::usage("a load names no source");
         let Source::Derived(number) = source else { return self.source(source).cloned().ok_or_else(unknown) };
@@ -114,7 +115,8 @@ impl PassBuilder<'_> {
         self.resolve(sources[0])
     }
 
-    /// They never depend on the budget, because a later reduction takes the order of its sums from them.
+    /// Default chunks for temporary results. They never depend on the budget, because a later reduction takes the order
+    /// of its sums from them.
     fn natural_chunks(&self, roots: &[NodeId], domain: &Domain) -> Vec<u64> {
         let along = |&(axis, len): &(AxisId, u64)| self.chunk_along(roots, axis).unwrap_or(len).min(len).max(1);
         let chunks: Vec<u64> = domain.iter().map(along).collect();
@@ -134,8 +136,9 @@ impl PassBuilder<'_> {
         match self.graph.derived(number) {
             Derived::Aggregate(Aggregate { arg, frame, labels, .. }) => {
                 let (args, axis) = (Vec::from_iter(labels.iter().copied().chain([*arg])), &frame.axes[own]);
-                let chunk =
-                    self.chunk_along(&args, axis_of(own, frame.axes.len())).filter(|_| axis.span != Membership::All)?;
+                let chunk = self
+                    .chunk_along(&args, axis_of(own, frame.axes.len()))
+                    .filter(|_| axis.membership != Membership::All)?;
                 Some(axis.results_for(chunk))
             }
             Derived::Stored { arg, shape } => self.chunk_along(&[*arg], axis_of(own, shape.len())),

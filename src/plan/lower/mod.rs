@@ -46,7 +46,7 @@ impl Goal<'_> {
         self.within(&self.targets[0].layout().chunks)
     }
 
-    /// The same for a stored object.
+    /// The extents of a stored object of the targets, within the result.
     pub fn objects(&self) -> Vec<u64> {
         self.within(&self.targets[0].layout().objects)
     }
@@ -59,22 +59,22 @@ impl Goal<'_> {
 /// How a kind of pass would reach a goal.
 pub(crate) struct Lowered {
     pub work: Arc<dyn Work>,
-    /// The loads that are its operands.
+    /// The loads that are the pass's operands.
     pub leaves: Vec<NodeId>,
     pub dependents: Dependents,
-    /// The axes that it reduces, which follow the goal's.
+    /// The axes that the pass reduces, which follow the goal's.
     pub reduced: Domain,
     pub groups: GroupAxes,
 }
 
 impl Lowered {
-    /// One that reduces nothing.
+    /// A lowered pass that reduces no axis.
     pub fn new(work: Arc<dyn Work>, leaves: Vec<NodeId>) -> Self {
         Self { work, leaves, dependents: Vec::new(), reduced: Vec::new(), groups: GroupAxes::default() }
     }
 }
 
-/// Gives `None` if its kind of pass is not the one for this goal.
+/// Lowers a goal to one kind of pass. Returns `None` if that kind cannot compute the goal.
 pub(crate) type Rule = fn(&mut PassBuilder, &Goal) -> Result<Option<Lowered>>;
 
 /// Every source that a load may name.
@@ -84,24 +84,24 @@ pub(super) struct Catalog<'a> {
     /// The results that are planned already, by path.
     pub outputs: &'a HashMap<String, Target>,
     /// The bytes that windowed sources may keep of tiles that they compute ahead.
-    pub ready_room: &'a Arc<AtomicU64>,
+    pub precomputed_budget: &'a Arc<AtomicU64>,
 }
 
 /// Builds the passes for some nodes that are computed together.
 pub(crate) struct PassBuilder<'a> {
-    /// A copy of just those nodes, so that several builders can work side by side.
+    /// A copy of just the nodes to compute, so that several builders can work side by side.
     pub graph: Graph,
     pub settings: &'a Settings<'a>,
     catalog: Catalog<'a>,
     subject: Arc<str>,
     pub(super) passes: Vec<Pass>,
-    /// One for each pass of the targets that are being added.
+    /// The dependents of each pass that has been added for the current targets.
     dependents: Vec<Dependents>,
     pub(super) warnings: Vec<String>,
     intermediates: Sources,
     /// Where each node that an earlier pass has computed is, by the axes that it was computed over.
     results: HashMap<(NodeId, Domain), Source>,
-    /// What each derived array is read through.
+    /// The chunk source of each derived array, by its number.
     derived: HashMap<usize, Arc<dyn ChunkSource>>,
 }
 
@@ -157,7 +157,8 @@ impl<'a> PassBuilder<'a> {
         Ok(())
     }
 
-    /// `None` for a derived array, which may take passes to make.
+    /// The chunk source of an input or an intermediate result. `None` for a derived array, which may take passes to
+    /// make.
     pub(super) fn source(&self, source: Source) -> Option<&Arc<dyn ChunkSource>> {
         match source {
             Source::Input(n) => self.catalog.inputs.get(n),
@@ -166,7 +167,7 @@ impl<'a> PassBuilder<'a> {
         }
     }
 
-    /// Says that a pass runs on the CPU, if the GPU was asked for.
+    /// Warns that a pass runs on the CPU, if the GPU was asked for.
     pub fn warn_of_cpu(&mut self, lack: &str) {
         if self.settings.uses_gpu {
             self.warnings.push(format!("{}: computed on the CPU, as --device cuda has no {lack}", self.subject));

@@ -12,7 +12,7 @@ use crate::source::{ArgumentSource, ChunkSource, WindowedSource};
 use crate::windowed::Windowed;
 
 impl PassBuilder<'_> {
-    /// Computes the arguments of the windowed nodes among `loads`. Those of one layout share a pass.
+    /// Computes the arguments of the windowed nodes among `loads`. Arguments with the same layout share a pass.
     pub(super) fn store_windowed_arguments(&mut self, loads: &[NodeId]) -> Result<()> {
         let mut by_layout = IndexMap::<_, IndexSet<NodeId>>::new();
         for &load in loads {
@@ -44,7 +44,7 @@ impl PassBuilder<'_> {
             };
             resolved.push(ArgumentSource { source, view, shape: arg.shape.clone() });
         }
-        Ok(WindowedSource::new(op, resolved, self.catalog.ready_room.clone()))
+        Ok(WindowedSource::new(op, resolved, self.catalog.precomputed_budget.clone()))
     }
 
     /// The source and view of an argument whose windows can be read where they are stored.

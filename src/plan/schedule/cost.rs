@@ -13,7 +13,7 @@ use crate::plan::{Access, Grain, Link, Pass, PassOperand, Settings, Spread, Targ
 use crate::region::{self, Coords, product};
 use crate::source::Medium;
 
-/// A thread's stack, its allocator's arena and a shard's batch.
+/// The memory of one worker: a thread's stack, its allocator's arena and a shard's batch.
 const WORKER_BYTES: u64 = 512 * 1024;
 /// The bookkeeping for one chunk or object of a tile.
 pub(super) const CHUNK_BYTES: u64 = 768;
@@ -21,19 +21,19 @@ pub(super) const CHUNK_BYTES: u64 = 768;
 // Costs are in bytes' worth of decoding.
 const RAW_COST: f64 = 0.3;
 const OBJECT_COST: f64 = 8_000.0;
-/// Finding a spilled chunk in the system's cache, or on a disk. Neighbours are written together.
+/// The cost of finding a spilled chunk in the system's cache, or on a disk. Neighbours are written together.
 const CACHED_COST: f64 = 3_000.0;
 const SEEK_COST: f64 = 300_000.0;
 const REQUEST_COST: f64 = 30_000_000.0;
 const THREAD_COST: f64 = 50_000.0;
-/// Taking one element into a moving window, or through a sort.
+/// The cost of taking one element into a moving window, or through a sort.
 const GATHERED_COST: f64 = 8.0;
 
 /// What the passes of a job may use.
 #[derive(Clone)]
 pub(super) struct Limits<'a> {
     pub settings: &'a Settings<'a>,
-    /// Bytes, beside what the process needs anyway.
+    /// The bytes that passes may use, beside what the process needs anyway.
     pub memory: u64,
     /// A task that costs less than this is small beside the whole job, so other passes keep the threads busy meanwhile.
     pub small_task: f64,
@@ -41,7 +41,7 @@ pub(super) struct Limits<'a> {
 }
 
 impl Limits<'_> {
-    /// Asking takes a millisecond or so, which a small job does without.
+    /// The machine's free memory. Asking takes about a millisecond, so a small job never asks.
     pub fn free_memory(&self) -> u64 {
         *self.free_memory.get_or_init(host::free_memory)
     }
@@ -74,7 +74,7 @@ fn writes_remotely(pass: &Pass, limits: &Limits) -> bool {
         && limits.settings.writes_remotely()
 }
 
-/// The tiles or partitions along an axis. Tiles start afresh in each shard.
+/// The number of tiles or partitions along an axis. Tiles start afresh in each shard.
 fn tiles_along(pass: &Pass, tile: &[u64], axis: usize) -> u64 {
     let len = pass.shape[axis];
     match tile.get(axis) {
@@ -92,13 +92,13 @@ fn shared_ends(boundaries: &ChunkBoundaries, len: u64, step: u64) -> f64 {
     if boundaries.is_aligned(len) && period < len { gcd(step, period) as f64 / period as f64 } else { 0.0 }
 }
 
-/// The chunks that are decoded along a reduced axis that is cut into groups or windows.
+/// The number of chunks that are decoded along a reduced axis that is cut into groups or windows.
 fn linked_reads(pass: &Pass, operand: &PassOperand, tile: &[u64], link: &Link) -> f64 {
     let (len, count) = (link.axis.len, link.count_in(tile));
     let tiles = link.result.map_or(1, |axis| tiles_along(pass, tile, axis)) as f64;
     let Some(boundaries) = &operand.boundaries[link.reduced] else { return tiles };
     let chunks_over = |reach: u64| reach.div_ceil(boundaries.period()) as f64;
-    let again = match link.axis.span {
+    let again = match link.axis.membership {
         Membership::Listed(_) => return link.reads(operand, boundaries, count) as f64,
         Membership::Blocks(block) => 1.0 - shared_ends(boundaries, len, count.saturating_mul(block)),
         Membership::Window { after, .. } if pass.groups.sequence_axis.is_some() => {
@@ -140,7 +140,7 @@ pub(super) fn reading_cost(pass: &Pass, tile: &[u64]) -> f64 {
     pass.operands.iter().map(|operand| reads(pass, operand, tile) * chunk_cost(operand)).sum()
 }
 
-/// The same where each chunk is read once.
+/// The cost of reading if each chunk is read once.
 pub(super) fn least_reading_cost(pass: &Pass) -> f64 {
     pass.operands.iter().map(|operand| operand.chunks_touched(&pass.shape) as f64 * chunk_cost(operand)).sum()
 }
@@ -161,7 +161,7 @@ fn chunks_in(pass: &Pass, tile: &[u64]) -> u64 {
     product(pass.held(tile, None).iter().zip(&pass.chunks).map(|(extent, chunk)| extent.div_ceil(*chunk)))
 }
 
-/// What each worker needs whatever the tile.
+/// The bytes that each worker needs, whatever the tile.
 pub(super) fn worker_memory(pass: &Pass, strip: Option<Strip>, limits: &Limits) -> u64 {
     let streamed = pass.operands.iter().filter(|operand| operand.access == Access::Streamed);
     let gathered = pass.operands.iter().filter(|operand| operand.access != Access::Streamed);
@@ -177,7 +177,7 @@ pub(super) fn worker_memory(pass: &Pass, strip: Option<Strip>, limits: &Limits) 
         let checking = if limits.settings.verify {
             sum([memory.encoded, memory.decoding])
         } else {
-            // A spare block, and the means to decode one.
+            // Writing in blocks needs a spare block, and the memory to decode one.
             strip.map_or(0, |_| sum([bytes, memory.decoding]))
         };
         encoding = encoding.max(sum([encoded, checking]));
@@ -188,7 +188,7 @@ pub(super) fn worker_memory(pass: &Pass, strip: Option<Strip>, limits: &Limits) 
     sum([WORKER_BYTES, decoded, decoding, encoding, open_objects, pass.work.worker_bytes()])
 }
 
-/// What one tile takes, and what each worker that helps to fill it takes beside.
+/// The bytes that one tile takes, and the further bytes for each worker that helps to fill it.
 fn tile_memory(pass: &Pass, tile: &[u64], strip: Option<Strip>) -> (u64, u64) {
     let held = pass.held(tile, strip);
     let chunk = match (pass.work.grain(), strip) {

@@ -13,7 +13,7 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use self::cost::Limits;
 pub(super) use self::cost::reads;
-pub(super) use self::spill::{grown, smaller_of, through_scratch};
+pub(super) use self::spill::{grow_towards, min_extents, through_scratch};
 pub(crate) use self::strip::Strip;
 use super::operand::{Access, PassOperand};
 use super::pass::{Pass, Target};
@@ -26,23 +26,23 @@ use crate::region;
 use crate::source::Sources;
 use crate::zarr::format::{Attributes, json};
 
-/// The program's code and libraries, and the main thread.
+/// The memory of the program's code and libraries, and the main thread.
 const PROCESS_BYTES: u64 = 12 << 20;
 /// More of the code that may become resident. The system can take those pages back, so room is left for them only from
 /// what a budget has beyond `LEAST_WORKING_BYTES`.
 const CODE_BYTES: u64 = 12 << 20;
 const LEAST_WORKING_BYTES: u64 = 7 << 20;
-/// The runtime, connections and certificates of a client for a remote store.
+/// The memory of the runtime, connections and certificates of a client for a remote store.
 const CLIENT_BYTES: u64 = 24 << 20;
-/// The plan's share for one array, group and pass, beside their attributes, as measured on a plate of 10,000 images.
+/// The plan's memory for one array, group and pass, beside their attributes, as measured on a plate of 10,000 images.
 const ARRAY_BYTES: u64 = 16 << 10;
 const GROUP_BYTES: u64 = 8 << 10;
 const PASS_BYTES: u64 = 6 << 10;
-/// A thread of the pool that plans and writes metadata.
+/// The memory of a thread of the pool that plans and writes metadata.
 const THREAD_BYTES: u64 = 32 << 10;
-/// The copies that a run makes of attributes, in memory and as text.
+/// The number of copies that a run makes of attributes, in memory and as text.
 const ATTRIBUTE_COPIES: u64 = 10;
-/// A node of the graph, with its syntax tree, its copies and its step of a program.
+/// The memory of a node of the graph, with its syntax tree, its copies and its step of a program.
 const NODE_BYTES: u64 = 1536;
 /// A job this small fits any machine, which need not be asked what it has free.
 const SMALL_JOB_BYTES: u64 = 32 << 20;
@@ -72,7 +72,7 @@ pub(crate) fn input_memory(datasets: &[Dataset], sources: &Sources) -> u64 {
     arrays.chain(groups).chain(datasets.iter().map(|dataset| dataset.location.store.memory())).sum()
 }
 
-/// What the process takes whichever pass is running.
+/// The bytes that the process takes whichever pass is running.
 fn fixed_memory(plan: &PhysicalPlan, context: &Context, settings: &Settings, is_remote: bool) -> u64 {
     let listings = context.sources.iter().filter_map(|source| source.listing());
     let listings = listings.map(|listing| 4 * listing.objects.serialized_size() as u64);
@@ -87,7 +87,7 @@ fn fixed_memory(plan: &PhysicalPlan, context: &Context, settings: &Settings, is_
         + THREAD_BYTES * settings.threads as u64
         + u64::from(is_remote) * CLIENT_BYTES
         + settings.input_memory
-        + plan.ready_bytes
+        + plan.precomputed_bytes
         + NODE_BYTES * context.graph.len() as u64
         + listings.chain(scratches).chain(shown).sum::<u64>()
 }
@@ -120,13 +120,13 @@ pub(super) fn fit_budget(plan: &mut PhysicalPlan, context: &Context, settings: &
     Ok(())
 }
 
-/// The pass with its schedule, after any that spill its operands.
+/// Schedules a pass. Returns it after any passes that spill its operands.
 fn schedule(mut pass: Pass, limits: &Limits) -> Result<Vec<Pass>, TooLarge> {
     // Beside a dense operand nothing is absent. This is settled first, because a spill hides that an operand is dense.
     if pass.operands.iter().any(|operand| operand.source.is_dense()) {
         pass.absent = None;
     }
-    let mut passes = cheapest(pass, limits, 0)?;
+    let mut passes = cheapest_passes(pass, limits, 0)?;
     if passes.len() > 1 {
         spill::share_region(&mut passes);
     }
@@ -139,9 +139,10 @@ fn schedule(mut pass: Pass, limits: &Limits) -> Result<Vec<Pass>, TooLarge> {
     Ok(passes)
 }
 
-/// The best schedule, then for each operand that it reads repeatedly the alternative if that is cheaper: keeping a
-/// broadcast operand in memory, or spilling another. `spill_depth` counts the spills that this pass is itself a part of.
-fn cheapest(mut pass: Pass, limits: &Limits, spill_depth: usize) -> Result<Vec<Pass>, TooLarge> {
+/// Finds the best schedule. For each operand that is read repeatedly, takes an alternative if it is cheaper: keeping a
+/// broadcast operand in memory, or spilling another. `spill_depth` counts the spills that this pass is itself a part
+/// of.
+fn cheapest_passes(mut pass: Pass, limits: &Limits, spill_depth: usize) -> Result<Vec<Pass>, TooLarge> {
     pass.schedule = match tiles::best(&pass, limits) {
         Ok(schedule) => schedule,
         Err(least) => return Err(TooLarge { least, pass: Box::new(pass) }),

@@ -6,7 +6,8 @@ use crate::expr::Index;
 use crate::plan::{Pass, PassOperand};
 use crate::region;
 
-/// `None` unless every operand is known to be sparse, and the targets may be absent where they all are.
+/// The tasks that a stored object falls in. `None` unless every operand is known to be sparse, and the targets may be
+/// absent where all operands are.
 pub(super) fn stored_tasks(pass: &Pass) -> Option<RoaringTreemap> {
     let is_sparse = |operand: &PassOperand| operand.source.stored_share().is_some_and(|share| share < 1.0);
     if pass.absent.is_none() || !pass.operands.iter().all(is_sparse) {

@@ -8,7 +8,7 @@ use zarr_convert_kernels::kernel::Tally;
 
 use super::cost::{CHUNK_BYTES, Limits, total_time, worker_memory};
 use super::strip::finest_strip;
-use super::{cheapest, tiles};
+use super::{cheapest_passes, tiles};
 use crate::expr::{AxisId, AxisMap, Index};
 use crate::plan::lower::{choose_streamed, new_pass};
 use crate::plan::{Access, Grain, GroupAxes, Pass, PassOperand, Purpose, Settings, Target};
@@ -20,7 +20,7 @@ const MOST_CHUNK_BYTES: u64 = 4 << 20;
 /// Chunks under these sizes cost more to find than to copy, in the system's cache and on a disk.
 const CACHED_CHUNK_BYTES: u64 = 32 << 10;
 const DISK_CHUNK_BYTES: u64 = 512 << 10;
-/// A spill may itself be spilled. Each time multiplies the chunks' size by about the budget over that size.
+/// A spill may itself be spilled. Each level multiplies the chunks' size by about the budget over that size.
 const MAX_SPILL_DEPTH: usize = 4;
 /// A spill region this much larger than the tiles has enough of them to keep every worker busy.
 const REGION_OVER_MEMORY: u64 = 8;
@@ -41,12 +41,12 @@ pub(super) fn spilled(pass: &Pass, n: usize, limits: &Limits, spill_depth: usize
     // No spill region is smaller than the box in which the operand's chunks and the targets' objects both end.
     let aligned =
         |axis: usize| pass.objects.get(axis).map_or(u64::MAX, |&object| tiles::aligned_extent(pass, axis, object));
-    let region = smaller_of(&Coords::from_iter((0..pass.shape.len()).map(aligned)), &pass.shape);
+    let region = min_extents(&Coords::from_iter((0..pass.shape.len()).map(aligned)), &pass.shape);
     let is_cached = operand.bytes_in(&region) < limits.free_memory() / 2;
     let ways = chunk_shapes(pass, n, limits, is_cached).into_iter().filter_map(|chunks| {
         let (writer, mut reader) = through_scratch(pass, n, &chunks, limits.settings, is_cached);
         reader.schedule = tiles::best(&reader, limits).ok()?;
-        let mut passes = cheapest(writer, limits, spill_depth + 1).ok()?;
+        let mut passes = cheapest_passes(writer, limits, spill_depth + 1).ok()?;
         passes.push(reader);
         Some(passes)
     });
@@ -62,13 +62,16 @@ pub(super) fn share_region(passes: &mut [Pass]) {
         region.iter_mut().enumerate().take(reader.rank()).filter(|(axis, _)| !reader.groups.contains(*axis))
     {
         let tasks = passes.iter().map(|pass| pass.task_shape(&pass.schedule.tile)[axis]);
-        // The least common multiple, or the whole axis if that is less.
+        // The extent is the tasks' least common multiple, or the whole axis if that is less.
         *extent = tasks.fold(1, |all, task| (all / gcd(all, task)).saturating_mul(task).min(*extent));
     }
     let memory = passes.iter().map(|pass| pass.schedule.memory).max().unwrap_or(0);
     let item = writers.iter().map(|writer| writer.operands[0].item() as u64).sum::<u64>().max(1);
-    let region = smaller_of(&grown(&region, &whole, memory.saturating_mul(REGION_OVER_MEMORY) / item), &whole);
-    writers.iter().filter_map(|writer| writer.targets[0].scratch()).for_each(|scratch| scratch.hold_only(&region));
+    let region = min_extents(&grow_towards(&region, &whole, memory.saturating_mul(REGION_OVER_MEMORY) / item), &whole);
+    writers
+        .iter()
+        .filter_map(|writer| writer.targets[0].scratch())
+        .for_each(|scratch| scratch.set_spill_region(&region));
     passes.iter_mut().for_each(|pass| pass.spill_region.clone_from(&region));
 }
 
@@ -103,7 +106,7 @@ pub(in crate::plan) fn through_scratch(
 fn chunk_shapes(pass: &Pass, n: usize, limits: &Limits, is_cached: bool) -> Vec<Coords> {
     let (operand, item) = (&pass.operands[n], pass.operands[n].item().max(1) as u64);
     let (from, to) = (operand.chunk_extents(&pass.shape), pass.operand_extents());
-    let least = smaller_of(&from, &to);
+    let least = min_extents(&from, &to);
     let (writer, reader) = through_scratch(pass, n, &least, limits.settings, is_cached);
     // A shard's chunks are written in order, which leaves a tile little choice of shape.
     let holds_several = pass.work.grain() != Grain::Reduction && pass.objects == pass.chunks;
@@ -111,20 +114,20 @@ fn chunk_shapes(pass: &Pass, n: usize, limits: &Limits, is_cached: bool) -> Vec<
     let widest = pass.targets.iter().map(|target| target.layout().fill.len() as u64).sum::<u64>().max(item);
     let volume = |shape: &[u64]| product(shape.iter().copied());
     let mut shapes = Vec::new();
-    for reader_room in rooms(limits, worker_memory(&reader, strip, limits)) {
-        for writer_room in rooms(limits, worker_memory(&writer, None, limits)) {
-            let writer_tile = grown(&from, &to, writer_room / item);
-            // What the reader holds of one target chunk: a strip if it can, and else all of it.
+    for reader_room in tile_budgets(limits, worker_memory(&reader, strip, limits)) {
+        for writer_room in tile_budgets(limits, worker_memory(&writer, None, limits)) {
+            let writer_tile = grow_towards(&from, &to, writer_room / item);
+            // The bytes that the reader holds of one target chunk: a strip if it can, and else all of it.
             let held = strip.map_or(u64::MAX, |strip| strip.block + strip.row * writer_tile[strip.axis]);
             let held = held.min(volume(&to).saturating_mul(widest)).saturating_add(2 * CHUNK_BYTES);
             let count = if holds_several { reader_room / held } else { 1 };
-            let reader_tile = grown(&to, &from, volume(&to).saturating_mul(count));
-            let chunks = smaller_of(&writer_tile, &reader_tile);
+            let reader_tile = grow_towards(&to, &from, volume(&to).saturating_mul(count));
+            let chunks = min_extents(&writer_tile, &reader_tile);
             let is_huge = volume(&chunks) > MOST_CHUNK_BYTES / item;
-            shapes.push(if is_huge { grown(&least, &chunks, MOST_CHUNK_BYTES / item) } else { chunks.clone() });
+            shapes.push(if is_huge { grow_towards(&least, &chunks, MOST_CHUNK_BYTES / item) } else { chunks.clone() });
             // Tiny chunks are slow, so also try larger ones than the writer can fill, for a deeper spill to make.
             let worthwhile = if is_cached { CACHED_CHUNK_BYTES } else { DISK_CHUNK_BYTES };
-            let larger = grown(&chunks, &reader_tile, worthwhile.min(limits.memory / 64) / item);
+            let larger = grow_towards(&chunks, &reader_tile, worthwhile.min(limits.memory / 64) / item);
             if volume(&larger) >= 4 * volume(&chunks) {
                 shapes.push(larger);
             }
@@ -135,21 +138,21 @@ fn chunk_shapes(pass: &Pass, n: usize, limits: &Limits, is_cached: bool) -> Vec<
     shapes
 }
 
-/// The bytes left for a tile that a team shares, and for one that each worker has.
-fn rooms(limits: &Limits, worker: u64) -> [u64; 2] {
+/// The bytes left for a tile that a team shares, and for a tile that each worker has.
+fn tile_budgets(limits: &Limits, worker: u64) -> [u64; 2] {
     // A tight budget has no room for every thread, and the shares of those left out go to the others.
     let team = (limits.memory / worker.saturating_add(worker / 2)).clamp(1, limits.settings.threads as u64);
     let spare = limits.memory.saturating_sub(worker.saturating_mul(team)) / 8 * 7;
     [spare, spare / team]
 }
 
-pub(in crate::plan) fn smaller_of(one: &[u64], other: &[u64]) -> Coords {
+pub(in crate::plan) fn min_extents(one: &[u64], other: &[u64]) -> Coords {
     one.iter().zip(other).map(|(one, other)| *one.min(other)).collect()
 }
 
 /// A multiple of `base` that reaches towards `goal` as far as `room` elements allow, last axes first.
 /// It divides the goal where a divisor is near, so that the two grids' ends meet.
-pub(in crate::plan) fn grown(base: &[u64], goal: &[u64], room: u64) -> Coords {
+pub(in crate::plan) fn grow_towards(base: &[u64], goal: &[u64], room: u64) -> Coords {
     let mut extents = Coords::from(base);
     for axis in (0..base.len()).rev() {
         let wanted = goal[axis].div_ceil(base[axis]);

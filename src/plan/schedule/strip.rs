@@ -4,7 +4,7 @@ use super::cost::{Limits, is_remote};
 use super::tiles::aligned_extent;
 use crate::plan::{Access, Grain, Pass, Target};
 
-/// A row is one position along the slowest axis of the target's chunks.
+/// The geometry of a strip. A row is one position along the slowest axis of the target's chunks.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Strip {
     pub axis: usize,
@@ -25,7 +25,7 @@ impl Strip {
         self.block.div_ceil(self.row) + self.step - 1
     }
 
-    /// The room that one chunk takes: a block, and the rows that reach past it.
+    /// The bytes that one chunk takes: a block, and the rows that reach past it.
     pub fn buffer_bytes(self) -> u64 {
         self.block.saturating_add(self.step.saturating_mul(self.row))
     }

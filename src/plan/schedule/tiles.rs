@@ -10,7 +10,7 @@ use crate::plan::pass::Schedule;
 use crate::plan::{Access, Grain, Pass, PassOperand, Spread};
 use crate::region::Coords;
 
-/// Requests to a remote store that are in flight at once, and the buffers that they may take for it.
+/// The most requests to a remote store that are in flight at once, and the bytes that their buffers may take.
 const REMOTE_WORKERS: u64 = 256;
 const REMOTE_BYTES: u64 = 512 << 20;
 /// Up to this size a tile is worth having just so that no chunk is decoded twice.
@@ -98,7 +98,7 @@ fn candidate_tiles(pass: &Pass) -> Vec<Coords> {
     if works_by_chunk(pass) {
         return vec![pass.chunks.clone()];
     }
-    // The next extent that boundaries `len` into about a fifth more parts.
+    // The next extent that cuts `len` into about a fifth more parts.
     let smaller = |extent: u64, base: u64, len: u64| {
         let (have, total) = (extent / base, len.div_ceil(base).max(1));
         let parts = total.div_ceil(have);
@@ -122,7 +122,8 @@ fn candidate_tiles(pass: &Pass) -> Vec<Coords> {
     if pass.groups.sequence_axis.is_some() {
         return tiles;
     }
-    // Within a shard it shrinks from the first axis on, so that it stays a run of the shard's chunks in stored order.
+    // Within a shard the tile shrinks from the first axis on, so that it stays a run of the shard's chunks in stored
+    // order.
     for axis in 0..pass.rank() {
         let aligned = aligned_extent(pass, axis, pass.chunks[axis]);
         while let Some(extent) = smaller(tile[axis], pass.chunks[axis], pass.objects[axis]) {
