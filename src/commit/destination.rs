@@ -79,7 +79,8 @@ impl Destination {
 
     pub fn name_warning(&self) -> Option<String> {
         let name = self.out.key.to_lowercase();
-        let end = OTHER_FORMATS.into_iter().find(|end| name.ends_with(end))?;
+        let end =
+            OTHER_FORMATS.into_iter().find(|end| name.ends_with(end) && !self.output_format().endings.contains(end))?;
         Some(format!("{} is written as a Zarr store, not as a {end} file", self.out))
     }
 

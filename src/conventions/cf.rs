@@ -5,8 +5,8 @@ use serde_json::Value;
 use zarr_convert_kernels::dtype::{DType, Kind, Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
 
-use super::Convention;
 use super::encode::edit;
+use super::registry::Convention;
 use crate::dataset::{CfEncoding, Markers, Units, ValidRange, Validity, Variable};
 use crate::zarr::format::{ArrayMeta, Attributes, Format, json};
 

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use zarr_convert_kernels::dtype::DType;
 
 use super::ome::{self, PyramidLevel};
-use super::{CONVENTIONS, cf, geo, multiscales, roles};
+use super::registry::CONVENTIONS;
+use super::{cf, geo, multiscales, roles};
 use crate::dataset::pyramid::{ImageLevel, LevelZero};
 use crate::dataset::{
     Axis, AxisKind, Dataset, Dimension, Georeference, Notation, Provenance, Role, Units, Variable, VariablePath,

@@ -5,8 +5,8 @@
 
 use std::sync::Arc;
 
-use super::CONVENTIONS;
 use super::decode::read_meaning;
+use super::registry::CONVENTIONS;
 use crate::dataset::{Dataset, Variable};
 use crate::zarr::format::Attributes;
 

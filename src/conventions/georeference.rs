@@ -6,8 +6,10 @@ use std::sync::Arc;
 use serde_json::Value;
 use zarr_convert_kernels::error::{Error, Result};
 
-use super::{Convention, crs, roles};
+use super::registry::{Convention, TakenRegion};
+use super::{crs, roles};
 use crate::dataset::{Affine, Georeference, GridChange, GridCut, Notation, Transform, Variable};
+use crate::zarr::Group;
 use crate::zarr::format::{Attributes, json};
 
 pub(super) const GEO_TRANSFORM: &str = "GeoTransform";
@@ -51,6 +53,10 @@ impl Convention for Grids {
             write(&variable.georeference, Arc::make_mut(&mut variable.inherited));
         }
         variable.georeference.change = None;
+    }
+
+    fn follow_selection(&self, group: &mut Group, folder: &str, taken: &TakenRegion) -> Result<()> {
+        taken.cuts.get(folder).map_or(Ok(()), |&cut| cut_group(&mut group.attributes, cut))
     }
 }
 

@@ -15,6 +15,7 @@ pub(crate) mod ome_axes;
 pub(crate) mod ome_units;
 pub(crate) mod omero;
 pub(crate) mod references;
+mod registry;
 pub(crate) mod roles;
 pub(crate) mod structure;
 
@@ -22,24 +23,7 @@ pub(crate) use self::computed::describe_result;
 pub(crate) use self::decode::{StoredArray, decode_array, decode_tree};
 pub(crate) use self::encode::{edit, encode};
 pub(crate) use self::extract::extract;
-use crate::dataset::Variable;
-
-/// The conventions, in the order in which they are read and written.
-const CONVENTIONS: &[&dyn Convention] = &[&cf::Quantities, &georeference::Grids, &roles::Links];
-
-/// A family of attributes, and the part of a variable's types that it states.
-trait Convention {
-    /// Sets the types from the attributes.
-    fn read(&self, variable: &mut Variable);
-
-    /// Whether the attributes still say what the types do.
-    fn is_written(&self, _variable: &Variable) -> bool {
-        true
-    }
-
-    /// Makes the attributes say what the types do.
-    fn write(&self, _variable: &mut Variable) {}
-}
+pub(crate) use self::registry::{TakenRegion, follow_selection, retain_members};
 
 /// Whether `--info` shows what an attribute means, so that it need not show the attribute too.
 pub(crate) fn is_described(key: &str) -> bool {

@@ -4,8 +4,10 @@ use serde_json::Value;
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::georeference;
+use super::registry::{Convention, TakenRegion};
 use crate::dataset::{Affine, GridCut};
 use crate::store::{join, relative, split};
+use crate::zarr::Group;
 use crate::zarr::format::{Attributes, json};
 
 const UUID: &str = "d35379db-88df-4056-af3a-620245f8e347";
@@ -15,6 +17,22 @@ pub(crate) struct Level<'a> {
     /// The path of the level's group or array, from the group that has the layout.
     pub asset: &'a str,
     pub entry: &'a Attributes,
+}
+
+/// The layouts of GeoZarr's pyramids.
+pub(super) struct Layouts;
+
+impl Convention for Layouts {
+    fn follow_selection(&self, group: &mut Group, folder: &str, taken: &TakenRegion) -> Result<()> {
+        if taken.dataset.is_array() || !taken.cuts.contains_key(folder) {
+            return Ok(());
+        }
+        select(&mut group.attributes, folder, |path| taken.cuts.get(path).copied())
+    }
+
+    fn retain_members(&self, group: &mut Group, exists: &dyn Fn(&str) -> bool) {
+        retain(&mut group.attributes, exists);
+    }
 }
 
 fn asset_of(entry: &Value) -> Option<&str> {
@@ -103,7 +121,7 @@ fn move_translation(transform: &mut Attributes, own: Option<GridCut>, source: Op
 }
 
 /// Keeps the levels whose asset `exists`.
-pub(crate) fn retain(attributes: &mut Attributes, exists: impl Fn(&str) -> bool) {
+fn retain(attributes: &mut Attributes, exists: impl Fn(&str) -> bool) {
     let Some(layout) = layout_mut(attributes) else { return };
     layout.retain(|entry| asset_of(entry).is_none_or(&exists));
     for entry in layout.iter_mut().filter_map(Value::as_object_mut) {

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use serde_json::{Value, json};
 use zarr_convert_kernels::error::{Error, Result};
 
-use crate::dataset::Spacing;
+use super::registry::{Convention, TakenRegion};
+use crate::dataset::{AxisKind, Spacing, VariablePath};
 use crate::expr::Pick;
 use crate::store::{join, split};
 use crate::zarr::Group;
@@ -17,6 +18,28 @@ pub(super) const KEYS: [&str; 8] =
 pub(super) const TRANSFORMS: &str = "coordinateTransformations";
 /// The group in an image that holds its label images.
 pub(crate) const LABELS: &str = "labels";
+
+/// The documents of OME's images, wells and plates.
+pub(super) struct Images;
+
+impl Convention for Images {
+    fn follow_selection(
+        &self,
+        group: &mut Group,
+        _: &str,
+        TakenRegion { dataset, picks, .. }: &TakenRegion,
+    ) -> Result<()> {
+        select(group, |path| {
+            let (place, _, variable) =
+                dataset.variables.get_full(&VariablePath::member(path)).filter(|_| !dataset.is_array())?;
+            variable.image_path().map(|_| (variable.axis_of_kind(AxisKind::Channel), &picks[place][..]))
+        })
+    }
+
+    fn retain_members(&self, group: &mut Group, exists: &dyn Fn(&str) -> bool) {
+        retain_listed(&mut group.attributes, exists);
+    }
+}
 
 pub(super) fn section(attributes: &Attributes) -> &Attributes {
     attributes.get("ome").and_then(Value::as_object).unwrap_or(attributes)
@@ -168,7 +191,7 @@ pub(crate) fn keep_only_levels(attributes: &mut Attributes) {
 }
 
 /// Keeps the wells, images and label images that a group lists, if `exists` accepts them.
-pub(crate) fn retain_listed(attributes: &mut Attributes, exists: impl Fn(&str) -> bool) {
+fn retain_listed(attributes: &mut Attributes, exists: impl Fn(&str) -> bool) {
     for (key, part) in [("plate", Some("wells")), ("well", Some("images")), (LABELS, None)] {
         let list = part_mut(attributes, key)
             .and_then(|holder| if let Some(part) = part { holder.get_mut(part) } else { Some(holder) });
@@ -256,7 +279,7 @@ pub(crate) fn translate(group: &mut Group, format: Format) -> Result<()> {
 }
 
 /// Rewrites an image's axes, transforms and channels for what `picks` takes from each of its levels. `picks` also gives
-/// the level's channel axis too.
+/// the level's channel axis.
 pub(crate) fn select<'a>(group: &mut Group, picks: impl Fn(&str) -> Option<(Option<usize>, &'a [Pick])>) -> Result<()> {
     let mut channels = None;
     for multiscale in items_mut(part_mut(&mut group.attributes, "multiscales")) {

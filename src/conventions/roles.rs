@@ -6,7 +6,8 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::encode::edit;
-use super::{Convention, cf, structure};
+use super::registry::Convention;
+use super::{cf, structure};
 use crate::dataset::{Dataset, Role, USUAL_GRID_MAPPINGS, Variable, candidates};
 use crate::store::split;
 use crate::zarr::Group;

@@ -190,12 +190,14 @@ impl AppendPair {
         for (path, variable) in edited.variables.iter_mut().filter(|_| self.addition.fresh_len > 0) {
             if let Some(new) = self.result.variables.get(path) {
                 let is_time = store.time_units(path).is_some();
-                conventions::edit(Arc::make_mut(variable), |old| *old = append::agreed(old, &new.attributes, is_time));
+                conventions::edit(Arc::make_mut(variable), |old| {
+                    *old = append::shared_attributes(old, &new.attributes, is_time)
+                });
             }
         }
         for (path, group) in edited.groups.iter_mut().filter(|_| self.addition.fresh_len > 0) {
             if let Some(new) = self.result.groups.get(path) {
-                Arc::make_mut(group).attributes = append::agreed(&group.attributes, &new.attributes, false);
+                Arc::make_mut(group).attributes = append::shared_attributes(&group.attributes, &new.attributes, false);
             }
         }
         for operation in &*open.job.operations {

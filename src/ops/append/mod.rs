@@ -256,7 +256,7 @@ pub(crate) fn addition(
 
 /// The store's attributes, less those that would be untrue of the whole: attributes that have another value in the
 /// result, and statistics that it does not confirm.
-pub(crate) fn agreed(store: &Attributes, result: &Attributes, is_time: bool) -> Attributes {
+pub(crate) fn shared_attributes(store: &Attributes, result: &Attributes, is_time: bool) -> Attributes {
     let mut agreed = store.clone();
     agreed.retain(|key, value| {
         // Documents such as OME's say what the store is made of.

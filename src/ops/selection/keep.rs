@@ -6,10 +6,10 @@ use std::sync::Arc;
 use globset::{GlobBuilder, GlobMatcher};
 use zarr_convert_kernels::error::{Error, Result};
 
-use crate::conventions::{multiscales, ome, roles, structure};
+use crate::conventions::{retain_members, roles, structure};
 use crate::dataset::{ARRAY, Dataset, VariablePath, candidates};
 use crate::ops::pyramid::{check_images, is_plate};
-use crate::store::{ancestors, join, relative, split};
+use crate::store::{ancestors, relative, split};
 
 /// Names past this many are left out of a message.
 const MOST_LISTED: usize = 30;
@@ -62,10 +62,9 @@ pub(crate) fn keep(mut dataset: Dataset, patterns: &[String]) -> Result<Dataset>
     dataset.groups.retain(|path, _| folders.contains(path.as_str()));
     for (folder, group) in &mut dataset.groups {
         let exists = |name: &str| candidates(folder, name).any(|path| kept.contains(&path));
-        let attributes = &mut Arc::make_mut(group).attributes;
-        roles::retain_coordinates(attributes, exists);
-        multiscales::retain(attributes, |asset| folders.contains(join(folder, asset).as_str()));
-        ome::retain_listed(attributes, |path| folders.contains(join(folder, path).as_str()));
+        let group = Arc::make_mut(group);
+        roles::retain_coordinates(&mut group.attributes, exists);
+        retain_members(group, folder, |path| folders.contains(path));
     }
     Ok(dataset)
 }

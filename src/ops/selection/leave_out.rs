@@ -8,11 +8,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::keep::ArrayGlob;
-use crate::conventions::{multiscales, ome, roles};
+use crate::conventions::{retain_members, roles};
 use crate::dataset::{Dataset, VariablePath, candidates};
 use crate::ops::pyramid::check_images;
 use crate::ops::{Context, Operation, Outcome};
-use crate::store::{ancestors, join, split};
+use crate::store::{ancestors, split};
 
 /// The `--drop` operation. Its globs have the same form as those of `--var`.
 pub(crate) struct LeaveOut {
@@ -89,10 +89,9 @@ pub(crate) fn leave_out(dataset: &mut Dataset, gone: &HashSet<VariablePath>) -> 
         roles::drop_links(variable, |name| is_gone(split(path).0, name));
     }
     for (folder, group) in &mut dataset.groups {
-        let attributes = &mut Arc::make_mut(group).attributes;
-        roles::drop_references(attributes, |name| is_gone(folder, name));
-        multiscales::retain(attributes, |asset| !emptied.contains(join(folder, asset).as_str()));
-        ome::retain_listed(attributes, |path| !emptied.contains(join(folder, path).as_str()));
+        let group = Arc::make_mut(group);
+        roles::drop_references(&mut group.attributes, |name| is_gone(folder, name));
+        retain_members(group, folder, |path| !emptied.contains(path));
     }
     Ok(())
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use zarr_convert_kernels::error::{Error, Result};
 
-use crate::conventions::{geo, georeference, multiscales, ome, roles, structure};
-use crate::dataset::{ARRAY, AxisKind, Dataset, GridCut, Variable, VariablePath};
+use crate::conventions::{TakenRegion, follow_selection, geo, roles, structure};
+use crate::dataset::{ARRAY, Dataset, GridCut, Variable};
 use crate::expr::{Graph, Pick};
 use crate::store::{ancestors, split};
 
@@ -41,20 +41,9 @@ pub(crate) fn take_blocks(
         }
         *slot = Arc::new(part);
     }
-    let image_picks = |path: &str| {
-        let (place, _, variable) =
-            dataset.variables.get_full(&VariablePath::member(path)).filter(|_| !dataset.is_array())?;
-        variable.image_path().map(|_| (variable.axis_of_kind(AxisKind::Channel), &picks[place][..]))
-    };
-    for (path, group) in &mut taken.groups {
-        let (group, location) = (Arc::make_mut(group), dataset.location.join(path));
-        if let Some(&cut) = cuts.get(path.as_str()) {
-            location.blame(georeference::cut_group(&mut group.attributes, cut))?;
-            if !dataset.is_array() {
-                location.blame(multiscales::select(&mut group.attributes, path, |path| cuts.get(path).copied()))?;
-            }
-        }
-        location.blame(ome::select(group, image_picks))?;
+    let region = TakenRegion { dataset, picks, cuts: &cuts };
+    for (folder, group) in &mut taken.groups {
+        follow_selection(Arc::make_mut(group), folder, &region)?;
     }
     let dims = dataset.variables.values().zip(picks).flat_map(|(variable, picks)| variable.dims.iter().zip(picks));
     let changed = dims.filter(|(dim, pick)| **pick != Pick::all(dim.len)).filter_map(|(dim, _)| dim.name.as_deref());
