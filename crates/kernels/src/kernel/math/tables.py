@@ -82,8 +82,18 @@ doubles(
     "`2 atanh(s) = 2s + 2 s^3 / 3 + s^5 P(s^2)`, to the 65 bits that a `float64` power needs.",
     fit(lambda z: (log_tail(z) - mpf(2) / 3) / z, 0, log_end, 8),
 )
-table("LN_2", "`ln(2)` as a head and a tail. The head times any exponent is exact.", split(log(2), 15, 2), split(log(2), 32, 2))
-table("LOG10_2", "`log10(2)` as a head and a tail. The head times any exponent is exact.", split(log(2, 10), 15, 2), split(log(2, 10), 32, 2))
+table(
+    "LN_2",
+    "`ln(2)` as a head and a tail. The head times any exponent is exact.",
+    split(log(2), 15, 2),
+    split(log(2), 32, 2),
+)
+table(
+    "LOG10_2",
+    "`log10(2)` as a head and a tail. The head times any exponent is exact.",
+    split(log(2, 10), 15, 2),
+    split(log(2, 10), 32, 2),
+)
 table(
     "HALF_PI",
     "`pi / 2` as the nearest number, and the rest.",
