@@ -7,8 +7,12 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use xxhash_rust::xxh3::Xxh3;
 use zarr_convert_kernels::error::Result;
 
+use crate::dataset::Dataset;
+use crate::expr::{Node, Source};
 use crate::plan::PhysicalPlan;
+use crate::source::{InputFile, Sources};
 use crate::store::{Depth, Location};
+use crate::zarr::format::json;
 
 pub(crate) struct Identity {
     /// The flags that decide the result, as typed.
@@ -24,6 +28,12 @@ pub(crate) struct Identity {
     /// True if any change to an input shows in the digest or in [`Self::changed_since`]. A remote file has no age, and a
     /// store that is not listed may lose a chunk unseen.
     pub shows_every_change: bool,
+}
+
+/// The size of a file, and on a disk when it last changed.
+fn file_stamp(file: &InputFile) -> String {
+    let found = file.location.path().and_then(|path| path.metadata().ok());
+    format!("{} {:?}", file.size, found.map(|found| (found.ctime(), found.ctime_nsec())))
 }
 
 impl Identity {
@@ -43,12 +53,7 @@ impl Identity {
             folders.extend(source.stores().into_iter().map(|store| (store.absolute(), store.clone())));
         }
         for file in files.values() {
-            let age = file
-                .location
-                .path()
-                .and_then(|path| path.metadata().ok())
-                .map(|found| (found.ctime(), found.ctime_nsec()));
-            hash.update(format!("{} {age:?}", file.size).as_bytes());
+            hash.update(file_stamp(file).as_bytes());
         }
         // The stores that a concatenation is made of are hashed too.
         folders.keys().filter(|store| !inputs.contains_key(*store)).for_each(|store| hash.update(store.as_bytes()));
@@ -75,6 +80,33 @@ impl Identity {
             inputs,
             folders: folders.into_values().collect(),
         }
+    }
+
+    /// The identity of a scan. Which values it sees also depends on what planning has read: the metadata of all the
+    /// inputs, and their coordinates, as under `--sel`.
+    pub fn with_descriptions(&self, datasets: &[Dataset], sources: &Sources) -> Self {
+        let (mut hash, mut folders, mut shows_every_change) =
+            (Xxh3::new(), self.folders.clone(), self.shows_every_change);
+        hash.update(self.digest.as_bytes());
+        for group in datasets.iter().flat_map(|dataset| dataset.groups.values()) {
+            hash.update(&json::to_bytes(&group.attributes.clone().into()));
+        }
+        for (_, variable) in datasets.iter().flat_map(|dataset| &dataset.variables) {
+            hash.update(&variable.encoding.fingerprint(false));
+            hash.update(&json::to_bytes(&(*variable.inherited).clone().into()));
+            let Node::Load { source: Source::Input(source), .. } = variable.node else { continue };
+            for file in sources[source].files() {
+                hash.update(file_stamp(file).as_bytes());
+                shows_every_change &= file.location.path().is_some();
+            }
+            // Labels in NetCDF-3's rows of characters have two dimensions.
+            if variable.dims.len() <= 1 || (variable.dims.len() == 2 && variable.cf.is_none()) {
+                folders.extend(sources[source].stores().into_iter().cloned());
+            }
+        }
+        let (command, inputs, digest) =
+            (self.command.clone(), self.inputs.clone(), format!("{:032x}", hash.digest128()));
+        Self { command, digest, started: self.started, inputs, folders, shows_every_change }
     }
 
     /// An input that has changed since `moment`. Asking each file's age is slow, so only a run that

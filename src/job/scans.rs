@@ -63,15 +63,18 @@ impl OpenJob<'_> {
         scan: impl FnOnce(&mut Self) -> Result<Answers>,
     ) -> Result<()> {
         let destination = destination.filter(|_| self.job.share != Share::Whole);
-        let location = destination.map(|destination| scan_location(destination, identity, self.scan_log.rounds));
+        let shared = destination.map(|destination| {
+            let identity = identity.with_descriptions(&self.inputs, &self.context.sources);
+            (scan_location(destination, &identity, self.scan_log.rounds), identity)
+        });
         self.scan_log.rounds += 1;
-        let recalled = location.as_ref().map(|location| ScanRecord::read(location, identity)).transpose()?;
+        let recalled = shared.as_ref().map(|(location, identity)| ScanRecord::read(location, identity)).transpose()?;
         let answers = match recalled.flatten() {
             Some(record) => record.answers,
             None => {
                 let answers = scan(self)?;
-                if let (Some(location), Share::Part { .. }) = (location, self.job.share) {
-                    self.scan_log.unsaved.extend(ScanRecord::new(identity, &answers).map(|record| (location, record)));
+                if let (Some((location, identity)), Share::Part { .. }) = (shared, self.job.share) {
+                    self.scan_log.unsaved.extend(ScanRecord::new(&identity, &answers).map(|record| (location, record)));
                 }
                 answers
             }

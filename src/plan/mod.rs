@@ -159,8 +159,7 @@ pub(crate) fn plan(context: &Context, dataset: &Dataset, extras: &Extras, settin
         Some(format) => results::store(&mut plan, &mut planner, &**format, dataset)?,
         None => results::print(&mut plan, &mut planner, dataset)?,
     }
-    let operands = plan.passes.iter().flat_map(|pass| &pass.operands);
-    plan.operands = operands.flat_map(|operand| inputs_under(&operand.source)).collect();
+    plan.operands = inputs_of(&plan.passes);
     if let Some(sharing) = &settings.sharing {
         plan.phases = phases::cut(&mut plan.passes, sharing, settings);
     }
@@ -198,9 +197,15 @@ pub(crate) fn measure(context: &Context, measurements: &[Measurement], settings:
     })? {
         plan.printed.extend(part.add_to(&mut plan.passes, &mut plan.warnings));
     }
+    plan.operands = inputs_of(&plan.passes);
     schedule::fit_budget(&mut plan, context, settings)?;
     link(&mut plan.passes);
     Ok(PhysicalPlan { unmasking_causes: context.unmasking_causes.clone(), ..plan })
+}
+
+/// The inputs that the passes read, in the order of their use.
+fn inputs_of(passes: &[Pass]) -> Vec<Arc<dyn ChunkSource>> {
+    passes.iter().flat_map(|pass| &pass.operands).flat_map(|operand| inputs_under(&operand.source)).collect()
 }
 
 /// Gives each pass the places of the passes that write what it reads.

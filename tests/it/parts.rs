@@ -14,6 +14,9 @@ const JOBS: [&str; 5] = [
     "--pyramid 3",
 ];
 
+const SCANS: [&str; 3] =
+    ["--dtype i16 --pack auto", "--dtype u8 --rescale p2:p98 --nodata 255", "--expr nanmax(a,by=a//100)"];
+
 fn in_parts(desk: &Desk, line: &str, phases: &[String]) {
     for phase in phases {
         (0..PARTS).for_each(|part| drop(desk.ok(&format!("{line} --part {part}/{PARTS} {phase}"))));
@@ -55,7 +58,7 @@ fn a_phase_waits_for_every_part_of_the_one_before() {
 
 #[test]
 fn a_later_part_takes_the_answers_of_an_earlier_parts_scans() {
-    for flags in ["--dtype i16 --pack auto", "--dtype u8 --rescale p2:p98 --nodata 255", "--expr nanmax(a,by=a//100)"] {
+    for flags in SCANS {
         let desk = Desk::with_cube();
         let read = |out: &str, share: &str| {
             desk.report(&format!("in/v {out} {flags} {share}"))["bytes"]["read"].as_u64().unwrap()
@@ -70,14 +73,30 @@ fn a_later_part_takes_the_answers_of_an_earlier_parts_scans() {
     }
 }
 
-#[test]
-fn a_scan_is_run_again_once_its_input_has_changed() {
-    let (desk, line) = (Desk::new(), "in out --dtype i16 --pack auto");
-    desk.row("in", &[1, 2, 3, 4]);
-    desk.ok(&format!("{line} --part 0/2"));
+/// Runs part 0, changes a chunk of the input, and then runs all the parts. They must give what one run does.
+fn assert_scans_again(desk: &Desk, input: &str, flags: &str, (chunk, change): (&str, fn(u16) -> u16)) {
+    desk.ok(&format!("{input} out {flags} --part 0/{PARTS}"));
     // A file's age is known only to a tick of the clock.
     std::thread::sleep(std::time::Duration::from_millis(20));
-    std::fs::write(desk.path("in/c/1"), [3u16, 400].map(u16::to_le_bytes).concat()).unwrap();
-    in_parts(&desk, line, &[String::new()]);
-    assert_close(&desk.read("out").unpacked(i16::MIN.into()), &[1.0, 2.0, 3.0, 400.0], 0.01);
+    let old = std::fs::read(desk.path(chunk)).unwrap();
+    let new = old.as_chunks().0.iter().flat_map(|&bytes| change(u16::from_le_bytes(bytes)).to_le_bytes());
+    std::fs::write(desk.path(chunk), Vec::from_iter(new)).unwrap();
+    in_parts(desk, &format!("{input} out {flags}"), &[String::new()]);
+    desk.ok(&format!("{input} whole {flags}"));
+    assert!(files(&desk.path("out")) == files(&desk.path("whole")), "{flags}");
+}
+
+#[test]
+fn a_scan_is_run_again_once_its_input_has_changed() {
+    for flags in SCANS {
+        assert_scans_again(&Desk::with_cube(), "in/v", flags, ("in/v/c/0/0/0", |old| old % 1000 + 2000));
+    }
+}
+
+#[test]
+fn a_scan_is_run_again_once_the_coordinate_that_selects_its_values_has_changed() {
+    for flags in SCANS {
+        let flags = format!("{flags} --sel time=2020-01-01,lat=50");
+        assert_scans_again(&Desk::with_cube(), "in/v", &flags, ("in/lat/c/0", |old| 80 - old));
+    }
 }

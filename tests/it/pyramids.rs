@@ -76,3 +76,21 @@ fn labels_that_are_appended_to_an_image_get_its_levels() {
     desk.ok("one out/labels/cells --append t --expr a//1 --dtype u16");
     assert_eq!(desk.read("out/labels/cells/1").values, tabulate(&[3, 4, 6], |at| (at[1] * 10 + at[2]) as f64));
 }
+
+#[test]
+fn an_unnamed_expression_gives_an_image_only_of_the_image_itself() {
+    let labels = "-i k=FIXTURES/image.ome.zarr/labels/nuclei/0";
+    for (flags, is_image) in [
+        ("--expr GFP*2".to_owned(), true),
+        (format!("{labels} --expr where(k>0,GFP,0)"), true),
+        (format!("{labels} --expr sum(GFP*(k>0),axis=x)"), false),
+        (format!("{labels} --expr sum(GFP*(k>0))"), false),
+        (format!("{labels} --expr k*2"), false),
+        ("--expr '`0`+1'".to_owned(), false),
+        ("--expr '`1`+1'".to_owned(), false),
+    ] {
+        let desk = Desk::new();
+        desk.ok(&format!("FIXTURES/image.ome.zarr out {flags}"));
+        assert_eq!(desk.path("out/0/zarr.json").exists() || desk.path("out/0/.zarray").exists(), is_image, "{flags}");
+    }
+}

@@ -29,7 +29,7 @@ pub(super) struct Use<'a> {
     pub input: usize,
     pub path: VariablePath,
     /// True if the name means one band of the array.
-    is_band: bool,
+    pub is_band: bool,
     /// The time part, if the name means a part of each of the array's times, as in `month(time)`.
     part: Option<TimePart>,
 }

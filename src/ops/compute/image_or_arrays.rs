@@ -5,8 +5,8 @@ use std::sync::Arc;
 use zarr_convert_kernels::error::Result;
 
 use super::{EACH_NAME, bind};
-use crate::conventions::{ome, ome_axes};
-use crate::dataset::{ARRAY, Dataset, VariablePath};
+use crate::conventions::{extract, ome, ome_axes};
+use crate::dataset::{ARRAY, Binding, Dataset, VariablePath};
 use crate::expr::Expression;
 use crate::ops::{Context, Operation, Outcome, apply_all};
 
@@ -38,26 +38,39 @@ impl<'a> InputImage<'a> {
         is_one_image.then_some(Self { input, dataset, full })
     }
 
-    /// Whether the expressions use the image at full size, and name the input's other arrays as `--each` would.
-    fn is_subject_of(&self, uses: &[bind::Use]) -> bool {
-        let own = || uses.iter().filter(|used| used.input == self.input);
-        let suits = |used: &bind::Use| match self.dataset.variables[&used.path].is_data() {
-            true => used.path == *self.full,
-            false => self.dataset.resolve(self.full, used.name).as_ref() == Some(&used.path),
+    /// Whether the expressions use the image at full size, and name the input's other arrays, as `--each` would. An
+    /// input after the first `inputs` is that array too.
+    fn is_subject_of(&self, uses: &[bind::Use], inputs: usize) -> bool {
+        let is_subject = |used: &bind::Use| {
+            used.input >= inputs
+                || (used.input == self.input && used.path == *self.full && (used.is_band || used.name == EACH_NAME))
         };
-        own().any(|used| used.path == *self.full) && own().all(suits)
+        let is_other_operand = |used: &bind::Use| {
+            used.input != self.input
+                || (!self.dataset.variables[&used.path].is_data()
+                    && self.dataset.resolve(self.full, used.name).as_ref() == Some(&used.path))
+        };
+        uses.iter().any(is_subject) && uses.iter().all(|used| is_subject(used) || is_other_operand(used))
+    }
+
+    /// The array at full size under the name that `--each` gives it, if the expressions name one of its channels.
+    fn for_channel_names(&self, expressions: &[Expression]) -> Result<Option<Dataset>> {
+        let channels =
+            Vec::from_iter(self.dataset.variables[self.full].dims.iter().flat_map(|dim| &dim.axis.labels[..]));
+        if !expressions.iter().flat_map(Expression::names).any(|name| channels.iter().any(|channel| *channel == name)) {
+            return Ok(None);
+        }
+        let binding = Some(Binding { name: EACH_NAME.to_owned(), subscript: None, is_band: false });
+        Ok(Some(Dataset { binding, ..extract(self.dataset, self.full)? }))
     }
 }
 
 impl ImageOrArrays {
-    /// The image, if all that is known before the expressions are compiled lets the result be one.
-    fn candidate<'a>(&self, context: &Context, datasets: &'a [Dataset]) -> Result<Option<InputImage<'a>>> {
-        let Some(image) = InputImage::only_one_of(datasets) else { return Ok(None) };
+    /// The image, if its metadata and the other inputs let the result be one.
+    fn candidate<'a>(&self, datasets: &'a [Dataset]) -> Option<InputImage<'a>> {
+        let image = InputImage::only_one_of(datasets)?;
         let is_name_taken = datasets.iter().flat_map(|input| &input.binding).any(|binding| binding.name == EACH_NAME);
-        let can_follow =
-            image.dataset.groups.get("").is_some_and(|root| ome::can_follow(&root.attributes, self.selects));
-        let uses = bind::uses(&context.sources, datasets, &self.expressions, "OUT")?;
-        Ok((!is_name_taken && can_follow && image.is_subject_of(&uses)).then_some(image))
+        (!is_name_taken && ome::can_follow(&image.dataset.groups.get("")?.attributes, self.selects)).then_some(image)
     }
 }
 
@@ -67,16 +80,22 @@ impl Operation for ImageOrArrays {
     }
 
     fn apply(&self, context: &mut Context, datasets: Vec<Dataset>) -> Result<Outcome> {
-        let (warnings, sources) = (context.warnings.clone(), context.sources.len());
-        // The result as a plain array shows which dimensions it has.
-        let outcome = apply_all(&self.arrays, context, datasets.clone())?;
-        let (Outcome::Ready(results), Some(image)) = (&outcome, self.candidate(context, &datasets)?) else {
-            return Ok(outcome);
-        };
+        let Some(image) = self.candidate(&datasets) else { return apply_all(&self.arrays, context, datasets) };
+        let (warnings, sources, mut inputs) = (context.warnings.clone(), context.sources.len(), datasets.clone());
+        // Among several inputs, a channel's name is known only as that of the subject of `--each`.
+        if datasets.len() > 1 {
+            inputs.extend(image.for_channel_names(&self.expressions)?);
+        }
+        // A trial as a plain array shows which dimensions the result has.
+        let trial = apply_all(&self.arrays, context, inputs.clone())?;
+        let Outcome::Ready(results) = &trial else { return Ok(trial) };
+        let (uses, root) =
+            (bind::uses(&context.sources, &inputs, &self.expressions, "OUT")?, &image.dataset.groups[""]);
         let array = results.first().and_then(|result| result.variables.get(ARRAY));
-        if !array.is_some_and(|array| ome_axes::are_image_dimensions(&image.dataset.groups[""].attributes, &array.dims))
+        if !image.is_subject_of(&uses, datasets.len())
+            || !array.is_some_and(|array| ome_axes::are_image_dimensions(&root.attributes, &array.dims))
         {
-            return Ok(outcome);
+            return Ok(trial);
         }
         context.warnings = warnings;
         context.sources.truncate(sources);
