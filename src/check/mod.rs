@@ -5,6 +5,7 @@ mod pyramid;
 
 use zarr_convert_kernels::error::{Error, Result};
 
+pub(crate) use self::pyramid::check_growth;
 use crate::commit::Destination;
 use crate::dataset::Dataset;
 use crate::ops::Context;

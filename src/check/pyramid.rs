@@ -76,3 +76,18 @@ pub(super) fn check_map(dataset: &Dataset, parent: &ParentGroup) -> Result<()> {
     }
     Ok(())
 }
+
+/// Refuses to append to one level of a GeoZarr pyramid, which would leave the others shorter.
+pub(crate) fn check_growth(parents: &[ParentGroup]) -> Result<()> {
+    let is_level = |parent: &&ParentGroup| {
+        let levels = multiscales::levels(&parent.group.attributes);
+        levels.len() > 1
+            && levels
+                .iter()
+                .any(|level| relative(&parent.path, level.asset).or(relative(level.asset, &parent.path)).is_some())
+    };
+    let Some(pyramid) = parents.iter().find(is_level) else { return Ok(()) };
+    let why =
+        format!("--append: the output is one level of the pyramid {}, and the others would not grow", pyramid.location);
+    Err(Error::usage(format!("{why}; append to a plain store, and make the pyramid again from that")))
+}

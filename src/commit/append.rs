@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::destination::edit_group;
+use super::staging::TemporaryFolder;
 use super::{Commit, Destination, Leftover, NodeChange, Resize, Transaction};
 use crate::exec::Monitor;
 use crate::region;
@@ -64,7 +65,7 @@ pub(crate) struct AppendOptions {
 /// The folder on a disk where new objects are staged: in the work folder, or for a bucket in a temporary folder.
 struct Staging {
     folder: Location,
-    _temporary: Option<tempfile::TempDir>,
+    _temporary: Option<TemporaryFolder>,
 }
 
 impl Append {
@@ -94,7 +95,8 @@ impl Append {
         if !work_dir.store.is_remote() {
             return Ok(Staging { folder: work_dir.join(STAGING), _temporary: None });
         }
-        let temporary = tempfile::tempdir_in(self.options.temp_dir.clone().unwrap_or_else(std::env::temp_dir))?;
+        let temp_dir = self.options.temp_dir.clone().unwrap_or_else(std::env::temp_dir);
+        let temporary = TemporaryFolder::create(&temp_dir, &self.destination().out)?;
         Ok(Staging { folder: self.opener.output(&temporary.path().join(STAGING))?, _temporary: Some(temporary) })
     }
 
@@ -233,6 +235,10 @@ impl Transaction for Append {
     /// [`Self::recover`] has taken the lock.
     fn lock(&mut self, _team: Option<&str>, _monitor: &Monitor) -> Result<()> {
         Ok(())
+    }
+
+    fn lock_for_member(&mut self, monitor: &Monitor) -> Result<()> {
+        self.store.lock_for_member(monitor)
     }
 
     fn data(&self, _digest: &str) -> Location {

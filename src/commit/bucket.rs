@@ -22,6 +22,8 @@ const UNFINISHED: &str = "unfinished";
 const WITHDRAWN: &str = "withdrawn";
 /// A key that is never written. Removing it shows whether deletes are allowed.
 const NOTHING: &str = "nothing";
+/// The team of all the runs that write members of one group.
+const MEMBERS: &str = "member";
 /// The bytes of a marker. A listing spends a request on each empty object, to tell it from a folder.
 const MARK: &[u8] = b"1";
 
@@ -158,6 +160,17 @@ impl Transaction for Bucket {
             && team.is_none()
             && out.list(Depth::All, |entry| Ok(join(&out.key, entry.key) == lease.object().key))?;
         if !self.is_new && !lease.wait_for_others(&leases, team, monitor)? {
+            return Err(busy(&self.destination));
+        }
+        self.lease = Some(lease);
+        Ok(())
+    }
+
+    fn lock_for_member(&mut self, monitor: &Monitor) -> Result<()> {
+        let leases = self.destination.work_dir.join(LOCK);
+        // Credentials may allow writing only the member. If the store is at fault, the run's own requests report it.
+        let Ok(lease) = Lease::announce(&leases, Some(MEMBERS), monitor) else { return Ok(()) };
+        if !lease.wait_for_others(&leases, Some(MEMBERS), monitor)? {
             return Err(busy(&self.destination));
         }
         self.lease = Some(lease);

@@ -47,6 +47,7 @@ impl Destination {
     pub(super) fn find_parent_groups(&mut self, is_new: impl Fn(&Location) -> bool) -> Result<()> {
         (self.parents, self.between) = Default::default();
         let (folders, names): (Vec<_>, Vec<_>) = successors(self.out.parent(), |(below, _)| below.parent()).unzip();
+        let is_labels = |folder: &Location| folder.parent().is_some_and(|(_, name)| name == ome::LABELS);
         let (mut path, mut missing, mut joined) = (String::new(), Vec::new(), true);
         for ((above, name), node) in folders.iter().zip(&names).zip(Document::read_each(&folders)) {
             path = join(name, &path);
@@ -66,7 +67,7 @@ impl Destination {
                         is_nczarr: node.is_nczarr(),
                     });
                 }
-                Ok(None) if self.parents.is_empty() && (is_new(above) || split(&above.key).1 == ome::LABELS) => {
+                Ok(None) if self.parents.is_empty() && (is_new(above) || is_labels(above)) => {
                     missing.push(above.clone())
                 }
                 // We may lack permission for a folder further up, but the output's own folder must be readable.

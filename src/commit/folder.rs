@@ -4,6 +4,7 @@ use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use zarr_convert_kernels::error::{Error, Result};
@@ -12,12 +13,15 @@ use super::destination::{Destination, JOURNALS, LOCK};
 use super::journal::VERSION;
 use super::{Commit, Leftover, Transaction, busy, check_input_survives};
 use crate::exec::Monitor;
-use crate::store::{COMMIT_SUFFIX, Depth, Disk, Location, WORK_DIR_SUFFIX};
+use crate::store::{COMMIT_SUFFIX, Depth, Disk, Location, WORK_DIR_SUFFIX, is_temporary};
 use crate::zarr::Document;
 
 /// The longest output name that is used unhashed. File names end at 255 bytes, and the work folder's name is longer
 /// than the output's.
 const LONGEST_STEM: usize = 200;
+/// How long a run that writes a member waits for the lock on its group.
+const TIDYING_POLLS: u32 = 50;
+const TIDYING_POLL: Duration = Duration::from_millis(10);
 /// Where the replaced node waits, on a file system that cannot swap two folders.
 const OLD: &str = "old";
 /// Where release 0.2.0 kept the commit record, in the work folder.
@@ -82,6 +86,11 @@ impl Folder {
     }
 
     fn take_lock(&mut self, is_shared: bool) -> Result<()> {
+        if self.try_lock(is_shared)? { Ok(()) } else { Err(busy(&self.destination)) }
+    }
+
+    /// False if another run has the lock.
+    fn try_lock(&mut self, is_shared: bool) -> Result<bool> {
         let folder = path(&self.destination.work_dir);
         let blame = |error: std::io::Error| Error::from(error).at(format!("cannot write {}", self.destination.out));
         // A run that is ending removes the folder, so the file that was locked may be gone by then.
@@ -99,10 +108,10 @@ impl Folder {
             }
             self.lock = Some(file);
             if self.is_intact() {
-                return Ok(());
+                return Ok(true);
             }
         }
-        Err(busy(&self.destination))
+        Ok(false)
     }
 
     /// Whether the work folder is still the one that was locked.
@@ -190,7 +199,10 @@ impl Transaction for Folder {
         let work_dir = path(&self.destination.work_dir);
         self.destination.find_parent_groups(|folder| {
             let leads_to_output = |name: &str| work_dir.starts_with(path(folder).join(name));
-            folder.list(Depth::Children, |entry| Ok(leads_to_output(entry.key))).unwrap_or(false)
+            // A killed run may have left a temporary file while it made the folder a group.
+            folder
+                .list(Depth::Children, |entry| Ok(leads_to_output(entry.key) || is_temporary(entry.key)))
+                .unwrap_or(false)
         })?;
         // No reader looks for a group's members in a file.
         if self.destination.output_format().recognises_file.is_some() {
@@ -225,6 +237,37 @@ impl Transaction for Folder {
             return Err(Error::data(format!("another run has changed {out} since this one was planned; run it again")));
         }
         Ok(())
+    }
+
+    fn lock_for_member(&mut self, _monitor: &Monitor) -> Result<()> {
+        // Whoever may not make the work folder cannot append to the group either.
+        let made = fs::create_dir_all(path(&self.destination.work_dir));
+        let file = path(&self.destination.work_dir.join(LOCK));
+        let opened = made.and_then(|()| File::options().append(true).create(true).open(&file));
+        if opened
+            .is_err_and(|error| matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem))
+        {
+            self.lock = File::open(file).ok();
+            let is_held =
+                self.lock.as_ref().is_some_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)));
+            return if is_held { Err(busy(&self.destination)) } else { Ok(()) };
+        }
+        // Another member's run has the lock alone for a moment as it tidies up.
+        for _ in 0..TIDYING_POLLS {
+            if self.try_lock(true)? {
+                return Ok(());
+            }
+            std::thread::sleep(TIDYING_POLL);
+        }
+        Err(busy(&self.destination))
+    }
+
+    fn unlock_for_member(&mut self) {
+        if self.lock.as_ref().is_some_and(|file| !matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
+            && self.is_intact()
+        {
+            self.remove_if_unused();
+        }
     }
 
     fn data(&self, digest: &str) -> Location {

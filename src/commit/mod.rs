@@ -9,9 +9,11 @@ mod folder;
 mod identity;
 pub(crate) mod journal;
 mod lease;
+mod parents;
 mod phases;
 mod resize;
 mod scans;
+mod staging;
 mod write;
 
 use std::path::Path;
@@ -19,6 +21,7 @@ use std::path::Path;
 pub(crate) use append::{AppendOptions, AppendRecord};
 pub(crate) use destination::Destination;
 pub(crate) use identity::Identity;
+pub(crate) use parents::ParentLocks;
 pub(crate) use phases::PhaseRecords;
 pub(crate) use resize::{NodeChange, Resize};
 pub(crate) use scans::{ScanRecord, scan_location};
@@ -77,6 +80,12 @@ pub(crate) trait Transaction: Send + Sync {
     /// Keeps other runs out. Parts give their job's digest as `team`, and share the lock.
     fn lock(&mut self, team: Option<&str>, monitor: &Monitor) -> Result<()>;
 
+    /// Keeps out the runs on this output, for a run that writes one of its members. Such runs share the lock.
+    fn lock_for_member(&mut self, monitor: &Monitor) -> Result<()>;
+
+    /// Gives up that lock, and leaves no trace of it if no other run has it.
+    fn unlock_for_member(&mut self) {}
+
     /// Where the objects of the job with this digest go.
     fn data(&self, digest: &str) -> Location;
 
@@ -124,13 +133,16 @@ pub(crate) trait Transaction: Send + Sync {
 
 /// The transaction for `OUT` as it was typed. Nothing is written yet.
 pub(crate) fn open(opener: &Opener, out: &Path, append: Option<AppendOptions>) -> Result<Box<dyn Transaction>> {
-    let out = opener.output(strip_metadata_name(out))?;
-    let whole: Box<dyn Transaction> =
-        if out.store.is_remote() { Box::new(bucket::Bucket::new(out)) } else { Box::new(folder::Folder::new(out)) };
+    let whole = for_output(opener.output(strip_metadata_name(out))?);
     match append {
         Some(options) => append::Append::or_create(whole, opener, options),
         None => Ok(whole),
     }
+}
+
+/// The transaction that writes `out` whole.
+fn for_output(out: Location) -> Box<dyn Transaction> {
+    if out.store.is_remote() { Box::new(bucket::Bucket::new(out)) } else { Box::new(folder::Folder::new(out)) }
 }
 
 /// Refuses an output whose publication would destroy `input`. `in_place` is the answer where the two are the same node.

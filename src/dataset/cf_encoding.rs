@@ -39,6 +39,11 @@ impl CfEncoding {
             && self.validity.markers == other.validity.markers
     }
 
+    /// Whether the physical values are 64-bit integers, which `float64` does not all hold.
+    pub fn is_wide_integer(&self) -> bool {
+        matches!(self.dtype, DType::Int64 | DType::UInt64) && !self.is_packed()
+    }
+
     pub fn is_packed(&self) -> bool {
         self.scale.is_some() || self.offset.is_some()
     }

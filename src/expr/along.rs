@@ -37,6 +37,7 @@ pub(super) fn call(
         (None, rank) if rank == 1 || (rank > 1 && name == "diff") => rank - 1,
         _ => return Err(mistake(span, format!("{name} runs along one axis; name it with axis="))),
     };
+    compiler.runs_along(&value.dims[axis], name);
     if parameters.len() == 2 {
         return cumulative_sum(compiler, value, axis, name.starts_with("nan")).locate(span);
     }

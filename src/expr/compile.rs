@@ -1,6 +1,6 @@
 //! Walks a tree and builds its typed graph.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::f64::consts;
 use std::sync::Arc;
 
@@ -109,6 +109,8 @@ pub(crate) struct Compiler<'a> {
     pub is_raw: bool,
     /// The axes that the expressions have lined up, for the caller to compare.
     pub alignments: IndexSet<Alignment>,
+    /// By the name of a dimension: a function whose result there depends on the elements before or after.
+    pub running_dimensions: BTreeMap<String, String>,
 }
 
 impl<'a> Compiler<'a> {
@@ -122,6 +124,7 @@ impl<'a> Compiler<'a> {
             text: String::new(),
             is_raw: false,
             alignments: IndexSet::new(),
+            running_dimensions: BTreeMap::new(),
         }
     }
 
@@ -129,6 +132,11 @@ impl<'a> Compiler<'a> {
     pub fn load(&mut self, input: usize, dtype: DType, shape: &[u64]) -> Value {
         let node = self.builder.graph.add(Node::load(Source::Input(input), dtype, shape));
         Value::new(node, shape.iter().map(|&len| Dim::new(len, None)).collect())
+    }
+
+    /// Notes that `function` makes each element from its neighbours along `dim`.
+    pub(super) fn runs_along(&mut self, dim: &Dim, function: &str) {
+        self.running_dimensions.extend(dim.name.clone().map(|name| (name, function.to_owned())));
     }
 
     pub fn node_of(&mut self, value: &Value) -> Result<NodeId> {

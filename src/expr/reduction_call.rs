@@ -108,6 +108,9 @@ pub(super) fn reduction(
         (_, Some(tree), _) => Some(in_blocks(dims, &sizes(compiler, dims, named, tree)?)),
         (_, _, Some(tree)) => {
             window = sizes(compiler, dims, named, tree)?;
+            for (dim, _) in dims.iter().zip(&window).filter(|(_, size)| size.is_some_and(|size| size > 1)) {
+                compiler.runs_along(dim, "window=");
+            }
             Some(in_windows(compiler, dims, &window, &call)?)
         }
         _ => None,

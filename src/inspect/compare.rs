@@ -6,15 +6,16 @@ use indexmap::IndexSet;
 use serde::Serialize;
 use zarr_convert_kernels::dtype::{DType, Number};
 use zarr_convert_kernels::error::{Error, Result};
-use zarr_convert_kernels::kernel::{Binary, Compare, Fold};
+use zarr_convert_kernels::kernel::{Binary, Fold};
 
+use super::difference::{Compared, difference};
 use super::{Findings, attributes, each_input, stats};
 use crate::conventions::cf;
 use crate::dataset::{Dataset, Variable, VariablePath};
 use crate::exec::Monitor;
 use crate::expr::{AxisMap, Graph, Index, Node, NodeId, Source, axis_of, nodes};
 use crate::job::{Job, OpenJob};
-use crate::ops::{Context, Coordinate, physical_values};
+use crate::ops::{Context, Coordinate};
 use crate::plan::Measurement;
 use crate::region;
 use crate::source::Positions;
@@ -133,10 +134,11 @@ fn compare_pair(
     }
     if one.cf.is_some() && other.cf.is_some() && (!are_times || times[0] == times[1] && one.dims.len() > 1) {
         let graph = &mut context.graph;
-        let mut values = [physical_values(graph, &sides[0], path)?, physical_values(graph, &sides[1], path)?];
+        let mut values = [Compared::new(graph, &sides[0], path)?, Compared::new(graph, &sides[1], path)?];
         // A coordinate that one side holds as float32 is the same if it rounds to that.
-        if !one.is_data() && values.iter().any(|&side| graph.dtype(side) == DType::Float32) {
-            values = values.map(|side| graph.convert(side, DType::Float32));
+        if !one.is_data() && values.iter().any(|side| graph.dtype(side.values) == DType::Float32) {
+            let [one, other] = values;
+            values = [one.narrowed(graph)?, other.narrowed(graph)?];
         }
         return Ok((found, Some(difference(graph, values, if one.is_data() { tolerance } else { 0.0 })?)));
     }
@@ -161,25 +163,6 @@ fn compare_pair(
     }
     let max_error = are_times.then_some(Number::Float(worst as f64 / 1e9));
     Ok((ArrayComparison { differing: Some(differing), max_error, ..found }, None))
-}
-
-/// Where two arrays differ, and their distance, which is NaN where either is missing.
-fn difference(graph: &mut Graph, [one, other]: [NodeId; 2], tolerance: f64) -> Result<[NodeId; 2]> {
-    let wide = graph.dtype(one).ordinary().promote(graph.dtype(other).ordinary()).promote(DType::Float64);
-    let [wide_one, wide_other] = [one, other].map(|side| graph.convert(side, wide));
-    let error = nodes::binary(graph, Binary::Subtract, wide_one, wide_other)?;
-    let error = nodes::abs(graph, error)?;
-    let values_differ = if tolerance > 0.0 {
-        let tolerance = graph.number(DType::Float64, Number::Float(tolerance))?;
-        nodes::compare(graph, Compare::Less, tolerance, error)?
-    } else {
-        // Integers past 2^53 may differ at a distance of 0.
-        nodes::compare(graph, Compare::NotEqual, one, other)?
-    };
-    let [one_is_missing, other_is_missing] = [nodes::is_nan(graph, one)?, nodes::is_nan(graph, other)?];
-    let is_either_missing = nodes::binary(graph, Binary::Or, one_is_missing, other_is_missing)?;
-    let masks_differ = nodes::binary(graph, Binary::Xor, one_is_missing, other_is_missing)?;
-    Ok([nodes::select(graph, is_either_missing, masks_differ, values_differ)?, error])
 }
 
 fn folded(graph: &mut Graph, variable: &Variable, folds: &[(Fold, NodeId)]) -> Result<Measurement> {

@@ -2,6 +2,7 @@
 
 mod attributes;
 mod compare;
+mod difference;
 mod info;
 mod pyramid;
 mod stats;
@@ -34,7 +35,7 @@ fn each_input<T: Send>(
     inspect: impl Fn(&mut OpenJob, Vec<Dataset>) -> Result<T> + Sync,
 ) -> Result<Vec<Findings<T>>> {
     in_pool(job, || {
-        let mut open = OpenJob::new(job, &mut None, false, monitor)?;
+        let mut open = OpenJob::new(job, None, false, monitor)?;
         let inputs = open.inputs.clone();
         let findings = |inputs: &[Dataset]| {
             let found = inspect(&mut open, inputs.to_vec())?;

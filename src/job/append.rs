@@ -7,6 +7,7 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use super::contents::Contents;
 use super::{Job, OpenJob};
+use crate::check::check_growth;
 use crate::commit::{AppendRecord, Destination, NodeChange, Resize};
 use crate::dataset::{Dataset, VariablePath};
 use crate::exec::Effort;
@@ -131,6 +132,7 @@ impl AppendPair {
             return Err(Error::usage("--append: the arrays of a group grow together, so give the group as OUT")
                 .at(&store.location));
         }
+        check_growth(&destination.parents)?;
         let axes = append::axes_of(&store, name)?;
         let (length, stopped) = committed_state(job, &store, &axes, AppendRecord::unfinished(destination)?)?;
         let store = append::cut(&mut open.context, store, &axes, length)?;

@@ -5,7 +5,7 @@ use zarr_convert_kernels::kernel::Isa;
 
 use super::open::{OpenJob, Planned, opening};
 use super::{Job, append};
-use crate::commit::{self, AppendOptions, Leftover, PhaseRecords, Safety, Share, Transaction, Writer};
+use crate::commit::{self, AppendOptions, Leftover, ParentLocks, PhaseRecords, Safety, Share, Transaction, Writer};
 use crate::exec::{Effort, Monitor, Run};
 use crate::plan::{self, Purpose, Sharing};
 use crate::report::{Report, Sample, print};
@@ -15,10 +15,11 @@ pub(super) fn run(job: &Job, monitor: &Monitor, effort: &mut Effort) -> Result<R
     if let Some(report) = driver.recover()? {
         return Ok(report);
     }
+    driver.join_parents()?;
     if let Some(report) = driver.write_index()? {
         return Ok(report);
     }
-    let mut open = OpenJob::new(job, &mut driver.transaction, driver.safety.overwrite, monitor)?;
+    let mut open = OpenJob::new(job, driver.transaction.as_deref(), driver.safety.overwrite, monitor)?;
     let planned = open.plan(driver.transaction.as_deref())?;
     let mut planned = driver.lock(&mut open, planned)?;
     let report = match driver.skip_or_scan_phase(&mut open, &mut planned)? {
@@ -35,7 +36,10 @@ pub(super) fn run(job: &Job, monitor: &Monitor, effort: &mut Effort) -> Result<R
 pub(super) fn dry_run(job: &Job) -> Result<Report> {
     let monitor = Monitor::default();
     let Driver { mut transaction, .. } = Driver::new(job, &monitor)?;
-    let mut open = OpenJob::new(job, &mut transaction, job.safety.overwrite, &monitor)?;
+    if let Some(transaction) = &mut transaction {
+        transaction.find_parent_groups()?;
+    }
+    let mut open = OpenJob::new(job, transaction.as_deref(), job.safety.overwrite, &monitor)?;
     if let Some(transaction) = transaction.as_deref().filter(|transaction| transaction.appends()) {
         let contents = append::dry_contents(&mut open, transaction.destination())?;
         return Ok(open.plan_contents(contents, Some(transaction))?.report);
@@ -62,6 +66,8 @@ struct Driver<'a> {
     monitor: &'a Monitor,
     /// `None` if the result is printed.
     transaction: Option<Box<dyn Transaction>>,
+    /// Declared after the transaction, so that they outlast it.
+    parent_locks: ParentLocks,
     safety: Safety,
     /// Set if the job is run in phases.
     phases: Option<PhaseRecords>,
@@ -72,7 +78,7 @@ impl<'a> Driver<'a> {
         let options = |dimension| AppendOptions { dimension, temp_dir: job.temp_dir.clone(), fsync: job.safety.fsync };
         let open = |out| commit::open(&job.opener, out, job.append.clone().map(options));
         let transaction = job.output.as_deref().map(open).transpose()?;
-        Ok(Self { job, monitor, transaction, safety: job.safety, phases: None })
+        Ok(Self { job, monitor, transaction, parent_locks: ParentLocks::default(), safety: job.safety, phases: None })
     }
 
     fn empty_report(&self) -> Result<Report> {
@@ -93,12 +99,19 @@ impl<'a> Driver<'a> {
         Ok(None)
     }
 
+    /// Finds the groups that the output joins, and keeps them as they are until the run ends.
+    fn join_parents(&mut self) -> Result<()> {
+        let Some(transaction) = &mut self.transaction else { return Ok(()) };
+        transaction.find_parent_groups()?;
+        self.parent_locks = ParentLocks::take(transaction.destination(), self.monitor)?;
+        Ok(())
+    }
+
     /// In phase 0 of a job on many files, opens this part's share of them and records their headers for the other
     /// parts.
-    fn write_index(&mut self) -> Result<Option<Report>> {
+    fn write_index(&self) -> Result<Option<Report>> {
         let (job, share) = (self.job, self.job.share.of_phase().filter(|share| share.phase == 0));
-        let (Some(transaction), Some(share)) = (&mut self.transaction, share) else { return Ok(None) };
-        transaction.find_parent_groups()?;
+        let (Some(transaction), Some(share)) = (&self.transaction, share) else { return Ok(None) };
         transaction.check_free(self.safety.overwrite)?;
         let is_written = opening(job, Some(transaction.destination()), self.monitor).write_index(&job.inputs, share)?;
         is_written.then(|| self.empty_report()).transpose()

@@ -78,14 +78,11 @@ impl<'a> OpenJob<'a> {
     /// Opens the inputs and checks the destination. `may_replace` allows a Zarr node at the output.
     pub fn new(
         job: &'a Job,
-        transaction: &mut Option<Box<dyn Transaction>>,
+        transaction: Option<&dyn Transaction>,
         may_replace: bool,
         monitor: &'a Monitor,
     ) -> Result<Self> {
-        if let Some(transaction) = transaction {
-            transaction.find_parent_groups()?;
-        }
-        let Some(transaction) = transaction.as_deref() else { return Self::open_inputs(job, None, monitor) };
+        let Some(transaction) = transaction else { return Self::open_inputs(job, None, monitor) };
         // The inputs are opened while the output is checked, because in a bucket each takes a round trip or more.
         let (open, is_free) = rayon::join(
             || Self::open_inputs(job, Some(transaction.destination()), monitor),
@@ -131,6 +128,7 @@ impl<'a> OpenJob<'a> {
     /// scans.
     fn draft(&mut self, inputs: &[Dataset], destination: Option<&Destination>) -> Result<(Dataset, Vec<Scan>)> {
         loop {
+            self.context.running_dimensions.clear();
             match ops::apply_all(&self.job.operations, &mut self.context, inputs.to_vec())? {
                 Outcome::Ready(datasets) => return Ok((encoded(datasets)?, Vec::new())),
                 Outcome::Needs { scans, draft: Some(draft) } if scans.iter().all(Scan::is_range) => {

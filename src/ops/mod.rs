@@ -12,7 +12,7 @@ mod pyramid;
 mod scan;
 mod selection;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 pub(crate) use align::{Meeting, Mismatch, Placement, align};
@@ -96,6 +96,8 @@ pub(crate) struct Context {
     pub unmasking_causes: UnmaskingCauses,
     /// True if the result will take the packing of a store that exists, so that none is to be chosen for it.
     pub is_appending: bool,
+    /// By the name of a dimension: a function in the expressions that makes each element from its neighbours there.
+    pub running_dimensions: BTreeMap<String, String>,
     pub scans: scan::Scans,
     /// True if the computed variables share no operands worth one pass, as under `--each`.
     pub computes_apart: bool,

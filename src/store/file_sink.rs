@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use zarr_convert_kernels::error::Result;
 
-use super::{Sink, TEMPORARY_PREFIX, WORK_DIR_SUFFIX};
+use super::{METADATA_NAMES, Sink, TEMPORARY_PREFIX, WORK_DIR_SUFFIX};
 
 pub(super) struct FileSink {
     /// The open file. `None` after `rest` has closed it.
@@ -69,6 +69,11 @@ impl Sink for FileSink {
     fn finish(mut self: Box<Self>, head: &[u8]) -> Result<()> {
         self.write_at(head, 0)?;
         self.rest()?;
+        // After a power cut, a document that was renamed before it reached the disk would be empty, and the old one gone.
+        let is_document = self.path.file_name().is_some_and(|name| METADATA_NAMES.iter().any(|known| name == *known));
+        if let Some(temporary) = self.temporary.as_ref().filter(|_| is_document && self.path.exists()) {
+            File::open(temporary)?.sync_data()?;
+        }
         let Self { temporary, path, .. } = *self;
         Ok(temporary.map_or(Ok(()), |temporary| temporary.persist(path)).map_err(|failed| failed.error)?)
     }

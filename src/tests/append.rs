@@ -9,6 +9,8 @@ use serde_json::json;
 
 use super::run;
 use super::support::{files, metadata, positions, write_group, write_u16};
+use crate::commit::{self, ParentLocks};
+use crate::store::Opener;
 use crate::store::faulty::Faults;
 
 const NAMES: [&str; 3] = ["a", "b", "time"];
@@ -135,4 +137,33 @@ fn computed_rows_follow_the_kept_ones_and_results_share_their_reads() {
             .iter()
             .all(|name| files(&folder.join("out").join(name)) == files(&folder.join("whole").join(name)))
     );
+}
+
+#[test]
+fn an_append_and_a_run_on_one_variable_exclude_each_other() {
+    let (folder, faults, monitor) = (tempfile::tempdir().unwrap(), Arc::default(), crate::Monitor::default());
+    let folder = folder.path();
+    days(&folder.join("out"), &NAMES, 0..OLD);
+    days(&folder.join("new"), &NAMES, OLD..NEW);
+    let open = |path: &str| commit::open(&Opener::default(), &folder.join(path), None).unwrap();
+    let is_refused =
+        |line: &str| run(folder, line, &faults).is_err_and(|error| error.to_string().contains("another run"));
+
+    let mut member = open("out/a");
+    member.find_parent_groups().unwrap();
+    let locks = ParentLocks::take(member.destination(), &monitor).unwrap();
+    assert!(is_refused("@new @out --append time") && is_refused("@new @out --overwrite"));
+    run(folder, "@out/b @out/b --overwrite", &faults).unwrap();
+    assert!(is_refused("@new @out --append time"), "another member's run has taken the lock away");
+    drop(locks);
+
+    let mut group = open("out");
+    group.lock(None, &monitor).unwrap();
+    assert!(is_refused("@out/a @out/a --overwrite") && is_refused("@out/a @out/deep/c"));
+    drop(group);
+
+    run(folder, "@new @out --append time", &faults).unwrap();
+    run(folder, "@out/a @out/a --overwrite", &faults).unwrap();
+    assert_eq!(checked_length(&folder.join("out"), &NAMES, "at the end"), NEW);
+    assert_eq!(fs::read_dir(folder).unwrap().count(), 2);
 }

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::Desk;
-use crate::cube::{COLUMNS, DAYS, MARKER, MONTHS, ROWS, days, tabulate, value};
+use crate::cube::{COLUMNS, DAYS, MARKER, MONTHS, ROWS, days, present, tabulate, value};
 use crate::reader::assert_close;
 use crate::support::files;
 
@@ -77,4 +77,28 @@ fn an_append_that_fails_leaves_the_store_as_it_was() {
     desk.refused("feb out --append time --var v", 1, "new values take the type, packing and marker of");
     desk.refused("jan out --append time --var v --each a/5", 1, "old values never change");
     assert!(files(&desk.path("")) == before);
+}
+
+#[test]
+fn an_append_refuses_functions_that_would_start_afresh_in_each_run() {
+    let desk = months();
+    desk.ok("jan out --var v");
+    for each in ["cumsum(a,axis=time)", "diff(a,axis=time)", "shift(a,1,axis=time)", "a-mean(a,axis=time,window=3)"] {
+        desk.refused(&format!("feb out --append time --var v --each {each}"), 2, "start afresh");
+        desk.refused(&format!("feb new --append day --var v --each {each} --rename time=day"), 2, "start afresh");
+    }
+    for month in ["jan", "feb"] {
+        desk.ok(&format!("{month} across --append time --var v --each nancumsum(a,axis=lon)"));
+    }
+    let sum = |at: &[usize]| present((0..=at[2]).map(|column| value(at[0], at[1], column))).iter().sum();
+    assert_close(&desk.read("across/v").values, &tabulate(&[60, ROWS, COLUMNS], sum), 0.0);
+}
+
+#[test]
+fn one_level_of_a_pyramid_does_not_grow_alone() {
+    let desk = months();
+    desk.ok("jan out --var v --pyramid 2");
+    let before = files(&desk.path("out"));
+    desk.refused("feb out/0 --append time --var v", 2, "one level of the pyramid");
+    assert!(files(&desk.path("out")) == before);
 }

@@ -16,6 +16,7 @@ mod reader;
 mod selections;
 mod support;
 mod views;
+mod wide_integers;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -94,3 +94,17 @@ fn an_unnamed_expression_gives_an_image_only_of_the_image_itself() {
         assert_eq!(desk.path("out/0/zarr.json").exists() || desk.path("out/0/.zarray").exists(), is_image, "{flags}");
     }
 }
+
+#[test]
+fn a_label_image_is_listed_though_a_killed_run_left_a_file_in_its_folder() {
+    let desk = Desk::new();
+    desk.ok("FIXTURES/image.ome.zarr image --drop labels --zarr-format 3");
+    std::fs::create_dir(desk.path("image/labels")).unwrap();
+    for name in [".tmpAbCdEf.zarr-convert", "notes.txt"] {
+        std::fs::write(desk.path("image/labels").join(name), "").unwrap();
+    }
+    desk.ok("image image/labels/bright --expr DAPI>500");
+    let listed = &crate::support::metadata(&desk.path("image/labels"))["attributes"]["ome"]["labels"];
+    assert_eq!(*listed, serde_json::json!(["bright"]));
+    assert!(!desk.path("image/labels/.tmpAbCdEf.zarr-convert").exists());
+}

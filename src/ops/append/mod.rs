@@ -22,7 +22,7 @@ use super::selection::take::take_variable;
 use super::{Context, Operation, Outcome, encode};
 use crate::conventions::cf;
 use crate::dataset::{AxisKind, Dataset, Provenance, Variable, VariablePath};
-use crate::expr::{Graph, Node, Pick, axis_of};
+use crate::expr::{Graph, Node, NodeId, Pick, axis_of};
 use crate::time::dates;
 use crate::time::units::NOT_A_TIME;
 use crate::zarr::format::Attributes;
@@ -43,10 +43,18 @@ pub(crate) fn axes_of(dataset: &Dataset, name: &str) -> Result<Axes> {
 }
 
 impl Operation for Grow {
-    fn apply(&self, _: &mut Context, mut datasets: Vec<Dataset>) -> Result<Outcome> {
+    fn apply(&self, context: &mut Context, mut datasets: Vec<Dataset>) -> Result<Outcome> {
         for dataset in &mut datasets {
             let advise = |why: &str| format!("{why}; --concat {} gives the inputs one", self.0);
             let axes = axes_of(dataset, &self.0).map_err(|error| error.reword(advise))?;
+            if let Some((name, function)) =
+                context.running_dimensions.iter().find(|(name, _)| Some(*name) == axes.dimension.as_ref())
+            {
+                let why = format!(
+                    "--append: {function} along {name:?} needs the values of earlier runs, and would start afresh in each"
+                );
+                return Err(Error::usage(format!("{why}; append the plain values, and compute from that store")));
+            }
             for variable in
                 dataset.variables.values_mut().filter(|variable| !variable.is_data() && variable.dims.len() <= 2)
             {
@@ -101,13 +109,11 @@ fn take_positions(context: &mut Context, variable: &Variable, axis: usize, posit
     Ok(Arc::new(listed))
 }
 
-/// The variable without its last step, if that only counts missing values. Encoding it again counts them too.
-fn without_missing_count(graph: &Graph, variable: &Variable) -> Variable {
+/// A variable's values without their last step, if that only counts missing ones. Encoding them again counts those too.
+fn without_missing_count(graph: &mut Graph, variable: &Variable) -> NodeId {
     match &variable.node {
-        Node::Apply { op: Op::Note(Event::Nodata, _), args } => {
-            Variable { node: graph.node(args[1]).clone(), ..variable.clone() }
-        }
-        _ => variable.clone(),
+        Node::Apply { op: Op::Note(Event::Nodata, _), args } => args[1],
+        node => graph.add(node.clone()),
     }
 }
 
@@ -144,8 +150,8 @@ fn encode_for_store(
         }
         // A label is never rounded to fit.
         let rule = CastRule { exact: rule.exact || !target.is_data() && cf.dtype.kind() == Kind::Integer, ..rule };
-        let uncounted = without_missing_count(&context.graph, own);
-        let node = encode::reencode(&mut context.graph, &uncounted, cf, rule)?;
+        let uncounted = without_missing_count(&mut context.graph, own);
+        let node = encode::reencode(&mut context.graph, uncounted, own.numeric()?, cf, rule)?;
         let (node, cf) = (context.graph.node(node).clone(), Some(cf.clone()));
         return Ok(Variable { node, cf, provenance: Provenance::Converted, has_new_markers: true, ..(**own).clone() });
     }

@@ -147,6 +147,7 @@ impl Compute {
                 Evaluated { node, dims: value.dims, shifted, operands: used, lineage: value.lineage },
             ));
         }
+        context.running_dimensions.append(&mut compiler.running_dimensions);
         Ok(Some(evaluated))
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use zarr_convert_kernels::dtype::{DType, Scalar};
+use zarr_convert_kernels::dtype::{DType, Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{CastRule, Isa};
 
@@ -11,15 +11,15 @@ use super::unit_change;
 use crate::backend::Program;
 use crate::conventions::cf;
 use crate::dataset::{CfEncoding, Dimension, Variable};
-use crate::expr::{Graph, Node, Source, Tape};
+use crate::expr::{Graph, Node, NodeId, Source, Tape};
 use crate::ops::Context;
 use crate::ops::coordinates::times::TimeEncoding;
 use crate::ops::coordinates::values;
-use crate::ops::encode::decode;
+use crate::ops::encode::{self, decode};
 use crate::source::{Arrangement, Concatenated, InputSet};
 use crate::store::Location;
 use crate::time::units::TimeUnits;
-use crate::zarr::format::ElementType;
+use crate::zarr::format::{ArrayMeta, ElementType};
 
 /// How one input stores the variable, and where it is.
 pub(super) struct InputEncoding<'a> {
@@ -44,14 +44,72 @@ fn conversion(
     dtype: DType,
     times: Option<(TimeUnits, &TimeEncoding)>,
 ) -> Result<Option<Arc<Program>>> {
+    program(cf, |graph, stored| {
+        let physical = match times {
+            Some((from, to)) => unit_change::converted(graph, stored, cf, from, to)?,
+            None => decode::exact_physical(graph, stored, &CfEncoding { is_flags: false, ..cf.clone() })?,
+        };
+        Ok(graph.cast(physical, dtype, exact()))
+    })
+}
+
+fn exact() -> CastRule {
+    CastRule { exact: true, ..CastRule::default() }
+}
+
+/// The program that `convert` makes of stored values of `cf`. `None` if it leaves them as they are.
+fn program(
+    cf: &CfEncoding,
+    convert: impl FnOnce(&mut Graph, NodeId) -> Result<NodeId>,
+) -> Result<Option<Arc<Program>>> {
     let mut graph = Graph::default();
     let stored = graph.add(Node::load(Source::Input(0), cf.dtype, &[]));
-    let physical = match times {
-        Some((from, to)) => unit_change::converted(&mut graph, stored, cf, from, to)?,
-        None => decode::physical(&mut graph, stored, &CfEncoding { is_flags: false, ..cf.clone() })?,
-    };
-    let root = graph.cast(physical, dtype, CastRule { exact: true, ..CastRule::default() });
+    let root = convert(&mut graph, stored)?;
     (root != stored).then(|| Ok(Arc::new(Program::new(Tape::compile(&graph, &[root]).0, Isa::detect()?)?))).transpose()
+}
+
+/// Gives each input's piece its conversion. Inputs with one encoding share a program.
+fn set_conversions(
+    arrangement: &mut Arrangement,
+    stored: &[InputEncoding],
+    conversion: impl Fn(&CfEncoding, Option<TimeUnits>) -> Result<Option<Arc<Program>>>,
+) -> Result<()> {
+    let mut programs = HashMap::new();
+    for InputEncoding { input, cf, time, .. } in stored {
+        if let (Some(cf), Some(piece)) = (cf, arrangement.pieces.get_mut(input)) {
+            piece.convert =
+                programs.entry(format!("{cf:?} {time:?}")).or_insert_with(|| conversion(cf, *time)).clone()?;
+        }
+    }
+    Ok(())
+}
+
+/// The encoding that joins integers with missing values, if some have 64 bits, which a float would round. It has the
+/// first marker that fits, or else the end of the type's range. A valid value that equals the marker is an error.
+fn wide_integers(all: &[&CfEncoding], has_gaps: bool) -> Option<CfEncoding> {
+    let dtype = all.iter().map(|cf| cf.dtype.ordinary()).reduce(DType::promote)?;
+    let (markers, (least, greatest)) = (Vec::from_iter(all.iter().flat_map(|cf| cf.markers())), dtype.limits()?);
+    let suits = dtype.bits() == 64 && all.iter().all(|cf| !cf.is_packed()) && (has_gaps || !markers.is_empty());
+    let mut numbers =
+        markers.iter().map(|marker| marker.number()).chain([Number::Int(if least < 0 { least } else { greatest })]);
+    suits.then(|| CfEncoding::plain(dtype, numbers.find_map(|number| Scalar::exact(dtype, number))))
+}
+
+/// Makes the joined variable hold plain values of `dtype`. `fill` is what a gap reads as.
+fn retype(
+    variable: &mut Variable,
+    meta: &mut ArrayMeta,
+    dtype: DType,
+    fill: Option<Scalar>,
+    marker: Option<Scalar>,
+) -> Result<()> {
+    let element = ElementType::Number(dtype);
+    meta.codecs = meta.codecs.rewritten(&meta.element, &element, &meta.chunks, false, meta.format, &mut Vec::new())?;
+    (meta.element, meta.fill) = (element, fill.map(|fill| fill.bytes().to_vec()));
+    let joined = variable.numeric()?.retyped(dtype, marker);
+    cf::replace_encoding(variable, Some(joined));
+    variable.has_new_markers = true;
+    Ok(())
 }
 
 /// Builds the joined variable. `template` is the first input's variable, with the attributes that all inputs share.
@@ -91,6 +149,16 @@ pub(super) fn variable(
         (Some(_), None) if times.is_none() && marker.is_some() => {
             meta.fill = marker.map(|marker| marker.bytes().to_vec())
         }
+        (Some(all), _)
+            if times.is_none()
+                && let Some(joined) = wide_integers(&all, has_gaps) =>
+        {
+            set_conversions(&mut arrangement, stored, |cf, _| {
+                program(cf, |graph, node| encode::reencode(graph, node, cf, &joined, exact()))
+            })?;
+            let marker = joined.markers().first().copied();
+            retype(&mut variable, &mut meta, joined.dtype, marker, marker)?;
+        }
         (Some(all), other) => {
             let physical = |cf: &&CfEncoding| CfEncoding { is_flags: false, ..(*cf).clone() }.physical_type();
             let is_masked = has_gaps || all.iter().any(|cf| physical(cf).is_some());
@@ -98,16 +166,7 @@ pub(super) fn variable(
             let dtype =
                 dtypes.chain(is_masked.then_some(DType::Float32)).reduce(DType::promote).unwrap_or(DType::Float64);
             let dtype = times.as_ref().map_or(dtype, |times| times.dtype);
-            let mut programs = HashMap::new();
-            for (encoding, cf) in stored.iter().zip(all) {
-                let known = programs
-                    .entry(format!("{cf:?} {:?}", encoding.time))
-                    .or_insert_with(|| conversion(cf, dtype, encoding.time.zip(times.as_ref())))
-                    .clone()?;
-                if let Some(piece) = arrangement.pieces.get_mut(&encoding.input) {
-                    piece.convert = known;
-                }
-            }
+            set_conversions(&mut arrangement, stored, |cf, time| conversion(cf, dtype, time.zip(times.as_ref())))?;
             context.warn(match other {
                 _ if times.is_some() => format!(
                     "{} has other units of time in some inputs, so its instants are joined, as {dtype}",
@@ -125,18 +184,7 @@ pub(super) fn variable(
             if let Some(text) = times.and_then(|times| times.text) {
                 variable.units = variable.units.with_time(&text, None);
             }
-            meta.codecs = meta.codecs.rewritten(
-                &meta.element,
-                &ElementType::Number(dtype),
-                &meta.chunks,
-                false,
-                meta.format,
-                &mut Vec::new(),
-            )?;
-            (meta.element, meta.fill) = (ElementType::Number(dtype), missing.map(|missing| missing.bytes().to_vec()));
-            let joined = variable.numeric()?.retyped(dtype, missing.filter(|_| is_masked));
-            cf::replace_encoding(&mut variable, Some(joined));
-            variable.has_new_markers = true;
+            retype(&mut variable, &mut meta, dtype, missing, missing.filter(|_| is_masked))?;
         }
     }
     variable.encoding = Arc::new(meta);

@@ -129,6 +129,17 @@ impl Caster<'_> {
         Ok(self.graph.apply(Op::Note(Event::Nodata, dtype), &[missing, marked]))
     }
 
+    /// Casts integers to a type with no room for the `missing` ones, which fail as NaN does. The others never become
+    /// floats.
+    pub fn encode_without_marker(&mut self, node: NodeId, missing: NodeId, dtype: DType) -> Result<NodeId> {
+        let graph = &mut *self.graph;
+        let [nan, none] = [f64::NAN, 0.0].map(|value| graph.number(DType::Float32, Number::Float(value)));
+        let zero = graph.number(graph.dtype(node), Number::Int(0))?;
+        let (gaps, valid) = (nodes::select(graph, missing, nan?, none?)?, nodes::select(graph, missing, zero, node)?);
+        let (gaps, valid) = (self.encode(gaps, dtype, None, None)?, self.encode(valid, dtype, None, None)?);
+        nodes::select(self.graph, missing, gaps, valid)
+    }
+
     /// Casts `node`, and then applies `--keepbits`.
     fn cast_and_trim(&mut self, node: NodeId, dtype: DType, rule: CastRule) -> Result<NodeId> {
         let cast = Builder { graph: self.graph, rule: self.rule }.cast(node, dtype, rule);

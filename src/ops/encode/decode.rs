@@ -2,7 +2,7 @@
 
 use zarr_convert_kernels::dtype::{DType, Kind, Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
-use zarr_convert_kernels::kernel::{Binary, Compare, Op};
+use zarr_convert_kernels::kernel::{Binary, CastRule, Compare, Op};
 
 use crate::dataset::{CfEncoding, Dataset, Dimension, VariablePath};
 use crate::expr::{AxisMap, Graph, Index, NodeId, axis_of, nodes};
@@ -38,6 +38,17 @@ pub(crate) fn physical(graph: &mut Graph, stored: NodeId, cf: &CfEncoding) -> Re
         node = graph.apply(Op::Select(dtype), &[missing, nan, node]);
     }
     Ok(node)
+}
+
+/// As [`physical`], but a 64-bit integer that the result's type would round is an error.
+pub(crate) fn exact_physical(graph: &mut Graph, stored: NodeId, cf: &CfEncoding) -> Result<NodeId> {
+    let Some(missing) = is_marked(graph, stored, &cf.markers())?.filter(|_| cf.is_wide_integer()) else {
+        return physical(graph, stored, cf);
+    };
+    let (zero, nan) = (graph.number(cf.dtype, Number::Int(0))?, graph.number(DType::Float64, Number::Float(f64::NAN))?);
+    let valid = nodes::select(graph, missing, zero, stored)?;
+    let floats = graph.cast(valid, DType::Float64, CastRule { exact: true, ..CastRule::default() });
+    nodes::select(graph, missing, nan, floats)
 }
 
 /// The physical values of the variable at `path`, with NaN wherever one is missing, in flags too.

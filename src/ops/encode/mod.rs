@@ -285,12 +285,29 @@ impl Encode {
 }
 
 /// Encodes the values of `variable` in the encoding `target`. A value that does not fit is out of range.
-pub(super) fn reencode(graph: &mut Graph, variable: &Variable, target: &CfEncoding, rule: CastRule) -> Result<NodeId> {
-    let (own, stored) =
-        (CfEncoding { is_flags: false, ..variable.numeric()?.clone() }, graph.add(variable.node.clone()));
+pub(super) fn reencode(
+    graph: &mut Graph,
+    stored: NodeId,
+    own: &CfEncoding,
+    target: &CfEncoding,
+    rule: CastRule,
+) -> Result<NodeId> {
+    let own = CfEncoding { is_flags: false, ..own.clone() };
     let markers = target.markers();
     let packing = |cf: &CfEncoding| (cf.scale.unwrap_or(1.0), cf.offset.unwrap_or(0.0));
     let has_room_for_missing = !markers.is_empty() || own.markers().is_empty();
+    if own.is_wide_integer()
+        && !target.is_packed()
+        && !target.dtype.has_nan()
+        && markers.is_empty()
+        && let Some(missing) = decode::is_marked(graph, stored, &own.markers())?
+    {
+        return Caster { graph, rule, keep_bits: None, skips_integers: false }.encode_without_marker(
+            stored,
+            missing,
+            target.dtype,
+        );
+    }
     if packing(&own) == packing(target) && has_room_for_missing && own.dtype.kind() == Kind::Integer {
         let missing = decode::is_marked(graph, stored, &own.markers())?;
         return Caster { graph, rule, keep_bits: None, skips_integers: false }.encode_around(
