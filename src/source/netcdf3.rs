@@ -1,5 +1,6 @@
 //! NetCDF's classic formats: CDF-1, CDF-2 with 64-bit offsets, and CDF-5 with 64-bit counts.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -53,7 +54,9 @@ impl HeaderReader<'_> {
 
     fn name(&mut self) -> Result<String> {
         let len = self.count()?;
-        let name = String::from_utf8_lossy(&self.bytes(len)?).into_owned();
+        // Some writers count a terminator, and netCDF-C takes a name up to the first.
+        let bytes = self.bytes(len)?;
+        let name = String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned();
         if name.is_empty() || name.contains('/') { Err(damaged("a name is not valid")) } else { Ok(name) }
     }
 
@@ -105,6 +108,9 @@ pub(super) fn read(file: &Arc<InputFile>) -> Result<FileTree> {
     let attributes = header.attributes()?;
     let variables =
         header.list(VARIABLE_LIST, |header| header.variable(dimensions.len(), if version == 1 { 4 } else { 8 }))?;
+    if variables.iter().map(|variable| &variable.name).collect::<HashSet<_>>().len() < variables.len() {
+        return Err(damaged("two variables have one name"));
+    }
 
     // Variables along the dimension of length 0 take turns, one record each. Only a lone one has no padding.
     let has_records = |variable: &&VariableHeader| variable.dimensions.first().is_some_and(|&id| dimensions[id].1 == 0);

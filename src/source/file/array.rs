@@ -6,7 +6,7 @@ use zarr_convert_kernels::dtype::DType;
 use zarr_convert_kernels::error::{Error, Result, guarded};
 use zarr_convert_kernels::kernel::{Buffer, copy_strided, fill};
 
-use super::{Extent, InputFile, Manifest, Workspace};
+use super::{Extent, Gaps, InputFile, Manifest, Workspace};
 use crate::dataset::Edges;
 use crate::region::{self, Coords};
 use crate::source::{ChunkLayout, ChunkSource, FileStorage, Medium, ReadCost};
@@ -28,6 +28,9 @@ pub(super) struct ManifestSource {
     location: Location,
     meta: Arc<ArrayMeta>,
     manifest: Manifest,
+    gaps: Gaps,
+    /// True if the gaps differ from the fill value, so that no chunk counts as absent.
+    fills_gaps: bool,
     /// The number of stored chunks in one chunk of this source, along each axis.
     group: Vec<u64>,
     layout: ChunkLayout,
@@ -37,7 +40,7 @@ pub(super) struct ManifestSource {
 }
 
 impl ManifestSource {
-    pub fn new(location: Location, meta: Arc<ArrayMeta>, manifest: Manifest, is_movable: bool) -> Self {
+    pub fn new(location: Location, meta: Arc<ArrayMeta>, manifest: Manifest, gaps: Gaps, is_movable: bool) -> Self {
         let mut room =
             if is_movable { 1 } else { (GROUP_BYTES / manifest.chunk_bytes().max(1)).clamp(1, MOST_IN_GROUP) };
         let (counts, mut group) = (region::extents(&manifest.grid()), vec![1; manifest.shape.len()]);
@@ -50,7 +53,10 @@ impl ManifestSource {
         ));
         let layout =
             ChunkLayout { objects: chunks.clone(), chunks, order: manifest.order.clone(), ..ChunkLayout::of(&meta) };
-        Self { location, meta, manifest, group, layout, is_movable, listing: OnceLock::new() }
+        // A reference to no text is all zeros.
+        let fill = if layout.item.is_some() { layout.fill.clone() } else { vec![0; manifest.item()] };
+        let fills_gaps = !is_movable && !gaps.all_hold(&fill);
+        Self { location, meta, manifest, gaps, fills_gaps, group, layout, is_movable, listing: OnceLock::new() }
     }
 
     fn is_grouped(&self) -> bool {
@@ -105,7 +111,8 @@ impl ManifestSource {
         let extents: Coords = self.layout.chunks.iter().map(Edges::longest).collect();
         out.resize(region::product(extents.iter().copied()).saturating_mul(item as u64) as usize)?;
         if (members.len() as u64) < region::product(self.group.iter().copied()) {
-            fill(out, if self.layout.item.is_some() { &self.layout.fill } else { &[0] });
+            let absent = if self.layout.item.is_some() { &self.layout.fill[..] } else { &[0] };
+            fill(out, self.gaps.unwritten.as_deref().unwrap_or(absent));
         }
         let ChunkReader { coder, encoded, spare: [one, first, second], .. } = reader;
         let [own_strides, strides] =
@@ -128,6 +135,9 @@ impl ManifestSource {
                 };
                 copy_strided(item, &lengths, one, 0, &own_strides, out, (0..coords.len()).map(within).sum(), &strides);
             }
+        }
+        if let Some(tail) = &self.gaps.tail {
+            tail.overwrite(chunk, &extents, &strides, out);
         }
         Ok(())
     }
@@ -155,7 +165,7 @@ impl ChunkSource for ManifestSource {
     fn fetch(&self, chunk: &[u64], reader: &mut ChunkReader, _: &mut Buffer) -> Result<bool> {
         let members = self.members(chunk)?;
         self.location.blame(self.read_members(&members, reader))?;
-        Ok(!members.is_empty())
+        Ok(self.fills_gaps || !members.is_empty())
     }
 
     fn decode(&self, chunk: &[u64], reader: &mut ChunkReader, out: &mut Buffer) -> Result<()> {
@@ -197,7 +207,8 @@ impl ChunkSource for ManifestSource {
     }
 
     fn list(&self, _wanted: u64) -> Result<()> {
-        let Some(table) = self.location.blame(self.manifest.table())?.filter(|_| self.listing.get().is_none()) else {
+        let is_wanted = !self.fills_gaps && self.listing.get().is_none();
+        let Some(table) = self.location.blame(self.manifest.table())?.filter(|_| is_wanted) else {
             return Ok(());
         };
         let (stored, own) = (self.manifest.grid(), self.layout.object_grid());
@@ -216,6 +227,9 @@ impl ChunkSource for ManifestSource {
     }
 
     fn is_dense(&self) -> bool {
+        if self.fills_gaps {
+            return true;
+        }
         let all = region::volume(&self.layout.object_grid());
         self.listing().map_or(matches!(self.manifest.index, super::ChunkLocator::Contiguous { .. }), |listing| {
             listing.objects.len() == all

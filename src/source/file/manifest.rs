@@ -61,6 +61,11 @@ pub(in crate::source) trait Decoder: Send + Sync {
     /// The decoder's steps as codecs of numcodecs, or the name of what Zarr lacks for that.
     fn as_codecs(&self) -> Result<Vec<Value>, String>;
 
+    /// Whether the codecs of [`Self::as_codecs`] are all that decoding does, so that chunks can be copied undecoded.
+    fn is_verbatim(&self) -> bool {
+        true
+    }
+
     /// For strings of any length: the text that one decoded element refers to.
     fn string(&self, _reference: &[u8]) -> Result<Vec<u8>> {
         Err(Error::data("this array holds no strings"))

@@ -2,12 +2,14 @@
 //! Fetching, threads and memory are then the same code as for Zarr.
 
 mod array;
+mod gaps;
 mod headers;
 mod inline;
 mod input;
 mod manifest;
 mod tree;
 
+pub(super) use gaps::{Gaps, Tail};
 pub(crate) use headers::Headers;
 pub(crate) use inline::Inline;
 pub(crate) use input::InputFile;

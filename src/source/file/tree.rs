@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use zarr_convert_kernels::dtype::Scalar;
 use zarr_convert_kernels::error::{Error, ErrorKind, Result};
 
 use super::array::ManifestSource;
-use super::{Inline, InputFile, Manifest};
+use super::{Gaps, Inline, InputFile, Manifest};
 use crate::conventions::{StoredArray, cf, decode_array, decode_tree, extract};
 use crate::dataset::{Dataset, VariablePath};
 use crate::region;
@@ -31,8 +30,9 @@ pub(in crate::source) enum Data {
 pub(in crate::source) struct FileArray {
     pub shape: Vec<u64>,
     pub element: ElementType,
-    /// What a chunk that was never written holds, where the file says.
+    /// The fill value, where the file states one.
     pub fill: Option<Vec<u8>>,
+    pub gaps: Gaps,
     pub dimensions: Option<Vec<Option<String>>>,
     /// The array's attributes, in which a `_FillValue` is a plain number.
     pub attributes: Attributes,
@@ -46,6 +46,7 @@ impl FileArray {
             shape,
             element,
             fill: None,
+            gaps: Gaps::default(),
             dimensions: None,
             attributes: Attributes::new(),
             data: Data::Manifest(Box::new(manifest)),
@@ -53,7 +54,15 @@ impl FileArray {
     }
 
     pub fn inline(shape: Vec<u64>, element: ElementType, values: Inline) -> Self {
-        Self { shape, element, fill: None, dimensions: None, attributes: Attributes::new(), data: Data::Inline(values) }
+        Self {
+            shape,
+            element,
+            fill: None,
+            gaps: Gaps::default(),
+            dimensions: None,
+            attributes: Attributes::new(),
+            data: Data::Inline(values),
+        }
     }
 
     pub fn named(self, names: &[impl AsRef<str>], attributes: Attributes) -> Self {
@@ -72,6 +81,11 @@ impl FileArray {
         (meta.fill, meta.dimensions, meta.attributes) =
             (self.fill.clone(), self.dimensions.clone(), self.attributes.clone());
         encode_marker(&mut meta);
+        if let Some(tail) = self.gaps.tail.as_ref().filter(|tail| tail.value.iter().any(|&byte| byte != 0))
+            && self.element.size().is_some()
+        {
+            meta.fill.get_or_insert_with(|| tail.value.clone());
+        }
         let Some(manifest) = manifest.filter(|_| keeps_codecs && self.element.size().is_some()) else {
             return Ok((meta, false));
         };
@@ -86,7 +100,10 @@ impl FileArray {
             return Err(refuse("some of them skip a filter"));
         }
         let codecs = manifest.stored.pipeline(&manifest.order, &codecs)?;
-        Ok((ArrayMeta { chunks: manifest.chunks.clone(), codecs, ..meta }, true))
+        let is_whole = manifest.table()?.is_none_or(|table| table.len() as u64 == region::volume(&manifest.grid()));
+        let has_plain_gaps = self.gaps.tail.is_none() && (is_whole || self.gaps.all_hold(&meta.fill_bytes()));
+        let is_movable = has_plain_gaps && manifest.decoder.is_verbatim();
+        Ok((ArrayMeta { chunks: manifest.chunks.clone(), codecs, ..meta }, is_movable))
     }
 }
 
@@ -116,11 +133,14 @@ fn encode_marker(meta: &mut ArrayMeta) {
         }
         // No element can equal this marker, and xarray would fail on it.
         Some(None) => drop(meta.attributes.shift_remove(cf::FILL_VALUE)),
-        None if meta.element.size().is_some() => *value = BASE64_STANDARD.encode(value.as_str().unwrap_or("")).into(),
-        // On strings of any length xarray fails on `_FillValue`, and masks by `missing_value`.
+        // In v3 xarray fails on the `_FillValue` of anything but numbers. Text can have a `missing_value`.
         None => {
             let marker = value.take();
             meta.attributes.shift_remove(cf::FILL_VALUE);
+            let Some(text) = marker.as_str() else { return };
+            if let Some(size) = meta.element.size().filter(|&size| text.len() <= size) {
+                meta.fill.get_or_insert_with(|| text.bytes().chain(std::iter::repeat(0)).take(size).collect());
+            }
             meta.attributes.entry("missing_value").or_insert(marker);
         }
     }
@@ -166,10 +186,10 @@ impl FileTree {
             let Some(path) = relative(&full, root).map(str::to_owned) else { continue };
             let location = file.location.join(&full);
             // Coordinates are small, so they are encoded afresh whatever --codec says.
-            let described =
-                array.and_then(|array| Ok((array.meta(keeps_codecs && array.shape.len() > 1)?, array.data)));
+            let described = array
+                .and_then(|array| Ok((array.meta(keeps_codecs && array.shape.len() > 1)?, array.data, array.gaps)));
             match described {
-                Ok(((meta, is_movable), data)) => {
+                Ok(((meta, is_movable), data, gaps)) => {
                     let meta = Arc::new(meta);
                     stored.push(StoredArray {
                         path,
@@ -180,7 +200,7 @@ impl FileTree {
                     sources.push(match data {
                         Data::Inline(values) => values.source(location, meta, vec![file.clone()]),
                         Data::Manifest(manifest) => {
-                            Arc::new(ManifestSource::new(location, meta, *manifest, is_movable))
+                            Arc::new(ManifestSource::new(location, meta, *manifest, gaps, is_movable))
                         }
                     });
                 }

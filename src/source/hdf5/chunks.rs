@@ -2,63 +2,55 @@
 
 use std::sync::Arc;
 
-use hdf5_reader::Dataset;
-use hdf5_reader::btree_v1::{BTreeV1Key, collect_btree_v1_leaves_storage};
 use hdf5_reader::chunk_index::{self, ChunkEntry};
 use hdf5_reader::extensible_array::collect_extensible_array_chunk_entries_storage;
 use hdf5_reader::fixed_array::collect_fixed_array_chunk_entries_storage;
-use hdf5_reader::messages::HdfMessage;
-use hdf5_reader::messages::dataspace::DataspaceType;
 use hdf5_reader::messages::layout::{ChunkIndexing, DataLayout};
 use zarr_convert_kernels::error::{Error, Result};
 
+use super::dataset::{DatasetHeader, Fill};
 use super::filters::Filters;
-use super::{OpenHdf5, attributes, library_error, types};
+use super::{OpenHdf5, attributes, btree, damaged, library_error, types};
 use crate::region::{self, Coords};
-use crate::source::file::{ChunkLocator, Extent, FileArray, Inline, Manifest};
+use crate::source::file::{ChunkLocator, Decoder, Extent, FileArray, Gaps, Inline, Manifest, Tail};
 use crate::zarr::format::{ElementType, NumpyType};
 
 /// Describes a dataset as an array. `shape` is the dataset's own, or longer along NetCDF's unlimited dimensions.
-pub(super) fn array(opened: &Arc<OpenHdf5>, dataset: &Dataset, shape: Vec<u64>) -> Result<FileArray> {
-    let (mut layout, mut filters) = (None, Vec::new());
-    for message in &opened.library_error.get_or_parse_header(dataset.address()).map_err(library_error)?.messages {
-        match message {
-            HdfMessage::DataLayout(message) => layout = Some(message.layout.clone()),
-            HdfMessage::FilterPipeline(message) => filters.clone_from(&message.filters),
-            HdfMessage::ExternalFiles(_) => {
-                return Err(Error::data("its values are in other files, which are not read"));
-            }
-            HdfMessage::Dataspace(space) if space.dataspace_type == DataspaceType::Null => {
-                return Err(Error::data("it has no shape"));
-            }
-            _ => {}
-        }
-    }
-    let layout = layout.ok_or_else(|| Error::data("it has no layout"))?;
-    let is_text = types::is_text_of_any_length(dataset.dtype());
+pub(super) fn array(opened: &Arc<OpenHdf5>, dataset: &DatasetHeader, shape: Vec<u64>) -> Result<FileArray> {
+    let is_text = types::is_text_of_any_length(&dataset.datatype);
     let stored = match is_text {
-        true => NumpyType::parse(&format!("|V{}", dataset.vlen_reference_size()).into())?,
-        false => types::numpy_type(dataset.dtype())?,
+        true => NumpyType::parse(&format!("|V{}", opened.reference_size()).into())?,
+        false => types::numpy_type(&dataset.datatype)?,
     };
-    types::check_usual_bits(dataset.dtype(), &dataset.raw_datatype().map_err(library_error)?)?;
+    types::check_usual_bits(&dataset.datatype, &dataset.datatype_message)?;
     let item = stored.element.size().unwrap_or(1);
-    let mut fill =
-        dataset.fill_value().and_then(|fill| fill.value.clone()).filter(|fill| fill.len() == item && !is_text);
-    if let Some(fill) = &mut fill {
-        stored.to_little_endian(fill);
-    }
     let element = if is_text { ElementType::TEXT } else { stored.element.clone() };
-    let decoder = Filters::new(filters, stored.clone(), is_text.then(|| dataset.clone()))?;
-    let (order, superblock) = (region::c_order(shape.len()), opened.library_error.superblock());
-    let is_written = |address: u64| address != u64::MAX >> (64 - 8 * u32::from(superblock.offset_size));
-    let files = vec![opened.file.clone()];
+    let decoder = Filters::new(dataset, stored.clone(), is_text.then(|| opened.clone()))?;
+    let fill = match &dataset.fill {
+        Fill::Value(value) if value.len() == item => {
+            let mut value = value.clone();
+            decoder.normalize(&mut value);
+            Some(value)
+        }
+        Fill::Value(_) => return Err(library_error(damaged("its fill value is not of its type"))),
+        Fill::Zeros | Fill::Undefined => None,
+    };
+    let gaps = Gaps {
+        unwritten: fill.clone().or_else(|| matches!(dataset.fill, Fill::Zeros).then(|| vec![0; item])),
+        tail: (shape != dataset.shape).then(|| Tail {
+            stored_shape: dataset.shape.clone(),
+            value: fill.clone().unwrap_or_else(|| types::netcdf_default_fill(&dataset.datatype, item)),
+        }),
+    };
+    let (order, files) = (region::c_order(shape.len()), vec![opened.file.clone()]);
+    let bytes = region::product(shape.iter().copied()).saturating_mul(item as u64);
 
-    let array = match layout {
+    let array = match dataset.layout.clone() {
         DataLayout::Compact { mut data } => {
-            if data.len() as u64 != region::product(shape.iter().copied()).saturating_mul(item as u64) {
+            if data.len() as u64 != bytes {
                 return Err(Error::data("its size does not match its shape"));
             }
-            stored.to_little_endian(&mut data);
+            decoder.normalize(&mut data);
             let values = match is_text {
                 true => {
                     Inline::Strings(data.chunks(item).map(|reference| decoder.text(reference)).collect::<Result<_>>()?)
@@ -67,19 +59,16 @@ pub(super) fn array(opened: &Arc<OpenHdf5>, dataset: &Dataset, shape: Vec<u64>) 
             };
             FileArray::inline(shape, element.clone(), values)
         }
-        DataLayout::Contiguous { address, .. } if is_written(address) => {
-            if shape != dataset.shape() {
+        DataLayout::Contiguous { address, size } if opened.is_defined(address) => {
+            if shape != dataset.shape {
                 return Err(Error::data("it is shorter than its dimensions"));
             }
-            let manifest = Manifest::contiguous(
-                &opened.file,
-                stored,
-                &shape,
-                order,
-                superblock.base_address.saturating_add(address),
-                None,
-            )?;
-            FileArray::new(if is_text { Manifest { decoder: Box::new(decoder), ..manifest } } else { manifest })
+            if size < bytes {
+                return Err(Error::data("its size does not match its shape"));
+            }
+            let manifest = Manifest::contiguous(&opened.file, stored, &shape, order, opened.position(address), None)?;
+            let is_plain = !is_text && decoder.is_verbatim();
+            FileArray::new(if is_plain { manifest } else { Manifest { decoder: Box::new(decoder), ..manifest } })
         }
         DataLayout::Contiguous { .. } => {
             let (chunks, index) =
@@ -102,17 +91,17 @@ pub(super) fn array(opened: &Arc<OpenHdf5>, dataset: &Dataset, shape: Vec<u64>) 
             if chunks.len() != shape.len() || chunks.contains(&0) {
                 return Err(Error::data("its chunks do not match its shape"));
             }
-            let max_shape = dataset.max_dims().unwrap_or(dataset.shape()).to_vec();
             let index = ChunkIndex {
                 opened: opened.clone(),
                 address,
                 kind: chunk_indexing,
                 dims,
                 item,
-                shape: dataset.shape().to_vec(),
-                max_shape,
+                shape: dataset.shape.clone(),
+                max_shape: dataset.max_shape.clone(),
+                has_unfiltered_edges: dataset.has_unfiltered_edges,
             };
-            let (all, is_written) = (region::covering(&region::whole(&shape), &chunks), is_written(address));
+            let (all, is_written) = (region::covering(&region::whole(&shape), &chunks), opened.is_defined(address));
             let index = ChunkLocator::lazy(move || if is_written { index.table(&all) } else { Ok(Vec::new()) });
             FileArray::new(Manifest {
                 files,
@@ -126,7 +115,8 @@ pub(super) fn array(opened: &Arc<OpenHdf5>, dataset: &Dataset, shape: Vec<u64>) 
             })
         }
     };
-    Ok(FileArray { element, fill, attributes: attributes::of_enumeration(dataset.dtype()), ..array })
+    let fill = fill.filter(|_| !is_text);
+    Ok(FileArray { element, fill, gaps, attributes: attributes::of_enumeration(&dataset.datatype), ..array })
 }
 
 struct ChunkIndex {
@@ -138,27 +128,17 @@ struct ChunkIndex {
     item: usize,
     shape: Vec<u64>,
     max_shape: Vec<u64>,
+    has_unfiltered_edges: bool,
 }
 
 impl ChunkIndex {
     fn entries(&self) -> hdf5_reader::error::Result<Vec<ChunkEntry>> {
         let Self { address, dims, shape, max_shape, .. } = self;
-        let (storage, superblock, rank) =
-            (self.opened.library_error.storage(), self.opened.library_error.superblock(), dims.len());
-        let (offset, length) = (superblock.offset_size, superblock.length_size);
+        let (storage, rank) = (self.opened.library.storage(), dims.len());
+        let (offset, length) = (self.opened.offset_size, self.opened.length_size);
         // Fixed and implicit indexes have a place for each chunk of the greatest shape that the dataset may have.
         match self.kind {
-            None => {
-                let leaves =
-                    collect_btree_v1_leaves_storage(storage, *address, offset, length, Some(rank as u32), dims, None)?;
-                let entry = |(key, address)| match key {
-                    BTreeV1Key::RawData { chunk_size, filter_mask, offsets } => {
-                        Some(ChunkEntry { address, size: chunk_size.into(), filter_mask, offsets })
-                    }
-                    BTreeV1Key::Group { .. } => None,
-                };
-                Ok(leaves.into_iter().filter_map(entry).collect())
-            }
+            None => btree::chunks(&self.opened, *address, rank),
             Some(ChunkIndexing::SingleChunk { filtered_size, filters }) => {
                 Ok(vec![chunk_index::single_chunk_entry(*address, filtered_size, filters, rank)])
             }
@@ -191,12 +171,12 @@ impl ChunkIndex {
     }
 
     fn table(&self, all: &region::Region) -> Result<Vec<(u64, Extent)>> {
-        let base = self.opened.library_error.superblock().base_address;
         let whole = region::product(self.dims.iter().map(|&len| len.into())).saturating_mul(self.item as u64);
         let mut table = Vec::new();
         for ChunkEntry { address, size, filter_mask, offsets } in self.entries().map_err(library_error)? {
             if offsets.len() < self.dims.len()
                 || offsets.iter().zip(&self.dims).any(|(start, &len)| start % u64::from(len) != 0)
+                || offsets.iter().zip(&self.max_shape).any(|(start, max)| start > max)
             {
                 return Err(Error::data("its index of chunks is damaged"));
             }
@@ -206,9 +186,12 @@ impl ChunkIndex {
                     offsets.iter().zip(&self.dims).map(|(start, &len)| start / u64::from(len)).collect();
                 // Without filters, an index does not state sizes.
                 let len = if size == 0 { whole } else { size };
+                let ends = offsets.iter().zip(&self.dims).map(|(start, &len)| start.saturating_add(len.into()));
+                let is_unfiltered = self.has_unfiltered_edges && ends.zip(&self.shape).any(|(end, &len)| end > len);
+                let skipped_filters = if is_unfiltered { u32::MAX } else { filter_mask };
                 table.push((
                     region::ordinal(all, &coords),
-                    Extent { file: 0, start: base.saturating_add(address), len, skipped_filters: filter_mask },
+                    Extent { file: 0, start: self.opened.position(address), len, skipped_filters },
                 ));
             }
         }

@@ -1,14 +1,17 @@
 //! HDF5's filters, undone from the last to the first.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
+use hdf5_reader::FilterRegistry;
 use hdf5_reader::messages::filter_pipeline::FilterDescription;
-use hdf5_reader::{Dataset, FilterRegistry};
+use hdf5_reader::messages::layout::DataLayout;
 use serde_json::{Value, json};
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{Isa, shuffle};
 
-use super::library_error;
+use super::dataset::DatasetHeader;
+use super::padding::Padding;
+use super::{OpenHdf5, library_error};
 use crate::source::file::{Decoder, Extent, Workspace};
 use crate::zarr::format::{Coder, Compressor, NumpyType};
 
@@ -36,7 +39,7 @@ const KNOWN: [(u16, &str, FilterAction); 11] = [
     (32004, "lz4", FilterAction::Compressor(Compressor::Hdf5Lz4)),
 ];
 const BLOSC_COMPRESSORS: [&str; 6] = ["blosclz", "lz4", "lz4hc", "snappy", "zlib", "zstd"];
-static LIBRARY: LazyLock<FilterRegistry> = LazyLock::new(FilterRegistry::new);
+pub(super) static LIBRARY: LazyLock<FilterRegistry> = LazyLock::new(FilterRegistry::new);
 
 struct Hdf5Filter {
     description: FilterDescription,
@@ -47,12 +50,15 @@ struct Hdf5Filter {
 pub(super) struct Filters {
     filters: Vec<Hdf5Filter>,
     stored: NumpyType,
-    /// The dataset, if its elements refer to strings in the file's heap.
-    strings: Option<Dataset>,
+    padding: Padding,
+    /// False for a dataset in one piece, whose last slab may be short.
+    is_chunked: bool,
+    /// The file, if the elements refer to strings in its heap.
+    strings: Option<Arc<OpenHdf5>>,
 }
 
 impl Filters {
-    pub fn new(descriptions: Vec<FilterDescription>, stored: NumpyType, strings: Option<Dataset>) -> Result<Self> {
+    pub fn new(dataset: &DatasetHeader, stored: NumpyType, strings: Option<Arc<OpenHdf5>>) -> Result<Self> {
         let filter = |description: FilterDescription| match KNOWN.iter().find(|(id, ..)| *id == description.id) {
             Some(&(_, name, step)) => Ok(Hdf5Filter { description, name, step }),
             None => Err(Error::data(format!(
@@ -61,7 +67,19 @@ impl Filters {
                 description.name.unwrap_or_default()
             ))),
         };
-        Ok(Self { filters: descriptions.into_iter().map(filter).collect::<Result<_>>()?, stored, strings })
+        Ok(Self {
+            filters: dataset.filters.iter().cloned().map(filter).collect::<Result<_>>()?,
+            stored,
+            padding: Padding::of(&dataset.datatype),
+            is_chunked: matches!(dataset.layout, DataLayout::Chunked { .. }),
+            strings,
+        })
+    }
+
+    /// Gives stored elements Zarr's byte order and padding.
+    pub fn normalize(&self, elements: &mut [u8]) {
+        self.stored.to_little_endian(elements);
+        self.padding.clear(elements, self.item());
     }
 
     fn item(&self) -> usize {
@@ -69,12 +87,8 @@ impl Filters {
     }
 
     pub fn text(&self, reference: &[u8]) -> Result<Vec<u8>> {
-        // A reference starts with the length, and one that was never written is all zeros.
-        let Some(dataset) = self.strings.as_ref().filter(|_| !reference.starts_with(&[0; 4])) else {
-            return Ok(Vec::new());
-        };
-        let mut text = dataset.resolve_vlen_reference_bytes(reference, 1).map_err(library_error)?;
-        text.truncate(text.iter().position(|&byte| byte == 0).unwrap_or(text.len()));
+        let Some(file) = &self.strings else { return Ok(Vec::new()) };
+        let text = file.text(reference).map_err(library_error)?;
         str::from_utf8(&text).map_err(|_| Error::data("one of its strings is not UTF-8"))?;
         Ok(text)
     }
@@ -85,7 +99,10 @@ impl Filters {
         let decoded = match filter.step {
             FilterAction::Compressor(compressor) => return coder.expand(compressor, src, dst),
             FilterAction::Shuffle => {
-                let item = filter.description.client_data.first().map_or(self.item(), |&size| size.max(1) as usize);
+                let item = filter.description.client_data.first().map_or(self.item(), |&size| size as usize);
+                if item == 0 {
+                    return Err(Error::data("its elements have no size"));
+                }
                 shuffle::unshuffle(Isa::detect()?, item, src, dst.get_mut(..src.len()).ok_or_else(oversized)?);
                 return Ok(src.len());
             }
@@ -120,12 +137,15 @@ impl Decoder for Filters {
             Some(filter) => self.undo(filter, coder, src, out).map_err(|error| error.at(filter.name))?,
             None => out.get_mut(..src.len()).map(|out| out.copy_from_slice(src)).map_or(0, |()| src.len()),
         };
-        // Contiguous strings are decoded here too, and their last slab may be short.
-        if len != out.len() && (self.strings.is_none() || first.is_some()) {
+        if len != out.len() && (self.is_chunked || first.is_some()) {
             return Err(Error::data(format!("the chunk does not hold {} bytes", out.len())));
         }
-        self.stored.to_little_endian(out);
+        self.normalize(out);
         Ok(())
+    }
+
+    fn is_verbatim(&self) -> bool {
+        self.padding.is_empty()
     }
 
     fn memory(&self, chunk_bytes: u64) -> u64 {

@@ -1,20 +1,32 @@
 //! HDF5, and NetCDF-4, which is HDF5 with dimension scales.
 
+mod attribute_messages;
 mod attributes;
+mod btree;
 mod chunks;
+mod dataset;
 mod filters;
+mod links;
+mod object;
+mod padding;
 mod types;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
+use hdf5_reader::error::{Error as LibraryError, Result as LibraryResult};
 use hdf5_reader::group::Group;
-use hdf5_reader::messages::HdfMessage;
-use hdf5_reader::messages::link::LinkTarget;
-use hdf5_reader::{Attribute, Dataset, ExternalLinkResolver, Hdf5File, OpenOptions, RangeRequestStorage};
-use parking_lot::Mutex;
+use hdf5_reader::io::Cursor;
+use hdf5_reader::messages::{
+    MSG_ATTRIBUTE, MSG_ATTRIBUTE_INFO, MSG_DATA_LAYOUT, MSG_DATASPACE, MSG_DATATYPE, MSG_GROUP_INFO, MSG_LINK,
+    MSG_LINK_INFO, MSG_SYMBOL_TABLE,
+};
+use hdf5_reader::{Attribute, Hdf5File, OpenOptions, RangeRequestStorage};
 use zarr_convert_kernels::error::{Error, Result};
 
+use self::dataset::DatasetHeader;
+use self::links::{Links, Target};
+use self::object::ObjectHeader;
 use super::file::{FileArray, FileTree, InputFile};
 use crate::store::{join, split};
 use crate::zarr::format::Attributes;
@@ -27,12 +39,15 @@ const MAX_NODES: usize = 1_000_000;
 const BARE_DIMENSION: &str = "This is a netCDF dimension but not a netCDF variable";
 /// NetCDF's prefix for a variable that has a dimension's name and is not its coordinate.
 const NOT_COORDINATE: &str = "_nc4_non_coord_";
+/// The messages that only a group has.
+const GROUP_MESSAGES: [u16; 4] = [MSG_SYMBOL_TABLE, MSG_LINK, MSG_LINK_INFO, MSG_GROUP_INFO];
 
-/// An object header of version 1 with no messages.
-const EMPTY_HEADER: [u8; 16] = [1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
-
-fn library_error(error: hdf5_reader::error::Error) -> Error {
+fn library_error(error: LibraryError) -> Error {
     Error::data(error.to_string())
+}
+
+fn damaged(what: &str) -> LibraryError {
+    LibraryError::Other(format!("the file is damaged: {what}"))
 }
 
 /// Whether the file has HDF5's signature: at the start, or after a user block of 512 bytes times a power of two.
@@ -46,26 +61,63 @@ pub(super) fn is_hdf5(file: &InputFile) -> Result<bool> {
     Ok(false)
 }
 
-/// Records each link to another file, which the library would skip silently.
-#[derive(Default)]
-struct ExternalLinks(Mutex<Vec<String>>);
-
-impl ExternalLinkResolver for ExternalLinks {
-    fn resolve_external_link(&self, filename: &str) -> hdf5_reader::error::Result<Option<Hdf5File>> {
-        self.0.lock().push(filename.to_owned());
-        Ok(None)
-    }
-}
-
 /// A file that is open both as bytes and in the library.
 struct OpenHdf5 {
     file: Arc<InputFile>,
-    library_error: Hdf5File,
+    library: Hdf5File,
+    root: Group,
+    /// The bytes of an address.
+    offset_size: u8,
+    /// The bytes of a length.
+    length_size: u8,
+}
+
+impl OpenHdf5 {
+    fn open(file: &Arc<InputFile>) -> LibraryResult<Self> {
+        let bytes = file.clone();
+        let read =
+            move |start, len| bytes.header(start, len as u64).map_err(|error| LibraryError::Other(error.to_string()));
+        let options = OpenOptions::default().with_chunk_cache_bytes(0).with_chunk_cache_slots(1);
+        let library =
+            Hdf5File::from_storage_with_options(Arc::new(RangeRequestStorage::new(file.size, read)), options)?;
+        let (offset_size, length_size) = (library.superblock().offset_size, library.superblock().length_size);
+        Ok(Self { file: file.clone(), root: library.root_group()?, library, offset_size, length_size })
+    }
+
+    /// The place in the file of an address, which counts from the end of the user block.
+    fn position(&self, address: u64) -> u64 {
+        self.library.superblock().base_address.saturating_add(address)
+    }
+
+    fn bytes(&self, address: u64, len: u64) -> LibraryResult<Vec<u8>> {
+        self.file.header(self.position(address), len).map_err(|error| LibraryError::Other(error.to_string()))
+    }
+
+    fn is_defined(&self, address: u64) -> bool {
+        !Cursor::is_undefined_offset(address, self.offset_size)
+    }
+
+    /// The bytes of a reference to a string or list in the file's heap.
+    fn reference_size(&self) -> usize {
+        8 + usize::from(self.offset_size)
+    }
+
+    /// The string that a reference leads to.
+    fn text(&self, reference: &[u8]) -> LibraryResult<Vec<u8>> {
+        // A reference starts with the length, and one that was never written is all zeros.
+        if reference.starts_with(&[0; 4]) {
+            return Ok(Vec::new());
+        }
+        let mut text = self.root.resolve_vlen_reference_bytes(reference, 1)?;
+        text.truncate(text.iter().position(|&byte| byte == 0).unwrap_or(text.len()));
+        Ok(text)
+    }
 }
 
 struct DatasetNode {
     path: String,
-    dataset: Dataset,
+    address: u64,
+    dataset: DatasetHeader,
     attributes: Vec<Attribute>,
 }
 
@@ -87,136 +139,118 @@ impl DatasetNode {
     }
 }
 
-struct GroupWalker {
-    opened: Arc<OpenHdf5>,
-    links: Arc<ExternalLinks>,
-    /// The places in the file of the headers that the library is shown as empty.
-    hidden: Arc<Mutex<HashSet<u64>>>,
+/// What a link leads to.
+enum Member {
+    Group(ObjectHeader),
+    Dataset(Box<DatasetNode>),
+    /// A committed type, or nothing.
+    NoData,
+}
+
+struct GroupWalker<'a> {
+    opened: &'a OpenHdf5,
+    links: Links<'a>,
     tree: FileTree,
     members: Vec<DatasetNode>,
     /// The addresses of the groups above the one in hand.
     above: Vec<u64>,
 }
 
-impl GroupWalker {
-    fn group(&mut self, group: &Group, path: &str) -> Result<()> {
-        if self.above.contains(&group.address()) {
+impl GroupWalker<'_> {
+    fn group(&mut self, group: &ObjectHeader, attributes: &[Attribute], path: &str) -> Result<()> {
+        if self.above.contains(&group.address) {
             self.tree.warnings.push(format!("the link {path:?} leads to a group above it, and is left out"));
             return Ok(());
         }
-        if self.above.len() > MAX_GROUP_DEPTH || self.tree.groups.len() + self.members.len() > MAX_NODES {
+        let nodes = self.tree.groups.len() + self.tree.arrays.len() + self.members.len();
+        if self.above.len() > MAX_GROUP_DEPTH || nodes > MAX_NODES {
             return Err(Error::data(format!(
                 "groups nest more than {MAX_GROUP_DEPTH} deep, or hold more than a million members"
             )));
         }
-        let attributes =
-            attributes::to_json(&group.attributes().map_err(library_error)?, false, path, &mut self.tree.warnings);
+        let attributes = attributes::to_json(attributes, false, path, &mut self.tree.warnings);
         self.tree.groups.push((path.to_owned(), attributes));
-        self.links.0.lock().clear();
-        let (groups, datasets) = self.member_names(group, path)?;
-        self.external_links(group, path)?;
-        if let Some(name) = groups.iter().chain(&datasets).find(|name| name.is_empty() || name.contains('/')) {
-            return Err(Error::data(format!("{name:?} is not a valid name")));
-        }
-        for name in datasets {
-            let path = join(path, name.strip_prefix(NOT_COORDINATE).unwrap_or(&name));
-            match group.dataset(&name) {
-                Ok(dataset) => self.members.push(DatasetNode { path, attributes: dataset.attributes(), dataset }),
+        let mut groups = Vec::new();
+        for (name, link) in self.links.of(group.address).map_err(library_error)?.iter() {
+            if name.is_empty() || name.contains('/') {
+                return Err(Error::data(format!("{name:?} is not a valid name")));
+            }
+            let path = join(path, name.strip_prefix(NOT_COORDINATE).unwrap_or(name));
+            match self.links.follow(group.address, link).and_then(|target| self.member(target, &path)) {
+                Ok(Member::Group(header)) => groups.push((header, path)),
+                Ok(Member::Dataset(node)) => self.members.push(*node),
+                Ok(Member::NoData) => {}
                 Err(error) => self.tree.arrays.push((path, Err(library_error(error)))),
             }
         }
-        self.above.push(group.address());
-        for name in groups {
-            self.group(&group.group(&name).map_err(library_error)?, &join(path, &name))?;
+        self.above.push(group.address);
+        for (header, path) in groups {
+            match attribute_messages::read(self.opened, &header) {
+                Ok(attributes) => self.group(&header, &attributes, &path)?,
+                Err(error) => self.tree.arrays.push((path, Err(library_error(error)))),
+            }
         }
         self.above.pop();
         Ok(())
     }
 
-    /// Lists a group's members. The library lists none if it cannot parse one, as with a virtual dataset. So that
-    /// member is noted as unreadable and hidden, and the listing is tried again.
-    fn member_names(&mut self, group: &Group, path: &str) -> Result<(Vec<String>, Vec<String>)> {
-        loop {
-            let (child, cause) = match group.member_names() {
-                Err(hdf5_reader::error::Error::Context { path, source }) => (path, source.to_string()),
-                listed => return listed.map_err(library_error),
-            };
-            let base = self.opened.library_error.superblock().base_address;
-            let found = child.strip_prefix("child '").and_then(|rest| rest.rsplit_once("' at 0x"));
-            let found = found.and_then(|(name, address)| Some((name, u64::from_str_radix(address, 16).ok()?)));
-            let Some((name, _)) = found.filter(|(_, address)| self.hidden.lock().insert(base.saturating_add(*address)))
-            else {
-                return Err(Error::data(cause).at(child));
-            };
-            let why =
-                if cause.ends_with("layout class 3") { "it is a virtual dataset, which is not read" } else { &cause };
-            self.tree.arrays.push((join(path, name), Err(Error::data(why))));
-        }
-    }
-
-    /// Lists the group's links to other files as unreadable: by their own names, or in a large group by the files'.
-    fn external_links(&mut self, group: &Group, path: &str) -> Result<()> {
-        let mut files = std::mem::take(&mut *self.links.0.lock());
-        let mut names = Vec::new();
-        for message in &self.opened.library_error.get_or_parse_header(group.address()).map_err(library_error)?.messages
-        {
-            if let HdfMessage::Link(link) = message
-                && let LinkTarget::External { filename, .. } = &link.target
-            {
-                files.retain(|file| file != filename);
-                names.push((link.name.clone(), filename.clone()));
+    fn member(&self, target: Target, path: &str) -> LibraryResult<Member> {
+        let header = match target {
+            Target::Object(address) => ObjectHeader::read(self.opened, address)?,
+            Target::Dangling => return Ok(Member::NoData),
+            Target::External(file) => {
+                let why = format!("it is a link to the file {file:?}, and such links are not followed");
+                return Err(LibraryError::Other(why));
             }
+        };
+        if header.has_any(&GROUP_MESSAGES) {
+            Ok(Member::Group(header))
+        } else if header.has_any(&[MSG_DATASPACE, MSG_DATA_LAYOUT]) {
+            Ok(Member::Dataset(Box::new(DatasetNode {
+                path: path.to_owned(),
+                address: header.address,
+                dataset: DatasetHeader::read(self.opened, &header)?,
+                attributes: attribute_messages::read(self.opened, &header)?,
+            })))
+        } else if !header.has_any(&[MSG_DATATYPE]) {
+            Err(damaged("it is no group, dataset or type"))
+        } else if header.has_any(&[MSG_ATTRIBUTE, MSG_ATTRIBUTE_INFO]) {
+            // An empty group keeps the attributes of a committed type.
+            Ok(Member::Group(header))
+        } else {
+            Ok(Member::NoData)
         }
-        for (name, file) in names.into_iter().chain(files.into_iter().map(|file| (split(&file).1.to_owned(), file))) {
-            let why = format!("it is a link to the file {file:?}, and such links are not followed");
-            self.tree.arrays.push((join(path, &name), Err(Error::data(why))));
-        }
-        Ok(())
     }
 }
 
 pub(super) fn read(file: &Arc<InputFile>) -> Result<(&'static str, FileTree)> {
-    let (bytes, links) = (file.clone(), Arc::new(ExternalLinks::default()));
-    let hidden = Arc::new(Mutex::new(HashSet::new()));
-    let to_hide = hidden.clone();
-    let read = move |start, len| {
-        let mut bytes =
-            bytes.header(start, len as u64).map_err(|error| hdf5_reader::error::Error::Other(error.to_string()))?;
-        if to_hide.lock().contains(&start) {
-            bytes.iter_mut().zip(EMPTY_HEADER).for_each(|(byte, empty)| *byte = empty);
-        }
-        Ok(bytes)
-    };
-    let options = OpenOptions::default()
-        .with_chunk_cache_bytes(0)
-        .with_chunk_cache_slots(1)
-        .with_external_link_resolver(links.clone());
-    let opened = Hdf5File::from_storage_with_options(Arc::new(RangeRequestStorage::new(file.size, read)), options)
-        .map_err(library_error)?;
-    file.check(0, opened.superblock().eof_address)?;
-    let root = opened.root_group().map_err(library_error)?;
-    let opened = Arc::new(OpenHdf5 { file: file.clone(), library_error: opened });
+    let opened = Arc::new(OpenHdf5::open(file).map_err(library_error)?);
+    file.check(0, opened.library.superblock().eof_address)?;
+    let root = ObjectHeader::read(&opened, opened.root.address()).map_err(library_error)?;
+    if !root.has_any(&GROUP_MESSAGES) {
+        return Err(library_error(damaged("its root is no group")));
+    }
+    let root_attributes = attribute_messages::read(&opened, &root).map_err(library_error)?;
     let mut walk = GroupWalker {
-        opened: opened.clone(),
-        links,
-        hidden,
+        opened: &opened,
+        links: Links::new(&opened),
         tree: FileTree::default(),
         members: Vec::new(),
         above: Vec::new(),
     };
-    walk.group(&root, "")?;
+    walk.group(&root, &root_attributes, "")?;
     let GroupWalker { mut tree, members, .. } = walk;
 
     let scales = Scales::of(&members);
     let is_netcdf = members.iter().any(|member| member.attribute("_Netcdf4Dimid").is_some())
-        || root.attribute("_NCProperties").is_ok();
-    let all_scales = Vec::from_iter(members.iter().map(|member| scales.along(member)));
+        || root_attributes.iter().any(|attribute| attribute.name == "_NCProperties");
+    let all_scales = Vec::from_iter(members.iter().map(|member| scales.along(&opened, member)));
     // In NetCDF a variable may stop short of an unlimited dimension's length, and reads as its fill value from there.
     let mut lengths: HashMap<u64, u64> = HashMap::new();
     for (member, scales) in members.iter().zip(&all_scales).filter(|_| is_netcdf) {
-        for (scale, &len) in scales.iter().zip(member.dataset.shape()) {
+        for (scale, &len) in scales.iter().zip(&member.dataset.shape) {
             if let Some(scale) = scale {
-                lengths.entry(scale.dataset.address()).and_modify(|known| *known = len.max(*known)).or_insert(len);
+                lengths.entry(scale.address).and_modify(|known| *known = len.max(*known)).or_insert(len);
             }
         }
     }
@@ -225,9 +259,9 @@ pub(super) fn read(file: &Arc<InputFile>) -> Result<(&'static str, FileTree)> {
             continue;
         }
         let length = |(scale, &own): (&Option<&DatasetNode>, &u64)| {
-            scale.and_then(|scale| lengths.get(&scale.dataset.address()).copied()).unwrap_or(own)
+            scale.and_then(|scale| lengths.get(&scale.address).copied()).unwrap_or(own)
         };
-        let shape = Vec::from_iter(scales.iter().zip(member.dataset.shape()).map(length));
+        let shape = Vec::from_iter(scales.iter().zip(&member.dataset.shape).map(length));
         let array = chunks::array(&opened, &member.dataset, shape).map(|array| {
             let mut attributes: Attributes =
                 attributes::to_json(&member.attributes, member.is_scale(), &member.path, &mut tree.warnings);
@@ -262,7 +296,7 @@ impl<'a> Scales<'a> {
     fn of(members: &'a [DatasetNode]) -> Self {
         let scales = || members.iter().rev().filter(|member| member.is_scale());
         Self {
-            by_address: scales().map(|scale| (scale.dataset.address(), scale)).collect(),
+            by_address: scales().map(|scale| (scale.address, scale)).collect(),
             by_netcdf_id: scales()
                 .filter_map(|scale| Some((*scale.integers("_Netcdf4Dimid").first()?, scale)))
                 .collect(),
@@ -270,12 +304,11 @@ impl<'a> Scales<'a> {
     }
 
     /// The scale along each axis of a dataset. A scale is its own along the first.
-    fn along(&self, member: &'a DatasetNode) -> Vec<Option<&'a DatasetNode>> {
-        let (dataset, ids) = (&member.dataset, member.integers("_Netcdf4Coordinates"));
-        let width = dataset.vlen_reference_size();
+    fn along(&self, opened: &OpenHdf5, member: &'a DatasetNode) -> Vec<Option<&'a DatasetNode>> {
+        let (ids, width) = (member.integers("_Netcdf4Coordinates"), opened.reference_size());
         let listed = |axis: usize| {
             let reference = member.attribute("DIMENSION_LIST")?.raw_data.chunks_exact(width).nth(axis)?;
-            let addresses = dataset.resolve_vlen_reference_bytes(reference, width - 8).ok()?;
+            let addresses = opened.root.resolve_vlen_reference_bytes(reference, width - 8).ok()?;
             let address =
                 addresses.get(..width - 8)?.iter().rev().fold(0, |address, &byte| address << 8 | u64::from(byte));
             self.by_address.get(&address).copied()
@@ -284,6 +317,6 @@ impl<'a> Scales<'a> {
             let own = (axis == 0 && member.is_scale()).then_some(member);
             own.or_else(|| listed(axis)).or_else(|| self.by_netcdf_id.get(ids.get(axis)?).copied())
         };
-        (0..dataset.ndim()).map(scale).collect()
+        (0..member.dataset.shape.len()).map(scale).collect()
     }
 }

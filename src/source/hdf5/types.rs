@@ -79,6 +79,22 @@ fn structure(fields: &[CompoundField], total: usize) -> Result<Value> {
     Ok(described.into())
 }
 
+/// NetCDF's default fill value of a type, as `item` little-endian bytes.
+pub(super) fn netcdf_default_fill(datatype: &Datatype, item: usize) -> Vec<u8> {
+    const FLOAT: f64 = 9.969_209_968_386_869e36;
+    match *datatype {
+        Datatype::FloatingPoint { size: 4, .. } => (FLOAT as f32).to_le_bytes().to_vec(),
+        Datatype::FloatingPoint { size: 8, .. } => FLOAT.to_le_bytes().to_vec(),
+        Datatype::FixedPoint { size: 8, signed: true, .. } => (i64::MIN + 2).to_le_bytes().to_vec(),
+        Datatype::FixedPoint { size: 8, signed: false, .. } => (u64::MAX - 1).to_le_bytes().to_vec(),
+        Datatype::FixedPoint { size: size @ (1 | 2 | 4), signed: true, .. } => {
+            (1 - (1i64 << (8 * size - 1))).to_le_bytes()[..item].to_vec()
+        }
+        Datatype::FixedPoint { signed: false, .. } => vec![0xff; item],
+        _ => vec![0; item],
+    }
+}
+
 /// Refuses a number that does not fill its bytes in the usual way, which the library does not report. `message` is the
 /// datatype as it is stored.
 pub(super) fn check_usual_bits(datatype: &Datatype, message: &[u8]) -> Result<()> {
