@@ -7,6 +7,7 @@ mod cube;
 mod files;
 mod grids;
 mod guards;
+mod hdf5;
 mod joins;
 mod meaning;
 mod parts;
