@@ -110,6 +110,12 @@ fn attributes_may_have_a_committed_type() {
 }
 
 #[test]
+fn strings_are_found_where_lengths_have_four_bytes() {
+    let array = metadata(&converted("narrow.h5", "").path("out.zarr/v"));
+    assert_eq!(array["attributes"], json!({"units": "K", "long_name": "temperature"}));
+}
+
+#[test]
 fn soft_links_are_copies() {
     let desk = converted("links.h5", "");
     for path in ["absolute", "through", "group/relative", "alias/v"] {

@@ -108,6 +108,20 @@ def test_attributes_of_committed_types(tmp_path, name):
             assert node(tmp_path / "out.zarr" / path).attrs.asdict() == want
 
 
+def test_strings_where_lengths_have_four_bytes(tmp_path):
+    convert(FILES / "narrow.h5", tmp_path / "out.zarr")
+    with h5py.File(FILES / "narrow.h5") as file:
+        assert node(tmp_path / "out.zarr/v").attrs.asdict() == dict(file["v"].attrs)
+
+
+def test_strings_in_many_heaps(tmp_path):
+    texts = [str(number) * (number % 40) for number in range(80_000)]
+    with h5py.File(tmp_path / "in.h5", "w") as file:
+        file.create_dataset("v", data=texts, dtype=h5py.string_dtype(), chunks=1000)
+    convert(tmp_path / "in.h5/v", tmp_path / "out.zarr")
+    assert read(tmp_path / "out.zarr").tolist() == texts
+
+
 def test_soft_links(tmp_path):
     convert(FILES / "links.h5", tmp_path / "out.zarr")
     paths = {"absolute", "through", "group/v", "group/relative", "alias/v", "alias/relative"}

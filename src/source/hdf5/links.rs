@@ -67,7 +67,7 @@ impl<'a> Links<'a> {
             LinkTarget::Soft { path } => path,
         };
         *allowance -= 1;
-        let mut at = if path.starts_with('/') { self.file.root.address() } else { group };
+        let mut at = if path.starts_with('/') { self.file.root } else { group };
         for name in path.split('/').filter(|name| !matches!(*name, "" | ".")) {
             let listing = self.of(at)?;
             let Some(next) = listing.get(name) else { return Ok(Target::Dangling) };

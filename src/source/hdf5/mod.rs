@@ -6,6 +6,7 @@ mod btree;
 mod chunks;
 mod dataset;
 mod filters;
+mod global_heap;
 mod links;
 mod object;
 mod padding;
@@ -15,7 +16,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use hdf5_reader::error::{Error as LibraryError, Result as LibraryResult};
-use hdf5_reader::group::Group;
 use hdf5_reader::io::Cursor;
 use hdf5_reader::messages::{
     MSG_ATTRIBUTE, MSG_ATTRIBUTE_INFO, MSG_DATA_LAYOUT, MSG_DATASPACE, MSG_DATATYPE, MSG_GROUP_INFO, MSG_LINK,
@@ -25,6 +25,7 @@ use hdf5_reader::{Attribute, Hdf5File, OpenOptions, RangeRequestStorage};
 use zarr_convert_kernels::error::{Error, Result};
 
 use self::dataset::DatasetHeader;
+use self::global_heap::GlobalHeap;
 use self::links::{Links, Target};
 use self::object::ObjectHeader;
 use super::file::{FileArray, FileTree, InputFile};
@@ -65,7 +66,9 @@ pub(super) fn is_hdf5(file: &InputFile) -> Result<bool> {
 struct OpenHdf5 {
     file: Arc<InputFile>,
     library: Hdf5File,
-    root: Group,
+    /// The address of the root group.
+    root: u64,
+    heap: GlobalHeap,
     /// The bytes of an address.
     offset_size: u8,
     /// The bytes of a length.
@@ -81,7 +84,14 @@ impl OpenHdf5 {
         let library =
             Hdf5File::from_storage_with_options(Arc::new(RangeRequestStorage::new(file.size, read)), options)?;
         let (offset_size, length_size) = (library.superblock().offset_size, library.superblock().length_size);
-        Ok(Self { file: file.clone(), root: library.root_group()?, library, offset_size, length_size })
+        Ok(Self {
+            file: file.clone(),
+            root: library.root_group()?.address(),
+            heap: GlobalHeap::default(),
+            library,
+            offset_size,
+            length_size,
+        })
     }
 
     /// The place in the file of an address, which counts from the end of the user block.
@@ -104,11 +114,7 @@ impl OpenHdf5 {
 
     /// The string that a reference leads to.
     fn text(&self, reference: &[u8]) -> LibraryResult<Vec<u8>> {
-        // A reference starts with the length, and one that was never written is all zeros.
-        if reference.starts_with(&[0; 4]) {
-            return Ok(Vec::new());
-        }
-        let mut text = self.root.resolve_vlen_reference_bytes(reference, 1)?;
+        let mut text = self.heap.list(self, reference, 1)?;
         text.truncate(text.iter().position(|&byte| byte == 0).unwrap_or(text.len()));
         Ok(text)
     }
@@ -226,7 +232,7 @@ impl GroupWalker<'_> {
 pub(super) fn read(file: &Arc<InputFile>) -> Result<(&'static str, FileTree)> {
     let opened = Arc::new(OpenHdf5::open(file).map_err(library_error)?);
     file.check(0, opened.library.superblock().eof_address)?;
-    let root = ObjectHeader::read(&opened, opened.root.address()).map_err(library_error)?;
+    let root = ObjectHeader::read(&opened, opened.root).map_err(library_error)?;
     if !root.has_any(&GROUP_MESSAGES) {
         return Err(library_error(damaged("its root is no group")));
     }
@@ -308,7 +314,7 @@ impl<'a> Scales<'a> {
         let (ids, width) = (member.integers("_Netcdf4Coordinates"), opened.reference_size());
         let listed = |axis: usize| {
             let reference = member.attribute("DIMENSION_LIST")?.raw_data.chunks_exact(width).nth(axis)?;
-            let addresses = opened.root.resolve_vlen_reference_bytes(reference, width - 8).ok()?;
+            let addresses = opened.heap.list(opened, reference, width - 8).ok()?;
             let address =
                 addresses.get(..width - 8)?.iter().rev().fold(0, |address, &byte| address << 8 | u64::from(byte));
             self.by_address.get(&address).copied()
