@@ -13,7 +13,7 @@ use super::forms;
 use super::resolve::parsed;
 use crate::api::views::{Options, OutOfRange};
 use crate::expr::{Expression, Selection};
-use crate::ops::append::Grow;
+use crate::ops::append::{Fit, Grow};
 use crate::ops::{
     ByLabel, Choose, CommandLine, Compute, DeclareCrs, DescribeImage, DropLevels, Each, Encode, History, ImageOrArrays,
     InNodata, LeaveOut, NameDimensions, Operation, Pack, Pyramid, Rename, Rescale, SetAttribute, Transpose,
@@ -199,7 +199,12 @@ fn check_names(expressions: &[Expression], is_stored: bool) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn rule(flags: &Flags) -> CastRule {
+pub(super) fn fit(flags: &Flags) -> Result<Fit> {
+    let Encode { rule, dtype, pack, .. } = encode(flags)?;
+    Ok(Fit { rule, dtype, pack, has_rounding: flags.rounding.is_some() })
+}
+
+fn rule(flags: &Flags) -> CastRule {
     let (rounding, out_of_range) = (flags.rounding.unwrap_or_default(), flags.out_of_range.unwrap_or_default());
     Options { rounding, out_of_range, exact: flags.exact, numpy: flags.numpy, nan: None }.rule()
 }

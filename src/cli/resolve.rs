@@ -155,7 +155,7 @@ pub(super) fn job(flags: &Flags, matches: &ArgMatches, typed: &CommandLine) -> R
         inputs,
         opening: OpenOptions { surroundings, keeps_codecs, has_declared_crs: flags.crs.is_some(), names_axes: false },
         append: flags.append.clone(),
-        rule: operations::rule(flags),
+        fit: operations::fit(flags)?,
         concat: Concat {
             dimension,
             allows_gaps: flags.allow_gaps,

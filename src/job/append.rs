@@ -146,7 +146,7 @@ impl AppendPair {
         }
         let landed = stopped.as_ref().and_then(|stopped| stopped.landed);
         let addition =
-            append::addition(&mut open.context, &store, result.clone(), &axes, &job.concat, job.rule, landed)?;
+            append::addition(&mut open.context, &store, result.clone(), &axes, &job.concat, job.fit, landed)?;
         Ok(Self { store, result, axes, length, stopped, addition })
     }
 
@@ -170,7 +170,7 @@ impl AppendPair {
         // The stopped append's input has other values by now, and without labels they count as new values.
         if difference.is_some() && self.stopped.as_mut().and_then(|stopped| stopped.landed.take()).is_some() {
             let (context, result) = (&mut open.context, self.result.clone());
-            self.addition = append::addition(context, &self.store, result, &self.axes, &job.concat, job.rule, None)?;
+            self.addition = append::addition(context, &self.store, result, &self.axes, &job.concat, job.fit, None)?;
             difference = self.difference(open)?;
         }
         if let Some(why) = difference {

@@ -13,13 +13,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use zarr_convert_kernels::error::{Error, Result};
-use zarr_convert_kernels::kernel::CastRule;
 
 use self::inputs::Input;
 pub(crate) use self::open::OpenJob;
 use crate::commit::{Safety, Share};
 use crate::exec::{Effort, Monitor};
 use crate::ops::Operation;
+use crate::ops::append::Fit;
 use crate::ops::concat::Concat;
 use crate::output::Layout;
 use crate::report::{Bytes, Report, Seconds};
@@ -37,8 +37,8 @@ pub struct Job {
     pub(crate) concat: Concat,
     /// The dimension or coordinate of `--append`.
     pub(crate) append: Option<String>,
-    /// How values are cast.
-    pub(crate) rule: CastRule,
+    /// How appended values are cast.
+    pub(crate) fit: Fit,
     /// The operations, in the order in which they apply.
     pub(crate) operations: Arc<[Box<dyn Operation>]>,
     /// The path or URL of `OUT`. `None` prints the result.

@@ -17,11 +17,12 @@ pub(crate) fn date_of(instant: Instant, calendar: Calendar) -> Date {
     calendar.date(instant.div_euclid(DAY) as i64)
 }
 
-/// Reads `1990-1-1`, `2021-06-01T06:00:00Z` or `1992-10-8 15:15:42.5 -6:00`, as the period that its last field spans.
+/// Reads `1990-1-1`, `2021-06-01T06:00:00Z`, `20210601T0600`, WRF's `2021-06-01_06:00:00` or
+/// `1992-10-8 15:15:42.5 -6:00`, as the period that its last field spans.
 pub(crate) fn parse_period(text: &str, calendar: Calendar) -> Option<Range<Instant>> {
     let text = text.trim().to_ascii_lowercase().replace('/', "-");
     let text = ["z", "utc", "gmt"].iter().find_map(|zone| text.strip_suffix(zone)).unwrap_or(&text).trim();
-    let (date, clock) = text.split_once(['t', ' ']).unwrap_or((text, ""));
+    let (date, clock) = text.split_once(['t', ' ', '_']).unwrap_or((text, ""));
     let (is_negative, date) = date.strip_prefix('-').map_or((false, date), |date| (true, date));
     let parts = match date.parse::<i64>() {
         Ok(packed) if date.len() == 8 => vec![packed / 10_000, packed / 100 % 100, packed % 100],
@@ -32,11 +33,7 @@ pub(crate) fn parse_period(text: &str, calendar: Calendar) -> Option<Range<Insta
     let day = calendar.day_number(Date { year, month, day }).filter(|_| parts.len() <= 3)?;
     let clock = clock.trim();
     let (clock, zone) = clock.split_at(clock.find(['+', '-', ' ']).unwrap_or(clock.len()));
-    let digits = zone.trim().trim_start_matches(['+', '-']);
-    let offset = match digits.split_at_checked(2).filter(|_| digits.len() == 4 && !digits.contains(':')) {
-        Some((hours, minutes)) => parse_clock(&format!("{hours}:{minutes}"))?,
-        None => parse_clock(digits)?,
-    };
+    let (clock, offset) = (&with_colons(clock), parse_clock(&with_colons(zone.trim().trim_start_matches(['+', '-'])))?);
     let start = i128::from(day) * DAY + parse_clock(clock)? + if zone.contains('-') { offset } else { -offset };
     let days_until = |months| Some(i128::from(calendar.start_of_month(12 * year + months)? - day) * DAY);
     let len = match (parts.len(), clock.split_terminator(':').count()) {
@@ -46,6 +43,15 @@ pub(crate) fn parse_period(text: &str, calendar: Calendar) -> Option<Range<Insta
         (_, fields) => [DAY, HOUR, MINUTE, SECOND][fields],
     };
     Some(start..start + len)
+}
+
+/// Turns ISO 8601's basic `0630` and `063015.5` into the extended form.
+fn with_colons(clock: &str) -> String {
+    match clock.find(|letter: char| !letter.is_ascii_digit()).unwrap_or(clock.len()) {
+        4 if clock.len() == 4 => format!("{}:{}", &clock[..2], &clock[2..]),
+        6 => format!("{}:{}:{}", &clock[..2], &clock[2..4], &clock[4..]),
+        _ => clock.to_owned(),
+    }
 }
 
 /// The nanoseconds in `6`, `06:30` or `06:30:15.5`.

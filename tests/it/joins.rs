@@ -75,7 +75,7 @@ fn an_append_that_fails_leaves_the_store_as_it_was() {
     desk.ok("jan out --append time --var v --each a/4 --dtype u8 --nodata 255");
     let before = files(&desk.path(""));
     desk.refused("feb out --append time --var v", 1, "new values take the type, packing and marker of");
-    desk.refused("jan out --append time --var v --each a/5", 1, "old values never change");
+    desk.refused("jan out --append time --var v --each a/5 --dtype u8 --nodata 255", 1, "old values never change");
     assert!(files(&desk.path("")) == before);
 }
 

@@ -1,6 +1,7 @@
 //! The command and the library, as their users meet them.
 
 mod aggregation;
+mod appends;
 mod architecture;
 mod command;
 mod cube;

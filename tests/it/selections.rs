@@ -39,3 +39,38 @@ fn a_maps_transform_follows_the_selection() {
     assert_eq!(desk.read("out/crs").attributes["GeoTransform"], "500100.0 10.0 0.0 4649500.0 0.0 -10.0");
     assert_eq!(desk.read("out/nir").shape, [50, 10]);
 }
+
+#[test]
+fn a_range_on_a_fine_grid_of_longitudes_takes_no_neighbours() {
+    let (desk, lon) = (Desk::new(), ("lon", 60, 60));
+    let step = 2f64.powi(-19);
+    crate::support::write_group(&desk.path("fine"));
+    let east = serde_json::json!({"units": "degrees_east", "scale_factor": step, "add_offset": 20.0});
+    desk.array("fine/lon", &[lon], east, |at| at[0] as u16);
+    desk.array("fine/v", &[lon], serde_json::json!({}), |at| at[0] as u16);
+    for turn in [0.0, -360.0] {
+        let [west, east] = [30.0, 31.0].map(|position| 20.0 + turn + position * step);
+        assert_eq!(
+            crate::support::numbers(&desk.ok(&format!("fine - --expr v --sel lon={west}..{east}"))),
+            [30.0, 31.0]
+        );
+    }
+}
+
+#[test]
+fn epochs_are_read_as_wrf_and_iso_8601_spell_them() {
+    for (epoch, minutes) in [
+        ("2000-01-01_06:30:00", 450.0),
+        ("20000101T063000Z", 450.0),
+        ("20000101T0630", 450.0),
+        ("20000101T063000+0130", 360.0),
+        ("2000-01-01 0015", 75.0),
+    ] {
+        let (desk, time) = (Desk::new(), ("time", 1, 1));
+        crate::support::write_group(&desk.path("in"));
+        desk.array("in/time", &[time], serde_json::json!({"units": format!("hours since {epoch}")}), |_| 1);
+        desk.array("in/v", &[time], serde_json::json!({}), |_| 1);
+        let found = desk.ok("in - --expr int64(hour(time))*60+minute(time)");
+        assert_eq!(crate::support::numbers(&found), [minutes], "{epoch}");
+    }
+}

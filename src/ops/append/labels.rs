@@ -1,6 +1,8 @@
 //! Separates the labels that a store already has from the new ones, reading only as much of its coordinate as that
 //! takes.
 
+use std::collections::{HashMap, HashSet};
+
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::take_positions;
@@ -62,11 +64,12 @@ pub(super) fn partition_labels(
         }
         count = count.saturating_mul(16);
     };
-    let places = std::collections::HashMap::<&Label, u64>::from_iter(known.iter().zip(start..));
+    let places = HashMap::<&Label, u64>::from_iter(known.iter().zip(start..));
     let (mut in_store, mut repeated, mut fresh, mut all) = (Vec::new(), Vec::new(), Vec::new(), known.clone());
+    let mut added = HashSet::new();
     for (label, position) in labels.iter().zip(0..) {
         let follows = |last: &Label| match label {
-            Label::Text(..) => !all[known.len()..].contains(label),
+            Label::Text(..) => !added.contains(label),
             _ => {
                 (std::mem::discriminant(last) == std::mem::discriminant(label))
                     && if descends { label < last } else { label > last }
@@ -89,6 +92,7 @@ pub(super) fn partition_labels(
             }
             (None, _) => {
                 fresh.push(position);
+                added.extend(matches!(label, Label::Text(..)).then_some(label));
                 all.push(label.clone());
             }
         }

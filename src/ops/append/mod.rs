@@ -1,5 +1,6 @@
 //! `--append`: what a result adds to a store that exists, in that store's encodings.
 
+mod fit;
 mod labels;
 mod tail;
 
@@ -10,6 +11,7 @@ use zarr_convert_kernels::dtype::{DType, Kind, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{CastRule, Event, Op};
 
+pub(crate) use self::fit::Fit;
 pub(crate) use self::tail::{Tail, tails};
 use super::concat::reference::{Reference, References, is_checked, reorient};
 use super::concat::{Axes, Concat, is_same};
@@ -122,7 +124,7 @@ fn encode_for_store(
     context: &mut Context,
     (result, store): (&Dataset, &Dataset),
     path: &VariablePath,
-    rule: CastRule,
+    fit: Fit,
 ) -> Result<Variable> {
     let (own, target, time) = (&result.variables[path], &store.variables[path], store.time_units(path));
     let is_alike = match (&own.cf, &target.cf) {
@@ -134,6 +136,9 @@ fn encode_for_store(
         let why = format!("{}: {value} does not fit the type or units of {}", own.subject, target.subject);
         Error::data(format!("{why}; to get a store that holds it, join the two into a new one with --concat"))
     };
+    if own.is_data() && target.is_data() {
+        fit.check_flags(own, target)?;
+    }
     if is_alike && result.time_units(path) == time {
         return Ok((**own).clone());
     }
@@ -149,9 +154,13 @@ fn encode_for_store(
             ));
         }
         // A label is never rounded to fit.
-        let rule = CastRule { exact: rule.exact || !target.is_data() && cf.dtype.kind() == Kind::Integer, ..rule };
+        let rule =
+            CastRule { exact: fit.rule.exact || !target.is_data() && cf.dtype.kind() == Kind::Integer, ..fit.rule };
         let uncounted = without_missing_count(&mut context.graph, own);
-        let node = encode::reencode(&mut context.graph, uncounted, own.numeric()?, cf, rule)?;
+        let mut node = encode::reencode(&mut context.graph, uncounted, own.numeric()?, cf, rule)?;
+        if target.is_data() {
+            node = fit.guard_rounding(&mut context.graph, (uncounted, own.numeric()?), (node, cf))?;
+        }
         let (node, cf) = (context.graph.node(node).clone(), Some(cf.clone()));
         return Ok(Variable { node, cf, provenance: Provenance::Converted, has_new_markers: true, ..(**own).clone() });
     }
@@ -187,7 +196,7 @@ pub(crate) fn addition(
     mut result: Dataset,
     axes: &Axes,
     concat: &Concat,
-    rule: CastRule,
+    fit: Fit,
     landed: Option<u64>,
 ) -> Result<Addition> {
     let mut references = References::new();
@@ -208,7 +217,7 @@ pub(crate) fn addition(
     }
     // The store gets only a region of each array, so no output of this job can be read back whole.
     rebase_overviews(context, &mut result, |context, result, path| match store.variables.contains_key(path) {
-        true => encode_for_store(context, (result, store), path, rule),
+        true => encode_for_store(context, (result, store), path, fit),
         false => Ok((*result.variables[path]).clone()),
     })?;
     let result = reorient(context, result, &references)?;
@@ -239,7 +248,7 @@ pub(crate) fn addition(
         if axis.is_none() && !old.is_data() {
             continue;
         }
-        let new = encode_for_store(context, (&result, store), path, rule)?;
+        let new = encode_for_store(context, (&result, store), path, fit)?;
         let sides = match axis {
             Some(axis) => {
                 fresh.variables.insert(path.clone(), take_positions(context, &new, axis, &fresh_positions)?);

@@ -133,6 +133,8 @@ pub enum Fault {
     /// A nonzero imaginary part into a real type.
     Imaginary,
     Inexact,
+    /// An existing store would hold the value more coarsely than its input does.
+    Rounded,
     /// A valid value would be stored as the missing-value marker.
     OnMarker,
     /// An integer result is past 64 bits.

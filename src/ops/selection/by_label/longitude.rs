@@ -13,11 +13,12 @@ use crate::ops::coordinates::labels::Numbers;
 use crate::ops::coordinates::values;
 
 pub(super) const TURN: f64 = 360.0;
+/// A little more than the last digit of a `float32` near 360.
+const FLOAT32_MARGIN: f64 = 4e-5;
 
-/// The offset that brings a longitude to within one turn east of `west`. The margin is for rounding to `float32`.
+/// The offset that brings a longitude to within one turn east of `west`.
 pub(super) fn shift(longitude: f64, west: f64) -> f64 {
-    const MARGIN: f64 = 4e-5;
-    -TURN * ((longitude - west + MARGIN) / TURN).floor()
+    -TURN * ((longitude - west) / TURN).floor()
 }
 
 /// Finds the longitudes eastwards from `first` to `last`. On a descending coordinate, the bounds may also descend.
@@ -31,9 +32,12 @@ pub(super) fn range(numbers: &Numbers, first: Number, last: Number) -> Result<Fo
     if !(east - west).is_finite() || (is_reversed && values.first() > values.last()) {
         return Ok(plain);
     }
+    // A bound that was narrowed in one turn may be a last digit off in another. The margin never reaches a neighbour.
+    let steps = || values.windows(2).map(|pair| (pair[1] - pair[0]).abs());
+    let margin = steps().filter(|&step| step > 0.0).fold(FLOAT32_MARGIN, |margin, step| margin.min(step / 4.0));
+    let tolerance = if numbers.dtype == DType::Float32 { margin } else { numbers.tolerance.max(1e-10) };
+    let west = west - tolerance;
     east += if is_reversed { shift(east, west) } else { 0.0 };
-    // A bound that was narrowed in one turn may be a last digit off in another.
-    let tolerance = if numbers.dtype == DType::Float32 { 4e-5 } else { numbers.tolerance.max(1e-10) };
     let moved = |index: usize| values[index] + shift(values[index], west);
     let mut positions = Vec::from_iter((0..values.len()).filter(|&index| moved(index) <= east + tolerance));
     positions.sort_by(|&one, &other| moved(one).total_cmp(&moved(other)));
@@ -43,7 +47,7 @@ pub(super) fn range(numbers: &Numbers, first: Number, last: Number) -> Result<Fo
     if !is_reversed && (positions.len() <= plain.positions.len() || positions.iter().all(is_plain)) {
         return Ok(plain);
     }
-    let step = values.windows(2).map(|pair| (pair[1] - pair[0]).abs()).fold(0.0, f64::max);
+    let step = steps().fold(0.0, f64::max);
     let has_hole = positions.windows(2).any(|pair| moved(pair[1]) - moved(pair[0]) > 2.0 * step);
     if is_reversed && (has_hole || positions.is_empty()) && !plain.positions.is_empty() {
         let why = format!("a range of longitude runs east, and the way from {first} to {last} leaves this grid");

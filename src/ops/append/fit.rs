@@ -1,0 +1,107 @@
+//! Whether new values fit the type and packing of the store that they are appended to.
+
+use zarr_convert_kernels::dtype::{DType, Kind, Number};
+use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::{Binary, CastRule, Compare, Event, Fault};
+
+use crate::dataset::{CfEncoding, Provenance, Variable};
+use crate::expr::{Graph, NodeId, nodes};
+use crate::ops::Pack;
+use crate::ops::encode::decode;
+
+/// What the command says about the encoding of appended values.
+#[derive(Clone, Copy)]
+pub(crate) struct Fit {
+    pub rule: CastRule,
+    pub dtype: Option<DType>,
+    pub pack: Option<Pack>,
+    /// True if `--rounding` is given.
+    pub has_rounding: bool,
+}
+
+impl Fit {
+    /// Refuses a `--dtype` or `--pack` other than the store's, since it would round the values on their way there.
+    pub(super) fn check_flags(&self, own: &Variable, target: &Variable) -> Result<()> {
+        let (Some(dtype), Some(new), Some(old)) = (self.dtype, &own.cf, &target.cf) else { return Ok(()) };
+        // Other writers store a packing as `float32`.
+        let packing = |cf: &CfEncoding| (cf.scale.unwrap_or(1.0) as f32, cf.offset.unwrap_or(0.0) as f32);
+        let contradicts_packing = match self.pack {
+            Some(Pack::Fixed { .. }) => packing(new) != packing(old),
+            Some(_) => !old.is_packed(),
+            None => old.is_packed() && !new.is_packed() && own.provenance != Provenance::Stored,
+        };
+        if dtype == old.dtype && !contradicts_packing {
+            return Ok(());
+        }
+        let (scale, offset) = packing(old);
+        let packed =
+            if old.is_packed() { format!(", packed with scale {scale} and offset {offset}") } else { String::new() };
+        let (subject, stored) = (&target.subject, old.dtype);
+        Err(Error::usage(format!(
+            "--append: {subject} is {stored}{packed}, and the command asks for another type or packing; \
+             leave out --dtype and --pack, or give the store's own"
+        )))
+    }
+
+    /// `encoded`, with a fault wherever it holds `stored` more coarsely than the encoding `own` does.
+    pub(super) fn guard_rounding(
+        &self,
+        graph: &mut Graph,
+        (stored, own): (NodeId, &CfEncoding),
+        (encoded, target): (NodeId, &CfEncoding),
+    ) -> Result<NodeId> {
+        let is_unpacked = !own.is_packed() && !target.is_packed();
+        let are_integers = own.dtype.kind() <= Kind::Integer && target.dtype.kind() == Kind::Integer;
+        let never_rounds = is_unpacked && (are_integers || target.dtype.holds(own.dtype));
+        // A change from one packing to another has its own warning.
+        if never_rounds || self.has_rounding || self.dtype.is_some() || (own.is_packed() && target.is_packed()) {
+            return Ok(encoded);
+        }
+        let kept = widened(graph, encoded, target)?;
+        let is_rounded = if is_unpacked && own.dtype.kind() == Kind::Integer {
+            // Integers are compared as integers, because `float64` rounds those of 64 bits too.
+            let restored = graph.convert(kept, own.dtype);
+            let differs = nodes::compare(graph, Compare::NotEqual, restored, stored)?;
+            let is_present = nodes::compare(graph, Compare::Equal, kept, kept)?;
+            nodes::binary(graph, Binary::And, differs, is_present)?
+        } else {
+            let given = widened(graph, stored, own)?;
+            let difference = nodes::binary(graph, Binary::Subtract, kept, given)?;
+            let (error, magnitude) = (nodes::abs(graph, difference)?, nodes::abs(graph, given)?);
+            let tolerance = tolerance(graph, magnitude, own, target)?;
+            let is_coarser = nodes::compare(graph, Compare::Less, tolerance, error)?;
+            // A value past the store's range is left to `--out-of-range`.
+            let scale = target.scale.map_or(1.0, f64::abs);
+            let (measure, limit) = match target.dtype.part().float_format() {
+                Some(format) => (magnitude, format.decode(format.greatest()) * scale),
+                None => (error, scale),
+            };
+            let limit = graph.number(DType::Float64, Number::Float(limit))?;
+            let is_in_range = nodes::compare(graph, Compare::Less, measure, limit)?;
+            nodes::binary(graph, Binary::And, is_coarser, is_in_range)?
+        };
+        Ok(graph.note(Event::Fault(Fault::Rounded), is_rounded, encoded))
+    }
+}
+
+/// Physical values in double precision, with NaN for missing ones.
+fn widened(graph: &mut Graph, stored: NodeId, cf: &CfEncoding) -> Result<NodeId> {
+    let values = decode::physical(graph, stored, &CfEncoding { is_flags: false, ..cf.clone() })?;
+    Ok(graph.convert(values, graph.dtype(values).ordinary().promote(DType::Float64)))
+}
+
+/// The error that a value of this magnitude has from its own encoding.
+fn tolerance(graph: &mut Graph, magnitude: NodeId, own: &CfEncoding, target: &CfEncoding) -> Result<NodeId> {
+    let format = own.dtype.part().float_format();
+    let half_step =
+        if own.is_packed() && format.is_none() { own.scale.map_or(0.5, |scale| scale.abs() / 2.0) } else { 0.0 };
+    // Unpacking multiplies and adds, so a value that came from the store's packing may be two last digits off.
+    let relative = match own.is_packed() || target.is_packed() {
+        true => 2.0 * format.map_or(f64::EPSILON, |format| 0.5f64.powi(format.mantissa_bits as i32)),
+        false => 0.0,
+    };
+    let absolute = half_step + relative * target.offset.map_or(0.0, f64::abs);
+    let [relative, absolute] = [relative, absolute].map(|term| graph.number(DType::Float64, Number::Float(term)));
+    let scaled = nodes::binary(graph, Binary::Multiply, magnitude, relative?)?;
+    nodes::binary(graph, Binary::Add, scaled, absolute?)
+}

@@ -1,0 +1,81 @@
+//! Appended values against the type and packing of the store.
+
+use serde_json::json;
+
+use crate::Desk;
+use crate::support::{files, write_group};
+
+impl Desk {
+    /// Writes a group of `v(time)` for two times from `start`. `v` is `expression` of `v = [4, 26]`.
+    fn two_times(&self, name: &str, start: u16, expression: &str, flags: &str) {
+        let (time, source) = (("time", 2, 2), format!("{name}-source"));
+        write_group(&self.path(&source));
+        self.array(&format!("{source}/time"), &[time], json!({}), |at| start + at[0] as u16);
+        self.array(&format!("{source}/v"), &[time], json!({}), |at| [4, 26][at[0]]);
+        self.ok(&format!("{source} {name} --expr 'v={expression}' {flags}"));
+    }
+}
+
+const TENTHS: &str = "float64(v)/10";
+
+#[test]
+fn a_store_that_would_round_stops_the_append() {
+    for (store, new, new_flags) in [
+        ("--dtype i16", TENTHS, ""),
+        ("--dtype i16 --nodata -1", TENTHS, "--dtype f32"),
+        ("--dtype f32", TENTHS, ""),
+        ("--dtype f32", "float64(v)*1e-60", ""),
+        ("--dtype i16 --pack scale=0.5", TENTHS, ""),
+        ("--dtype i16 --pack scale=4", "v", ""),
+        ("--dtype i16", TENTHS, "--dtype i16 --pack scale=0.1"),
+        ("--dtype f32", "int64(v)+16777217", "--dtype i32"),
+        ("--dtype f64", "int64(v)+1700000000000000001", ""),
+    ] {
+        let desk = Desk::new();
+        desk.two_times("store", 0, "v", store);
+        desk.two_times("new", 2, new, new_flags);
+        let before = files(&desk.path("store"));
+        desk.refused("new store --append time", 1, "--rounding nearest-even");
+        desk.refused("new store --append time --out-of-range clamp", 1, "--rounding nearest-even");
+        assert_eq!(files(&desk.path("store")), before);
+    }
+}
+
+#[test]
+fn values_that_the_store_holds_or_that_the_command_rounds_are_appended() {
+    for (store, new, new_flags, flags, expected) in [
+        ("--dtype i16", "float64(v)/2", "", "", [2.0, 13.0]),
+        ("--dtype i16", TENTHS, "", "--rounding nearest-even", [0.0, 3.0]),
+        ("--dtype i16", TENTHS, "", "--dtype i16", [0.0, 3.0]),
+        ("--dtype f32", "float64(v)/8", "", "", [0.5, 3.25]),
+        ("--dtype f64", "int64(v)<<50", "", "", [2f64.powi(52), 13.0 * 2f64.powi(51)]),
+        // Stored values: 0.4 and 2.6 in `float32` are the nearest that it has to 4 and 26 tenths.
+        ("--dtype i16 --pack scale=0.1", TENTHS, "--dtype f32", "", [4.0, 26.0]),
+        ("--dtype i16 --pack scale=0.5", TENTHS, "", "--dtype i16 --pack scale=0.5", [1.0, 5.0]),
+        ("--dtype f32", TENTHS, "--dtype i16 --pack scale=0.1", "", [0.4f32.into(), 2.6f32.into()]),
+        ("--dtype u8", "float64(v)*20", "", "--out-of-range clamp", [80.0, 255.0]),
+    ] {
+        let desk = Desk::new();
+        desk.two_times("store", 0, "v", store);
+        desk.two_times("new", 2, new, new_flags);
+        desk.ok(&format!("new store --append time {flags}"));
+        let found = crate::support::numbers(&desk.ok("store/v - --raw --expr float64(a)"));
+        assert_eq!(found[2..], expected, "{store}, {new}, {flags}");
+    }
+}
+
+#[test]
+fn a_type_or_packing_other_than_the_stores_is_refused() {
+    for (store, flags) in [
+        ("--dtype f64", "--dtype i16"),
+        ("--dtype f64", "--dtype f32"),
+        ("--dtype i16", "--dtype i16 --pack auto"),
+        ("--dtype i16 --pack scale=0.1", "--dtype i16"),
+        ("--dtype i16 --pack scale=0.1", "--dtype i16 --pack scale=2"),
+    ] {
+        let desk = Desk::new();
+        desk.two_times("store", 0, "v", store);
+        desk.two_times("new", 2, TENTHS, "");
+        desk.refused(&format!("new store --append time {flags}"), 2, "another type or packing");
+    }
+}
