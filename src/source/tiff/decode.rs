@@ -4,7 +4,7 @@ use std::io::Cursor;
 
 use lerc_core::PixelData;
 use serde_json::{Value, json};
-use tiff_reader::filters;
+use tiff_reader::{ByteOrder, filters};
 use zarr_convert_kernels::dtype::{Kind, Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{Buffer, Isa, prefix_sums};
@@ -28,14 +28,15 @@ pub(super) struct BlockDecoder {
     /// The axes of the array along which the rows and the samples run.
     pub row_axis: usize,
     pub sample_axis: Option<usize>,
-    /// How to unpack bands that are packed differently, and so are read as `float64`.
+    /// How to unpack samples that one scale and offset do not describe, and so are read as `float64`.
     pub unpacking: Option<Unpacking>,
 }
 
-pub(super) struct Unpacking {
-    /// Each band's scale and offset.
-    pub bands: Vec<(f64, f64)>,
-    pub nodata: Option<Scalar>,
+pub(super) enum Unpacking {
+    /// Each band's scale and offset, and the stored value that is missing.
+    Bands(Vec<(f64, f64)>, Option<Scalar>),
+    /// The value of each integer of 8 or 16 bits.
+    Table(Vec<f64>),
 }
 
 impl BlockDecoder {
@@ -86,7 +87,9 @@ impl BlockDecoder {
             None => src.to_vec(),
         };
         let options = DecoderOptions::default().set_max_width(1 << 16).set_max_height(1 << 16).set_strict_mode(true);
-        let mut probe = JpegDecoder::new_with_options(Cursor::new(&stream), options);
+        // Strict mode refuses a header with two components, so it starts after the header.
+        let lenient = options.set_strict_mode(self.format.samples_in_block() != 2);
+        let mut probe = JpegDecoder::new_with_options(Cursor::new(&stream), lenient);
         probe.decode_headers().map_err(corrupt)?;
         let (Some(size), Some(own)) = (probe.dimensions(), probe.input_colorspace()) else {
             return Err(corrupt("it has no header"));
@@ -94,7 +97,9 @@ impl BlockDecoder {
         // TIFF says what the components mean, and the stream's own guess does not count.
         let colours = if self.format.is_ycbcr && own == ColorSpace::YCbCr { ColorSpace::RGB } else { own };
         let len = self.image_len(size, colours.num_components())?;
-        let mut decoder = JpegDecoder::new_with_options(Cursor::new(&stream), options.jpeg_set_out_colorspace(colours));
+        let mut decoder = JpegDecoder::new_with_options(Cursor::new(&stream), lenient.jpeg_set_out_colorspace(colours));
+        decoder.decode_headers().map_err(corrupt)?;
+        decoder.set_options(options.jpeg_set_out_colorspace(colours));
         decoder.decode_into(&mut dst[..len]).map_err(corrupt).map(|()| len)
     }
 
@@ -115,8 +120,15 @@ impl BlockDecoder {
     fn lerc(&self, src: &[u8], dst: &mut [u8]) -> Result<usize> {
         let info = lerc_reader::inspect_first(src).map_err(corrupt)?;
         let (item, samples) = (self.format.item() as usize, self.format.samples_in_block() as usize);
-        if info.data_type.byte_len() != item || info.remaining_band_count > 0 {
-            return Err(corrupt("it holds another type, or several LERC bands"));
+        if info.data_type.byte_len() != item {
+            return Err(corrupt("it holds another type"));
+        }
+        if info.depth == 1 && samples > 1 && lerc_reader::get_band_count(src).map_err(corrupt)? == samples {
+            let len = self.image_len((info.width as usize, info.height as usize), samples)?;
+            return self.lerc_bands(src, &mut dst[..len]).map(|()| len);
+        }
+        if info.remaining_band_count > 0 {
+            return Err(corrupt("it holds several LERC bands"));
         }
         // libtiff stores an alpha band that is all 0 or 255 as the mask.
         let is_alpha_masked = item == 1 && samples > 1 && info.depth as usize == samples - 1;
@@ -135,16 +147,7 @@ impl BlockDecoder {
             }
             return Ok(len);
         }
-        dst[..len].copy_from_slice(match &decoded.pixels {
-            PixelData::I8(values) => bytemuck::cast_slice(values),
-            PixelData::U8(values) => values,
-            PixelData::I16(values) => bytemuck::cast_slice(values),
-            PixelData::U16(values) => bytemuck::cast_slice(values),
-            PixelData::I32(values) => bytemuck::cast_slice(values),
-            PixelData::U32(values) => bytemuck::cast_slice(values),
-            PixelData::F32(values) => bytemuck::cast_slice(values),
-            PixelData::F64(values) => bytemuck::cast_slice(values),
-        });
+        dst[..len].copy_from_slice(lerc_bytes(&decoded.pixels));
         // libtiff masks the NaNs of a float image.
         if let Some(mask) = decoded.mask
             && let Some(nan) = self.format.stored.element.dtype().and_then(Scalar::nan)
@@ -153,6 +156,53 @@ impl BlockDecoder {
             hidden.for_each(|(pixel, _)| zarr_convert_kernels::kernel::fill(pixel, nan.bytes()));
         }
         Ok(len)
+    }
+
+    /// Interleaves a LERC band for each sample. libtiff writes those where the samples have their NaNs apart.
+    fn lerc_bands(&self, src: &[u8], dst: &mut [u8]) -> Result<()> {
+        let (item, samples) = (self.format.item() as usize, self.format.samples_in_block() as usize);
+        let decoded = lerc_reader::decode_band_set(src).map_err(corrupt)?;
+        let nan = self.format.stored.element.dtype().and_then(Scalar::nan);
+        for (sample, (band, mask)) in decoded.bands().iter().zip(decoded.band_masks()).enumerate() {
+            let values = lerc_bytes(band);
+            if values.len() * samples != dst.len() {
+                return Err(corrupt("its LERC bands differ in size or type"));
+            }
+            for (n, (pixel, value)) in dst.chunks_exact_mut(item * samples).zip(values.chunks_exact(item)).enumerate() {
+                let hidden = nan.as_ref().filter(|_| mask.as_ref().is_some_and(|mask| mask.get(n) == Some(&0)));
+                pixel[sample * item..][..item].copy_from_slice(hidden.map_or(value, |nan| nan.bytes()));
+            }
+        }
+        Ok(())
+    }
+
+    /// Widens one stored row to whole elements, and undoes its predictor.
+    fn widen(&self, stored: &mut [u8], row: &mut [u8]) -> Result<()> {
+        let format = &self.format;
+        let (bits, item, samples) = (format.bits as usize, format.item() as usize, format.samples_in_block() as usize);
+        let is_big = format.byte_order == ByteOrder::BigEndian;
+        if format.is_complex_integer {
+            // libtiff's predictor swaps and sums both parts as one integer.
+            let word = if format.predictor == 2 { bits / 8 } else { bits / 16 };
+            stored.chunks_exact_mut(word).filter(|_| is_big).for_each(<[u8]>::reverse);
+            if format.predictor == 2 {
+                prefix_sums(Isa::detect()?, word, samples, stored);
+            }
+            integers_to_floats(stored, bits / 16, row);
+            return Ok(());
+        }
+        // GDAL packs 24 bits like any odd width, and libtiff then swaps them in a big-endian file.
+        if bits == 24 && is_big {
+            stored.chunks_exact_mut(3).for_each(<[u8]>::reverse);
+        }
+        unpack_bits(stored, bits, item, row);
+        if format.predictor == 2 {
+            prefix_sums(Isa::detect()?, item, samples, row);
+            // Differences wrap at the stored width.
+            let kept = ((1u64 << bits) - 1).to_le_bytes();
+            row.iter_mut().zip(kept[..item].iter().cycle()).for_each(|(byte, kept)| *byte &= kept);
+        }
+        Ok(())
     }
 
     /// Fills `out` with the samples of the block whose first row is `first_row`.
@@ -170,16 +220,17 @@ impl BlockDecoder {
         let reversed: Vec<u8> =
             encoded.iter().take_while(|_| format.is_bit_reversed).map(|byte| byte.reverse_bits()).collect();
         let encoded = if format.is_bit_reversed { &reversed } else { encoded };
-        let rows = format.chunk_rows().min(format.shape[0] - first_row) as usize;
+        let rows = match format.depth[1] {
+            1 => format.chunk_rows().min(format.shape[0] - first_row),
+            planes => planes * format.block[0],
+        } as usize;
         if self.decompress(coder, encoded, spare, out)? < rows * row_bytes {
             return Err(Error::data("the chunk is truncated"));
         }
         if format.bits != 8 * item as u64 {
-            let packed = out[..rows * row_bytes].to_vec();
-            let rows =
-                out.chunks_exact_mut(format.block[1] as usize * samples * item).zip(packed.chunks_exact(row_bytes));
-            rows.for_each(|(row, packed)| unpack_bits(packed, format.bits as usize, item, row));
-            return Ok(());
+            let mut packed = out[..rows * row_bytes].to_vec();
+            let rows = out.chunks_exact_mut(format.block[1] as usize * samples * item);
+            return rows.zip(packed.chunks_exact_mut(row_bytes)).try_for_each(|(row, packed)| self.widen(packed, row));
         }
         let used = &mut out[..rows * row_bytes];
         if format.predictor == 3 {
@@ -193,6 +244,32 @@ impl BlockDecoder {
             prefix_sums(Isa::detect()?, item, samples, row);
         }
         Ok(())
+    }
+}
+
+fn lerc_bytes(pixels: &PixelData) -> &[u8] {
+    match pixels {
+        PixelData::I8(values) => bytemuck::cast_slice(values),
+        PixelData::U8(values) => values,
+        PixelData::I16(values) => bytemuck::cast_slice(values),
+        PixelData::U16(values) => bytemuck::cast_slice(values),
+        PixelData::I32(values) => bytemuck::cast_slice(values),
+        PixelData::U32(values) => bytemuck::cast_slice(values),
+        PixelData::F32(values) => bytemuck::cast_slice(values),
+        PixelData::F64(values) => bytemuck::cast_slice(values),
+    }
+}
+
+/// Converts little-endian signed integers of 2 or 4 bytes to floats of twice that size, which hold them exactly.
+fn integers_to_floats(integers: &[u8], size: usize, floats: &mut [u8]) {
+    if size == 2 {
+        for (to, from) in floats.as_chunks_mut().0.iter_mut().zip(integers.as_chunks().0) {
+            *to = f32::from(i16::from_le_bytes(*from)).to_le_bytes();
+        }
+    } else {
+        for (to, from) in floats.as_chunks_mut().0.iter_mut().zip(integers.as_chunks().0) {
+            *to = f64::from(i32::from_le_bytes(*from)).to_le_bytes();
+        }
     }
 }
 
@@ -228,11 +305,20 @@ impl Decoder for BlockDecoder {
     fn decode(&self, chunk: &[u64], _: &Extent, encoded: &[u8], work: Workspace, out: &mut [u8]) -> Result<()> {
         let (Workspace { coder, spare: [stored, spare] }, format) = (work, &self.format);
         let first_row = chunk[self.row_axis] * format.chunk_rows();
-        let (Some(Unpacking { bands, nodata }), Some(dtype)) = (&self.unpacking, format.stored.element.dtype()) else {
+        let (Some(unpacking), Some(dtype)) = (&self.unpacking, format.stored.element.dtype()) else {
             return self.pixels(first_row, encoded, coder, spare, out);
         };
         stored.resize(out.len() / size_of::<f64>() * dtype.size())?;
         self.pixels(first_row, encoded, coder, spare, stored)?;
+        let (bands, nodata) = match unpacking {
+            Unpacking::Bands(bands, nodata) => (bands, nodata),
+            Unpacking::Table(values) => {
+                for (to, from) in out.as_chunks_mut().0.iter_mut().zip(stored.chunks_exact(dtype.size())) {
+                    *to = values[from.iter().rfold(0, |level, &byte| level << 8 | usize::from(byte))].to_le_bytes();
+                }
+                return Ok(());
+            }
+        };
         let bands = bands
             .iter()
             .skip(self.sample_axis.map_or(0, |axis| chunk[axis] as usize))
@@ -290,6 +376,6 @@ impl Unpacking {
         bands
             .iter()
             .any(|band| *band != bands[0])
-            .then(|| Self { bands: bands.to_vec(), nodata: nodata.and_then(|nodata| Scalar::nearest(dtype, nodata)) })
+            .then(|| Self::Bands(bands.to_vec(), nodata.and_then(|nodata| Scalar::nearest(dtype, nodata))))
     }
 }

@@ -6,13 +6,12 @@ use zarr_convert_kernels::dtype::{DType, Number};
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::decode::Unpacking;
-use super::page;
+use super::page::{self, COLOR_MAP};
 use super::stack::Stack;
 use crate::conventions::cf;
 use crate::source::file::FileArray;
 use crate::zarr::format::{Attributes, json};
 
-const COLOR_MAP: u16 = 320;
 const GDAL_METADATA: u16 = 42112;
 const GDAL_NODATA: u16 = 42113;
 /// Metadata keys that, as attributes, would mask or unpack values that GDAL does not.
@@ -29,9 +28,6 @@ pub(super) struct Metadata {
 
 impl Metadata {
     pub fn of(ifd: &Ifd) -> Result<Self> {
-        let number = |text: &str| {
-            text.trim().parse::<Number>().map_err(|_| Error::data(format!("{text:?} in GDAL's tags is not a number")))
-        };
         let bands = usize::from(ifd.samples_per_pixel());
         let mut metadata = Self {
             nodata: page::text(ifd, GDAL_NODATA).filter(|text| !text.trim().is_empty()).map(number).transpose()?,
@@ -106,6 +102,19 @@ impl Metadata {
             attributes.insert("missing_value".to_owned(), json::float(limit.into()));
         }
         Ok(FileArray { attributes, ..stack.array(unpacking)? })
+    }
+}
+
+/// Parses a number as any C library prints it: also with a decimal comma, or as Windows spells NaN and infinity.
+fn number(text: &str) -> Result<Number> {
+    let plain = text.trim().to_ascii_lowercase().replace(',', ".");
+    let unsigned = plain.trim_start_matches(['-', '+']);
+    if ["nan", "1.#qnan", "1.#snan", "1.#ind"].iter().any(|spelling| unsigned.starts_with(spelling)) {
+        Ok(Number::Float(f64::NAN))
+    } else if unsigned.starts_with("1.#inf") {
+        Ok(Number::Float(if plain.starts_with('-') { f64::NEG_INFINITY } else { f64::INFINITY }))
+    } else {
+        plain.parse().map_err(|_| Error::data(format!("{text:?} in GDAL's tags is not a number")))
     }
 }
 

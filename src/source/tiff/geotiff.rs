@@ -3,13 +3,15 @@
 use serde_json::{Value, json};
 use tiff_reader::Ifd;
 use zarr_convert_kernels::dtype::DType;
-use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::error::{Error, Result};
 
-use super::geokeys::{GEO_KEY_DIRECTORY, GeoKeys};
-use super::{Tiff, gdal, page};
-use crate::conventions::{crs, georeference, roles};
+use super::geokeys::{self, GEO_KEY_DIRECTORY, GeoKeys};
+use super::stack::Stack;
+use super::{Tiff, gdal, mask, page, plain};
+use crate::conventions::{crs, georeference};
 use crate::dataset::Affine;
 use crate::source::file::{FileArray, FileTree, Inline};
+use crate::store::join;
 use crate::zarr::format::{Attributes, ElementType};
 
 const PIXEL_SCALE: u16 = 33550;
@@ -77,18 +79,40 @@ fn band_labels(descriptions: &[Option<String>]) -> (FileArray, bool) {
     (FileArray::inline(vec![count as u64], element, values).named(&["band"], Attributes::new()), labels.len() == count)
 }
 
-/// Reads a GeoTIFF. `wkt_beside` is the CRS in a sidecar file.
-pub(super) fn read(tiff: &Tiff, wkt_beside: Option<String>, has_declared_crs: bool) -> Result<FileTree> {
-    let (ifd, mut tree) = (tiff.first(), FileTree::default());
-    if let others @ 1.. = tiff.images().count() - 1 {
-        tree.warnings.push(format!("only its first image is read, and not the {others} after it"));
+/// Reads a GeoTIFF. Several images become numbered groups. `wkt_beside` is the first one's CRS in a sidecar file.
+pub(super) fn read(tiff: &Tiff, mut wkt_beside: Option<String>, has_declared_crs: bool) -> Result<FileTree> {
+    if tiff.images().nth(1).is_none() {
+        return read_image(tiff, tiff.first(), wkt_beside, has_declared_crs);
     }
-    let (keys, metadata, mut stack) = (GeoKeys::of(ifd), gdal::Metadata::of(ifd)?, tiff.stack(&[ifd])?);
+    let mut tree = FileTree::default();
+    tree.groups.push((String::new(), Attributes::new()));
+    for (number, ifd) in tiff.images().enumerate() {
+        let (group, image) = (number.to_string(), read_image(tiff, ifd, wkt_beside.take(), has_declared_crs)?);
+        tree.groups.extend(image.groups.into_iter().map(|(_, attributes)| (group.clone(), attributes)));
+        tree.arrays.extend(image.arrays.into_iter().map(|(name, array)| (join(&group, &name), array)));
+        tree.warnings.extend(image.warnings);
+    }
+    Ok(tree)
+}
+
+/// A page as a stack with its bands first, and the names of its axes.
+fn bands_first(tiff: &Tiff, ifd: &Ifd) -> Result<(Stack, &'static [&'static str])> {
+    let mut stack = tiff.stack(&[ifd])?;
+    stack.format.expect_plane()?;
+    if plain::has_unlisted_planes(ifd) {
+        return Err(Error::data("a stack with one directory for all its planes is not read as a GeoTIFF"));
+    }
     let ([rows, columns], bands) = (stack.format.shape, stack.format.samples);
-    let names = if bands > 1 { &["band", "y", "x"][..] } else { &["y", "x"] };
-    if bands > 1 {
-        (stack.shape, stack.row_axis, stack.sample_axis) = (vec![bands, rows, columns], 1, Some(0));
+    if bands == 1 {
+        return Ok((stack, &["y", "x"]));
     }
+    (stack.shape, stack.row_axis, stack.sample_axis) = (vec![bands, rows, columns], 1, Some(0));
+    Ok((stack, &["band", "y", "x"]))
+}
+
+fn read_image(tiff: &Tiff, ifd: &Ifd, wkt_beside: Option<String>, has_declared_crs: bool) -> Result<FileTree> {
+    let (keys, metadata, (stack, names)) = (GeoKeys::of(ifd), gdal::Metadata::of(ifd)?, bands_first(tiff, ifd)?);
+    let ([rows, columns], bands, mut tree) = (stack.format.shape, stack.format.samples, FileTree::default());
     let array = metadata.array(stack, &mut tree.warnings)?;
     let mut own = array.attributes.clone();
     own.extend(attributes(json!({"grid_mapping": "spatial_ref", "coordinates": "spatial_ref"})));
@@ -110,6 +134,9 @@ pub(super) fn read(tiff: &Tiff, wkt_beside: Option<String>, has_declared_crs: bo
             // A rotated grid has no coordinate of one dimension.
             if b == 0.0 && d == 0.0 {
                 let is_geographic = crs::read(&mapping).and_then(|crs| crs.is_geographic_if_known());
+                // CF's longitudes and latitudes are in degrees.
+                let is_geographic = is_geographic
+                    .filter(|&is_geographic| !is_geographic || wkt.as_deref().is_none_or(geokeys::is_in_degrees));
                 tree.arrays.push(("x".to_owned(), Ok(centres("x", columns, c, a, is_geographic))));
                 tree.arrays.push(("y".to_owned(), Ok(centres("y", rows, f, e, is_geographic))));
             } else {
@@ -126,17 +153,11 @@ pub(super) fn read(tiff: &Tiff, wkt_beside: Option<String>, has_declared_crs: bo
     let scalar = FileArray::inline(Vec::new(), ElementType::Number(DType::Int64), Inline::of_bytes(vec![0; 8]));
     tree.arrays.push(("spatial_ref".to_owned(), Ok(scalar.named(&[""; 0], mapping))));
 
-    let is_own_mask = |mask: &&Ifd| {
-        page::is_mask(mask) && !page::is_overview(mask) && (mask.height(), mask.width()) == (ifd.height(), ifd.width())
-    };
-    if let Some(mask) =
-        tiff.directories.ifds()[1..].iter().find(is_own_mask).filter(|mask| mask.samples_per_pixel() == 1)
-    {
-        let stack = tiff.stack(&[mask])?;
-        let valid = (1u64 << stack.format.bits.min(8)) - 1;
-        let described =
-            json!({"flag_values": [0, valid], "flag_meanings": roles::MASK_MEANINGS, "grid_mapping": "spatial_ref"});
-        tree.arrays.push(("mask".to_owned(), Ok(stack.array(None)?.named(&["y", "x"], attributes(described)))));
+    if let Some(mask) = mask::of(tiff, ifd)? {
+        let (stack, names) = bands_first(tiff, mask)?;
+        let mut mask = mask::array(stack, names)?;
+        mask.attributes.insert("grid_mapping".to_owned(), "spatial_ref".into());
+        tree.arrays.push(("mask".to_owned(), Ok(mask)));
         own.insert("ancillary_variables".to_owned(), "mask".into());
     }
     tree.arrays.push(("band_data".to_owned(), Ok(array.named(names, own))));

@@ -4,7 +4,10 @@ use serde_json::{Value, json};
 use zarr_convert_kernels::dtype::DType;
 use zarr_convert_kernels::error::Result;
 
+use super::calibration::Calibration;
+use super::decode::Unpacking;
 use super::stack::Stack;
+use crate::conventions::cf;
 use crate::source::file::FileTree;
 use crate::store::join;
 use crate::zarr::format::Attributes;
@@ -25,6 +28,8 @@ const UNITS: [(&[&str], &str); 13] = [
 pub(super) struct AxisStep {
     size: Option<f64>,
     unit: Option<&'static str>,
+    /// The position, in steps, at which the coordinate is 0.
+    origin: f64,
 }
 
 impl AxisStep {
@@ -32,8 +37,15 @@ impl AxisStep {
         let size = size.filter(|size| size.is_normal()).map(f64::abs);
         Self {
             size,
-            unit: size.and(UNITS.iter().find(|(symbols, _)| symbols.contains(&symbol))).map(|(_, name)| *name),
+            unit: size
+                .and(UNITS.iter().find(|(symbols, name)| symbols.contains(&symbol) || *name == symbol))
+                .map(|(_, name)| *name),
+            origin: 0.0,
         }
+    }
+
+    pub fn with_origin(self, origin: Option<f64>) -> Self {
+        Self { origin: origin.filter(|origin| origin.is_finite()).unwrap_or(0.0), ..self }
     }
 }
 
@@ -52,6 +64,9 @@ pub(super) struct Image {
     /// The spacing along each of the five axes.
     pub spacings: [AxisStep; 5],
     pub channels: Vec<Channel>,
+    pub calibration: Calibration,
+    /// What the calibrated values count.
+    pub units: Option<String>,
 }
 
 fn ome(mut value: Value) -> Attributes {
@@ -62,7 +77,8 @@ fn ome(mut value: Value) -> Attributes {
 impl Image {
     /// Adds the image as the group at `path`. Time, channel and z are left out where they have one position.
     fn add_to(self, tree: &mut FileTree, path: &str) -> Result<()> {
-        let Self { name, mut stack, lengths, spacings, channels } = self;
+        let Self { name, mut stack, lengths, spacings, channels, calibration, units } = self;
+        stack.format.expect_plane()?;
         let kept = Vec::from_iter((0..5).filter(|&axis| axis >= 3 || lengths[axis] > 1));
         let shape = [&lengths[..], &stack.format.shape].concat();
         (stack.shape, stack.row_axis) = (kept.iter().map(|&axis| shape[axis]).collect(), kept.len() - 2);
@@ -72,12 +88,35 @@ impl Image {
             None => json!({"name": AXES[axis].0, "type": AXES[axis].1}),
         };
         let scale = Vec::from_iter(kept.iter().map(|&axis| spacings[axis].size.unwrap_or(1.0)));
-        let level = json!({"path": "0", "coordinateTransformations": [{"type": "scale", "scale": scale}]});
+        let mut transformations = vec![json!({"type": "scale", "scale": scale})];
+        if kept.iter().any(|&axis| spacings[axis].origin != 0.0) {
+            let starts =
+                Vec::from_iter(kept.iter().zip(&scale).map(|(&axis, step)| 0.0 - spacings[axis].origin * step));
+            transformations.push(json!({"type": "translation", "translation": starts}));
+        }
+        let level = json!({"path": "0", "coordinateTransformations": transformations});
+        let mut attributes = Attributes::from_iter(units.map(|units| ("units".to_owned(), units.into())));
+        let limits = stack.format.stored.element.dtype().and_then(DType::limits);
+        let mut limits = limits.map_or((0.0, 1.0), |(least, greatest)| (least as f64, greatest as f64));
+        let unpacking = match calibration {
+            Calibration::None => None,
+            Calibration::Linear { scale, offset } => {
+                if (scale, offset) != (1.0, 0.0) {
+                    cf::write_packing(&mut attributes, scale, offset);
+                }
+                None
+            }
+            Calibration::Table(values) => {
+                let finite = values.iter().filter(|value| value.is_finite());
+                limits = finite
+                    .fold((f64::MAX, f64::MIN), |(least, greatest), &value| (least.min(value), greatest.max(value)));
+                Some(Unpacking::Table(values))
+            }
+        };
         let multiscale = json!({"name": name.unwrap_or_default(), "axes": Vec::from_iter(kept.iter().map(axis)), "datasets": [level]});
         let mut described = json!({"multiscales": [multiscale]});
         if channels.iter().any(|channel| channel.label.is_some() || channel.rgb.is_some()) {
-            let limits = stack.format.stored.element.dtype().and_then(DType::limits);
-            let (least, greatest) = limits.map_or((0.0, 1.0), |(least, greatest)| (least as f64, greatest as f64));
+            let (least, greatest) = limits;
             let channel = |place: usize| {
                 let Channel { label, rgb } = channels.get(place).cloned().unwrap_or_default();
                 let window = json!({"min": least, "max": greatest, "start": least, "end": greatest});
@@ -87,7 +126,7 @@ impl Image {
         }
         tree.groups.push((path.to_owned(), ome(described)));
         let names = Vec::from_iter(kept.iter().map(|&axis| AXES[axis].0));
-        tree.arrays.push((join(path, "0"), Ok(stack.array(None)?.named(&names, Attributes::new()))));
+        tree.arrays.push((join(path, "0"), Ok(stack.array(unpacking)?.named(&names, attributes))));
         Ok(())
     }
 }

@@ -74,17 +74,17 @@ impl Files<'_> {
     }
 }
 
-pub(super) fn read(tiff: &Tiff) -> Result<FileTree> {
-    let own = parse(tiff.description())?;
+pub(super) fn read(tiff: &Tiff, description: &str) -> Result<FileTree> {
+    let own = parse(description)?;
     let own_uuid = own.root_element().attribute("UUID").map(str::to_owned);
     let mut files = Files { own: tiff, own_uuid, others: IndexMap::new() };
     let text = match children(own.root_element(), "BinaryOnly").find_map(|node| node.attribute("MetadataFile")) {
-        None => tiff.description().to_owned(),
+        None => description.to_owned(),
         Some(name) => match files.open_sibling(name)? {
             file if name.to_lowercase().ends_with(".ome") || name.to_lowercase().ends_with(".xml") => {
                 String::from_utf8_lossy(&file.header(0, file.size)?).into_owned()
             }
-            file => file.location.blame(Tiff::open(&file))?.description().to_owned(),
+            file => file.location.blame(Tiff::open(&file))?.description(is_ome).unwrap_or("").to_owned(),
         },
     };
     let (document, mut warnings) = (parse(&text)?, Vec::new());
@@ -175,6 +175,8 @@ fn image(node: Node, files: &mut Files, warnings: &mut Vec<String>) -> Result<Im
     Ok(Image {
         name: node.attribute("Name").map(str::to_owned),
         lengths,
+        calibration: Default::default(),
+        units: None,
         spacings: [spacing("TimeIncrement", "s"), AxisStep::default(), z, y, x],
         channels: children(pixels, "Channel").take(counts[1] as usize).flat_map(channel).collect(),
         stack: Stack { files: files.all(), format, shape: Vec::new(), row_axis: 0, sample_axis: None, pages },

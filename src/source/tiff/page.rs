@@ -4,12 +4,20 @@ use serde_json::Value;
 use tiff_reader::{ByteOrder, Ifd};
 use zarr_convert_kernels::error::{Error, Result};
 
+use super::directories::{IMAGE_DESCRIPTION, SECOND_DESCRIPTION};
 use super::library_error;
 use crate::zarr::format::NumpyType;
 
 const NEW_SUBFILE_TYPE: u16 = 254;
+const PLANAR_CONFIGURATION: u16 = 284;
+const SOFTWARE: u16 = 305;
+pub(super) const COLOR_MAP: u16 = 320;
+const SAMPLE_FORMAT: u16 = 339;
 const JPEG_TABLES: u16 = 347;
+const IMAGE_DEPTH: u16 = 32997;
+const TILE_DEPTH: u16 = 32998;
 const LERC_PARAMETERS: u16 = 50674;
+const PHOTOMETRIC_WHITE_IS_ZERO: u16 = 0;
 const PHOTOMETRIC_YCBCR: u16 = 6;
 /// A strip with no compression that is larger than this is read a few rows at a time.
 const SLAB_BYTES: u64 = 1 << 20;
@@ -34,6 +42,8 @@ pub(super) struct PageFormat {
     pub shape: [u64; 2],
     /// The rows and columns of one tile or strip.
     pub block: [u64; 2],
+    /// The planes of the page, then those of one tile. Both are 1 unless the page is a volume.
+    pub depth: [u64; 2],
     pub is_tiled: bool,
     pub samples: u64,
     /// True if each block has one sample, and not all of a pixel's together.
@@ -41,6 +51,8 @@ pub(super) struct PageFormat {
     pub bits: u64,
     /// What a sample is decoded to.
     pub stored: NumpyType,
+    /// True if a sample is two signed integers, which are decoded to floats of twice their width.
+    pub is_complex_integer: bool,
     pub byte_order: ByteOrder,
     pub compression: Compression,
     pub predictor: u16,
@@ -61,8 +73,28 @@ pub(super) fn is_overview(ifd: &Ifd) -> bool {
     subfile_type(ifd) & 1 != 0
 }
 
-pub(super) fn is_mask(ifd: &Ifd) -> bool {
-    subfile_type(ifd) & 4 != 0
+/// True unless the directory is an overview or a mask.
+pub(super) fn is_image(ifd: &Ifd) -> bool {
+    subfile_type(ifd) & (1 | 4) == 0
+}
+
+/// True if the page has tags that libtiff writes, and that ImageJ and tifffile leave out. GDAL copies a stack's
+/// description to a plane that it cuts from it, where that description is stale.
+pub(super) fn is_rewritten(ifd: &Ifd) -> bool {
+    ifd.tag(PLANAR_CONFIGURATION).is_some() && (ifd.samples_per_pixel() == 1 || ifd.tag(SAMPLE_FORMAT).is_some())
+}
+
+/// True if the page gets darker as its values rise, by its photometric interpretation or its palette.
+pub(super) fn is_white_at_zero(ifd: &Ifd) -> bool {
+    let palette = numbers(ifd, COLOR_MAP);
+    match palette.len() / 3 {
+        0 => ifd.photometric_interpretation() == Some(PHOTOMETRIC_WHITE_IS_ZERO),
+        count => palette.chunks_exact(count).all(|part| part.is_sorted_by(|one, next| one >= next)),
+    }
+}
+
+pub(super) fn descriptions(ifd: &Ifd) -> impl Iterator<Item = &str> {
+    [IMAGE_DESCRIPTION, SECOND_DESCRIPTION].into_iter().filter_map(|code| text(ifd, code))
 }
 
 pub(super) fn text(ifd: &Ifd, code: u16) -> Option<&str> {
@@ -94,6 +126,13 @@ fn compression(ifd: &Ifd) -> Result<Compression> {
     })
 }
 
+fn depth(ifd: &Ifd) -> [u64; 2] {
+    // ISS Vista states the number of pages as the depth of each.
+    let tag = |code| ifd.tag(code).filter(|_| text(ifd, SOFTWARE) != Some("ISS Vista"));
+    let [planes, in_tile] = [IMAGE_DEPTH, TILE_DEPTH].map(|code| tag(code).and_then(|tag| tag.value.as_u32()));
+    [planes, in_tile.filter(|_| ifd.is_tiled())].map(|count| count.unwrap_or(1).max(1).into())
+}
+
 fn one_value(values: tiff_reader::error::Result<Vec<u16>>) -> Result<u16> {
     match &values.map_err(library_error)?[..] {
         [first, others @ ..] if others.iter().all(|other| other == first) => Ok(*first),
@@ -108,10 +147,11 @@ impl PageFormat {
             (1 | 4, 1..=32 | 64) => 'u',
             (2, 8 | 16 | 32 | 64) => 'i',
             (3, 16 | 32 | 64) => 'f',
-            (6, 64 | 128) => 'c',
+            (5, 32 | 64) | (6, 64 | 128) => 'c',
             _ => return Err(Error::data(format!("samples of {bits} bits in the format {format} are not supported"))),
         };
-        let (size, compression) = (bits.next_power_of_two().div_ceil(8), compression(ifd)?);
+        let (is_complex_integer, compression) = (format == 5, compression(ifd)?);
+        let size = if is_complex_integer { bits / 4 } else { bits.next_power_of_two().div_ceil(8) };
         let is_big = byte_order == ByteOrder::BigEndian && bits == 8 * size;
         let stored = NumpyType::parse(&Value::from(format!("{}{kind}{size}", if is_big { '>' } else { '<' })))?;
         let shape = [ifd.height(), ifd.width()].map(u64::from);
@@ -128,21 +168,25 @@ impl PageFormat {
         {
             return Err(Error::data("subsampled YCbCr is read only in JPEG"));
         }
-        let has_predictor = matches!(compression, Compression::Lzw | Compression::Deflate | Compression::Zstd);
-        let predictor = if has_predictor { ifd.predictor() } else { 1 };
-        if !matches!((predictor, kind), (1, _) | (2, 'u' | 'i' | 'f') | (3, 'f'))
-            || (predictor != 1 && bits != 8 * size)
-        {
+        let predictor = match compression {
+            Compression::Jpeg | Compression::Webp => 1,
+            // Writers that decompress a file may leave the tag in it, but libtiff has no predictor for odd widths.
+            Compression::None if bits.is_power_of_two() && bits >= 8 => 1,
+            _ => ifd.predictor(),
+        };
+        if !matches!((predictor, format), (1, _) | (2, 1..=5) | (3, 3)) || (predictor, bits) == (2, 24) {
             return Err(Error::data(format!("the predictor {predictor} is not supported for its samples")));
         }
         Ok(Self {
             shape,
             block,
+            depth: depth(ifd),
             is_tiled: tile.is_some(),
             samples,
             is_planar: ifd.planar_configuration() == 2 && samples > 1,
             bits,
             stored,
+            is_complex_integer,
             byte_order,
             compression,
             predictor,
@@ -156,6 +200,18 @@ impl PageFormat {
         self.stored.element.size().unwrap_or(1) as u64
     }
 
+    pub fn is_volume(&self) -> bool {
+        self.depth != [1, 1]
+    }
+
+    /// Refuses a volume, for the formats that give each page one plane.
+    pub fn expect_plane(&self) -> Result<()> {
+        match self.is_volume() {
+            true => Err(Error::data("pages with an ImageDepth are read only in a plain TIFF")),
+            false => Ok(()),
+        }
+    }
+
     pub fn samples_in_block(&self) -> u64 {
         if self.is_planar { 1 } else { self.samples }
     }
@@ -165,10 +221,11 @@ impl PageFormat {
         (self.block[1] * self.samples_in_block()).saturating_mul(self.bits).div_ceil(8)
     }
 
-    /// The number of blocks along the samples, the rows and the columns.
-    pub fn block_counts(&self) -> [u64; 3] {
+    /// The number of blocks along the samples, the planes, the rows and the columns.
+    pub fn block_counts(&self) -> [u64; 4] {
         [
             self.samples / self.samples_in_block(),
+            self.depth[0].div_ceil(self.depth[1]),
             self.shape[0].div_ceil(self.block[0]),
             self.shape[1].div_ceil(self.block[1]),
         ]
@@ -186,10 +243,12 @@ impl PageFormat {
     }
 
     pub fn blocks(&self, ifd: &Ifd) -> Result<BlockRanges> {
-        let (starts, lengths) = if self.is_tiled {
-            (ifd.tile_offsets(), ifd.tile_byte_counts())
-        } else {
-            (ifd.strip_offsets(), ifd.strip_byte_counts())
+        // libtiff takes the tags of strips for those of tiles, and some writers rely on that.
+        let (tiles, strips) = (|| ifd.tile_offsets(), || ifd.strip_offsets());
+        let (tile_lengths, strip_lengths) = (|| ifd.tile_byte_counts(), || ifd.strip_byte_counts());
+        let (starts, lengths) = match self.is_tiled {
+            true => (tiles().or_else(strips), tile_lengths().or_else(strip_lengths)),
+            false => (strips(), strip_lengths()),
         };
         let blocks: BlockRanges = starts.unwrap_or_default().into_iter().zip(lengths.unwrap_or_default()).collect();
         let count = crate::region::product(self.block_counts());
