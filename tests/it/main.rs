@@ -17,6 +17,7 @@ mod pyramids;
 mod reader;
 mod selections;
 mod support;
+mod tiff;
 mod views;
 mod wide_integers;
 
