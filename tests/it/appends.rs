@@ -65,7 +65,7 @@ fn values_that_the_store_holds_or_that_the_command_rounds_are_appended() {
 }
 
 #[test]
-fn a_type_or_packing_other_than_the_stores_is_refused() {
+fn a_narrower_type_or_another_packing_is_refused() {
     for (store, flags) in [
         ("--dtype f64", "--dtype i16"),
         ("--dtype f64", "--dtype f32"),
@@ -78,4 +78,12 @@ fn a_type_or_packing_other_than_the_stores_is_refused() {
         desk.two_times("new", 2, TENTHS, "");
         desk.refused(&format!("new store --append time {flags}"), 2, "another type or packing");
     }
+}
+
+#[test]
+fn a_wider_type_does_not_accept_the_stores_rounding() {
+    let desk = Desk::new();
+    desk.two_times("store", 0, "v", "--dtype i16");
+    desk.two_times("new", 2, TENTHS, "");
+    desk.refused("new store --append time --dtype f32", 1, "--rounding nearest-even");
 }

@@ -20,17 +20,18 @@ pub(crate) struct Fit {
 }
 
 impl Fit {
-    /// Refuses a `--dtype` or `--pack` other than the store's, since it would round the values on their way there.
+    /// Refuses a `--dtype` narrower than the store's, or another `--pack`. Either would round values on their way there.
     pub(super) fn check_flags(&self, own: &Variable, target: &Variable) -> Result<()> {
         let (Some(dtype), Some(new), Some(old)) = (self.dtype, &own.cf, &target.cf) else { return Ok(()) };
         // Other writers store a packing as `float32`.
         let packing = |cf: &CfEncoding| (cf.scale.unwrap_or(1.0) as f32, cf.offset.unwrap_or(0.0) as f32);
+        let is_cast_to_integers = dtype.kind() == Kind::Integer && own.provenance != Provenance::Stored;
         let contradicts_packing = match self.pack {
             Some(Pack::Fixed { .. }) => packing(new) != packing(old),
             Some(_) => !old.is_packed(),
-            None => old.is_packed() && !new.is_packed() && own.provenance != Provenance::Stored,
+            None => old.is_packed() && !new.is_packed() && is_cast_to_integers,
         };
-        if dtype == old.dtype && !contradicts_packing {
+        if dtype.holds(old.dtype) && !contradicts_packing {
             return Ok(());
         }
         let (scale, offset) = packing(old);
@@ -54,7 +55,11 @@ impl Fit {
         let are_integers = own.dtype.kind() <= Kind::Integer && target.dtype.kind() == Kind::Integer;
         let never_rounds = is_unpacked && (are_integers || target.dtype.holds(own.dtype));
         // A change from one packing to another has its own warning.
-        if never_rounds || self.has_rounding || self.dtype.is_some() || (own.is_packed() && target.is_packed()) {
+        if never_rounds
+            || self.has_rounding
+            || self.dtype == Some(target.dtype)
+            || (own.is_packed() && target.is_packed())
+        {
             return Ok(encoded);
         }
         let kept = widened(graph, encoded, target)?;
