@@ -76,10 +76,11 @@ impl Failure {
                  use --expr \"real(a)\" or \"abs(a)\", or drop it with --numpy"
             ),
             (Fault::Inexact, _) => format!("{value} would change in {target}, which --exact forbids"),
-            (Fault::Rounded, _) => format!(
-                "the store's {target} would round this value; accept that with --rounding nearest-even, \
+            (Fault::Rounded, _) => {
+                "the store's type or packing would round this value; accept that with --rounding nearest-even, \
                  or join the two into a new store with --concat"
-            ),
+                    .to_owned()
+            }
             (Fault::Overflow, op) => {
                 let what = match (op, &self.values[..]) {
                     (Some(Op::Checked { op, .. }), [left, right]) => format!("{left} {} {right}", symbol(op)),

@@ -201,7 +201,7 @@ fn check_names(expressions: &[Expression], is_stored: bool) -> Result<()> {
 
 pub(super) fn fit(flags: &Flags) -> Result<Fit> {
     let Encode { rule, dtype, pack, .. } = encode(flags)?;
-    Ok(Fit { rule, dtype, pack, has_rounding: flags.rounding.is_some() })
+    Ok(Fit { rule, dtype, pack, has_rounding: flags.rounding.is_some() || flags.numpy })
 }
 
 fn rule(flags: &Flags) -> CastRule {

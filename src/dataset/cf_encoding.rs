@@ -48,6 +48,11 @@ impl CfEncoding {
         self.scale.is_some() || self.offset.is_some()
     }
 
+    /// The distance between neighbouring physical values. `None` unless they are packed into integers.
+    pub fn step(&self) -> Option<f64> {
+        (self.is_packed() && self.dtype.kind() == Kind::Integer).then(|| self.scale.map_or(1.0, f64::abs))
+    }
+
     /// The type that xarray decodes to; `None` if it leaves the stored values alone.
     pub fn physical_type(&self) -> Option<DType> {
         if self.is_packed() {

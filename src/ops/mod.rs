@@ -94,6 +94,8 @@ pub(crate) struct Context {
     pub sources: Sources,
     pub warnings: BTreeSet<String>,
     pub unmasking_causes: UnmaskingCauses,
+    /// The step of each packing that `--unpack` has undone, by the variable's subject.
+    pub unpacked_steps: HashMap<Arc<str>, f64>,
     /// True if the result will take the packing of a store that exists, so that none is to be chosen for it.
     pub is_appending: bool,
     /// By the name of a dimension: a function in the expressions that makes each element from its neighbours there.

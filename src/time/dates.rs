@@ -22,7 +22,11 @@ pub(crate) fn date_of(instant: Instant, calendar: Calendar) -> Date {
 pub(crate) fn parse_period(text: &str, calendar: Calendar) -> Option<Range<Instant>> {
     let text = text.trim().to_ascii_lowercase().replace('/', "-");
     let text = ["z", "utc", "gmt"].iter().find_map(|zone| text.strip_suffix(zone)).unwrap_or(&text).trim();
-    let (date, clock) = text.split_once(['t', ' ', '_']).unwrap_or((text, ""));
+    let is_run_together = matches!(text.len(), 10 | 12 | 14) && text.bytes().all(|byte| byte.is_ascii_digit());
+    let (date, clock) = match is_run_together {
+        true => text.split_at(8),
+        false => text.split_once(['t', ' ', '_']).unwrap_or((text, "")),
+    };
     let (is_negative, date) = date.strip_prefix('-').map_or((false, date), |date| (true, date));
     let parts = match date.parse::<i64>() {
         Ok(packed) if date.len() == 8 => vec![packed / 10_000, packed / 100 % 100, packed % 100],
@@ -33,6 +37,10 @@ pub(crate) fn parse_period(text: &str, calendar: Calendar) -> Option<Range<Insta
     let day = calendar.day_number(Date { year, month, day }).filter(|_| parts.len() <= 3)?;
     let clock = clock.trim();
     let (clock, zone) = clock.split_at(clock.find(['+', '-', ' ']).unwrap_or(clock.len()));
+    // `2000_06` may be a month, and `2000-01-01_06-15` a time of day, so neither is read as an hour.
+    if !clock.is_empty() && !clock.contains(':') && (parts.len() < 3 || (text.contains('_') && !zone.is_empty())) {
+        return None;
+    }
     let (clock, offset) = (&with_colons(clock), parse_clock(&with_colons(zone.trim().trim_start_matches(['+', '-'])))?);
     let start = i128::from(day) * DAY + parse_clock(clock)? + if zone.contains('-') { offset } else { -offset };
     let days_until = |months| Some(i128::from(calendar.start_of_month(12 * year + months)? - day) * DAY);

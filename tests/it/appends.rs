@@ -53,6 +53,12 @@ fn values_that_the_store_holds_or_that_the_command_rounds_are_appended() {
         ("--dtype i16 --pack scale=0.1", TENTHS, "--dtype f32", "", [4.0, 26.0]),
         ("--dtype i16 --pack scale=0.5", TENTHS, "", "--dtype i16 --pack scale=0.5", [1.0, 5.0]),
         ("--dtype f32", TENTHS, "--dtype i16 --pack scale=0.1", "", [0.4f32.into(), 2.6f32.into()]),
+        ("--dtype f32", TENTHS, "--dtype i16 --pack scale=0.1", "--unpack", [0.4f32.into(), 2.6f32.into()]),
+        // The scale is the `float32` nearest to 0.01.
+        ("--dtype i16 --pack scale=0.009999999776482582", "v", "", "", [400.0, 2600.0]),
+        ("--dtype i16", TENTHS, "", "--numpy", [0.0, 2.0]),
+        ("--dtype f16", "int64(v)*10000", "", "--out-of-range clamp", [40000.0, 65504.0]),
+        ("--dtype u8", "where(v>4, 255.7, -0.7)", "", "--out-of-range clamp", [0.0, 255.0]),
         ("--dtype u8", "float64(v)*20", "", "--out-of-range clamp", [80.0, 255.0]),
     ] {
         let desk = Desk::new();
@@ -65,10 +71,11 @@ fn values_that_the_store_holds_or_that_the_command_rounds_are_appended() {
 }
 
 #[test]
-fn a_narrower_type_or_another_packing_is_refused() {
+fn a_type_or_packing_that_rounds_on_the_way_is_refused() {
     for (store, flags) in [
         ("--dtype f64", "--dtype i16"),
         ("--dtype f64", "--dtype f32"),
+        ("--dtype i16", "--dtype i32"),
         ("--dtype i16", "--dtype i16 --pack auto"),
         ("--dtype i16 --pack scale=0.1", "--dtype i16"),
         ("--dtype i16 --pack scale=0.1", "--dtype i16 --pack scale=2"),

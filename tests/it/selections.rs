@@ -63,6 +63,8 @@ fn epochs_are_read_as_wrf_and_iso_8601_spell_them() {
         ("2000-01-01_06:30:00", 450.0),
         ("20000101T063000Z", 450.0),
         ("20000101T0630", 450.0),
+        ("200001010630", 450.0),
+        ("2000010106", 420.0),
         ("20000101T063000+0130", 360.0),
         ("2000-01-01 0015", 75.0),
     ] {
@@ -72,5 +74,30 @@ fn epochs_are_read_as_wrf_and_iso_8601_spell_them() {
         desk.array("in/v", &[time], serde_json::json!({}), |_| 1);
         let found = desk.ok("in - --expr int64(hour(time))*60+minute(time)");
         assert_eq!(crate::support::numbers(&found), [minutes], "{epoch}");
+    }
+}
+
+#[test]
+fn a_date_that_could_be_read_in_two_ways_is_refused() {
+    let desk = Desk::with_cube();
+    for date in ["2020_06", "2020-01_02", "2020-01-02_00-00", "'2020 0000'"] {
+        desk.refused(&format!("in out --sel time={date}.."), 2, "is not a date");
+    }
+}
+
+#[test]
+fn bounds_in_another_turn_find_their_float32_longitudes() {
+    let (desk, lon) = (Desk::new(), ("lon", 50, 50));
+    crate::support::write_group(&desk.path("fine"));
+    desk.array("fine/lon", &[lon], serde_json::json!({"units": "degrees_east"}), |_| 1);
+    desk.array("fine/v", &[lon], serde_json::json!({}), |at| at[0] as u16);
+    let mut document = crate::support::metadata(&desk.path("fine/lon"));
+    document["data_type"] = "float32".into();
+    std::fs::write(desk.path("fine/lon/zarr.json"), document.to_string()).unwrap();
+    let bytes = Vec::from_iter((-25..25).flat_map(|n| ((f64::from(n) * 1e-5) as f32).to_le_bytes()));
+    std::fs::write(desk.path("fine/lon/c/0"), bytes).unwrap();
+    for (range, expected) in [("359.99987..359.99989", [12.0, 13.0, 14.0]), ("359.99999..0.00001", [24.0, 25.0, 26.0])]
+    {
+        assert_eq!(crate::support::numbers(&desk.ok(&format!("fine - --expr v --sel lon={range}"))), expected);
     }
 }

@@ -15,12 +15,13 @@ pub(crate) struct Fit {
     pub rule: CastRule,
     pub dtype: Option<DType>,
     pub pack: Option<Pack>,
-    /// True if `--rounding` is given.
+    /// True if `--rounding` or `--numpy` says how to round.
     pub has_rounding: bool,
 }
 
 impl Fit {
-    /// Refuses a `--dtype` narrower than the store's, or another `--pack`. Either would round values on their way there.
+    /// Refuses a `--dtype` or `--pack` that could round values on their way to the store: any but its own, or a wider
+    /// float.
     pub(super) fn check_flags(&self, own: &Variable, target: &Variable) -> Result<()> {
         let (Some(dtype), Some(new), Some(old)) = (self.dtype, &own.cf, &target.cf) else { return Ok(()) };
         // Other writers store a packing as `float32`.
@@ -31,7 +32,8 @@ impl Fit {
             Some(_) => !old.is_packed(),
             None => old.is_packed() && !new.is_packed() && is_cast_to_integers,
         };
-        if dtype.holds(old.dtype) && !contradicts_packing {
+        let is_wider_float = dtype.kind() > Kind::Integer && dtype.holds(old.dtype);
+        if (dtype == old.dtype || is_wider_float) && !contradicts_packing {
             return Ok(());
         }
         let (scale, offset) = packing(old);
@@ -44,12 +46,14 @@ impl Fit {
         )))
     }
 
-    /// `encoded`, with a fault wherever it holds `stored` more coarsely than the encoding `own` does.
+    /// `encoded`, with a fault wherever it holds `stored` more coarsely than the encoding `own` does. `step` is
+    /// the distance between the input's values, if they were packed.
     pub(super) fn guard_rounding(
         &self,
         graph: &mut Graph,
         (stored, own): (NodeId, &CfEncoding),
         (encoded, target): (NodeId, &CfEncoding),
+        step: Option<f64>,
     ) -> Result<NodeId> {
         let is_unpacked = !own.is_packed() && !target.is_packed();
         let are_integers = own.dtype.kind() <= Kind::Integer && target.dtype.kind() == Kind::Integer;
@@ -62,29 +66,29 @@ impl Fit {
         {
             return Ok(encoded);
         }
-        let kept = widened(graph, encoded, target)?;
-        let is_rounded = if is_unpacked && own.dtype.kind() == Kind::Integer {
+        let (given, kept) = (widened(graph, stored, own)?, widened(graph, encoded, target)?);
+        let difference = nodes::binary(graph, Binary::Subtract, kept, given)?;
+        let (error, magnitude) = (nodes::abs(graph, difference)?, nodes::abs(graph, given)?);
+        let is_coarser = if is_unpacked && own.dtype.kind() == Kind::Integer {
             // Integers are compared as integers, because `float64` rounds those of 64 bits too.
             let restored = graph.convert(kept, own.dtype);
             let differs = nodes::compare(graph, Compare::NotEqual, restored, stored)?;
             let is_present = nodes::compare(graph, Compare::Equal, kept, kept)?;
             nodes::binary(graph, Binary::And, differs, is_present)?
         } else {
-            let given = widened(graph, stored, own)?;
-            let difference = nodes::binary(graph, Binary::Subtract, kept, given)?;
-            let (error, magnitude) = (nodes::abs(graph, difference)?, nodes::abs(graph, given)?);
-            let tolerance = tolerance(graph, magnitude, own, target)?;
-            let is_coarser = nodes::compare(graph, Compare::Less, tolerance, error)?;
-            // A value past the store's range is left to `--out-of-range`.
-            let scale = target.scale.map_or(1.0, f64::abs);
-            let (measure, limit) = match target.dtype.part().float_format() {
-                Some(format) => (magnitude, format.decode(format.greatest()) * scale),
-                None => (error, scale),
-            };
-            let limit = graph.number(DType::Float64, Number::Float(limit))?;
-            let is_in_range = nodes::compare(graph, Compare::Less, measure, limit)?;
-            nodes::binary(graph, Binary::And, is_coarser, is_in_range)?
+            let tolerance = tolerance(graph, magnitude, (own, step), target)?;
+            nodes::compare(graph, Compare::Less, tolerance, error)?
         };
+        // A value past the store's range is left to `--out-of-range`. Among integers it moves by over half a step.
+        let scale = target.scale.map_or(1.0, f64::abs);
+        let (measure, limit) = match target.dtype.part().float_format() {
+            Some(format) => (magnitude, format.decode(format.greatest()) * scale),
+            None if target.dtype == DType::Bool => (error, f64::INFINITY),
+            None => (error, 0.51 * scale),
+        };
+        let limit = graph.number(DType::Float64, Number::Float(limit))?;
+        let is_in_range = nodes::compare(graph, Compare::Less, measure, limit)?;
+        let is_rounded = nodes::binary(graph, Binary::And, is_coarser, is_in_range)?;
         Ok(graph.note(Event::Fault(Fault::Rounded), is_rounded, encoded))
     }
 }
@@ -95,17 +99,28 @@ fn widened(graph: &mut Graph, stored: NodeId, cf: &CfEncoding) -> Result<NodeId>
     Ok(graph.convert(values, graph.dtype(values).ordinary().promote(DType::Float64)))
 }
 
-/// The error that a value of this magnitude has from its own encoding.
-fn tolerance(graph: &mut Graph, magnitude: NodeId, own: &CfEncoding, target: &CfEncoding) -> Result<NodeId> {
+/// How far a scale or offset that was stored as `float32` is from the decimal number that was meant.
+fn decimal_error(term: f64) -> f64 {
+    let is_narrow = f64::from(term as f32) == term;
+    (term as f32).to_string().parse::<f64>().ok().filter(|_| is_narrow).map_or(0.0, |meant| (meant - term).abs())
+}
+
+/// The error that a value of this magnitude has from its own encoding, and from the precision of the store's packing.
+fn tolerance(
+    graph: &mut Graph,
+    magnitude: NodeId,
+    (own, step): (&CfEncoding, Option<f64>),
+    target: &CfEncoding,
+) -> Result<NodeId> {
     let format = own.dtype.part().float_format();
-    let half_step =
-        if own.is_packed() && format.is_none() { own.scale.map_or(0.5, |scale| scale.abs() / 2.0) } else { 0.0 };
+    let (scale, offset) = (target.scale.unwrap_or(1.0), target.offset.unwrap_or(0.0));
     // Unpacking multiplies and adds, so a value that came from the store's packing may be two last digits off.
-    let relative = match own.is_packed() || target.is_packed() {
+    let last_digits = match own.is_packed() || target.is_packed() {
         true => 2.0 * format.map_or(f64::EPSILON, |format| 0.5f64.powi(format.mantissa_bits as i32)),
         false => 0.0,
     };
-    let absolute = half_step + relative * target.offset.map_or(0.0, f64::abs);
+    let relative = last_digits + 2.0 * decimal_error(scale) / scale.abs();
+    let absolute = step.unwrap_or(0.0) / 2.0 + relative * offset.abs() + 2.0 * decimal_error(offset);
     let [relative, absolute] = [relative, absolute].map(|term| graph.number(DType::Float64, Number::Float(term)));
     let scaled = nodes::binary(graph, Binary::Multiply, magnitude, relative?)?;
     nodes::binary(graph, Binary::Add, scaled, absolute?)

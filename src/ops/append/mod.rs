@@ -159,7 +159,9 @@ fn encode_for_store(
         let uncounted = without_missing_count(&mut context.graph, own);
         let mut node = encode::reencode(&mut context.graph, uncounted, own.numeric()?, cf, rule)?;
         if target.is_data() {
-            node = fit.guard_rounding(&mut context.graph, (uncounted, own.numeric()?), (node, cf))?;
+            let unpacked = context.unpacked_steps.get(&own.subject).filter(|_| own.provenance == Provenance::Converted);
+            let step = own.numeric()?.step().or(unpacked.copied());
+            node = fit.guard_rounding(&mut context.graph, (uncounted, own.numeric()?), (node, cf), step)?;
         }
         let (node, cf) = (context.graph.node(node).clone(), Some(cf.clone()));
         return Ok(Variable { node, cf, provenance: Provenance::Converted, has_new_markers: true, ..(**own).clone() });

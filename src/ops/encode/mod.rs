@@ -129,6 +129,7 @@ impl Encode {
             return self.physical_values(context, place, variable, node, old.dtype);
         }
         cf::drop_encoding(&mut variable.attributes);
+        context.unpacked_steps.extend(old.step().map(|step| (variable.subject.clone(), step)));
         let (scale, offset) = (old.scale.unwrap_or(1.0), old.offset.unwrap_or(0.0));
         let keeps_range = !(self.pack.is_some() || scale < 0.0);
         let stored = variable.encoding.element.dtype().unwrap_or(old.dtype);

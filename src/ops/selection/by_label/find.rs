@@ -104,7 +104,7 @@ pub(super) fn find(labels: &CoordinateLabels, query: LabelQuery, takes_nearest: 
             let [first, last] = bounds.map(|bound| bound.map(|text| number(labels, numbers, text)).transpose());
             match [first?, last?] {
                 [Some(first), Some(last)] if numbers.is_longitude => longitude::range(numbers, first, last)?,
-                bounds => between(numbers, bounds),
+                bounds => between(numbers, bounds.map(|bound| bound.map(|bound| numbers.narrowed(bound)))),
             }
         }
         (CoordinateLabels::Times(calendar, times), LabelQuery::Range(bounds)) => {
@@ -213,7 +213,7 @@ fn find_exact_or_nearest(
     Ok(Found { is_scalar: true, warning, ..Found::of([index]) })
 }
 
-/// A label in the coordinate's own unit and type.
+/// A label in the coordinate's own unit.
 fn number(labels: &CoordinateLabels, numbers: &Numbers, text: &str) -> Result<Number, Miss> {
     let (digits, unit) = split_unit(text.trim_end_matches('°'));
     let label: Number = digits
@@ -221,7 +221,7 @@ fn number(labels: &CoordinateLabels, numbers: &Numbers, text: &str) -> Result<Nu
         .ok()
         .filter(|label: &Number| !label.is_nan())
         .ok_or_else(|| no_match(labels, &format!("{text:?} is not a number")))?;
-    let label = match numbers.unit.as_deref() {
+    Ok(match numbers.unit.as_deref() {
         own if unit.is_empty() || own == Some(unit) => label,
         own => {
             let converted = Unit::parse(unit)
@@ -232,8 +232,7 @@ fn number(labels: &CoordinateLabels, numbers: &Numbers, text: &str) -> Result<Nu
                     .ok_or_else(|| no_match(labels, &format!("{text:?} is not a number in the coordinate's unit")))?,
             )
         }
-    };
-    Ok(numbers.narrowed(label))
+    })
 }
 
 impl Numbers {
@@ -266,7 +265,8 @@ pub(super) fn between(numbers: &Numbers, mut bounds: [Option<Number>; 2]) -> Fou
 }
 
 fn find_number(labels: &CoordinateLabels, numbers: &Numbers, text: &str, takes_nearest: bool) -> Result<Found, Miss> {
-    let mut label = number(labels, numbers, text)?;
+    let stated = number(labels, numbers, text)?;
+    let mut label = numbers.narrowed(stated);
     let has = |label, index: usize| numbers.compare(numbers.values[index], label) == Some(Ordering::Equal);
     if numbers.is_longitude {
         let typed = split_unit(text).0.parse().unwrap_or(f64::NAN);

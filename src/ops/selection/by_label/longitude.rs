@@ -25,14 +25,14 @@ pub(super) fn shift(longitude: f64, west: f64) -> f64 {
 pub(super) fn range(numbers: &Numbers, first: Number, last: Number) -> Result<Found, Miss> {
     let (values, plain) = (
         Vec::from_iter(numbers.values.iter().map(|value| value.to_f64())),
-        between(numbers, [Some(first), Some(last)]),
+        between(numbers, [first, last].map(|bound| Some(numbers.narrowed(bound)))),
     );
     let (west, mut east) = (first.to_f64(), last.to_f64());
     let is_reversed = west > east;
     if !(east - west).is_finite() || (is_reversed && values.first() > values.last()) {
         return Ok(plain);
     }
-    // A bound that was narrowed in one turn may be a last digit off in another. The margin never reaches a neighbour.
+    // A `float32` longitude is up to a last digit off the number that was meant. The margin never reaches a neighbour.
     let steps = || values.windows(2).map(|pair| (pair[1] - pair[0]).abs());
     let margin = steps().filter(|&step| step > 0.0).fold(FLOAT32_MARGIN, |margin, step| margin.min(step / 4.0));
     let tolerance = if numbers.dtype == DType::Float32 { margin } else { numbers.tolerance.max(1e-10) };
