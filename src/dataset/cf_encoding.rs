@@ -48,9 +48,14 @@ impl CfEncoding {
         self.scale.is_some() || self.offset.is_some()
     }
 
+    /// The scale and the offset, which are 1 and 0 where they are not stated.
+    pub fn packing(&self) -> (f64, f64) {
+        (self.scale.unwrap_or(1.0), self.offset.unwrap_or(0.0))
+    }
+
     /// The distance between neighbouring physical values. `None` unless they are packed into integers.
     pub fn step(&self) -> Option<f64> {
-        (self.is_packed() && self.dtype.kind() == Kind::Integer).then(|| self.scale.map_or(1.0, f64::abs))
+        (self.is_packed() && self.dtype.kind() == Kind::Integer).then(|| self.packing().0.abs())
     }
 
     /// The type that xarray decodes to; `None` if it leaves the stored values alone.

@@ -25,7 +25,10 @@ impl Fit {
     pub(super) fn check_flags(&self, own: &Variable, target: &Variable) -> Result<()> {
         let (Some(dtype), Some(new), Some(old)) = (self.dtype, &own.cf, &target.cf) else { return Ok(()) };
         // Other writers store a packing as `float32`.
-        let packing = |cf: &CfEncoding| (cf.scale.unwrap_or(1.0) as f32, cf.offset.unwrap_or(0.0) as f32);
+        let packing = |cf: &CfEncoding| {
+            let (scale, offset) = cf.packing();
+            (scale as f32, offset as f32)
+        };
         let is_cast_to_integers = dtype.kind() == Kind::Integer && own.provenance != Provenance::Stored;
         let contradicts_packing = match self.pack {
             Some(Pack::Fixed { .. }) => packing(new) != packing(old),
@@ -80,7 +83,7 @@ impl Fit {
             nodes::compare(graph, Compare::Less, tolerance, error)?
         };
         // A value past the store's range is left to `--out-of-range`. Among integers it moves by over half a step.
-        let scale = target.scale.map_or(1.0, f64::abs);
+        let scale = target.packing().0.abs();
         let (measure, limit) = match target.dtype.part().float_format() {
             Some(format) => (magnitude, format.decode(format.greatest()) * scale),
             None if target.dtype == DType::Bool => (error, f64::INFINITY),
@@ -113,7 +116,7 @@ fn tolerance(
     target: &CfEncoding,
 ) -> Result<NodeId> {
     let format = own.dtype.part().float_format();
-    let (scale, offset) = (target.scale.unwrap_or(1.0), target.offset.unwrap_or(0.0));
+    let (scale, offset) = target.packing();
     // Unpacking multiplies and adds, so a value that came from the store's packing may be two last digits off.
     let last_digits = match own.is_packed() || target.is_packed() {
         true => 2.0 * format.map_or(f64::EPSILON, |format| 0.5f64.powi(format.mantissa_bits as i32)),

@@ -33,8 +33,7 @@ pub(super) struct InputEncoding<'a> {
 pub(crate) fn is_same(one: &CfEncoding, other: &CfEncoding) -> bool {
     // NaN is missing whether or not it is named as a marker.
     let markers = |cf: &CfEncoding| Vec::from_iter(cf.markers().into_iter().filter(|marker| !marker.number().is_nan()));
-    let packing = |cf: &CfEncoding| (cf.scale.unwrap_or(1.0), cf.offset.unwrap_or(0.0));
-    one.dtype == other.dtype && packing(one) == packing(other) && markers(one) == markers(other)
+    one.dtype == other.dtype && one.packing() == other.packing() && markers(one) == markers(other)
 }
 
 /// A program that converts one input's stored values to physical values of `dtype`, or to the encoding of `times`. A

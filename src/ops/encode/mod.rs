@@ -130,7 +130,7 @@ impl Encode {
         }
         cf::drop_encoding(&mut variable.attributes);
         context.unpacked_steps.extend(old.step().map(|step| (variable.subject.clone(), step)));
-        let (scale, offset) = (old.scale.unwrap_or(1.0), old.offset.unwrap_or(0.0));
+        let (scale, offset) = old.packing();
         let keeps_range = !(self.pack.is_some() || scale < 0.0);
         let stored = variable.encoding.element.dtype().unwrap_or(old.dtype);
         let physical = |bound| Some(Number::Float(old.bound(bound, stored).to_f64() * scale + offset));
@@ -295,7 +295,6 @@ pub(super) fn reencode(
 ) -> Result<NodeId> {
     let own = CfEncoding { is_flags: false, ..own.clone() };
     let markers = target.markers();
-    let packing = |cf: &CfEncoding| (cf.scale.unwrap_or(1.0), cf.offset.unwrap_or(0.0));
     let has_room_for_missing = !markers.is_empty() || own.markers().is_empty();
     if own.is_wide_integer()
         && !target.is_packed()
@@ -309,7 +308,7 @@ pub(super) fn reencode(
             target.dtype,
         );
     }
-    if packing(&own) == packing(target) && has_room_for_missing && own.dtype.kind() == Kind::Integer {
+    if own.packing() == target.packing() && has_room_for_missing && own.dtype.kind() == Kind::Integer {
         let missing = decode::is_marked(graph, stored, &own.markers())?;
         return Caster { graph, rule, keep_bits: None, skips_integers: false }.encode_around(
             stored,
@@ -319,7 +318,8 @@ pub(super) fn reencode(
             false,
         );
     }
-    let (mut node, mut packing) = (decode::physical(graph, stored, &own)?, target.is_packed().then(|| packing(target)));
+    let (mut node, mut packing) =
+        (decode::physical(graph, stored, &own)?, target.is_packed().then(|| target.packing()));
     if packing.is_some() {
         node = scale::real(graph, node, rule.exact, "a packed store")?;
     }

@@ -42,27 +42,16 @@ pub(in crate::source) struct FileArray {
 impl FileArray {
     pub fn new(manifest: Manifest) -> Self {
         let (shape, element) = (manifest.shape.clone(), manifest.stored.element.clone());
-        Self {
-            shape,
-            element,
-            fill: None,
-            gaps: Gaps::default(),
-            dimensions: None,
-            attributes: Attributes::new(),
-            data: Data::Manifest(Box::new(manifest)),
-        }
+        Self::of_data(shape, element, Data::Manifest(Box::new(manifest)))
     }
 
     pub fn inline(shape: Vec<u64>, element: ElementType, values: Inline) -> Self {
-        Self {
-            shape,
-            element,
-            fill: None,
-            gaps: Gaps::default(),
-            dimensions: None,
-            attributes: Attributes::new(),
-            data: Data::Inline(values),
-        }
+        Self::of_data(shape, element, Data::Inline(values))
+    }
+
+    fn of_data(shape: Vec<u64>, element: ElementType, data: Data) -> Self {
+        let (fill, gaps, dimensions, attributes) = Default::default();
+        Self { shape, element, fill, gaps, dimensions, attributes, data }
     }
 
     pub fn named(self, names: &[impl AsRef<str>], attributes: Attributes) -> Self {
