@@ -5,8 +5,10 @@ use tiff_reader::Ifd;
 use zarr_convert_kernels::dtype::{DType, Number};
 use zarr_convert_kernels::error::{Error, Result};
 
+use super::colours;
 use super::decode::Unpacking;
 use super::page::{self, COLOR_MAP};
+use super::sidecars::Sidecars;
 use super::stack::Stack;
 use crate::conventions::cf;
 use crate::source::file::FileArray;
@@ -22,17 +24,19 @@ pub(super) struct Metadata {
     /// Each band's scale and offset.
     packing: Vec<(f64, f64)>,
     pub descriptions: Vec<Option<String>>,
+    pub colours: Vec<String>,
     pub of_file: Attributes,
     of_bands: Vec<Attributes>,
 }
 
 impl Metadata {
-    pub fn of(ifd: &Ifd) -> Result<Self> {
+    pub fn of(ifd: &Ifd, sidecars: &Sidecars) -> Result<Self> {
         let bands = usize::from(ifd.samples_per_pixel());
         let mut metadata = Self {
             nodata: page::text(ifd, GDAL_NODATA).filter(|text| !text.trim().is_empty()).map(number).transpose()?,
             packing: vec![(1.0, 0.0); bands],
             descriptions: vec![None; bands],
+            colours: colours::of_tags(ifd),
             of_file: Attributes::new(),
             of_bands: vec![Attributes::new(); bands],
         };
@@ -55,6 +59,7 @@ impl Metadata {
                 (Some(band), Some("scale")) => metadata.packing[band].0 = number(&text)?.to_f64(),
                 (Some(band), Some("offset")) => metadata.packing[band].1 = number(&text)?.to_f64(),
                 (Some(band), Some("description")) => metadata.descriptions[band] = Some(text),
+                (Some(band), Some("colorinterp")) => metadata.colours[band] = colours::of_name(&text),
                 (Some(band), Some("unittype")) => drop(metadata.of_bands[band].insert("units".to_owned(), text.into())),
                 (Some(band), _) if !RESERVED.contains(&name) => {
                     drop(metadata.of_bands[band].insert(name.to_owned(), text.into()))
@@ -68,6 +73,9 @@ impl Metadata {
         if let (count @ 1.., [band]) = (levels.len() / 3, &mut metadata.of_bands[..]) {
             let colour = |index| Value::from_iter((0..3).map(|part| levels[part * count + index] as u64 >> 8));
             band.insert("color_table".to_owned(), (0..count).map(colour).collect());
+        }
+        for (band, name) in sidecars.colours.iter().filter(|(band, _)| *band < bands && ifd.index == Some(0)) {
+            metadata.colours[*band] = name.clone();
         }
         Ok(metadata)
     }
@@ -85,6 +93,7 @@ impl Metadata {
                 if is_shared { values[0].clone() } else { values.into() },
             );
         }
+        attributes.extend(colours::attribute(&self.colours));
         let (scale, offset) = self.packing[0];
         let marker = if unpacking.is_some() {
             warnings.push("its bands have different scales or offsets, so they are unpacked to float64".to_owned());

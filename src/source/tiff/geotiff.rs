@@ -6,6 +6,7 @@ use zarr_convert_kernels::dtype::DType;
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::geokeys::{self, GEO_KEY_DIRECTORY, GeoKeys};
+use super::sidecars::Sidecars;
 use super::stack::Stack;
 use super::{Tiff, gdal, mask, page, plain};
 use crate::conventions::{crs, georeference};
@@ -79,15 +80,15 @@ fn band_labels(descriptions: &[Option<String>]) -> (FileArray, bool) {
     (FileArray::inline(vec![count as u64], element, values).named(&["band"], Attributes::new()), labels.len() == count)
 }
 
-/// Reads a GeoTIFF. Several images become numbered groups. `wkt_beside` is the first one's CRS in a sidecar file.
-pub(super) fn read(tiff: &Tiff, mut wkt_beside: Option<String>, has_declared_crs: bool) -> Result<FileTree> {
+/// Reads a GeoTIFF. Several images become numbered groups.
+pub(super) fn read(tiff: &Tiff, sidecars: &Sidecars, has_declared_crs: bool) -> Result<FileTree> {
     if tiff.images().nth(1).is_none() {
-        return read_image(tiff, tiff.first(), wkt_beside, has_declared_crs);
+        return read_image(tiff, tiff.first(), sidecars, has_declared_crs);
     }
     let mut tree = FileTree::default();
     tree.groups.push((String::new(), Attributes::new()));
     for (number, ifd) in tiff.images().enumerate() {
-        let (group, image) = (number.to_string(), read_image(tiff, ifd, wkt_beside.take(), has_declared_crs)?);
+        let (group, image) = (number.to_string(), read_image(tiff, ifd, sidecars, has_declared_crs)?);
         tree.groups.extend(image.groups.into_iter().map(|(_, attributes)| (group.clone(), attributes)));
         tree.arrays.extend(image.arrays.into_iter().map(|(name, array)| (join(&group, &name), array)));
         tree.warnings.extend(image.warnings);
@@ -110,8 +111,9 @@ fn bands_first(tiff: &Tiff, ifd: &Ifd) -> Result<(Stack, &'static [&'static str]
     Ok((stack, &["band", "y", "x"]))
 }
 
-fn read_image(tiff: &Tiff, ifd: &Ifd, wkt_beside: Option<String>, has_declared_crs: bool) -> Result<FileTree> {
-    let (keys, metadata, (stack, names)) = (GeoKeys::of(ifd), gdal::Metadata::of(ifd)?, bands_first(tiff, ifd)?);
+fn read_image(tiff: &Tiff, ifd: &Ifd, sidecars: &Sidecars, has_declared_crs: bool) -> Result<FileTree> {
+    let (keys, metadata, (stack, names)) =
+        (GeoKeys::of(ifd), gdal::Metadata::of(ifd, sidecars)?, bands_first(tiff, ifd)?);
     let ([rows, columns], bands, mut tree) = (stack.format.shape, stack.format.samples, FileTree::default());
     let array = metadata.array(stack, &mut tree.warnings)?;
     let mut own = array.attributes.clone();
@@ -126,6 +128,7 @@ fn read_image(tiff: &Tiff, ifd: &Ifd, wkt_beside: Option<String>, has_declared_c
     }
     tree.arrays.extend((bands > 1).then(|| ("band".to_owned(), Ok(labels))));
 
+    let wkt_beside = sidecars.wkt.clone().filter(|_| ifd.index == Some(0));
     let wkt = if has_declared_crs { None } else { wkt_beside.map_or_else(|| keys.wkt(), |wkt| Ok(Some(wkt)))? };
     let mut mapping = wkt.as_deref().map(crs::grid_mapping_attributes).unwrap_or_default();
     match transform(ifd, keys.is_point()) {

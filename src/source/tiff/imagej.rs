@@ -5,7 +5,7 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use super::calibration::Calibration;
 use super::microscopy::{self, AxisStep, Channel, Image};
-use super::{Tiff, mask, page};
+use super::{Tiff, colours, mask, page};
 use crate::region;
 use crate::source::file::FileTree;
 
@@ -82,6 +82,7 @@ pub(super) fn read(tiff: &Tiff, description: &str) -> Result<FileTree> {
         lengths: [frames, channels * stack.format.samples, slices],
         spacings,
         channels: labels.map(|label| Channel { label: Some(label), rgb: None }).collect(),
+        sample_colours: colours::of_tags(tiff.first()),
         calibration: Calibration::of(
             setting,
             stack.format.stored.element.dtype().filter(|_| stack.format.samples == 1),

@@ -5,6 +5,7 @@ use zarr_convert_kernels::dtype::DType;
 use zarr_convert_kernels::error::Result;
 
 use super::calibration::Calibration;
+use super::colours;
 use super::decode::Unpacking;
 use super::stack::Stack;
 use crate::conventions::cf;
@@ -64,6 +65,8 @@ pub(super) struct Image {
     /// The spacing along each of the five axes.
     pub spacings: [AxisStep; 5],
     pub channels: Vec<Channel>,
+    /// The colour of each sample of a pixel.
+    pub sample_colours: Vec<String>,
     pub calibration: Calibration,
     /// What the calibrated values count.
     pub units: Option<String>,
@@ -77,7 +80,7 @@ fn ome(mut value: Value) -> Attributes {
 impl Image {
     /// Adds the image as the group at `path`. Time, channel and z are left out where they have one position.
     fn add_to(self, tree: &mut FileTree, path: &str) -> Result<()> {
-        let Self { name, mut stack, lengths, spacings, channels, calibration, units } = self;
+        let Self { name, mut stack, lengths, spacings, channels, sample_colours, calibration, units } = self;
         stack.format.expect_plane()?;
         let kept = Vec::from_iter((0..5).filter(|&axis| axis >= 3 || lengths[axis] > 1));
         let shape = [&lengths[..], &stack.format.shape].concat();
@@ -96,6 +99,8 @@ impl Image {
         }
         let level = json!({"path": "0", "coordinateTransformations": transformations});
         let mut attributes = Attributes::from_iter(units.map(|units| ("units".to_owned(), units.into())));
+        let colours = Vec::from_iter(sample_colours.iter().cycle().take(lengths[1] as usize).cloned());
+        attributes.extend(colours::attribute(&colours));
         let limits = stack.format.stored.element.dtype().and_then(DType::limits);
         let mut limits = limits.map_or((0.0, 1.0), |(least, greatest)| (least as f64, greatest as f64));
         let unpacking = match calibration {

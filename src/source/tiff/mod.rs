@@ -1,6 +1,7 @@
 //! TIFF and BigTIFF, and what is built on them: GeoTIFF, OME-TIFF and ImageJ's stacks.
 
 mod calibration;
+mod colours;
 mod decode;
 mod directories;
 mod gdal;
@@ -98,13 +99,13 @@ pub(super) fn read(file: &Arc<InputFile>, options: super::OpenOptions) -> Result
     let tiff = Tiff::open(file)?;
     let sidecars = Sidecars::of(&file.location, geotiff::transform(tiff.first(), false).is_some())?;
     let mut tree = if tiff.images().any(geotiff::is_placed) || sidecars.wkt.is_some() {
-        geotiff::read(&tiff, sidecars.wkt, options.has_declared_crs)
+        geotiff::read(&tiff, &sidecars, options.has_declared_crs)
     } else if let Some(description) = tiff.description(ome_xml::is_ome) {
         ome_xml::read(&tiff, description)
     } else if let Some(description) = tiff.description(|text| text.starts_with("ImageJ=")) {
         imagej::read(&tiff, description)
     } else {
-        plain::read(&tiff, options.names_axes)
+        plain::read(&tiff, &sidecars, options.names_axes)
     }?;
     tree.warnings.extend(sidecars.warnings);
     Ok(tree)

@@ -7,9 +7,8 @@ use roxmltree::{Document, Node};
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::microscopy::{self, AxisStep, Channel, Image};
-use super::page::PageFormat;
 use super::stack::{Page, Stack};
-use super::{MAX_PAGES, Tiff};
+use super::{MAX_PAGES, Tiff, colours};
 use crate::region;
 use crate::source::file::{FileTree, InputFile};
 
@@ -104,9 +103,9 @@ fn image(node: Node, files: &mut Files, warnings: &mut Vec<String>) -> Result<Im
     let lengths = [size("SizeT")?, size("SizeC")?, size("SizeZ")?];
     let first = children(pixels, "TiffData").next().ok_or_else(|| invalid("has an image with no TiffData"))?;
     let (first_page, (_, tiff)) = (count(first, "IFD")?.unwrap_or(0), files.of(first)?);
-    let format: PageFormat = tiff.format(
-        tiff.directories.ifds().get(first_page as usize).ok_or_else(|| invalid("names a page that is not there"))?,
-    )?;
+    let ifd =
+        tiff.directories.ifds().get(first_page as usize).ok_or_else(|| invalid("names a page that is not there"))?;
+    let (format, sample_colours) = (tiff.format(ifd)?, colours::of_tags(ifd));
     let counts = [lengths[0], lengths[1] / format.samples, lengths[2]];
     let total = region::product(counts);
     if format.shape != [size("SizeY")?, size("SizeX")?]
@@ -175,6 +174,7 @@ fn image(node: Node, files: &mut Files, warnings: &mut Vec<String>) -> Result<Im
     Ok(Image {
         name: node.attribute("Name").map(str::to_owned),
         lengths,
+        sample_colours,
         calibration: Default::default(),
         units: None,
         spacings: [spacing("TimeIncrement", "s"), AxisStep::default(), z, y, x],

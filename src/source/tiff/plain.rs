@@ -7,8 +7,9 @@ use serde::Deserialize;
 use tiff_reader::Ifd;
 use zarr_convert_kernels::error::{Error, Result};
 
+use super::sidecars::Sidecars;
 use super::stack::Stack;
-use super::{Tiff, gdal, mask, page};
+use super::{Tiff, colours, gdal, mask, page};
 use crate::region;
 use crate::source::file::{FileArray, FileTree};
 use crate::zarr::format::Attributes;
@@ -113,7 +114,7 @@ fn masks(tiff: &Tiff, masks: &[&Ifd], image: &Stack, names: &[String]) -> Result
     mask::array(stack, &names)
 }
 
-pub(super) fn read(tiff: &Tiff, names_axes: bool) -> Result<FileTree> {
+pub(super) fn read(tiff: &Tiff, sidecars: &Sidecars, names_axes: bool) -> Result<FileTree> {
     let images = Vec::from_iter(tiff.images());
     let runs = images
         .chunk_by(|one, other| StatedShape::of(other).is_none() && tiff.format(one).ok() == tiff.format(other).ok());
@@ -129,7 +130,10 @@ pub(super) fn read(tiff: &Tiff, names_axes: bool) -> Result<FileTree> {
         let mut array = || {
             let stated = StatedShape::of(ifds[0]);
             let stack = stack_run(tiff, ifds, stated.as_ref())?;
-            let needs_names = (names_axes && is_alone) || !own_masks.is_empty();
+            let metadata = gdal::Metadata::of(ifds[0], sidecars)?;
+            // Only a name tells which axis the colours run along.
+            let has_colours = colours::are_stated(&metadata.colours);
+            let needs_names = (names_axes && is_alone) || !own_masks.is_empty() || has_colours;
             let stated_names = stated.and_then(|stated| stated.axis_names(&stack));
             let mut names = stated_names.or_else(|| needs_names.then(|| usual_axis_names(&stack)));
             // The arrays of a group cannot give one name to axes of different lengths.
@@ -142,7 +146,7 @@ pub(super) fn read(tiff: &Tiff, names_axes: bool) -> Result<FileTree> {
                 Some(names) if !own_masks.is_empty() => Some(masks(tiff, &own_masks, &stack, names)?),
                 _ => None,
             };
-            let mut array = gdal::Metadata::of(ifds[0])?.array(stack, &mut tree.warnings)?;
+            let mut array = metadata.array(stack, &mut tree.warnings)?;
             array.dimensions = names.map(|names| names.into_iter().map(Some).collect());
             if let Some(mask) = mask {
                 array.attributes.insert("ancillary_variables".to_owned(), mask_path.clone().into());

@@ -14,6 +14,8 @@ const WORLD_FILES: [&str; 4] = ["tfw", "TFW", "tifw", "wld"];
 pub(super) struct Sidecars {
     /// The CRS of an `.aux.xml`. GDAL keeps one there if GeoTIFF's keys cannot hold it, and prefers it to theirs.
     pub wkt: Option<String>,
+    /// The colours that an `.aux.xml` gives bands, which count from 0.
+    pub colours: Vec<(usize, String)>,
     /// Warnings about sidecar files that matter and are not read.
     pub warnings: Vec<String>,
 }
@@ -43,6 +45,12 @@ impl Sidecars {
         for key in MEANINGFUL.iter().filter(|key| xml.descendants().any(|node| node.has_tag_name(**key))) {
             unread(format!("the {key} in {name}.aux.xml"));
         }
+        let colour = |band: roxmltree::Node| {
+            let number = band.attribute("band")?.parse::<usize>().ok()?.checked_sub(1)?;
+            let name = band.children().find(|node| node.has_tag_name("ColorInterp"))?.text()?;
+            Some((number, super::colours::of_name(name))).filter(|(_, name)| name != "undefined")
+        };
+        found.colours = xml.root_element().children().filter_map(colour).collect();
         let srs = xml.root_element().children().find(|node| node.has_tag_name("SRS")).and_then(|node| node.text());
         let unknown = || Error::data(format!("the CRS in {name}.aux.xml is not WKT; correct that file, or remove it"));
         let srs = srs.filter(|text| !text.trim().is_empty());
