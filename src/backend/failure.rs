@@ -32,7 +32,7 @@ impl Failure {
     pub fn advises_encoding(&self) -> bool {
         match (self.fault, self.op) {
             (Fault::OutOfRange, Some(Op::Cast { rule, .. } | Op::Pack { rule, .. })) => !rule.exact,
-            (fault, _) => matches!(fault, Fault::OnMarker | Fault::Nan),
+            (fault, _) => matches!(fault, Fault::OnMarker | Fault::Nan | Fault::NoMarker),
         }
     }
 
@@ -70,6 +70,17 @@ impl Failure {
             ),
             (Fault::Nan, _) => format!(
                 "NaN has no value in {target}; name a marker for it with --nodata, or within an expression use nan_to_num"
+            ),
+            (Fault::NoMarker, _) if target == DType::Bool => {
+                "it is missing, and bool has no marker for that; add --dtype u8, or make it false, as in nan_to_num(a > 0)"
+                    .to_owned()
+            }
+            (Fault::NoMarker, _) => {
+                format!("it is missing, and no value of {target} is known to be free to mark that; name one with --nodata")
+            }
+            (Fault::DefaultFill, _) => format!(
+                "{value} is NetCDF's default fill, so it was never written; add --in-nodata {value} to treat it as \
+                 missing, or --raw to compute with it"
             ),
             (Fault::Imaginary, _) => format!(
                 "{value} has an imaginary part, which {target} lacks; \

@@ -15,8 +15,9 @@ use crate::api::views::{Options, OutOfRange};
 use crate::expr::{Expression, Selection};
 use crate::ops::append::{Fit, Grow};
 use crate::ops::{
-    ByLabel, Choose, CommandLine, Compute, DeclareCrs, DescribeImage, DropLevels, Each, Encode, History, ImageOrArrays,
-    InNodata, LeaveOut, NameDimensions, Operation, Pack, Pyramid, Rename, Rescale, SetAttribute, Transpose,
+    ApplyLostMasks, ByLabel, Choose, CommandLine, Compute, CorrectTransforms, DeclareCrs, DescribeImage, DropLevels,
+    Each, Encode, History, ImageOrArrays, InNodata, LeaveOut, NameDimensions, Operation, Pack, Pyramid, Rename,
+    Rescale, SetAttribute, Transpose,
 };
 use crate::store::{is_array_name, without_secrets};
 
@@ -88,10 +89,11 @@ pub(super) fn operations(
     typed: &CommandLine,
 ) -> Result<Operations> {
     let [expressions, each] = expressions(flags, matches, out.is_some())?.map(Arc::<[Expression]>::from);
-    let (encode, mut operations) = (encode(flags)?, Operations::new());
+    let (encode, mut operations) = (Encode { is_printed: out.is_none(), ..encode(flags)? }, Operations::new());
     if let Some(names) = parsed("--dims", flags.dims.as_ref(), forms::names)? {
         operations.push(Box::new(NameDimensions::new(names)));
     }
+    operations.push(Box::new(CorrectTransforms));
     if let Some(wkt) = parsed("--crs", flags.crs.as_ref(), forms::crs)? {
         operations.push(Box::new(DeclareCrs(wkt)));
     }
@@ -148,6 +150,7 @@ pub(super) fn operations(
             method: flags.downsample.map(Into::into),
             is_image: flags.describes_image(),
         }));
+        operations.push(Box::new(ApplyLostMasks));
     }
     Ok(operations)
 }
@@ -253,5 +256,7 @@ fn encode(flags: &Flags) -> Result<Encode> {
         pack,
         rescale: parsed("--rescale", flags.rescale.as_ref(), forms::rescale)?,
         keep_bits: flags.keepbits,
+        is_printed: false,
+        is_growing: flags.append.is_some(),
     })
 }

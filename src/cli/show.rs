@@ -50,6 +50,7 @@ fn array_row(array: &ArrayReport) -> Vec<String> {
         (counts.nodata, "values missing"),
     ];
     notes.extend(counted.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")));
+    notes.extend(array.method.iter().map(|method| format!("by {method}")));
     notes.extend(array.max_error.map(|error| format!("largest error {error:.3e}")));
     let name = if array.path.is_empty() { "array".to_owned() } else { printable(&array.path) };
     vec![

@@ -68,6 +68,8 @@ impl Identity {
         }
         inputs.values().for_each(|(_, meta, _)| hash.update(&meta.fingerprint(has_history)));
         plan.outputs.iter().for_each(|output| hash.update(&output.array.fingerprint(has_history)));
+        // Work that did not count a watched value cannot tell whether the output holds it.
+        plan.outputs.iter().filter_map(|output| output.watched).for_each(|watched| hash.update(watched.bytes()));
         let is_listed = |store: &String| inputs.get(store).is_some_and(|(.., listing)| listing.is_some());
         let shows_every_change =
             folders.keys().all(is_listed) && files.values().all(|file| file.location.path().is_some());

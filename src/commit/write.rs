@@ -1,6 +1,6 @@
 //! Runs a plan inside a transaction: builds on earlier work, keeps the journal, and publishes.
 
-use std::collections::BTreeSet;
+use std::collections::HashMap;
 
 use zarr_convert_kernels::error::{Error, ErrorKind, Result};
 use zarr_convert_kernels::kernel::Tally;
@@ -9,7 +9,7 @@ use super::earlier::{self, EarlierWork};
 use super::journal::Journal;
 use super::{Commit, Identity, PhaseRecords, Resize, Transaction};
 use crate::exec::{Effort, Monitor, PhaseShare, Run, RunOutput, Tracker};
-use crate::output::WriteMode;
+use crate::output::{Attachments, Sighting, WriteMode};
 use crate::plan::{Pass, PhysicalPlan, Purpose};
 use crate::region;
 use crate::report::Report;
@@ -88,7 +88,8 @@ impl Writer<'_> {
         } else {
             let format = plan.format.as_ref().ok_or_else(|| Error::usage("the plan stores nothing"))?;
             let work_dir = self.transaction.destination().work_dir.clone();
-            let finish = &|| format.finish(&plan.attachments(), &data, &work_dir);
+            let attachments = Attachments { sightings: sightings(plan, &journal), ..plan.attachments() };
+            let finish = &|| format.finish(&attachments, &data, &work_dir);
             self.transaction.publish(&Commit {
                 identity,
                 may_replace: overwrite,
@@ -96,12 +97,12 @@ impl Writer<'_> {
                 resize: self.resize,
                 finish,
             })?;
+            report.warnings.extend(attachments.warnings.into_inner());
             unvisited.iter().for_each(|absent| journal.add_tally(absent.place, &absent.each, absent.count));
         }
         report.warnings.extend(self.transaction.warnings());
         let arrays = journal.snapshot();
         effort.bytes_written = arrays.values().map(|progress| progress.bytes).sum::<u64>() - written_before;
-        let mut unmasked = BTreeSet::new();
         for (array, output) in report.arrays.iter_mut().zip(&plan.outputs) {
             let progress = arrays.get(&array.path).cloned().unwrap_or_default();
             let chunks = if is_part { output.chunks_in(&progress.done) } else { output.chunk_count() };
@@ -109,11 +110,7 @@ impl Writer<'_> {
             array.chunks_skipped = chunks - progress.chunks_written;
             array.counts = Some(progress.tally.into());
             array.max_error = output.is_packed.then_some(progress.tally.max_error);
-            if progress.tally.unmasked > 0 {
-                unmasked.insert(&output.subject);
-            }
         }
-        report.warnings.extend(unmasked.into_iter().filter_map(|subject| plan.unmasked_warning(subject)));
         Ok(())
     }
 
@@ -163,6 +160,18 @@ impl Writer<'_> {
         }
         error
     }
+}
+
+/// What the run saw of each output's watched value.
+fn sightings<'p>(plan: &'p PhysicalPlan, journal: &Journal) -> HashMap<&'p str, Sighting> {
+    let (arrays, mut sightings) = (journal.snapshot(), HashMap::new());
+    for output in plan.outputs.iter().filter(|output| output.watched.is_some()) {
+        let progress = arrays.get(&output.path).cloned().unwrap_or_default();
+        let has_absent_chunks = progress.chunks_written < output.chunk_count();
+        let is_counted = (!output.moves).then_some(progress.tally.unmasked > 0);
+        sightings.insert(&output.path[..], Sighting { is_held: is_counted, has_absent_chunks });
+    }
+    sightings
 }
 
 /// The absent elements of one output that no task covers. They still count in the report.

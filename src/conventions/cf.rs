@@ -19,12 +19,16 @@ const VALID: [&str; 3] = ["valid_min", "valid_max", "valid_range"];
 pub(crate) const ACTUAL_RANGE: &str = "actual_range";
 const PACKING: [&str; 2] = ["scale_factor", "add_offset"];
 
+/// The attributes that give each stored value a colour or a name.
+const PALETTE: [&str; 2] = ["color_table", "category_names"];
+
 /// The attributes that say which quantity an array holds. They stay true of a selection, a mean or an extreme.
 const QUANTITY: [&str; 6] = [UNITS, "unit", CALENDAR, "standard_name", "long_name", "units_metadata"];
 /// The other attributes that describe an array's values. They are untrue of any result computed from those values.
 #[rustfmt::skip]
-const DESCRIPTIONS: [&str; 7] = [
+const DESCRIPTIONS: [&str; 9] = [
     ACTUAL_RANGE, "cell_methods", "flag_values", "flag_masks", "flag_meanings", "dtype", "ancillary_variables",
+    PALETTE[0], PALETTE[1],
 ];
 /// The prefixes of attributes from cfgrib and GDAL that describe values, like [`DESCRIPTIONS`].
 const DESCRIPTION_PREFIXES: [&str; 2] = ["GRIB_", "STATISTICS_"];
@@ -100,6 +104,39 @@ pub(crate) fn is_variable(meta: &ArrayMeta, in_image: bool) -> bool {
     !in_image && meta.dimensions.as_ref().is_some_and(|names| names.iter().all(Option::is_some))
 }
 
+/// Whether GDAL wrote this v3 array, and so gave its marker only as the fill value. Arrays that also have GeoZarr's
+/// attributes come from writers that state `_FillValue`.
+pub(crate) fn has_gdal_marker(meta: &ArrayMeta) -> bool {
+    let attributes = &meta.attributes;
+    meta.format == Format::V3
+        && attributes.contains_key(super::crs::GDAL_CRS)
+        && !attributes.contains_key(FILL_VALUE)
+        && !attributes.keys().any(|key| key.starts_with("proj:") || key.starts_with("spatial:"))
+}
+
+/// Whether a variable's values are indices into a table of colours or names.
+pub(crate) fn has_palette(variable: &Variable) -> bool {
+    PALETTE.iter().any(|key| variable.attributes.contains_key(*key))
+}
+
+/// Gives a NetCDF variable without `_FillValue` its type's default fill as an undeclared marker. Bytes have none, as
+/// every byte is a likely value.
+pub(super) fn imply_default_fill(variable: &mut Variable) {
+    let (Some(stored), Some(cf)) = (variable.encoding.element.dtype(), &mut variable.cf) else { return };
+    let number = match stored {
+        DType::Int16 => Number::Int(-32767),
+        DType::UInt16 => Number::Int(65535),
+        DType::Int32 => Number::Int(-2147483647),
+        DType::UInt32 => Number::Int(4294967295),
+        DType::Int64 => Number::Int(-9223372036854775806),
+        DType::UInt64 => Number::Int(18446744073709551614),
+        DType::Float32 | DType::Float64 => Number::Float(9.969_209_968_386_869e36),
+        _ => return,
+    };
+    let fill = Scalar::nearest(stored, number).map(|fill| Scalar::from_bytes(cf.dtype, fill.bytes()));
+    cf.validity.undeclared = fill.filter(|fill| cf.validity.markers.fill.is_none() && !cf.markers().contains(fill));
+}
+
 /// Reads a numeric array's CF encoding from its attributes.
 pub(crate) fn read(meta: &ArrayMeta, stored: DType, in_image: bool) -> Result<CfEncoding> {
     let attributes = &meta.attributes;
@@ -140,6 +177,9 @@ pub(crate) fn read(meta: &ArrayMeta, stored: DType, in_image: bool) -> Result<Cf
     if let Some(fill) = meta.fill.as_ref().filter(|_| meta.format == Format::V2 && is_variable(meta, in_image)) {
         let fill = Scalar::from_bytes(dtype, fill);
         markers.missing.extend(markers.fill.replace(fill).filter(|other| !other.number().same(fill.number())));
+    }
+    if let Some(fill) = meta.fill.as_ref().filter(|_| has_gdal_marker(meta) && dtype != DType::Bool) {
+        markers.fill = Some(Scalar::from_bytes(dtype, fill));
     }
     let [scale, offset] = PACKING.map(|key| {
         given(key).map(|value| number(value).map(Number::to_f64).ok_or_else(|| unreadable(key))).transpose()
@@ -210,6 +250,17 @@ impl Convention for Quantities {
             cf.validity.range.is_changed = false;
         }
     }
+}
+
+/// Whether CF defines an attribute as text, so that `units=1` is not the number.
+pub(crate) fn is_text(key: &str) -> bool {
+    #[rustfmt::skip]
+    const TEXTS: [&str; 18] = [
+        "axis", "cell_methods", "cf_role", "comment", "compress", "computed_standard_name", "Conventions", "external_variables",
+        "featureType", "flag_meanings", "geometry_type", "grid_mapping_name", "history", "institution", "positive", "references",
+        "source", "title",
+    ];
+    QUANTITY.contains(&key) || TEXTS.contains(&key) || super::roles::is_reference(key)
 }
 
 /// Whether an attribute says what the numbers of a time count.

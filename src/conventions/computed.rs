@@ -2,7 +2,7 @@
 
 use super::decode::read_meaning;
 use super::encode::encode_variable;
-use super::{cf, roles};
+use super::{bands, cf, roles};
 use crate::dataset::Variable;
 use crate::expr::Lineage;
 use crate::zarr::format::Attributes;
@@ -28,7 +28,7 @@ pub(crate) fn describe_result<'a>(
         shared
     });
     let mut shared = shared.unwrap_or_default();
-    shared.retain(|key, _| !roles::is_locating(key));
+    shared.retain(|key, value| !roles::is_locating(key) && !bands::is_per_band(key, value));
     let earlier = shared.get(CELL_METHODS).and_then(|methods| methods.as_str());
     let earlier = earlier.filter(|_| !lineage.has_lost_methods && !lineage.operands.is_empty());
     let methods = Vec::from_iter(earlier.into_iter().chain(lineage.methods.iter().map(String::as_str))).join(" ");
@@ -36,7 +36,11 @@ pub(crate) fn describe_result<'a>(
     let mut attributes = encoded(located);
     attributes.retain(|key, _| roles::is_locating(key) || shared.contains_key(key));
     attributes.extend(shared);
+    // A difference of times is no time, and a sum of times means nothing.
+    let units = attributes.get(cf::UNITS).filter(|units| units.as_str().is_some_and(|text| !text.contains(" since ")));
+    let units = units.filter(|_| !lineage.has_lost_units && !lineage.operands.is_empty()).cloned();
     cf::drop_descriptions(&mut attributes, !lineage.is_new_quantity && !lineage.operands.is_empty());
+    attributes.extend(units.map(|units| (cf::UNITS.to_owned(), units)));
     if let Some(units) = &lineage.label_units {
         attributes.insert(cf::UNITS.to_owned(), units.text.clone().into());
         attributes.extend(units.calendar.map(|name| (cf::CALENDAR.to_owned(), name.into())));

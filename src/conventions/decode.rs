@@ -80,6 +80,17 @@ pub(crate) fn decode_tree(dataset: &mut Dataset, groups: Vec<Group>, arrays: &[S
     roles::link_masks(dataset);
 }
 
+/// Makes NetCDF's default fill missing in each variable that can have missing values. A coordinate of one dimension
+/// cannot, and a scalar is often a container whose value was never written.
+pub(crate) fn imply_default_fills(dataset: &mut Dataset) {
+    for variable in dataset.variables.values_mut() {
+        let least_rank = if matches!(variable.role, Role::Coordinate) { 2 } else { 1 };
+        if variable.dims.len() >= least_rank && !matches!(variable.role, Role::Bounds | Role::Structure) {
+            cf::imply_default_fill(Arc::make_mut(variable));
+        }
+    }
+}
+
 /// Reads what a variable's attributes mean into its types.
 pub(super) fn read_meaning(variable: &mut Variable) {
     CONVENTIONS.iter().for_each(|convention| convention.read(variable));

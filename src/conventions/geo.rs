@@ -5,13 +5,14 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use super::encode::edit_with_inherited;
 use super::georeference::{GEO_TRANSFORM, is_of_one_grid};
-use super::{crs, multiscales};
+use super::{crs, multiscales, roles};
 use crate::dataset::{AxisKind, Dimension, Variable};
 use crate::expr::Pick;
-use crate::zarr::format::Attributes;
+use crate::zarr::format::{ArrayMeta, Attributes};
 
 /// GeoZarr's attribute for the names of the y and x dimensions.
 pub(crate) const DIMENSIONS: &str = "spatial:dimensions";
+const SPATIAL_UUID: &str = "689b58e2-cf7b-45e0-9fff-9cfc0883d6b4";
 const Y: [&str; 4] = ["y", "lat", "latitude", "northing"];
 const X: [&str; 4] = ["x", "lon", "longitude", "easting"];
 
@@ -103,6 +104,30 @@ pub(crate) fn is_map(variable: &Variable) -> bool {
         && (is_placed
             || declared_plane(variable).or(named_plane(dims)).is_some()
             || variable.dimension_names().next().is_none())
+}
+
+/// Whether a variable says by itself that it lies on the Earth, so that GDAL is a likely reader of it.
+pub(crate) fn is_on_earth(variable: &Variable) -> bool {
+    let own = &variable.georeference;
+    let names = Vec::from_iter(variable.dimension_names().chain(roles::describing(&variable.attributes)));
+    let has = |part: &str| names.iter().any(|name| name.to_lowercase().contains(part));
+    let is_stated = own.mapping.is_some() || own.crs.is_some() || own.inherited_crs.is_some();
+    variable.plane().is_some()
+        && (is_stated || !own.transforms.is_empty() || has("spatial_ref") || (has("lat") && has("lon")))
+}
+
+/// Names the y and x dimensions under GeoZarr's spatial convention.
+pub(crate) fn state_dimensions(attributes: &mut Attributes, names: [String; 2]) {
+    attributes.entry(DIMENSIONS).or_insert(names.to_vec().into());
+    multiscales::declare(attributes, "spatial", SPATIAL_UUID);
+}
+
+/// Whether an array's own metadata shows that the arrays beside it may place it, or mask it.
+pub(crate) fn needs_its_group(meta: &ArrayMeta) -> bool {
+    let names = Vec::from_iter(meta.dimensions.iter().flatten().flatten().map(|name| name.to_lowercase()));
+    let has = |usual: [&str; 4]| names.iter().any(|name| usual.contains(&name.as_str()));
+    meta.shape.len() >= 2
+        && ((has(Y) && has(X)) || meta.attributes.keys().any(|key| roles::is_reference(key) || is_georeferencing(key)))
 }
 
 /// Refuses to cut the z dimension of a GeoZarr grid, whose transform has no terms for it.

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use serde_json::Value;
 use zarr_convert_kernels::error::{Error, Result};
 
+use super::encode::edit;
 use super::registry::{Convention, TakenRegion};
-use super::{crs, roles};
+use super::{crs, geo, roles};
 use crate::dataset::{Affine, Georeference, GridChange, GridCut, Notation, Transform, Variable};
 use crate::zarr::Group;
 use crate::zarr::format::{Attributes, json};
@@ -15,6 +16,7 @@ use crate::zarr::format::{Attributes, json};
 pub(super) const GEO_TRANSFORM: &str = "GeoTransform";
 /// The attributes that place a grid by control points or polynomials.
 pub(super) const NOT_AFFINE: [&str; 2] = ["gcps", "rpcs"];
+const REGISTRATION: &str = "spatial:registration";
 const TRANSFORM_TYPE: &str = "spatial:transform_type";
 
 /// The attribute names of one notation.
@@ -65,6 +67,28 @@ pub(super) fn is_of_one_grid(key: &str) -> bool {
     NOTATIONS.iter().any(|keys| [Some(keys.transform), keys.shape, keys.bbox].contains(&Some(key)))
 }
 
+/// Whether an attribute describes one level of a pyramid, and so belongs in its layout.
+pub(crate) fn is_of_one_level(key: &str) -> bool {
+    NOTATIONS.iter().any(|keys| [Some(keys.transform), keys.shape].contains(&Some(key)))
+}
+
+/// Gives a map that is written alone its transform in GeoZarr's notation, or else its grid mapping's control points.
+pub(crate) fn state_in_array(map: &mut Variable, transform: Option<Affine>, mapping: Option<&Variable>) {
+    let names = map.plane().and_then(|axes| Some([map.dims[axes[0]].name.clone()?, map.dims[axes[1]].name.clone()?]));
+    let is_stated = map.georeference.affine_in(Notation::GeoZarr).is_some();
+    edit(map, |attributes| {
+        if let Some(transform) = transform.filter(|_| !is_stated) {
+            attributes.insert(NOTATIONS[0].transform.to_owned(), transform.map(json::float).to_vec().into());
+            attributes.shift_remove(REGISTRATION);
+        }
+        if let Some(names) = names.filter(|_| transform.is_some()) {
+            geo::state_dimensions(attributes, names);
+        }
+        attributes
+            .extend(NOT_AFFINE.iter().filter_map(|&key| Some((key.to_owned(), mapping?.attributes.get(key)?.clone()))));
+    });
+}
+
 /// A transform as GDAL's attribute holds it.
 pub(crate) fn gdal_text(affine: Affine) -> String {
     GDAL_ORDER.map(|place| format!("{:?}", affine[place])).join(" ")
@@ -108,7 +132,7 @@ fn read(own: &Attributes, inherited: &Attributes) -> Georeference {
         inherited_crs: crs::read(inherited).map(Arc::new),
         mapping: roles::grid_mapping_in(own).map(str::to_owned),
         transforms: NOTATIONS.iter().filter_map(transform).collect(),
-        is_node: stated("spatial:registration").map(|registration| registration == "node"),
+        is_node: stated(REGISTRATION).map(|registration| registration == "node"),
         not_affine,
         boxes: NOTATIONS.iter().filter_map(bounding_box).collect(),
         change: None,

@@ -1,7 +1,9 @@
 //! What attributes mean in CF, xarray, GDAL, GeoZarr and OME. Only this module reads or writes the attributes behind a
 //! variable's types: [`decode_tree`] reads them on the way in, and [`encode`] writes them on the way out.
 
+pub(crate) mod bands;
 pub(crate) mod cf;
+pub(crate) mod classes;
 mod computed;
 pub(crate) mod crs;
 mod decode;
@@ -9,6 +11,7 @@ mod encode;
 mod extract;
 pub(crate) mod geo;
 pub(crate) mod georeference;
+pub(crate) mod masks;
 pub(crate) mod multiscales;
 pub(crate) mod ome;
 pub(crate) mod ome_axes;
@@ -20,7 +23,7 @@ pub(crate) mod roles;
 pub(crate) mod structure;
 
 pub(crate) use self::computed::describe_result;
-pub(crate) use self::decode::{StoredArray, decode_array, decode_tree};
+pub(crate) use self::decode::{StoredArray, decode_array, decode_tree, imply_default_fills};
 pub(crate) use self::encode::{edit, encode};
 pub(crate) use self::extract::extract;
 pub(crate) use self::registry::{TakenRegion, follow_selection, retain_members};

@@ -150,17 +150,18 @@ pub(crate) struct NewLevel {
     pub transform: Option<Affine>,
 }
 
-/// Declares a convention by its name and UUID, unless it is declared.
-pub(crate) fn declare(attributes: &mut Attributes, name: &str, uuid: &str) {
+/// Declares one of GeoZarr's conventions in its version 0.1, unless it is declared.
+pub(super) fn declare(attributes: &mut Attributes, name: &str, uuid: &str) {
     if let Value::Array(all) = attributes.entry("zarr_conventions").or_insert_with(|| Value::Array(Vec::new()))
         && !all.iter().any(|convention| convention["uuid"] == uuid)
     {
-        all.push(serde_json::json!({"uuid": uuid, "name": name}));
+        let schema = format!("https://raw.githubusercontent.com/zarr-conventions/{name}/refs/tags/v0.1/schema.json");
+        all.push(serde_json::json!({"uuid": uuid, "name": name, "schema_url": schema}));
     }
 }
 
-/// Makes a group the pyramid of the groups `0`, `1` and so on.
-pub(crate) fn describe(attributes: &mut Attributes, levels: &[NewLevel], method: &str) {
+/// Makes a group the pyramid of the groups `0`, `1` and so on. `method` is stated if all the data shares it.
+pub(crate) fn describe(attributes: &mut Attributes, levels: &[NewLevel], method: Option<&str>) {
     let entry = |(number, level): (usize, &NewLevel)| {
         let mut entry = serde_json::json!({"asset": number.to_string()});
         if let Some(above) = number.checked_sub(1) {
@@ -175,6 +176,10 @@ pub(crate) fn describe(attributes: &mut Attributes, levels: &[NewLevel], method:
         entry
     };
     let layout = Vec::from_iter(levels.iter().enumerate().map(entry));
-    attributes.insert("multiscales".to_owned(), serde_json::json!({"layout": layout, "resampling_method": method}));
+    let mut multiscales = serde_json::json!({"layout": layout});
+    if let Some(method) = method {
+        multiscales["resampling_method"] = method.into();
+    }
+    attributes.insert("multiscales".to_owned(), multiscales);
     declare(attributes, "multiscales", UUID);
 }

@@ -1,10 +1,10 @@
-//! Updates the attributes that name arrays or dimensions after a rename.
+//! Updates the attributes that name arrays or dimensions, after a rename or where those are gone.
 
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::encode::edit_with_inherited;
+use super::encode::{edit, edit_with_inherited};
 use super::{ome, roles};
 use crate::dataset::Variable;
 use crate::zarr::format::Attributes;
@@ -62,4 +62,38 @@ pub(crate) fn rename(attributes: &mut Attributes, array: Renamed, dimension: Ren
         }
     }
     ome::rename_axes(attributes, dimension);
+}
+
+/// Takes the names for which `exists` is false out of CF's references, and returns each with its attribute. A cell
+/// measure may be in another file, so it stays.
+pub(crate) fn drop_dangling(
+    variable: &mut Arc<Variable>,
+    exists: impl Fn(&str) -> bool,
+) -> Vec<(&'static str, String)> {
+    let is_name =
+        |word: &str| word.chars().all(|c| c.is_alphanumeric() || "_-./:".contains(c)) && word.parse::<f64>().is_err();
+    let mut dangling = Vec::new();
+    for key in ["coordinates", "bounds", "climatology", roles::GRID_MAPPING, "ancillary_variables", "formula_terms"] {
+        // Outside CF the same keys may hold any text.
+        let Some(text) = variable.text_attribute(key).filter(|text| text.split_whitespace().all(is_name)) else {
+            continue;
+        };
+        let names = text.split_whitespace().filter(|word| key != "formula_terms" || !word.ends_with(':'));
+        let gone = names.map(|word| word.trim_end_matches(':')).filter(|name| !exists(name));
+        dangling.extend(gone.map(|name| (key, name.to_owned())));
+    }
+    if !dangling.is_empty() {
+        edit(Arc::make_mut(variable), |attributes| {
+            for (key, name) in &dangling {
+                let mut one =
+                    Attributes::from_iter(attributes.get(*key).map(|value| ((*key).to_owned(), value.clone())));
+                roles::drop_references(&mut one, |named| named == name);
+                match one.into_values().next() {
+                    Some(rest) => attributes.insert((*key).to_owned(), rest),
+                    None => attributes.shift_remove(*key),
+                };
+            }
+        });
+    }
+    dangling
 }

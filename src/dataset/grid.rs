@@ -147,6 +147,18 @@ impl Georeference {
         Ok(())
     }
 
+    /// Replaces each transform, also an unreadable one. `affine` is from the corners of a grid of this shape.
+    pub fn replace(&mut self, affine @ [a, b, c, d, e, f]: Affine, shape: [u64; 2]) {
+        let is_node = self.is_node == Some(true);
+        let for_geozarr = if is_node { [a, b, c + (a + b) / 2.0, d, e, f + (d + e) / 2.0] } else { affine };
+        for transform in &mut self.transforms {
+            transform.affine = Ok(if transform.notation == Notation::GeoZarr { for_geozarr } else { affine });
+        }
+        let taken = shape.map(|len| (AxisMap::IDENTITY, len));
+        let cut = Some(GridCut { taken, offset: [0.0; 2], transform: Some(for_geozarr), is_node });
+        self.change = Some(GridChange { cut, ..GridChange::default() });
+    }
+
     pub fn shift_x(&mut self, distance: f64) -> Result<()> {
         self.check_readable()?;
         let change = self.change.get_or_insert_default();

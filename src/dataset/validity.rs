@@ -8,6 +8,10 @@ pub(crate) struct Validity {
     pub range: ValidRange,
     /// The name of the variable that is 0 where the values are missing.
     pub mask: Option<String>,
+    /// A marker that no attribute states, such as NetCDF's default fill. An output declares it only if it holds it.
+    pub undeclared: Option<Scalar>,
+    /// True for a computed integer or bool that can be missing. Until it is encoded, it is held as floats with NaN.
+    pub is_nullable: bool,
 }
 
 /// The stored values that an input declares valid. It may give each end alone, both as a pair, or all three.
@@ -21,6 +25,20 @@ pub(crate) struct ValidRange {
 }
 
 impl ValidRange {
+    /// The least and the greatest valid value. As in netCDF4, the pair wins over the single ends.
+    pub fn ends(&self) -> [Option<Number>; 2] {
+        self.pair.map_or([self.least, self.greatest], |pair| pair.map(Some))
+    }
+
+    /// Replaces the range by one with these ends.
+    pub fn set(&mut self, ends: [Option<Number>; 2]) {
+        *self = match ends {
+            [Some(least), Some(greatest)] => Self { pair: Some([least, greatest]), ..Self::default() },
+            [least, greatest] => Self { least, greatest, ..Self::default() },
+        };
+        self.is_changed = true;
+    }
+
     pub(super) fn map_limits(&mut self, change: impl Fn(Number) -> Option<Number>) {
         *self = Self {
             least: self.least.and_then(&change),

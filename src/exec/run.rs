@@ -1,8 +1,7 @@
 //! Runs the passes that are needed, each after those that it reads from, and small ones side by side.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::ops::{Range, RangeFrom};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
@@ -29,8 +28,6 @@ pub(crate) struct Run<'a> {
     pub(super) permits: CpuPermits,
     /// Set by a fault in the data, which a retry would meet again.
     pub(super) has_data_fault: AtomicBool,
-    /// The subjects of the passes in which missing values became answers. Used only if there is no sink.
-    pub(super) unmasked: Mutex<BTreeSet<Arc<str>>>,
 }
 
 /// Share `index` of `count`, of the passes of one phase.
@@ -93,15 +90,7 @@ fn rounds(passes: Vec<(usize, Pass)>) -> Vec<Vec<Pass>> {
 impl<'a> Run<'a> {
     pub fn new(sink: Option<RunOutput<'a>>, monitor: &'a Monitor, passes: &[Pass], threads: usize) -> Result<Self> {
         let permits = CpuPermits::new(threads, team_size(passes));
-        Ok(Self {
-            sink,
-            monitor,
-            isa: Isa::detect()?,
-            share: None,
-            permits,
-            has_data_fault: AtomicBool::new(false),
-            unmasked: Mutex::default(),
-        })
+        Ok(Self { sink, monitor, isa: Isa::detect()?, share: None, permits, has_data_fault: AtomicBool::new(false) })
     }
 
     pub fn sharing(self, share: Option<PhaseShare>) -> Self {
@@ -118,10 +107,6 @@ impl<'a> Run<'a> {
 
     pub fn has_data_fault(&self) -> bool {
         self.has_data_fault.load(Ordering::Relaxed)
-    }
-
-    pub fn into_unmasked(self) -> BTreeSet<Arc<str>> {
-        self.unmasked.into_inner()
     }
 
     /// Runs the passes that have this purpose, and the passes that they need. Passes are dropped as they end, and with

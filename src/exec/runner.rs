@@ -106,7 +106,6 @@ impl<'a> PassRunner<'a> {
                 let most = by_output.entry(output).or_default();
                 most.clamped = most.clamped.max(tally.clamped);
                 most.wrapped = most.wrapped.max(tally.wrapped);
-                most.unmasked = most.unmasked.max(tally.unmasked);
             }
         }
         by_output.iter().for_each(|(&output, tally)| self.add_tally(output, tally));
@@ -117,14 +116,8 @@ impl<'a> PassRunner<'a> {
     }
 
     fn add_tally(&self, output: usize, tally: &Tally) {
-        match &self.run.sink {
-            Some(sink) => {
-                if let Some(&place) = self.serves.get(output) {
-                    sink.tracker.add_tally(place, tally, 1);
-                }
-            }
-            None if tally.unmasked > 0 => drop(self.run.unmasked.lock().insert(self.pass.subject.clone())),
-            None => {}
+        if let (Some(sink), Some(&place)) = (&self.run.sink, self.serves.get(output)) {
+            sink.tracker.add_tally(place, tally, 1);
         }
     }
 

@@ -9,7 +9,6 @@ use super::compile::{Compiler, bind};
 use super::diagnostic::{self, Locate, Stop, mistake};
 use super::frame::{Frame, Membership};
 use super::grouping::take_or_missing;
-use super::lineage::Lineage;
 use super::missing;
 use super::operators::infix;
 use super::parse::Argument;
@@ -73,7 +72,7 @@ fn cumulative_sum(compiler: &mut Compiler, value: Value, axis: usize, skip_nan: 
         ..ReductionRequest::new(Statistic::Sum, skip_nan, (0..rank).map(|place| place == axis).collect())
     };
     let sums = reduce(&mut compiler.builder, value, &request)?;
-    Ok(Value { lineage: Lineage::computed_from([sums.lineage]), ..sums })
+    Ok(Value { lineage: sums.lineage.in_same_units(), ..sums })
 }
 
 /// Subtracts from each element the one before it. As in xarray, the result has the later one's coordinate.
@@ -86,8 +85,8 @@ fn difference(compiler: &mut Compiler, value: Value, axis: usize) -> Result<Valu
     let sides = [part([Some(1), None, None])?, part([None, Some(-1), None])?];
     let builder = &mut compiler.builder;
     let symbol = if builder.dtype(value.term) == DType::Bool { "!=" } else { "-" };
-    let (term, unmasked) =
+    let (term, missing) =
         (infix(builder, symbol, sides[0].term, sides[1].term)?, missing::after_infix(builder, symbol, &sides)?);
     let [later, _] = sides;
-    Ok(Value { term, unmasked, dims: later.dims, lineage: Lineage::computed_from([later.lineage]) })
+    Ok(Value { term, missing, dims: later.dims, lineage: later.lineage.in_same_units() })
 }

@@ -166,9 +166,6 @@ impl<'a> Builder<'a> {
     /// A `float64` quotient of small integers, rounded to `float32`, equals their `float32` quotient:
     /// 53 bits are at least twice 24 plus two, so rounding twice changes nothing.
     fn quotient_in_float32(&mut self, id: NodeId) -> Option<NodeId> {
-        if let Node::Apply { op: Op::Note(event, _), args } = self.graph.node(id).clone() {
-            return self.quotient_in_float32(args[1]).map(|narrow| self.graph.note(event, args[0], narrow));
-        }
         let Node::Apply { op: Op::Binary(Binary::Divide, Float64), args } = self.graph.node(id).clone() else {
             return None;
         };

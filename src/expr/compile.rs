@@ -7,7 +7,6 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use zarr_convert_kernels::dtype::{DType, Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
-use zarr_convert_kernels::kernel::Binary;
 
 use super::builder::{Builder, Term};
 use super::diagnostic::{Locate, Stop, TextSpan, mistake, nearest};
@@ -143,9 +142,16 @@ impl<'a> Compiler<'a> {
         self.builder.strong(value.term)
     }
 
-    /// The value's node, which also counts the missing values that became answers.
-    pub fn counted_node_of(&mut self, value: &Value) -> Result<NodeId> {
-        missing::counted(&mut self.builder, value)
+    /// The value's node, in which a missing element is NaN. An integer that can be missing becomes a float for that.
+    pub fn node_with_nan(&mut self, value: &mut Value) -> Result<NodeId> {
+        missing::as_nan(&mut self.builder, value, DType::Float32)?;
+        self.node_of(value)
+    }
+
+    /// `value`, which is also missing where `missing` is true. `--numpy` knows of no missing integers.
+    pub fn with_missing(&mut self, value: Value, missing: Option<NodeId>) -> Result<Value> {
+        let missing = missing.filter(|_| !self.builder.numpy() || self.builder.dtype(value.term).has_nan());
+        missing::settled(&mut self.builder, Value { missing, ..value })
     }
 
     /// Compiles an expression. Later ones may use it by its name.
@@ -185,10 +191,15 @@ impl<'a> Compiler<'a> {
             Syntax::Prefix(symbol, operand) => {
                 let mut value = self.lower(operand)?;
                 if *symbol == "~" {
-                    missing::as_stored_integers(self.builder.graph, &mut value);
+                    missing::as_stored_integers(&mut self.builder, &mut value);
                 }
                 let term = prefix(&mut self.builder, symbol, value.term).locate(span)?;
-                Ok(Value { term, lineage: Lineage::computed_from([value.lineage]), ..value })
+                let lineage = if *symbol == "~" {
+                    Lineage::computed_from([value.lineage])
+                } else {
+                    value.lineage.in_same_units()
+                };
+                Ok(Value { term, lineage, ..value })
             }
             Syntax::Chain(first, rest) => {
                 let mut left = self.lower(first)?;
@@ -218,17 +229,11 @@ impl<'a> Compiler<'a> {
 
     fn operator(&mut self, symbol: &str, left: Value, right: Value) -> Result<Value> {
         let (mut values, dims) = broadcast(self, vec![left, right])?;
-        if matches!(symbol, "&" | "|" | "<<" | ">>") {
-            values.iter_mut().for_each(|value| missing::as_stored_integers(self.builder.graph, value));
-        }
+        missing::before_infix(&mut self.builder, symbol, &mut values)?;
         let term = infix(&mut self.builder, symbol, values[0].term, values[1].term)?;
-        let unmasked = missing::after_infix(&mut self.builder, symbol, &values)?;
-        Ok(Value {
-            term,
-            dims,
-            unmasked,
-            lineage: Lineage::computed_from(values.into_iter().map(|value| value.lineage)),
-        })
+        let missing = missing::after_infix(&mut self.builder, symbol, &values)?;
+        let lineage = Lineage::of_operator(symbol, values.into_iter().map(|value| value.lineage));
+        missing::settled(&mut self.builder, Value { term, dims, missing, lineage })
     }
 
     /// `raw(x)`: the stored values of one input.
@@ -289,14 +294,14 @@ impl<'a> Compiler<'a> {
             values.push(value);
         }
         let (mut values, dims) = broadcast(self, values).locate(span)?;
-        if matches!(function, Function::Binary(Binary::Xor)) {
-            values.iter_mut().for_each(|value| missing::as_stored_integers(self.builder.graph, value));
-        }
+        let second = trees.get(1).copied().flatten().map(|_| values[1].term);
+        missing::before_call(&mut self.builder, function, &mut values, second).locate(span)?;
         let mut given = values[1..].iter().map(|value| value.term);
         let rest: Vec<_> = trees[1..].iter().map(|tree| tree.and_then(|_| given.next())).collect();
         let term = call(&mut self.builder, function, values[0].term, &rest).locate(span)?;
-        let unmasked = missing::after_call(&mut self.builder, function, &values).locate(span)?;
-        Ok(Value { term, dims, unmasked, lineage: function.lineage(values.into_iter().map(|value| value.lineage)) })
+        let missing = missing::after_call(&mut self.builder, function, &values).locate(span)?;
+        let lineage = function.lineage(values.into_iter().map(|value| value.lineage));
+        missing::settled(&mut self.builder, Value { term, dims, missing, lineage }).locate(span)
     }
 
     /// A part of the expression being compiled, as it was typed.

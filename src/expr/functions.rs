@@ -83,8 +83,12 @@ impl Function {
             Self::Cast(Bool) => Lineage::computed_from(arguments),
             Self::Clip => {
                 let clipped = arguments.next().unwrap_or_default();
-                Lineage { is_masked: clipped.is_masked || arguments.any(|bound| bound.is_masked), ..clipped }
+                let bounds = Lineage::chosen_from(arguments);
+                let (is_masked, has_marker) =
+                    (clipped.is_masked || bounds.is_masked, clipped.has_marker || bounds.has_marker);
+                Lineage { is_masked, has_marker, ..clipped }
             }
+            Self::Abs | Self::Binary(Binary::Hypot) => Lineage::chosen_from(arguments).in_same_units(),
             Self::Cast(_)
             | Self::NanToNum
             | Self::Binary(Binary::Minimum | Binary::Maximum | Binary::Fmin | Binary::Fmax) => {

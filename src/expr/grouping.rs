@@ -141,9 +141,9 @@ fn block_of(grouping: &Grouping) -> u64 {
 pub(super) fn ungroup(compiler: &mut Compiler, mut value: Value, place: usize, target: Dim) -> Result<Value> {
     let Some((grouping, map)) = value.dims[place].grouping.clone() else { return Ok(value) };
     let (shape, axis) = (value.shape(), axis_of(place, value.dims.len()));
-    let id = compiler.counted_node_of(&value)?;
+    let id = compiler.node_with_nan(&mut value)?;
     let stored = derived::stored(compiler.builder.graph, id, &shape);
-    (value.term, value.unmasked) = (Term::Node(stored), None);
+    value.term = Term::Node(stored);
     match &grouping.grouper {
         Grouper::Blocks(block) => {
             let mut change = Vec::from_iter((0..shape.len() as u32).map(|axis| Index::Along(axis, AxisMap::IDENTITY)));
@@ -189,9 +189,8 @@ pub(super) fn take_or_missing(
     place: usize,
     positions: &[Option<u64>],
 ) -> Result<Value> {
-    let (id, axis) = (compiler.counted_node_of(&value)?, axis_of(place, value.dims.len()));
+    let (id, axis) = (compiler.node_with_nan(&mut value)?, axis_of(place, value.dims.len()));
     let (builder, mut last) = (&mut compiler.builder, positions.iter().flatten().next().copied());
-    value.unmasked = None;
     if last.is_some() {
         // A missing position repeats its neighbour, so that it reads no other chunk.
         let nearest = positions.iter().filter_map(|&position| {

@@ -8,8 +8,10 @@ use super::reductions::{ReductionRequest, Statistic};
 pub(crate) struct Lineage {
     /// The operands whose values the value is made of. The condition of a `where` is left out.
     pub operands: BTreeSet<usize>,
-    /// True once the value is another quantity than its operands, so that their units and names no longer apply.
+    /// True once the value is another quantity than its operands, so that their names no longer apply.
     pub is_new_quantity: bool,
+    /// True once the operands' units no longer apply. A difference or a sum is a new quantity in the same units.
+    pub has_lost_units: bool,
     /// True once the operands' `cell_methods` no longer apply.
     pub has_lost_methods: bool,
     /// The entries of `cell_methods` for the reductions applied since the operands were read or their methods were
@@ -17,6 +19,8 @@ pub(crate) struct Lineage {
     pub methods: Vec<String>,
     /// True if a NaN in the value stands for a missing value.
     pub is_masked: bool,
+    /// True if an operand declares missing values, so that a test of a NaN in the value is missing too.
+    pub has_marker: bool,
     /// The units of the values, if they are the labels of a coordinate.
     pub label_units: Option<LabelUnits>,
 }
@@ -36,13 +40,28 @@ impl Lineage {
 
     /// The lineage of arithmetic on these values.
     pub(super) fn computed_from(all: impl IntoIterator<Item = Self>) -> Self {
-        Self {
-            is_new_quantity: true,
-            has_lost_methods: true,
-            methods: Vec::new(),
-            label_units: None,
-            ..Self::chosen_from(all)
+        Self { has_lost_units: true, ..Self::chosen_from(all).in_same_units() }
+    }
+
+    /// The lineage of a new quantity that has this value's units, such as its differences.
+    pub(super) fn in_same_units(self) -> Self {
+        Self { is_new_quantity: true, has_lost_methods: true, methods: Vec::new(), label_units: None, ..self }
+    }
+
+    /// The lineage of an operator's result. Arrays that are added or subtracted keep the units that they share. A number
+    /// that is added may change the units, as 273.15 does.
+    pub(super) fn of_operator(symbol: &str, sides: impl IntoIterator<Item = Self>) -> Self {
+        let sides = Vec::from_iter(sides);
+        let is_in_units = |side: &Self| !side.operands.is_empty() && side.label_units.is_none();
+        match matches!(symbol, "+" | "-") && sides.iter().all(is_in_units) {
+            true => Self::chosen_from(sides).in_same_units(),
+            false => Self::computed_from(sides),
         }
+    }
+
+    /// Whether each of the value's elements is an element of an operand, or a number from the expression.
+    pub fn is_chosen(&self) -> bool {
+        !self.operands.is_empty() && !self.is_new_quantity && !self.has_lost_methods && self.methods.is_empty()
     }
 
     fn merged(self, other: Self) -> Self {
@@ -50,6 +69,7 @@ impl Lineage {
         let (mut large, small) =
             if self.operands.len() >= other.operands.len() { (self, other) } else { (other, self) };
         large.is_masked |= small.is_masked;
+        large.has_marker |= small.has_marker;
         if small.operands.is_empty() {
             return large;
         }
@@ -58,6 +78,7 @@ impl Lineage {
             large.label_units = None;
         }
         large.is_new_quantity |= small.is_new_quantity;
+        large.has_lost_units |= small.has_lost_units;
         if large.methods != small.methods || large.has_lost_methods != small.has_lost_methods {
             (large.has_lost_methods, large.methods) = (true, Vec::new());
         }
@@ -67,7 +88,9 @@ impl Lineage {
     /// The lineage of a reduction over these dimensions.
     pub(super) fn reduced(mut self, request: &ReductionRequest, dimensions: Option<Vec<&str>>) -> Self {
         if !matches!(request.statistic, Statistic::Min | Statistic::Max | Statistic::Mean | Statistic::Quantile) {
-            (self.is_new_quantity, self.label_units) = (true, None);
+            self.has_lost_units |= self.label_units.take().is_some()
+                || !matches!(request.statistic, Statistic::Sum | Statistic::Deviation);
+            self.is_new_quantity = true;
         }
         match (request.statistic.cell_method(request.fraction), dimensions) {
             (Some(_), Some(names)) if names.is_empty() => {}

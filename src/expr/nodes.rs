@@ -2,7 +2,7 @@
 //!
 //! Builds a node with the types of the expression language. Integers never wrap here, even under `--numpy`.
 
-use zarr_convert_kernels::dtype::{DType, Kind};
+use zarr_convert_kernels::dtype::{DType, Kind, Number};
 use zarr_convert_kernels::error::Result;
 use zarr_convert_kernels::kernel::{Binary, Compare};
 
@@ -30,6 +30,21 @@ pub(crate) fn compare(graph: &mut Graph, op: Compare, left: NodeId, right: NodeI
 
 pub(crate) fn is_nan(graph: &mut Graph, node: NodeId) -> Result<NodeId> {
     compare(graph, Compare::NotEqual, node, node)
+}
+
+/// The least and the greatest value that an integer node can have.
+pub(crate) fn interval(graph: &Graph, node: NodeId) -> Option<(i128, i128)> {
+    graph.interval(node)
+}
+
+/// A node that has these values along one axis.
+pub(crate) fn table(
+    graph: &mut Graph,
+    axis: AxisId,
+    dtype: DType,
+    values: impl Iterator<Item = Number>,
+) -> Result<NodeId> {
+    super::derived::table(graph, axis, dtype, values)
 }
 
 pub(crate) fn not(graph: &mut Graph, flags: NodeId) -> Result<NodeId> {

@@ -122,13 +122,13 @@ fn positions(
 /// says whether NaN can occur.
 fn first_extreme(
     compiler: &mut Compiler,
-    value: Value,
+    mut value: Value,
     request: &ReductionRequest,
     greatest: bool,
     within_groups: bool,
 ) -> Result<Value> {
     let (mut place, count) = positions(compiler, &value, request, within_groups)?;
-    let (x, count) = (Term::Node(compiler.counted_node_of(&value)?), Term::float(count as f64));
+    let (x, count) = (Term::Node(compiler.node_with_nan(&mut value)?), Term::float(count as f64));
     let builder = &mut compiler.builder;
     let (dtype, mut key) = (builder.dtype(x), x);
     if dtype.kind() == Kind::Complex {
@@ -156,7 +156,7 @@ fn first_extreme(
     let term = Term::Node(builder.graph.apply(Op::Binary(Binary::Complex, Float64), &pair));
     let lineage = Lineage { is_masked: skip_nan, ..Lineage::computed_from([value.lineage.clone()]) };
     let request = ReductionRequest { statistic: Statistic::Min, skip_nan, ..request.clone() };
-    let mut result = reduce(builder, Value { term, lineage, unmasked: None, ..value }, &request)?;
+    let mut result = reduce(builder, Value { term, lineage, missing: None, ..value }, &request)?;
     let [key, place] = parts(builder, result.term)?;
     let (is_found, place) = (compare(builder, Compare::Equal, key, key)?, infix(builder, "%", place, count)?);
     result.term = or_missing(builder, is_found, place)?;

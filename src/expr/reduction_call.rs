@@ -264,7 +264,8 @@ impl Labels {
         if operand.dims.is_empty() || own.kind() == Kind::Complex {
             return Err(mistake(&tree.span, "by takes an array of whole numbers, or text such as \"month\""));
         }
-        let is_float = own.kind() == Kind::Float;
+        let id = compiler.node_with_nan(&mut operand).locate(&tree.span)?;
+        let is_float = compiler.builder.dtype(operand.term).kind() == Kind::Float;
         let wide = if is_float {
             DType::Float64
         } else if own == DType::UInt64 {
@@ -272,8 +273,7 @@ impl Labels {
         } else {
             DType::Int64
         };
-        let id = compiler.counted_node_of(&operand).locate(&tree.span)?;
-        (operand.term, operand.unmasked) = (Term::Node(compiler.builder.graph.convert(id, wide)), None);
+        operand.term = Term::Node(compiler.builder.graph.convert(id, wide));
         if is_float {
             // Adding zero makes -0 the same label as 0.
             operand.term =
@@ -298,7 +298,12 @@ impl Labels {
             Syntax::Name(name) => name.rsplit('/').next().and_then(|name| name.split('(').next()).unwrap_or(name),
             _ => "group",
         };
-        Ok(Self { operand, name: name.to_owned(), dtype: if is_float { DType::Int64 } else { own }, values })
+        Ok(Self {
+            operand,
+            name: name.to_owned(),
+            dtype: if own.kind() == Kind::Float { DType::Int64 } else { own },
+            values,
+        })
     }
 
     /// Makes one group for each label. `met` is the operand, broadcast to the values that it groups. The axes in

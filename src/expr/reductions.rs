@@ -12,11 +12,11 @@ use super::derived::{self, Aggregate, Method};
 use super::frame::{Frame, FrameAxis, Membership};
 use super::functions::{Function, call, map_parts, parts, unary};
 use super::graph::{Graph, Node, NodeId};
-use super::missing;
 use super::operators::{binary, compare, infix, select, undefined};
 use super::shape::{Dim, MAX_DIMENSIONS, Value};
 use super::subscript::take;
 use super::view::{AxisId, AxisMap, Index, Pick, axis_of};
+use super::{masked_reductions, missing};
 use crate::region;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -176,16 +176,13 @@ pub(crate) fn first_reduced_axis(graph: &Graph, operand: NodeId) -> AxisId {
     (graph.fold_depth(operand) + 1) * MAX_DIMENSIONS as AxisId
 }
 
-pub(super) fn reduce(builder: &mut Builder, mut value: Value, request: &ReductionRequest) -> Result<Value> {
-    if matches!(request.statistic, Any | All | CountNonzero) {
-        // `any`, `all` and `count_nonzero` take NaN for true, so it is no longer missing.
-        let term = compare(builder, Compare::NotEqual, value.term, Term::int(0))?;
-        let unmasked = missing::after_test(builder, std::slice::from_ref(&value))?;
-        if unmasked.is_some() {
-            (value.term, value.unmasked) = (term, unmasked);
-        }
+pub(super) fn reduce(builder: &mut Builder, value: Value, request: &ReductionRequest) -> Result<Value> {
+    // NumPy's `any`, `all` and `count_nonzero` take NaN for true, which a missing value is not.
+    let is_test = matches!(request.statistic, Any | All | CountNonzero);
+    if let Some(missing) = if is_test { missing::of(builder, &value)? } else { value.missing } {
+        return masked_reductions::reduce(builder, value, missing, request);
     }
-    let id = missing::counted(builder, &value)?;
+    let id = builder.strong(value.term)?;
     let names =
         value.dims.iter().zip(&request.reduced).filter(|(_, reduced)| **reduced).map(|(dim, _)| dim.name.as_deref());
     let lineage = value.lineage.reduced(request, names.collect());
@@ -209,7 +206,7 @@ pub(super) fn reduce(builder: &mut Builder, mut value: Value, request: &Reductio
     }
     change.reverse();
     let x = Term::Node(builder.graph.substitute(id, &change)?);
-    Ok(Value { term: statistic(builder, x, &Over::Axes(&over), request)?, dims, lineage, unmasked: None })
+    Ok(Value { term: statistic(builder, x, &Over::Axes(&over), request)?, dims, lineage, missing: None })
 }
 
 /// Reduces by groups. `value` is the operand, with the result's lineage, and `id` its node.
@@ -251,7 +248,7 @@ fn in_groups(builder: &mut Builder, id: NodeId, mut value: Value, request: &Redu
         let is_labelled = groups.dims.iter().flatten().any(|new| new.replaces(dim));
         picks.push(if is_gone && (!request.keep_dims || is_labelled) { Pick::At(0) } else { Pick::all(dim.len) });
     }
-    take(builder.graph, Value { term, unmasked: None, ..value }, &picks, &[])
+    take(builder.graph, Value { term, missing: None, ..value }, &picks, &[])
 }
 
 /// `x`, or NaN where `is_kept` is false. An integer becomes the float type that xarray gives it.

@@ -19,8 +19,8 @@ pub(crate) struct Value {
     pub(super) term: Term,
     pub dims: Vec<Dim>,
     pub lineage: Lineage,
-    /// True where the value is an answer made from a missing value.
-    pub unmasked: Option<NodeId>,
+    /// True where the value is missing, if it is an integer or a bool. A float has NaN there.
+    pub missing: Option<NodeId>,
 }
 
 impl Value {
@@ -28,12 +28,16 @@ impl Value {
         Self { dims, ..Self::scalar(Term::Node(node)) }
     }
 
+    pub fn with_lineage(self, lineage: Lineage) -> Self {
+        Self { lineage, ..self }
+    }
+
     pub(super) fn shape(&self) -> Vec<u64> {
         self.dims.iter().map(|dim| dim.len).collect()
     }
 
     pub(super) fn scalar(term: Term) -> Self {
-        Self { term, dims: Vec::new(), lineage: Lineage::default(), unmasked: None }
+        Self { term, dims: Vec::new(), lineage: Lineage::default(), missing: None }
     }
 
     /// The value on `dims`, with each axis `n` replaced by `change[n]`.
@@ -41,8 +45,8 @@ impl Value {
         let moves = change.iter().zip(0..).any(|(index, axis)| *index != Index::Along(axis, AxisMap::IDENTITY));
         let (Term::Node(id), true) = (self.term, moves) else { return Ok(Self { dims, ..self }) };
         let term = Term::Node(graph.substitute(id, change)?);
-        let unmasked = self.unmasked.map(|id| graph.substitute(id, change)).transpose()?;
-        Ok(Self { term, dims, unmasked, ..self })
+        let missing = self.missing.map(|id| graph.substitute(id, change)).transpose()?;
+        Ok(Self { term, dims, missing, ..self })
     }
 }
 

@@ -9,6 +9,7 @@ use super::compile::Compiler;
 use super::functions::{Function, call, unary};
 use super::grouping::ungroup;
 use super::lineage::Lineage;
+use super::missing;
 use super::operators::{binary, compare, select, undefined};
 use super::reductions::{self, ReductionRequest, Statistic, or_missing};
 use super::shape::{Value, broadcast};
@@ -16,11 +17,12 @@ use super::shape::{Value, broadcast};
 /// Adds a weighted reduction. `value` and `weights` have the same dimensions.
 pub(super) fn reduce(
     compiler: &mut Compiler,
-    value: Value,
-    weights: Value,
+    mut value: Value,
+    mut weights: Value,
     request: &ReductionRequest,
 ) -> Result<Value> {
-    let terms = [compiler.counted_node_of(&value)?, compiler.counted_node_of(&weights)?].map(Term::Node);
+    missing::as_nan(&mut compiler.builder, &mut value, DType::Float64)?;
+    let terms = [compiler.node_of(&value)?, compiler.node_with_nan(&mut weights)?].map(Term::Node);
     let builder = &mut compiler.builder;
     let common = builder.common(&terms);
     if common.kind() == Kind::Complex {
@@ -28,7 +30,9 @@ pub(super) fn reduce(
     }
     let names =
         value.dims.iter().zip(&request.reduced).filter(|(_, reduced)| **reduced).map(|(dim, _)| dim.name.as_deref());
-    let lineage = value.lineage.clone().reduced(request, names.collect());
+    let mut lineage = value.lineage.clone().reduced(request, names.collect());
+    // A weighted sum is in the units of the values times those of the weights.
+    lineage.has_lost_units |= request.statistic == Statistic::Sum && !weights.lineage.operands.is_empty();
     let is_exact = common.kind() <= Kind::Integer && request.statistic == Statistic::Sum;
     let [x, w] = if is_exact {
         terms
@@ -37,7 +41,7 @@ pub(super) fn reduce(
     };
     let sum = |compiler: &mut Compiler, term: Term, keep_dims: bool| {
         let request = ReductionRequest { statistic: Statistic::Sum, keep_dims, ..request.clone() };
-        reductions::reduce(&mut compiler.builder, Value { term, unmasked: None, ..value.clone() }, &request)
+        reductions::reduce(&mut compiler.builder, Value { term, missing: None, ..value.clone() }, &request)
     };
     // The weights of the values that count.
     let is_missing = call(builder, Function::IsNan, x, &[])?;

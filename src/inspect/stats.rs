@@ -9,7 +9,7 @@ use crate::dataset::{Dataset, Variable, VariablePath};
 use crate::exec::Monitor;
 use crate::expr::nodes;
 use crate::job::{Job, OpenJob};
-use crate::ops::{CoordinateLabels, is_band, physical_values};
+use crate::ops::{CoordinateLabels, is_band, physical_values, without_default_fill};
 use crate::plan::Measurement;
 use crate::region;
 use crate::zarr::format::json;
@@ -124,8 +124,15 @@ fn channel_axis(variable: &Variable) -> Option<usize> {
 
 fn measurement(open: &mut OpenJob, dataset: &Dataset, path: &VariablePath, raw: bool) -> Result<Measurement> {
     let (graph, variable) = (&mut open.context.graph, &dataset.variables[path]);
-    variable.numeric()?;
-    let mut values = if raw { graph.add(variable.node.clone()) } else { physical_values(graph, dataset, path)? };
+    let (cf, stored) = (variable.numeric()?, graph.add(variable.node.clone()));
+    let mut values = match raw {
+        true => stored,
+        // Floats would round these figures, so the integers stay, as they do in an expression.
+        false if cf.is_wide_integer() && !cf.marks_missing() && dataset.mask(path).is_none() => {
+            without_default_fill(graph, stored, cf)?
+        }
+        false => physical_values(graph, dataset, path)?,
+    };
     if graph.dtype(values).kind() == Kind::Complex {
         values = nodes::abs(graph, values)?;
         open.context.warnings.insert(format!("{} is complex, so the figures are of its magnitudes", variable.subject));

@@ -199,7 +199,7 @@ impl<'a> Driver<'a> {
                     Writer { transaction, identity: &identity, safety, share: job.share, phases, resize, monitor };
                 writer.write(&mut plan, &mut report, &mut open.effort)?;
             }
-            None => report.warnings.extend(open.run_in_memory(&mut plan, Purpose::Result)?),
+            None => open.run_in_memory(&mut plan, Purpose::Result)?,
         }
         if let Some(resize) = &resize {
             append::finish_report(&mut report, resize);

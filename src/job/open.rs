@@ -16,6 +16,8 @@ use crate::ops::{self, Context, Outcome, Scan};
 use crate::plan::{self, Extras, InMemory, Measurement, PhysicalPlan, Purpose, Settings, Sharing};
 use crate::report::{Report, SampleChannel};
 use crate::source::{OpenOptions, Surroundings};
+use crate::store::is_array_name;
+use crate::zarr::Document;
 use crate::{backend, conventions};
 
 /// Under `--max-memory` a preview's sample is made smaller, until each of its elements has this many bytes.
@@ -64,6 +66,15 @@ pub(super) fn opening<'a>(job: &'a Job, destination: Option<&'a Destination>, mo
         command: &job.command,
         monitor,
     }
+}
+
+/// Whether the group that the output joins has a node of this name, or will have once it is written.
+fn has_sibling(destination: &Destination, name: &str) -> bool {
+    let parent = destination.parents.first().filter(|parent| !parent.path.contains('/'));
+    // A name that cannot be looked up is kept.
+    parent.is_some_and(|parent| {
+        parent.path == name || !is_array_name(name) || !matches!(Document::read(&parent.location.join(name)), Ok(None))
+    })
 }
 
 /// The one dataset that the operations leave, with attributes encoded from its types.
@@ -179,17 +190,14 @@ impl<'a> OpenJob<'a> {
     }
 
     pub(super) fn run_measurements(&mut self, plan: &mut PhysicalPlan) -> Result<()> {
-        let warnings = self.run_in_memory(plan, Purpose::Result)?;
-        self.context.warnings.extend(warnings);
-        Ok(())
+        self.run_in_memory(plan, Purpose::Result)
     }
 
-    /// Runs the passes of this purpose, which store nothing. Returns the warnings that the values call for.
-    pub(super) fn run_in_memory(&mut self, plan: &mut PhysicalPlan, purpose: Purpose) -> Result<Vec<String>> {
+    /// Runs the passes of this purpose, which store nothing.
+    pub(super) fn run_in_memory(&mut self, plan: &mut PhysicalPlan, purpose: Purpose) -> Result<()> {
         let passes = std::mem::take(&mut plan.passes);
         let run = Run::new(None, self.monitor, &passes, self.job.threads)?;
-        run.passes(passes, purpose, &mut self.effort)?;
-        Ok(run.into_unmasked().iter().filter_map(|subject| plan.unmasked_warning(subject)).collect())
+        run.passes(passes, purpose, &mut self.effort)
     }
 
     /// Applies the operations, checks the result and plans it.
@@ -204,8 +212,11 @@ impl<'a> OpenJob<'a> {
     /// The result as a new output, or to be printed.
     fn contents(&mut self, destination: Option<&Destination>) -> Result<Contents> {
         let job = self.job;
-        let (dataset, range_scans) = self.draft(&self.inputs.clone(), destination)?;
+        let (mut dataset, range_scans) = self.draft(&self.inputs.clone(), destination)?;
         check(&mut self.context, (&self.inputs, &dataset), &job.layout, destination)?;
+        if let Some(destination) = destination {
+            ops::make_self_contained(&mut self.context, &mut dataset, |name| has_sibling(destination, name))?;
+        }
         let most_sampled = job.max_memory.unwrap_or(u64::MAX) / BYTES_PER_SAMPLE;
         let sample =
             job.preview_side.map(|side| ops::sample(&mut self.context, &dataset, side, most_sampled)).transpose()?;

@@ -24,12 +24,14 @@ pub(crate) use coordinates::names::is_band;
 pub(crate) use dimensions::name::NameDimensions;
 pub(crate) use dimensions::rename::Rename;
 pub(crate) use dimensions::transpose::Transpose;
-pub(crate) use encode::decode::physical_values;
-pub(crate) use encode::{Encode, Pack, Rescale};
+pub(crate) use encode::decode::{is_marked, physical_values, without_default_fill};
+pub(crate) use encode::{ApplyLostMasks, Encode, Pack, Rescale};
 pub(crate) use metadata::command_line::CommandLine;
 pub(crate) use metadata::declare_crs::DeclareCrs;
 pub(crate) use metadata::in_nodata::InNodata;
+pub(crate) use metadata::self_contained::make_self_contained;
 pub(crate) use metadata::set_attributes::{History, SetAttribute};
+pub(crate) use metadata::transforms::CorrectTransforms;
 pub(crate) use pyramid::{DescribeImage, DropLevels, LabelledImage, Levels, Pyramid, display_windows};
 pub(crate) use scan::{Answers, Outcome, Scan, answers};
 pub(crate) use selection::by_label::ByLabel;
@@ -93,7 +95,6 @@ pub(crate) struct Context {
     pub graph: Graph,
     pub sources: Sources,
     pub warnings: BTreeSet<String>,
-    pub unmasking_causes: UnmaskingCauses,
     /// The step of each packing that `--unpack` has undone, by the variable's subject.
     pub unpacked_steps: HashMap<Arc<str>, f64>,
     /// True if the result will take the packing of a store that exists, so that none is to be chosen for it.
@@ -105,6 +106,8 @@ pub(crate) struct Context {
     pub computes_apart: bool,
     /// The image being labelled, if the result is to be a label image.
     pub labelled: Option<LabelledImage>,
+    /// The method that made each new level of a pyramid, by its path.
+    pub methods: HashMap<String, String>,
     /// The range of each channel that `--rescale` has mapped from, by the path of the image.
     pub rescaled: HashMap<String, Vec<(f64, f64)>>,
 }
@@ -114,7 +117,3 @@ impl Context {
         self.warnings.insert(warning);
     }
 }
-
-/// For each subject, warnings that say how missing values could become ordinary numbers. The run finds out whether they
-/// do.
-pub(crate) type UnmaskingCauses = HashMap<Arc<str>, BTreeSet<String>>;

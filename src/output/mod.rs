@@ -9,6 +9,7 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use zarr_convert_kernels::dtype::{DType, Scalar};
 use zarr_convert_kernels::error::Result;
 use zarr_convert_kernels::kernel::Tally;
@@ -91,13 +92,27 @@ pub(crate) struct Description {
     pub absent: Option<Tally>,
     /// True if the input's encoded chunks are the array's.
     pub moves: bool,
+    /// A value that the format must know whether the array holds, before it can finish.
+    pub watched: Option<Scalar>,
 }
 
 /// What an output holds beside its arrays and the dataset's own metadata.
+#[derive(Default)]
 pub(crate) struct Attachments<'a> {
     /// Files of the input that are not Zarr, each with its path in the output.
     pub files: &'a [(Location, String)],
     /// For each image's path, the quantiles that its display windows are made from. Each quantile has a value for every
     /// channel.
     pub display_windows: HashMap<&'a str, Vec<Vec<f64>>>,
+    /// What the run saw of each watched value, by the path of its array.
+    pub sightings: HashMap<&'a str, Sighting>,
+    /// The warnings that finishing gives.
+    pub warnings: Mutex<Vec<String>>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Sighting {
+    /// Whether a computed element had the watched value. `None` if the chunks were moved undecoded.
+    pub is_held: Option<bool>,
+    pub has_absent_chunks: bool,
 }

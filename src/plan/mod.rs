@@ -24,14 +24,14 @@ pub(crate) use pass::{Grain, Partials, Pass, Purpose, Spread, StateBytes, Target
 pub(crate) use phases::{Phases, Sharing};
 pub(crate) use schedule::{Strip, input_memory};
 pub(crate) use summary::{ptx, report};
-use zarr_convert_kernels::dtype::DType;
+use zarr_convert_kernels::dtype::{DType, Scalar};
 use zarr_convert_kernels::error::Result;
 use zarr_convert_kernels::kernel::Isa;
 
 use self::planner::{Planner, each};
 use crate::dataset::{Dataset, Variable};
 use crate::expr::Node;
-use crate::ops::{Context, UnmaskingCauses};
+use crate::ops::Context;
 use crate::output::{Attachments, OutputFormat};
 use crate::source::{ChunkSource, Scratch, inputs_under};
 use crate::store::{Location, Store};
@@ -74,6 +74,10 @@ pub(crate) struct InMemory {
     pub name: String,
     pub dtype: DType,
     pub values: Arc<Scratch>,
+    /// The value that is printed as NaN.
+    pub marker: Option<Scalar>,
+    /// True for bools that are held as integers, to have room for the marker.
+    pub is_bool: bool,
 }
 
 impl InMemory {
@@ -113,7 +117,8 @@ pub(crate) struct PhysicalPlan {
     /// The inputs that the passes read, in an order that no schedule changes.
     pub operands: Vec<Arc<dyn ChunkSource>>,
     pub warnings: BTreeSet<String>,
-    unmasking_causes: UnmaskingCauses,
+    /// The method that makes each lower level, by its path.
+    methods: HashMap<String, String>,
 }
 
 impl PhysicalPlan {
@@ -122,13 +127,7 @@ impl PhysicalPlan {
         let windows = self.windows.iter().filter_map(|measured| {
             Some((&measured.first()?.name[..], measured.iter().map(InMemory::floats).collect()))
         });
-        Attachments { files: &self.files, display_windows: windows.collect() }
-    }
-
-    /// The warning for missing values that became answers in the variables with this subject.
-    pub fn unmasked_warning(&self, subject: &str) -> Option<String> {
-        let causes = Vec::from_iter(self.unmasking_causes.get(subject)?.iter().map(String::as_str));
-        Some(format!("{subject}: missing values became answers. {}", causes.join(" ")))
+        Attachments { files: &self.files, display_windows: windows.collect(), ..Attachments::default() }
     }
 }
 
@@ -146,7 +145,7 @@ pub(crate) fn plan(context: &Context, dataset: &Dataset, extras: &Extras, settin
     let mut plan = PhysicalPlan {
         format: settings.format.clone(),
         warnings: context.warnings.clone(),
-        unmasking_causes: context.unmasking_causes.clone(),
+        methods: context.methods.clone(),
         ..PhysicalPlan::default()
     };
     let mut planner = Planner::new(context, settings);
@@ -200,7 +199,7 @@ pub(crate) fn measure(context: &Context, measurements: &[Measurement], settings:
     plan.operands = inputs_of(&plan.passes);
     schedule::fit_budget(&mut plan, context, settings)?;
     link(&mut plan.passes);
-    Ok(PhysicalPlan { unmasking_causes: context.unmasking_causes.clone(), ..plan })
+    Ok(plan)
 }
 
 /// The inputs that the passes read, in the order of their use.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use zarr_convert_kernels::dtype::Scalar;
 use zarr_convert_kernels::error::Result;
-use zarr_convert_kernels::kernel::{Op, Tally};
+use zarr_convert_kernels::kernel::{Event, Op, Tally};
 
 use super::Settings;
 use super::lower::PassBuilder;
@@ -30,6 +30,8 @@ pub(crate) struct Output {
     pub absent: Option<Tally>,
     /// True if the input's encoded chunks are the output's.
     pub moves: bool,
+    /// The value whose count the format needs, to settle the array's marker or fill value.
+    pub watched: Option<Scalar>,
     /// True if the array is computed from other outputs, so that it has to wait for all of their parts.
     pub reads_outputs: bool,
 }
@@ -64,6 +66,14 @@ impl Output {
         objects.iter().map(|object| region::volume(&region::covering(&inside(object), &chunk_shape))).sum()
     }
 
+    /// `root`, which also counts the elements that hold the watched value. Chunks that move undecoded are not counted.
+    pub(super) fn counting_watched(&self, graph: &mut Graph, root: NodeId) -> Result<NodeId> {
+        let Some(watched) = self.watched.filter(|_| !self.moves) else { return Ok(root) };
+        let watched = Scalar::from_bytes(graph.dtype(root), watched.bytes());
+        let is_held = crate::ops::is_marked(graph, root, &[watched])?;
+        Ok(is_held.map_or(root, |is_held| graph.note(Event::Unmasked, is_held, root)))
+    }
+
     pub fn chunk_count(&self) -> u64 {
         region::volume(&region::covering(&region::whole(self.shape()), &self.chunk_shape()))
     }
@@ -83,7 +93,7 @@ pub(super) fn describe(
     let is_changed = variable.provenance != Provenance::Stored;
     let fill_result = if is_changed { fill_result(builder, node)? } else { None };
     let request = ArrayRequest { path, variable, dtype: builder.graph.dtype(node), inputs, fill_result };
-    let Description { array, absent, moves } = format.describe(&request, &mut builder.warnings)?;
+    let Description { array, absent, moves, watched } = format.describe(&request, &mut builder.warnings)?;
     let tape = Tape::compile(&builder.graph, &[values]).0;
     let intermediate = match tape.intermediate() {
         Some(dtype) if is_changed => dtype.name().to_owned(),
@@ -99,6 +109,7 @@ pub(super) fn describe(
         array,
         absent,
         moves,
+        watched,
         reads_outputs: false,
     })
 }
@@ -130,6 +141,7 @@ pub(super) fn describe_like(
         array,
         absent: model.absent.map(|_| Tally::default()),
         moves: false,
+        watched: None,
         reads_outputs: true,
     })
 }

@@ -71,7 +71,8 @@ impl<'a> Planner<'a> {
         let (mut builder, roots) = self.builder(nodes.iter().map(|&(_, node)| node));
         let result = |(&root, &(name, _)): (&NodeId, &(&str, &Node))| {
             let dtype = builder.graph.dtype(root);
-            InMemory { name: name.to_owned(), dtype, values: Arc::new(Scratch::whole(shape, dtype.size())) }
+            let values = Arc::new(Scratch::whole(shape, dtype.size()));
+            InMemory { name: name.to_owned(), dtype, values, marker: None, is_bool: false }
         };
         let made: Vec<InMemory> = roots.iter().zip(nodes).map(result).collect();
         builder.add(
@@ -96,6 +97,7 @@ impl<'a> Planner<'a> {
                 |error: &Error| error.kind() == ErrorKind::Data || variable.provenance == Provenance::Computed;
             let named = |error| if path.is_empty() || names_itself(&error) { error } else { error.at(printable(path)) };
             let output = Arc::new(output::describe(&mut builder, format, path, variable, root).map_err(named)?);
+            let root = output.counting_watched(&mut builder.graph, root)?;
             let grid = [output.shape(), &output.chunk_shape(), &output.object_shape()].concat();
             by_layout.entry((grid, output.layout().grid.order.clone())).or_default().extend([(root, output.clone())]);
             made.push(output);

@@ -3,16 +3,18 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use zarr_convert_kernels::dtype::DType;
 use zarr_convert_kernels::error::{Error, Result, printable};
 
 use super::planner::{Planner, each};
 use super::{PhysicalPlan, Purpose, Settings, Target};
 use crate::dataset::{Dataset, Provenance, Variable, VariablePath};
-use crate::expr::Source;
+use crate::expr::derived::Derived;
+use crate::expr::{Graph, Node, Source};
 use crate::ops::Context;
 use crate::output::OutputFormat;
 use crate::region;
-use crate::store::{Location, join};
+use crate::store::{Location, join, split};
 
 const MAX_PRINTED: u64 = 1_000_000;
 /// The most that is kept of tiles computed from other outputs while those are written, and the share of `--max-memory`
@@ -33,7 +35,7 @@ pub(super) fn store(
     let (context, mut members, mut readers) = (planner.context, Vec::new(), Vec::new());
     for (path, variable) in dataset.members() {
         let member: StoredVariable = (path, variable);
-        match context.graph.output_under(&variable.node) {
+        match model_of(&context.graph, path, variable) {
             Some(model) => readers.push((member, model)),
             None => members.push(member),
         }
@@ -58,6 +60,19 @@ pub(super) fn store(
     }
     plan.files = other_files(context, dataset, &members);
     Ok(())
+}
+
+/// The output that a variable is computed from, and is stored like. A level may read its mask too, which has another
+/// name.
+fn model_of<'g>(graph: &'g Graph, path: &str, variable: &Variable) -> Option<&'g Arc<str>> {
+    let first = graph.output_under(&variable.node)?;
+    let Node::Apply { args, .. } = &variable.node else { return Some(first) };
+    let mut outputs =
+        graph.ancestors(args.iter().copied()).into_iter().filter_map(|id| match graph.derived_of(graph.node(id)) {
+            Some(Derived::Output(output)) => Some(output),
+            _ => None,
+        });
+    outputs.find(|output| split(output).1 == split(path).1).or(Some(first))
 }
 
 /// The bytes that may be kept of these variables before their passes run.
@@ -102,7 +117,12 @@ pub(super) fn print(plan: &mut PhysicalPlan, planner: &mut Planner, dataset: &Da
         plan.printed.extend(part.add_to(&mut plan.passes, &mut plan.warnings));
     }
     plan.printed.sort_by_key(|printed| dataset.variables.get_index_of(&VariablePath::stored_at(&printed.name)));
-    for printed in &plan.printed {
+    for printed in &mut plan.printed {
+        let variable = dataset.variables.get(&VariablePath::stored_at(&printed.name));
+        if let Some(cf) = variable.filter(|own| own.provenance == Provenance::Computed).and_then(|own| own.cf.as_ref())
+        {
+            (printed.marker, printed.is_bool) = (cf.validity.undeclared, cf.dtype == DType::Bool);
+        }
         planner.planned.insert(printed.name.clone(), Target::Scratch(printed.values.clone()));
     }
     Ok(())

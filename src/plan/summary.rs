@@ -53,6 +53,7 @@ pub(crate) fn report(plan: &PhysicalPlan, settings: &Settings) -> Report {
             chunks_skipped: output.chunk_count().saturating_sub(written),
             counts: None,
             max_error: None,
+            method: plan.methods.get(&output.path).cloned(),
         }
     });
     Report {

@@ -109,6 +109,9 @@ pub struct ArrayReport {
     /// The largest error that packing made.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_error: Option<f64>,
+    /// The method that made a lower level of a pyramid.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub method: Option<String>,
 }
 
 /// Elements that were not simply converted.

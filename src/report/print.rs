@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use zarr_convert_kernels::dtype::{Kind, Number, Scalar};
+use zarr_convert_kernels::dtype::{DType, Kind, Number, Scalar};
 
 use crate::plan::InMemory;
 
@@ -10,7 +10,12 @@ use crate::plan::InMemory;
 /// Python's `json` module reads them, and a complex number is the pair of its parts.
 pub(crate) fn to_json(printed: &InMemory) -> String {
     let bytes = printed.values.contents();
-    let mut values = bytes.chunks(printed.dtype.size()).map(|bytes| Scalar::from_bytes(printed.dtype, bytes));
+    let shown = |value: Scalar| match Scalar::nan(DType::Float64) {
+        Some(nan) if printed.marker == Some(value) => nan,
+        _ if printed.is_bool => Scalar::from_bits(DType::Bool, (value.bits() != 0).into()),
+        _ => value,
+    };
+    let mut values = bytes.chunks(printed.dtype.size()).map(|bytes| shown(Scalar::from_bytes(printed.dtype, bytes)));
     let mut text = String::new();
     nest(&mut text, printed.shape(), &mut values);
     text

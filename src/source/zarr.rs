@@ -160,6 +160,7 @@ pub(super) fn open_array(
 ) -> Result<Dataset> {
     let array = register(sources, location.clone(), String::new(), open_source(&location, document)?);
     let mut dataset = Dataset::new(location.clone(), array.meta.format);
+    let surroundings = if geo::needs_its_group(&array.meta) { Surroundings::Coordinates } else { surroundings };
     // Whether a v2 array's fill value marks missing values depends on whether it is in an OME image.
     let is_ambiguous = array.meta.format == Format::V2 && array.meta.dimensions.is_some();
     let (mut level, mut path, mut below, mut groups) = (None, String::new(), location.clone(), Vec::new());

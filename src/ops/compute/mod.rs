@@ -5,11 +5,12 @@ mod each;
 mod grouped;
 pub(super) mod image_or_arrays;
 mod merge;
+mod operand;
 mod result;
 mod scope;
 mod time_groups;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use zarr_convert_kernels::error::{Error, Result};
@@ -20,12 +21,9 @@ pub(super) use self::each::NAME as EACH_NAME;
 use self::result::Evaluated;
 use self::scope::Operands;
 use super::align::operands::Aligner;
-use super::encode::decode::GdalNodata;
 use super::{Context, Operation, Outcome};
 use crate::dataset::{ARRAY, Dataset, Grid};
-use crate::expr::{Builder, Compiler, Dim, Expression, Node, Source};
-
-const TESTED_MISSING: &str = "Comparisons, bit tests and flags give a number where an element is missing; where(isnan(a), nan, ...) keeps it missing.";
+use crate::expr::{Builder, Compiler, Dim, Expression, Source};
 
 pub(crate) struct Compute {
     pub expressions: Arc<[Expression]>,
@@ -67,19 +65,6 @@ fn keep_printed(context: &mut Context, evaluated: &mut Vec<(&Expression, Evaluat
     evaluated.reverse();
 }
 
-/// Warnings that say how missing values could become ordinary numbers in a result.
-fn unmasking_causes(operands: &[Dataset], result: &Evaluated) -> BTreeSet<String> {
-    let cause = |&operand: &usize| {
-        let (dataset, array) = (&operands[operand], &operands[operand].variables[ARRAY]);
-        let has_markers = array.cf.as_ref().is_some_and(|cf| !cf.markers().is_empty() || cf.dtype.has_nan());
-        GdalNodata::of(dataset, ARRAY)
-            .map(|nodata| nodata.warning)
-            .or_else(|| has_markers.then(|| TESTED_MISSING.to_owned()))
-    };
-    let causes: BTreeSet<String> = result.operands.iter().filter_map(cause).take(result::MOST_NAMED).collect();
-    if causes.is_empty() { [TESTED_MISSING.to_owned()].into() } else { causes }
-}
-
 /// An expression, its compiled form, and its result as a dataset of one array.
 type ExpressionResult<'a> = (&'a Expression, Evaluated, Dataset);
 
@@ -99,8 +84,6 @@ impl Compute {
                 ));
             }
             let result = result::dataset(context, operands, &grids, &evaluated, self.raw)?;
-            let causes = context.unmasking_causes.entry(result.variables[ARRAY].subject.clone()).or_default();
-            causes.extend(unmasking_causes(operands, &evaluated));
             results.push((expression, evaluated, result));
         }
         Ok(Some(results))
@@ -123,15 +106,12 @@ impl Compute {
         let mut compiler = Compiler::new(Builder { graph: &mut context.graph, rule: self.rule }, &scope, self.resample);
         let mut evaluated = Vec::new();
         for expression in &*self.expressions {
-            let Some(value) = compiler.compile_if_scanned(expression)? else { return Ok(None) };
+            let Some(mut value) = compiler.compile_if_scanned(expression)? else { return Ok(None) };
             if !expression.is_result {
                 continue;
             }
-            let mut node = compiler.node_of(&value)?;
-            // A copy keeps GDAL's nodata as its fill value, and is moved without being decoded.
-            if !matches!(compiler.builder.graph.node(node), Node::Load { .. }) {
-                node = compiler.counted_node_of(&value)?;
-            }
+            let is_nullable = value.missing.is_some();
+            let node = compiler.node_with_nan(&mut value)?;
             let shifted = aligner.check(std::mem::take(&mut compiler.alignments))?;
             let sources = compiler.builder.graph.sources(&[node]);
             let mut used: Vec<usize> =
@@ -144,7 +124,7 @@ impl Compute {
             let shifted = value.dims.iter().map(is_shifted).collect();
             evaluated.push((
                 expression,
-                Evaluated { node, dims: value.dims, shifted, operands: used, lineage: value.lineage },
+                Evaluated { node, is_nullable, dims: value.dims, shifted, operands: used, lineage: value.lineage },
             ));
         }
         context.running_dimensions.append(&mut compiler.running_dimensions);

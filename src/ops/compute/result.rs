@@ -7,7 +7,8 @@ use zarr_convert_kernels::dtype::{DType, Number};
 use zarr_convert_kernels::error::{Result, printable};
 
 use super::grouped;
-use super::scope::can_be_missing;
+use super::operand::can_be_missing;
+use crate::conventions::classes::is_classes;
 use crate::conventions::{describe_result, geo, georeference, roles, structure};
 use crate::dataset::{
     ARRAY, AxisKind, CfEncoding, Dataset, Dimension, Georeference, Grid, Provenance, USUAL_GRID_MAPPINGS, Variable,
@@ -20,11 +21,13 @@ use crate::ops::selection::take::{take_blocks, take_variable};
 use crate::source::Sources;
 
 /// Inputs past this many are left out of a message.
-pub(super) const MOST_NAMED: usize = 6;
+const MOST_NAMED: usize = 6;
 
 /// A compiled expression.
 pub(super) struct Evaluated {
     pub node: NodeId,
+    /// True for an integer or bool that can be missing, and that `node` holds as floats.
+    pub is_nullable: bool,
     pub dims: Vec<Dim>,
     /// For each dimension, whether slices met along it at different places.
     pub shifted: Vec<bool>,
@@ -68,8 +71,8 @@ pub(super) fn dataset(
         dims: result.dims.iter().map(|dim| grouped::dimension(operands, model, dim)).collect(),
         subject: subject(arrays().map(|array| &*array.subject).collect()).into(),
         provenance: Provenance::Computed,
-        cf: Some(CfEncoding::plain(graph.dtype(result.node), None)),
-        is_masked: !raw && arrays().any(|array| can_be_missing(array)),
+        cf: Some(encoding(graph, operands, result)),
+        is_masked: result.lineage.has_marker || (!raw && arrays().any(|array| can_be_missing(array))),
         pyramid: None,
         ..(*operands[model].variables[ARRAY]).clone()
     };
@@ -107,6 +110,20 @@ pub(super) fn dataset(
     dataset.variables = [(VariablePath::Array, Arc::new(array))].into_iter().chain(coordinates).collect();
     dataset.unreadable.clear();
     Ok(Dataset { binding: None, format: operands[model].format, ..dataset })
+}
+
+/// The encoding of a result before any flag changes it. Codes that are only chosen stay classes, with their marker.
+fn encoding(graph: &Graph, operands: &[Dataset], result: &Evaluated) -> CfEncoding {
+    let mut cf = CfEncoding::plain(graph.dtype(result.node), None);
+    cf.validity.is_nullable = result.is_nullable;
+    let mut sources = result.lineage.operands.iter().map(|&operand| &*operands[operand].variables[ARRAY]);
+    cf.is_flags = result.lineage.is_chosen() && sources.clone().all(is_classes);
+    if cf.is_flags && result.is_nullable {
+        let marker = |source: &Variable| source.cf.as_ref()?.masking().markers().first().copied();
+        let first = sources.next().and_then(marker);
+        cf.validity.undeclared = first.filter(|_| sources.all(|source| marker(source) == first));
+    }
+    cf
 }
 
 fn shift_warning(operands: &[Dataset], dim: &Dim, locator: usize) -> Option<String> {

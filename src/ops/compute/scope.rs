@@ -6,18 +6,16 @@ use std::sync::Arc;
 use zarr_convert_kernels::dtype::{DType, Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
 
-use super::time_groups;
+use super::{operand, time_groups};
 use crate::dataset::{ARRAY, Dataset, Grid, Variable};
 use crate::expr::{
-    self, AxisMap, Compiler, CoordinateValues, Dim, Graph, Grouper, LabelQuery, LabelUnits, Lineage, Locator, NodeId,
-    Origin, Pick, Scope, TimeGrouper, Value,
+    self, AxisMap, Compiler, CoordinateValues, Dim, Graph, Grouper, LabelQuery, LabelUnits, Locator, NodeId, Origin,
+    Pick, Scope, TimeGrouper, Value,
 };
 use crate::ops::coordinates::labelling::{Labelling, as_times};
 use crate::ops::coordinates::labels::CoordinateLabels;
 use crate::ops::coordinates::names;
 use crate::ops::coordinates::times::TimeEncoding;
-use crate::ops::encode::decode;
-use crate::ops::encode::decode::GdalNodata;
 use crate::ops::scan::{DistinctValues, Scans};
 use crate::ops::selection::by_label;
 use crate::source::Sources;
@@ -32,11 +30,6 @@ pub(super) struct Operands<'a> {
     by_name: HashMap<&'a str, usize>,
     /// True if `--raw` asks for stored values.
     raw: bool,
-}
-
-/// Whether a NaN among an array's physical values stands for a missing one.
-pub(super) fn can_be_missing(array: &Variable) -> bool {
-    array.is_xarray_variable || array.cf.as_ref().is_some_and(|cf| cf.physical_type().is_some())
 }
 
 impl<'a> Operands<'a> {
@@ -78,7 +71,7 @@ impl Scope for Operands<'_> {
         let Some(&operand) = self.by_name.get(name) else { return Ok(None) };
         let dataset = &self.datasets[operand];
         let (array, Some(binding)) = (&dataset.variables[ARRAY], &dataset.binding) else { return Ok(None) };
-        let (cf, mut dims) = (array.numeric()?, Vec::new());
+        let mut dims = Vec::new();
         for (axis, dim) in array.dims.iter().enumerate() {
             let origin = Origin { operand, axis, map: AxisMap::IDENTITY };
             let (grid, is_on_map) = (&self.grids[operand], dim.axis.is_on_map());
@@ -98,28 +91,11 @@ impl Scope for Operands<'_> {
                 ..Dim::new(dim.len, dim.name.clone())
             });
         }
-        let (is_raw, graph) = (self.raw || compiler.is_raw, &mut *compiler.builder.graph);
-        let stored = graph.add(array.node.clone());
-        let mut value = Value::new(stored, dims);
-        if !is_raw {
-            let physical = decode::physical(graph, stored, cf)?;
-            value = Value::new(decode::masked(graph, dataset, ARRAY, physical)?, value.dims);
-            // Flags stay integers, so their markers count as ordinary numbers from the start.
-            let unmasked = match cf.is_flags && !cf.is_packed() {
-                true => cf.markers(),
-                false => Vec::from_iter(GdalNodata::of(dataset, ARRAY).map(|nodata| nodata.value)),
-            };
-            value.unmasked = decode::is_marked(graph, stored, &unmasked)?;
-        }
+        let is_raw = self.raw || compiler.is_raw;
+        let mut value = operand::value(compiler, (operand, dataset), dims, is_raw)?;
         if let Some(subscript) = &binding.subscript {
             value = expr::subscript(compiler, value, subscript)?;
         }
-        value.lineage = Lineage {
-            operands: [operand].into(),
-            is_new_quantity: is_raw && cf.is_packed(),
-            is_masked: !is_raw && can_be_missing(array),
-            ..Lineage::default()
-        };
         if binding.is_band {
             let picks = self.band(operand, &value, name)?;
             value = expr::take(compiler.builder.graph, value, &picks, &[])?;

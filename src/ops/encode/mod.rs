@@ -3,24 +3,28 @@
 
 mod cast;
 pub(super) mod decode;
+mod lost_masks;
+mod nullable;
 mod percentiles;
 mod scale;
+mod stored;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use zarr_convert_kernels::dtype::{DType, Kind, Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
-use zarr_convert_kernels::kernel::{Binary, CastRule, Event, Op, Overflow, apply_once};
+use zarr_convert_kernels::kernel::{Binary, CastRule, Overflow};
 
 use self::cast::Caster;
-use self::decode::GdalNodata;
+pub(crate) use self::lost_masks::ApplyLostMasks;
 pub(crate) use self::scale::{Pack, Rescale};
 use super::{Context, Operation, Outcome};
 use crate::conventions::{self, cf, ome};
-use crate::dataset::{AxisKind, CfEncoding, Dataset, Markers, Provenance, Validity, Variable, VariablePath};
-use crate::expr::{Builder, Graph, NodeId, nodes};
+use crate::dataset::{AxisKind, CfEncoding, Dataset, Provenance, Role, Variable, VariablePath};
+use crate::expr::{Graph, NodeId, nodes, split_nullable};
 
+#[derive(Default)]
 pub(crate) struct Encode {
     pub dtype: Option<DType>,
     pub rule: CastRule,
@@ -30,6 +34,9 @@ pub(crate) struct Encode {
     pub pack: Option<Pack>,
     pub rescale: Option<Rescale>,
     pub keep_bits: Option<u32>,
+    pub is_printed: bool,
+    /// True if later runs may add missing values to the output, so that a marker is declared even if this run stores none.
+    pub is_growing: bool,
 }
 
 /// A variable's path, and whether its dataset is an OME plate.
@@ -61,12 +68,11 @@ impl Operation for Encode {
                 else {
                     continue;
                 };
-                let is_scaled = (self.pack.is_some() || self.rescale.is_some())
-                    && !self.raw
-                    && variable.provenance != Provenance::Computed;
-                let gdal_nodata = is_scaled.then(|| GdalNodata::of(dataset, path)).flatten();
+                // Areas and the terms of a formula describe the data, so no flag changes their values.
+                let plain = Self { rule: self.rule, ..Self::default() };
+                let encode = if variable.role == Role::Data { self } else { &plain };
                 dataset.variables[place] =
-                    Arc::new(self.variable(context, Place { path, is_plate }, variable, gdal_nodata)?);
+                    Arc::new(encode.variable(context, dataset, Place { path, is_plate }, variable)?);
             }
             if self.rescale.is_some() {
                 self.rescale_windows(context, dataset)?;
@@ -83,7 +89,8 @@ impl Encode {
             || self.unpack
             || self.rescale.is_some()
             || self.keep_bits.is_some();
-        variable.is_data() && (is_asked || variable.has_new_markers || variable.provenance == Provenance::Computed)
+        let is_due = variable.has_new_markers || variable.provenance == Provenance::Computed;
+        variable.is_data() && (is_due || (is_asked && variable.role == Role::Data))
     }
 
     /// `--nodata` as a value of the output's type.
@@ -100,42 +107,57 @@ impl Encode {
     fn variable(
         &self,
         context: &mut Context,
+        dataset: &Dataset,
         place: Place,
         variable: &Variable,
-        gdal_nodata: Option<GdalNodata>,
     ) -> Result<Variable> {
         // Flags that are packed or rescaled are no longer flags, and their markers must stay missing.
         let old = CfEncoding { is_flags: false, ..variable.numeric()?.clone() };
-        let (node, mut variable) = (context.graph.add(variable.node.clone()), variable.clone());
+        let (stored, mut variable) = (context.graph.add(variable.node.clone()), variable.clone());
+        let is_scaled = self.pack.is_some() || self.rescale.is_some();
         if variable.provenance == Provenance::Computed {
-            return self.physical_values(context, place, variable, node, old.dtype);
+            let nullable = split_nullable(&context.graph, stored).filter(|_| old.validity.is_nullable);
+            let dtype = nullable.map_or(old.dtype, |(values, _)| context.graph.dtype(values));
+            return match nullable.filter(|_| !is_scaled && !self.dtype.is_some_and(DType::has_nan)) {
+                Some(nullable) => self.nullable_values(&mut context.graph, place.path, variable, nullable),
+                None => self.physical_values(context, place, variable, stored, dtype),
+            };
         }
-        if self.pack.is_none() && self.rescale.is_none() && !(self.unpack && old.is_packed()) {
-            return self.stored_values(context, place.path, variable, node);
+        if !is_scaled && !(self.unpack && old.is_packed()) {
+            return self.stored_values(context, place.path, variable, stored);
         }
-        let stored = node;
-        let mut node = if self.raw { stored } else { decode::physical(&mut context.graph, stored, &old)? };
-        if let Some(GdalNodata { value, warning }) = gdal_nodata
-            && let Some(is_nodata) = decode::is_marked(&mut context.graph, stored, &[value])?
-        {
-            node = context.graph.note(Event::Unmasked, is_nodata, node);
-            context.unmasking_causes.entry(variable.subject.clone()).or_default().insert(warning);
+        let (mut node, mut hidden) = (stored, None);
+        if !self.raw {
+            // A packed result has a marker in any case, so a default fill need not stop the run.
+            node = decode::physical(
+                &mut context.graph,
+                stored,
+                &if self.pack.is_some() { old.masking() } else { old.clone() },
+            )?;
+            hidden = if is_scaled { decode::is_hidden(&mut context.graph, dataset, place.path)? } else { None };
+            node = decode::with_nan(&mut context.graph, node, hidden)?;
         }
         variable.is_masked = old.physical_type().is_some() && !self.raw;
         variable.provenance = Provenance::Converted;
         if self.rescale.is_some() {
             conventions::edit(&mut variable, |attributes| cf::drop_descriptions(attributes, false));
-            variable.is_masked &= !old.markers().is_empty();
+            variable.is_masked = (variable.is_masked && old.marks_missing()) || hidden.is_some();
             return self.physical_values(context, place, variable, node, old.dtype);
         }
         cf::drop_encoding(&mut variable.attributes);
         context.unpacked_steps.extend(old.step().map(|step| (variable.subject.clone(), step)));
-        let (scale, offset) = old.packing();
-        let keeps_range = !(self.pack.is_some() || scale < 0.0);
-        let stored = variable.encoding.element.dtype().unwrap_or(old.dtype);
-        let physical = |bound| Some(Number::Float(old.bound(bound, stored).to_f64() * scale + offset));
-        variable.map_valid_range(|bound| physical(bound).filter(|_| keeps_range));
         let dtype = context.graph.dtype(node);
+        let ((scale, offset), stored) = (old.packing(), variable.encoding.element.dtype().unwrap_or(old.dtype));
+        let keeps_range = self.pack.is_none() && self.keep_bits.is_none() && scale > 0.0;
+        let rule = CastRule { rounding: self.rule.rounding, overflow: Overflow::Clamp, ..CastRule::default() };
+        variable.map_valid_range(|bound| {
+            let unpacked = || Number::Float(old.bound(bound, stored).to_f64() * scale + offset);
+            let physical = Some(if old.has_physical_range() { bound } else { unpacked() }).filter(|_| keeps_range)?;
+            match self.dtype.filter(|dtype| dtype.kind() == Kind::Integer) {
+                Some(integer) => stored::cast_number(physical, dtype, integer, rule),
+                None => Some(physical),
+            }
+        });
         self.physical_values(context, place, variable, node, dtype)
     }
 
@@ -194,73 +216,10 @@ impl Encode {
         }
         let stored = self.caster(&mut context.graph, path, &variable).encode(values, dtype, marker, packing)?;
         let (scale, offset) = packing.unzip();
-        let cf = Some(CfEncoding { scale, offset, ..variable.numeric()?.retyped(dtype, marker) });
+        let old = variable.numeric()?;
+        let is_flags = old.is_flags && self.pack.is_none() && self.rescale.is_none();
+        let cf = Some(CfEncoding { scale, offset, is_flags, ..old.retyped(dtype, marker) });
         Ok(Variable { node: context.graph.node(stored).clone(), cf, has_new_markers: true, ..variable })
-    }
-
-    /// The markers after a cast to `dtype`, and whether they are the old ones in the new type.
-    fn markers_after_cast(&self, variable: &Variable, dtype: DType) -> Result<(Markers, bool)> {
-        let markers = &variable.numeric()?.validity.markers;
-        let old = markers.all();
-        let retype = |marker: &Scalar| Scalar::exact(dtype, marker.number());
-        let retyped = old.iter().all(|marker| retype(marker).is_some()).then(|| Markers {
-            fill: markers.fill.as_ref().and_then(retype),
-            missing: markers.missing.iter().filter_map(retype).collect(),
-        });
-        let only_nan = old.iter().all(|marker| marker.number().is_nan());
-        Ok(match (self.marker(dtype)?, retyped) {
-            (None, Some(markers)) if !variable.has_new_markers || old.len() == 1 => (markers, true),
-            (Some(marker), Some(markers)) if markers.all() == [marker] => (markers, true),
-            (Some(marker), _) => (Markers::one(Some(marker)), false),
-            // xarray cannot write a variable with two markers back, so an added one merges with the first.
-            (None, Some(markers)) => (Markers::one(markers.all().first().copied()), false),
-            (None, None) if dtype.has_nan() || only_nan => (Markers::one(Scalar::nan(dtype)), false),
-            (None, None) => {
-                let marker = old.iter().find(|marker| retype(marker).is_none()).unwrap_or(&old[0]);
-                let why = format!("its nodata marker {marker} is not a value of {dtype}; choose another with --nodata");
-                return Err(Error::usage(why).at(&variable.subject));
-            }
-        })
-    }
-
-    /// A cast: stored values and packing stay, and the markers follow the type.
-    fn stored_values(
-        &self,
-        context: &mut Context,
-        path: &VariablePath,
-        mut variable: Variable,
-        node: NodeId,
-    ) -> Result<Variable> {
-        let old = variable.numeric()?.clone();
-        let (stored, dtype) = (variable.encoding.element.dtype().unwrap_or(old.dtype), self.dtype.unwrap_or(old.dtype));
-        let (markers, are_kept) = self.markers_after_cast(&variable, dtype)?;
-        let keeps_bits = self.keep_bits.is_none() || (dtype.kind() != Kind::Float && !path.is_array());
-        if self.keep_bits.is_some() && keeps_bits {
-            context.warn(format!("--keepbits leaves {dtype} variables as they are"));
-        }
-        let (graph, before, after) = (&mut context.graph, old.markers(), markers.all());
-        variable.has_new_markers |= !are_kept;
-        variable.cf = Some(CfEncoding { dtype, validity: Validity { markers, ..old.validity.clone() }, ..old.clone() });
-        if are_kept && dtype == old.dtype && dtype == stored && keeps_bits {
-            return Ok(variable);
-        }
-        let only_nan = before.iter().all(|marker| marker.number().is_nan());
-        let missing = decode::is_marked(graph, node, &before)?;
-        let cast = match missing {
-            _ if only_nan && (after.is_empty() || missing.is_some() || !dtype.has_nan()) => {
-                self.caster(graph, path, &variable).encode(node, dtype, after.first().copied(), None)?
-            }
-            // A widening cast carries the markers over, and no valid value can land on one.
-            Some(missing) if are_kept && dtype.holds(old.dtype) && keeps_bits => {
-                let cast = Builder { graph, rule: self.rule }.cast(node, dtype, self.rule);
-                graph.apply(Op::Note(Event::Nodata, dtype), &[missing, cast])
-            }
-            _ => self.caster(graph, path, &variable).encode_around(node, dtype, missing, &after, are_kept)?,
-        };
-        variable.attributes.shift_remove(cf::UNSIGNED);
-        let rule = CastRule { rounding: self.rule.rounding, overflow: Overflow::Clamp, ..CastRule::default() };
-        variable.map_valid_range(|bound| cast_number(old.bound(bound, stored), old.dtype, dtype, rule));
-        Ok(Variable { node: graph.node(cast).clone(), provenance: Provenance::Converted, ..variable })
     }
 
     /// Makes the display windows of each rescaled OME image follow its values.
@@ -293,14 +252,18 @@ pub(super) fn reencode(
     target: &CfEncoding,
     rule: CastRule,
 ) -> Result<NodeId> {
-    let own = CfEncoding { is_flags: false, ..own.clone() };
-    let markers = target.markers();
-    let has_room_for_missing = !markers.is_empty() || own.markers().is_empty();
-    if own.is_wide_integer()
+    let (mut own, markers) = (own.masking(), target.markers());
+    // Where the target has the same range, the values outside it stay as they are.
+    if own.limits() == target.limits() && own.packing() == target.packing() && own.dtype.kind() == Kind::Integer {
+        own.validity.range = Default::default();
+    }
+    let has_room_for_missing = !markers.is_empty() || !own.marks_missing();
+    if own.dtype.kind() == Kind::Integer
+        && !own.is_packed()
         && !target.is_packed()
         && !target.dtype.has_nan()
         && markers.is_empty()
-        && let Some(missing) = decode::is_marked(graph, stored, &own.markers())?
+        && let Some(missing) = decode::is_missing(graph, stored, &own)?
     {
         return Caster { graph, rule, keep_bits: None, skips_integers: false }.encode_without_marker(
             stored,
@@ -309,7 +272,7 @@ pub(super) fn reencode(
         );
     }
     if own.packing() == target.packing() && has_room_for_missing && own.dtype.kind() == Kind::Integer {
-        let missing = decode::is_marked(graph, stored, &own.markers())?;
+        let missing = decode::is_missing(graph, stored, &own)?;
         return Caster { graph, rule, keep_bits: None, skips_integers: false }.encode_around(
             stored,
             target.dtype,
@@ -335,11 +298,4 @@ pub(super) fn reencode(
         markers.first().copied(),
         packing,
     )
-}
-
-/// A bound on values of type `from`, as a bound on them once they are cast.
-fn cast_number(number: Number, from: DType, to: DType, rule: CastRule) -> Option<Number> {
-    let value = Scalar::nearest(from, number).or_else(|| Scalar::nearest(DType::Float64, number))?;
-    let (cast, tally) = apply_once(Op::Cast { from: value.dtype(), to, rule }, &[value])?;
-    (tally.faults == 0 && matches!(to.kind(), Kind::Integer | Kind::Float)).then(|| cast.number())
 }

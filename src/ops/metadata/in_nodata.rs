@@ -25,6 +25,7 @@ impl InNodata {
                 )),
             }
         }
+        cf.validity.undeclared = cf.validity.undeclared.filter(|fill| !cf.markers().contains(fill));
         let variable = Arc::make_mut(variable);
         variable.has_new_markers = cf.validity.markers != variable.numeric()?.validity.markers;
         variable.cf = Some(cf);
@@ -45,22 +46,17 @@ impl Operation for InNodata {
     fn apply(&self, context: &mut Context, mut datasets: Vec<Dataset>) -> Result<Outcome> {
         let count = datasets.len();
         for dataset in &mut datasets {
-            let (input, is_operand) = (dataset.location.to_string(), dataset.binding.is_some());
+            let input = dataset.location.to_string();
             for variable in dataset.variables.values_mut().filter(|variable| variable.is_data()) {
                 // Only joined inputs have new markers by now, and they were marked before.
                 let unfit = if variable.has_new_markers { Vec::new() } else { self.mark(variable)? };
-                let (cf, subject) = (variable.numeric()?, &variable.subject);
+                let subject = &variable.subject;
                 for why in unfit {
                     // Among several arrays, the number may be meant for another array.
                     if count == 1 && **subject == input {
                         return Err(Error::usage(why));
                     }
                     context.warn(why);
-                }
-                if cf.is_flags && !cf.is_packed() && is_operand {
-                    context.warn(format!(
-                        "{subject} holds flags, which stay integers, so --in-nodata masks nothing in it"
-                    ));
                 }
             }
         }

@@ -3,4 +3,6 @@
 pub(super) mod command_line;
 pub(super) mod declare_crs;
 pub(super) mod in_nodata;
+pub(super) mod self_contained;
 pub(super) mod set_attributes;
+pub(super) mod transforms;

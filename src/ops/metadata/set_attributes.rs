@@ -44,7 +44,9 @@ impl SetAttribute {
             "_ARRAY_DIMENSIONS" => "--dims and --rename name dimensions",
             key if cf::is_encoding(key) => "--nodata sets it, and --in-nodata declares an input's",
             key => {
-                let value = (!value.is_empty()).then(|| serde_json::from_str(value).unwrap_or_else(|_| value.into()));
+                let parsed =
+                    serde_json::from_str(value).ok().filter(|json: &Value| json.is_string() || !cf::is_text(key));
+                let value = (!value.is_empty()).then(|| parsed.unwrap_or_else(|| value.into()));
                 return Ok(Self {
                     target: target.filter(|target| !target.is_empty()).map(str::to_owned),
                     key: key.to_owned(),

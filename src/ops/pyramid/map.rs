@@ -1,35 +1,32 @@
 //! GeoZarr pyramids: the groups `0`, `1` and so on, each a whole dataset.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use zarr_convert_kernels::dtype::Kind;
 use zarr_convert_kernels::error::{Error, Result, printable};
 use zarr_convert_kernels::kernel::Downsample;
 
-use super::{LevelRecipe, Levels, halvings, method_for, method_name};
+use super::recipe::as_stored;
+use super::{LevelRecipe, Levels, Method, halvings, method_for};
 use crate::conventions::multiscales::{self, NewLevel};
-use crate::conventions::{crs, roles};
-use crate::dataset::{ARRAY, AxisKind, Dataset, Dimension, Provenance, Variable, VariablePath, candidates};
+use crate::conventions::{classes, crs, geo, georeference, roles};
+use crate::dataset::{ARRAY, AxisKind, Dataset, Dimension, Provenance, Role, Variable, VariablePath, candidates};
 use crate::expr::{AxisMap, Pick};
 use crate::ops::Context;
 use crate::ops::coordinates::labelling::Labelling;
-use crate::ops::coordinates::labels::CoordinateLabels;
-use crate::ops::encode::decode::GdalNodata;
+use crate::ops::metadata::transforms;
 use crate::ops::selection::take::take_blocks;
 use crate::store::{is_array_name, join, split};
 use crate::zarr::Group;
 
 const PLANE: [AxisKind; 2] = [AxisKind::Y, AxisKind::X];
-const SPATIAL_UUID: &str = "689b58e2-cf7b-45e0-9fff-9cfc0883d6b4";
-const PROJ_UUID: &str = "f17cb550-5864-4468-aeb7-f3180cfb622f";
-/// Coordinates are evenly spaced within this share of their step.
-const EVENNESS: f64 = 1e-3;
 
 /// The recipes of one level, by the path of the variable within the level.
 type Recipes = IndexMap<VariablePath, LevelRecipe>;
 
-/// The path of the first data variable that has a grid mapping, a CRS, a transform, or latitude and longitude.
+/// The path of the first data variable, or else flags, with a grid mapping, a CRS, a transform, or latitude and longitude.
 fn first_map(dataset: &Dataset) -> Option<&VariablePath> {
     let is_placed = |path: &VariablePath, variable: &Variable| {
         let names = roles::coordinate_names(variable.dimension_names(), &variable.attributes).map(str::to_lowercase);
@@ -42,9 +39,10 @@ fn first_map(dataset: &Dataset) -> Option<&VariablePath> {
             || dataset.grid(path).crs.is_some()
             || dataset.grid(path).transform.is_some()
     };
-    let mut maps =
-        dataset.data_variables().filter(|(path, variable)| plane(variable).is_some() && is_placed(path, variable));
-    maps.next().map(|(path, _)| path)
+    let maps = dataset
+        .members()
+        .filter(|(path, variable)| variable.is_on_map() && plane(variable).is_some() && is_placed(path, variable));
+    maps.min_by_key(|(_, variable)| variable.role != Role::Data).map(|(path, _)| path)
 }
 
 pub(super) fn is_map(dataset: &Dataset) -> bool {
@@ -64,9 +62,6 @@ pub(super) fn pyramid(
 ) -> Result<Dataset> {
     let full = as_named_group(dataset);
     let path = first_map(&full).ok_or_else(|| Error::usage("there is no map"))?.clone();
-    if method.is_none_or(|method| method != Downsample::Nearest) {
-        warn_of_other_nodata(context, &full);
-    }
     let (mut described, mut all) = (vec![grid_of(context, &full, &path, [1, 1])?], vec![full]);
     let mut pixel = described[0].transform.map_or([1.0; 2], |[a, b, _, d, e, _]| [b.hypot(e), a.hypot(d)]);
     let mut recipes = vec![Recipes::new()];
@@ -87,15 +82,24 @@ pub(super) fn pyramid(
             transform,
         });
     }
+    let methods = recipes.get(1).into_iter().flatten().filter(|(path, _)| all[0].variables[*path].role == Role::Data);
+    let methods = BTreeSet::from_iter(methods.map(|(_, recipe)| recipe.method.name()));
     // The recipes are applied last, because a level's coordinates are worked out from the values of those above.
     for (number, recipes) in recipes.into_iter().skip(1).enumerate() {
-        for (path, recipe) in recipes {
-            let above = (&join(&number.to_string(), &path)[..], all[number].variables[&path].shape());
+        let place = |number: usize, path: &str| join(&number.to_string(), path);
+        for (path, mut recipe) in recipes {
+            if let Some((name, mask)) = all[number].mask(&path)
+                && let Some(found) = all[number].resolve(&path, name)
+            {
+                recipe.mask = Some(as_stored(&mut context.graph, mask, &place(number, &found), &mask.shape())?);
+            }
+            context.methods.insert(place(number + 1, &path), recipe.method.name());
+            let above = (&place(number, &path)[..], all[number].variables[&path].shape());
             recipe.apply(&mut context.graph, Arc::make_mut(&mut all[number + 1].variables[&path]), above)?;
         }
     }
     let mut result = Dataset { variables: Default::default(), groups: Default::default(), ..all[0].clone() };
-    result.groups.insert(String::new(), Arc::new(root(&all[0], &path, &described, method)));
+    result.groups.insert(String::new(), Arc::new(root(&all[0], &path, &described, &methods)));
     for (number, level) in all.into_iter().enumerate() {
         let placed = |path: &str| join(&number.to_string(), path);
         result.variables.extend(
@@ -140,25 +144,6 @@ fn as_named_group(mut dataset: Dataset) -> Dataset {
     dataset
 }
 
-fn warn_of_other_nodata(context: &mut Context, dataset: &Dataset) {
-    for (path, variable) in dataset.data_variables() {
-        let is_stored = variable.provenance != Provenance::Computed;
-        if let Some(GdalNodata { value, .. }) =
-            GdalNodata::of(dataset, path).filter(|_| is_stored && dataset.file_format.is_none())
-        {
-            let what = format!(
-                "GDAL takes the fill value {value} of {} for nodata, and the lower levels take it for a value",
-                variable.subject
-            );
-            context.warn(format!("{what}; if it marks missing values, add --in-nodata {value}"));
-        }
-        if dataset.mask(path).is_some() && is_stored {
-            let what = format!("the lower levels of {} include the pixels that its mask hides", variable.subject);
-            context.warn(format!("{what}; --each a makes them missing first"));
-        }
-    }
-}
-
 /// The grid of the map at `path`. Without a transform, evenly spaced coordinates give one.
 fn grid_of(context: &Context, dataset: &Dataset, path: &VariablePath, factors: [u64; 2]) -> Result<NewLevel> {
     let dims = dataset
@@ -166,24 +151,43 @@ fn grid_of(context: &Context, dataset: &Dataset, path: &VariablePath, factors: [
         .get(path)
         .and_then(|variable| plane(variable))
         .ok_or_else(|| Error::usage("there is no map"))?;
-    let spacing = |dim: &Dimension| {
-        let Some(CoordinateLabels::Numbers(numbers)) = CoordinateLabels::along(&context.sources, dataset, path, dim)?
-        else {
-            return Ok(None);
-        };
-        let values = Vec::from_iter(numbers.values.iter().map(|value| value.to_f64()));
-        let [first, .., last] = values[..] else { return Ok::<_, Error>(None) };
-        let step = (last - first) / (values.len() - 1) as f64;
-        let is_even = values.windows(2).all(|pair| (pair[1] - pair[0] - step).abs() <= step.abs() * EVENNESS);
-        Ok(is_even.then_some((step, first - step / 2.0)))
-    };
     let transform = match dataset.grid(path).transform {
-        None => spacing(dims[0])?
-            .zip(spacing(dims[1])?)
-            .map(|((height, top), (width, left))| [width, 0.0, left, 0.0, height, top]),
+        None => transforms::of_coordinates(&context.sources, dataset, path)?,
         known => known,
     };
     Ok(NewLevel { shape: dims.map(|dim| dim.len), factors, transform })
+}
+
+/// The method for the variable at `path`, which follows its role.
+fn method_of(dataset: &Dataset, path: &VariablePath, asked: Option<Downsample>) -> Method {
+    let variable = &dataset.variables[path];
+    let is_float = variable
+        .cf
+        .as_ref()
+        .and_then(|cf| cf.physical_type().or(Some(cf.dtype)))
+        .is_some_and(|dtype| dtype.kind() == Kind::Float);
+    match variable.role {
+        Role::CellMeasure => Method::Sum,
+        // A block lies at the mean position of its pixels, whichever of their values it shows.
+        Role::Coordinate if is_float && geo::is_longitude(variable) => Method::LongitudeMean,
+        Role::Coordinate | Role::FormulaTerm if is_float => Downsample::Mean.into(),
+        Role::Mask => {
+            let is_masked = |user: &&VariablePath| {
+                dataset.mask(user).is_some_and(|(name, _)| dataset.resolve(user, name).as_ref() == Some(path))
+            };
+            let mut users = dataset.variables.keys().filter(|user| *user != path).filter(is_masked);
+            // A block has a value if any of its pixels has, unless one pixel stands for it.
+            let takes_one = users.any(|user| {
+                dataset.variables[user].role != Role::Mask
+                    && method_of(dataset, user, asked) == Downsample::Nearest.into()
+            });
+            if takes_one { Downsample::Nearest.into() } else { Downsample::Max.into() }
+        }
+        _ if asked.is_none() && !classes::is_classes(variable) && classes::may_be_classes(variable) => {
+            Downsample::Nearest.into()
+        }
+        _ => method_for(variable, asked, false).into(),
+    }
 }
 
 /// The level below `above`, and the recipes of those of its variables that are downsampled.
@@ -233,7 +237,7 @@ fn coarser_dataset(
         } else if is_changed
             || (old.cf.is_some() && !old.dims.is_empty() && (old.is_data() || recipes_above.contains_key(path)))
         {
-            let method = if is_changed { method_for(old, method, false) } else { Downsample::Nearest };
+            let method = if is_changed { method_of(above, path, method) } else { Downsample::Nearest.into() };
             recipes.insert(path.clone(), LevelRecipe::new(factors, method)?);
         }
     }
@@ -244,21 +248,19 @@ fn coarser_dataset(
     Ok((level, recipes))
 }
 
-/// The group that has the layout. `path` is that of the first map in `full`.
-fn root(full: &Dataset, path: &VariablePath, levels: &[NewLevel], method: Option<Downsample>) -> Group {
+/// The group that has the layout. `path` is that of the first map in `full`, and `methods` are those of the data.
+fn root(full: &Dataset, path: &VariablePath, levels: &[NewLevel], methods: &BTreeSet<String>) -> Group {
     let mut root = (*full.groups[""]).clone();
     let attributes = &mut root.attributes;
-    attributes.retain(|key, _| !roles::is_reference(key));
-    let name = method.filter(|method| *method != Downsample::Mean).map_or("average".to_owned(), method_name);
-    multiscales::describe(attributes, levels, &name);
-    let names = Vec::from_iter(plane(&full.variables[path]).into_iter().flatten().map(|dim| dim.name.clone()));
-    attributes.insert("spatial:dimensions".to_owned(), names.into());
-    multiscales::declare(attributes, "spatial:", SPATIAL_UUID);
-    let wkt = || crs::stated_wkt(full.grid_mapping(path)?).map(|wkt| ("proj:wkt2", wkt.to_owned()));
-    let code = full.grid(path).crs.and_then(|crs| crs.code()).map(|code| ("proj:code", format!("EPSG:{code}")));
-    if let Some((key, text)) = code.or_else(wkt).filter(|_| !attributes.keys().any(|key| key.starts_with("proj:"))) {
-        attributes.insert(key.to_owned(), text.into());
-        multiscales::declare(attributes, "proj:", PROJ_UUID);
+    attributes.retain(|key, _| !roles::is_reference(key) && !georeference::is_of_one_level(key));
+    let method =
+        methods.first().filter(|_| methods.len() == 1).map(|name| if name == "mean" { "average" } else { name });
+    multiscales::describe(attributes, levels, method);
+    let names = plane(&full.variables[path]).map(|dims| dims.map(|dim| dim.name.clone().unwrap_or_default()));
+    // GeoZarr wants a transform for every level of a pyramid that declares its spatial convention.
+    if let Some(names) = names.filter(|_| levels[0].transform.is_some()) {
+        geo::state_dimensions(attributes, names);
     }
+    crs::state_for_geozarr(attributes, full.grid(path).crs.as_deref(), crs::wkt(full, path).as_deref());
     root
 }

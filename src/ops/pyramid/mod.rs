@@ -8,14 +8,14 @@ mod label;
 mod map;
 mod old_levels;
 mod preview;
+mod recipe;
 mod windows;
 
 use std::any::Any;
 use std::sync::Arc;
 
-use zarr_convert_kernels::dtype::DType;
 use zarr_convert_kernels::error::{Error, Result};
-use zarr_convert_kernels::kernel::{Downsample, MOST_MEMBERS};
+use zarr_convert_kernels::kernel::Downsample;
 
 pub(crate) use self::checks::{FIXED_AXES, FixedNames, check_images, is_plate};
 pub(crate) use self::computed::{check_computed, leave_out_labels, update_image};
@@ -23,12 +23,12 @@ pub(crate) use self::describe::DescribeImage;
 pub(crate) use self::label::LabelledImage;
 pub(crate) use self::old_levels::DropLevels;
 pub(crate) use self::preview::preview_level;
+use self::recipe::{LevelRecipe, Method, method_for, method_name};
 pub(crate) use self::windows::display_windows;
 use super::{Context, Operation, Outcome};
 use crate::dataset::{Dataset, Dimension, Variable, VariablePath};
-use crate::expr::derived::{self, Derived, WindowedArgument};
-use crate::expr::{AxisMap, Graph};
-use crate::region;
+use crate::expr::derived::{Derived, WindowedArgument};
+use crate::expr::{AxisMap, Graph, Node};
 use crate::windowed::Downsampling;
 
 /// `auto` stops once no space axis is longer than this.
@@ -66,6 +66,7 @@ impl Pyramid {
             dataset = image::from_arrays(context, &dataset)?;
         }
         image::add_levels(context, &mut dataset, self.levels, self.method)?;
+        record_methods(context, &dataset);
         if self.method.is_some()
             && self.levels.is_none()
             && !dataset.variables.values().any(|variable| is_new_overview(&context.graph, variable))
@@ -76,6 +77,21 @@ impl Pyramid {
         }
         Ok(dataset)
     }
+}
+
+/// Notes for the report which method made each new level of an image.
+fn record_methods(context: &mut Context, dataset: &Dataset) {
+    for (path, variable) in dataset.variables.iter().filter(|(_, variable)| variable.is_overview()) {
+        let root = context.graph.add(variable.node.clone());
+        let mut nodes = context.graph.ancestors([root]).into_iter();
+        let method = nodes.find_map(|id| Some(downsampling(&context.graph, context.graph.node(id))?.method));
+        context.methods.extend(method.map(|method| (path.to_string(), method_name(method))));
+    }
+}
+
+fn downsampling<'g>(graph: &'g Graph, node: &Node) -> Option<&'g Downsampling> {
+    let Derived::Windowed { op, .. } = graph.derived_of(node)? else { return None };
+    (&*op.0 as &dyn Any).downcast_ref()
 }
 
 impl Levels {
@@ -98,26 +114,6 @@ fn halvings(axes: &[(u64, f64)]) -> Vec<u64> {
     axes.iter().map(|axis| if is_halved(axis) { 2 } else { 1 }).collect()
 }
 
-/// The downsampling method for a variable. Labels and flags get one that makes no new values.
-fn method_for(variable: &Variable, asked: Option<Downsample>, is_label: bool) -> Downsample {
-    let cf = variable.cf.as_ref();
-    let is_coded = is_label || cf.is_some_and(|cf| cf.is_flags || cf.dtype == DType::Bool);
-    // Under a negative scale the greatest stored value is the least physical value.
-    let is_reversed = cf.is_some_and(|cf| cf.scale.is_some_and(|scale| scale < 0.0));
-    match asked.unwrap_or(Downsample::Mean) {
-        Downsample::Nearest => Downsample::Nearest,
-        _ if is_coded => Downsample::Mode,
-        _ if !variable.is_data() => Downsample::Nearest,
-        Downsample::Min if is_reversed => Downsample::Max,
-        Downsample::Max if is_reversed => Downsample::Min,
-        method => method,
-    }
-}
-
-fn method_name(method: Downsample) -> String {
-    format!("{method:?}").to_lowercase()
-}
-
 /// A dimension in blocks of `factor`, of which there are `len`.
 fn coarser(dim: &Dimension, factor: u64, len: u64) -> Dimension {
     let mut new = dim.along(AxisMap { step: factor as i64, ..AxisMap::IDENTITY }, len);
@@ -125,37 +121,6 @@ fn coarser(dim: &Dimension, factor: u64, len: u64) -> Dimension {
         new.start += old.step * (factor - 1) as f64 / 2.0;
     }
     new
-}
-
-/// How a level is made from the one above it.
-struct LevelRecipe {
-    factors: Vec<u64>,
-    method: Downsample,
-}
-
-impl LevelRecipe {
-    fn new(factors: Vec<u64>, method: Downsample) -> Result<Self> {
-        if region::product(factors.iter().copied()) > MOST_MEMBERS {
-            return Err(Error::usage(format!(
-                "a level's pixel would stand for more than {MOST_MEMBERS} of the level before; give --pyramid"
-            )));
-        }
-        Ok(Self { factors, method })
-    }
-
-    /// Makes `level` the downsampled values of the output at `path`, which has the shape `above`.
-    fn apply(self, graph: &mut Graph, level: &mut Variable, (path, above): (&str, Vec<u64>)) -> Result<()> {
-        let stored = derived::output(graph, path, level.numeric()?.dtype, &above);
-        let above = WindowedArgument::new(graph.add(stored), above);
-        self.apply_to(graph, level, above)
-    }
-
-    fn apply_to(self, graph: &mut Graph, level: &mut Variable, above: WindowedArgument) -> Result<()> {
-        let (cf, shapes) = (level.numeric()?, (above.shape.clone(), level.shape()));
-        let op = Downsampling::new(shapes, self.factors, self.method, cf.dtype, &cf.markers());
-        level.node = derived::windowed(graph, op.map_err(|error| error.at(&level.subject))?, vec![above]);
-        Ok(())
-    }
 }
 
 /// Makes the dataset's new levels from other values than those that the job stores. `values` is given the dataset and
@@ -167,11 +132,7 @@ pub(crate) fn rebase_overviews(
 ) -> Result<()> {
     for place in 0..dataset.variables.len() {
         let (graph, node) = (&context.graph, &dataset.variables[place].node);
-        let (Some(Derived::Windowed { op, .. }), Some(path)) = (graph.derived_of(node), graph.output_under(node))
-        else {
-            continue;
-        };
-        let Some(old) = (&*op.0 as &dyn Any).downcast_ref::<Downsampling>() else { continue };
+        let (Some(old), Some(path)) = (downsampling(graph, node), graph.output_under(node)) else { continue };
         let (recipe, path) = (LevelRecipe::new(old.factors.clone(), old.method)?, VariablePath::member(&**path));
         let above = values(context, dataset, &path)?;
         let argument = WindowedArgument::new(context.graph.add(above.node.clone()), above.shape());

@@ -67,7 +67,7 @@ pub(crate) fn sample(
     let graph = &mut context.graph;
     let stored = derived::output(graph, path, cf.dtype, &shape);
     let stored = graph.add(stored);
-    let mut node = decode::physical(graph, stored, cf)?;
+    let mut node = decode::physical(graph, stored, &cf.masking())?;
     if graph.dtype(node).kind() == Kind::Complex {
         node = graph.apply(Op::Unary(Unary::Abs, graph.dtype(node)), &[node]);
     }

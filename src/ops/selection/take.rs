@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use zarr_convert_kernels::error::{Error, Result};
 
-use crate::conventions::{TakenRegion, follow_selection, geo, roles, structure};
+use super::alpha;
+use crate::conventions::{TakenRegion, bands, follow_selection, geo, roles, structure};
 use crate::dataset::{ARRAY, Dataset, GridCut, Variable};
 use crate::expr::{Graph, Pick};
 use crate::store::{ancestors, split};
@@ -41,6 +42,7 @@ pub(crate) fn take_blocks(
         }
         *slot = Arc::new(part);
     }
+    alpha::keep_as_masks(graph, (dataset, picks), &mut taken)?;
     let region = TakenRegion { dataset, picks, cuts: &cuts };
     for (folder, group) in &mut taken.groups {
         follow_selection(Arc::make_mut(group), folder, &region)?;
@@ -102,6 +104,8 @@ pub(crate) fn take_variable(
         Pick::Slice { map, len } => Some(dim.along(map, len)),
     });
     let mut part = Variable { node: graph.take(&variable.node, picks)?, dims: kept.collect(), ..variable.clone() };
+    let is_cut = |axis: usize| picks[axis] != Pick::all(variable.dims[axis].len);
+    bands::follow(&mut part, &variable.dims, |axis| is_cut(axis).then(|| bands::positions(picks[axis])));
     if let Some(cut) = cut {
         part.georeference.cut(cut).map_err(|error| error.at(&variable.subject))?;
     }

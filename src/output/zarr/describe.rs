@@ -5,6 +5,7 @@ use std::sync::Arc;
 use zarr_convert_kernels::error::{Error, Result, printable};
 use zarr_convert_kernels::kernel::Tally;
 
+use super::pending_fill::PendingFill;
 use super::{Zarr, chunks, fill};
 use crate::conventions::cf;
 use crate::dataset::{Provenance, Variable};
@@ -34,6 +35,7 @@ pub(super) struct Described {
     pub meta: ArrayMeta,
     pub absent: Option<Tally>,
     pub moves: bool,
+    pub pending: Option<PendingFill>,
 }
 
 pub(super) fn describe(zarr: &Zarr, request: &ArrayRequest, warnings: &mut Vec<String>) -> Result<Described> {
@@ -54,13 +56,13 @@ pub(super) fn describe(zarr: &Zarr, request: &ArrayRequest, warnings: &mut Vec<S
         }
     }
     let mut meta = grid_and_names(zarr, draft)?;
-    let absent = fill::choose(layout.fill, draft, &mut meta)?;
+    let (absent, pending) = fill::choose(layout.fill, draft, &mut meta)?;
     let has_new_fill = layout.fill.is_some() && meta.fill != variable.encoding.fill;
     let may_move = !has_new_fill && keeps_chunks(draft, &meta, absent.is_some())?;
     let moves = choose_codecs(warnings, layout.codec.as_deref(), draft, &mut meta, may_move)?;
     check_limits(&meta)?;
     warnings.extend(meta.warnings());
-    Ok(Described { meta, absent, moves })
+    Ok(Described { meta, absent, moves, pending })
 }
 
 /// The metadata of a variable that is stored like `model`, in chunks and shards no longer than it needs.

@@ -7,6 +7,7 @@ mod describe;
 mod documents;
 mod fill;
 mod object_writer;
+mod pending_fill;
 mod zip;
 
 use std::collections::BTreeMap;
@@ -17,6 +18,7 @@ use zarr_convert_kernels::error::{Error, Result, printable};
 
 pub(crate) use self::array::ZarrArray;
 use self::describe::Described;
+use self::pending_fill::PendingFill;
 use super::{
     ArrayRequest, Attachments, Description, FormatOptions, Layout, Offsets, OutputArray, OutputFormat, Registration,
 };
@@ -50,6 +52,8 @@ struct Zarr {
     groups: Vec<Group>,
     /// The arrays that have been described, by path.
     arrays: Mutex<BTreeMap<String, Arc<ArrayMeta>>>,
+    /// By the path of an array whose fill value waits for the run: the path of the array that is watched, and the choice.
+    pending: Mutex<BTreeMap<String, (String, PendingFill)>>,
 }
 
 impl Zarr {
@@ -63,7 +67,16 @@ impl Zarr {
         }
         let is_for_xarray = dataset.members().any(|(_, variable)| variable.is_xarray_variable);
         let (layout, arrays) = (options.layout.clone(), Mutex::default());
-        Ok(Self { layout, format, is_for_xarray, is_zipped: false, offsets: options.offsets, groups, arrays })
+        Ok(Self {
+            layout,
+            format,
+            is_for_xarray,
+            is_zipped: false,
+            offsets: options.offsets,
+            groups,
+            arrays,
+            pending: Mutex::default(),
+        })
     }
 
     fn add_array(&self, path: &str, meta: ArrayMeta) -> Arc<dyn OutputArray> {
@@ -78,21 +91,30 @@ impl OutputFormat for Zarr {
         if let Some(offset) = self.offsets.get(request.path) {
             let array = ZarrArray::at(offset.clone(), Arc::new(describe::existing(request.variable)?));
             // An absent chunk of the input need not read as the array's fill value.
-            return Ok(Description { array: Arc::new(array), absent: None, moves: false });
+            return Ok(Description { array: Arc::new(array), absent: None, moves: false, watched: None });
         }
-        let Described { meta, absent, moves } = describe::describe(self, request, warnings)?;
-        Ok(Description { array: self.add_array(request.path, meta), absent, moves })
+        let Described { meta, absent, moves, pending } = describe::describe(self, request, warnings)?;
+        let watched = pending.as_ref().map(PendingFill::watched);
+        self.pending
+            .lock()
+            .extend(pending.map(|pending| (request.path.to_owned(), (request.path.to_owned(), pending))));
+        Ok(Description { array: self.add_array(request.path, meta), absent, moves, watched })
     }
 
     fn describe_like(&self, path: &str, variable: &Variable, model: &str) -> Result<Arc<dyn OutputArray>> {
         let meta = self.arrays.lock().get(model).cloned();
         let meta = meta.ok_or_else(|| Error::usage(format!("{} is not stored", printable(model))))?;
+        let mut pending = self.pending.lock();
+        if let Some(of_model) = pending.get(model).cloned() {
+            pending.insert(path.to_owned(), of_model);
+        }
         Ok(self.add_array(path, describe::like(&meta, variable)))
     }
 
     fn finish(&self, attachments: &Attachments, data: &Location, work_dir: &Location) -> Result<Location> {
         attachments.files.iter().try_for_each(|(from, path)| from.copy_to(&data.join(path)))?;
-        let arrays = self.arrays.lock().clone();
+        let mut arrays = self.arrays.lock().clone();
+        pending_fill::settle(&mut arrays, &self.pending.lock(), attachments, data)?;
         documents::write(&arrays, &self.groups, attachments, data)?;
         if self.is_zipped { zip::pack(data, work_dir) } else { Ok(data.clone()) }
     }

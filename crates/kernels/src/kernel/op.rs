@@ -119,7 +119,7 @@ pub enum Compare {
 pub enum Event {
     Nodata,
     Clamped,
-    /// A missing value has become an ordinary one, as in a comparison.
+    /// An element holds a value that no marker masks yet, and that decides the output's marker or fill value.
     Unmasked,
     Fault(Fault),
 }
@@ -144,6 +144,10 @@ pub enum Fault {
     NegativeShift,
     /// Every value that a position is sought among is missing.
     NoValue,
+    /// A missing element is stored in a type that has no marker.
+    NoMarker,
+    /// An integer that cannot become NaN holds NetCDF's default fill.
+    DefaultFill,
 }
 
 /// One loop over equally long slices. Arithmetic sees only `bool`, the ordinary integers,

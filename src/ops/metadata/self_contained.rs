@@ -1,0 +1,58 @@
+//! Makes a result describe itself with nothing but what is written.
+
+use std::sync::Arc;
+
+use zarr_convert_kernels::error::{Result, printable};
+
+use super::transforms;
+use crate::conventions::{self, crs, geo, georeference, references};
+use crate::dataset::{ARRAY, Dataset};
+use crate::ops::Context;
+
+/// Gives a single array its CRS and transform, and takes out of every attribute the names of arrays that are not there.
+/// `is_beside` tells whether the group that a single array joins has an array of some name.
+pub(crate) fn make_self_contained(
+    context: &mut Context,
+    dataset: &mut Dataset,
+    is_beside: impl Fn(&str) -> bool,
+) -> Result<()> {
+    if dataset.is_array() {
+        let is_placed_by_group = dataset.grid_mapping_name(ARRAY).is_some_and(&is_beside);
+        let array = &dataset.variables[ARRAY];
+        let has_coordinates = array
+            .plane()
+            .is_some_and(|axes| axes.iter().all(|&axis| array.dims[axis].name.as_deref().is_some_and(&is_beside)));
+        if !is_placed_by_group && (geo::is_on_earth(array) || dataset.grid(ARRAY).is_stated()) {
+            state_grid(context, dataset, has_coordinates)?;
+        }
+        references::drop_dangling(&mut dataset.variables[ARRAY], is_beside);
+        return Ok(());
+    }
+    let before = dataset.clone();
+    for (path, variable) in &mut dataset.variables {
+        for (key, name) in references::drop_dangling(variable, |name| before.resolve(path, name).is_some()) {
+            context.warn(format!(
+                "{}: {name:?} is left out of the attribute {key}, as there is no such array",
+                printable(path)
+            ));
+        }
+    }
+    conventions::encode(dataset);
+    Ok(())
+}
+
+/// States the grid of the dataset's one array in its own attributes. With `has_coordinates`, those stay beside it.
+fn state_grid(context: &Context, dataset: &mut Dataset, has_coordinates: bool) -> Result<()> {
+    let transform = match dataset.grid(ARRAY).transform {
+        _ if dataset.variables[ARRAY].plane().is_none() => None,
+        None if !has_coordinates => transforms::of_coordinates(&context.sources, dataset, ARRAY)?,
+        stated => stated,
+    };
+    let mapping = dataset.grid_mapping(ARRAY).cloned();
+    if !dataset.variables[ARRAY].inherited.is_empty() {
+        geo::adopt_inherited(Arc::make_mut(&mut dataset.variables[ARRAY]));
+    }
+    crs::state_in_array(dataset);
+    georeference::state_in_array(Arc::make_mut(&mut dataset.variables[ARRAY]), transform, mapping.as_ref());
+    Ok(())
+}

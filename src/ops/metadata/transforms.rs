@@ -1,0 +1,193 @@
+//! Makes each map's transform agree with its coordinates. Tools that cut or flip a map often leave the old transform
+//! behind, and the coordinates are what xarray and CDO go by.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use zarr_convert_kernels::dtype::{DType, Kind};
+use zarr_convert_kernels::error::Result;
+
+use crate::conventions::{geo, georeference};
+use crate::dataset::{Affine, Dataset, Dimension, Georeference, VariablePath};
+use crate::ops::coordinates::compare::Coordinate;
+use crate::ops::{Context, Operation, Outcome};
+use crate::source::Sources;
+use crate::store::split;
+
+/// A coordinate is where a transform puts it if it is within this share of a pixel.
+const TOLERANCE: f64 = 1e-2;
+
+/// What the coordinate of a map's dimension says of its pixels, in the units of the CRS.
+#[derive(Clone, Copy)]
+struct Centres {
+    first: f64,
+    /// The mean step. `None` for a single pixel.
+    step: Option<f64>,
+    len: u64,
+    is_even: bool,
+    /// How far storing them may have moved the values.
+    rounding: f64,
+}
+
+impl Centres {
+    /// `None` if the dimension has no coordinate, or one that is not a position on the map.
+    fn read(sources: &Sources, dataset: &Dataset, path: &VariablePath, dim: &Dimension) -> Result<Option<Self>> {
+        let found =
+            dataset.coordinate(path, dim).ok().flatten().filter(|found| dim.len > 0 && found.time_units().is_none());
+        let Some((variable, cf)) = found.and_then(|found| Some((found, found.cf.as_ref()?))) else { return Ok(None) };
+        let scale = match variable.units.text().unwrap_or("").trim().to_lowercase().as_str() {
+            "km" | "kilometer" | "kilometers" | "kilometre" | "kilometres" => 1000.0,
+            // A geostationary imager's coordinates are scan angles, and its transform is in metres.
+            units if units.contains("rad") || units.starts_with("pixel") => return Ok(None),
+            _ => 1.0,
+        };
+        let values = Coordinate::read(sources, variable)?;
+        let at = |i: u64| {
+            values.number(i).filter(|_| !values.is_missing(i)).map_or(f64::NAN, |value| value.to_f64() * scale)
+        };
+        let (first, last) = (at(0), at(dim.len - 1));
+        let step = (dim.len > 1).then(|| (last - first) / (dim.len - 1) as f64);
+        let is_index =
+            cf.dtype.kind() == Kind::Integer && step.is_none_or(|step| step == 1.0) && (first == 0.0 || first == 1.0);
+        if (is_index && variable.units.text().is_none()) || !(first + last).is_finite() || step == Some(0.0) {
+            return Ok(None);
+        }
+        let precision = if cf.dtype == DType::Float32 { f32::EPSILON.into() } else { f64::EPSILON };
+        let rounding = first.abs().max(last.abs()) * precision * 2.0 + cf.step().unwrap_or(0.0) * scale;
+        let mut centres = Self { first, step, len: dim.len, is_even: true, rounding };
+        centres.is_even =
+            step.is_none_or(|step| (0..dim.len).all(|i| centres.is_near(at(i), first + step * i as f64, step)));
+        Ok(Some(centres))
+    }
+
+    fn is_near(&self, one: f64, other: f64, step: f64) -> bool {
+        (one - other).abs() <= step.abs() * TOLERANCE + self.rounding
+    }
+
+    /// Whether pixels of the size `step` that begin at `corner` have these centres.
+    fn fit(&self, (step, corner): (f64, f64)) -> bool {
+        let at = |i: u64| (self.first + self.step.unwrap_or(0.0) * i as f64, corner + step * (i as f64 + 0.5));
+        self.is_even && [0, self.len - 1].map(at).iter().all(|&(own, stated)| self.is_near(own, stated, step))
+    }
+
+    /// The step and the corner of these pixels. `stated` is kept if it fits, as it has more digits.
+    fn placement(&self, stated: Option<(f64, f64)>) -> Option<(f64, f64)> {
+        if let Some(stated) = stated.filter(|&stated| self.fit(stated)) {
+            return Some(stated);
+        }
+        let step = self.step.or(stated.map(|(step, _)| step)).filter(|_| self.is_even)?;
+        Some((step, self.first - step / 2.0))
+    }
+}
+
+/// Reads each coordinate once, by its path.
+struct CentresReader<'a> {
+    sources: &'a Sources,
+    known: HashMap<VariablePath, Option<Centres>>,
+}
+
+impl CentresReader<'_> {
+    /// The centres along y and x of the map at `path`.
+    fn of_map(&mut self, dataset: &Dataset, path: &VariablePath) -> Result<[Option<Centres>; 2]> {
+        let (map, mut centres) = (&dataset.variables[path], [None; 2]);
+        for (axis, slot) in map.plane().into_iter().flatten().zip(&mut centres) {
+            let dim = &map.dims[axis];
+            let Some(place) = dim.name.as_ref().and_then(|name| dataset.resolve(path, name)) else { continue };
+            if !self.known.contains_key(&place) {
+                self.known.insert(place.clone(), Centres::read(self.sources, dataset, path, dim)?);
+            }
+            *slot = self.known[&place].filter(|centres| centres.len == dim.len);
+        }
+        Ok(centres)
+    }
+}
+
+fn transform([y, x]: [Option<Centres>; 2], stated: Option<Affine>) -> Option<Affine> {
+    let along = |centres: Option<Centres>, stated| centres.map_or(stated, |centres| centres.placement(stated));
+    let (height, top) = along(y, stated.map(|[.., e, f]| (e, f)))?;
+    let (width, left) = along(x, stated.map(|[a, _, c, ..]| (a, c)))?;
+    Some([width, 0.0, left, 0.0, height, top])
+}
+
+/// The transform that evenly spaced coordinates give the map at `path`.
+pub(in crate::ops) fn of_coordinates(
+    sources: &Sources,
+    dataset: &Dataset,
+    path: &VariablePath,
+) -> Result<Option<Affine>> {
+    Ok(transform(CentresReader { sources, known: HashMap::new() }.of_map(dataset, path)?, None))
+}
+
+/// A transform with the shape of its grid, or `None` for a grid that no transform describes.
+type TrueGrid = Option<(Affine, [u64; 2])>;
+
+fn correct(georeference: &mut Georeference, grid: TrueGrid) {
+    match grid {
+        _ if georeference.transforms.is_empty() => {}
+        Some((affine, shape)) => georeference.replace(affine, shape),
+        None => georeference.drop_transforms(),
+    }
+}
+
+/// The operation that corrects the transforms of each input.
+pub(crate) struct CorrectTransforms;
+
+impl Operation for CorrectTransforms {
+    fn before_joining(&self, context: &mut Context, mut dataset: Dataset) -> Result<Dataset> {
+        let mut reader = CentresReader { sources: &context.sources, known: HashMap::new() };
+        // For each map that states a transform: its true grid, and whether that is the stated one.
+        let mut maps = Vec::new();
+        for (path, map) in dataset.members().filter(|(_, map)| map.is_on_map() && geo::has_named_plane(map)) {
+            let (stated, mapping) = (dataset.grid(path).transform, dataset.grid_mapping(path));
+            let is_stated =
+                [Some(&**map), mapping].into_iter().flatten().any(|own| !own.georeference.transforms.is_empty());
+            // A rotated grid has no coordinates of one dimension.
+            if !is_stated || stated.is_some_and(|[_, b, _, d, ..]| b != 0.0 || d != 0.0) {
+                continue;
+            }
+            let (centres, Some(plane)) = (reader.of_map(&dataset, path)?, map.plane()) else { continue };
+            let affine = transform(centres, stated);
+            if affine.is_some() || centres.iter().flatten().any(|centres| !centres.is_even) {
+                let is_right = affine.is_some() && affine == stated;
+                maps.push((
+                    path.clone(),
+                    affine.map(|affine| (affine, plane.map(|axis| map.dims[axis].len))),
+                    is_right,
+                ));
+            }
+        }
+        let mapping_of = |path: &VariablePath| dataset.resolve(path, dataset.grid_mapping_name(path)?);
+        let (mut of_mappings, mut of_groups) = (HashMap::new(), HashMap::new());
+        for (path, grid, is_right) in &maps {
+            // A holder that maps on different grids share can be true of none.
+            let share =
+                |known: &mut (TrueGrid, bool)| *known = (known.0.filter(|_| known.0 == *grid), known.1 && *is_right);
+            if let Some(mapping) = mapping_of(path) {
+                of_mappings.entry(mapping).and_modify(share).or_insert((*grid, *is_right));
+            }
+            of_groups.entry(split(path).0.to_owned()).and_modify(share).or_insert((*grid, *is_right));
+        }
+        let holders = maps.into_iter().map(|(path, grid, is_right)| (path, (grid, is_right))).chain(of_mappings);
+        for (path, (grid, _)) in holders.filter(|(_, (_, is_right))| !is_right) {
+            if let Some(holder) = dataset.variables.get_mut(&path) {
+                let holder = Arc::make_mut(holder);
+                correct(&mut holder.georeference, grid);
+                crate::conventions::edit(holder, |_| ());
+            }
+        }
+        for (folder, (grid, _)) in of_groups.into_iter().filter(|(_, (_, is_right))| !is_right) {
+            if let Some(group) = dataset.groups.get_mut(&folder) {
+                georeference::change_group(&mut Arc::make_mut(group).attributes, |own| correct(own, grid));
+            }
+        }
+        Ok(dataset)
+    }
+
+    fn apply(&self, context: &mut Context, datasets: Vec<Dataset>) -> Result<Outcome> {
+        datasets
+            .into_iter()
+            .map(|dataset| self.before_joining(context, dataset))
+            .collect::<Result<_>>()
+            .map(Outcome::Ready)
+    }
+}
