@@ -49,5 +49,8 @@ pub(crate) fn extract(dataset: &Dataset, path: &VariablePath) -> Result<Dataset>
         }
         operand.groups.insert(String::new(), group);
     }
+    if let Some(unselected) = &dataset.unselected {
+        operand.unselected = Some(Arc::new(extract(unselected, path)?));
+    }
     Ok(operand)
 }

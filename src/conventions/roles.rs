@@ -14,7 +14,8 @@ use crate::zarr::Group;
 use crate::zarr::format::{ArrayMeta, Attributes};
 
 pub(super) const GRID_MAPPING: &str = "grid_mapping";
-const BOUNDS: [&str; 2] = ["bounds", "climatology"];
+const CLIMATOLOGY: &str = "climatology";
+const BOUNDS: [&str; 2] = ["bounds", CLIMATOLOGY];
 /// The attributes that name coordinates, bounds and grid mappings.
 const DESCRIBING: [&str; 4] = ["coordinates", BOUNDS[0], BOUNDS[1], GRID_MAPPING];
 /// The attributes that name other data.
@@ -33,6 +34,11 @@ pub(super) fn named_by<'a>(attributes: &'a Attributes, keys: &'a [&str]) -> impl
 /// The names of the coordinates, bounds, grid mappings, geometries and meshes that these attributes refer to.
 pub(crate) fn describing(attributes: &Attributes) -> impl Iterator<Item = &str> {
     named_by(attributes, &DESCRIBING).chain(structure::named_by(attributes))
+}
+
+/// Whether a time's bounds are a climatology's, which run from the first year to the last.
+pub(crate) fn is_climatology(coordinate: &Variable) -> bool {
+    coordinate.attributes.contains_key(CLIMATOLOGY)
 }
 
 pub(super) fn grid_mapping_in(attributes: &Attributes) -> Option<&str> {

@@ -54,6 +54,8 @@ pub(crate) struct Dataset {
     /// The paths below `location` of files that are not Zarr.
     pub files: Vec<String>,
     pub binding: Option<Binding>,
+    /// The dataset as it was before `--select` and `--sel` cut it.
+    pub unselected: Option<Arc<Dataset>>,
     /// Warnings from reading the input.
     pub warnings: Vec<String>,
 }
@@ -84,6 +86,7 @@ impl Dataset {
             unreadable,
             files,
             binding: None,
+            unselected: None,
             warnings: Vec::new(),
         }
     }

@@ -5,14 +5,12 @@ use std::sync::Arc;
 
 use zarr_convert_kernels::dtype::DType;
 use zarr_convert_kernels::error::Result;
-use zarr_convert_kernels::kernel::Fold;
+use zarr_convert_kernels::kernel::{Fold, LabelIndex};
 
 use super::finish::{Finish, FinishInput};
 use crate::backend::Program;
 use crate::expr::derived::{AggregateKey, Derived, Method};
-use crate::expr::{
-    AxisId, AxisMap, Frame, Index, LabelIndex, Membership, NodeId, Tape, aggregated_parts, first_reduced_axis,
-};
+use crate::expr::{AxisId, AxisMap, Frame, Index, Membership, NodeId, Tape, aggregated_parts, first_reduced_axis};
 use crate::plan::{Domain, Goal, GroupAxes, Link, Lowered, PassBuilder, Work};
 use crate::{host, region};
 

@@ -53,7 +53,7 @@ pub(super) fn call(
         _ if n == 0 || len == 0 => Ok(value),
         _ => {
             let from = |at: u64| u64::try_from(i128::from(at).saturating_sub(n)).ok().filter(|&from| from < len);
-            take_or_missing(compiler, value, axis, &Vec::from_iter((0..len).map(from))).locate(span)
+            take_or_missing(compiler, value, axis, (0..len).map(from)).locate(span)
         }
     }
 }

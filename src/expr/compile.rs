@@ -7,6 +7,7 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use zarr_convert_kernels::dtype::{DType, Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::{LabelIndex, PackedInts};
 
 use super::builder::{Builder, Term};
 use super::diagnostic::{Locate, Stop, TextSpan, mistake, nearest};
@@ -18,7 +19,7 @@ use super::operators::{infix, prefix};
 use super::parse::{Argument, Expression, Syntax, SyntaxTree, TIME_FUNCTIONS};
 use super::reduction_call::reduction;
 use super::reductions::REDUCTIONS;
-use super::shape::{Alignment, Dim, Origin, Value, broadcast};
+use super::shape::{Alignment, Dim, Value, broadcast};
 use super::subscript::{LabelQuery, index, position_of};
 use super::view::Pick;
 use super::{along, missing};
@@ -39,8 +40,8 @@ pub(crate) trait Scope {
         Ok(Arc::default())
     }
 
-    /// The positions that `query` selects among `len` of an operand's axis. `None` if the axis has no coordinate.
-    fn find_labels(&self, _origin: Origin, _len: u64, _query: LabelQuery) -> Result<Option<Pick>> {
+    /// The positions that `query` selects along a dimension. `None` if nothing labels it.
+    fn find_labels(&self, _dim: &Dim, _query: LabelQuery) -> Result<Option<Pick>> {
         Ok(None)
     }
 
@@ -53,8 +54,8 @@ pub(crate) trait Scope {
         Err(no_coordinates())
     }
 
-    /// The group of each of a dimension's times.
-    fn time_groups(&self, _dim: &Dim, _grouper: &TimeGrouper) -> Result<Vec<u32>> {
+    /// The group of each of a dimension's times, if it has one.
+    fn time_groups(&self, _dim: &Dim, _grouper: &TimeGrouper) -> Result<PackedInts> {
         Err(no_coordinates())
     }
 
@@ -67,8 +68,14 @@ pub(crate) trait Scope {
         Err(no_coordinates())
     }
 
-    /// The bits of the distinct values of a 64-bit node, which was typed as `text`. `None` until they are scanned.
-    fn distinct(&self, _graph: &mut Graph, _node: NodeId, _shape: &[u64], _text: &str) -> Result<Option<Vec<u64>>> {
+    /// The distinct values of a 64-bit node, which was typed as `text`. `None` until they are scanned.
+    fn distinct(
+        &self,
+        _graph: &mut Graph,
+        _node: NodeId,
+        _shape: &[u64],
+        _text: &str,
+    ) -> Result<Option<Arc<LabelIndex>>> {
         Err(no_coordinates())
     }
 }
@@ -79,7 +86,7 @@ fn no_coordinates() -> Error {
 
 /// The labels along a dimension, as numbers.
 pub(crate) struct CoordinateValues {
-    pub values: Vec<Number>,
+    pub values: Box<dyn Iterator<Item = Number>>,
     pub dtype: DType,
     /// The units and calendar of the values.
     pub units: Option<LabelUnits>,

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 use zarr_convert_kernels::dtype::{DType, Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
-use zarr_convert_kernels::kernel::{Fold, Quantile};
+use zarr_convert_kernels::kernel::{Fold, LabelIndex, PackedInts, Quantile};
 
-use super::frame::{Frame, LabelIndex};
+use super::frame::{Frame, Membership};
 use super::graph::{Graph, Node, NodeId, Source};
 use super::view::{AxisId, AxisMap, Index, View};
 use crate::windowed::Windowed;
@@ -18,6 +18,16 @@ use crate::windowed::Windowed;
 /// Sees every value of an array, in any order, during a scan that planning waits for.
 pub(crate) trait Observer: Send + Sync {
     fn observe(&self, values: &[u8]) -> Result<()>;
+
+    /// The memory that the observer may come to need for so many elements. It is to keep within the job's `budget`.
+    fn wanted_bytes(&self, _elements: u64, _budget: Option<u64>) -> u64 {
+        0
+    }
+
+    /// Called once an array has been seen. Fails if the observer could not keep what it saw.
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// Called once every array has been seen. Returns the answer as bits, or `None` to ask for another round.
     fn end_round(&self) -> Option<Vec<u64>>;
@@ -56,8 +66,9 @@ pub(crate) enum Method {
     Size {
         least: u64,
     },
-    /// The member that the label names, or without an index the one at that position. NaN or 0 where there is none.
-    Lookup(Option<Arc<LabelIndex>>),
+    /// The member that the label names, or without an index the one at that position. NaN or 0 where there is none. The
+    /// map says which of the index's groups the members are.
+    Lookup(Option<(Arc<LabelIndex>, AxisMap)>),
     /// Shows the members to an observer, and has no result.
     Observe(Identical<dyn Observer>),
 }
@@ -98,12 +109,12 @@ pub(crate) enum Derived {
     Taken {
         arg: NodeId,
         axis: usize,
-        positions: Arc<[u64]>,
+        positions: Arc<PackedInts>,
     },
     /// Constants along one axis.
     Table {
         dtype: DType,
-        bytes: Arc<[u8]>,
+        bits: Arc<PackedInts>,
     },
     /// The integers 0, 1, 2 and so on, as `int64`.
     Positions(u64),
@@ -125,6 +136,25 @@ impl Derived {
             Self::Table { .. } | Self::Positions(_) | Self::Output(_) => SmallVec::new(),
         };
         args.into_iter()
+    }
+
+    /// The tables that the array keeps in memory, each with its address and its bytes. Arrays may share one.
+    pub(super) fn tables(&self) -> Vec<(usize, u64)> {
+        let of_index = |index: &Arc<LabelIndex>| (Arc::as_ptr(index).addr(), index.memory());
+        match self {
+            Self::Aggregate(Aggregate { method: Method::Lookup(Some((index, _))), .. }) => vec![of_index(index)],
+            Self::Aggregate(Aggregate { frame, .. }) => {
+                let listed = frame.axes.iter().filter_map(|axis| match &axis.membership {
+                    Membership::Listed(table) => Some((Arc::as_ptr(table).addr(), table.memory())),
+                    _ => None,
+                });
+                listed.chain(frame.labels.iter().map(|(_, index)| of_index(index))).collect()
+            }
+            Self::Taken { positions: list, .. } | Self::Table { bits: list, .. } => {
+                vec![(Arc::as_ptr(list).addr(), list.memory())]
+            }
+            _ => Vec::new(),
+        }
     }
 
     pub(super) fn with_args(&self, change: impl Fn(NodeId) -> NodeId) -> Self {
@@ -183,20 +213,30 @@ pub(super) fn table(
     dtype: DType,
     numbers: impl Iterator<Item = Number>,
 ) -> Result<NodeId> {
-    let mut bytes = Vec::new();
-    for number in numbers {
-        bytes.extend(
-            Scalar::nearest(dtype, number)
-                .ok_or_else(|| Error::data(format!("{number} does not fit {dtype}")))?
-                .bytes(),
-        );
+    let bits = packed(dtype, numbers)?;
+    let len = bits.len() as u64;
+    Ok(along(graph, Derived::Table { dtype, bits: bits.into() }, dtype, axis, len))
+}
+
+/// The bits of real numbers as `dtype`.
+pub(crate) fn packed(dtype: DType, numbers: impl IntoIterator<Item = Number>) -> Result<PackedInts> {
+    let bits = |number: Number| match Scalar::nearest(dtype, number) {
+        Some(value) => Ok(value.bits() as u64),
+        None => Err(Error::data(format!("{number} does not fit {dtype}"))),
+    };
+    numbers.into_iter().map(bits).collect()
+}
+
+/// `positions` of a view, as positions of its source.
+pub(crate) fn mapped(positions: &Arc<PackedInts>, map: AxisMap) -> Arc<PackedInts> {
+    match map {
+        AxisMap::IDENTITY => positions.clone(),
+        _ => Arc::new(positions.positions().map(|position| map.at(position)).collect()),
     }
-    let len = (bytes.len() / dtype.size()) as u64;
-    Ok(along(graph, Derived::Table { dtype, bytes: bytes.into() }, dtype, axis, len))
 }
 
 /// Selects `positions` of `root` along an axis.
-pub(crate) fn taken(graph: &mut Graph, root: NodeId, along: AxisId, positions: &[u64]) -> Result<NodeId> {
+pub(crate) fn taken(graph: &mut Graph, root: NodeId, along: AxisId, positions: &Arc<PackedInts>) -> Result<NodeId> {
     let mut loads = HashMap::new();
     for arg in graph.reachable(&[root], true) {
         let Node::Load { mut view, dtype, .. } = graph.node(arg).clone() else { continue };
@@ -205,7 +245,7 @@ pub(crate) fn taken(graph: &mut Graph, root: NodeId, along: AxisId, positions: &
         };
         let Index::Along(_, map) = view[axis] else { continue };
         view[axis] = Index::along(along, AxisMap::IDENTITY, positions.len() as u64);
-        let positions = positions.iter().map(|&position| map.at(position)).collect();
+        let positions = mapped(positions, map);
         loads.insert(arg, Node::Load { source: graph.derive(Derived::Taken { arg, axis, positions }), view, dtype });
     }
     graph.rewrite(root, true, |id, _| Ok(loads.get(&id).cloned()))

@@ -3,28 +3,70 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-use zarr_convert_kernels::kernel::SKIPPED;
+use zarr_convert_kernels::kernel::{LabelIndex, PackedInts};
+
+/// The most groups along one axis of a chunk, where no input's chunks decide that.
+pub(crate) const MOST_GROUPS_IN_CHUNK: u64 = 1 << 16;
 
 /// A table from position to group, and back.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct GroupTable {
-    /// The group of each position, or [`SKIPPED`] where it has none.
-    pub groups: Vec<u32>,
-    /// Each group's positions, ascending.
-    members: Vec<SmallVec<[Range<u64>; 1]>>,
+    /// The group of each position, if it has one.
+    pub groups: PackedInts,
+    /// The runs of neighbours that share a group, by group and then ascending: where each starts, and its length.
+    starts: PackedInts,
+    lengths: PackedInts,
+    /// Where each group's runs begin among those, and where the last group's end.
+    first_runs: PackedInts,
+    has_recurring_groups: bool,
 }
 
 impl GroupTable {
-    pub fn new(groups: Vec<u32>, count: usize) -> Self {
-        let (mut members, mut start) = (vec![SmallVec::new(); count], 0);
-        for run in groups.chunk_by(|one, next| one == next) {
-            if let Some(members) = members.get_mut(run[0] as usize) {
-                members.push(start..start + run.len() as u64);
+    /// `groups` has fewer than 2^32 positions, and each of its groups is below `count`.
+    pub fn new(groups: PackedInts, count: usize) -> Self {
+        let is_start = |&position: &usize| position == 0 || groups.get(position) != groups.get(position - 1);
+        let runs = || (0..groups.len()).filter(is_start).filter_map(|start| Some((groups.get(start)? as usize, start)));
+        let starts: PackedInts = if runs().is_sorted() {
+            runs().map(|(_, start)| start as u64).collect()
+        } else {
+            // A counting sort.
+            let mut places = vec![0u32; count + 1];
+            runs().for_each(|(group, _)| places[group + 1] += 1);
+            (1..=count).for_each(|group| places[group] += places[group - 1]);
+            let mut sorted = vec![0u32; places[count] as usize];
+            for (group, start) in runs() {
+                sorted[places[group] as usize] = start as u32;
+                places[group] += 1;
             }
-            start += run.len() as u64;
+            sorted.into_iter().map(u64::from).collect()
+        };
+        let (mut lengths, mut first_runs, mut has_recurring_groups) =
+            (PackedInts::default(), PackedInts::default(), false);
+        for (start, run) in starts.positions().map(|start| start as usize).zip(0..) {
+            let group = groups.get(start);
+            lengths.push(Some((start..).take_while(|&position| groups.get(position) == group).count() as i128));
+            has_recurring_groups |= first_runs.len() > groups.at(start) as usize;
+            (first_runs.len()..=groups.at(start) as usize).for_each(|_| first_runs.push(Some(run)));
         }
-        Self { groups, members }
+        (first_runs.len()..=count).for_each(|_| first_runs.push(Some(starts.len() as i128)));
+        Self { groups, starts, lengths, first_runs, has_recurring_groups }
+    }
+
+    pub fn count(&self) -> usize {
+        self.first_runs.len() - 1
+    }
+
+    /// A group's positions, ascending.
+    pub fn members(&self, group: usize) -> impl DoubleEndedIterator<Item = Range<u64>> {
+        let runs = self.first_runs.at(group) as usize..self.first_runs.at(group + 1) as usize;
+        runs.map(|run| {
+            let start = self.starts.at(run);
+            start..start + self.lengths.at(run)
+        })
+    }
+
+    pub fn memory(&self) -> u64 {
+        [&self.groups, &self.starts, &self.lengths, &self.first_runs].map(PackedInts::memory).iter().sum()
     }
 }
 
@@ -55,7 +97,7 @@ impl FrameAxis {
             Membership::Kept | Membership::Window { .. } => self.len,
             Membership::All => 1,
             Membership::Blocks(block) => self.len.div_ceil(*block),
-            Membership::Listed(table) => table.members.len() as u64,
+            Membership::Listed(table) => table.count() as u64,
         }
     }
 
@@ -68,10 +110,10 @@ impl FrameAxis {
     /// The positions that one result is made from.
     pub fn members(&self, result: u64) -> impl Iterator<Item = Range<u64>> {
         let (listed, own) = match &self.membership {
-            Membership::Listed(table) => (&table.members[result as usize][..], None),
-            _ => (&[][..], Some(self.hull(result..result + 1))),
+            Membership::Listed(table) => (Some(table.members(result as usize)), None),
+            _ => (None, Some(self.hull(result..result + 1))),
         };
-        listed.iter().cloned().chain(own)
+        listed.into_iter().flatten().chain(own)
     }
 
     pub fn size(&self, result: u64) -> u64 {
@@ -88,8 +130,9 @@ impl FrameAxis {
                 results.start.saturating_sub(*before)..self.len.min(results.end + after)
             }
             Membership::Listed(table) => {
-                let groups = table.members.iter().take(results.end as usize).skip(results.start as usize);
-                let hulls = groups.filter_map(|runs| Some(runs.first()?.start..runs.last()?.end));
+                let groups = results.start as usize..table.count().min(results.end as usize);
+                let hull = |group| Some(table.members(group).next()?.start..table.members(group).next_back()?.end);
+                let hulls = groups.filter_map(hull);
                 hulls.reduce(|all, one| all.start.min(one.start)..all.end.max(one.end)).unwrap_or(0..0)
             }
         }
@@ -124,50 +167,20 @@ impl FrameAxis {
                 (Some(position / block), limit.min((position / block + 1).saturating_mul(*block)))
             }
             Membership::Listed(table) => {
-                let rest = &table.groups[position as usize..limit as usize];
-                let len = rest.iter().take_while(|&&group| group == rest[0]).count();
-                ((rest[0] != SKIPPED).then_some(rest[0].into()), position + len as u64)
+                let group = table.groups.get(position as usize);
+                let end = (position + 1..limit).find(|&next| table.groups.get(next as usize) != group);
+                (group.map(|group| group as u64), end.unwrap_or(limit))
             }
         }
     }
 
     /// Whether some group's positions lie apart, as those of a month do over several years.
     pub fn has_recurring_groups(&self) -> bool {
-        matches!(&self.membership, Membership::Listed(table) if table.members.iter().any(|runs| runs.len() > 1))
+        matches!(&self.membership, Membership::Listed(table) if table.has_recurring_groups)
     }
 
     pub fn is_window(&self) -> bool {
         matches!(self.membership, Membership::Window { .. })
-    }
-}
-
-/// Finds groups from the bits of 64-bit labels.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub(crate) struct LabelIndex(Vec<(u64, u32)>);
-
-impl LabelIndex {
-    /// Builds the index from the label of each group, in order.
-    pub fn new(labels: impl IntoIterator<Item = u64>) -> Self {
-        let mut sorted = Vec::from_iter(labels.into_iter().zip(0..));
-        sorted.sort_unstable();
-        Self(sorted)
-    }
-
-    pub fn len(&self) -> u64 {
-        self.0.len() as u64
-    }
-
-    /// The group of each label, or [`SKIPPED`].
-    pub fn groups(&self, labels: &[u8]) -> impl Iterator<Item = u32> {
-        // Neighbours mostly share a label.
-        let mut last = None;
-        labels.as_chunks().0.iter().map(move |&label| {
-            let label = u64::from_le_bytes(label);
-            let search = || self.0.binary_search_by_key(&label, |entry| entry.0).map_or(SKIPPED, |at| self.0[at].1);
-            let group = last.filter(|&(known, _)| known == label).map_or_else(search, |(_, group)| group);
-            last = Some((label, group));
-            group
-        })
     }
 }
 
@@ -190,7 +203,7 @@ impl Frame {
     pub fn result_shape(&self) -> Vec<u64> {
         let mut shape = Vec::from_iter(self.axes.iter().map(FrameAxis::results));
         if let Some((axis, index)) = &self.labels {
-            shape[*axis] = index.len();
+            shape[*axis] = index.count();
         }
         shape
     }

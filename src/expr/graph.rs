@@ -133,6 +133,11 @@ impl Graph {
         Source::Derived(self.derived.insert_full(derived).0)
     }
 
+    /// The bytes of the tables of groups, labels and positions that the graph keeps.
+    pub fn table_memory(&self) -> u64 {
+        HashMap::<_, _>::from_iter(self.derived.iter().flat_map(Derived::tables)).values().sum()
+    }
+
     pub fn has_derived(&self) -> bool {
         !self.derived.is_empty()
     }

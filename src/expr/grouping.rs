@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use zarr_convert_kernels::dtype::{DType, Number};
 use zarr_convert_kernels::error::{Error, Result};
-use zarr_convert_kernels::kernel::SKIPPED;
+use zarr_convert_kernels::kernel::{LabelIndex, PackedInts};
 
 use super::builder::Term;
 use super::compile::Compiler;
 use super::derived::{self, Aggregate, Method};
-use super::frame::{Frame, LabelIndex, Membership};
+use super::frame::{Frame, Membership};
 use super::reductions::or_missing;
 use super::shape::{Dim, Value, check_size};
 use super::view::{AxisMap, Index, axis_of};
@@ -18,7 +18,7 @@ use super::view::{AxisMap, Index, axis_of};
 #[derive(Debug, PartialEq)]
 pub(crate) enum TimeGrouper {
     /// The start of each period and the end of the last, as instants of the calendar with this name.
-    Periods { edges: Vec<i128>, calendar: &'static str },
+    Periods { edges: PackedInts, calendar: &'static str },
     /// The values that a part of the times has, such as the month.
     Parts { name: &'static str, values: Vec<i64> },
 }
@@ -39,8 +39,7 @@ pub(crate) enum Grouper {
     Labels {
         /// The label of each element, in 64 bits.
         operand: Box<Value>,
-        /// Each group's label, ascending.
-        values: Vec<Number>,
+        index: Arc<LabelIndex>,
         dtype: DType,
     },
 }
@@ -70,7 +69,9 @@ impl Grouping {
         match (&self.grouper, &other.grouper) {
             (Grouper::Blocks(own), Grouper::Blocks(theirs)) => own == theirs,
             (Grouper::Times(own), Grouper::Times(theirs)) => own == theirs,
-            (Grouper::Labels { values: own, .. }, Grouper::Labels { values: theirs, .. }) => own == theirs,
+            (Grouper::Labels { index: own, .. }, Grouper::Labels { index: theirs, .. }) => {
+                Arc::ptr_eq(own, theirs) || own.labels().eq(theirs.labels())
+            }
             _ => false,
         }
     }
@@ -153,32 +154,22 @@ pub(super) fn ungroup(compiler: &mut Compiler, mut value: Value, place: usize, t
             value.rearranged(compiler.builder.graph, &change, dims)
         }
         Grouper::Times(grouper) => {
-            // A subscript may have left some groups out.
-            let mut places = vec![None; grouper.len()];
-            (0..shape[place]).for_each(|at| places[map.at(at) as usize] = Some(at));
             let groups = compiler.scope.time_groups(&target, grouper)?;
-            let found = Vec::from_iter(
-                groups.iter().map(|&group| if group == SKIPPED { None } else { places[group as usize] }),
-            );
+            // A subscript may have left some groups out.
+            let found = groups.iter().map(|group| map.within(group? as u64..group? as u64 + 1, shape[place]).next());
             value.dims[place] = target;
-            take_or_missing(compiler, value, place, &found)
+            take_or_missing(compiler, value, place, found)
         }
-        Grouper::Labels { operand, values, .. } => {
-            let bits = |at| label_bits(values[map.at(at) as usize], compiler.builder.dtype(operand.term));
-            let index = Arc::new(LabelIndex::new((0..shape[place]).map(bits)));
-            if operand.lineage.is_masked || index.len() < values.len() as u64 {
+        Grouper::Labels { operand, index, .. } => {
+            if operand.lineage.is_masked || shape[place] < index.count() {
                 let float = compiler.builder.dtype(value.term).promote(DType::Float32);
                 let id = compiler.builder.graph.convert(id, float);
                 value.term = Term::Node(derived::stored(compiler.builder.graph, id, &shape));
                 value.lineage.is_masked = true;
             }
-            look_up(compiler, value, place, (**operand).clone(), Some(index))
+            look_up(compiler, value, place, (**operand).clone(), Some((index.clone(), map)))
         }
     }
-}
-
-pub(super) fn label_bits(label: Number, dtype: DType) -> u64 {
-    if dtype == DType::Float64 { label.to_f64().to_bits() } else { label.whole().unwrap_or(0) as u64 }
 }
 
 /// Selects `positions` along one dimension of `value`, with NaN for `None`. `value` already has the result's
@@ -187,22 +178,22 @@ pub(super) fn take_or_missing(
     compiler: &mut Compiler,
     mut value: Value,
     place: usize,
-    positions: &[Option<u64>],
+    positions: impl Iterator<Item = Option<u64>> + Clone,
 ) -> Result<Value> {
     let (id, axis) = (compiler.node_with_nan(&mut value)?, axis_of(place, value.dims.len()));
-    let (builder, mut last) = (&mut compiler.builder, positions.iter().flatten().next().copied());
-    if last.is_some() {
-        // A missing position repeats its neighbour, so that it reads no other chunk.
-        let nearest = positions.iter().filter_map(|&position| {
-            last = position.or(last);
-            last
-        });
-        value.term = Term::Node(derived::taken(builder.graph, id, axis, &Vec::from_iter(nearest))?);
-    } else {
-        value.term = Term::Node(derived::taken(builder.graph, id, axis, &vec![0; positions.len().max(1)])?);
+    let (builder, mut last) = (&mut compiler.builder, positions.clone().flatten().next().unwrap_or(0));
+    // A missing position repeats its neighbour, so that it reads no other chunk.
+    let nearest = positions.clone().map(|position| {
+        last = position.unwrap_or(last);
+        last
+    });
+    let mut nearest: PackedInts = nearest.collect();
+    if nearest.is_empty() {
+        nearest.push(Some(0));
     }
-    if positions.contains(&None) {
-        let flags = positions.iter().map(|position| Number::Int(position.is_some().into()));
+    value.term = Term::Node(derived::taken(builder.graph, id, axis, &Arc::new(nearest))?);
+    if positions.clone().any(|position| position.is_none()) {
+        let flags = positions.map(|position| Number::Int(position.is_some().into()));
         let is_found = derived::table(builder.graph, axis, DType::Bool, flags)?;
         (value.term, value.lineage.is_masked) = (or_missing(builder, Term::Node(is_found), value.term)?, true);
     }
@@ -215,7 +206,7 @@ pub(super) fn look_up(
     table: Value,
     place: usize,
     labels: Value,
-    index: Option<Arc<LabelIndex>>,
+    index: Option<(Arc<LabelIndex>, AxisMap)>,
 ) -> Result<Value> {
     let (len, count, mut dims) = (table.dims[place].len, labels.dims.len(), table.dims.clone());
     dims.splice(place..=place, labels.dims.iter().cloned());

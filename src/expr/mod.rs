@@ -30,7 +30,7 @@ pub(crate) use builder::Builder;
 pub(crate) use compile::{Compiler, CoordinateValues, Scope, constant};
 pub(crate) use diagnostic::nearest;
 pub(crate) use folds::{aggregated_parts, reduce_axes, reduced_parts};
-pub(crate) use frame::{Frame, FrameAxis, LabelIndex, Membership};
+pub(crate) use frame::{Frame, FrameAxis, GroupTable, MOST_GROUPS_IN_CHUNK, Membership};
 pub(crate) use graph::{Graph, Node, NodeId, Source};
 pub(crate) use grouping::{Grouper, TimeGrouper};
 pub(crate) use lineage::{LabelUnits, Lineage};

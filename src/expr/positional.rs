@@ -70,7 +70,7 @@ pub(super) fn label(
     } else {
         labels.dtype
     };
-    let table = derived::table(builder.graph, 0, dtype, labels.values.into_iter())?;
+    let table = derived::table(builder.graph, 0, dtype, labels.values)?;
     let lineage = Lineage { label_units: labels.units, ..found.lineage.clone() };
     look_up(compiler, Value { lineage, ..Value::new(table, vec![Dim::new(len, None)]) }, 0, found, None)
 }
@@ -98,11 +98,11 @@ fn positions(
         let (own, extent) = match membership {
             Membership::Blocks(block) if within_groups => (infix(builder, "%", own, Term::int(block.into()))?, block),
             Membership::Listed(table) if within_groups => {
-                let mut counts = std::collections::HashMap::new();
-                let ranks = table
-                    .groups
-                    .iter()
-                    .map(|group| Number::Int(*counts.entry(group).and_modify(|count| *count += 1).or_insert(0)));
+                let mut counts = vec![0u32; table.count()];
+                let ranks = table.groups.iter().map(|group| {
+                    let count = group.map(|group| &mut counts[group as usize]);
+                    Number::Int(count.map_or(0, |count| std::mem::replace(count, *count + 1)).into())
+                });
                 (Term::Node(derived::table(builder.graph, axis, Int64, ranks)?), len)
             }
             _ => (own, len),

@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
-use zarr_convert_kernels::dtype::{DType, Kind, Number, Scalar};
+use zarr_convert_kernels::dtype::{DType, Kind};
 use zarr_convert_kernels::error::{Error, Result};
-use zarr_convert_kernels::kernel::Binary;
+use zarr_convert_kernels::kernel::LabelIndex;
 
 use super::builder::Term;
 use super::compile::{Compiler, bind};
 use super::diagnostic::{self, Locate, Stop, mistake};
-use super::frame::{Frame, GroupTable, LabelIndex, Membership};
-use super::grouping::{Grouper, Grouping, TimeGrouper, label_bits};
-use super::operators::binary;
+use super::frame::{Frame, GroupTable, Membership};
+use super::grouping::{Grouper, Grouping, TimeGrouper};
 use super::parse::{Argument, Syntax, SyntaxTree};
 use super::reductions::{Groups, ReductionRequest, Statistic, reduce};
 use super::shape::{Dim, Value, broadcast};
@@ -254,7 +253,7 @@ struct Labels {
     operand: Value,
     name: String,
     dtype: DType,
-    values: Vec<Number>,
+    index: Arc<LabelIndex>,
 }
 
 impl Labels {
@@ -274,26 +273,10 @@ impl Labels {
             DType::Int64
         };
         operand.term = Term::Node(compiler.builder.graph.convert(id, wide));
-        if is_float {
-            // Adding zero makes -0 the same label as 0.
-            operand.term =
-                binary(&mut compiler.builder, Binary::Add, operand.term, Term::float(0.0)).locate(&tree.span)?;
-        }
         let (id, text) = (compiler.node_of(&operand).locate(&tree.span)?, compiler.text_at(&tree.span));
         let found = compiler.scope.distinct(compiler.builder.graph, id, &operand.shape(), &text).locate(&tree.span)?;
-        let found = found.ok_or(Stop::AwaitsLabels)?;
-        let mut values = Vec::from_iter(found.iter().map(|&bits| Scalar::from_bits(wide, bits.into()).number()));
-        operand.lineage.is_masked = values.iter().any(|value| value.is_nan());
-        values.retain(|value| !value.is_nan());
-        if let Some(value) =
-            values.iter().find(|value| value.whole().is_none_or(|whole| is_float && i64::try_from(whole).is_err()))
-        {
-            return Err(mistake(
-                &tree.span,
-                format!("labels are whole numbers, and one is {value}; make bins, as in floor(a/10)"),
-            ));
-        }
-        values.sort_by_key(|value| value.whole());
+        let index = found.ok_or(Stop::AwaitsLabels)?;
+        operand.lineage.is_masked = index.has_missing();
         let name = match &tree.syntax {
             Syntax::Name(name) => name.rsplit('/').next().and_then(|name| name.split('(').next()).unwrap_or(name),
             _ => "group",
@@ -302,14 +285,14 @@ impl Labels {
             operand,
             name: name.to_owned(),
             dtype: if own.kind() == Kind::Float { DType::Int64 } else { own },
-            values,
+            index,
         })
     }
 
     /// Makes one group for each label. `met` is the operand, broadcast to the values that it groups. The axes in
     /// `named` are reduced too.
     fn groups(self, compiler: &mut Compiler, met: Option<&Value>, named: &[usize]) -> Result<Groups> {
-        let (met, Self { operand, name, dtype, values }) = (met.unwrap_or(&self.operand).clone(), self);
+        let (met, Self { operand, name, dtype, index }) = (met.unwrap_or(&self.operand).clone(), self);
         let (dims, own) = (&met.dims, &operand.dims);
         let by_name = own.iter().map(|own| dims.iter().position(|dim| dim.name.is_some() && dim.name == own.name));
         let places =
@@ -319,12 +302,10 @@ impl Labels {
         });
         let (mut groups, first) = (groups(dims, memberships, 0), places.iter().copied().min().unwrap_or(0));
         let kept = Vec::from_iter((0..dims.len()).filter(|axis| !places.contains(axis)).map(|axis| dims[axis].clone()));
-        let wide = compiler.builder.dtype(operand.term);
-        let index = Arc::new(LabelIndex::new(values.iter().map(|&value| label_bits(value, wide))));
         Arc::make_mut(&mut groups.frame).labels = Some((first, index.clone()));
         groups.labels = Some(compiler.node_of(&met)?);
-        let (len, original) = (index.len(), own.clone());
-        let grouping = Grouping { grouper: Grouper::Labels { operand: Box::new(operand), values, dtype }, original };
+        let (len, original) = (index.count(), own.clone());
+        let grouping = Grouping { grouper: Grouper::Labels { operand: Box::new(operand), index, dtype }, original };
         groups.dims[first] = Some(grouping.dimension(len, Some(new_dimension_name(&kept, &name)?)));
         Ok(groups)
     }

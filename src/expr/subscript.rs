@@ -164,8 +164,7 @@ fn label_slice(
 }
 
 fn by_coordinate(scope: &dyn Scope, dim: &Dim, query: LabelQuery) -> Result<Pick> {
-    let found = dim.origins.iter().find_map(|&origin| scope.find_labels(origin, dim.len, query).transpose());
-    found.unwrap_or_else(|| Err(Error::usage("this dimension has no labels, so give a position")))
+    scope.find_labels(dim, query)?.ok_or_else(|| Error::usage("this dimension has no labels, so give a position"))
 }
 
 fn one_position(compiler: &mut Compiler, dim: &Dim, tree: &SyntaxTree, by_name: bool) -> Result<Pick, Stop> {

@@ -64,6 +64,11 @@ pub(crate) trait Work: Any + Send + Sync {
         StateBytes::default()
     }
 
+    /// The further bytes that the work can use. It gets what the budget has to spare, in [`Schedule::spare`].
+    fn wanted_bytes(&self) -> u64 {
+        0
+    }
+
     /// Whether the pass could take chunks of this shape a block at a time, if all its operands can be read in blocks.
     fn can_stream(&self, _pass: &Pass, _chunk: &[u64]) -> bool {
         false
@@ -137,6 +142,8 @@ pub(crate) struct Schedule {
     pub spread: Spread,
     pub workers: usize,
     pub memory: u64,
+    /// The part of `memory` that goes to [`Work::wanted_bytes`].
+    pub spare: u64,
     /// Input chunks decoded, repeats included, if all are stored.
     pub reads: f64,
     /// Input chunks decoded if each were decoded only once.

@@ -2,7 +2,7 @@
 
 use zarr_convert_kernels::dtype::{DType, Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
-use zarr_convert_kernels::kernel::Buffer;
+use zarr_convert_kernels::kernel::{Buffer, copy_strided};
 
 use super::Sources;
 use super::view::SourceView;
@@ -14,6 +14,7 @@ use crate::zarr::format::ElementType;
 
 /// The most elements that are read while planning.
 const MOST_ELEMENTS: u64 = 1 << 27;
+const PIECE_ELEMENTS: usize = 1 << 14;
 
 /// The stored elements of a small variable, in C order.
 #[derive(PartialEq)]
@@ -23,6 +24,10 @@ pub(crate) struct Column {
     /// Where each element ends in `bytes`. Empty if all have one size.
     ends: Vec<usize>,
     len: u64,
+}
+
+fn element_of(variable: &Variable) -> ElementType {
+    variable.cf.as_ref().map_or(variable.encoding.element.clone(), |cf| ElementType::Number(cf.dtype))
 }
 
 impl Column {
@@ -36,8 +41,7 @@ impl Column {
         if len > MOST_ELEMENTS {
             return Err(Error::usage(format!("{} has more than 2^27 elements, too many for labels", variable.subject)));
         }
-        let element =
-            variable.cf.as_ref().map_or(variable.encoding.element.clone(), |cf| ElementType::Number(cf.dtype));
+        let element = element_of(variable);
         let (layout, mut column) = (source.layout(), Self { element, bytes: Vec::new(), ends: Vec::new(), len });
         if let Some(item) = layout.item {
             column.bytes = vec![0; len as usize * item];
@@ -59,6 +63,37 @@ impl Column {
             column.ends.push(column.bytes.len());
         }
         Ok(column)
+    }
+
+    /// Hands `take` a variable's elements in order. A long one comes in pieces, and only one of its chunks is held.
+    pub fn read_pieces(sources: &Sources, variable: &Variable, mut take: impl FnMut(Self)) -> Result<()> {
+        let (len, item) = match (&variable.dims[..], &variable.cf) {
+            ([dim], Some(cf)) => (dim.len, Some(cf.dtype.size())),
+            ([dim], None) => (dim.len, variable.encoding.element.size()),
+            _ => (0, None),
+        };
+        let is_long = (PIECE_ELEMENTS as u64..=MOST_ELEMENTS).contains(&len);
+        let (Node::Load { source: Source::Input(source), view, .. }, Some(item), true) =
+            (&variable.node, item, is_long)
+        else {
+            return Self::read(sources, variable).map(take);
+        };
+        let (source, mut reader, mut decoded) = (&*sources[*source], ChunkReader::default(), Buffer::default());
+        for overlap in (SourceView { source, view, convert: None }).overlaps(&region::whole(&[len])) {
+            let (from, offset, stride) = match source.read(&overlap.chunk, &mut reader, &mut decoded)? {
+                true => (&decoded[..], overlap.offset, overlap.strides[0]),
+                false => (&source.layout().fill[..], 0, 0),
+            };
+            let count = region::volume(&overlap.region) as usize;
+            for first in (0..count).step_by(PIECE_ELEMENTS) {
+                let (len, offset) =
+                    (PIECE_ELEMENTS.min(count - first), offset.wrapping_add_signed(first as isize * stride));
+                let mut bytes = vec![0; len * item];
+                copy_strided(item, &[len], from, offset, &[stride], &mut bytes, 0, &[item as isize]);
+                take(Self { element: element_of(variable), bytes, ends: Vec::new(), len: len as u64 });
+            }
+        }
+        Ok(())
     }
 
     pub fn len(&self) -> u64 {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use zarr_convert_kernels::error::{Error, Result};
-use zarr_convert_kernels::kernel::Buffer;
+use zarr_convert_kernels::kernel::{Buffer, PackedInts};
 
 use super::{ChunkLayout, ChunkSource, InputFile, ReadCost};
 use crate::dataset::Edges;
@@ -12,35 +12,46 @@ use crate::store::Location;
 use crate::zarr::ChunkReader;
 use crate::zarr::format::ArrayMeta;
 
+/// Where positions repeat, a chunk may be longer than the inner one until it takes this many bytes.
+const REPEATED_BYTES: u64 = 64 << 10;
+
 pub(crate) struct Indexed {
     inner: Arc<dyn ChunkSource>,
     axis: usize,
-    positions: Vec<u64>,
+    positions: Arc<PackedInts>,
     layout: ChunkLayout,
 }
 
 impl Indexed {
     /// Selects `positions` of `inner` along `axis`. `positions` must not be empty.
-    pub fn new(inner: Arc<dyn ChunkSource>, axis: usize, positions: Vec<u64>) -> Self {
+    pub fn new(inner: Arc<dyn ChunkSource>, axis: usize, positions: Arc<PackedInts>) -> Self {
         let (own, edges) = (inner.layout(), &inner.layout().chunks[axis]);
-        let runs = positions.chunk_by(|&one, &other| edges.chunk_at(one) == edges.chunk_at(other));
-        let runs = runs.flat_map(|run| run.chunks(edges.longest() as usize));
+        let longest = edges.longest().max(REPEATED_BYTES / (own.chunk_bytes() / edges.longest()).max(1));
+        let (mut lengths, mut within) = (Vec::new(), 0..0);
+        for position in positions.positions() {
+            match lengths.last_mut() {
+                Some(len) if *len < longest && within.contains(&position) => *len += 1,
+                _ => {
+                    within = edges.range(edges.chunk_at(position));
+                    lengths.push(1);
+                }
+            }
+        }
         let (mut shape, mut chunks) = (own.shape.clone(), own.chunks.clone());
         shape[axis] = positions.len() as u64;
-        chunks[axis] = Edges::from_lengths(&Vec::from_iter(runs.map(|run| run.len() as u64)));
+        chunks[axis] = Edges::from_lengths(&lengths);
         let (order, fill) = (own.order.clone(), own.fill.clone());
         let layout = ChunkLayout { shape, objects: chunks.clone(), chunks, order, fill, item: own.item };
         Self { inner, axis, positions, layout }
     }
 
-    fn run(&self, chunk: &[u64]) -> &[u64] {
-        let range = self.layout.chunks[self.axis].range(chunk[self.axis]);
-        &self.positions[range.start as usize..range.end as usize]
+    fn run(&self, chunk: &[u64]) -> impl Iterator<Item = u64> {
+        self.layout.chunks[self.axis].range(chunk[self.axis]).map(|i| self.positions.at(i as usize))
     }
 
     fn inner_chunk(&self, chunk: &[u64]) -> Coords {
         let mut inner = Coords::from(chunk);
-        inner[self.axis] = self.inner.layout().chunks[self.axis].chunk_at(self.run(chunk)[0]);
+        inner[self.axis] = self.inner.layout().chunks[self.axis].chunk_at(self.run(chunk).next().unwrap_or(0));
         inner
     }
 
@@ -50,12 +61,16 @@ impl Indexed {
         let extent = |axis: usize| layout.chunks[axis].range(inner[axis]);
         let (stride, range) = (layout.strides(&inner)[self.axis] as usize, extent(self.axis));
         let slower = layout.order.iter().take_while(|&&axis| axis != self.axis);
-        let stretches = Vec::from_iter(self.run(chunk).chunk_by(|one, next| one + 1 == *next));
-        for outer in 0..region::product(slower.map(|&axis| extent(axis).end - extent(axis).start)) {
-            for stretch in &stretches {
-                let start = (outer * (range.end - range.start) + stretch[0] - range.start) as usize * stride;
-                take(start..start + stretch.len() * stride);
+        let mut stretches = Vec::<[usize; 2]>::new();
+        for position in self.run(chunk).map(|position| (position - range.start) as usize) {
+            match stretches.last_mut() {
+                Some([_, end]) if *end == position => *end += 1,
+                _ => stretches.push([position, position + 1]),
             }
+        }
+        for outer in 0..region::product(slower.map(|&axis| extent(axis).end - extent(axis).start)) {
+            let row = (outer * (range.end - range.start)) as usize;
+            stretches.iter().for_each(|&[start, end]| take((row + start) * stride..(row + end) * stride));
         }
     }
 }
@@ -67,7 +82,9 @@ impl ChunkSource for Indexed {
 
     fn read_cost(&self) -> ReadCost {
         let (cost, bytes) = (self.inner.read_cost(), self.inner.layout().chunk_bytes());
-        ReadCost { is_raw: false, decode_memory: cost.decode_memory.saturating_add(bytes.saturating_mul(2)), ..cost }
+        let stretches = self.layout.chunks[self.axis].longest().saturating_mul(size_of::<[usize; 2]>() as u64);
+        let own = bytes.saturating_mul(2).saturating_add(stretches);
+        ReadCost { is_raw: false, decode_memory: cost.decode_memory.saturating_add(own), ..cost }
     }
 
     fn fetch(&self, chunk: &[u64], reader: &mut ChunkReader, out: &mut Buffer) -> Result<bool> {
@@ -112,6 +129,12 @@ impl ChunkSource for Indexed {
 
     fn inner(&self) -> Vec<&Arc<dyn ChunkSource>> {
         vec![&self.inner]
+    }
+
+    fn table_memory(&self) -> u64 {
+        let edges = &self.layout.chunks[self.axis];
+        let chunks = if edges.is_regular() { 0 } else { edges.count(self.positions.len() as u64) };
+        self.positions.memory() / Arc::strong_count(&self.positions) as u64 + chunks * size_of::<u64>() as u64
     }
 
     fn release(&self) {

@@ -8,6 +8,7 @@ mod indexed;
 mod netcdf3;
 mod npy;
 mod open;
+mod packed;
 pub(crate) mod pattern;
 mod positions;
 mod rectilinear;
@@ -24,6 +25,7 @@ pub(crate) use concatenated::{Arrangement, Concatenated, InputRun, InputSet, Pie
 pub(crate) use file::{Headers, Inline, InputFile};
 pub(crate) use indexed::Indexed;
 pub(crate) use open::{OpenOptions, Surroundings, open};
+pub(crate) use packed::Packed;
 pub(crate) use positions::Positions;
 pub(crate) use scratch::Scratch;
 pub(crate) use windowed::{ArgumentSource, WindowedSource};
@@ -217,6 +219,11 @@ pub(crate) trait ChunkSource: Send + Sync {
 
     /// Asks to be offered each chunk as this run writes it. A source that the run does not write offers none.
     fn subscribe(&self, _subscriber: Weak<dyn Subscriber>) {}
+
+    /// The bytes of the tables that the source keeps for the whole job.
+    fn table_memory(&self) -> u64 {
+        0
+    }
 
     /// Frees the source's caches.
     fn release(&self) {}

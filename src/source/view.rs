@@ -23,7 +23,7 @@ pub(super) struct SourceView<'a> {
 /// What one chunk holds of a box.
 pub(super) struct ChunkOverlap {
     pub chunk: Coords,
-    region: Region,
+    pub region: Region,
     /// Within the decoded chunk: the first element, and the stride along each axis of the box.
     pub offset: usize,
     pub strides: Strides,

@@ -1,6 +1,7 @@
 //! Calendar periods, such as months or spans of six hours.
 
 use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::PackedInts;
 
 use super::calendar::Calendar;
 use super::dates::{DAY, HOUR, Instant, MINUTE, SECOND, date_of};
@@ -46,7 +47,7 @@ impl Period {
 
     /// The start of each period from the one that holds `first` to the one that holds `last`, and the end of the last
     /// period.
-    pub fn edges(&self, first: Instant, last: Instant, calendar: Calendar) -> Result<Vec<Instant>> {
+    pub fn edges(&self, first: Instant, last: Instant, calendar: Calendar) -> Result<PackedInts> {
         let (count, day, date) = (i128::from(self.count), first.div_euclid(DAY), date_of(first, calendar));
         let edge = |n: i64| match self.unit {
             PeriodUnit::Fixed(len) => Some(first - (first - day * DAY) % (len * count) + i128::from(n) * len * count),
@@ -63,9 +64,9 @@ impl Period {
         if edge(MOST_PERIODS as i64).is_some_and(|edge| edge <= last) {
             return Err(too_many());
         }
-        let mut edges = Vec::new();
-        while edges.last().is_none_or(|&edge| edge <= last) {
-            edges.push(edge(edges.len() as i64).ok_or_else(too_many)?);
+        let mut edges = PackedInts::default();
+        while edges.iter().next_back().flatten().is_none_or(|edge| edge <= last) {
+            edges.push(Some(edge(edges.len() as i64).ok_or_else(too_many)?));
         }
         Ok(edges)
     }

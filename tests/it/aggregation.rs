@@ -1,9 +1,11 @@
 //! `--each`, `every=`, `by=`, `window=`, `median` and `--stats`.
 
+use serde_json::json;
+
 use crate::Desk;
 use crate::cube::{COLUMNS, DAYS, MONTHS, ROWS, mean, present, tabulate, value, zone};
 use crate::reader::assert_close;
-use crate::support::positions;
+use crate::support::{numbers, positions, write_group};
 
 /// Results are `float32`, of values below 1,000.
 const TOLERANCE: f64 = 1e-4;
@@ -94,4 +96,52 @@ fn percentiles_set_the_range_of_a_rescale() {
     desk.ok("in out --dtype f64 --rescale p10:p60");
     let want = tabulate(&[101], |at| ((at[0] as f64 - 10.0) / 50.0).clamp(0.0, 1.0));
     assert_close(&desk.read("out").values, &want, 1e-12);
+}
+
+#[test]
+fn a_time_with_bounds_belongs_to_their_middle() {
+    let (desk, time, edges) = (Desk::new(), ("time", 3, 2), [0, 31, 59, 90]);
+    write_group(&desk.path("in"));
+    desk.array("in/time", &[time], json!({"units": "days since 2001-01-01", "bounds": "edges"}), |at| edges[at[0] + 1]);
+    desk.array("in/edges", &[time, ("nv", 2, 2)], json!({}), |at| edges[at[0] + at[1]]);
+    desk.array("in/v", &[time], json!({}), |at| at[0] as u16 + 1);
+    desk.ok("in out --each \"sum(a, every='season')\"");
+    assert_eq!(
+        [desk.read("out/v").values, desk.read("out/edges").values],
+        [vec![3.0, 3.0], vec![0.0, 59.0, 59.0, 90.0]]
+    );
+    assert_eq!(numbers(&desk.ok("in - --expr v*month(time) --sel time=2001-02..")), [4.0, 9.0]);
+}
+
+#[test]
+fn blocks_of_longitudes_cross_the_seam() {
+    let (desk, dims) = (Desk::new(), [("y", 2, 2), ("x", 4, 4)]);
+    write_group(&desk.path("in"));
+    desk.array("in/x", &dims[1..], json!({"units": "degrees_east"}), |at| [358, 4, 10, 16][at[0]]);
+    desk.array("in/lon", &dims, json!({"units": "degrees_east"}), |at| {
+        [[356, 2, 8, 14], [358, 4, 10, 16]][at[0]][at[1]]
+    });
+    desk.array("in/v", &dims, json!({"coordinates": "lon"}), |_| 1);
+    desk.ok("in out --each mean(a,every=2)");
+    assert_eq!([desk.read("out/x").values, desk.read("out/lon").values], [[1.0, 13.0], [0.0, 12.0]]);
+}
+
+#[test]
+fn medians_of_labels_do_not_depend_on_the_budget() {
+    // Label 0 has too many members to gather in the least budget, and the others have few.
+    let (desk, dims) = (Desk::new(), [("n", 600_000, 50_000)]);
+    let (label, value) = (|n: usize| (n % 4 / 3 * (n % 997 * 5)) as u16, |n: usize| (n * n % 65_521) as u16);
+    write_group(&desk.path("in"));
+    desk.array("in/zone", &dims, json!({}), |at| label(at[0]));
+    desk.array("in/v", &dims, json!({}), |at| value(at[0]));
+    let mut groups = std::collections::BTreeMap::<_, Vec<_>>::new();
+    (0..dims[0].1).for_each(|n| groups.entry(label(n)).or_default().push(value(n)));
+    let want = Vec::from_iter(groups.into_values().map(|mut values| {
+        values.sort_unstable();
+        f64::from(values[values.len() / 2]).midpoint(values[(values.len() - 1) / 2].into())
+    }));
+    for flags in ["--threads 3", "--threads 1 --max-memory 20MiB"] {
+        desk.ok(&format!("in out --overwrite --expr m=median(v,by=zone) {flags}"));
+        assert_eq!(desk.read("out/m").values, want);
+    }
 }

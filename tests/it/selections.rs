@@ -101,3 +101,14 @@ fn bounds_in_another_turn_find_their_float32_longitudes() {
         assert_eq!(crate::support::numbers(&desk.ok(&format!("fine - --expr v --sel lon={range}"))), expected);
     }
 }
+
+#[test]
+fn a_selection_that_would_change_the_meaning_is_refused() {
+    let desk = Desk::with_cube();
+    desk.refused("in out --select 8:", 2, "zone whole");
+    desk.refused("in out --select 8: --expr a=v+zone --expr b=zone", 2, "zone whole");
+    desk.refused("in out --sel time=2020-02.. --expr \"d=v-mean(v[time='2020-01':'2020-02'])\"", 2, "29 of the 60");
+    desk.refused("in out --sel lat=-11 --nearest", 2, "more than one step");
+    desk.refused("in out --sel time=1999 --var zone", 2, "runs from 2020-01-01");
+    desk.ok("in out --sel time=2020-02.. --expr \"d=v-mean(v[time='2020-02'])\"");
+}

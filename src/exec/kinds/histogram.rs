@@ -1,4 +1,4 @@
-//! Finds quantiles of more members than fit in memory, or of labels, by reading the operands once for each round of
+//! Finds quantiles of more members than fit in memory by reading the operands once for each round of
 //! a radix selection.
 
 use std::ops::Range;
@@ -63,7 +63,7 @@ impl PassKind for Histogram {
         let (members, results) = (found.frame.longest_hull(), region::product(found.frame.result_shape()));
         let most_sorted = if results > 4 { MOST_SORTED } else { MANY_MEMBERS };
         let is_sorted = members <= FEW_MEMBERS || (members <= most_sorted && has_room(builder, members * SORTED_BYTES));
-        if is_sorted && found.frame.labels.is_none() {
+        if is_sorted {
             return Ok(None);
         }
         let (chunks, quantiles) = (goal.chunks(), found.methods.len());

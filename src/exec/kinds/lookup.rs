@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use zarr_convert_kernels::dtype::{DType, Scalar};
 use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::kernel::LabelIndex;
 
 use super::PassKind;
 use crate::exec::aggregation::{AggregateGoal, Aggregation};
@@ -14,7 +15,7 @@ use crate::exec::runner::{PassRunner, Task};
 use crate::exec::scatter::{PIECE_ELEMENTS, scatter_memory};
 use crate::exec::tile::{TileBuffer, fill_and_write};
 use crate::exec::worker::{Worker, Workers};
-use crate::expr::LabelIndex;
+use crate::expr::AxisMap;
 use crate::expr::derived::Method;
 use crate::plan::{Goal, Grain, Lowered, PassBuilder, Work};
 use crate::region::{self, Pieces, Region};
@@ -23,8 +24,8 @@ use crate::region::{self, Pieces, Region};
 /// axis.
 pub(super) struct Lookup {
     aggregation: Aggregation,
-    /// Maps labels to rows of the table. Without an index, a label is a position in the table.
-    index: Option<Arc<LabelIndex>>,
+    /// Maps labels to groups, and rows of the table to groups. Without an index, a label is a position in the table.
+    index: Option<(Arc<LabelIndex>, AxisMap)>,
     dtype: DType,
 }
 
@@ -97,7 +98,10 @@ impl Lookup {
         }
         let labels = &worker.values[0];
         let places = match &self.index {
-            Some(index) => Vec::from_iter(index.groups(labels).map(u64::from)),
+            Some((index, map)) => {
+                let row = |group: u32| map.within(group.into()..u64::from(group) + 1, len).next().unwrap_or(len);
+                Vec::from_iter(index.groups(labels).into_iter().map(row))
+            }
             None => Vec::from_iter(labels.as_chunks().0.iter().copied().map(u64::from_le_bytes)),
         };
         let (mut results, item) = (std::mem::take(&mut worker.results), self.dtype.size());

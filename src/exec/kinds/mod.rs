@@ -2,6 +2,7 @@
 //! it, and how it runs.
 
 mod histogram;
+mod labelled;
 mod lookup;
 mod map;
 mod members;
@@ -50,6 +51,7 @@ kinds!(
     moves::Move,
     strings::Strings,
     window::MovingWindow,
+    labelled::LabelledQuantiles,
     histogram::Histogram,
     reduce::Reduce,
     members::Members,

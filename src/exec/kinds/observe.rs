@@ -15,7 +15,10 @@ use crate::expr::derived::Method;
 use crate::plan::{Goal, Grain, Lowered, PassBuilder, Work};
 use crate::region;
 
-pub(super) struct Observe(Aggregation);
+pub(super) struct Observe {
+    aggregation: Aggregation,
+    wanted_bytes: u64,
+}
 
 impl Work for Observe {
     fn name(&self) -> &'static str {
@@ -27,18 +30,26 @@ impl Work for Observe {
     }
 
     fn worker_bytes(&self) -> u64 {
-        scatter_memory(&self.0)
+        scatter_memory(&self.aggregation)
+    }
+
+    fn wanted_bytes(&self) -> u64 {
+        self.wanted_bytes
     }
 }
 
 impl PassKind for Observe {
     fn lower(builder: &mut PassBuilder, goal: &Goal) -> Result<Option<Lowered>> {
         let found = AggregateGoal::of(builder, goal, |_, method| matches!(method, Method::Observe(_)))?;
-        found.map_or(Ok(None), |found| found.lower(builder, goal, "scan of values", Self))
+        let Some(found) = found else { return Ok(None) };
+        let Some((Method::Observe(observer), _)) = found.methods.first() else { return Ok(None) };
+        let elements = region::product(found.frame.axes.iter().map(|axis| axis.len));
+        let wanted_bytes = observer.0.wanted_bytes(elements, builder.settings.max_memory);
+        found.lower(builder, goal, "scan of values", |aggregation| Self { aggregation, wanted_bytes })
     }
 
     fn run_task(&self, runner: &PassRunner, workers: &mut Workers, task: &Task, region: &[Range<u64>]) -> Result<()> {
-        let Some((Method::Observe(observer), _)) = self.0.methods.first() else { return Ok(()) };
+        let Some((Method::Observe(observer), _)) = self.aggregation.methods.first() else { return Ok(()) };
         let (pass, partitions) = (runner.pass, runner.pass.partitions_of(region));
         workers.each(region::volume(&partitions), runner.run.monitor, |worker, n| {
             advance(runner, region, n, region::volume(&partitions));
@@ -48,11 +59,14 @@ impl PassKind for Observe {
                 &pass.partition(region, &region::nth(&partitions, n)),
                 region,
                 |worker, overlap| {
-                    scatter(runner, worker, &self.0, &overlap, region, |_, values| observer.0.observe(&values[0]))
-                        .map(drop)
+                    scatter(runner, worker, &self.aggregation, &overlap, region, |_, values| {
+                        observer.0.observe(&values[0])
+                    })
+                    .map(drop)
                 },
             )
         })?;
+        observer.0.check().map_err(|error| error.at(&pass.subject))?;
         // The result means nothing, so no chunk of it is computed.
         fill_and_write(runner, workers, task, region, |_, _| Ok(()))
     }

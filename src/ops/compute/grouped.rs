@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use zarr_convert_kernels::error::Result;
 
+use super::block_coordinates;
 use crate::dataset::{ARRAY, Dataset, Dimension, Variable};
 use crate::expr::{Dim, Grouper};
 use crate::ops::Context;
-use crate::ops::coordinates::labelling::Labelling;
+use crate::ops::coordinates::labelling::{Labelling, new_dimension};
 use crate::ops::coordinates::values;
 
 /// How far the centre of each block lies from its first element, in an operand's positions.
@@ -46,12 +47,38 @@ pub(super) fn dimension(operands: &[Dataset], model: usize, dim: &Dim) -> Dimens
                 ..Dimension::new(dim.name.clone(), dim.len)
             }
         }
-        (None, _) => Dimension::new(dim.name.clone(), dim.len),
+        (None, Some(_)) => new_dimension(dim.name.clone(), dim.len),
+        (None, None) => Dimension::new(dim.name.clone(), dim.len),
     }
 }
 
+/// Replaces those of a result's coordinates that run along groups. They are those of the operand `locator`.
+pub(super) fn regroup(
+    context: &mut Context,
+    (operands, locator): (&[Dataset], usize),
+    array: &Variable,
+    dims: &[Dim],
+    all: &mut Vec<(String, Arc<Variable>)>,
+) -> Result<()> {
+    let grouped = || dims.iter().filter(|dim| dim.grouping.is_some());
+    let is_grouped = |own: &Dimension| own.name.is_some() && grouped().any(|dim| dim.name == own.name);
+    let old = Vec::from_iter(all.extract_if(.., |(_, old)| old.dims.iter().any(is_grouped)).map(|(name, _)| name));
+    for dim in grouped() {
+        all.extend(coordinates(context, operands, array, dim)?);
+    }
+    for name in &old {
+        if all.iter().all(|(known, _)| known != name) {
+            all.extend(block_coordinates::averaged(context, (locator, &operands[locator]), name, dims)?);
+        }
+    }
+    for name in old.iter().filter(|name| all.iter().all(|(known, _)| known != *name)) {
+        context.warn(format!("the coordinate {name:?} is left out, because it has no one value for a group"));
+    }
+    Ok(())
+}
+
 /// The coordinate and the bounds of a dimension that runs over groups, each with its name. `array` is the result.
-pub(super) fn coordinates(
+fn coordinates(
     context: &mut Context,
     operands: &[Dataset],
     array: &Variable,

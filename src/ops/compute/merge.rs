@@ -6,7 +6,7 @@ use std::sync::Arc;
 use zarr_convert_kernels::error::{Error, Result};
 
 use crate::conventions::{multiscales, ome, roles};
-use crate::dataset::{ARRAY, Dataset, Notation, Variable, VariablePath};
+use crate::dataset::{ARRAY, Dataset, Notation, Provenance, Variable, VariablePath};
 use crate::ops::coordinates::compare;
 use crate::ops::{Meeting, Placement, align};
 use crate::source::Sources;
@@ -35,7 +35,7 @@ pub(super) fn merge(sources: &Sources, results: &[(Option<&str>, Dataset)], is_p
         results.iter().flat_map(|(_, result)| &result.variables).filter(|(path, _)| !path.is_array())
     {
         let known = merged.variables.entry(name.clone()).or_insert_with(|| coordinate.clone());
-        if is_printed || Arc::ptr_eq(known, coordinate) {
+        if is_printed || Arc::ptr_eq(known, coordinate) || (!known.is_data() && is_computed_alike(known, coordinate)) {
             continue;
         }
         if known.is_data() {
@@ -53,6 +53,11 @@ pub(super) fn merge(sources: &Sources, results: &[(Option<&str>, Dataset)], is_p
     let root = Group { path: String::new(), format: first.format, attributes, is_consolidated };
     merged.groups.insert(String::new(), Arc::new(root));
     Ok(merged)
+}
+
+/// Whether two coordinates are the same computation, as the means of one coordinate's blocks are.
+fn is_computed_alike(one: &Variable, other: &Variable) -> bool {
+    one.provenance == Provenance::Computed && one.node == other.node
 }
 
 /// Whether two coordinates agree. Grid mappings are compared by what they state, and other coordinates by their values.

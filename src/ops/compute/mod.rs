@@ -1,14 +1,15 @@
 //! `--expr`: from the operands to a dataset of results.
 
 pub(super) mod bind;
+mod block_coordinates;
 mod each;
 mod grouped;
 pub(super) mod image_or_arrays;
+mod label_subscript;
 mod merge;
 mod operand;
 mod result;
 mod scope;
-mod time_groups;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;

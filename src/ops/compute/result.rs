@@ -85,17 +85,7 @@ pub(super) fn dataset(
     let contributors = contributors.into_iter().map(|operand| &*operands[operand].variables[ARRAY]);
     describe_result(&mut array, &dataset.variables[ARRAY], contributors, lineage);
     let mut coordinates = coordinates(graph, operands, locator, &dataset, &array, &result.dims)?;
-    for dim in result.dims.iter().filter(|dim| dim.grouping.is_some()) {
-        let new = grouped::coordinates(context, operands, &array, dim)?;
-        let is_along =
-            |coordinate: &Variable| coordinate.dims.iter().any(|own| own.name.is_some() && own.name == dim.name);
-        for (name, _) in coordinates.extract_if(.., |(_, coordinate)| is_along(coordinate)) {
-            if new.iter().all(|(known, _)| *known != name) {
-                context.warn(format!("the coordinate {name:?} is left out, because it has no one value for a group"));
-            }
-        }
-        coordinates.extend(new);
-    }
+    grouped::regroup(context, (operands, locator), &array, &result.dims, &mut coordinates)?;
     for name in conflicting_scalars(&context.sources, &coordinates, operands, result)? {
         coordinates.retain(|(known, _)| *known != name);
     }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use zarr_convert_kernels::dtype::{DType, Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::{LabelIndex, PackedInts};
 
-use super::{operand, time_groups};
+use super::{label_subscript, operand};
 use crate::dataset::{ARRAY, Dataset, Grid, Variable};
 use crate::expr::{
     self, AxisMap, Compiler, CoordinateValues, Dim, Graph, Grouper, LabelQuery, LabelUnits, Locator, NodeId, Origin,
@@ -14,10 +15,9 @@ use crate::expr::{
 };
 use crate::ops::coordinates::labelling::{Labelling, as_times};
 use crate::ops::coordinates::labels::CoordinateLabels;
-use crate::ops::coordinates::names;
 use crate::ops::coordinates::times::TimeEncoding;
-use crate::ops::scan::{DistinctValues, Scans};
-use crate::ops::selection::by_label;
+use crate::ops::coordinates::{names, time_groups};
+use crate::ops::scan::Scans;
 use crate::source::Sources;
 use crate::time::calendar::Calendar;
 use crate::time::dates::Instant;
@@ -42,11 +42,10 @@ impl<'a> Operands<'a> {
         Labelling::of(self.sources, self.datasets, dim, false)
     }
 
-    fn times(&self, dim: &Dim) -> Result<(Calendar, Vec<Option<Instant>>)> {
-        match Labelling::of_times(self.sources, self.datasets, dim, false)? {
-            Some(Labelling { labels: CoordinateLabels::Times(calendar, times), .. }) => Ok((calendar, times)),
-            _ => Err(Error::usage("groups of times meet a dimension whose coordinate is not times")),
-        }
+    /// The calendar, and the instants that decide which periods a dimension's times belong to.
+    fn times(&self, dim: &Dim) -> Result<(Calendar, PackedInts)> {
+        let instants = Labelling::of_times(self.sources, self.datasets, dim, true)?.and_then(Labelling::into_instants);
+        instants.ok_or_else(|| Error::usage("groups of times meet a dimension whose coordinate is not times"))
     }
 
     /// The picks that take the band called `name` from `value`, which is a part of an operand.
@@ -108,8 +107,8 @@ impl Scope for Operands<'_> {
         names::labels(self.sources, dataset, ARRAY, &dataset.variables[ARRAY].dims[axis])
     }
 
-    fn find_labels(&self, origin: Origin, len: u64, query: LabelQuery) -> Result<Option<Pick>> {
-        by_label::subscript(self.sources, (&self.datasets[origin.operand], ARRAY), origin, len, query)
+    fn find_labels(&self, dim: &Dim, query: LabelQuery) -> Result<Option<Pick>> {
+        label_subscript::find(self.sources, self.datasets, dim, query)
     }
 
     fn has_times(&self, dim: &Dim) -> bool {
@@ -137,7 +136,7 @@ impl Scope for Operands<'_> {
         }
     }
 
-    fn time_groups(&self, dim: &Dim, grouper: &TimeGrouper) -> Result<Vec<u32>> {
+    fn time_groups(&self, dim: &Dim, grouper: &TimeGrouper) -> Result<PackedInts> {
         let (calendar, times) = self.times(dim)?;
         time_groups::groups(grouper, calendar, &times)
     }
@@ -147,7 +146,7 @@ impl Scope for Operands<'_> {
         let (Some(own), Some(theirs)) = (self.labelling(dim)?, self.labelling(&ungrouped)?) else { return Ok(()) };
         let differs = |&i: &usize| match (&own.labels, &theirs.labels) {
             (CoordinateLabels::Numbers(own), CoordinateLabels::Numbers(theirs)) => {
-                let [own, theirs] = [own, theirs].map(|numbers| numbers.values[i].to_f64());
+                let [own, theirs] = [own, theirs].map(|numbers| numbers.values.get(i).to_f64());
                 (own - theirs).abs() > own.abs() * f64::from(f32::EPSILON)
             }
             (own, theirs) => own.text(i) != theirs.text(i),
@@ -161,49 +160,43 @@ impl Scope for Operands<'_> {
         match self.labelling(dim)? {
             Some(Labelling { labels: CoordinateLabels::Numbers(numbers), .. }) => {
                 let units = numbers.unit.map(|text| LabelUnits { text, calendar: None });
-                Ok(CoordinateValues { values: numbers.values, dtype: numbers.dtype, units })
+                let values = Box::new((0..numbers.values.len()).map(move |i| numbers.values.get(i)));
+                Ok(CoordinateValues { values, dtype: numbers.dtype, units })
             }
             Some(Labelling {
                 labels: CoordinateLabels::Times(calendar, times), coordinate: Some(coordinate), ..
-            }) => Ok(stored_times(calendar, &times, &coordinate)),
+            }) => Ok(stored_times(calendar, times, &coordinate)),
             _ => Err(Error::usage(
                 "this axis has no coordinate of numbers or times; argmin and argmax give the position",
             )),
         }
     }
 
-    fn distinct(&self, graph: &mut Graph, node: NodeId, shape: &[u64], text: &str) -> Result<Option<Vec<u64>>> {
+    fn distinct(&self, graph: &mut Graph, node: NodeId, shape: &[u64], text: &str) -> Result<Option<Arc<LabelIndex>>> {
         let (sources, arrays) = (graph.sources(&[node]), self.datasets.iter().map(|dataset| &dataset.variables[ARRAY]));
         let subjects = arrays.filter(|array| !graph.sources_of(&array.node).is_disjoint(&sources));
         let subject = Vec::from_iter(subjects.map(|array| &*array.subject)).join(", ");
         let key = format!("labels of {text:?} from {subject}");
-        let known = self.scans.answer(&key).map(<[u64]>::to_vec);
-        if known.is_none() {
-            self.scans.ask_to_observe(graph, (key, subject.into()), (node, shape), DistinctValues::default);
-        }
-        Ok(known)
+        Ok(self.scans.labels(graph, (key, subject.into()), (node, shape)))
     }
 }
 
 /// Times as `float64`, which has NaN for missing ones, in their coordinate's units if it holds them exactly.
-fn stored_times(calendar: Calendar, times: &[Option<Instant>], coordinate: &Variable) -> CoordinateValues {
+fn stored_times(calendar: Calendar, times: PackedInts, coordinate: &Variable) -> CoordinateValues {
     let own =
         TimeEncoding::of(coordinate, coordinate.time_units()).map(|own| TimeEncoding { dtype: DType::Float64, ..own });
-    let known = Vec::from_iter(times.iter().flatten().copied());
-    let mut encoding = TimeEncoding::holding(
-        &known,
-        own.clone().filter(|own| known.iter().all(|&time| own.number(time).is_some())),
-        calendar,
-    );
-    if known
-        .iter()
-        .any(|&time| encoding.number(time).is_none_or(|number| Scalar::exact(DType::Float64, number).is_none()))
-    {
-        encoding = encoding.since(known[0]);
+    let mut encoding = TimeEncoding::holding(times.present(), own, calendar);
+    let is_inexact = |time| encoding.number(time).is_none_or(|number| Scalar::exact(DType::Float64, number).is_none());
+    if let Some(first) = times.present().next().filter(|_| times.present().any(is_inexact)) {
+        encoding = encoding.since(first);
     }
-    let number =
-        |time: &Option<Instant>| time.and_then(|time| encoding.number(time)).unwrap_or(Number::Float(f64::NAN));
     let text = encoding.text.clone().or(coordinate.units.text().map(str::to_owned));
     let units = Some(LabelUnits { text: text.unwrap_or_default(), calendar: Some(calendar.name()) });
-    CoordinateValues { values: times.iter().map(number).collect(), dtype: DType::Float64, units }
+    let number =
+        move |time: Option<Instant>| time.and_then(|time| encoding.number(time)).unwrap_or(Number::Float(f64::NAN));
+    CoordinateValues {
+        values: Box::new((0..times.len()).map(move |i| number(times.get(i)))),
+        dtype: DType::Float64,
+        units,
+    }
 }

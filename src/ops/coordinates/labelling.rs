@@ -4,25 +4,32 @@ use std::sync::Arc;
 
 use zarr_convert_kernels::dtype::{DType, Number};
 use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::kernel::PackedInts;
 
+use super::bounds::Bounds;
 use super::labels::{CoordinateLabels, Numbers};
 use super::times::TimeEncoding;
-use super::values;
+use super::{blocks, time_groups, values};
 use crate::conventions::{self, cf, roles};
 use crate::dataset::{ARRAY, Dataset, Dimension, Variable, VariablePath};
-use crate::expr::{AxisMap, Dim, Grouper, Origin, TimeGrouper};
+use crate::expr::{AxisMap, Dim, GroupTable, Grouper, MOST_GROUPS_IN_CHUNK, Origin, TimeGrouper};
 use crate::ops::Context;
 use crate::source::Sources;
 use crate::store::Location;
 use crate::time::calendar::Calendar;
-use crate::time::dates::{Instant, SEASONS};
+use crate::time::dates::SEASONS;
+
+/// A dimension that no input has. It is one chunk, unless that would be too long for a small budget.
+pub(crate) fn new_dimension(name: Option<String>, len: u64) -> Dimension {
+    let chunk = len.clamp(1, MOST_GROUPS_IN_CHUNK);
+    Dimension { chunk, object: chunk, ..Dimension::new(name, len) }
+}
 
 pub(crate) struct Labelling {
     pub labels: CoordinateLabels,
     /// The operand's coordinate that the labels derive from, if there is one.
     pub coordinate: Option<Arc<Variable>>,
-    /// The bounds of `coordinate`, if it has any: their name, their variable, and two labels for each position.
-    pub bounds: Option<(String, Arc<Variable>, CoordinateLabels)>,
+    pub bounds: Option<Bounds>,
     /// True if a transform says that the positions are evenly spaced.
     pub is_on_grid: bool,
 }
@@ -65,11 +72,9 @@ impl Labelling {
                 values.iter().map(|&season| SEASONS[season as usize].to_owned()).collect(),
             ))),
             Grouper::Times(TimeGrouper::Parts { values, .. }) => {
-                Some(Self::of_whole_numbers(values.iter().map(|&value| value.into()), DType::Int64))
+                Some(Self::of_whole_numbers(values.iter().map(|&value| Number::Int(value.into())), DType::Int64))
             }
-            Grouper::Labels { values, dtype, .. } => {
-                Some(Self::of_whole_numbers(values.iter().filter_map(|value| value.whole()), *dtype))
-            }
+            Grouper::Labels { index, dtype, .. } => Some(Self::of_whole_numbers(index.labels(), *dtype)),
         };
         Ok(all.map(|all| all.picked(*map, dim.len)))
     }
@@ -90,8 +95,8 @@ impl Labelling {
         Self { labels, coordinate: None, bounds: None, is_on_grid: false }
     }
 
-    fn of_whole_numbers(values: impl Iterator<Item = i128>, dtype: DType) -> Self {
-        let values = values.map(Number::Int).collect();
+    fn of_whole_numbers(values: impl Iterator<Item = Number>, dtype: DType) -> Self {
+        let values = values.collect();
         Self::new(CoordinateLabels::Numbers(Numbers { values, dtype, tolerance: 0.0, unit: None, is_longitude: false }))
     }
 
@@ -108,65 +113,63 @@ impl Labelling {
         with_bounds: bool,
     ) -> Result<Option<Self>> {
         let Some(labels) = CoordinateLabels::along(sources, dataset, path, dim)? else { return Ok(None) };
-        let name =
-            dim.name.as_deref().filter(|_| with_bounds).and_then(|name| dataset.bounds(&dataset.resolve(path, name)?));
-        let mut bounds = None;
-        if let Some(name) = name.filter(|name| dataset.variables[name].shape() == [dim.len, 2]) {
-            bounds = CoordinateLabels::read_path(sources, dataset, &name)?
-                .map(|labels| (name.to_string(), dataset.variables[&name].clone(), labels));
-        }
+        let coordinate = dataset.coordinate(path, dim)?.cloned();
+        let bounds = match dim.name.as_deref().and_then(|name| dataset.resolve(path, name)) {
+            Some(place) if with_bounds && coordinate.is_some() => Bounds::read(sources, dataset, &place)?,
+            _ => None,
+        };
         let is_on_grid = dim.axis.is_on_map() && dataset.grid(path).transform.is_some();
-        Ok(Some(Self { labels, coordinate: dataset.coordinate(path, dim)?.cloned(), bounds, is_on_grid }))
+        Ok(Some(Self { labels, coordinate, bounds, is_on_grid }))
     }
 
-    fn picked(self, map: AxisMap, len: u64) -> Self {
-        let pairs = (0..len).flat_map(|i| [2 * map.at(i), 2 * map.at(i) + 1]);
-        let bounds = self.bounds.map(|(name, variable, labels)| (name, variable, labels.at_positions(pairs)));
+    pub fn picked(self, map: AxisMap, len: u64) -> Self {
+        let bounds = self.bounds.map(|bounds| bounds.picked(map, len));
         Self { labels: self.labels.picked(map, len), bounds, ..self }
     }
 
-    /// Each period is labelled by its start.
-    fn in_periods(self, edges: &[Instant]) -> Option<Self> {
-        let CoordinateLabels::Times(calendar, _) = self.labels else { return None };
-        let times = |instants: &mut dyn Iterator<Item = &Instant>| {
-            CoordinateLabels::Times(calendar, instants.copied().map(Some).collect())
-        };
-        let bounds = self.bounds.map(|(name, variable, _)| (name, variable, times(&mut edges.windows(2).flatten())));
-        Some(Self { labels: times(&mut edges.iter().take(edges.len().saturating_sub(1))), bounds, ..self })
+    /// The instants that decide which periods the times belong to, if bounds make those differ from the times.
+    pub fn middles(&self) -> Option<PackedInts> {
+        let CoordinateLabels::Times(_, times) = &self.labels else { return None };
+        Some(self.bounds.as_ref()?.middles(self.coordinate.as_ref()?, times))
     }
 
-    /// Each block is labelled by the mean of its labels. On a grid a short last block lies where a whole one would.
-    pub fn in_blocks(self, block: u64) -> Option<Self> {
-        let (len, size) = (self.labels.len() as u64, usize::try_from(block).ok()?);
-        let labels = match self.labels {
-            CoordinateLabels::Times(calendar, times) => mean_times(calendar, &times, size),
-            CoordinateLabels::Numbers(numbers) => {
-                let values = Vec::from_iter(numbers.values.iter().map(|value| value.to_f64()));
-                let step = if self.is_on_grid && len > 1 {
-                    (values[values.len() - 1] - values[0]) / (len - 1) as f64
-                } else {
-                    0.0
-                };
-                let mean =
-                    |own: &[f64]| own.iter().sum::<f64>() / own.len() as f64 + step * (size - own.len()) as f64 / 2.0;
-                let dtype = if numbers.dtype == DType::Float32 { numbers.dtype } else { DType::Float64 };
-                CoordinateLabels::Numbers(Numbers {
-                    values: values.chunks(size).map(mean).map(Number::Float).collect(),
-                    dtype,
-                    ..numbers
-                })
-            }
-            CoordinateLabels::Text(_) => return None,
+    /// The calendar, and the instants that decide which periods the times belong to. `None` unless they are times.
+    pub fn into_instants(self) -> Option<(Calendar, PackedInts)> {
+        let middles = self.middles();
+        let CoordinateLabels::Times(calendar, times) = self.labels else { return None };
+        Some((calendar, middles.unwrap_or(times)))
+    }
+
+    /// Each period is labelled by its start. Its bounds span those of its members, and are its own if it has none.
+    fn in_periods(self, edges: &PackedInts) -> Option<Self> {
+        let (CoordinateLabels::Times(calendar, _), count) = (&self.labels, edges.len().saturating_sub(1)) else {
+            return None;
         };
-        let bounds = self.bounds.map(|(name, variable, labels)| {
-            // The bounds of a descending coordinate may still each ascend.
-            let is_crossed = len > 1 && labels.text(0) == labels.text(3);
-            let ends = (0..len).step_by(size).map(|first| [first, len.min(first.saturating_add(block)) - 1]);
-            let pairs = ends.flat_map(
-                |[first, last]| if is_crossed { [2 * last, 2 * first + 1] } else { [2 * first, 2 * last + 1] },
+        let spans = self.bounds.as_ref().zip(self.middles()).map(|(bounds, middles)| {
+            let table = GroupTable::new(
+                time_groups::periods_of(edges, &middles).map(|group| Some(group? as i128)).collect(),
+                count,
             );
-            (name, variable, labels.at_positions(pairs))
+            let (mut starts, mut ends) = (PackedInts::default(), PackedInts::default());
+            for period in 0..count {
+                let cells = table.members(period).flatten().filter_map(|i| bounds.interval(i as usize));
+                let span = cells.reduce(|[start, end], [own_start, own_end]| [start.min(own_start), end.max(own_end)]);
+                starts.push(span.map(|[start, _]| start).or(edges.get(period)));
+                ends.push(span.map(|[_, end]| end).or(edges.get(period + 1)));
+            }
+            [starts, ends].map(|times| CoordinateLabels::Times(*calendar, times))
         });
+        let labels = CoordinateLabels::Times(*calendar, edges.iter().take(count).collect());
+        let bounds = self.bounds.zip(spans).map(|(bounds, edges)| Bounds { edges, ..bounds });
+        Some(Self { labels, bounds, ..self })
+    }
+
+    /// Each block is labelled by the mean of its labels, and its bounds span theirs.
+    pub fn in_blocks(self, block: u64) -> Option<Self> {
+        let size = usize::try_from(block).ok()?;
+        let labels = blocks::means(&self.labels, size, self.is_on_grid)?;
+        let span = |bounds: Bounds| Some(Bounds { edges: blocks::spans(&bounds.edges, size, &labels)?, ..bounds });
+        let bounds = self.bounds.and_then(span);
         Some(Self { labels, bounds, ..self })
     }
 }
@@ -178,57 +181,70 @@ impl Labelling {
         context: &mut Context,
         origin: &Location,
         name: &str,
+        template: Variable,
+    ) -> Result<Vec<(String, Arc<Variable>)>> {
+        self.variables_along(context, origin, (name, Some(name.to_owned())), template)
+    }
+
+    /// Like [`Self::variables`], for a coordinate `name` along any dimension.
+    pub fn variables_along(
+        self,
+        context: &mut Context,
+        origin: &Location,
+        (name, dimension): (&str, Option<String>),
         mut template: Variable,
     ) -> Result<Vec<(String, Arc<Variable>)>> {
         let Self { labels, bounds, .. } = self;
-        if bounds.is_none() {
-            roles::drop_bounds(&mut template);
-        }
+        let edges = Vec::from_iter(bounds.iter().flat_map(|bounds| &bounds.edges));
         let encoding = match &labels {
             CoordinateLabels::Times(calendar, _) => {
-                let all = [Some(&labels), bounds.as_ref().map(|(.., labels)| labels)].into_iter().flatten();
-                let all =
-                    all.filter_map(
-                        |labels| if let CoordinateLabels::Times(_, times) = labels { Some(times) } else { None },
-                    );
-                let preferred = TimeEncoding::of(&template, template.time_units());
-                Some(TimeEncoding::holding(&Vec::from_iter(all.flatten().flatten().copied()), preferred, *calendar))
+                let all = edges.iter().copied().chain([&labels]).filter_map(times_of).flat_map(PackedInts::present);
+                Some(TimeEncoding::holding(all, TimeEncoding::of(&template, template.time_units()), *calendar))
             }
             _ => None,
         };
-        let own = Dimension::new(Some(name.to_owned()), labels.len() as u64);
-        let mut variable = |template: &Variable, dims, labels| match (labels, &encoding) {
-            (CoordinateLabels::Times(_, times), Some(encoding)) => {
-                encoding.variable(context, origin, template, dims, &times).map(Some)
+        let len = labels.len() as u64;
+        let own = new_dimension(dimension, len);
+        // The variable whose rows have one label of each column.
+        let mut variable = |template: &Variable, dims, columns: &[&CoordinateLabels]| {
+            let cells = (0..len as usize).flat_map(|i| columns.iter().map(move |&column| (column, i)));
+            match (columns[0], &encoding) {
+                (CoordinateLabels::Times(..), Some(encoding)) => {
+                    let times = cells.map(|(column, i)| times_of(column)?.get(i));
+                    encoding.variable(context, origin, template, dims, times).map(Some)
+                }
+                (CoordinateLabels::Numbers(first), _) => {
+                    let numbers = cells.filter_map(|(column, i)| match column {
+                        CoordinateLabels::Numbers(numbers) => Some(numbers.values.get(i)),
+                        _ => None,
+                    });
+                    values::of_numbers(context, origin, template, dims, first.dtype, numbers).map(Some)
+                }
+                (CoordinateLabels::Text(_), _) => {
+                    let texts = cells.map(|(column, i)| column.text(i).into()).collect();
+                    values::of_text(context, origin, template, dims, texts).map(Some)
+                }
+                (CoordinateLabels::Times(..), None) => Ok(None),
             }
-            (CoordinateLabels::Numbers(numbers), _) => {
-                values::of_numbers(context, origin, template, dims, numbers.dtype, numbers.values).map(Some)
-            }
-            (CoordinateLabels::Text(texts), _) => {
-                values::of_text(context, origin, template, dims, texts.into_iter().map(Into::into).collect()).map(Some)
-            }
-            (CoordinateLabels::Times(..), None) => Ok(None),
         };
-        let mut found =
-            Vec::from_iter(variable(&template, vec![own.clone()], labels)?.map(|new| (name.to_owned(), Arc::new(new))));
-        if let Some((name, old, labels)) = bounds {
-            let mut old = (*old).clone();
+        if bounds.is_none() {
+            roles::drop_bounds(&mut template);
+        }
+        let coordinate = variable(&template, vec![own.clone()], &[&labels])?;
+        let mut found = Vec::from_iter(coordinate.map(|new| (name.to_owned(), Arc::new(new))));
+        if let Some(bounds) = &bounds {
+            let mut old = (*bounds.variable).clone();
             // Bounds have the units of their coordinate.
             if encoding.is_some() {
                 conventions::edit(&mut old, |attributes| attributes.retain(|key, _| !cf::is_time_units(key)));
             }
-            found.extend(variable(&old, vec![own, old.dims[1].clone()], labels)?.map(|new| (name, Arc::new(new))));
+            let new = variable(&old, vec![own, old.dims[1].clone()], &edges)?;
+            found.extend(new.map(|new| (bounds.name.clone(), Arc::new(new))));
         }
         Ok(found)
     }
 }
 
-fn mean_times(calendar: Calendar, times: &[Option<Instant>], size: usize) -> CoordinateLabels {
-    // Most readers have no finer times than microseconds.
-    let unit = if times.iter().flatten().all(|time| time % 1000 == 0) { 1000 } else { 1 };
-    let mean = |own: &[Option<Instant>]| {
-        let count = own.iter().flatten().count() as i128;
-        (count > 0).then(|| (own.iter().flatten().sum::<i128>() / unit + count / 2).div_euclid(count) * unit)
-    };
-    CoordinateLabels::Times(calendar, times.chunks(size).map(mean).collect())
+fn times_of(labels: &CoordinateLabels) -> Option<&PackedInts> {
+    if let CoordinateLabels::Times(_, times) = labels { Some(times) } else { None }
 }

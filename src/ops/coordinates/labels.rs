@@ -1,7 +1,10 @@
 //! The coordinate values along a dimension, wherever they come from: an array, a transform or OME's metadata.
 
+use std::cmp::Ordering;
+
 use zarr_convert_kernels::dtype::{DType, Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::PackedInts;
 
 use super::compare::Coordinate;
 use crate::conventions::geo;
@@ -9,7 +12,7 @@ use crate::dataset::{AxisKind, Dataset, Dimension, Spacing, Variable, VariablePa
 use crate::expr::AxisMap;
 use crate::source::{Column, Sources};
 use crate::time::calendar::Calendar;
-use crate::time::dates::{self, Instant};
+use crate::time::dates;
 
 /// The longest dimension whose values are worked out from a spacing.
 const MOST_SPACED: u64 = 1 << 27;
@@ -19,20 +22,60 @@ const ROUNDING: f64 = 1e-6;
 #[derive(Clone)]
 pub(crate) enum CoordinateLabels {
     Numbers(Numbers),
-    /// Times in a calendar. `None` is a missing time.
-    Times(Calendar, Vec<Option<Instant>>),
+    /// Instants in a calendar, any of which may be missing.
+    Times(Calendar, PackedInts),
     Text(Vec<String>),
 }
 
 #[derive(Clone)]
 pub(crate) struct Numbers {
     /// The label values. NaN is a missing value.
-    pub values: Vec<Number>,
+    pub values: NumberList,
     pub dtype: DType,
     /// How far a label may be from a value and still mean it.
     pub tolerance: f64,
     pub unit: Option<String>,
     pub is_longitude: bool,
+}
+
+/// Integers and real floats, packed.
+#[derive(Clone, Default)]
+pub(crate) struct NumberList(PackedInts);
+
+impl NumberList {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// NaN past the end.
+    pub fn get(&self, i: usize) -> Number {
+        match self.0.get(i) {
+            Some(tagged) if tagged & 1 == 0 => Number::Int(tagged >> 1),
+            Some(tagged) => Number::Float(f64::from_bits((tagged >> 1) as u64)),
+            None => Number::Float(f64::NAN),
+        }
+    }
+
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = Number> + ExactSizeIterator + Clone {
+        (0..self.len()).map(|i| self.get(i))
+    }
+
+    /// The lowest bit tells a float's bits from an integer.
+    fn push(&mut self, number: Number) {
+        self.0.push(match number {
+            Number::Int(value) => Some(value << 1),
+            _ if number.is_nan() => None,
+            _ => Some(i128::from(number.to_f64().to_bits()) << 1 | 1),
+        });
+    }
+}
+
+impl FromIterator<Number> for NumberList {
+    fn from_iter<I: IntoIterator<Item = Number>>(numbers: I) -> Self {
+        let mut list = Self::default();
+        numbers.into_iter().for_each(|number| list.push(number));
+        list
+    }
 }
 
 /// Whether a variable holds text as rows of characters. NetCDF-3 has no strings, so it keeps labels as characters along
@@ -43,33 +86,35 @@ pub(crate) fn is_rows_of_characters(variable: &Variable) -> bool {
 }
 
 impl CoordinateLabels {
-    /// The values of a small variable. `None` if they are neither numbers, times nor text.
+    /// The values of a coordinate, in C order. `None` if they are neither numbers, times nor text.
     pub fn read(sources: &Sources, variable: &Variable) -> Result<Option<Self>> {
-        Self::of_coordinate(&Coordinate::read(sources, variable)?, variable)
-    }
-
-    /// The values of the variable at `path`. Bounds without units get their coordinate's units of time.
-    pub fn read_path(sources: &Sources, dataset: &Dataset, path: &VariablePath) -> Result<Option<Self>> {
-        Self::of_coordinate(&Coordinate::read_path(sources, dataset, path)?, &dataset.variables[path])
-    }
-
-    fn of_coordinate(coordinate: &Coordinate, variable: &Variable) -> Result<Option<Self>> {
-        let all = 0..coordinate.column.len();
-        Ok(match (coordinate.time, &variable.cf) {
-            (Some(time), _) => Some(Self::Times(time.calendar, all.map(|i| coordinate.time_at(i)).collect())),
-            (None, Some(cf)) => {
-                let value =
-                    |i| coordinate.number(i).filter(|_| !coordinate.is_missing(i)).unwrap_or(Number::Float(f64::NAN));
-                Some(Self::Numbers(Numbers {
-                    values: all.map(value).collect(),
-                    dtype: if cf.is_packed() { DType::Float64 } else { cf.dtype },
-                    tolerance: cf.scale.map_or(0.0, |scale| scale.abs() / 4.0),
-                    unit: variable.units.text().map(str::to_owned),
-                    is_longitude: geo::is_longitude(variable),
-                }))
+        let mut labels = match (variable.time_units(), &variable.cf) {
+            (Some(time), _) => Self::Times(time.calendar, PackedInts::default()),
+            (None, Some(cf)) => Self::Numbers(Numbers {
+                values: NumberList::default(),
+                dtype: if cf.is_packed() { DType::Float64 } else { cf.dtype },
+                tolerance: cf.scale.map_or(0.0, |scale| scale.abs() / 4.0),
+                unit: variable.units.text().map(str::to_owned),
+                is_longitude: geo::is_longitude(variable),
+            }),
+            (None, None) => {
+                let column = Column::read(sources, variable)?;
+                return Ok((0..column.len()).map(|i| column.text(i)).collect::<Option<_>>().map(Self::Text));
             }
-            (None, None) => all.map(|i| coordinate.column.text(i)).collect::<Option<_>>().map(Self::Text),
-        })
+        };
+        let dims = variable.dims.iter().map(|dim| Dimension { len: 0, ..dim.clone() }).collect();
+        let mut piece = Coordinate::read(sources, &Variable { dims, ..variable.clone() })?;
+        Column::read_pieces(sources, variable, |column| {
+            let all = 0..column.len();
+            piece.column = column;
+            let number = |i| piece.number(i).filter(|_| !piece.is_missing(i)).unwrap_or(Number::Float(f64::NAN));
+            match &mut labels {
+                Self::Times(_, times) => all.for_each(|i| times.push(piece.time_at(i))),
+                Self::Numbers(numbers) => all.for_each(|i| numbers.values.push(number(i))),
+                Self::Text(_) => {}
+            }
+        })?;
+        Ok(Some(labels))
     }
 
     /// The values along one dimension of the variable at `path`. `None` if nothing gives any.
@@ -113,17 +158,17 @@ impl CoordinateLabels {
 
     /// The labels at the `len` positions that `map` picks.
     pub fn picked(self, map: AxisMap, len: u64) -> Self {
-        self.at_positions((0..len).map(|i| map.at(i)))
-    }
-
-    pub fn at_positions(self, positions: impl Iterator<Item = u64>) -> Self {
-        fn pick<T: Clone>(all: &[T], positions: impl Iterator<Item = u64>) -> Vec<T> {
-            positions.map_while(|position| all.get(position as usize).cloned()).collect()
+        let all = self.len();
+        if map == AxisMap::IDENTITY && len == all as u64 {
+            return self;
         }
+        let positions = (0..len).map(|i| map.at(i) as usize).take_while(|&position| position < all);
         match self {
-            Self::Numbers(numbers) => Self::Numbers(Numbers { values: pick(&numbers.values, positions), ..numbers }),
-            Self::Times(calendar, times) => Self::Times(calendar, pick(&times, positions)),
-            Self::Text(labels) => Self::Text(pick(&labels, positions)),
+            Self::Numbers(numbers) => {
+                Self::Numbers(Numbers { values: positions.map(|i| numbers.values.get(i)).collect(), ..numbers })
+            }
+            Self::Times(calendar, times) => Self::Times(calendar, positions.map(|i| times.get(i)).collect()),
+            Self::Text(labels) => Self::Text(positions.map(|i| labels[i].clone()).collect()),
         }
     }
 
@@ -138,7 +183,7 @@ impl CoordinateLabels {
     /// One value, as `--sel` takes it.
     pub fn text(&self, i: usize) -> String {
         match self {
-            Self::Numbers(Numbers { values, dtype, tolerance, .. }) => match values[i] {
+            Self::Numbers(Numbers { values, dtype, tolerance, .. }) => match values.get(i) {
                 // Digits below the tolerance are rounding noise.
                 Number::Float(value) if *tolerance > 0.0 => {
                     let text = format!("{value:.*}", (1.0 - tolerance.log10()).clamp(1.0, 30.0) as usize);
@@ -146,8 +191,19 @@ impl CoordinateLabels {
                 }
                 value => Scalar::nearest(*dtype, value).map_or(value.to_string(), |value| value.to_string()),
             },
-            Self::Times(calendar, times) => times[i].map_or("NaT".to_owned(), |time| dates::format(time, *calendar)),
+            Self::Times(calendar, times) => {
+                times.get(i).map_or("NaT".to_owned(), |time| dates::format(time, *calendar))
+            }
             Self::Text(labels) => labels[i].clone(),
+        }
+    }
+
+    /// Compares the values at two positions. Text is in the order in which it comes.
+    pub fn order(&self, one: usize, other: usize) -> Ordering {
+        match self {
+            Self::Numbers(Numbers { values, .. }) => values.get(one).to_f64().total_cmp(&values.get(other).to_f64()),
+            Self::Times(_, times) => times.get(one).cmp(&times.get(other)),
+            Self::Text(_) => one.cmp(&other),
         }
     }
 

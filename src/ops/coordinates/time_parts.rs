@@ -5,6 +5,7 @@ use std::sync::Arc;
 use zarr_convert_kernels::dtype::{DType, Number};
 use zarr_convert_kernels::error::{Error, Result};
 
+use super::bounds::Bounds;
 use super::labels::CoordinateLabels;
 use super::values;
 use crate::conventions;
@@ -25,7 +26,11 @@ pub(crate) fn replace(context: &mut Context, mut operand: Dataset, part: TimePar
     let Some(CoordinateLabels::Times(calendar, times)) = CoordinateLabels::read(&context.sources, &array)? else {
         return Err(Error::usage(format!("{} holds no times in units and a calendar that are known", array.subject)));
     };
-    let dtype = if times.contains(&None) { DType::Float64 } else { DType::Int64 };
+    let times = match Bounds::read(&context.sources, &operand, ARRAY)? {
+        Some(bounds) => bounds.middles(&array, &times),
+        None => times,
+    };
+    let dtype = if times.iter().any(|time| time.is_none()) { DType::Float64 } else { DType::Int64 };
     let parts = times
         .iter()
         .map(|time| time.map_or(Number::Float(f64::NAN), |time| Number::Int(part.of(time, calendar).into())));

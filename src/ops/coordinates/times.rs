@@ -1,5 +1,7 @@
 //! Instants as a variable of CF times.
 
+use std::borrow::Borrow;
+
 use zarr_convert_kernels::dtype::{DType, Kind, Number, Scalar};
 use zarr_convert_kernels::error::Result;
 
@@ -47,19 +49,24 @@ impl TimeEncoding {
 
     /// An encoding for these instants: `preferred` if it holds every instant, and otherwise whole numbers of the
     /// longest unit that does.
-    pub fn holding(instants: &[Instant], preferred: Option<Self>, calendar: Calendar) -> Self {
+    pub fn holding(
+        instants: impl IntoIterator<Item: Borrow<Instant>> + Clone,
+        preferred: Option<Self>,
+        calendar: Calendar,
+    ) -> Self {
+        let all = || instants.clone().into_iter().map(|instant| *instant.borrow());
         if let Some(preferred) =
-            preferred.clone().filter(|preferred| instants.iter().all(|&instant| preferred.number(instant).is_some()))
+            preferred.clone().filter(|preferred| all().all(|instant| preferred.number(instant).is_some()))
         {
             return preferred;
         }
         let own = preferred.map(|preferred| preferred.units).filter(|units| !units.counts_months);
         let (longest, mut epoch) = own.map_or((DAY, 0), |units| (units.step, units.epoch));
-        let divides = |step: i128, epoch: i128| instants.iter().all(|instant| (instant - epoch) % step == 0);
+        let divides = |step: i128, epoch: i128| all().all(|instant| (instant - epoch) % step == 0);
         let (name, step) =
             STEPS.into_iter().find(|&(_, step)| step <= longest && divides(step, epoch)).unwrap_or(STEPS[6]);
-        if instants.iter().any(|instant| i64::try_from((instant - epoch) / step).is_err()) {
-            epoch = instants[0];
+        if all().any(|instant| i64::try_from((instant - epoch) / step).is_err()) {
+            epoch = all().next().unwrap_or(epoch);
         }
         let text = Some(format!("{name} since {}", dates::format(epoch, calendar)));
         Self { units: TimeUnits { calendar, step, epoch, counts_months: false }, dtype: DType::Int64, text }
@@ -85,17 +92,18 @@ impl TimeEncoding {
         origin: &Location,
         template: &Variable,
         dims: Vec<Dimension>,
-        instants: &[Option<Instant>],
+        instants: impl IntoIterator<Item: Borrow<Option<Instant>>> + Clone,
     ) -> Result<Variable> {
-        let numbers = Vec::from_iter(instants.iter().map(|instant| self.number((*instant)?)));
-        let fits_float = || numbers.iter().flatten().all(|&number| Scalar::exact(DType::Float64, number).is_some());
+        let all = || instants.clone().into_iter().map(|instant| *instant.borrow());
+        let numbers = || all().map(|instant| self.number(instant?));
+        let fits_float = || numbers().flatten().all(|number| Scalar::exact(DType::Float64, number).is_some());
         let dtype = match self.dtype {
-            dtype if dtype.has_nan() || !instants.contains(&None) => dtype,
+            dtype if dtype.has_nan() || all().all(|instant| instant.is_some()) => dtype,
             _ if fits_float() => DType::Float64,
             _ => DType::Int64,
         };
         let missing = if dtype.has_nan() { Number::Float(f64::NAN) } else { NOT_A_TIME };
-        let numbers = numbers.into_iter().map(|number| number.unwrap_or(missing));
+        let numbers = numbers().map(|number| number.unwrap_or(missing));
         let mut variable = values::of_numbers(context, origin, template, dims, dtype, numbers)?;
         if let Some(text) = &self.text {
             variable.units = variable.units.with_time(text, Some(self.units.calendar));

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use zarr_convert_kernels::dtype::{DType, Number, Scalar};
-use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::dtype::{DType, Number};
+use zarr_convert_kernels::error::Result;
 
 use crate::conventions::cf;
 use crate::dataset::{CfEncoding, Dimension, Provenance, Role, Variable};
-use crate::expr::{Node, Source};
+use crate::expr::{Node, Source, derived};
 use crate::ops::Context;
-use crate::source::Inline;
+use crate::source::{ChunkSource, Inline, Packed};
 use crate::store::Location;
 use crate::zarr::format::{ArrayMeta, ElementType, Pipeline};
 
@@ -23,14 +23,10 @@ pub(crate) fn of_numbers(
     dtype: DType,
     numbers: impl IntoIterator<Item = Number>,
 ) -> Result<Variable> {
-    let mut bytes = Vec::new();
-    for number in numbers {
-        let value = Scalar::nearest(dtype, number);
-        bytes.extend(
-            value.ok_or_else(|| Error::data(format!("{number} does not fit {dtype}")).at(&template.subject))?.bytes(),
-        );
-    }
-    of_elements(context, origin, template, dims, ElementType::Number(dtype), Inline::of_bytes(bytes))
+    let bits = Arc::new(derived::packed(dtype, numbers).map_err(|error| error.at(&template.subject))?);
+    of_elements(context, origin, template, dims, ElementType::Number(dtype), |location, meta| {
+        Arc::new(Packed::new(bits, &meta.shape, dtype.size()).described(location, meta))
+    })
 }
 
 /// A variable of elements of any type, otherwise described and stored like `template`.
@@ -40,7 +36,7 @@ fn of_elements(
     template: &Variable,
     dims: Vec<Dimension>,
     element: ElementType,
-    values: Inline,
+    source_of: impl FnOnce(Location, Arc<ArrayMeta>) -> Arc<dyn ChunkSource>,
 ) -> Result<Variable> {
     let (shape, old, dtype) = (Vec::from_iter(dims.iter().map(|dim| dim.len)), &template.encoding, element.dtype());
     let mut meta = ArrayMeta::new(shape.clone(), shape.iter().map(|&len| len.max(1)).collect(), element)?;
@@ -52,11 +48,7 @@ fn of_elements(
     }
     let (encoding, source) = (Arc::new(meta), Source::Input(context.sources.len()));
     // Each new variable gets its own location, because coordinates at one location are taken to be equal.
-    context.sources.push(values.source(
-        origin.join(&format!("#{}", context.sources.len())),
-        encoding.clone(),
-        Vec::new(),
-    ));
+    context.sources.push(source_of(origin.join(&format!("#{}", context.sources.len())), encoding.clone()));
     let mut variable = Variable {
         node: Node::load(source, dtype.unwrap_or(DType::UInt8), &shape),
         dims,
@@ -143,5 +135,7 @@ pub(crate) fn of_text(
     dims: Vec<Dimension>,
     texts: Vec<Vec<u8>>,
 ) -> Result<Variable> {
-    of_elements(context, origin, template, dims, ElementType::TEXT, Inline::Strings(texts))
+    of_elements(context, origin, template, dims, ElementType::TEXT, |location, meta| {
+        Inline::Strings(texts).source(location, meta, Vec::new())
+    })
 }

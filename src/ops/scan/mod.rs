@@ -10,8 +10,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use zarr_convert_kernels::dtype::DType;
+use zarr_convert_kernels::kernel::LabelIndex;
 
-pub(super) use self::labels::DistinctValues;
+use self::labels::DistinctValues;
 use crate::dataset::Dataset;
 use crate::expr::derived::{self, Aggregate, Identical, Method, Observer};
 use crate::expr::{Frame, Graph, Membership, Node, NodeId};
@@ -81,6 +83,9 @@ pub(crate) struct Scans {
     /// The observers by key. An observer that needs several rounds keeps its state here.
     observers: Mutex<HashMap<String, Arc<dyn Any + Send + Sync>>>,
     asked: Mutex<Vec<Scan>>,
+    /// The type of the labels that have been asked for, and their index once they are found. Each is kept only once,
+    /// as there may be millions.
+    labels: Mutex<HashMap<String, (DType, Option<Arc<LabelIndex>>)>>,
 }
 
 /// The prefix of the key of each range.
@@ -89,7 +94,27 @@ const RANGE: &str = "range ";
 impl Scans {
     pub fn learn(&mut self, answers: Answers) {
         self.observers.get_mut().retain(|key, _| !answers.contains_key(key));
-        self.answers.extend(answers);
+        for (key, answer) in answers {
+            match self.labels.get_mut().get_mut(&key) {
+                Some((dtype, index)) => *index = Some(Arc::new(LabelIndex::new(*dtype, answer))),
+                None => drop(self.answers.insert(key, answer)),
+            }
+        }
+    }
+
+    /// The distinct values of the 64-bit node `arg`. `None` if they have yet to be found, and are now asked for.
+    pub(super) fn labels(
+        &self,
+        graph: &mut Graph,
+        (key, subject): (String, Arc<str>),
+        (arg, shape): (NodeId, &[u64]),
+    ) -> Option<Arc<LabelIndex>> {
+        let dtype = graph.dtype(arg);
+        let known = self.labels.lock().entry(key.clone()).or_insert((dtype, None)).1.clone();
+        if known.is_none() {
+            self.ask_to_observe(graph, (key, subject), (arg, shape), || DistinctValues::new(dtype));
+        }
+        known
     }
 
     pub(super) fn answer(&self, key: &str) -> Option<&[u64]> {

@@ -1,13 +1,16 @@
 //! `--select`: works out which positions a selection takes from each variable.
 
+mod partial;
+
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use zarr_convert_kernels::error::{Error, Result};
 
+use self::partial::Selected;
 use super::by_label;
 use crate::dataset::{ARRAY, Dataset, Dimension, Variable, VariablePath};
-use crate::expr::{self, AxisMap, Dim, LabelQuery, Origin, Pick, Picks, Scope, Selection, nearest};
+use crate::expr::{self, AxisMap, Dim, Expression, LabelQuery, Origin, Pick, Picks, Scope, Selection, nearest};
 use crate::ops::Context;
 use crate::ops::coordinates::names;
 use crate::source::Sources;
@@ -62,30 +65,40 @@ impl<'a> PositionSelector<'a> {
         Ok(Self { selection, positional: widest(|_| true), named: widest(|variable| has_names(&variable.dims)) })
     }
 
-    /// What the selection takes from each dimension of each variable of each dataset.
-    pub fn all_picks(&self, context: &mut Context, datasets: &[Dataset]) -> Result<Vec<Vec<Vec<Pick>>>> {
-        let lengths = OperandLengths::of(datasets);
-        let mut select = |dataset: &Dataset| {
-            let mut picks = Vec::new();
-            if let Some(array) = dataset.variables.get(ARRAY) {
-                // An array's coordinates follow it by name.
-                let own = self.picks(context, dataset, ARRAY, &lengths)?;
-                let follow = |dim: &Dimension| {
-                    let same =
-                        |other: &Dimension| dim.name.is_some() && (&other.name, other.len) == (&dim.name, dim.len);
-                    array.dims.iter().position(same).map_or(Pick::all(dim.len), |axis| own[axis])
-                };
-                for (path, variable) in &dataset.variables {
-                    picks.push(if path.is_array() { own.clone() } else { variable.dims.iter().map(follow).collect() });
+    /// What the selection takes from each dimension of each variable of each dataset. The datasets are the operands of
+    /// `expressions`, if there are any.
+    pub fn all_picks(
+        &self,
+        context: &mut Context,
+        datasets: &[Dataset],
+        expressions: &[Expression],
+    ) -> Result<Vec<Vec<Vec<Pick>>>> {
+        let (lengths, mut all, mut operands) = (OperandLengths::of(datasets), Vec::new(), Vec::new());
+        for dataset in datasets {
+            let Some(array) = dataset.variables.get(ARRAY) else {
+                let selected = dataset.variables.keys().map(|path| self.picks(context, dataset, path, &lengths));
+                let selected = selected.collect::<Result<Vec<_>>>()?;
+                if dataset.binding.is_none() {
+                    partial::check_group(dataset, &selected)?;
                 }
-            } else {
-                for path in dataset.variables.keys() {
-                    picks.push(self.picks(context, dataset, path, &lengths)?);
-                }
-            }
-            Ok(picks)
-        };
-        datasets.iter().map(&mut select).collect()
+                all.push(selected.into_iter().map(|selected| selected.picks).collect());
+                continue;
+            };
+            // An array's coordinates follow it by name.
+            let own = self.picks(context, dataset, ARRAY, &lengths)?;
+            let follow = |dim: &Dimension| {
+                let same = |other: &Dimension| dim.name.is_some() && (&other.name, other.len) == (&dim.name, dim.len);
+                array.dims.iter().position(same).map_or(Pick::all(dim.len), |axis| own.picks[axis])
+            };
+            let picks = |(path, variable): (&VariablePath, &Arc<Variable>)| match path.is_array() {
+                true => own.picks.clone(),
+                false => variable.dims.iter().map(follow).collect(),
+            };
+            all.push(dataset.variables.iter().map(picks).collect());
+            operands.extend(dataset.binding.as_ref().map(|binding| (binding.name.as_str(), &**array, own)));
+        }
+        partial::check_results(expressions, operands.iter().map(|(name, array, own)| (*name, *array, own)))?;
+        Ok(all)
     }
 
     /// What the selection takes from each dimension of the variable at `path`.
@@ -95,7 +108,7 @@ impl<'a> PositionSelector<'a> {
         dataset: &Dataset,
         path: &VariablePath,
         lengths: &OperandLengths,
-    ) -> Result<Vec<Pick>> {
+    ) -> Result<Selected> {
         let (variable, is_operand) = (&dataset.variables[path], dataset.binding.is_some());
         let own = counted(variable);
         let (frame, is_own) = match (self.selection.is_positional(), is_operand && !has_names(&own)) {
@@ -139,8 +152,12 @@ impl<'a> PositionSelector<'a> {
             };
             context.warn(format!("--select {what}; it counts positions, not coordinate values"));
         }
+        let cuts = |place: usize| picks[place] != Pick::all(dims[place].len);
+        let is_passed_over = self.selection.is_positional()
+            && (0..dims.len()).any(cuts)
+            && !places.iter().flatten().any(|&place| cuts(place));
         let pick = |(dim, place): (&Dimension, Option<usize>)| {
-            let Some(place) = place.filter(|&place| picks[place] != Pick::all(dims[place].len)) else {
+            let Some(place) = place.filter(|&place| cuts(place)) else {
                 return Pick::all(dim.len);
             };
             match picks[place] {
@@ -150,7 +167,7 @@ impl<'a> PositionSelector<'a> {
                 Pick::Slice { .. } => Pick::all(1),
             }
         };
-        Ok(variable.dims.iter().zip(places).map(pick).collect())
+        Ok(Selected { picks: variable.dims.iter().zip(places).map(pick).collect(), is_passed_over })
     }
 }
 
@@ -204,10 +221,12 @@ impl Scope for VariableLabels<'_> {
         names::labels(self.sources, self.dataset, self.path, &self.dims[axis])
     }
 
-    fn find_labels(&self, origin: Origin, len: u64, query: LabelQuery) -> Result<Option<Pick>> {
+    fn find_labels(&self, dim: &Dim, query: LabelQuery) -> Result<Option<Pick>> {
+        let Some(origin) = dim.origins.first() else { return Ok(None) };
         if self.dataset.variables[self.path].is_scaled() {
             return Err(Error::usage("in a pyramid, labels other than channels' are for --sel"));
         }
-        by_label::subscript(self.sources, (self.dataset, self.path), origin, len, query)
+        let labelling = by_label::labelling_along(self.sources, (self.dataset, self.path), &self.dims[origin.axis])?;
+        labelling.map(|labelling| by_label::find_subscript(&labelling, query)).transpose()
     }
 }

@@ -75,13 +75,7 @@ impl Operation for Choose {
             ));
         }
         let mut chosen = match &self.expressions[..] {
-            [] => inputs
-                .into_iter()
-                .map(|input| {
-                    let patterns = self.patterns(&input);
-                    keep::keep(input, &patterns)
-                })
-                .collect(),
+            [] => inputs.iter().map(|input| keep::keep(input.clone(), &self.patterns(input))).collect(),
             expressions => bind::operands(context, &inputs, expressions, &self.out),
         }?;
         // Only named results are written with the group that their operand was in.
@@ -89,21 +83,21 @@ impl Operation for Choose {
             chosen.iter_mut().filter(|dataset| dataset.is_array()).for_each(|array| array.groups.clear());
         }
         let mut picks = match selector {
-            Some(selector) => selector.all_picks(context, &chosen)?,
+            Some(selector) => selector.all_picks(context, &chosen, &self.expressions)?,
             None if targets.is_none() => return Ok(Outcome::Ready(chosen)),
             None => chosen
                 .iter()
                 .map(|dataset| dataset.variables.values().map(|variable| variable.all()).collect())
                 .collect(),
         };
+        let unselected = chosen.clone();
         if let (Some(by_label), Some(targets)) = (&self.by_label, targets) {
-            by_label.narrow(context, &targets, &mut chosen, &mut picks)?;
+            by_label.narrow(context, &targets, (&inputs, &mut chosen), &mut picks)?;
         }
-        chosen
-            .iter()
-            .zip(&picks)
-            .map(|(dataset, picks)| take(&mut context.graph, dataset, picks))
-            .collect::<Result<_>>()
-            .map(Outcome::Ready)
+        let mut selected = Vec::new();
+        for ((dataset, picks), whole) in chosen.iter().zip(&picks).zip(unselected) {
+            selected.push(Dataset { unselected: Some(Arc::new(whole)), ..take(&mut context.graph, dataset, picks)? });
+        }
+        Ok(Outcome::Ready(selected))
     }
 }

@@ -7,10 +7,13 @@ use zarr_convert_kernels::error::{Error, Result, printable};
 
 use super::{Domain, PassBuilder, domain_of};
 use crate::expr::derived::{self, Aggregate, Derived, WindowedArgument};
-use crate::expr::{AxisId, AxisMap, Index, Membership, Node, NodeId, Source, aggregated_parts, axis_of, reduced_parts};
+use crate::expr::{
+    AxisId, AxisMap, Index, MOST_GROUPS_IN_CHUNK, Membership, Node, NodeId, Source, aggregated_parts, axis_of,
+    reduced_parts,
+};
 use crate::plan::pass::{Purpose, Target};
 use crate::region;
-use crate::source::{ChunkSource, Indexed, Positions, Scratch};
+use crate::source::{ChunkSource, Indexed, Packed, Positions, Scratch};
 
 /// The largest intermediate result that stays in memory.
 const IN_MEMORY_BYTES: u64 = 256 * 1024;
@@ -92,13 +95,9 @@ impl PassBuilder<'_> {
             Derived::Stored { arg, shape } => self.resolve_stored(arg, &shape)?,
             Derived::Taken { arg, axis, positions } => {
                 let Node::Load { source, .. } = *self.graph.node(arg) else { return Err(unknown()) };
-                Arc::new(Indexed::new(self.resolve(source)?, axis, positions.to_vec()))
+                Arc::new(Indexed::new(self.resolve(source)?, axis, positions))
             }
-            Derived::Table { dtype, bytes } => {
-                let table = Scratch::whole(&[(bytes.len() / dtype.size()) as u64], dtype.size());
-                table.write(0, &bytes)?;
-                Arc::new(table)
-            }
+            Derived::Table { dtype, bits } => Arc::new(Packed::new(bits.clone(), &[bits.len() as u64], dtype.size())),
             Derived::Positions(len) => Arc::new(Positions::new(len)),
             Derived::Output(path) => {
                 let output = self.catalog.outputs.get(&*path).map(Target::source);
@@ -135,6 +134,14 @@ impl PassBuilder<'_> {
         let Source::Derived(number) = source else { return Some(self.source(source)?.layout().chunks[own].longest()) };
         match self.graph.derived(number) {
             Derived::Aggregate(Aggregate { arg, frame, labels, .. }) => {
+                if frame.labels.as_ref().is_some_and(|(axis, _)| *axis == own) {
+                    return Some(MOST_GROUPS_IN_CHUNK);
+                }
+                // Each group that recurs is read again for every cycle, so a small result is best kept in one piece.
+                let bytes = region::product(frame.result_shape()).saturating_mul(size_of::<f64>() as u64);
+                if frame.axes[own].has_recurring_groups() && bytes <= IN_MEMORY_BYTES {
+                    return Some(frame.axes[own].results());
+                }
                 let (args, axis) = (Vec::from_iter(labels.iter().copied().chain([*arg])), &frame.axes[own]);
                 let chunk = self
                     .chunk_along(&args, axis_of(own, frame.axes.len()))

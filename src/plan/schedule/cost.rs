@@ -274,5 +274,5 @@ pub(super) fn estimate(
     };
     let time = reading / readers.min(cores) + computing + writing / writers.min(cores) + waiting + starting;
     let least_reads = pass.operands.iter().map(|operand| operand.chunks_touched(&pass.shape) as f64).sum();
-    Schedule { tile: tile.clone(), strip, spread, workers, memory, reads: all_reads, least_reads, time }
+    Schedule { tile: tile.clone(), strip, spread, workers, memory, spare: 0, reads: all_reads, least_reads, time }
 }

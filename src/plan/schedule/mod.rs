@@ -89,6 +89,8 @@ fn fixed_memory(plan: &PhysicalPlan, context: &Context, settings: &Settings, is_
         + settings.input_memory
         + plan.precomputed_bytes
         + NODE_BYTES * context.graph.len() as u64
+        + context.graph.table_memory()
+        + context.sources.iter().map(|source| source.table_memory()).sum::<u64>()
         + listings.chain(scratches).chain(shown).sum::<u64>()
 }
 
@@ -103,7 +105,7 @@ pub(super) fn fit_budget(plan: &mut PhysicalPlan, context: &Context, settings: &
     limits.memory = budget.saturating_sub(fixed);
     let code = limits.memory.saturating_sub(LEAST_WORKING_BYTES).min(CODE_BYTES);
     let with_code = Limits { memory: limits.memory - code, ..limits.clone() };
-    let schedule = |pass: Pass| schedule(pass.clone(), &with_code).or_else(|_| schedule(pass, &limits));
+    let schedule = |pass: Pass| schedule_with_spare(pass.clone(), &with_code).or_else(|_| schedule(pass, &limits));
     let drafts = std::mem::take(&mut plan.passes);
     let mut largest: Option<TooLarge> = None;
     for passes in drafts.into_par_iter().map(schedule).collect::<Vec<_>>() {
@@ -118,6 +120,21 @@ pub(super) fn fit_budget(plan: &mut PhysicalPlan, context: &Context, settings: &
     let largest = plan.passes.iter().map(|pass| pass.schedule.memory).max().unwrap_or(0);
     plan.memory = budget.min(fixed + code + largest).max(fixed + largest);
     Ok(())
+}
+
+/// Schedules a pass with up to half of the memory set aside for what its work wants, and then gives it all that is left.
+fn schedule_with_spare(pass: Pass, limits: &Limits) -> Result<Vec<Pass>, TooLarge> {
+    let wanted = pass.work.wanted_bytes();
+    if wanted == 0 {
+        return schedule(pass, limits);
+    }
+    let rest = Limits { memory: limits.memory - wanted.min(limits.memory / 2), ..limits.clone() };
+    let mut passes = schedule(pass.clone(), &rest).or_else(|_| schedule(pass, limits))?;
+    if let Some(Pass { schedule, .. }) = passes.last_mut() {
+        schedule.spare = wanted.min(limits.memory.saturating_sub(schedule.memory));
+        schedule.memory += schedule.spare;
+    }
+    Ok(passes)
 }
 
 /// Schedules a pass. Returns it after any passes that spill its operands.

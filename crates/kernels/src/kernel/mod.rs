@@ -18,10 +18,12 @@ mod float;
 mod fold;
 mod integer;
 mod isa;
+mod labels;
 mod logic;
 pub mod lz4;
 pub mod math;
 mod op;
+mod packed_ints;
 mod prefix_sum;
 pub mod shuffle;
 mod strided;
@@ -33,10 +35,13 @@ pub use buffer::Buffer;
 pub use cast::CastTarget;
 pub use downsample::{Downsample, Downsampler, MOST_MEMBERS};
 pub use fold::{
-    Accumulator, PARTIAL_BYTES, Quantile, RadixSelect, RowGroups, SKIPPED, Selector, Table, Window, WindowShape,
+    Accumulator, GroupedSelect, Member, PARTIAL_BYTES, Quantile, RadixSelect, RowGroups, SKIPPED, Selector, Table,
+    Window, WindowShape, deal,
 };
 pub use isa::Isa;
+pub use labels::{LabelIndex, LabelSet};
 pub use op::*;
+pub use packed_ints::PackedInts;
 pub use prefix_sum::prefix_sums;
 pub use strided::{copy_strided, fill, is_filled};
 

@@ -4,26 +4,38 @@ use std::cmp::Ordering;
 use std::ops::Range;
 
 use zarr_convert_kernels::dtype::{Kind, Number, Scalar};
+use zarr_convert_kernels::kernel::PackedInts;
 
 use super::criterion::{list, unquoted};
 use super::longitude;
 use crate::conventions::ome_units::{Unit, split_unit};
 use crate::expr::{AxisMap, LabelQuery, Pick, nearest};
+use crate::ops::coordinates::blocks::TURN;
 use crate::ops::coordinates::labels::{CoordinateLabels, Numbers};
+use crate::ops::coordinates::time_groups;
 use crate::time::calendar::Calendar;
 use crate::time::dates::{DAY, HOUR, Instant, MINUTE, SEASONS, SECOND, TimePart, parse_period};
 
 /// Labels past this many are left out of a message.
 const MOST_LISTED: usize = 20;
+/// A label is one step away within this share of the step.
+const STEP_ROUNDING: f64 = 1e-3;
 
 #[derive(Clone, Default)]
 pub(super) struct Found {
-    pub positions: Vec<u64>,
+    pub positions: PackedInts,
     /// True for one label, whose dimension is dropped.
     pub is_scalar: bool,
     /// The western limit, if the longitudes are to ascend from it across the seam.
     pub west: Option<f64>,
-    pub warning: Option<String>,
+}
+
+/// The labels that are searched.
+#[derive(Clone, Copy)]
+pub(super) struct Searched<'a> {
+    pub labels: &'a CoordinateLabels,
+    /// For times with bounds: the instants that decide which periods they belong to.
+    pub middles: Option<&'a PackedInts>,
 }
 
 /// Why nothing was found, and labels that would find something.
@@ -45,27 +57,27 @@ impl Found {
 
     /// The positions as a pick. `None` unless the positions are evenly spaced, and keep their labels.
     pub fn as_pick(&self) -> Option<Pick> {
-        let (&start, len) = (self.positions.first().filter(|_| self.west.is_none())?, self.positions.len() as u64);
-        let step = self.positions.get(1).map_or(1, |next| next.wrapping_sub(start) as i64);
+        let (start, len) =
+            (self.positions.positions().next().filter(|_| self.west.is_none())?, self.positions.len() as u64);
+        let step = self.positions.positions().nth(1).map_or(1, |next| next.wrapping_sub(start) as i64);
         let map = AxisMap { start, step, repeat: 1 };
-        let is_even = step != 0 && self.positions.iter().zip(0..).all(|(&position, i)| position == map.at(i));
+        let is_even = step != 0 && self.positions.positions().zip(0..).all(|(position, i)| position == map.at(i));
         is_even.then_some(if self.is_scalar { Pick::At(start) } else { Pick::Slice { map, len } })
     }
 }
 
 /// Finds the positions for the text of `--sel`: a list, a range or one label.
-pub(super) fn find_typed(labels: &CoordinateLabels, text: &str, takes_nearest: bool) -> Result<Found, Miss> {
+pub(super) fn find_typed(searched: Searched, text: &str, takes_nearest: bool) -> Result<Found, Miss> {
+    let labels = searched.labels;
     let is_label =
         matches!(labels, CoordinateLabels::Text(labels) if labels.iter().any(|label| label == unquoted(text)));
     if let Some(items) = list(text).filter(|_| !is_label) {
-        let each = items.iter().map(|item| find_typed(labels, item, takes_nearest)).collect::<Result<Vec<_>, _>>()?;
+        let each = items.iter().map(|item| find_typed(searched, item, takes_nearest)).collect::<Result<Vec<_>, _>>()?;
         if each.is_empty() || each.iter().any(|found| found.west.is_some()) {
             return Err(no_match(labels, "a list needs a label, and cannot hold a range across the seam"));
         }
-        let warning = each.iter().find_map(|found| found.warning.clone());
         return Ok(Found {
-            positions: each.into_iter().flat_map(|found| found.positions).collect(),
-            warning,
+            positions: each.iter().flat_map(|found| found.positions.iter()).collect(),
             ..Found::default()
         });
     }
@@ -88,16 +100,17 @@ pub(super) fn find_typed(labels: &CoordinateLabels, text: &str, takes_nearest: b
         }
         None => LabelQuery::One(unquoted(text)),
     };
-    find(labels, query, takes_nearest)
+    find(searched, query, takes_nearest)
 }
 
-pub(super) fn find(labels: &CoordinateLabels, query: LabelQuery, takes_nearest: bool) -> Result<Found, Miss> {
+pub(super) fn find(searched: Searched, query: LabelQuery, takes_nearest: bool) -> Result<Found, Miss> {
+    let labels = searched.labels;
     let found = match (labels, query) {
         (CoordinateLabels::Numbers(numbers), LabelQuery::One(label)) => {
             return find_number(labels, numbers, label, takes_nearest);
         }
         (CoordinateLabels::Times(calendar, times), LabelQuery::One(label)) => {
-            return find_time(labels, *calendar, times, label, takes_nearest);
+            return find_time(searched, *calendar, times, label, takes_nearest);
         }
         (CoordinateLabels::Text(labels), LabelQuery::One(label)) => return find_text(labels, label),
         (CoordinateLabels::Numbers(numbers), LabelQuery::Range(bounds)) => {
@@ -108,20 +121,21 @@ pub(super) fn find(labels: &CoordinateLabels, query: LabelQuery, takes_nearest: 
             }
         }
         (CoordinateLabels::Times(calendar, times), LabelQuery::Range(bounds)) => {
-            let [first, last] = bounds.map(|bound| bound.map(|text| period(labels, *calendar, text)).transpose());
+            let [first, last] =
+                bounds.map(|bound| bound.map(|text| range_end(searched, *calendar, times, text)).transpose());
             let span = match (first?, last?) {
                 (Some(first), Some(last)) if first.start >= last.end => last.start..first.end,
                 (first, last) => {
                     first.map_or(Instant::MIN, |first| first.start)..last.map_or(Instant::MAX, |last| last.end)
                 }
             };
-            during(times, &span)
+            during(searched.middles.unwrap_or(times), &span)
         }
         (CoordinateLabels::Text(labels), LabelQuery::Range(bounds)) => {
             let [first, last] = bounds.map(|bound| bound.map(|text| find_text(labels, text)).transpose());
             let ends = [
-                first?.map_or(0, |found| found.positions[0] as usize),
-                last?.map_or(labels.len(), |found| found.positions[0] as usize),
+                first?.map_or(0, |found| found.positions.at(0) as usize),
+                last?.map_or(labels.len(), |found| found.positions.at(0) as usize),
             ];
             Found::of((0..labels.len()).filter(|index| (ends[0].min(ends[1])..=ends[0].max(ends[1])).contains(index)))
         }
@@ -130,15 +144,15 @@ pub(super) fn find(labels: &CoordinateLabels, query: LabelQuery, takes_nearest: 
 }
 
 /// The times that have one of these values of a part, in their own order.
-pub(super) fn by_part(labels: &CoordinateLabels, part: TimePart, text: &str) -> Result<Found, Miss> {
-    let CoordinateLabels::Times(calendar, times) = labels else {
+pub(super) fn by_part(searched: Searched, part: TimePart, text: &str) -> Result<Found, Miss> {
+    let CoordinateLabels::Times(calendar, times) = searched.labels else {
         return Err(Miss::new("its coordinate holds no times in units and a calendar that are known".to_owned()));
     };
-    let parts = Vec::from_iter(times.iter().map(|time| time.map(|time| part.of(time, *calendar))));
+    let times = searched.middles.unwrap_or(times);
     let spelled =
         |value: i64| if part == TimePart::Season { SEASONS[value as usize].to_owned() } else { value.to_string() };
     let miss = |why: String| {
-        let known = std::collections::BTreeSet::from_iter(parts.iter().flatten().copied());
+        let known = time_groups::values_of(part, *calendar, times);
         let listed = Vec::from_iter(known.iter().take(MOST_LISTED).map(|&value| spelled(value)));
         let more = if known.len() > MOST_LISTED { ", ..." } else { "" };
         Miss { why: format!("{why}; the times have {}{more}", listed.join(", ")), instead: listed.first().cloned() }
@@ -160,10 +174,9 @@ pub(super) fn by_part(labels: &CoordinateLabels, part: TimePart, text: &str) -> 
         true => (first.min(last)..=first.max(last)).contains(&value),
         false => value >= first || value <= last,
     };
-    let found = Found::of(
-        (0..parts.len())
-            .filter(|&index| parts[index].is_some_and(|value| ranges.iter().any(|range| holds(range, value)))),
-    );
+    let is_wanted = |value: i64| ranges.iter().any(|range| holds(range, value));
+    let found =
+        Found::of((0..times.len()).filter(|&i| times.get(i).is_some_and(|time| is_wanted(part.of(time, *calendar)))));
     if found.positions.is_empty() { Err(miss("no time has that part".to_owned())) } else { Ok(found) }
 }
 
@@ -182,35 +195,33 @@ fn no_match(labels: &CoordinateLabels, why: &str) -> Miss {
     }
 }
 
-/// Finds one label, or the nearest. `distances` has each value minus the label. `is_equal` says which positions have
+/// Finds one label, or the nearest. `distance` gives a value minus the label. `is_equal` says which positions have
 /// the label itself.
 fn find_exact_or_nearest(
     labels: &CoordinateLabels,
-    distances: &[Option<f64>],
+    distance: impl Fn(usize) -> Option<f64>,
     is_equal: impl Fn(usize) -> bool,
     takes_nearest: bool,
 ) -> Result<Found, Miss> {
-    let equal = Found::of((0..distances.len()).filter(|&index| is_equal(index)));
+    let equal = Found::of((0..labels.len()).filter(|&index| is_equal(index)));
     if !equal.positions.is_empty() {
         return Ok(Found { is_scalar: equal.positions.len() == 1, ..equal });
     }
-    let known = || distances.iter().zip(0..).filter_map(|(distance, index)| Some(((*distance)?, index)));
+    let known = || (0..labels.len()).filter_map(|index| Some((distance(index)?, index)));
     // As in pandas, a tie goes to the greater value.
     let closest = known().min_by(|one, other| one.0.abs().total_cmp(&other.0.abs()).then(other.0.total_cmp(&one.0)));
     let miss = no_match(labels, "there is no such label");
-    let Some((distance, index)) = closest else { return Err(miss) };
-    if !takes_nearest {
-        let why = format!("{}, and --nearest would take {}", miss.why, labels.text(index));
-        return Err(Miss { why, instead: Some(labels.text(index)) });
-    }
-    let gap = known()
-        .filter(|&(_, other)| other != index)
-        .map(|(other, _)| (other - distance).abs())
-        .fold(f64::NAN, f64::min);
-    let is_outside = known().all(|(other, _)| other.signum() == distance.signum()) && distance.abs() > gap;
-    let warning = is_outside
-        .then(|| format!("the label lies outside the coordinate, and --nearest takes {}", labels.text(index)));
-    Ok(Found { is_scalar: true, warning, ..Found::of([index]) })
+    let Some((least, index)) = closest else { return Err(miss) };
+    // The step at the coordinate's end. A coordinate of one value has none, and is nearest to anything.
+    let step = known().map(|(other, _)| (other - least).abs()).filter(|&gap| gap > 0.0).fold(f64::NAN, f64::min);
+    let is_outside = known().all(|(other, _)| other.signum() == least.signum());
+    let why = match (takes_nearest, is_outside && least.abs() > step * (1.0 + STEP_ROUNDING)) {
+        (true, false) => return Ok(Found { is_scalar: true, ..Found::of([index]) }),
+        (true, true) => no_match(labels, "this is more than one step outside, too far for --nearest").why,
+        (false, true) => miss.why,
+        (false, false) => format!("{}, and --nearest would take {}", miss.why, labels.text(index)),
+    };
+    Err(Miss { why, instead: Some(labels.text(index)) })
 }
 
 /// A label in the coordinate's own unit.
@@ -261,33 +272,25 @@ pub(super) fn between(numbers: &Numbers, mut bounds: [Option<Number>; 2]) -> Fou
             |bound: Option<Number>, beyond| bound.is_none_or(|bound| numbers.compare(value, bound) != Some(beyond));
         !value.is_nan() && allows(bounds[0], Ordering::Less) && allows(bounds[1], Ordering::Greater)
     };
-    Found::of((0..numbers.values.len()).filter(|&index| is_within(numbers.values[index])))
+    Found::of((0..numbers.values.len()).filter(|&index| is_within(numbers.values.get(index))))
 }
 
 fn find_number(labels: &CoordinateLabels, numbers: &Numbers, text: &str, takes_nearest: bool) -> Result<Found, Miss> {
     let stated = number(labels, numbers, text)?;
     let mut label = numbers.narrowed(stated);
-    let has = |label, index: usize| numbers.compare(numbers.values[index], label) == Some(Ordering::Equal);
+    let has = |label, index: usize| numbers.compare(numbers.values.get(index), label) == Some(Ordering::Equal);
     if numbers.is_longitude {
         let typed = split_unit(text).0.parse().unwrap_or(f64::NAN);
-        let turned = [0.0, longitude::TURN, -longitude::TURN].map(|turn| numbers.narrowed(Number::Float(typed + turn)));
+        let turned = [0.0, TURN, -TURN].map(|turn| numbers.narrowed(Number::Float(typed + turn)));
         label =
             turned.into_iter().find(|&label| (0..numbers.values.len()).any(|index| has(label, index))).unwrap_or(label);
     }
-    let distance = |value: &Number| {
-        let distance = Some(value.to_f64() - label.to_f64()).filter(|distance| !distance.is_nan())?;
-        Some(if numbers.is_longitude {
-            distance - (distance / longitude::TURN).round() * longitude::TURN
-        } else {
-            distance
-        })
+    let distance = |index: usize| {
+        let distance =
+            Some(numbers.values.get(index).to_f64() - label.to_f64()).filter(|distance| !distance.is_nan())?;
+        Some(if numbers.is_longitude { distance - (distance / TURN).round() * TURN } else { distance })
     };
-    find_exact_or_nearest(
-        labels,
-        &Vec::from_iter(numbers.values.iter().map(distance)),
-        |index| has(label, index),
-        takes_nearest,
-    )
+    find_exact_or_nearest(labels, distance, |index| has(label, index), takes_nearest)
 }
 
 fn period(labels: &CoordinateLabels, calendar: Calendar, text: &str) -> Result<Range<Instant>, Miss> {
@@ -296,27 +299,42 @@ fn period(labels: &CoordinateLabels, calendar: Calendar, text: &str) -> Result<R
     })
 }
 
-fn during(times: &[Option<Instant>], span: &Range<Instant>) -> Found {
-    Found::of((0..times.len()).filter(|&index| times[index].is_some_and(|time| span.contains(&time))))
+fn during(times: &PackedInts, span: &Range<Instant>) -> Found {
+    Found::of((0..times.len()).filter(|&index| times.get(index).is_some_and(|time| span.contains(&time))))
+}
+
+/// Whether a date that spans this period is as precise as the times are.
+fn is_precise(times: &PackedInts, span: &Range<Instant>) -> bool {
+    let divides_all = |unit: &i128| times.present().all(|time| time % unit == 0);
+    span.end - span.start <= [DAY, HOUR, MINUTE, SECOND].into_iter().find(divides_all).unwrap_or(1)
+}
+
+/// The period that an end of a range stands for. A precise date in which no cell has its middle names the cell that has
+/// it as its label.
+fn range_end(searched: Searched, calendar: Calendar, times: &PackedInts, text: &str) -> Result<Range<Instant>, Miss> {
+    let span = period(searched.labels, calendar, text)?;
+    let Some(middles) = searched.middles else { return Ok(span) };
+    let is_label = is_precise(times, &span) && !middles.present().any(|middle| span.contains(&middle));
+    let labelled = times.iter().position(|time| is_label && time == Some(span.start));
+    Ok(labelled.and_then(|index| middles.get(index)).map_or(span, |middle| middle..middle + 1))
 }
 
 /// As in pandas, a date is one label if it is as precise as the times are, and otherwise its whole period.
 fn find_time(
-    labels: &CoordinateLabels,
+    Searched { labels, middles }: Searched,
     calendar: Calendar,
-    times: &[Option<Instant>],
+    times: &PackedInts,
     text: &str,
     takes_nearest: bool,
 ) -> Result<Found, Miss> {
     let span = period(labels, calendar, text)?;
-    let divides_all = |unit: &i128| times.iter().flatten().all(|time| time % unit == 0);
-    let resolution = [DAY, HOUR, MINUTE, SECOND].into_iter().find(divides_all).unwrap_or(1);
-    let whole_period = during(times, &span);
-    if span.end - span.start > resolution && !whole_period.positions.is_empty() {
-        return Ok(whole_period);
+    let (is_precise, places) = (is_precise(times, &span), middles.unwrap_or(times));
+    let within = during(places, &span);
+    if !within.positions.is_empty() {
+        return Ok(Found { is_scalar: is_precise && within.positions.len() == 1, ..within });
     }
-    let distances = Vec::from_iter(times.iter().map(|time| time.map(|time| (time - span.start) as f64)));
-    find_exact_or_nearest(labels, &distances, |index| times[index] == Some(span.start), takes_nearest)
+    let distance = |index: usize| places.get(index).map(|time| (time - span.start) as f64);
+    find_exact_or_nearest(labels, distance, |index| is_precise && times.get(index) == Some(span.start), takes_nearest)
 }
 
 fn find_text(labels: &[String], label: &str) -> Result<Found, Miss> {

@@ -8,11 +8,11 @@ use zarr_convert_kernels::error::Result;
 use super::find::{Found, Miss, between};
 use crate::dataset::{Dataset, Variable, VariablePath};
 use crate::ops::Context;
+use crate::ops::coordinates::blocks::TURN;
 use crate::ops::coordinates::compare::Coordinate;
 use crate::ops::coordinates::labels::Numbers;
 use crate::ops::coordinates::values;
 
-pub(super) const TURN: f64 = 360.0;
 /// A little more than the last digit of a `float32` near 360.
 const FLOAT32_MARGIN: f64 = 4e-5;
 
@@ -43,7 +43,10 @@ pub(super) fn range(numbers: &Numbers, first: Number, last: Number) -> Result<Fo
     positions.sort_by(|&one, &other| moved(one).total_cmp(&moved(other)));
     // Some grids have both 0 and 360.
     positions.dedup_by(|later, earlier| moved(*later) - moved(*earlier) <= tolerance);
-    let is_plain = |&index: &usize| plain.positions.binary_search(&(index as u64)).is_ok();
+    let is_plain = |&index: &usize| {
+        let count = plain.positions.count_up_to(index as i128);
+        count > 0 && plain.positions.at(count - 1) == index as u64
+    };
     if !is_reversed && (positions.len() <= plain.positions.len() || positions.iter().all(is_plain)) {
         return Ok(plain);
     }

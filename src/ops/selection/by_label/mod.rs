@@ -4,19 +4,22 @@ mod criterion;
 mod find;
 mod longitude;
 mod reorder;
+mod subscript;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use roaring::RoaringTreemap;
 use zarr_convert_kernels::error::{Error, Result};
 
 use self::criterion::Criterion;
-use self::find::{Found, Miss};
+use self::find::{Found, Miss, Searched};
 use self::reorder::Listed;
 pub(crate) use self::reorder::indexed;
-use crate::dataset::{ARRAY, Dataset, Dimension, VariablePath};
-use crate::expr::{LabelQuery, Origin, Pick};
-use crate::ops::coordinates::labels::{CoordinateLabels, is_rows_of_characters};
+pub(crate) use self::subscript::{check_uncut, find_subscript, labelling_along};
+use crate::dataset::{ARRAY, Dataset, Dimension};
+use crate::expr::Pick;
+use crate::ops::coordinates::labels::is_rows_of_characters;
 use crate::ops::{CommandLine, Context, check_dimensions};
 use crate::source::Sources;
 use crate::store::{ancestors, split};
@@ -93,7 +96,7 @@ impl ByLabel {
     /// Looks for the labels once in each folder. A scaled dimension follows the one that it is counted in.
     fn search<'a>(
         &self,
-        context: &mut Context,
+        sources: &Sources,
         target: &ResolvedCriterion,
         datasets: &'a [Dataset],
     ) -> Result<ByFolder<'a>> {
@@ -107,28 +110,22 @@ impl ByLabel {
                 if found.contains_key(&key) || (dim.is_scaled() && !dataset.is_array()) {
                     continue;
                 }
-                let labels = match target.coordinate {
-                    Some(name) => CoordinateLabels::along(
-                        &context.sources,
-                        dataset,
-                        path,
-                        &Dimension::new(Some(name.to_owned()), dim.len),
-                    )?,
-                    None => CoordinateLabels::along(&context.sources, dataset, path, dim)?,
+                let auxiliary = target.coordinate.map(|name| Dimension::new(Some(name.to_owned()), dim.len));
+                let Some(labelling) = labelling_along(sources, (dataset, path), auxiliary.as_ref().unwrap_or(dim))?
+                else {
+                    continue;
                 };
-                let Some(labels) = labels else { continue };
+                let middles = labelling.middles();
+                let searched = Searched { labels: &labelling.labels, middles: middles.as_ref() };
                 let outcome = match target.part {
-                    Some(part) => find::by_part(&labels, part, text),
-                    None => find::find_typed(&labels, text, self.takes_nearest),
+                    Some(part) => find::by_part(searched, part, text),
+                    None => find::find_typed(searched, text, self.takes_nearest),
                 };
                 let mut outcome = outcome.map_err(|miss| self.explain(target.criterion, miss, dataset))?;
                 // Points such as stations keep their longitudes, and their order.
                 if target.coordinate.is_some() && outcome.west.take().is_some() {
-                    outcome.positions.sort_unstable();
+                    outcome.positions = RoaringTreemap::from_iter(outcome.positions.positions()).iter().collect();
                 }
-                context.warnings.extend(
-                    outcome.warning.iter().map(|warning| format!("--sel {}: {warning}", target.criterion.typed)),
-                );
                 found.insert(key, Arc::new(outcome));
             }
         }
@@ -141,7 +138,7 @@ impl ByLabel {
         &self,
         context: &mut Context,
         targets: &[ResolvedCriterion],
-        datasets: &mut [Dataset],
+        (inputs, datasets): (&[Dataset], &mut [Dataset]),
         picks: &mut [Vec<Vec<Pick>>],
     ) -> Result<()> {
         let is_unnamed =
@@ -152,7 +149,11 @@ impl ByLabel {
         // The chosen positions, keyed by the dataset, the variable and the axis.
         let mut chosen = std::collections::BTreeMap::<(usize, usize, usize), Arc<Found>>::new();
         for target in targets {
-            let found = self.search(context, target, datasets)?;
+            let found = self.search(&context.sources, target, datasets)?;
+            if found.is_empty() {
+                // What is chosen may lack the dimension, and labels that match nothing are a mistake all the same.
+                self.search(&context.sources, target, inputs)?;
+            }
             // An array without labels takes them from the nearest array that has them: in a group above or beside, or
             // another operand.
             let (mut above, mut of_operands) = (ByFolder::new(), HashMap::new());
@@ -230,34 +231,16 @@ fn positions_of(pick: Pick) -> Found {
 /// The positions that both have. They keep the order of `one`, unless `other` crosses the seam.
 fn intersection(one: &Found, other: &Found) -> Found {
     let (first, second) = if other.west.is_some() { (other, one) } else { (one, other) };
-    let allowed = HashSet::<&u64>::from_iter(&second.positions);
-    let positions = first.positions.iter().filter(|position| allowed.contains(position)).copied().collect();
+    let allowed = RoaringTreemap::from_iter(second.positions.positions());
+    let positions = first.positions.positions().filter(|&position| allowed.contains(position)).collect();
     Found { positions, is_scalar: one.is_scalar || other.is_scalar, ..first.clone() }
 }
 
 /// The positions that cover `found` along a scaled dimension.
 fn covering(found: &Found, dim: &Dimension) -> Found {
-    let covering = |&position: &u64| dim.covering(Pick::At(position)).taken().0.start;
+    let covering = |position: u64| dim.covering(Pick::At(position)).taken().0.start;
     match found.as_pick() {
         Some(pick) => positions_of(dim.covering(pick)),
-        None => Found { positions: found.positions.iter().map(covering).collect(), ..found.clone() },
+        None => Found { positions: found.positions.positions().map(covering).collect(), ..found.clone() },
     }
-}
-
-/// Resolves the labels in a subscript to a pick. The subscript applies to `len` positions along one dimension of the
-/// variable at `path`.
-pub(crate) fn subscript(
-    sources: &Sources,
-    (dataset, path): (&Dataset, &VariablePath),
-    origin: Origin,
-    len: u64,
-    query: LabelQuery,
-) -> Result<Option<Pick>> {
-    let Some(labels) = CoordinateLabels::along(sources, dataset, path, &dataset.variables[path].dims[origin.axis])?
-    else {
-        return Ok(None);
-    };
-    let found = find::find(&labels.picked(origin.map, len), query, false).map_err(|miss| Error::usage(miss.why))?;
-    let why = "these labels are not evenly spaced, or lie across the seam, and only --sel takes such";
-    found.as_pick().map(Some).ok_or_else(|| Error::usage(why))
 }

@@ -1,9 +1,11 @@
 //! Puts listed positions first along a dimension, so that a slice can take them.
 
+use std::borrow::Borrow;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::PackedInts;
 
 use super::find::Found;
 use super::longitude;
@@ -24,14 +26,23 @@ pub(super) struct Listed {
 }
 
 /// `node` with `positions` along an axis.
-pub(crate) fn indexed(context: &mut Context, node: &Node, along: AxisId, positions: &[u64]) -> Result<Node> {
+pub(crate) fn indexed(
+    context: &mut Context,
+    node: &Node,
+    along: AxisId,
+    positions: impl IntoIterator<Item: Borrow<u64>>,
+) -> Result<Node> {
+    at_positions(context, node, along, &Arc::new(positions.into_iter().map(|position| *position.borrow()).collect()))
+}
+
+fn at_positions(context: &mut Context, node: &Node, along: AxisId, positions: &Arc<PackedInts>) -> Result<Node> {
     let Context { graph, sources, .. } = context;
     let mut replace = |node: &Node| {
         let Node::Load { source: Source::Input(source), view, dtype } = node else { return None };
         let own = view.iter().position(|index| matches!(index, Index::Along(axis, _) if *axis == along))?;
         let (Index::Along(_, map), mut view) = (view[own], view.clone()) else { return None };
         view[own] = Index::Along(along, AxisMap::IDENTITY);
-        let positions = positions.iter().map(|&position| map.at(position)).collect();
+        let positions = derived::mapped(positions, map);
         sources.push(Arc::new(Indexed::new(sources[*source].clone(), own, positions)));
         Some(Node::Load { source: Source::Input(sources.len() - 1), view, dtype: *dtype })
     };
@@ -52,13 +63,13 @@ fn grid_shift(context: &Context, dataset: &Dataset, listed: &Listed) -> Result<O
     let labels = CoordinateLabels::along(&context.sources, dataset, path, &variable.dims[listed.axis])?;
     let (Some(west), Some(CoordinateLabels::Numbers(numbers))) = (listed.found.west, labels) else { return Ok(None) };
     let old = Vec::from_iter(numbers.values.iter().map(|value| value.to_f64()));
-    let new = |&position: &u64| old[position as usize] + longitude::shift(old[position as usize], west);
+    let new = |position: u64| old[position as usize] + longitude::shift(old[position as usize], west);
     let step = (old[old.len() - 1] - old[0]) / (old.len() - 1).max(1) as f64;
-    let distance = new(&listed.found.positions[0]) - old[0];
+    let distance = new(listed.found.positions.at(0)) - old[0];
     let is_even = listed
         .found
         .positions
-        .iter()
+        .positions()
         .zip(&old)
         .all(|(position, old)| (new(position) - old - distance).abs() <= step / 100.0);
     Ok(is_even.then_some(distance))
@@ -68,7 +79,7 @@ pub(super) fn reorder(context: &mut Context, dataset: &Dataset, all: &[Listed]) 
     let (mut result, mut cut) = (dataset.clone(), HashSet::new());
     // For each folder, how far its transforms move along x, or `None` if they are dropped.
     let mut grids: HashMap<&str, Option<f64>> = HashMap::new();
-    let (mut channels, mut longitudes) = (HashMap::new(), HashMap::new());
+    let (mut channels, mut longitudes, mut padded) = (HashMap::new(), HashMap::new(), HashMap::new());
     for listed @ Listed { place, axis, found } in all {
         let Some((path, old)) = dataset.variables.get_index(*place) else { continue };
         let (dim, variable) = (&old.dims[*axis], Arc::make_mut(&mut result.variables[*place]));
@@ -87,12 +98,14 @@ pub(super) fn reorder(context: &mut Context, dataset: &Dataset, all: &[Listed]) 
             }
         }
         // The dimension keeps its length, so that the slice updates the transform, the shape and the box.
-        let mut positions = found.positions.clone();
-        positions.resize(positions.len().max(dim.len as usize), found.positions[found.positions.len() - 1]);
-        variable.node = indexed(context, &variable.node, axis_of(*axis, old.dims.len()), &positions)?;
+        let positions = padded.entry((Arc::as_ptr(found), dim.len)).or_insert_with(|| {
+            let count = found.positions.len();
+            Arc::new((0..count.max(dim.len as usize)).map(|i| found.positions.get(i.min(count - 1))).collect())
+        });
+        variable.node = at_positions(context, &variable.node, axis_of(*axis, old.dims.len()), positions)?;
         variable.dims[*axis].len = positions.len() as u64;
         variable.dims[*axis].axis.labels =
-            positions.iter().map_while(|&position| dim.axis.labels.get(position as usize).cloned()).collect();
+            positions.positions().map_while(|position| dim.axis.labels.get(position as usize).cloned()).collect();
         cut.extend(dim.name.as_deref());
         if let Some(image) = old.image_path().filter(|_| dim.axis.kind == AxisKind::Channel && !dataset.is_array()) {
             channels.insert(image, found);
@@ -124,7 +137,7 @@ pub(super) fn reorder(context: &mut Context, dataset: &Dataset, all: &[Listed]) 
         let attributes = &mut Arc::make_mut(group).attributes;
         georeference::change_group(attributes, |georeference| follow(georeference, path))?;
         if let Some(found) = channels.get(path.as_str()) {
-            ome::pick_channels(attributes, &found.positions);
+            ome::pick_channels(attributes, &Vec::from_iter(found.positions.positions()));
         }
     }
     Ok(result)

@@ -2,6 +2,7 @@
 
 mod extreme;
 mod float;
+mod grouped;
 mod integer;
 mod quantile;
 mod radix;
@@ -15,6 +16,7 @@ use super::{Fold, Isa};
 use crate::dtype::{DType, Kind};
 use crate::error::{Error, Result};
 use extreme::{Least, OfComplex, OfFloats, OfIntegers};
+pub use grouped::{GroupedSelect, Member, deal};
 pub use quantile::{Quantile, RowGroups, Selector, Table};
 pub use radix::RadixSelect;
 pub use window::{Window, WindowShape};

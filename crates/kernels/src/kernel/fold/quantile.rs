@@ -204,14 +204,18 @@ fn by_selection<F: Real>(quantile: Quantile, table: Table, out: &mut [[u8; 8]]) 
         let (rows, column) = (table.groups.of(place / table.columns), place % table.columns);
         keys.clear();
         keys.extend(rows.iter().map(|&row| order.key(F::load(&values[row as usize * table.columns + column]))));
-        let numbers = keys.iter().filter(|&&key| key != order.identity_key()).count();
-        let result = quantile.rank(numbers as u64, rows.len() as u64).map(|(rank, share)| {
-            let (_, &mut low, above) = keys.select_nth_unstable(rank as usize);
-            let high = above.iter().copied().min().unwrap_or(low);
-            interpolate(order.value(low).double(), order.value(high).double(), share)
-        });
-        *out = result.unwrap_or(f64::NAN).store();
+        *out = select_among::<F>(quantile, &mut keys).store();
     }
+}
+
+/// The quantile of the values that have these keys, which it reorders.
+pub(super) fn select_among<F: Real>(quantile: Quantile, keys: &mut [F::Signed]) -> f64 {
+    let order = OfFloats::<F>::new(false, true);
+    let numbers = keys.iter().filter(|&&key| key != order.identity_key()).count();
+    let Some((rank, share)) = quantile.rank(numbers as u64, keys.len() as u64) else { return f64::NAN };
+    let (_, &mut low, above) = keys.select_nth_unstable(rank as usize);
+    let high = above.iter().copied().min().unwrap_or(low);
+    interpolate(order.value(low).double(), order.value(high).double(), share)
 }
 
 /// The pairs of a sorting network on which the ranks up to `last` depend.

@@ -5,7 +5,7 @@ use super::SKIPPED;
 use super::extreme::{KeyOrder, OfFloats};
 use super::quantile::{Quantile, interpolate};
 use crate::dtype::DType;
-use crate::kernel::element::{Integer, Real, all_items};
+use crate::kernel::element::{Integer, LaneValue, Real, all_items};
 
 /// The search for one result. Keys are unsigned, and start at the top bit.
 #[derive(Clone, Copy, Default)]
@@ -57,16 +57,16 @@ impl RadixSelect {
     /// Counts each value for the result that goes with it.
     pub fn add(&mut self, results: impl Iterator<Item = u32>, values: &[u8]) {
         if self.dtype == DType::Float32 {
-            self.count::<f32>(results, values)
+            self.count(results.zip(all_items::<f32>(values).iter().map(f32::load)))
         } else {
-            self.count::<f64>(results, values)
+            self.count(results.zip(all_items::<f64>(values).iter().map(f64::load)))
         }
     }
 
-    fn count<F: Real>(&mut self, results: impl Iterator<Item = u32>, values: &[u8]) {
+    pub(super) fn count<F: Real>(&mut self, values: impl Iterator<Item = (u32, F)>) {
         let (order, known) = (OfFloats::<F>::new(false, true), !(u64::MAX >> self.known_bits));
-        for (result, value) in results.zip(all_items::<F>(values)).filter(|(result, _)| *result != SKIPPED) {
-            let (search, value) = (&mut self.searches[result as usize], F::load(value));
+        for (result, value) in values.filter(|(result, _)| *result != SKIPPED) {
+            let search = &mut self.searches[result as usize];
             let key = (order.key(value).word() << (64 - 8 * F::SIZE)) ^ (1 << 63);
             search.all += 1;
             if key & known == search.prefix && !value.is_nan() {
