@@ -78,6 +78,10 @@ impl Failure {
             (Fault::NoMarker, _) => {
                 format!("it is missing, and no value of {target} is known to be free to mark that; name one with --nodata")
             }
+            (Fault::Invalid, _) => format!(
+                "{value} lies outside the store's valid range, and would read as missing; \
+                 join the two into a new store with --concat"
+            ),
             (Fault::DefaultFill, _) => format!(
                 "{value} is NetCDF's default fill, so it was never written; add --in-nodata {value} to treat it as \
                  missing, or --raw to compute with it"

@@ -203,8 +203,8 @@ fn check_names(expressions: &[Expression], is_stored: bool) -> Result<()> {
 }
 
 pub(super) fn fit(flags: &Flags) -> Result<Fit> {
-    let Encode { rule, dtype, pack, .. } = encode(flags)?;
-    Ok(Fit { rule, dtype, pack, has_rounding: flags.rounding.is_some() || flags.numpy })
+    let Encode { rule, dtype, pack, unpack, nodata, .. } = encode(flags)?;
+    Ok(Fit { rule, dtype, pack, unpack, nodata, has_rounding: flags.rounding.is_some() || flags.numpy })
 }
 
 fn rule(flags: &Flags) -> CastRule {

@@ -135,6 +135,7 @@ fn variable(
         bounds: Vec::new(),
         provenance: Provenance::Stored,
         cf,
+        unpacked: None,
         has_new_markers: false,
         is_masked: false,
         pyramid: level.map(|level| ImageLevel {

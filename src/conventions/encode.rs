@@ -12,6 +12,7 @@ use crate::zarr::format::Attributes;
 
 /// Makes the attributes of every variable say what its types do.
 pub(crate) fn encode(dataset: &mut Dataset) {
+    super::labels::drop_redundant(dataset);
     for variable in dataset.variables.values_mut() {
         if !CONVENTIONS.iter().all(|convention| convention.is_written(variable)) {
             encode_variable(Arc::make_mut(variable));

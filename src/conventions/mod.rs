@@ -11,21 +11,25 @@ mod encode;
 mod extract;
 pub(crate) mod geo;
 pub(crate) mod georeference;
+mod labels;
 pub(crate) mod masks;
 pub(crate) mod multiscales;
 pub(crate) mod ome;
 pub(crate) mod ome_axes;
+pub(crate) mod ome_join;
 pub(crate) mod ome_units;
 pub(crate) mod omero;
 pub(crate) mod references;
 mod registry;
 pub(crate) mod roles;
+pub(crate) mod space;
 pub(crate) mod structure;
 
 pub(crate) use self::computed::describe_result;
 pub(crate) use self::decode::{StoredArray, decode_array, decode_tree, imply_default_fills};
 pub(crate) use self::encode::{edit, encode};
 pub(crate) use self::extract::extract;
+pub(crate) use self::labels::adopt_names;
 pub(crate) use self::registry::{TakenRegion, follow_selection, retain_members};
 
 /// Whether `--info` shows what an attribute means, so that it need not show the attribute too.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use zarr_convert_kernels::error::Result;
 
-use super::{cf, georeference, multiscales, ome, roles};
+use super::{cf, georeference, labels, multiscales, ome, roles};
 use crate::dataset::{Dataset, GridCut, Variable};
 use crate::expr::Pick;
 use crate::store::join;
@@ -12,7 +12,7 @@ use crate::zarr::Group;
 
 /// The conventions, in the order in which they are read and written.
 pub(super) const CONVENTIONS: &[&dyn Convention] =
-    &[&cf::Quantities, &georeference::Grids, &roles::Links, &multiscales::Layouts, &ome::Images];
+    &[&cf::Quantities, &georeference::Grids, &roles::Links, &multiscales::Layouts, &ome::Images, &labels::Recorded];
 
 /// A family of attributes. On a variable they state a part of its types, and on a group they describe its members.
 pub(super) trait Convention {

@@ -62,6 +62,15 @@ pub(crate) enum Provenance {
     Computed,
 }
 
+/// What is known of values that were packed in their input, and are physical now.
+#[derive(Clone, Copy)]
+pub(crate) struct Unpacked {
+    /// The distance between neighbouring values in the finest input. It is 0 if some were not packed into integers.
+    pub step: f64,
+    /// False if a join had to unpack them, and no flag has asked for that.
+    pub is_asked: bool,
+}
+
 #[derive(Clone)]
 pub(crate) struct Variable {
     /// The variable's graph node. It is held by value, so that a variable that is only loaded needs no entry in the
@@ -83,6 +92,8 @@ pub(crate) struct Variable {
     pub provenance: Provenance,
     /// How the stored numbers are read. `None` unless the variable holds numbers.
     pub cf: Option<CfEncoding>,
+    /// Set if the values were unpacked. It says nothing of the result of an expression.
+    pub unpacked: Option<Unpacked>,
     /// True if the markers in `cf` are not the input's own.
     pub has_new_markers: bool,
     /// True if a NaN in a computed variable means missing, so that a float output should use NaN as its marker.
@@ -147,6 +158,14 @@ impl Variable {
 
     pub fn text_attribute(&self, key: &str) -> Option<&str> {
         self.attributes.get(key)?.as_str()
+    }
+
+    /// Records that the variable holds the physical values of inputs with these encodings.
+    pub fn record_unpacking<'a>(&mut self, inputs: impl IntoIterator<Item = &'a CfEncoding>, is_asked: bool) {
+        let (step, is_packed) = inputs.into_iter().fold((f64::INFINITY, false), |(step, is_packed), cf| {
+            (step.min(cf.step().unwrap_or(0.0)), is_packed || cf.is_packed())
+        });
+        self.unpacked = is_packed.then_some(Unpacked { step, is_asked }).or(self.unpacked);
     }
 
     /// Makes the valid range follow a change of the stored values. A limit that has no new value is dropped.

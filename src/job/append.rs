@@ -1,6 +1,8 @@
 //! `--append` to a store that exists: compares the result with the store, and turns it into a resize and a region to
 //! write.
 
+mod layout;
+
 use std::sync::Arc;
 
 use zarr_convert_kernels::error::{Error, Result};
@@ -9,7 +11,7 @@ use super::contents::Contents;
 use super::{Job, OpenJob};
 use crate::check::check_growth;
 use crate::commit::{AppendRecord, Destination, NodeChange, Resize};
-use crate::dataset::{Dataset, VariablePath};
+use crate::dataset::{ARRAY, Dataset, VariablePath};
 use crate::exec::Effort;
 use crate::ops::append::{self, Addition, Tail};
 use crate::ops::concat::Axes;
@@ -123,7 +125,7 @@ impl AppendPair {
         let (Some(name), Some(path)) = (&job.append, &job.output) else {
             return Err(Error::usage("--append needs an OUT"));
         };
-        let store =
+        let mut store =
             source::open(&mut open.context.sources, &job.opener.of_output(), path, None, OpenOptions::PLAIN, None)?;
         if let Some(error) = store.unreadable.values().next() {
             return Err(error.clone());
@@ -133,9 +135,6 @@ impl AppendPair {
                 .at(&store.location));
         }
         check_growth(&destination.parents)?;
-        let axes = append::axes_of(&store, name)?;
-        let (length, stopped) = committed_state(job, &store, &axes, AppendRecord::unfinished(destination)?)?;
-        let store = append::cut(&mut open.context, store, &axes, length)?;
         open.context.is_appending = true;
         let result = open.apply(open.inputs.clone())?;
         if result.is_array() != store.is_array() {
@@ -144,6 +143,13 @@ impl AppendPair {
                 store.location
             )));
         }
+        if let (Some(array), Some(model)) = (store.variables.get_mut(ARRAY), result.variables.get(ARRAY)) {
+            conventions::adopt_names(Arc::make_mut(array), model);
+        }
+        let axes = append::axes_of(&store, name)?;
+        layout::check(&job.layout, &store, &axes)?;
+        let (length, stopped) = committed_state(job, &store, &axes, AppendRecord::unfinished(destination)?)?;
+        let store = append::cut(&mut open.context, store, &axes, length)?;
         let landed = stopped.as_ref().and_then(|stopped| stopped.landed);
         let addition =
             append::addition(&mut open.context, &store, result.clone(), &axes, &job.concat, job.fit, landed)?;
@@ -152,7 +158,9 @@ impl AppendPair {
 
     /// Says how the result differs from the store where both have values.
     fn difference(&self, open: &mut OpenJob) -> Result<Option<String>> {
-        let arrays = inspect::compare_arrays(open, &self.addition.repeated, 0.0)?;
+        // A value that does not fit the store is blamed on the first side.
+        let [old, new] = self.addition.repeated.clone();
+        let arrays = inspect::compare_arrays(open, &[new, old], 0.0)?;
         Ok(arrays.iter().find(|array| array.differing != Some(0)).map(|array| {
             let [old, new] = self
                 .addition
@@ -192,9 +200,11 @@ impl AppendPair {
         for (path, variable) in edited.variables.iter_mut().filter(|_| self.addition.fresh_len > 0) {
             if let Some(new) = self.result.variables.get(path) {
                 let is_time = store.time_units(path).is_some();
-                conventions::edit(Arc::make_mut(variable), |old| {
-                    *old = append::shared_attributes(old, &new.attributes, is_time)
-                });
+                let variable = Arc::make_mut(variable);
+                if let (Some(labels), Some(axis)) = (&self.addition.recorded, self.axes.axis_in(variable)) {
+                    (variable.dims[axis].len, variable.dims[axis].axis.labels) = (labels.len() as u64, labels.clone());
+                }
+                conventions::edit(variable, |old| *old = append::shared_attributes(old, &new.attributes, is_time));
             }
         }
         for (path, group) in edited.groups.iter_mut().filter(|_| self.addition.fresh_len > 0) {

@@ -13,7 +13,6 @@ mod scan;
 mod selection;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
 
 pub(crate) use align::{Meeting, Mismatch, Placement, align};
 pub(crate) use compute::image_or_arrays::ImageOrArrays;
@@ -95,8 +94,6 @@ pub(crate) struct Context {
     pub graph: Graph,
     pub sources: Sources,
     pub warnings: BTreeSet<String>,
-    /// The step of each packing that `--unpack` has undone, by the variable's subject.
-    pub unpacked_steps: HashMap<Arc<str>, f64>,
     /// True if the result will take the packing of a store that exists, so that none is to be chosen for it.
     pub is_appending: bool,
     /// By the name of a dimension: a function in the expressions that makes each element from its neighbours there.

@@ -1,5 +1,6 @@
 //! Patterns of inputs: `*` and `**`, and fields that label each input from its name.
 
+use std::cmp::Ordering;
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
@@ -158,7 +159,7 @@ impl Pattern {
                 return Err(Error::usage("it matches more than a million inputs").at(&self.typed));
             }
         }
-        found.sort_by_cached_key(|(path, _)| (natural_order(path), path.clone()));
+        found.sort_by(|(one, _), (other, _)| natural_order(one, other));
         found.dedup();
         let mut matches = Vec::new();
         for (path, texts) in found {
@@ -269,11 +270,13 @@ fn child(folder: &str, name: &str) -> String {
     if folder.ends_with('/') { format!("{folder}{name}") } else { join(folder, name) }
 }
 
-/// A key under which `z9` comes before `z10`.
-pub(crate) fn natural_order(text: &str) -> Vec<(usize, Vec<u8>)> {
-    let key = |run: &[u8]| {
-        let digits = run.iter().skip_while(|&&byte| byte == b'0').copied();
-        if run[0].is_ascii_digit() { (digits.clone().count(), digits.collect()) } else { (usize::MAX, run.to_vec()) }
-    };
-    text.as_bytes().chunk_by(|one, other| one.is_ascii_digit() == other.is_ascii_digit()).map(key).collect()
+/// The order in which `z9` comes before `z10`. Only equal texts are equal in it.
+pub(crate) fn natural_order(one: &str, other: &str) -> Ordering {
+    fn keys(text: &str) -> impl Iterator<Item = (usize, &[u8])> {
+        text.as_bytes().chunk_by(|one, other| one.is_ascii_digit() == other.is_ascii_digit()).map(|run| {
+            let digits = &run[run.iter().take_while(|&&byte| byte == b'0').count()..];
+            if run[0].is_ascii_digit() { (digits.len(), digits) } else { (usize::MAX, run) }
+        })
+    }
+    keys(one).cmp(keys(other)).then_with(|| one.cmp(other))
 }

@@ -28,6 +28,7 @@ fn a_store_that_would_round_stops_the_append() {
         ("--dtype i16 --pack scale=0.5", TENTHS, ""),
         ("--dtype i16 --pack scale=4", "v", ""),
         ("--dtype i16", TENTHS, "--dtype i16 --pack scale=0.1"),
+        ("--dtype i16 --pack scale=0.5", TENTHS, "--dtype i16 --pack scale=0.1"),
         ("--dtype f32", "int64(v)+16777217", "--dtype i32"),
         ("--dtype f64", "int64(v)+1700000000000000001", ""),
     ] {
@@ -75,6 +76,8 @@ fn a_type_or_packing_that_rounds_on_the_way_is_refused() {
     for (store, flags) in [
         ("--dtype f64", "--dtype i16"),
         ("--dtype f64", "--dtype f32"),
+        ("--dtype f32", "--dtype f64"),
+        ("--dtype i16 --pack scale=0.1", "--unpack"),
         ("--dtype i16", "--dtype i32"),
         ("--dtype i16", "--dtype i16 --pack auto"),
         ("--dtype i16 --pack scale=0.1", "--dtype i16"),
@@ -88,9 +91,21 @@ fn a_type_or_packing_that_rounds_on_the_way_is_refused() {
 }
 
 #[test]
-fn a_wider_type_does_not_accept_the_stores_rounding() {
+fn values_that_a_join_unpacks_keep_their_step() {
     let desk = Desk::new();
-    desk.two_times("store", 0, "v", "--dtype i16");
-    desk.two_times("new", 2, TENTHS, "");
-    desk.refused("new store --append time --dtype f32", 1, "--rounding nearest-even");
+    desk.two_times("store", 0, "v", "--dtype i16 --pack scale=0.1");
+    desk.two_times("a", 2, "v", "--dtype i16 --pack scale=0.37");
+    desk.two_times("b", 4, "v", "--dtype i16 --pack scale=0.41");
+    desk.refused("a b out --concat time --dtype i16", 2, "--pack");
+    desk.ok("a b store --append time");
+}
+
+#[test]
+fn a_big_endian_store_grows() {
+    let desk = Desk::new();
+    let codec = r#"'[{"name":"bytes","configuration":{"endian":"big"}}]'"#;
+    desk.two_times("store", 0, "v", &format!("--chunks time=3 --codec {codec}"));
+    desk.two_times("new", 2, "v", "");
+    desk.ok("new store --append time");
+    assert_eq!(desk.read("store/v").values, [4.0, 26.0, 4.0, 26.0]);
 }

@@ -118,10 +118,11 @@ def test_gaps_clamping_and_holes_are_reported(tmp_path, out):
     assert_holds(out, xr.concat([days(0, 6), gap, clamped], "time", data_vars="minimal"))
 
 
-def test_values_in_another_packing_are_rounded_to_the_stores_with_a_warning(tmp_path, out):
+def test_values_in_another_packing_are_rounded_to_the_stores_on_request(tmp_path, out):
     by_xarray(out, days(0, 6))
     finer = netcdf(tmp_path / "new.nc", with_t(days(6), lambda t: t + 0.1), t=PACKED | {"scale_factor": 0.01})
-    assert "another packing" in str(convert(finer, out, *APPEND)["warnings"])
+    assert "--rounding" in fail(finer, out, *APPEND, status=DATA_AT_FAULT)
+    convert(finer, out, *APPEND, "--rounding", "nearest-even")
     assert_both_views_hold(out, days(0, 7))
 
 

@@ -1,6 +1,6 @@
 //! Whether new values fit the type and packing of the store that they are appended to.
 
-use zarr_convert_kernels::dtype::{DType, Kind, Number};
+use zarr_convert_kernels::dtype::{DType, Kind, Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{Binary, CastRule, Compare, Event, Fault};
 
@@ -15,29 +15,30 @@ pub(crate) struct Fit {
     pub rule: CastRule,
     pub dtype: Option<DType>,
     pub pack: Option<Pack>,
+    pub unpack: bool,
+    pub nodata: Option<Number>,
     /// True if `--rounding` or `--numpy` says how to round.
     pub has_rounding: bool,
 }
 
 impl Fit {
-    /// Refuses a `--dtype` or `--pack` that could round values on their way to the store: any but its own, or a wider
-    /// float.
+    /// Refuses a `--dtype`, `--pack`, `--unpack` or `--nodata` that contradicts the store.
     pub(super) fn check_flags(&self, own: &Variable, target: &Variable) -> Result<()> {
-        let (Some(dtype), Some(new), Some(old)) = (self.dtype, &own.cf, &target.cf) else { return Ok(()) };
+        let (Some(new), Some(old)) = (&own.cf, &target.cf) else { return Ok(()) };
         // Other writers store a packing as `float32`.
         let packing = |cf: &CfEncoding| {
             let (scale, offset) = cf.packing();
             (scale as f32, offset as f32)
         };
-        let is_cast_to_integers = dtype.kind() == Kind::Integer && own.provenance != Provenance::Stored;
+        let is_cast_to_integers =
+            self.dtype.is_some_and(|dtype| dtype.kind() == Kind::Integer) && own.provenance != Provenance::Stored;
         let contradicts_packing = match self.pack {
             Some(Pack::Fixed { .. }) => packing(new) != packing(old),
             Some(_) => !old.is_packed(),
-            None => old.is_packed() && !new.is_packed() && is_cast_to_integers,
+            None => old.is_packed() && (self.unpack || !new.is_packed() && is_cast_to_integers),
         };
-        let is_wider_float = dtype.kind() > Kind::Integer && dtype.holds(old.dtype);
-        if (dtype == old.dtype || is_wider_float) && !contradicts_packing {
-            return Ok(());
+        if self.dtype.is_none_or(|dtype| dtype == old.dtype) && !contradicts_packing {
+            return self.check_nodata(old, &target.subject);
         }
         let (scale, offset) = packing(old);
         let packed =
@@ -45,8 +46,19 @@ impl Fit {
         let (subject, stored) = (&target.subject, old.dtype);
         Err(Error::usage(format!(
             "--append: {subject} is {stored}{packed}, and the command asks for another type or packing; \
-             leave out --dtype and --pack, or give the store's own"
+             leave out --dtype, --pack and --unpack, or give the store's own"
         )))
+    }
+
+    fn check_nodata(&self, store: &CfEncoding, subject: &str) -> Result<()> {
+        let Some(asked) = self.nodata else { return Ok(()) };
+        let (markers, stored) = (store.markers(), Scalar::nearest(store.dtype, asked).map(Scalar::number));
+        let is_marker = |number: Number| number.is_nan() || markers.iter().any(|marker| marker.number().same(number));
+        if stored.is_some_and(is_marker) {
+            return Ok(());
+        }
+        let own = markers.first().map_or("no marker".to_owned(), |marker| format!("the marker {marker}"));
+        Err(Error::usage(format!("--append: {subject} has {own}, which --nodata {asked} contradicts; leave it out")))
     }
 
     /// `encoded`, with a fault wherever it holds `stored` more coarsely than the encoding `own` does. `step` is
@@ -61,12 +73,7 @@ impl Fit {
         let is_unpacked = !own.is_packed() && !target.is_packed();
         let are_integers = own.dtype.kind() <= Kind::Integer && target.dtype.kind() == Kind::Integer;
         let never_rounds = is_unpacked && (are_integers || target.dtype.holds(own.dtype));
-        // A change from one packing to another has its own warning.
-        if never_rounds
-            || self.has_rounding
-            || self.dtype == Some(target.dtype)
-            || (own.is_packed() && target.is_packed())
-        {
+        if never_rounds || self.has_rounding || self.dtype == Some(target.dtype) {
             return Ok(encoded);
         }
         let (given, kept) = (widened(graph, stored, own)?, widened(graph, encoded, target)?);
@@ -94,6 +101,23 @@ impl Fit {
         let is_rounded = nodes::binary(graph, Binary::And, is_coarser, is_in_range)?;
         Ok(graph.note(Event::Fault(Fault::Rounded), is_rounded, encoded))
     }
+}
+
+/// `encoded`, with a fault wherever the store's valid range would hide a value that the encoding `own` does not.
+pub(super) fn guard_valid_range(
+    graph: &mut Graph,
+    own: &CfEncoding,
+    (encoded, target): (NodeId, &CfEncoding),
+) -> Result<NodeId> {
+    let is_same_range = own.limits() == target.limits() && own.packing() == target.packing();
+    let Some(mut is_hidden) = decode::is_outside(graph, encoded, target)?.filter(|_| !is_same_range) else {
+        return Ok(encoded);
+    };
+    if let Some(is_marked) = decode::is_marked(graph, encoded, &target.markers())? {
+        let is_present = nodes::not(graph, is_marked)?;
+        is_hidden = nodes::binary(graph, Binary::And, is_hidden, is_present)?;
+    }
+    Ok(graph.note(Event::Fault(Fault::Invalid), is_hidden, encoded))
 }
 
 /// Physical values in double precision, with NaN for missing ones.

@@ -9,10 +9,12 @@ use std::sync::Arc;
 
 use zarr_convert_kernels::dtype::{DType, Kind, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
-use zarr_convert_kernels::kernel::{CastRule, Event, Op};
+use zarr_convert_kernels::kernel::{CastRule, Event, Op, Overflow};
 
 pub(crate) use self::fit::Fit;
+use self::labels::{Labelling, Partition, Positions};
 pub(crate) use self::tail::{Tail, tails};
+use super::concat::input::{check_recorded_labels, spread};
 use super::concat::reference::{Reference, References, is_checked, reorient};
 use super::concat::{Axes, Concat, is_same};
 use super::coordinates::compare::Coordinate;
@@ -23,8 +25,8 @@ use super::selection::by_label;
 use super::selection::take::take_variable;
 use super::{Context, Operation, Outcome, encode};
 use crate::conventions::cf;
-use crate::dataset::{AxisKind, Dataset, Provenance, Variable, VariablePath};
-use crate::expr::{Graph, Node, NodeId, Pick, axis_of};
+use crate::dataset::{ARRAY, AxisKind, Dataset, Provenance, Role, Variable, VariablePath};
+use crate::expr::{AxisMap, Graph, Node, NodeId, Pick, axis_of};
 use crate::time::dates;
 use crate::time::units::NOT_A_TIME;
 use crate::zarr::format::Attributes;
@@ -57,6 +59,13 @@ impl Operation for Grow {
                 );
                 return Err(Error::usage(format!("{why}; append the plain values, and compute from that store")));
             }
+            if dataset.is_array()
+                && !context.is_appending
+                && let Some(labels) = labels::to_record(context, dataset, &self.0)?
+                && let Some(axis) = axes.axis_in(&dataset.variables[ARRAY])
+            {
+                Arc::make_mut(&mut dataset.variables[ARRAY]).dims[axis].axis.labels = labels;
+            }
             for variable in
                 dataset.variables.values_mut().filter(|variable| !variable.is_data() && variable.dims.len() <= 2)
             {
@@ -79,6 +88,8 @@ pub(crate) struct Addition {
     pub fresh: Dataset,
     pub fresh_len: u64,
     pub repeated_len: u64,
+    /// All the labels after the append, if the store is a single array that records them.
+    pub recorded: Option<Arc<[String]>>,
 }
 
 /// The store, cut to `length`. Some of its arrays are longer if an append was interrupted.
@@ -96,19 +107,60 @@ pub(crate) fn cut(context: &mut Context, mut store: Dataset, axes: &Axes, length
 }
 
 /// The variable at these positions along an axis.
-fn take_positions(context: &mut Context, variable: &Variable, axis: usize, positions: &[u64]) -> Result<Arc<Variable>> {
-    let (mut picks, len) = (variable.all(), positions.len() as u64);
-    if positions.windows(2).all(|pair| pair[0] + 1 == pair[1]) {
-        let map = crate::expr::AxisMap { start: positions.first().copied().unwrap_or(0), step: 1, repeat: 1 };
+fn take_positions(
+    context: &mut Context,
+    variable: &Variable,
+    axis: usize,
+    positions: &Positions,
+) -> Result<Arc<Variable>> {
+    let (mut picks, len) = (variable.all(), positions.len());
+    if positions.0.len() <= 1 {
+        let map = AxisMap { start: positions.iter().next().unwrap_or(0), ..AxisMap::IDENTITY };
         picks[axis] = Pick::Slice { map, len };
         return take_variable(&mut context.graph, variable, &picks, None).map(Arc::new);
     }
+    let positions = Vec::from_iter(positions.iter());
     let mut listed = Variable {
-        node: by_label::indexed(context, &variable.node, axis_of(axis, picks.len()), positions)?,
+        node: by_label::indexed(context, &variable.node, axis_of(axis, picks.len()), &positions)?,
         ..variable.clone()
     };
     listed.dims[axis].len = len;
     Ok(Arc::new(listed))
+}
+
+/// Gives the result's variables the dimension where the store's have it, and takes it from the others where they do not
+/// change along it.
+fn match_dimension(context: &mut Context, store: &Dataset, result: &mut Dataset, axes: &Axes) -> Result<()> {
+    let (Some(name), Some(len)) = (&axes.dimension, axes.len_in(result)) else { return Ok(()) };
+    for (path, variable) in &mut result.variables {
+        let Some(old) = store.variables.get(path) else { continue };
+        match (axes.axis_in(old), axes.axis_in(variable)) {
+            (Some(_), None) => spread(variable, name, len),
+            (None, Some(axis)) if len == 1 || (len > 1 && variable.dims.len() == 1) => {
+                let is_constant = |values: Coordinate| {
+                    let maps = [AxisMap::IDENTITY, AxisMap { step: 0, ..AxisMap::IDENTITY }];
+                    values.first_difference(&values, maps, len).is_none()
+                };
+                if len == 1 || is_constant(Coordinate::read(&context.sources, variable)?) {
+                    let mut picks = variable.all();
+                    picks[axis] = Pick::At(0);
+                    *variable = Arc::new(take_variable(&mut context.graph, variable, &picks, None)?);
+                }
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// The variable, with no more bits than a store's `bitround` codec keeps. Other writers have rounded what they stored.
+fn bit_rounded(graph: &mut Graph, variable: Arc<Variable>, bits: Option<u32>) -> Arc<Variable> {
+    let dtype = variable.cf.as_ref().map(|cf| cf.dtype).filter(|dtype| dtype.kind() == Kind::Float);
+    let has_more = |dtype: DType, bits| dtype.float_format().is_some_and(|format| format.mantissa_bits > bits);
+    let Some((dtype, bits)) = dtype.zip(bits).filter(|&(dtype, bits)| has_more(dtype, bits)) else { return variable };
+    let values = graph.add(variable.node.clone());
+    let rounded = graph.apply(Op::KeepBits { dtype, bits, overflow: Overflow::Clamp }, &[values]);
+    Arc::new(Variable { node: graph.node(rounded).clone(), ..(*variable).clone() })
 }
 
 /// A variable's values without their last step, if that only counts missing ones. Encoding them again counts those too.
@@ -128,7 +180,7 @@ fn encode_for_store(
 ) -> Result<Variable> {
     let (own, target, time) = (&result.variables[path], &store.variables[path], store.time_units(path));
     let is_alike = match (&own.cf, &target.cf) {
-        (Some(own), Some(target)) => is_same(own, target),
+        (Some(new), Some(old)) => is_same(new, old) && (new.validity.undeclared.is_none() || !own.is_data()),
         _ => own.encoding.element == target.encoding.element,
     };
     let template = Variable { dims: own.dims.clone(), subject: own.subject.clone(), ..(**target).clone() };
@@ -136,32 +188,23 @@ fn encode_for_store(
         let why = format!("{}: {value} does not fit the type or units of {}", own.subject, target.subject);
         Error::data(format!("{why}; to get a store that holds it, join the two into a new one with --concat"))
     };
-    if own.is_data() && target.is_data() {
+    if own.role == Role::Data && target.role == Role::Data {
         fit.check_flags(own, target)?;
     }
     if is_alike && result.time_units(path) == time {
         return Ok((**own).clone());
     }
     if let Some(cf) = target.cf.as_ref().filter(|_| time.is_none()) {
-        if own
-            .cf
-            .as_ref()
-            .is_some_and(|own| own.is_packed() && cf.is_packed() && (own.scale, own.offset) != (cf.scale, cf.offset))
-        {
-            context.warn(format!(
-                "{} has another packing than {}, and is rounded to that one",
-                own.subject, target.subject
-            ));
-        }
         // A label is never rounded to fit.
         let rule =
             CastRule { exact: fit.rule.exact || !target.is_data() && cf.dtype.kind() == Kind::Integer, ..fit.rule };
         let uncounted = without_missing_count(&mut context.graph, own);
         let mut node = encode::reencode(&mut context.graph, uncounted, own.numeric()?, cf, rule)?;
         if target.is_data() {
-            let unpacked = context.unpacked_steps.get(&own.subject).filter(|_| own.provenance == Provenance::Converted);
-            let step = own.numeric()?.step().or(unpacked.copied());
+            let unpacked = own.unpacked.filter(|_| own.provenance != Provenance::Computed);
+            let step = own.numeric()?.step().or(unpacked.map(|unpacked| unpacked.step));
             node = fit.guard_rounding(&mut context.graph, (uncounted, own.numeric()?), (node, cf), step)?;
+            node = fit::guard_valid_range(&mut context.graph, own.numeric()?, (node, cf))?;
         }
         let (node, cf) = (context.graph.node(node).clone(), Some(cf.clone()));
         return Ok(Variable { node, cf, provenance: Provenance::Converted, has_new_markers: true, ..(**own).clone() });
@@ -222,6 +265,7 @@ pub(crate) fn addition(
         true => encode_for_store(context, (result, store), path, fit),
         false => Ok((*result.variables[path]).clone()),
     })?;
+    match_dimension(context, store, &mut result, axes)?;
     let result = reorient(context, result, &references)?;
     if let Some((_, extra)) = result.members().find(|(path, _)| !references.contains_key(*path)) {
         return Err(Error::data(format!(
@@ -232,9 +276,11 @@ pub(crate) fn addition(
     // Labels mean nothing until their calendars and units are known to agree.
     for (path, reference) in references.iter().filter(|(path, _)| result.variables.contains_key(*path)) {
         reference.check(context, &result, path, axes.dimension.as_deref())?;
+        check_recorded_labels(&reference.variable, &result.variables[path], axes)?;
     }
-    let (old_positions, repeated_positions, fresh_positions) =
-        labels::partition_labels(context, store, &result, axes, landed)?;
+    let Partition { in_store: old_positions, repeated: repeated_positions, fresh: fresh_positions, recorded } =
+        Labelling { store, result: &result, axes, concat, landed }.partition(context)?;
+    let label_path = axes.label_path(store);
     let empty = |dataset: &Dataset| Dataset { variables: Default::default(), files: Vec::new(), ..dataset.clone() };
     let (mut repeated, mut fresh) = ([empty(store), empty(&result)], empty(&result));
     for (path, reference) in &references {
@@ -261,14 +307,15 @@ pub(crate) fn addition(
             }
             None => [old.clone(), Arc::new(new)],
         };
-        if !sides[0].shape().contains(&0) {
-            repeated
-                .iter_mut()
-                .zip(sides)
-                .for_each(|(dataset, side)| drop(dataset.variables.insert(path.clone(), side)));
+        // The labels are what has shown these positions to be repeats.
+        if !sides[0].shape().contains(&0) && (label_path.as_ref() != Some(path) || axes.is_auxiliary) {
+            for (dataset, side) in repeated.iter_mut().zip(sides) {
+                let side = bit_rounded(&mut context.graph, side, old.encoding.codecs.kept_bits());
+                dataset.variables.insert(path.clone(), side);
+            }
         }
     }
-    Ok(Addition { repeated, fresh, fresh_len: fresh_positions.len() as u64, repeated_len: old_positions.len() as u64 })
+    Ok(Addition { repeated, fresh, fresh_len: fresh_positions.len(), repeated_len: old_positions.len(), recorded })
 }
 
 /// The store's attributes, less those that would be untrue of the whole: attributes that have another value in the
@@ -280,6 +327,7 @@ pub(crate) fn shared_attributes(store: &Attributes, result: &Attributes, is_time
         let is_document =
             value.is_object() || value.as_array().is_some_and(|items| items.iter().any(|item| item.is_object()));
         is_checked(key, is_time)
+            || cf::is_valid_range(key)
             || key == "history"
             || is_document
             || result.get(key).map_or(!cf::is_statistic(key), |other| other == value)

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use zarr_convert_kernels::dtype::{DType, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
 
+use super::labels::Positions;
 use super::take_positions;
 use crate::dataset::{Dataset, Provenance, Variable, VariablePath};
 use crate::expr::derived::{self, WindowedArgument};
@@ -61,14 +62,12 @@ pub(crate) fn tails(
     Ok(tails)
 }
 
-/// `meta` with the codecs that write its chunks. Fails if those codecs would give another encoding.
+/// `meta` with the codecs that write its chunks. Fails if one of its own is only read.
 fn writable(meta: ArrayMeta, subject: &str) -> Result<ArrayMeta> {
-    let codecs =
-        meta.codecs.rewritten(&meta.element, &meta.element, &meta.chunks, true, meta.format, &mut Vec::new())?;
-    if !codecs.same_encoding(&meta.codecs) {
+    let Some(codecs) = meta.codecs.for_more_chunks() else {
         let why = format!("{subject} has the codecs {}, which are read and not written", meta.codecs);
         return Err(Error::data(format!("{why}; convert the store first")));
-    }
+    };
     Ok(ArrayMeta { codecs, ..meta })
 }
 
@@ -87,7 +86,7 @@ impl TailParts<'_> {
         if self.kept == 0 {
             return Ok(new.node.clone());
         }
-        let kept = take_positions(context, self.old, self.axis, &Vec::from_iter(self.start..self.start + self.kept))?;
+        let kept = take_positions(context, self.old, self.axis, &Positions::of(self.start..self.start + self.kept))?;
         let graph = &mut context.graph;
         let kept = WindowedArgument::new(graph.add(kept.node.clone()), kept.shape());
         // The new rows use the store's chunks, so that a chunk of the tail reads no temporary data that it has no use

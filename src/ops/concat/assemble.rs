@@ -1,23 +1,27 @@
 //! The joined dataset, from what was kept of each input.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use zarr_convert_kernels::dtype::{DType, Number};
 use zarr_convert_kernels::error::{Error, Result};
 
-use super::input::Kept;
-use super::label::{Label, hole_warning};
-use super::order::{Order, order};
+use super::holes::{Continuity, Hole, HoleFinder, time_warning};
+use super::input::StoredPiece;
+use super::label::{Label, Labels};
+use super::order::{Order, Ordering};
 use super::reference::Reference;
-use super::{Concatenation, JoinMode, large, small};
+use super::small::Elements;
+use super::{Concatenation, JoinMode, LONG, large, pyramid, small};
 use crate::conventions::georeference;
-use crate::dataset::{Axis, Dataset, Dimension, Georeference, Variable, VariablePath};
+use crate::dataset::{Axis, AxisKind, Dataset, Dimension, Georeference, Variable, VariablePath};
 use crate::ops::Context;
+use crate::ops::coordinates::compare::Coordinate;
 use crate::ops::coordinates::times::TimeEncoding;
+use crate::ops::coordinates::values;
 use crate::source::{Arrangement, InputRun, InputSet};
 use crate::store::split;
 use crate::time::calendar::Calendar;
-use crate::time::dates::Instant;
 use crate::{conventions, region};
 
 /// A file's chunks that are smaller than this grow along the new axes, up to [`GROWN_CHUNK_BYTES`].
@@ -25,12 +29,12 @@ const SMALL_CHUNK_BYTES: u64 = 256 << 10;
 const GROWN_CHUNK_BYTES: u64 = 4 << 20;
 
 /// A concatenation whose inputs have all been read and sorted.
-struct Assembly<'a> {
-    join: Concatenation<'a>,
-    order: Order,
+pub(super) struct Assembly<'a> {
+    pub join: Concatenation<'a>,
+    pub order: Order,
     calendar: Calendar,
     inputs: Arc<InputSet>,
-    first: Dataset,
+    pub first: Dataset,
 }
 
 pub(super) fn assemble(
@@ -42,50 +46,51 @@ pub(super) fn assemble(
     let label_path = join.axes.label_path(&first);
     let time = label_path.as_ref().and_then(|path| join.references[path].time);
     let calendar = time.map_or(Calendar::ProlepticGregorian, |time| time.calendar);
-    let name = join.axes.sorted_by.clone().or(join.axes.dimension.clone()).unwrap_or_default();
-    let order = order(&join.inputs, join.concat.duplicates, &name, calendar).map_err(|error| {
-        match other_time(&join, label_path.as_ref()) {
-            Some(other) => {
-                error.reword(|why| format!("{why}\nor keep all, and sort them by another time: --concat {other}"))
-            }
-            None => error,
-        }
-    })?;
-    context.warnings.extend(hole_warning(&name, &order.labels, 0, calendar));
+    let order = ordered(&join, &first, calendar)?;
+    context.warnings.extend(time_warning(join.axes.name(), order.labels(&join.inputs), 0, calendar));
     let mut assembly = Assembly { join, order, calendar, inputs: Arc::new(inputs), first };
+    assembly.reserve_memory(context);
     let mut variables = indexmap::IndexMap::new();
-    let small = assembly.small_variables(context)?;
-    for (place, path) in assembly.join.references.keys().enumerate() {
-        let template = assembly.with_shared_attributes(place);
-        variables.insert(path.clone(), small.get(&place).cloned().unwrap_or(Arc::new(template)));
-    }
-    for (place, variable) in variables.values_mut().enumerate() {
-        match assembly.join.modes[place] {
-            JoinMode::Large => *variable = Arc::new(assembly.large_variable(context, place, variable)?),
-            JoinMode::Fixed => assembly.check_present(place)?,
-            JoinMode::Small => {}
+    let mut small = assembly.small_variables(context)?;
+    for (place, path) in Vec::from_iter(assembly.join.references.keys().cloned()).into_iter().enumerate() {
+        let mut template = assembly.with_shared_attributes(place);
+        let mode = assembly.join.modes[place];
+        if matches!(mode, JoinMode::Fixed | JoinMode::Scalar) || template.image_path().is_some() {
+            assembly.check_present(place)?;
         }
+        let variable = match (small.remove(&place), mode) {
+            (Some(variable), _) => variable,
+            (None, JoinMode::Fixed | JoinMode::Scalar) => template,
+            (None, JoinMode::Large) => assembly.large_variable(context, place, &template)?,
+            (None, JoinMode::Small) => {
+                template.dims = assembly.small_dims(&template);
+                assembly.large_variable(context, place, &template)?
+            }
+        };
+        variables.insert(path, Arc::new(variable));
     }
-    let Assembly { join, order, first, .. } = assembly;
+    let Assembly { mut join, order, first, .. } = assembly;
     let template =
         variables.values().next().cloned().ok_or_else(|| Error::data("it holds no array").at(&first.location))?;
-    let from_names = label_path.is_none() && !matches!(order.labels.first(), Some(Label::Place(..)) | None);
-    for (name, labels) in
-        join.stacked.iter().map(|(name, labels)| (name, labels)).chain(from_names.then_some((&name, &order.labels)))
-    {
-        context.warnings.extend(hole_warning(name, labels, 0, Calendar::ProlepticGregorian));
+    let is_listed = matches!(join.inputs[0].labels.labels, Labels::Listed(_));
+    let listed = is_listed.then(|| (join.axes.name().to_owned(), Vec::from_iter(order.labels(&join.inputs))));
+    for (name, labels) in join.stacked.iter().chain(&listed) {
+        context.warnings.extend(time_warning(name, labels.iter().cloned(), 0, Calendar::ProlepticGregorian));
+        record_labels(variables.values_mut(), name, labels);
         variables
             .insert(VariablePath::member(name), small::of_labels(context, &first.location, &template, name, labels)?);
     }
     variables.sort_keys();
     let mut joined = Dataset {
         variables,
-        groups: join.groups,
+        groups: std::mem::take(&mut join.groups),
         joined: join.inputs.len() - 1,
         files: Vec::new(),
         warnings: Vec::new(),
         ..first
     };
+    pyramid::describe(context, &mut joined, &join, &order)?;
+    let name = join.axes.name();
     let is_along_map = |variable: &Arc<Variable>| {
         variable.is_on_map() && join.axes.axis_in(variable).is_some_and(|axis| variable.dims[axis].axis.is_on_map())
     };
@@ -100,6 +105,59 @@ pub(super) fn assemble(
         });
     }
     Ok(joined)
+}
+
+/// Puts the inputs in order along the joined dimension, with room for the holes that are to be filled.
+fn ordered(join: &Concatenation, first: &Dataset, calendar: Calendar) -> Result<Order> {
+    let (name, continuity) = (join.axes.name(), join.axes.continuity(join.concat, first));
+    let ordering = Ordering { name, calendar, continuity, duplicates: join.concat.duplicates };
+    let mut order = ordering.order(&join.inputs).map_err(|error| {
+        let advice = match other_time(join, join.axes.label_path(first).as_ref()) {
+            _ if join.axes.is_auxiliary => format!("or keep all, in the order given: --drop {name}"),
+            _ if continuity != Continuity::Free => return error,
+            Some(other) => format!("or keep all, and sort them by another time: --concat {other}"),
+            None => return error,
+        };
+        error.reword(|why| format!("{why}\n{advice}"))
+    })?;
+    let finder = HoleFinder { name, continuity, allows_gaps: join.concat.allows_gaps };
+    let holes = match join.inputs[0].labels.are_places() {
+        true if continuity != Continuity::Free => missing_slabs(join, &order, finder)?,
+        true => Vec::new(),
+        false => finder.between_inputs(&order, &join.inputs)?,
+    };
+    order.open(&holes);
+    Ok(order)
+}
+
+/// The holes between inputs that have several positions each, and no labels but the numbers in their names.
+fn missing_slabs(join: &Concatenation, order: &Order, finder: HoleFinder) -> Result<Vec<Hole>> {
+    let named = order.labelled.iter().filter_map(|run| Some((join.inputs[run.input].name_label.clone()?, run.start)));
+    let (labels, starts): (Vec<Label>, Vec<u64>) = BTreeMap::from_iter(named.rev()).into_iter().unzip();
+    let offset = |(label, &start): (&Label, &u64)| Some(label.as_number()?.to_f64() - start as f64);
+    let offsets = Vec::from_iter(labels.iter().zip(&starts).map(offset));
+    // Names may give each input's first position, and the inputs may then differ in length.
+    if offsets.windows(2).all(|pair| pair[0] == pair[1]) {
+        return Ok(Vec::new());
+    }
+    let in_positions = |Hole { before, len }| {
+        let [left, right] = [before - 1, before].map(|slab| starts[slab as usize]);
+        Hole { before: right, len: len * right.saturating_sub(left) }
+    };
+    let holes = HoleFinder { continuity: Continuity::Vertical, ..finder }.between_names(&labels)?;
+    Ok(holes.into_iter().map(in_positions).collect())
+}
+
+/// Keeps labels from the inputs' names on the variables too, for an output that has no place for coordinates.
+fn record_labels<'a>(variables: impl Iterator<Item = &'a mut Arc<Variable>>, name: &str, labels: &[Label]) {
+    let texts: Arc<[String]> = labels.iter().map(|label| label.written(Calendar::ProlepticGregorian)).collect();
+    for variable in variables.filter(|variable| variable.is_data()) {
+        for dim in Arc::make_mut(variable).dims.iter_mut().filter(|dim| dim.name.as_deref() == Some(name)) {
+            if dim.axis.kind != AxisKind::Channel {
+                dim.axis.labels = texts.clone();
+            }
+        }
+    }
 }
 
 /// The name of a coordinate of times along the joined dimension, besides the one that gives the labels.
@@ -137,20 +195,37 @@ impl Assembly<'_> {
         ))
     }
 
+    /// Refuses a variable that an input lacks, unless gaps are allowed. A level of an image is never a gap.
     fn check_present(&self, place: usize) -> Result<()> {
-        let lacking =
-            self.join.inputs.iter().position(|input| input.variable.is_none() && !input.kept.contains_key(&place));
-        lacking
-            .filter(|_| !self.join.concat.allows_gaps)
-            .map_or(Ok(()), |input| Err(self.missing_variable_error(input, place)))
+        let (inputs, variable) = (&self.join.inputs, &self.join.references[place].variable);
+        match inputs.iter().position(|input| input.variable.is_none() && !input.kept.contains_key(&place)) {
+            Some(input) if variable.image_path().is_some() => {
+                Err(pyramid::uneven_levels(&inputs[input].location.to_string(), variable))
+            }
+            Some(input) if !self.join.concat.allows_gaps => Err(self.missing_variable_error(input, place)),
+            _ => Ok(()),
+        }
     }
 
-    fn cells(&self) -> region::Region {
-        self.join.stacked.iter().map(|(_, labels)| 0..labels.len() as u64).collect()
+    /// Counts the memory that the labels and their order take.
+    fn reserve_memory(&self, context: &mut Context) {
+        let _ = (context, self.order.run_count(), self.join.inputs[0].labels.memory());
+    }
+
+    /// An input's values of a variable that is joined while planning.
+    pub fn values(&self, input: usize, place: usize) -> Option<&Coordinate> {
+        self.join.inputs[input].kept.get(&place)?.values.as_deref()
+    }
+
+    /// The error for two inputs that have one label, and different values there.
+    pub fn conflict_error(&self, place: usize, inputs: [usize; 2]) -> Error {
+        let [one, other] = inputs.map(|input| &self.join.inputs[input].location);
+        let name = split(&self.join.references[place].variable.subject).1;
+        Error::data(format!("{one} and {other} differ in {name:?} at one label; to leave it out, add --drop {name:?}"))
     }
 
     /// The runs of each cell whose inputs have the variable.
-    fn runs(&self, place: usize) -> impl Iterator<Item = (u64, InputRun)> {
+    pub fn runs(&self, place: usize) -> impl Iterator<Item = (u64, InputRun)> {
         let all = self.order.runs.iter().flat_map(|((cell, _), runs)| runs.iter().map(|run| (*cell, *run)));
         all.filter(move |(_, run)| self.join.inputs[run.input].kept.contains_key(&place))
     }
@@ -165,9 +240,10 @@ impl Assembly<'_> {
             .join
             .stacked
             .iter()
-            .zip(region::nth(&self.cells(), cell))
+            .zip(region::nth(&self.join.cells(), cell))
             .map(|((name, labels), index)| (name, &labels[index as usize]));
-        let along = self.join.axes.dimension.as_ref().zip(self.order.labels.get(position as usize));
+        let label = self.order.label(&self.join.inputs, position);
+        let along = self.join.axes.dimension.as_ref().map(|name| (name, &label));
         let labels = stacked.chain(along).map(|(name, label)| format!("{name} = {}", label.shown(self.calendar)));
         let path = self
             .join
@@ -186,7 +262,7 @@ impl Assembly<'_> {
             let own = &dims[axis];
             // Each input names only its own channels.
             dims[axis] = Dimension {
-                len: self.order.labels.len() as u64,
+                len: self.order.len,
                 axis: Axis { labels: Arc::default(), ..own.axis.clone() },
                 pyramid: own.pyramid.unscaled(),
                 ..own.clone()
@@ -195,68 +271,74 @@ impl Assembly<'_> {
         dims
     }
 
-    /// Joins the variables that were read while planning, keyed by the index of their reference. All the times get one
-    /// encoding if any has to change, as bounds must have their coordinate's.
-    fn small_variables(&self, context: &mut Context) -> Result<HashMap<usize, Arc<Variable>>> {
-        let mut found = Vec::new();
-        for (place, reference) in
-            self.join.references.values().enumerate().filter(|(place, _)| self.join.modes[*place] == JoinMode::Small)
-        {
-            let (mut dims, axis) =
-                (self.joined_dims(&reference.variable), self.join.axes.axis_in(&reference.variable).unwrap_or(0));
-            (dims[axis].chunk, dims[axis].object) =
-                (dims[axis].len.clamp(1, 1 << 20), dims[axis].len.clamp(1, 1 << 20));
-            let values = |(_, run): (u64, InputRun)| {
-                if let Some(Kept::Values(values)) = &self.join.inputs[run.input].kept[&place] {
-                    Some((run, values))
-                } else {
-                    None
-                }
-            };
-            let shape = Vec::from_iter(dims.iter().map(|dim| dim.len));
-            let elements = small::elements(&shape, axis, self.runs(place).filter_map(values)).map_err(|inputs| {
-                let [one, other] = inputs.map(|input| &self.join.inputs[input].location);
-                Error::data(format!(
-                    "{one} and {other} differ in {:?} at one label; to leave it out, use --drop",
-                    split(&reference.variable.subject).1
-                ))
-            })?;
-            if let Some(gap) = elements.iter().position(Option::is_none).filter(|_| !self.join.concat.allows_gaps) {
-                return Err(self.gap_error(place, 0, region::nth(&region::whole(&shape), gap as u64)[axis]));
-            }
-            let template = self.with_shared_attributes(place);
-            found.push((place, template, reference.time, dims, elements));
+    /// The dimensions of a variable that is joined while planning.
+    fn small_dims(&self, variable: &Variable) -> Vec<Dimension> {
+        let mut dims = self.joined_dims(variable);
+        if let Some(dim) = self.join.axes.axis_in(variable).map(|axis| &mut dims[axis]) {
+            (dim.chunk, dim.object) = (dim.len.clamp(1, LONG), dim.len.clamp(1, LONG));
         }
-        let instants = |elements: &small::Elements| -> Vec<Option<Instant>> {
-            elements.iter().map(|element| element.and_then(|(values, index)| values.time_at(index))).collect()
-        };
+        dims
+    }
+
+    /// The dimensions and the elements of a variable that runs along the joined dimension.
+    fn small_elements(&self, place: usize) -> Result<(usize, Vec<Dimension>, Elements<'_>)> {
+        let variable = &self.join.references[place].variable;
+        let (dims, axis) = (self.small_dims(variable), self.join.axes.axis_in(variable).unwrap_or(0));
+        let shape = [&dims[..axis], &dims[axis..=axis], &dims[axis + 1..]]
+            .map(|dims| region::product(dims.iter().map(|dim| dim.len)));
+        let runs = self.runs(place).filter_map(|(_, run)| Some((run, self.values(run.input, place)?)));
+        let elements = Elements::new(shape, runs).map_err(|inputs| self.conflict_error(place, inputs))?;
+        match elements.first_gap().filter(|_| !self.join.concat.allows_gaps) {
+            Some(gap) => Err(self.gap_error(place, 0, gap)),
+            None => Ok((place, dims, elements)),
+        }
+    }
+
+    /// The coordinate of a space axis, with the positions of the holes in it.
+    fn filled_coordinate(&self, context: &mut Context, template: &Variable, dims: Vec<Dimension>) -> Result<Variable> {
+        let numbers = self.order.labels(&self.join.inputs).filter_map(|label| label.as_number());
+        let own = template.numeric()?;
+        let holds = |number: Number| own.dtype.has_nan() || number.whole().is_some();
+        let dtype = if !own.is_packed() && numbers.clone().all(holds) { own.dtype } else { DType::Float64 };
+        values::of_numbers(context, &self.first.location, template, dims, dtype, numbers)
+    }
+
+    /// Joins the variables that were read while planning, keyed by the index of their reference. All the times get one
+    /// encoding if any has to change, as bounds must have their coordinate's. A long variable that needs no change is
+    /// left out, and is copied from the inputs as data is.
+    fn small_variables(&self, context: &mut Context) -> Result<HashMap<usize, Variable>> {
+        let along = (0..self.join.modes.len()).filter(|&place| self.join.modes[place] == JoinMode::Small);
+        let mut found = Vec::new();
+        for outcome in along.map(|place| self.small_elements(place)).chain(self.stacked_scalars()?.into_iter().map(Ok))
+        {
+            let (place, dims, elements) = outcome?;
+            found.push((place, self.with_shared_attributes(place), self.join.references[place].time, dims, elements));
+        }
+        let labels = self.join.axes.label_path(&self.first).and_then(|path| self.join.references.get_index_of(&path));
+        let has_holes = self.order.labelled.windows(2).any(|pair| pair[0].end() < pair[1].start);
         let (origin, mut variables) = (&self.first.location, HashMap::new());
         for (place, template, time, dims, elements) in &found {
             let same_units = || found.iter().filter(|(_, _, other, ..)| time.is_some() && other == time);
-            let is_kept =
-                same_units().all(|(_, template, time, _, elements)| small::is_stored_like(elements, template, *time));
+            let is_kept = elements.is_stored_like(template, *time)
+                && same_units().all(|(_, template, time, _, elements)| elements.is_stored_like(template, *time));
+            let is_copied = self.join.modes[*place] == JoinMode::Small && self.join.stacked.is_empty();
             let variable = match time {
-                _ if is_kept && small::is_stored_like(elements, template, *time) => {
-                    small::stored(context, origin, template, dims.clone(), elements)
-                }
+                _ if has_holes && labels == Some(*place) => self.filled_coordinate(context, template, dims.clone())?,
+                _ if is_kept && is_copied && self.order.runs.len() == 1 && elements.len() > LONG => continue,
+                _ if is_kept => small::stored(context, origin, template, dims.clone(), elements),
                 Some(units) => {
-                    let all = Vec::from_iter(same_units().flat_map(|(.., elements)| instants(elements)).flatten());
+                    let all = Vec::from_iter(same_units().flat_map(|(.., elements)| elements.instants()).flatten());
                     let holds = |template: &Variable| {
                         TimeEncoding::holding(&all, TimeEncoding::of(template, *time), units.calendar)
                     };
                     let changed =
                         same_units().map(|(_, template, ..)| holds(template)).find(|encoding| encoding.text.is_some());
-                    changed.unwrap_or_else(|| holds(template)).variable(
-                        context,
-                        origin,
-                        template,
-                        dims.clone(),
-                        &instants(elements),
-                    )?
+                    let encoding = changed.unwrap_or_else(|| holds(template));
+                    encoding.variable(context, origin, template, dims.clone(), &Vec::from_iter(elements.instants()))?
                 }
                 None => small::converted(context, origin, template, dims.clone(), elements)?,
             };
-            variables.insert(*place, Arc::new(variable));
+            variables.insert(*place, variable);
         }
         Ok(variables)
     }
@@ -265,7 +347,7 @@ impl Assembly<'_> {
         let (stacked, own_axis) = (self.join.stacked.len(), self.join.axes.axis_in(template));
         let mut arrangement =
             Arrangement { stacked, along: own_axis.map(|axis| axis + stacked), ..Arrangement::default() };
-        let len = if own_axis.is_some() { self.order.labels.len() as u64 } else { 1 };
+        let len = if own_axis.is_some() { self.order.len } else { 1 };
         for (cell, run) in self.runs(place) {
             let runs = arrangement.runs.entry(cell).or_default();
             match own_axis {
@@ -279,7 +361,7 @@ impl Assembly<'_> {
             let end = runs.iter().fold(0, |end, run| if run.start == end { end + run.len } else { end });
             (end < len).then_some((cell, end))
         };
-        let gap = (0..region::volume(&self.cells())).find_map(first_gap);
+        let gap = (0..region::volume(&self.join.cells())).find_map(first_gap);
         if let Some((cell, position)) = gap.filter(|_| !self.join.concat.allows_gaps) {
             return Err(self.gap_error(place, cell, position));
         }
@@ -300,7 +382,9 @@ impl Assembly<'_> {
             std::collections::HashSet::<usize>::from_iter(arrangement.runs.values().flatten().map(|run| run.input));
         let mut stored = Vec::new();
         for (number, input) in self.join.inputs.iter_mut().enumerate().filter(|(number, _)| used.contains(number)) {
-            if let Some(Some(Kept::Piece { piece, cf, element, time })) = input.kept.get_mut(&place).map(Option::take) {
+            if let Some(StoredPiece { piece, cf, element, time }) =
+                input.kept.get_mut(&place).and_then(|kept| kept.stored.take())
+            {
                 arrangement.pieces.insert(number, piece);
                 stored.push(large::InputEncoding { input: number, location: &input.location, cf, element, time });
             }

@@ -1,15 +1,15 @@
 //! Prepares one input for a concatenation: gives it the joined dimension and its variable's name, and reduces it to the
 //! little that has to be kept.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use zarr_convert_kernels::error::{Error, Result};
 
-use super::label::Label;
-use super::{Concat, VARIABLE_FIELD};
-use crate::conventions::{extract, roles};
-use crate::dataset::{ARRAY, CfEncoding, Dataset, Dimension, Variable, VariablePath};
+use super::label::{Direction, Labels, SortedLabels};
+use super::{Axes, VARIABLE_FIELD, pyramid};
+use crate::conventions::roles;
+use crate::dataset::{ARRAY, AxisKind, CfEncoding, Dataset, Dimension, Variable, VariablePath};
 use crate::expr::{Node, Source};
 use crate::ops::coordinates::compare::Coordinate;
 use crate::ops::{Context, Rename};
@@ -17,72 +17,13 @@ use crate::region;
 use crate::source::Piece;
 use crate::source::pattern::{FieldValue, Match};
 use crate::store::split;
+use crate::time::calendar::Calendar;
 use crate::time::units::TimeUnits;
 use crate::zarr::Group;
 use crate::zarr::format::{Attributes, ElementType};
 
 /// Times and coordinates of up to this many elements in each input are joined while planning.
 const MOST_READ: u64 = 1 << 20;
-
-/// The dimensions along which inputs are joined, as found in the first input.
-#[derive(Clone, Default)]
-pub(crate) struct Axes {
-    /// The dimension along which the inputs are joined.
-    pub dimension: Option<String>,
-    /// The coordinate that the inputs are sorted by, if it is not the joined dimension's own.
-    pub sorted_by: Option<String>,
-    /// The fields that become dimensions, by their indices in the pattern.
-    pub stacked: Vec<usize>,
-}
-
-impl Axes {
-    pub fn of(concat: &Concat, fields: &[String], first: &Dataset) -> Result<Self> {
-        let dimensions =
-            HashSet::<&str>::from_iter(first.variables.values().flat_map(|variable| variable.dimension_names()));
-        let is_field = |name: &str| fields.iter().any(|field| field == name);
-        let mut axes = Self {
-            dimension: concat.dimension.clone().filter(|name| dimensions.contains(name.as_str()) || !is_field(name)),
-            ..Self::default()
-        };
-        if let Some(name) = axes.dimension.clone().filter(|name| !dimensions.contains(name.as_str())) {
-            match first.variables.iter().find(|(path, _)| split(path).1 == name).map(|(_, variable)| &variable.dims[..])
-            {
-                Some([Dimension { name: Some(along), .. }]) => {
-                    (axes.dimension, axes.sorted_by) = (Some(along.clone()), Some(name))
-                }
-                Some([]) | None => {}
-                Some(_) => {
-                    return Err(Error::usage(format!(
-                        "--concat: {name:?} has several dimensions, so nothing can be sorted by it"
-                    )));
-                }
-            }
-        }
-        for (place, field) in fields.iter().enumerate().filter(|(_, field)| *field != VARIABLE_FIELD) {
-            if !dimensions.contains(field.as_str()) {
-                axes.stacked.push(place);
-            } else if axes.dimension.get_or_insert(field.clone()) != field {
-                return Err(Error::usage(format!(
-                    "the inputs have the dimension {field:?} already, and are joined along only one such; give the field another name"
-                )));
-            }
-        }
-        Ok(axes)
-    }
-
-    pub fn axis_in(&self, variable: &Variable) -> Option<usize> {
-        variable.dims.iter().position(|dim| dim.name.is_some() && dim.name == self.dimension)
-    }
-
-    /// The path of the coordinate that gives the labels.
-    pub fn label_path(&self, dataset: &Dataset) -> Option<VariablePath> {
-        let name = self.sorted_by.as_ref().or(self.dimension.as_ref())?;
-        let is_label_coordinate = |(path, variable): &(&VariablePath, &Arc<Variable>)| {
-            split(path).1 == name && variable.dims.len() == 1 && self.axis_in(variable).is_some()
-        };
-        dataset.variables.iter().find(is_label_coordinate).map(|(path, _)| path.clone())
-    }
-}
 
 /// The paths of the arrays that say where the others are: coordinates, bounds and grid mappings.
 pub(super) fn coordinate_paths(dataset: &Dataset) -> HashSet<VariablePath> {
@@ -96,21 +37,14 @@ pub(super) fn coordinate_paths(dataset: &Dataset) -> HashSet<VariablePath> {
     of_groups.chain(of_variables).filter_map(|(folder, name)| dataset.resolve_in(folder, name)).collect()
 }
 
-/// Replaces an OME image by its array at full size, because the image's metadata cannot follow a new axis.
-pub(super) fn without_image(dataset: Dataset) -> Result<Dataset> {
-    let mut full = dataset.data_variables().filter(|(_, variable)| variable.full_image_path().is_some());
-    match (full.next(), full.next()) {
-        (Some((path, _)), None) if !dataset.is_array() => Ok(Dataset {
-            file_format: dataset.file_format,
-            warnings: dataset.warnings.clone(),
-            ..extract(&dataset, path)?
-        }),
-        (Some(_), Some(_)) => Err(Error::usage("it holds several images; name one of them").at(&dataset.location)),
-        _ => {
-            drop(full);
-            Ok(dataset)
-        }
+/// The paths of the arrays that get no new dimension: those that say where the others are, and those beside images.
+pub(super) fn unstacked_paths(dataset: &Dataset) -> HashSet<VariablePath> {
+    let mut paths = coordinate_paths(dataset);
+    if pyramid::has_images(dataset) {
+        let beside = dataset.variables.iter().filter(|(_, variable)| variable.image_path().is_none());
+        paths.extend(beside.map(|(path, _)| path.clone()));
     }
+    paths
 }
 
 /// Gives the one data variable the name that the pattern found, unless there is a variable of that name.
@@ -138,11 +72,19 @@ fn name_variable(mut dataset: Dataset, name: &str) -> Result<Dataset> {
     renames.renamed(&dataset)
 }
 
-/// The input with its variable named and the joined dimension present.
-pub(super) fn prepare(mut dataset: Dataset, axes: &Axes, fields: &[String], found: &Match) -> Result<Dataset> {
+/// The input as the pattern's fields describe it.
+pub(super) fn apply_fields(
+    context: &mut Context,
+    mut dataset: Dataset,
+    axes: &Axes,
+    fields: &[String],
+    found: &Match,
+) -> Result<Dataset> {
     for (place, (field, value)) in fields.iter().zip(&found.values).enumerate() {
         match value {
-            FieldValue::Text(name) if field == VARIABLE_FIELD => dataset = name_variable(dataset, name)?,
+            FieldValue::Text(name) if field == VARIABLE_FIELD => {
+                dataset = name_variable(pyramid::as_variable(context, dataset, axes)?, name)?
+            }
             // The label from the input's name replaces the input's own scalar coordinate.
             _ if axes.stacked.contains(&place) => {
                 dataset.variables.retain(|path, variable| **path != **field || !variable.dims.is_empty())
@@ -150,23 +92,58 @@ pub(super) fn prepare(mut dataset: Dataset, axes: &Axes, fields: &[String], foun
             _ => {}
         }
     }
-    let Some(name) =
-        axes.dimension.as_ref().filter(|_| dataset.variables.values().all(|variable| axes.axis_in(variable).is_none()))
-    else {
-        return Ok(dataset);
-    };
-    let coordinates = coordinate_paths(&dataset);
-    let labels = Vec::from_iter(dataset.variables.keys().filter(|path| split(path).1 == name).cloned());
-    let bounds = Vec::from_iter(labels.iter().filter_map(|path| dataset.bounds(path)));
-    for (path, variable) in &mut dataset.variables {
-        if !coordinates.contains(path) || labels.contains(path) || bounds.contains(path) {
-            // Axes count from the last, so the node stays as it is.
-            let variable = Arc::make_mut(variable);
-            variable.dims.insert(0, Dimension::new(Some(name.clone()), 1));
-            roles::retain_coordinates(&mut variable.attributes, |other| other != name);
+    pyramid::with_joinable_levels(context, dataset, axes)
+}
+
+/// Whether each variable runs along the joined dimension, in any of the inputs that have that dimension.
+#[derive(Default)]
+pub(super) struct AlongJoin(HashMap<VariablePath, bool>);
+
+impl AlongJoin {
+    /// Records an input. Returns each path about which it has told something new, and whether that runs along.
+    pub fn record(&mut self, dataset: &Dataset, axes: &Axes) -> Vec<(VariablePath, bool)> {
+        let mut news = Vec::new();
+        let has_dimension = axes.len_in(dataset).is_some();
+        for (path, variable) in dataset.variables.iter().filter(|_| has_dimension) {
+            let is_along = axes.axis_in(variable).is_some();
+            if self.0.get(path).is_none_or(|known| is_along && !known) {
+                self.0.insert(path.clone(), is_along);
+                news.push((path.clone(), is_along));
+            }
+        }
+        news
+    }
+
+    /// Gives the joined dimension to the variables that have it in other inputs. Of the variables that no other input
+    /// tells of, an input that lacks the dimension gives it to its data and its label.
+    pub fn add_dimension(&self, dataset: &mut Dataset, axes: &Axes) {
+        let (Some(name), len) = (&axes.dimension, axes.len_in(dataset)) else { return };
+        let mut unstacked = HashSet::new();
+        if len.is_none() {
+            unstacked = unstacked_paths(dataset);
+            for label in dataset.variables.keys().filter(|path| split(path).1 == name) {
+                unstacked.remove(label);
+                dataset.bounds(label).map(|bounds| unstacked.remove(&bounds));
+            }
+        }
+        for (path, variable) in &mut dataset.variables {
+            let is_wanted = self.0.get(path).copied().unwrap_or_else(|| len.is_none() && !unstacked.contains(path));
+            if is_wanted && axes.axis_in(variable).is_none() {
+                spread(variable, name, len.unwrap_or(1));
+            }
+            if len.is_none() {
+                roles::retain_coordinates(&mut Arc::make_mut(variable).attributes, |other| other != name);
+            }
         }
     }
-    Ok(dataset)
+}
+
+/// Gives a variable a first dimension along which it does not change. Only a scalar is repeated.
+pub(crate) fn spread(variable: &mut Arc<Variable>, name: &str, len: u64) {
+    if len == 1 || variable.dims.is_empty() {
+        // Axes count from the last, so the node stays as it is.
+        Arc::make_mut(variable).dims.insert(0, Dimension::new(Some(name.to_owned()), len));
+    }
 }
 
 /// Whether a variable along the joined dimension is read while planning. That holds for labels, for times, which may
@@ -180,37 +157,71 @@ pub(super) fn is_read_early(dataset: &Dataset, path: &VariablePath, is_coordinat
 }
 
 /// What is kept of one variable of one input.
-pub(super) enum Kept {
-    Values(Coordinate),
-    Piece { piece: Piece, cf: Option<CfEncoding>, element: ElementType, time: Option<TimeUnits> },
+#[derive(Default)]
+pub(super) struct Kept {
+    /// The values, if they are joined while planning.
+    pub values: Option<Arc<Coordinate>>,
+    pub stored: Option<StoredPiece>,
 }
 
-impl Kept {
-    pub fn piece(context: &Context, variable: &Variable, time: Option<TimeUnits>) -> Result<Self> {
+/// Where an input's variable is, and how it is stored.
+pub(super) struct StoredPiece {
+    pub piece: Piece,
+    pub cf: Option<CfEncoding>,
+    pub element: ElementType,
+    pub time: Option<TimeUnits>,
+}
+
+impl StoredPiece {
+    pub fn new(context: &Context, variable: &Variable, time: Option<TimeUnits>) -> Result<Self> {
         let Node::Load { source: Source::Input(source), view, .. } = &variable.node else {
             return Err(Error::usage(format!("{} is computed, so it cannot be joined", variable.subject)));
         };
         let piece = Piece::new(&context.sources, *source, view.clone());
-        Ok(Self::Piece { piece, cf: variable.cf.clone(), element: variable.encoding.element.clone(), time })
+        Ok(Self { piece, cf: variable.cf.clone(), element: variable.encoding.element.clone(), time })
     }
 }
 
-/// The input's label for each of its positions along the joined dimension. `rank` orders the inputs that have no
-/// coordinate.
-pub(super) fn labels(context: &Context, dataset: &Dataset, axes: &Axes, rank: usize) -> Result<Vec<Label>> {
-    if let Some(path) = axes.label_path(dataset) {
-        return Label::all(&Coordinate::read_path(&context.sources, dataset, &path)?)
-            .map_err(|error| error.at(&dataset.variables[&path].subject));
+/// The labels that an array without a coordinate has recorded along a dimension.
+pub(crate) fn recorded_labels(dim: &Dimension) -> Option<&[String]> {
+    let is_recorded = dim.axis.kind != AxisKind::Channel && !dim.axis.labels.is_empty();
+    dim.axis.labels.get(..dim.len as usize).filter(|_| is_recorded)
+}
+
+/// Refuses a variable whose recorded labels are not those of `first`, along any dimension but the joined one.
+pub(crate) fn check_recorded_labels(first: &Variable, other: &Variable, axes: &Axes) -> Result<()> {
+    for (own, theirs) in first.dims.iter().zip(&other.dims).filter(|(own, _)| own.name != axes.dimension) {
+        if let (Some(one), Some(two)) = (recorded_labels(own), recorded_labels(theirs))
+            && let Some((one, two)) = one.iter().zip(two).find(|(one, two)| one != two)
+        {
+            let name = own.name.as_deref().unwrap_or_default();
+            let why = format!("differ in their labels along {name:?}: {one} and {two}");
+            return Err(Error::data(format!("{} and {} {why}", first.subject, other.subject)));
+        }
     }
-    let lengths = HashSet::<u64>::from_iter(
-        dataset.variables.values().filter_map(|variable| Some(variable.dims[axes.axis_in(variable)?].len)),
-    );
-    if lengths.len() > 1 {
-        return Err(Error::data("its variables differ in length along the joined dimension").at(&dataset.location));
+    Ok(())
+}
+
+/// The input's label for each of its positions along the joined dimension. `rank` orders the inputs that have none.
+pub(super) fn labels(context: &Context, dataset: &Dataset, axes: &Axes, rank: usize) -> Result<SortedLabels> {
+    if let Some(path) = axes.label_path(dataset) {
+        let coordinate = Arc::new(Coordinate::read_path(&context.sources, dataset, &path)?);
+        let (len, labels) = (coordinate.column.len(), SortedLabels::new(Labels::Read(coordinate, None)));
+        if axes.is_auxiliary {
+            let rising = labels.ok().filter(|labels| labels.direction == Direction::Ascending);
+            return Ok(rising.unwrap_or(SortedLabels::places(rank, len)));
+        }
+        return labels.map_err(|error| error.at(&dataset.variables[&path].subject));
     }
     // With no such dimension, the inputs of one cell are duplicates.
-    Ok(lengths
-        .into_iter()
-        .next()
-        .map_or(vec![Label::Place(0, 0)], |len| (0..len).map(|position| Label::Place(rank, position)).collect()))
+    let Some(dim) = axes.dimensions_in(dataset).next() else { return Ok(SortedLabels::places(0, 1)) };
+    if axes.dimensions_in(dataset).any(|other| other.len != dim.len) {
+        let why = "its variables differ in length along the joined dimension; leave some out with --drop";
+        return Err(Error::data(why).at(&dataset.location));
+    }
+    match (recorded_labels(dim), pyramid::positions(dim)) {
+        (Some(texts), _) => SortedLabels::new(Labels::parse(texts, Calendar::ProlepticGregorian)),
+        (None, Some(positions)) => SortedLabels::new(positions),
+        (None, None) => Ok(SortedLabels::places(rank, dim.len)),
+    }
 }

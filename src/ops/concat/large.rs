@@ -33,7 +33,10 @@ pub(super) struct InputEncoding<'a> {
 pub(crate) fn is_same(one: &CfEncoding, other: &CfEncoding) -> bool {
     // NaN is missing whether or not it is named as a marker.
     let markers = |cf: &CfEncoding| Vec::from_iter(cf.markers().into_iter().filter(|marker| !marker.number().is_nan()));
-    one.dtype == other.dtype && one.packing() == other.packing() && markers(one) == markers(other)
+    one.dtype == other.dtype
+        && one.packing() == other.packing()
+        && markers(one) == markers(other)
+        && one.limits() == other.limits()
 }
 
 /// A program that converts one input's stored values to physical values of `dtype`, or to the encoding of `times`. A
@@ -123,10 +126,14 @@ pub(super) fn variable(
 ) -> Result<Variable> {
     let (mut meta, mut variable) = (values::reshaped(&template.encoding, &dims), Variable { dims, ..template });
     let differs = |encoding: &&InputEncoding| match (&encoding.cf, &variable.cf) {
-        (Some(own), Some(first)) => !is_same(own, first),
+        // An integer that is one input's default fill may be a value of another.
+        (Some(own), Some(first)) => !is_same(own, first) || !(own.dtype.has_nan() || own.has_same_limits(first)),
         _ => encoding.element != meta.element,
     };
     let (other, times) = (stored.iter().find(differs), unit_change::common_encoding(stored));
+    if let Some(cf) = variable.cf.as_mut().filter(|_| other.is_none()) {
+        cf.validity.undeclared = stored.iter().find_map(|input| input.cf.as_ref()?.validity.undeclared);
+    }
     let marker = variable.cf.as_ref().and_then(|cf| cf.markers().first().copied().or(Scalar::nan(cf.dtype)));
     match (
         stored
@@ -166,24 +173,26 @@ pub(super) fn variable(
                 dtypes.chain(is_masked.then_some(DType::Float32)).reduce(DType::promote).unwrap_or(DType::Float64);
             let dtype = times.as_ref().map_or(dtype, |times| times.dtype);
             set_conversions(&mut arrangement, stored, |cf, time| conversion(cf, dtype, time.zip(times.as_ref())))?;
-            context.warn(match other {
+            let is_changed = is_masked || times.is_some() || all.iter().any(|cf| cf.dtype != dtype);
+            context.warnings.extend(is_changed.then(|| match other {
                 _ if times.is_some() => format!(
                     "{} has other units of time in some inputs, so its instants are joined, as {dtype}",
                     variable.subject
                 ),
                 Some(other) => format!(
-                    "{} and {} differ in type, packing or markers, so their physical values are joined, as {dtype}",
+                    "{} and {} differ in type, packing, markers or valid range, so their physical values are joined, as {dtype}",
                     variable.subject, other.location
                 ),
                 None => {
                     format!("{} has no marker for the gaps, so it becomes {dtype}, with NaN there", variable.subject)
                 }
-            });
+            }));
             let missing = times.as_ref().map_or(Scalar::nan(dtype), unit_change::marker);
             if let Some(text) = times.and_then(|times| times.text) {
                 variable.units = variable.units.with_time(&text, None);
             }
             retype(&mut variable, &mut meta, dtype, missing, missing.filter(|_| is_masked))?;
+            variable.record_unpacking(all, false);
         }
     }
     variable.encoding = Arc::new(meta);

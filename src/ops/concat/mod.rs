@@ -2,16 +2,20 @@
 //! the first, and closed again.
 
 mod assemble;
-mod input;
+mod axes;
+pub(crate) mod holes;
+pub(crate) mod input;
 pub(crate) mod label;
 mod large;
 mod order;
+pub(crate) mod pyramid;
 mod ranks;
 pub(crate) mod reference;
+mod scalars;
 mod small;
 mod unit_change;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -19,15 +23,17 @@ use rayon::prelude::*;
 use zarr_convert_kernels::dtype::Number;
 use zarr_convert_kernels::error::{Error, Result};
 
-pub(crate) use self::input::Axes;
-use self::input::Kept;
-use self::label::Label;
+pub(crate) use self::axes::Axes;
+use self::holes::HoleFinder;
+use self::input::{AlongJoin, Kept, StoredPiece};
+use self::label::{Label, Labels, SortedLabels};
 pub(crate) use self::large::is_same;
 use self::ranks::InputRanks;
 use self::reference::{Reference, References, is_checked, reorient};
 use super::Context;
 use super::coordinates::compare::Coordinate;
-use crate::dataset::{ARRAY, Dataset};
+use crate::conventions::{cf, ome_join};
+use crate::dataset::{ARRAY, Dataset, VariablePath};
 use crate::expr::{Node, Source};
 use crate::region;
 use crate::source::InputSet;
@@ -40,6 +46,8 @@ use crate::zarr::format::Attributes;
 pub(crate) const VARIABLE_FIELD: &str = "var";
 /// How many inputs are open at once while they are compared.
 pub(crate) const BATCH: usize = 64;
+/// A coordinate of more elements than this is long. Such are read one at a time, and written in chunks of this length.
+const LONG: u64 = 1 << 16;
 const MOST_CELLS: u64 = 10_000_000;
 /// Warnings about single inputs past this many are only counted.
 const MOST_WARNINGS: usize = 10;
@@ -69,6 +77,8 @@ pub(crate) type Open = Arc<dyn Fn(&Path) -> Result<(Context, Dataset)> + Send + 
 enum JoinMode {
     /// The variable is the same in every input.
     Fixed,
+    /// A scalar coordinate or its bounds, which are stacked if the inputs differ.
+    Scalar,
     /// The variable is read and joined while planning.
     Small,
     Large,
@@ -81,9 +91,14 @@ struct JoinedInput {
     cell: u64,
     /// The name that the pattern gives the input's variable.
     variable: Option<String>,
-    labels: Vec<Label>,
+    /// The input's place among those that have no labels.
+    rank: usize,
+    /// The label that the input's name has for the joined dimension.
+    name_label: Option<Label>,
+    labels: SortedLabels,
     /// What is kept of each of the input's variables, keyed by the index of the variable's reference.
-    kept: HashMap<usize, Option<Kept>>,
+    kept: HashMap<usize, Kept>,
+    channels: pyramid::Channels,
 }
 
 struct Concatenation<'a> {
@@ -115,6 +130,19 @@ fn field_labels(matches: &[Match], field: usize) -> Vec<Label> {
     all(true).or_else(|| all(false)).unwrap_or_default()
 }
 
+/// The inputs, and what their names say of them.
+struct Listing<'a> {
+    fields: &'a [String],
+    matches: Vec<Match>,
+    open: Open,
+    axes: Axes,
+    /// Each field's label for each input.
+    from_names: Vec<Vec<Label>>,
+    stacked: Vec<(String, Vec<Label>)>,
+    cells: Vec<u64>,
+    ranks: InputRanks,
+}
+
 impl Concat {
     /// Joins the inputs into one dataset. `fields` are the fields of the pattern that found `matches`. `progress` is
     /// told how many inputs are done.
@@ -126,18 +154,23 @@ impl Concat {
         open: Open,
         progress: impl Fn(usize) -> Result<()>,
     ) -> Result<Dataset> {
-        let open_one = |found: &Match| {
-            open(&found.path).and_then(|(context, dataset)| Ok((context, input::without_image(dataset)?)))
-        };
-        let axes = Axes::of(self, fields, &open_one(&matches[0])?.1)?;
+        let (listing, mut along) = (self.list(fields, matches, open)?, AlongJoin::default());
+        loop {
+            if let Some(joined) = self.read(context, &listing, &mut along, &progress)? {
+                return Ok(joined);
+            }
+        }
+    }
+
+    fn list<'a>(&self, fields: &'a [String], matches: Vec<Match>, open: Open) -> Result<Listing<'a>> {
+        let axes = Axes::of(self, fields, &open(&matches[0].path)?.1)?;
         let from_names = Vec::from_iter((0..fields.len()).map(|field| field_labels(&matches, field)));
         let distinct = |&field: &usize| {
-            (
-                fields[field].clone(),
-                Vec::from_iter(std::collections::BTreeSet::from_iter(from_names[field].iter().cloned())),
-            )
+            let name = &fields[field];
+            let holes = HoleFinder { name, continuity: self.continuity(name, None), allows_gaps: self.allows_gaps };
+            Ok((name.clone(), holes.filled(Vec::from_iter(BTreeSet::from_iter(from_names[field].iter().cloned())))?))
         };
-        let stacked: Vec<(String, Vec<Label>)> = axes.stacked.iter().map(distinct).collect();
+        let stacked: Vec<(String, Vec<Label>)> = axes.stacked.iter().map(distinct).collect::<Result<_>>()?;
         let cells: region::Region = stacked.iter().map(|(_, labels)| 0..labels.len() as u64).collect();
         if region::volume(&cells) > MOST_CELLS {
             return Err(Error::usage(
@@ -152,41 +185,50 @@ impl Concat {
         };
         let cells = Vec::from_iter((0..matches.len()).map(cell));
         let ranks = InputRanks::of(&axes, fields, &matches, &from_names, &cells);
-        let (paths, reopen) = (Vec::from_iter(matches.iter().map(|found| found.path.clone())), open.clone());
+        Ok(Listing { fields, matches, open, axes, from_names, stacked, cells, ranks })
+    }
+
+    /// Reads and joins the inputs. `None` if one has shown that earlier ones gave the joined dimension to the wrong
+    /// variables. `along` then knows better, and they are to be read again.
+    fn read(
+        &self,
+        context: &mut Context,
+        listing: &Listing,
+        along: &mut AlongJoin,
+        progress: impl Fn(usize) -> Result<()>,
+    ) -> Result<Option<Dataset>> {
+        let Listing { fields, matches, axes, cells, .. } = listing;
+        let (paths, reopen) = (Vec::from_iter(matches.iter().map(|found| found.path.clone())), listing.open.clone());
         let mut set = InputSet::new(move |number| reopen(&paths[number]).map(|(context, _)| context.sources));
-        let (references, modes, attributes, in_cells, groups, inputs) = Default::default();
-        let mut all =
-            Concatenation { concat: self, axes, stacked, references, modes, attributes, in_cells, groups, inputs };
+        let mut all = Concatenation::new(self, listing);
         let (mut first, mut warnings) = (None, Vec::new());
         for batch in matches.chunks(BATCH) {
             let start = all.inputs.len();
             progress(start)?;
-            let prepare = |found: &Match| {
-                let (own, dataset) = open_one(found)?;
-                input::prepare(dataset, &all.axes, fields, found).map(|dataset| (own, dataset))
+            let open = |found: &Match| {
+                let (mut own, dataset) = (listing.open)(&found.path)?;
+                input::apply_fields(&mut own, dataset, axes, fields, found).map(|dataset| (own, dataset))
             };
-            let opened = batch.par_iter().map(prepare).collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()?;
-            for (number, (own, dataset)) in (start..).zip(&opened) {
+            let mut opened = batch.par_iter().map(open).collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()?;
+            let news = Vec::from_iter(opened.iter().flat_map(|(_, dataset)| along.record(dataset, axes)));
+            let was_along = |path| all.references.get(path).map(|known| axes.axis_in(&known.variable).is_some());
+            if news.iter().any(|(path, is_along)| was_along(path) == Some(!is_along)) {
+                return Ok(None);
+            }
+            for (number, (own, dataset)) in (start..).zip(&mut opened) {
+                along.add_dimension(dataset, axes);
                 all.add_references(context, own, dataset, cells[number])?;
                 first.get_or_insert_with(|| dataset.clone());
             }
+            let are_long = opened.iter().any(|(_, dataset)| axes.len_in(dataset).is_some_and(|len| len > LONG));
             let reduce = |(n, (mut own, dataset)): (usize, (Context, Dataset))| {
                 let dataset = reorient(&mut own, dataset, &all.references)?;
-                all.reduce(&own, &dataset, ranks.of_inputs[start + n], cells[start + n])
-                    .map(|input| (own, dataset, input))
+                all.reduce(&own, &dataset, listing, start + n).map(|input| (own, dataset, input))
             };
-            for reduced in opened.into_par_iter().enumerate().map(reduce).collect::<Vec<_>>() {
-                let ((own, dataset, mut input), number) = (reduced?, all.inputs.len());
-                for (place, field) in fields.iter().enumerate() {
-                    match (&matches[number].values[place], &input.labels[..]) {
-                        (FieldValue::Text(name), _) if field == VARIABLE_FIELD => input.variable = Some(name.clone()),
-                        (_, [Label::Place(..)]) if Some(field) == all.axes.dimension.as_ref() => {
-                            input.labels = vec![from_names[place][number].clone()]
-                        }
-                        _ => {}
-                    }
-                }
-                all.retain_shared_attributes(context, &dataset);
+            let tasks = opened.into_par_iter().enumerate().with_min_len(if are_long { BATCH } else { 1 });
+            for reduced in tasks.map(reduce).collect::<Vec<_>>() {
+                let ((own, dataset, input), number) = (reduced?, all.inputs.len());
+                all.retain_shared_attributes(context, &dataset)?;
                 all.inputs.push(input);
                 warnings.extend(dataset.warnings.into_iter().chain(own.warnings));
                 let files =
@@ -198,17 +240,43 @@ impl Concat {
             }
         }
         progress(matches.len())?;
-        ranks.check(&all.axes, &all.inputs)?;
+        ranks::settle_labels(&mut all.axes, &mut all.inputs)?;
+        listing.ranks.check(&all.axes, &all.inputs)?;
         context.warnings.extend(
             (warnings.len() > MOST_WARNINGS)
                 .then(|| format!("there are {} more warnings about single inputs", warnings.len() - MOST_WARNINGS)),
         );
         context.warnings.extend(warnings.into_iter().take(MOST_WARNINGS));
-        assemble::assemble(context, all, set, first.ok_or_else(|| Error::usage("there is no input"))?)
+        assemble::assemble(context, all, set, first.ok_or_else(|| Error::usage("there is no input"))?).map(Some)
     }
 }
 
-impl Concatenation<'_> {
+impl<'a> Concatenation<'a> {
+    fn new(concat: &'a Concat, listing: &Listing) -> Self {
+        let (axes, stacked) = (listing.axes.clone(), listing.stacked.clone());
+        let (references, modes, attributes, in_cells, groups, inputs) = Default::default();
+        Self { concat, axes, stacked, references, modes, attributes, in_cells, groups, inputs }
+    }
+
+    /// The positions along the stacked dimensions.
+    fn cells(&self) -> region::Region {
+        self.stacked.iter().map(|(_, labels)| 0..labels.len() as u64).collect()
+    }
+
+    /// How the variable at `path` is joined. `is_coordinate` is true if it describes the others.
+    fn mode(&self, dataset: &Dataset, path: &VariablePath, is_coordinate: bool) -> JoinMode {
+        let is_small =
+            || input::is_read_early(dataset, path, is_coordinate) && (is_coordinate || self.stacked.is_empty());
+        match self.axes.axis_in(&dataset.variables[path]) {
+            Some(_) if is_small() || (is_coordinate && self.axes.label_path(dataset).as_ref() == Some(path)) => {
+                JoinMode::Small
+            }
+            None if is_coordinate && scalars::is_scalar(dataset, path) => JoinMode::Scalar,
+            None if is_coordinate || (self.stacked.is_empty() && self.axes.dimension.is_some()) => JoinMode::Fixed,
+            _ => JoinMode::Large,
+        }
+    }
+
     /// Makes a reference of each variable that no earlier input has. `own` is the input's context.
     fn add_references(&mut self, context: &mut Context, own: &Context, dataset: &Dataset, cell: u64) -> Result<()> {
         if let Some(first) =
@@ -222,23 +290,12 @@ impl Concatenation<'_> {
         let mut coordinates = None;
         for (path, variable) in &dataset.variables {
             if !self.references.contains_key(path) {
-                let is_coordinate = coordinates.get_or_insert_with(|| input::coordinate_paths(dataset)).contains(path);
-                let mode = match self.axes.axis_in(variable) {
-                    Some(_)
-                        if input::is_read_early(dataset, path, is_coordinate)
-                            && (is_coordinate || self.stacked.is_empty()) =>
-                    {
-                        JoinMode::Small
-                    }
-                    None if is_coordinate || (self.stacked.is_empty() && self.axes.dimension.is_some()) => {
-                        JoinMode::Fixed
-                    }
-                    _ => JoinMode::Large,
-                };
+                let is_coordinate = coordinates.get_or_insert_with(|| input::unstacked_paths(dataset)).contains(path);
+                let mode = self.mode(dataset, path, is_coordinate);
                 let mut reference = Reference::new(own, dataset, path, mode == JoinMode::Fixed)?;
                 if let Node::Load { source: Source::Input(source), .. } =
                     &mut Arc::make_mut(&mut reference.variable).node
-                    && mode == JoinMode::Fixed
+                    && matches!(mode, JoinMode::Fixed | JoinMode::Scalar)
                 {
                     context.sources.push(own.sources[*source].clone());
                     *source = context.sources.len() - 1;
@@ -263,35 +320,48 @@ impl Concatenation<'_> {
     }
 
     /// Checks an input against the references, and returns what has to be kept of it.
-    fn reduce(&self, own: &Context, dataset: &Dataset, rank: usize, cell: u64) -> Result<JoinedInput> {
+    fn reduce(&self, own: &Context, dataset: &Dataset, listing: &Listing, number: usize) -> Result<JoinedInput> {
+        let (rank, cell) = (listing.ranks.of_inputs[number], listing.cells[number]);
         let (mut kept, labels) = (HashMap::new(), input::labels(own, dataset, &self.axes, rank)?);
+        let label_path = self.axes.label_path(dataset);
         for (path, variable) in &dataset.variables {
             let Some((place, _, reference)) = self.references.get_full(path) else { continue };
             for reference in [reference].into_iter().chain(self.in_cells.get(&(place, cell))) {
                 reference.check(own, dataset, path, self.axes.dimension.as_deref())?;
             }
-            if self.axes.axis_in(variable).is_some_and(|axis| variable.dims[axis].len != labels.len() as u64) {
+            input::check_recorded_labels(&reference.variable, variable, &self.axes)?;
+            if self.axes.axis_in(variable).is_some_and(|axis| variable.dims[axis].len != labels.len()) {
                 return Err(Error::data("its length is not that of its coordinate").at(&variable.subject));
             }
-            kept.insert(
-                place,
-                match self.modes[place] {
-                    JoinMode::Fixed => None,
-                    JoinMode::Small => Some(Kept::Values(Coordinate::read_path(&own.sources, dataset, path)?)),
-                    JoinMode::Large => Some(Kept::piece(own, variable, dataset.time_units(path))?),
-                },
-            );
+            let mode = self.modes[place];
+            let values = match &labels.labels {
+                _ if matches!(mode, JoinMode::Fixed | JoinMode::Large) => None,
+                Labels::Read(values, _) if label_path.as_ref() == Some(path) => Some(values.clone()),
+                _ => Some(Arc::new(Coordinate::read_path(&own.sources, dataset, path)?)),
+            };
+            let is_along = matches!(mode, JoinMode::Small | JoinMode::Large);
+            let stored = is_along.then(|| StoredPiece::new(own, variable, dataset.time_units(path))).transpose()?;
+            kept.insert(place, Kept { values, stored });
         }
-        Ok(JoinedInput { location: dataset.location.clone(), cell, variable: None, labels, kept })
+        let field = |name: &str| listing.fields.iter().position(|field| field == name);
+        let variable = field(VARIABLE_FIELD).and_then(|field| match &listing.matches[number].values[field] {
+            FieldValue::Text(name) => Some(name.clone()),
+            FieldValue::Date(_) => None,
+        });
+        let name_label =
+            self.axes.dimension.as_deref().and_then(field).map(|field| listing.from_names[field][number].clone());
+        let (location, channels) = (dataset.location.clone(), pyramid::channels(dataset));
+        Ok(JoinedInput { location, cell, variable, rank, name_label, labels, kept, channels })
     }
 
     /// Drops the attributes that this input does not share.
-    fn retain_shared_attributes(&mut self, context: &mut Context, dataset: &Dataset) {
+    fn retain_shared_attributes(&mut self, context: &mut Context, dataset: &Dataset) -> Result<()> {
         for (path, variable) in &dataset.variables {
             if let Some((place, _, reference)) = self.references.get_full(path) {
                 self.attributes[place].retain(|key, value| {
-                    let stays =
-                        is_checked(key, reference.time.is_some()) || variable.attributes.get(key) == Some(value);
+                    let stays = is_checked(key, reference.time.is_some())
+                        || cf::is_valid_range(key)
+                        || variable.attributes.get(key) == Some(value);
                     if !stays && key.starts_with("flag_") {
                         let (one, other) = (&reference.variable.subject, &variable.subject);
                         context.warn(format!("{one} and {other} differ in {key}, so one code may have two meanings"));
@@ -300,13 +370,16 @@ impl Concatenation<'_> {
                 });
             }
         }
+        let has_images = pyramid::has_images(dataset);
         for (path, group) in &mut self.groups {
             let Some(other) = dataset.groups.get(path).filter(|other| other.attributes != group.attributes) else {
                 continue;
             };
-            Arc::make_mut(group)
-                .attributes
-                .retain(|key, value| is_checked(key, false) || other.attributes.get(key) == Some(value));
+            let group = Arc::make_mut(group);
+            dataset.location.join(path).blame(ome_join::retain_shared(group, other))?;
+            let is_kept = |key: &str| is_checked(key, false) || (has_images && ome_join::is_document(key));
+            group.attributes.retain(|key, value| is_kept(key) || other.attributes.get(key) == Some(value));
         }
+        Ok(())
     }
 }

@@ -93,6 +93,15 @@ impl Encode {
         variable.is_data() && (is_due || (is_asked && variable.role == Role::Data))
     }
 
+    /// Refuses to cast values to integers that only a join has unpacked. Alone, each input would have kept its packing.
+    fn check_unpacked(&self, variable: &Variable) -> Result<()> {
+        let is_unasked = !self.unpack && variable.unpacked.is_some_and(|unpacked| !unpacked.is_asked);
+        let Some(dtype) = self.dtype.filter(|dtype| is_unasked && dtype.kind() <= Kind::Integer) else { return Ok(()) };
+        let why = format!("joining has unpacked its values, and {dtype} would round them to whole numbers");
+        Err(Error::usage(format!("{why}; add --pack auto to pack them again, or --unpack to round them"))
+            .at(&variable.subject))
+    }
+
     /// `--nodata` as a value of the output's type.
     fn marker(&self, dtype: DType) -> Result<Option<Scalar>> {
         let unfit = |number| Error::usage(format!("--nodata {number} is not a value of {dtype}"));
@@ -124,6 +133,7 @@ impl Encode {
             };
         }
         if !is_scaled && !(self.unpack && old.is_packed()) {
+            self.check_unpacked(&variable)?;
             return self.stored_values(context, place.path, variable, stored);
         }
         let (mut node, mut hidden) = (stored, None);
@@ -141,11 +151,12 @@ impl Encode {
         variable.provenance = Provenance::Converted;
         if self.rescale.is_some() {
             conventions::edit(&mut variable, |attributes| cf::drop_descriptions(attributes, false));
+            variable.unpacked = None;
             variable.is_masked = (variable.is_masked && old.marks_missing()) || hidden.is_some();
             return self.physical_values(context, place, variable, node, old.dtype);
         }
         cf::drop_encoding(&mut variable.attributes);
-        context.unpacked_steps.extend(old.step().map(|step| (variable.subject.clone(), step)));
+        variable.record_unpacking([&old], true);
         let dtype = context.graph.dtype(node);
         let ((scale, offset), stored) = (old.packing(), variable.encoding.element.dtype().unwrap_or(old.dtype));
         let keeps_range = self.pack.is_none() && self.keep_bits.is_none() && scale > 0.0;

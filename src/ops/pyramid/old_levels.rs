@@ -21,6 +21,13 @@ pub(crate) struct DropLevels {
 }
 
 impl Operation for DropLevels {
+    fn before_joining(&self, _: &mut Context, mut dataset: Dataset) -> Result<Dataset> {
+        if !dataset.is_array() {
+            drop_image_levels(&mut dataset, self.with_labels)?;
+        }
+        Ok(dataset)
+    }
+
     fn apply(&self, _: &mut Context, mut datasets: Vec<Dataset>) -> Result<Outcome> {
         for dataset in datasets.iter_mut().filter(|dataset| !dataset.is_array() && dataset.binding.is_none()) {
             drop_image_levels(dataset, self.with_labels)?;
@@ -39,7 +46,8 @@ pub(super) fn drop_image_levels(dataset: &mut Dataset, with_labels: bool) -> Res
         .variables
         .values()
         .filter(|variable| variable.is_data() || with_labels)
-        .filter_map(|variable| variable.level_zero());
+        .filter_map(|variable| variable.level_zero())
+        .filter(|level| level.old_levels.is_none());
     let mut gone = HashSet::new();
     for image in Vec::from_iter(full.map(|level| level.image.clone())) {
         let Some(group) = dataset.groups.get_mut(&image).map(Arc::make_mut) else { continue };

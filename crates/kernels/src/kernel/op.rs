@@ -148,6 +148,8 @@ pub enum Fault {
     NoMarker,
     /// An integer that cannot become NaN holds NetCDF's default fill.
     DefaultFill,
+    /// An appended value lies outside the valid range of the store.
+    Invalid,
 }
 
 /// One loop over equally long slices. Arithmetic sees only `bool`, the ordinary integers,

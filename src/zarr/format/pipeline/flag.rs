@@ -12,7 +12,7 @@ use super::read::{Reader, config_of};
 use super::settings::{CodecInput, CodecSettings, NUMCODECS};
 use crate::zarr::format::codec::Codec;
 use crate::zarr::format::element::is_narrow;
-use crate::zarr::format::{ElementType, Format, json};
+use crate::zarr::format::{ArrayMeta, ElementType, Format, json};
 
 const FORMS: &str =
     "none, zstd[:LEVEL], gzip[:LEVEL], blosc[:CNAME[:LEVEL[:shuffle|bitshuffle|noshuffle]]] or a JSON list";
@@ -52,6 +52,17 @@ impl Pipeline {
             return Err(usage(Error::usage(format!("{pipeline} cannot store {}{way_out}", element.name()))));
         }
         Ok(pipeline)
+    }
+
+    /// Whether `--codec` describes these codecs, which are those of `meta`. A bare name allows any settings.
+    pub fn is_named_by(&self, flag: &str, meta: &ArrayMeta) -> Result<bool> {
+        let asked = Self::from_flag(flag, self, &meta.element, &meta.chunks, meta.format)?;
+        let is_bare = !is_json(flag) && !flag.contains(':');
+        let shown = |pipeline: &Self| {
+            let codecs = pipeline.codecs.iter().filter(|codec| !codec.is_lossy());
+            Vec::from_iter(codecs.map(|codec| if is_bare { codec.name().to_owned() } else { codec.to_string() }))
+        };
+        Ok(shown(&asked) == shown(self))
     }
 
     /// Checks what can be checked of `--codec` before the arrays are known.

@@ -20,6 +20,18 @@ impl Pipeline {
         .then(|| self.clone())
     }
 
+    /// The codecs that write more chunks for an array that has these. `None` if one is only read. `bitround` is left
+    /// out, because decoding it does nothing, and so readers get the new values with all their bits.
+    pub fn for_more_chunks(&self) -> Option<Self> {
+        let codecs = Vec::from_iter(self.codecs.iter().filter(|codec| codec.kept_bits().is_none()).cloned());
+        (self.nested().is_none() && !codecs.iter().any(Codec::is_lossy)).then(|| Self { codecs, ..self.clone() })
+    }
+
+    /// The mantissa bits that a `bitround` codec keeps.
+    pub fn kept_bits(&self) -> Option<u32> {
+        self.codecs.iter().find_map(Codec::kept_bits)
+    }
+
     /// The codecs for chunks that are encoded afresh. They never change a value.
     pub fn rewritten(
         &self,
@@ -158,6 +170,15 @@ impl Pipeline {
         flat.transpose(&nested.codecs.order(nested.chunks.len()));
         flat.codecs.extend(self.codecs.iter().cloned());
         flat
+    }
+}
+
+impl Codec {
+    fn kept_bits(&self) -> Option<u32> {
+        let Self::Filter(Filter { kind: FilterKind::BitRound { keepbits }, decoded, encoded }) = self else {
+            return None;
+        };
+        keepbits.as_u64().and_then(|bits| bits.try_into().ok()).filter(|_| decoded == encoded)
     }
 }
 
