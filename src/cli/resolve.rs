@@ -153,7 +153,13 @@ pub(super) fn job(flags: &Flags, matches: &ArgMatches, typed: &CommandLine) -> R
     Ok(Job {
         opener: opener(flags, &inputs, output.as_deref())?,
         inputs,
-        opening: OpenOptions { surroundings, keeps_codecs, has_declared_crs: flags.crs.is_some(), names_axes: false },
+        opening: OpenOptions {
+            surroundings,
+            keeps_codecs,
+            has_declared_crs: flags.crs.is_some(),
+            names_axes: false,
+            allows_gaps: flags.allow_gaps,
+        },
         append: flags.append.clone(),
         fit: operations::fit(flags)?,
         concat: Concat {

@@ -18,6 +18,30 @@ const NAMED_COLOURS: [(&str, &str); 8] = [
     ("gfp", "00FF00"), ("rfp", "FF0000"), ("cherry", "FF0000"),
 ];
 
+/// GDAL's names for the samples of a pixel that state a colour.
+#[rustfmt::skip]
+const SAMPLE_COLOURS: [(&str, &str); 7] = [
+    ("red", "FF0000"), ("green", "00FF00"), ("blue", "0000FF"), ("cyan", "00FFFF"), ("magenta", "FF00FF"),
+    ("yellow", "FFFF00"), (ALPHA, WHITE),
+];
+pub(crate) const ALPHA: &str = "alpha";
+
+pub(crate) fn colour_of_sample(name: &str) -> Option<&'static str> {
+    SAMPLE_COLOURS.iter().find(|(sample, _)| *sample == name).map(|(_, colour)| *colour)
+}
+
+/// GDAL's name for the colour of each of an array's `count` channels. Empty if the array states none.
+pub(crate) fn samples(array: &Attributes, count: usize) -> Vec<&str> {
+    let names = Vec::from_iter(items(array.get("color_interpretation")).iter().filter_map(Value::as_str));
+    if names.len() == count { names } else { Vec::new() }
+}
+
+/// One channel's entry, with a window over `limits`.
+pub(crate) fn channel(label: &str, colour: &str, (least, greatest): (f64, f64), is_shown: bool) -> Value {
+    let window = json!({"min": least, "max": greatest, "start": least, "end": greatest});
+    json!({"label": label, "color": colour, "window": window, "active": is_shown})
+}
+
 pub(crate) fn channels(attributes: &Attributes) -> &[Value] {
     items(section(attributes).get("omero").and_then(|omero| omero.get("channels")))
 }
@@ -37,14 +61,22 @@ pub(crate) fn colour(attributes: &Attributes, place: usize, count: usize) -> Opt
 }
 
 /// Makes an image in Zarr v3 form list `count` channels, and sets the `labels` that are not empty. A new channel gets a
-/// window over `limits`. Returns true if any channel was added.
-pub(crate) fn complete(attributes: &mut Attributes, count: usize, labels: &[String], limits: (f64, f64)) -> bool {
+/// window over `limits`, and the colour that `samples` names. Returns true if any channel was added.
+pub(crate) fn complete(
+    attributes: &mut Attributes,
+    count: usize,
+    (labels, samples): (&[String], &[&str]),
+    limits: (f64, f64),
+) -> bool {
     let mut all = channels(attributes).to_vec();
     let is_new = all.len() < count;
     let new = |place: usize| {
-        let (label, (least, greatest)) = (labels.get(place).map_or("", String::as_str), limits);
-        let window = json!({"min": least, "max": greatest, "start": least, "end": greatest});
-        json!({"label": label, "color": usual_colour(label, place, count), "window": window, "active": place < PALETTE.len()})
+        let (label, sample) = (labels.get(place).map_or("", String::as_str), samples.get(place).copied().unwrap_or(""));
+        match colour_of_sample(sample) {
+            Some(colour) => channel(sample, colour, limits, sample != ALPHA),
+            None if sample == "gray" => channel(label, WHITE, limits, true),
+            None => channel(label, usual_colour(label, place, count), limits, place < PALETTE.len()),
+        }
     };
     all.extend((all.len()..count).map(new));
     all.truncate(count);

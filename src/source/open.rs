@@ -44,12 +44,19 @@ pub(crate) struct OpenOptions {
     pub has_declared_crs: bool,
     /// Whether a plain TIFF's axes get names, as they must for it to be joined along one.
     pub names_axes: bool,
+    /// True under `--allow-gaps`.
+    pub allows_gaps: bool,
 }
 
 impl OpenOptions {
     /// The options that open an input alone, as it is.
-    pub const PLAIN: Self =
-        Self { surroundings: Surroundings::None, keeps_codecs: false, has_declared_crs: false, names_axes: false };
+    pub const PLAIN: Self = Self {
+        surroundings: Surroundings::None,
+        keeps_codecs: false,
+        has_declared_crs: false,
+        names_axes: false,
+        allows_gaps: false,
+    };
 }
 
 /// Opens the input at `path` as a dataset. `replaced` is the folder that the run will replace, into which no link of

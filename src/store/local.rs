@@ -190,6 +190,15 @@ impl Disk for Local {
         Some((Arc::new(Self { shown: root.clone(), root, replaced: None }), name))
     }
 
+    fn above_as_typed(&self) -> Result<Option<(Arc<dyn Store>, String)>> {
+        let (Some(shown), Some(name)) = (self.shown.parent(), self.shown.file_name().and_then(|name| name.to_str()))
+        else {
+            return Ok(None);
+        };
+        let folder = Self { root: resolve(&shown.join("."))?, shown: shown.to_owned(), replaced: None };
+        Ok(Some((Arc::new(folder), name.to_owned())))
+    }
+
     fn rename(&self, from: &str, to: &str) -> Result<()> {
         let (from, to) = (self.path(from), self.path(to));
         match renameat_with(CWD, &from, CWD, &to, RenameFlags::NOREPLACE) {

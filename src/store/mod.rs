@@ -170,6 +170,15 @@ pub(crate) trait Store: Send + Sync {
         self.read(key, span, buffer).map(Probe::from)
     }
 
+    /// The sizes of objects that are most likely absent, with 0 for each that is absent or cannot be seen.
+    fn sizes(&self, keys: &[String]) -> Result<Vec<u64>> {
+        let size = |key: &String| match self.disk() {
+            Some(disk) => Ok(disk.path(key).metadata().ok().filter(|found| found.is_file()).map(|found| found.len())),
+            None => self.read(key, ByteRange::Range(0..0), &mut Buffer::default()),
+        };
+        keys.iter().map(|key| Ok(size(key)?.unwrap_or(0))).collect()
+    }
+
     /// A view of this store for objects that are gzip streams, if the store could mistake their gzip for
     /// `Content-Encoding`.
     fn of_gzip_streams(&self) -> Option<Arc<dyn Store>> {
@@ -232,6 +241,11 @@ pub(crate) trait Disk {
 
     /// The store of the folder above this one's root, and the root's name in it.
     fn above(&self) -> Option<(Arc<dyn Store>, String)>;
+
+    /// As `above`, but for a root that is a link it gives the link's folder and name.
+    fn above_as_typed(&self) -> Result<Option<(Arc<dyn Store>, String)>> {
+        Ok(self.above())
+    }
 
     /// Renames, unless something is at `to`.
     fn rename(&self, from: &str, to: &str) -> Result<()>;
@@ -297,6 +311,12 @@ impl Location {
         }
         let (folder, name) = split(&self.key);
         Some((Self { store: self.store.clone(), key: folder.to_owned() }, name.to_owned()))
+    }
+
+    /// As `parent`, but a link counts where it is, and not where it leads.
+    pub fn typed_parent(&self) -> Result<Option<(Self, String)>> {
+        let Some(disk) = self.store.disk().filter(|_| self.key.is_empty()) else { return Ok(self.parent()) };
+        Ok(disk.above_as_typed()?.map(|(store, name)| (Self { store, key: String::new() }, name)))
     }
 
     pub fn path(&self) -> Option<PathBuf> {

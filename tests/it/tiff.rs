@@ -49,7 +49,19 @@ fn write_map(desk: &Desk, pixels: [f32; 2], more: Vec<Entry>) {
     let mut entries = Vec::from(layout.map(|(code, value)| shorts(code, &[value])));
     entries.extend([doubles(33550, &[1.0, 1.0, 0.0]), doubles(33922, &[0.0, 0.0, 0.0, 5.0, 5.0, 0.0])]);
     entries.extend(more);
-    let mut file = [&b"II*\0\x10\0\0\0"[..], &pixels[0].to_le_bytes(), &pixels[1].to_le_bytes()].concat();
+    let bytes = pixels.map(f32::to_le_bytes).concat();
+    write_tiff(desk, "in.tif", bytes.try_into().unwrap(), entries);
+}
+
+/// Writes a row of eight bytes, with more tags.
+fn write_row(desk: &Desk, name: &str, pixels: [u8; 8], more: Vec<Entry>) {
+    let layout = [(256, 8), (257, 1), (258, 8), (273, 8), (279, 8)].map(|(code, value)| shorts(code, &[value]));
+    write_tiff(desk, name, pixels, layout.into_iter().chain(more).collect());
+}
+
+/// Writes a file with these bytes at the offset 8, and one directory.
+fn write_tiff(desk: &Desk, name: &str, pixels: [u8; 8], entries: Vec<Entry>) {
+    let mut file = [&b"II*\0\x10\0\0\0"[..], &pixels].concat();
     let (values_start, mut values) = (16 + 2 + 12 * entries.len() + 4, Vec::new());
     file.extend((entries.len() as u16).to_le_bytes());
     for Entry(code, kind, count, mut bytes) in entries {
@@ -61,7 +73,7 @@ fn write_map(desk: &Desk, pixels: [f32; 2], more: Vec<Entry>) {
         bytes.resize(4, 0);
         file.extend([&code.to_le_bytes()[..], &kind.to_le_bytes(), &(count as u32).to_le_bytes(), &bytes].concat());
     }
-    fs::write(desk.path("in.tif"), [file, vec![0; 4], values].concat()).unwrap();
+    fs::write(desk.path(name), [file, vec![0; 4], values].concat()).unwrap();
 }
 
 /// The WKT that a map with these GeoKeys gets.
@@ -192,6 +204,72 @@ fn geokeys_keep_their_units() {
     assert_holds(&in_feet, &[",6096000,300]"]);
     let in_minutes = wkt_of(&[(1024, 1), (2048, 4326), (2054, 9103), (3075, 1)], &[(3080, 120.0)]);
     assert_holds(&in_minutes, &["\"central_meridian\",2]"]);
+}
+
+#[test]
+fn sidecars_override_the_tags() {
+    let desk = Desk::new();
+    write_map(&desk, [3.0, 4.0], vec![text(42113, "4")]);
+    let band = "<NoDataValue>3</NoDataValue><Scale>0.5</Scale><UnitType>K</UnitType><ColorInterp>Red</ColorInterp>";
+    let xml = format!(
+        "<PAMDataset><GeoTransform>9,2,0,7,0,-2</GeoTransform><PAMRasterBand band='1'>{band}</PAMRasterBand></PAMDataset>"
+    );
+    fs::write(desk.path("in.tif.aux.xml"), xml).unwrap();
+    assert_eq!(desk.ok("in.tif - --expr 'nanmean(a)'").trim().parse(), Ok(2.0));
+    desk.ok("in.tif out.zarr");
+    assert_eq!(desk.read("out.zarr/x").values, [10.0, 12.0]);
+    let own = attributes(&desk, "out.zarr/band_data");
+    assert_eq!((&own["units"], &own["color_interpretation"]), (&json!("K"), &json!(["red"])));
+    fs::write(desk.path("in.tif.aux.xml"), "<PAMDataset>").unwrap();
+    desk.refused("in.tif --info", 1, "in.tif.aux.xml beside it");
+}
+
+#[test]
+fn a_world_file_and_a_mask_file_make_a_masked_map() {
+    let desk = Desk::new();
+    let flags = "<GDALMetadata><Item name='INTERNAL_MASK_FLAGS_1'>2</Item></GDALMetadata>";
+    write_row(&desk, "in.tif.msk", [0, 255, 255, 0, 0, 0, 0, 0], vec![text(42112, flags)]);
+    write_row(&desk, "in.tif", [1, 2, 3, 4, 5, 6, 7, 8], Vec::new());
+    fs::write(desk.path("in.tfw"), "2\n0\n0\n-2\n101\n199\n").unwrap();
+    fs::write(desk.path("in.prj"), "EPSG:32633").unwrap();
+    desk.ok("in.tif out.zarr");
+    assert_eq!(desk.read("out.zarr/x").values[..2], [101.0, 103.0]);
+    assert_holds(attributes(&desk, "out.zarr/spatial_ref")["crs_wkt"].as_str().unwrap(), &["32633"]);
+    assert_eq!(desk.ok("in.tif - --expr 'nansum(a)'").trim().parse(), Ok(5.0));
+}
+
+#[test]
+fn samples_become_channels_in_their_colours() {
+    let desk = Desk::new();
+    let layout = [(256, 2), (257, 1), (262, 2), (273, 8), (277, 4), (279, 8), (338, 2)];
+    let entries = layout.into_iter().map(|(code, value)| shorts(code, &[value])).chain([shorts(258, &[8; 4])]);
+    write_tiff(&desk, "in.tif", [240, 0, 120, 255, 240, 0, 120, 255], entries.collect());
+    desk.ok("in.tif out.zarr --pyramid 2");
+    assert_eq!(desk.read("out.zarr/1").values, [240.0, 0.0, 120.0, 255.0]);
+    let channels = attributes(&desk, "out.zarr")["ome"]["omero"]["channels"].take();
+    assert_eq!([0, 1, 2].map(|place| channels[place]["color"].clone()), ["FF0000", "00FF00", "0000FF"]);
+}
+
+#[test]
+fn an_ome_tiff_keeps_its_stage_position_and_its_gaps() {
+    let desk = Desk::new();
+    let pixels =
+        "SizeX='8' SizeY='1' SizeZ='2' PhysicalSizeX='0.5'><TiffData/><Plane PositionX='2' PositionXUnit='mm'/>";
+    let xml = format!("<OME><Image><Pixels {pixels}</Pixels></Image></OME>");
+    write_row(&desk, "in.tif", [1; 8], vec![text(270, &xml)]);
+    desk.refused("in.tif out.zarr", 1, "--allow-gaps");
+    desk.ok("in.tif out.zarr --allow-gaps");
+    assert_close(&desk.read("out.zarr/0").values, &[[1.0; 8], [f64::NAN; 8]].concat(), 0.0);
+    let level = &attributes(&desk, "out.zarr")["ome"]["multiscales"][0]["datasets"][0];
+    assert_eq!(level["coordinateTransformations"][1]["translation"], json!([0.0, 0.0, 2000.0]));
+}
+
+#[test]
+fn an_image_keeps_the_coordinates_that_its_axes_cannot_hold() {
+    let desk = Desk::new();
+    write_map(&desk, [3.0, 4.0], Vec::new());
+    desk.ok("in.tif out.zarr --channels height --pyramid 2");
+    assert_eq!((desk.read("out.zarr/x").values, desk.read("out.zarr/1").values), (vec![5.5, 6.5], vec![3.5]));
 }
 
 /// A changed byte may be a changed value, which no reader can notice.

@@ -162,11 +162,13 @@ def test_a_plate_is_projected_in_one_run(zarr_format, tmp_path):
     ],
 )
 def test_an_expression_on_an_image_gives_an_image(expression, labels, reference, keeps_labels, tmp_path):
-    report = convert(IMAGE, tmp_path / "out", "--expr", expression)
+    if not keeps_labels:
+        assert "--drop labels" in fail(IMAGE, tmp_path / "out", "--expr", expression, status=COMMAND_AT_FAULT)
+    report = convert(IMAGE, tmp_path / "out", "--expr", expression, *([] if keeps_labels else ["--drop", "labels"]))
     (full, _, translation), _ = levels(tmp_path / "out")
     assert_allclose(full, reference(read(IMAGE / "0")), 1e-6)
     assert [channel["label"] for channel in ome(tmp_path / "out")["omero"]["channels"]] == labels
-    assert ("labels" in node(tmp_path / "out"), not report["warnings"]) == (keeps_labels, keeps_labels)
+    assert ("labels" in node(tmp_path / "out"), report["warnings"]) == (keeps_labels, [])
     assert translation["x"] == (0 if keeps_labels else 0.25)
 
 
@@ -243,14 +245,7 @@ def test_a_label_image_is_computed_on(tmp_path):
     assert_same(read(tmp_path / "half/0"), np.rint(read(labels / "0") / 2).astype("u1"))
 
 
-def test_a_coordinate_that_an_image_cannot_hold_is_named(tmp_path):
-    coords = {"y": np.arange(4), "x": 500005.0 + 10 * np.arange(6)}
-    source = save(tmp_path / "in", {"v": (("y", "x"), np.ones((4, 6), "u2"))}, coords=coords)
-    warnings = convert(source, tmp_path / "out", "--pyramid", 2)["warnings"]
-    assert warnings == ["an OME image has no place for x, so that is left out"]
-
-
-@pytest.mark.parametrize("flags", [["--select", "x=::-1"], ["--each", "a[x=::-1]"]])
+@pytest.mark.parametrize("flags", [["--select", "x=::-1"], ["--each", "a[x=::-1]", "--drop", "labels"]])
 def test_a_reversed_image_is_mirrored_in_its_place(flags, tmp_path):
     convert(IMAGE, tmp_path / "out", *flags)
     validate_ome(tmp_path / "out")

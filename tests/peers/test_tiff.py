@@ -312,16 +312,6 @@ def test_a_crs_that_gdal_keeps_beside_the_file_is_read(tmp_path):
     assert got.x.attrs.get("standard_name") != "longitude"
 
 
-def test_sidecars_that_are_not_read_get_a_warning(tmp_path):
-    path = geotiff(tmp_path / "in.tif", np.ones((1, 4, 4), "u1"), profile="baseline", tfw="yes")
-    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=False), rasterio.open(path, "r+") as file:
-        file.write_mask(np.eye(4, dtype=bool))
-    band = '<PAMRasterBand band="1"><NoDataValue>1</NoDataValue></PAMRasterBand>'
-    (tmp_path / "in.tif.aux.xml").write_text(f"<PAMDataset>{band}</PAMDataset>")
-    warnings = str(convert(path, tmp_path / "out.zarr")["warnings"])
-    assert all(part in warnings for part in ["in.tif.msk", ".tfw", "NoDataValue in in.tif.aux.xml"]), warnings
-
-
 @pytest.mark.parametrize("nodata", [-3.40282306074e38, 3.40282e38])
 def test_a_marker_that_is_a_rounded_end_of_float32_masks_what_gdal_does(tmp_path, nodata):
     values = np.array([[[1, nodata, np.copysign(np.finfo("f4").max, nodata)]]], "f4")

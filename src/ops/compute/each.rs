@@ -103,7 +103,7 @@ impl Operation for Each {
             }
             changes.extend(changed.into_iter().map(|(name, change)| ((folder.to_owned(), name), change)));
         }
-        pyramid::leave_out_labels(context, &mut result, &regridded);
+        pyramid::leave_out_labels(context, &mut result, &regridded)?;
         self.leave_out_operands(context, &mut result, &changes, &replaced)?;
         leave_out_stale(context, &mut result, &changes, &replaced)?;
         Ok(Outcome::Ready(vec![result]))

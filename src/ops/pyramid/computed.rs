@@ -9,7 +9,7 @@ use crate::dataset::pyramid::ImageLevel;
 use crate::dataset::{AxisKind, Dataset, Variable, VariablePath};
 use crate::expr::{Dim, Lineage};
 use crate::ops::Context;
-use crate::store::{ancestors, join};
+use crate::store::{ancestors, join, relative};
 
 /// Updates an OME image's metadata for a computed level 0. `dataset` has the result at `path` already. `band` is the
 /// one channel that the expression names, if it names one.
@@ -59,17 +59,18 @@ pub(crate) fn check_computed(context: &mut Context, old: &Variable, changes_grid
     Ok(())
 }
 
-/// Leaves out the label images of these images, whose grids have changed.
-pub(crate) fn leave_out_labels(context: &mut Context, dataset: &mut Dataset, images: &[&str]) {
+/// Refuses to part these images, whose grids have changed, from their label images. An output that is itself a label
+/// image has no use for them.
+pub(crate) fn leave_out_labels(context: &Context, dataset: &mut Dataset, images: &[&str]) -> Result<()> {
     let folders: std::collections::HashSet<String> = images.iter().map(|image| join(image, ome::LABELS)).collect();
-    if !folders.iter().any(|folder| dataset.groups.contains_key(folder)) {
-        return;
-    }
-    if context.labelled.is_none() {
-        context.warn("the label images are left out, because the expression changes the grid".to_owned());
-    }
     let is_kept = |path: &str| !ancestors(path).any(|folder| folders.contains(folder));
+    if let Some(path) = dataset.variables.keys().find(|path| !is_kept(path)).filter(|_| context.labelled.is_none()) {
+        let pattern = if relative(path, ome::LABELS).is_some() { "labels" } else { "'*/labels'" };
+        let why = "the expression changes the image's grid, and its label images would no longer lie on it";
+        return Err(Error::usage(format!("{why}; leave them out with --drop {pattern}, or cut both with --select")));
+    }
     dataset.variables.retain(|path, _| is_kept(path));
     dataset.groups.retain(|path, _| is_kept(path));
     dataset.files.retain(|path| is_kept(path));
+    Ok(())
 }

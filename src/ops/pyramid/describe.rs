@@ -12,6 +12,7 @@ use crate::ops::{Context, Operation, Outcome, check_dimensions};
 use crate::zarr::format::Attributes;
 
 const USUAL_NAMES: [&str; 5] = ["t", "c", "z", "y", "x"];
+const SAMPLES_LAST: [&str; 5] = ["t", "z", "y", "x", "c"];
 
 pub(crate) struct DescribeImage {
     /// Each dimension's name, pixel size and unit.
@@ -92,16 +93,22 @@ impl DescribeImage {
 /// The attribute that has the label of an image with no axis for channels.
 pub(super) const ONLY_CHANNEL: &str = "long_name";
 
-/// Gives OME's usual names to the dimensions of an array that has none. A third dimension is z unless `has_channels`.
+/// Gives OME's usual names to the dimensions of an array that has none. A last dimension of 3 or 4 holds the colours
+/// of a picture. Otherwise a third dimension is z, unless `has_channels`.
 pub(super) fn name_dimensions(context: &mut Context, variable: &mut Variable, has_channels: bool) {
     let rank = variable.dims.len();
     if variable.dimension_names().next().is_some() || !(2..=USUAL_NAMES.len()).contains(&rank) {
         return;
     }
-    let names = if rank == 3 && has_channels { &["c", "y", "x"] } else { &USUAL_NAMES[USUAL_NAMES.len() - rank..] };
+    let names: &[&str] = match variable.shape()[..] {
+        [.., rows, columns, 3 | 4] if rows.min(columns) > 4 => &SAMPLES_LAST[SAMPLES_LAST.len() - rank..],
+        [_, _, _] if has_channels => &["c", "y", "x"],
+        _ => &USUAL_NAMES[USUAL_NAMES.len() - rank..],
+    };
     if rank > 2 {
         context.warn(format!("dimensions with no names are taken for {}; --dims names them", names.join(",")));
     }
     variable.dims.iter_mut().zip(names).for_each(|(dim, name)| dim.name = Some((*name).to_owned()));
+    variable.dims.iter_mut().for_each(|dim| dim.axis.kind = AxisKind::Other);
     geo::mark_plane(variable);
 }

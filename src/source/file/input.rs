@@ -16,6 +16,8 @@ const REMOTE_BLOCK_BYTES: u64 = 128 << 10;
 const CACHED_BLOCKS: usize = 8;
 /// The most that one part of a header may take.
 const MAX_HEADER_BYTES: u64 = 256 << 20;
+/// The start, past the end of any file, under which the sizes of the files beside it are recorded.
+const SIZES_BESIDE: u64 = u64::MAX;
 
 pub(crate) struct InputFile {
     pub location: Location,
@@ -38,11 +40,27 @@ impl InputFile {
             || location.probe(ByteRange::Range(0..1), &mut Buffer::default()),
             |size| Ok(Probe::Found(size)),
         )?;
-        size.try_map(|size| {
-            let headers = headers.filter(|headers| known.is_some() || headers.begin(&location, size));
-            let headers = headers.map(|headers| (headers.clone(), location.absolute()));
-            Ok(Arc::new(Self { location, size, blocks: Mutex::default(), headers }))
-        })
+        size.try_map(|size| Ok(Self::new(location, size, headers)))
+    }
+
+    fn new(location: Location, size: u64, headers: Option<&Arc<Headers>>) -> Arc<Self> {
+        let headers = headers.filter(|headers| headers.size(&location).is_some() || headers.begin(&location, size));
+        let headers = headers.map(|headers| (headers.clone(), location.absolute()));
+        Arc::new(Self { location, size, blocks: Mutex::default(), headers })
+    }
+
+    /// Opens those of these files in `folder` that exist and are not empty. What a remote store answers is recorded
+    /// with this file's header, so that it is asked once in a job.
+    pub fn find_beside(&self, folder: &Location, names: &[String]) -> Result<Vec<Option<Arc<Self>>>> {
+        let known = self.recorded_part(SIZES_BESIDE, size_of::<u64>() as u64 * names.len() as u64);
+        let sizes = match known.filter(|_| folder.store.is_remote()) {
+            Some(bytes) => bytes.as_chunks().0.iter().map(|&size| u64::from_le_bytes(size)).collect(),
+            None => folder.store.sizes(&Vec::from_iter(names.iter().map(|name| folder.join(name).key)))?,
+        };
+        self.record(SIZES_BESIDE, &Vec::from_iter(sizes.iter().flat_map(|size| size.to_le_bytes())));
+        let headers = self.headers.as_ref().map(|(headers, _)| headers);
+        let open = |(name, size): (&String, u64)| (size > 0).then(|| Self::new(folder.join(name), size, headers));
+        Ok(names.iter().zip(sizes).map(open).collect())
     }
 
     fn recorded_part(&self, start: u64, len: u64) -> Option<Arc<[u8]>> {

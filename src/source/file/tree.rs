@@ -142,6 +142,8 @@ pub(in crate::source) struct FileTree {
     /// The arrays by path. One that cannot be read has the reason in its place.
     pub arrays: Vec<(String, Result<FileArray>)>,
     pub warnings: Vec<String>,
+    /// The files beside this one that describe its arrays. A change to one is a change to every array.
+    pub sidecars: Vec<Arc<InputFile>>,
 }
 
 impl FileTree {
@@ -170,6 +172,7 @@ impl FileTree {
         }
         let root = if is_array { "" } else { inside };
         let (mut dataset, mut stored) = (Dataset::new(file.location.join(root), Format::V3), Vec::new());
+        let files = Vec::from_iter(std::iter::once(file.clone()).chain(self.sidecars));
         self.arrays.sort_by(|one, other| one.0.cmp(&other.0));
         for (full, array) in self.arrays {
             let Some(path) = relative(&full, root).map(str::to_owned) else { continue };
@@ -187,8 +190,13 @@ impl FileTree {
                         meta: meta.clone(),
                     });
                     sources.push(match data {
-                        Data::Inline(values) => values.source(location, meta, vec![file.clone()]),
-                        Data::Manifest(manifest) => {
+                        Data::Inline(values) => values.source(location, meta, files.clone()),
+                        Data::Manifest(mut manifest) => {
+                            for file in &files {
+                                if !manifest.files.iter().any(|own| Arc::ptr_eq(own, file)) {
+                                    manifest.files.push(file.clone());
+                                }
+                            }
                             Arc::new(ManifestSource::new(location, meta, *manifest, gaps, is_movable))
                         }
                     });

@@ -7,7 +7,7 @@ use super::page::{self, COLOR_MAP};
 
 const EXTRA_SAMPLES: u16 = 338;
 const COMPRESSION_JPEG: u16 = 7;
-const UNDEFINED: &str = "undefined";
+pub(super) const UNDEFINED: &str = "undefined";
 
 /// Each sample's colour by the page's photometric interpretation and its extra samples.
 pub(super) fn of_tags(ifd: &Ifd) -> Vec<String> {

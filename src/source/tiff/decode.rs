@@ -5,7 +5,7 @@ use std::io::Cursor;
 use lerc_core::PixelData;
 use serde_json::{Value, json};
 use tiff_reader::{ByteOrder, filters};
-use zarr_convert_kernels::dtype::{Kind, Number, Scalar};
+use zarr_convert_kernels::dtype::{DType, Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{Buffer, Isa, prefix_sums};
 use zune_jpeg::JpegDecoder;
@@ -33,8 +33,10 @@ pub(super) struct BlockDecoder {
 }
 
 pub(super) enum Unpacking {
-    /// Each band's scale and offset, and the stored value that is missing.
-    Bands(Vec<(f64, f64)>, Option<Scalar>),
+    /// Each band's scale and offset, and its stored value that is missing.
+    Bands(Vec<((f64, f64), Option<Scalar>)>),
+    /// The integers as floats of this type, which has NaN for what is missing.
+    Float(DType),
     /// The value of each integer of 8 or 16 bits.
     Table(Vec<f64>),
 }
@@ -308,10 +310,20 @@ impl Decoder for BlockDecoder {
         let (Some(unpacking), Some(dtype)) = (&self.unpacking, format.stored.element.dtype()) else {
             return self.pixels(first_row, encoded, coder, spare, out);
         };
-        stored.resize(out.len() / size_of::<f64>() * dtype.size())?;
+        stored.resize(out.len() / unpacking.dtype().size() * dtype.size())?;
         self.pixels(first_row, encoded, coder, spare, stored)?;
-        let (bands, nodata) = match unpacking {
-            Unpacking::Bands(bands, nodata) => (bands, nodata),
+        let bands = match unpacking {
+            Unpacking::Bands(bands) => bands,
+            Unpacking::Float(float) => {
+                for (to, from) in out.chunks_exact_mut(float.size()).zip(stored.chunks_exact(dtype.size())) {
+                    let value = Scalar::from_bytes(dtype, from).number().to_f64();
+                    match float {
+                        DType::Float32 => to.copy_from_slice(&(value as f32).to_le_bytes()),
+                        _ => to.copy_from_slice(&value.to_le_bytes()),
+                    }
+                }
+                return Ok(());
+            }
             Unpacking::Table(values) => {
                 for (to, from) in out.as_chunks_mut().0.iter_mut().zip(stored.chunks_exact(dtype.size())) {
                     *to = values[from.iter().rfold(0, |level, &byte| level << 8 | usize::from(byte))].to_le_bytes();
@@ -323,7 +335,7 @@ impl Decoder for BlockDecoder {
             .iter()
             .skip(self.sample_axis.map_or(0, |axis| chunk[axis] as usize))
             .take(format.samples_in_block() as usize);
-        for ((to, from), (scale, offset)) in
+        for ((to, from), ((scale, offset), nodata)) in
             out.chunks_exact_mut(size_of::<f64>()).zip(stored.chunks_exact(dtype.size())).zip(bands.cycle())
         {
             let number = Scalar::from_bytes(dtype, from).number();
@@ -370,12 +382,8 @@ impl Decoder for BlockDecoder {
 }
 
 impl Unpacking {
-    /// How to unpack the bands. `None` where all are packed alike, or hold complex numbers.
-    pub fn of(format: &PageFormat, bands: &[(f64, f64)], nodata: Option<Number>) -> Option<Self> {
-        let dtype = format.stored.element.dtype().filter(|dtype| dtype.kind() != Kind::Complex)?;
-        bands
-            .iter()
-            .any(|band| *band != bands[0])
-            .then(|| Self::Bands(bands.to_vec(), nodata.and_then(|nodata| Scalar::nearest(dtype, nodata))))
+    /// The type of the unpacked values.
+    pub fn dtype(&self) -> DType {
+        if let Self::Float(float) = self { *float } else { DType::Float64 }
     }
 }

@@ -5,8 +5,9 @@ use tiff_reader::Ifd;
 use zarr_convert_kernels::dtype::DType;
 use zarr_convert_kernels::error::{Error, Result};
 
+use super::aux_xml::AuxXml;
 use super::geokeys::{self, GEO_KEY_DIRECTORY, GeoKeys};
-use super::sidecars::Sidecars;
+use super::sidecars::{CrsText, Sidecars};
 use super::stack::Stack;
 use super::{Tiff, gdal, mask, page, plain};
 use crate::conventions::{crs, georeference};
@@ -24,12 +25,20 @@ pub(super) fn is_placed(ifd: &Ifd) -> bool {
     [GEO_KEY_DIRECTORY, TIE_POINTS, TRANSFORMATION, RPC_COEFFICIENTS].into_iter().any(|code| ifd.tag(code).is_some())
 }
 
+pub(super) fn has_transform(ifd: &Ifd) -> bool {
+    transform(ifd, false).is_some()
+}
+
+pub(super) fn has_crs(ifd: &Ifd) -> bool {
+    ifd.tag(GEO_KEY_DIRECTORY).is_some() && matches!(GeoKeys::of(ifd).wkt(), Ok(Some(_)))
+}
+
 fn attributes(value: Value) -> Attributes {
     if let Value::Object(attributes) = value { attributes } else { Attributes::new() }
 }
 
 /// The transform from the corners of pixels to the map. Under `is_point` the tags give their centres.
-pub(super) fn transform(ifd: &Ifd, is_point: bool) -> Option<Affine> {
+fn transform(ifd: &Ifd, is_point: bool) -> Option<Affine> {
     let [scale, ties, matrix] = [PIXEL_SCALE, TIE_POINTS, TRANSFORMATION].map(|code| page::numbers(ifd, code));
     let [a, b, c, d, e, f] = match (&scale[..], &ties[..], &matrix[..]) {
         // GDAL takes the height as positive whatever its sign, as some writers get that wrong.
@@ -43,15 +52,68 @@ pub(super) fn transform(ifd: &Ifd, is_point: bool) -> Option<Affine> {
     Some([a, b, c - half * (a + b), d, e, f - half * (d + e)])
 }
 
-/// Ground control points, in the GeoJSON that rioxarray keeps them in.
-fn control_points(ifd: &Ifd, is_point: bool) -> Option<Value> {
-    let (ties, half) = (page::numbers(ifd, TIE_POINTS), if is_point { 0.5 } else { 0.0 });
-    let feature = |(id, &[column, row, _, x, y, z]): (usize, &[f64; 6])| {
-        let properties = json!({"id": (id + 1).to_string(), "info": "", "row": row + half, "col": column + half});
-        json!({"type": "Feature", "properties": properties, "geometry": {"type": "Point", "coordinates": [x, y, z]}})
+/// A ground control point: a position among the corners of pixels, and its x, y and z on the map.
+#[derive(Clone, Default)]
+pub(super) struct ControlPoint {
+    pub id: String,
+    pub info: String,
+    pub column: f64,
+    pub row: f64,
+    pub place: [f64; 3],
+}
+
+fn control_points(ifd: &Ifd, is_point: bool) -> Vec<ControlPoint> {
+    let half = if is_point { 0.5 } else { 0.0 };
+    let point = |(id, &[column, row, _, x, y, z]): (usize, &[f64; 6])| ControlPoint {
+        id: (id + 1).to_string(),
+        info: String::new(),
+        column: column + half,
+        row: row + half,
+        place: [x, y, z],
     };
-    let features = Vec::from_iter(ties.as_chunks().0.iter().enumerate().map(feature));
-    (!features.is_empty()).then(|| json!({"type": "FeatureCollection", "features": features}))
+    page::numbers(ifd, TIE_POINTS).as_chunks().0.iter().enumerate().map(point).collect()
+}
+
+/// Ground control points, in the GeoJSON that rioxarray keeps them in.
+fn geojson(points: &[ControlPoint]) -> Value {
+    let feature = |ControlPoint { id, info, column, row, place }: &ControlPoint| {
+        let properties = json!({"id": id, "info": info, "row": row, "col": column});
+        json!({"type": "Feature", "properties": properties, "geometry": {"type": "Point", "coordinates": place}})
+    };
+    json!({"type": "FeatureCollection", "features": Vec::from_iter(points.iter().map(feature))})
+}
+
+/// Where an image lies.
+struct Placement {
+    wkt: Option<String>,
+    transform: Option<Affine>,
+    control_points: Vec<ControlPoint>,
+    rpcs: Vec<f64>,
+}
+
+impl Placement {
+    /// As in GDAL, an `.aux.xml` counts first, then the tags, then a world file.
+    fn of(ifd: &Ifd, keys: &GeoKeys, sidecars: &Sidecars, has_declared_crs: bool) -> Result<Self> {
+        let aux = if ifd.index == Some(0) { &sidecars.aux_xml } else { &AuxXml::default() };
+        let by_aux_points = aux.transform.is_none() && !aux.control_points.is_empty();
+        let transform = aux.transform.or(transform(ifd, keys.is_point())).or(sidecars.world).filter(|_| !by_aux_points);
+        let has_own_points = !has_transform(ifd) && sidecars.world.is_none();
+        let control_points = match &aux.control_points[..] {
+            [] if has_own_points => control_points(ifd, keys.is_point()),
+            points => points.to_vec(),
+        };
+        let wkt = match &aux.crs {
+            _ if has_declared_crs => None,
+            _ if by_aux_points => aux.control_points_crs.as_ref().map(CrsText::wkt).transpose()?,
+            Some(crs) => Some(crs.wkt()?),
+            None => match keys.wkt()? {
+                None => sidecars.prj.as_ref().map(CrsText::wkt).transpose()?,
+                own => own,
+            },
+        };
+        let rpcs = if aux.rpcs.is_empty() { page::numbers(ifd, RPC_COEFFICIENTS) } else { aux.rpcs.clone() };
+        Ok(Self { wkt, transform, control_points, rpcs })
+    }
 }
 
 fn centres(name: &str, len: u64, start: f64, step: f64, is_geographic: Option<bool>) -> FileArray {
@@ -68,8 +130,9 @@ fn centres(name: &str, len: u64, start: f64, step: f64, is_geographic: Option<bo
 }
 
 /// The bands' labels: the descriptions if each band has its own, or else numbers from 1.
-fn band_labels(descriptions: &[Option<String>]) -> (FileArray, bool) {
-    let (count, labels) = (descriptions.len(), indexmap::IndexSet::<_>::from_iter(descriptions.iter().flatten()));
+fn band_labels(bands: &[gdal::Band]) -> (FileArray, bool) {
+    let (count, labels) =
+        (bands.len(), indexmap::IndexSet::<_>::from_iter(bands.iter().flat_map(|band| &band.description)));
     let (element, values) = match labels.len() == count {
         true => (ElementType::TEXT, Inline::Strings(labels.iter().map(|label| label.as_bytes().to_vec()).collect())),
         false => (
@@ -118,20 +181,13 @@ fn read_image(tiff: &Tiff, ifd: &Ifd, sidecars: &Sidecars, has_declared_crs: boo
     let array = metadata.array(stack, &mut tree.warnings)?;
     let mut own = array.attributes.clone();
     own.extend(attributes(json!({"grid_mapping": "spatial_ref", "coordinates": "spatial_ref"})));
-    let (labels, are_descriptions) = band_labels(&metadata.descriptions);
-    match &metadata.descriptions[..] {
-        [only] => own.extend(only.clone().map(|text| ("long_name".to_owned(), text.into()))),
-        all if !are_descriptions && all.iter().any(Option::is_some) => {
-            drop(own.insert("band_long_name".to_owned(), json!(all)))
-        }
-        _ => {}
-    }
+    let (labels, are_descriptions) = band_labels(&metadata.bands);
+    own.extend(metadata.description_attribute().filter(|_| bands == 1 || !are_descriptions));
     tree.arrays.extend((bands > 1).then(|| ("band".to_owned(), Ok(labels))));
 
-    let wkt_beside = sidecars.wkt.clone().filter(|_| ifd.index == Some(0));
-    let wkt = if has_declared_crs { None } else { wkt_beside.map_or_else(|| keys.wkt(), |wkt| Ok(Some(wkt)))? };
+    let Placement { wkt, transform, control_points, rpcs } = Placement::of(ifd, &keys, sidecars, has_declared_crs)?;
     let mut mapping = wkt.as_deref().map(crs::grid_mapping_attributes).unwrap_or_default();
-    match transform(ifd, keys.is_point()) {
+    match transform {
         Some(affine @ [a, b, c, d, e, f]) => {
             mapping.insert("GeoTransform".to_owned(), georeference::gdal_text(affine).into());
             // A rotated grid has no coordinate of one dimension.
@@ -146,18 +202,17 @@ fn read_image(tiff: &Tiff, ifd: &Ifd, sidecars: &Sidecars, has_declared_crs: boo
                 own.extend(attributes(json!({"spatial:dimensions": ["y", "x"], "spatial:transform": affine})));
             }
         }
-        None => mapping.extend(control_points(ifd, keys.is_point()).map(|points| ("gcps".to_owned(), points))),
+        None => {}
     }
-    if let coefficients @ [_, ..] = &page::numbers(ifd, RPC_COEFFICIENTS)[..] {
-        // With a transform the map is already rectified, and the control points describe the sensor's image.
-        let key = if mapping.contains_key("GeoTransform") { "source_rpcs" } else { "rpcs" };
-        mapping.insert(key.to_owned(), coefficients.into());
-    }
+    // With a transform the map is already rectified, and the control points describe the sensor's image.
+    let prefix = if transform.is_some() { "source_" } else { "" };
+    mapping.extend((!control_points.is_empty()).then(|| (format!("{prefix}gcps"), geojson(&control_points))));
+    mapping.extend((!rpcs.is_empty()).then(|| (format!("{prefix}rpcs"), rpcs.into())));
     let scalar = FileArray::inline(Vec::new(), ElementType::Number(DType::Int64), Inline::of_bytes(vec![0; 8]));
     tree.arrays.push(("spatial_ref".to_owned(), Ok(scalar.named(&[""; 0], mapping))));
 
-    if let Some(mask) = mask::of(tiff, ifd)? {
-        let (stack, names) = bands_first(tiff, mask)?;
+    if let Some((file, mask)) = mask::of(tiff, sidecars, ifd)? {
+        let (stack, names) = bands_first(file, mask)?;
         let mut mask = mask::array(stack, names)?;
         mask.attributes.insert("grid_mapping".to_owned(), "spatial_ref".into());
         tree.arrays.push(("mask".to_owned(), Ok(mask)));

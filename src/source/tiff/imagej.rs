@@ -1,16 +1,14 @@
 //! ImageJ's hyperstacks, whose pages run over channels, slices and frames.
 
-use tiff_reader::{ByteOrder, TagValue};
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::calibration::Calibration;
 use super::microscopy::{self, AxisStep, Channel, Image};
-use super::{Tiff, colours, mask, page};
+use super::sidecars::Sidecars;
+use super::{Tiff, gdal, mask, page};
 use crate::region;
 use crate::source::file::FileTree;
 
-const X_RESOLUTION: u16 = 282;
-const Y_RESOLUTION: u16 = 283;
 const METADATA_LENGTHS: u16 = 50838;
 const METADATA: u16 = 50839;
 
@@ -29,15 +27,11 @@ fn page_strides(order: Option<&str>, counts: [u64; 3]) -> Result<[u64; 3]> {
     Ok(strides)
 }
 
-pub(super) fn read(tiff: &Tiff, description: &str) -> Result<FileTree> {
+pub(super) fn read(tiff: &Tiff, sidecars: &Sidecars, description: &str) -> Result<FileTree> {
     let setting = |key: &str| description.lines().find_map(|line| line.trim().strip_prefix(key)?.strip_prefix('='));
     let count = |key| setting(key).and_then(|text| text.parse::<u64>().ok()).filter(|&count| count > 0);
     let ifds = Vec::from_iter(tiff.images());
-    for ifd in &ifds {
-        if mask::of(tiff, ifd)?.is_some() {
-            return Err(Error::data("an OME-Zarr image has no place for the mask of an ImageJ image"));
-        }
-    }
+    mask::expect_none(tiff, sidecars)?;
     let mut stack = tiff.stack(&ifds)?;
     if ifds.len() > 1 || !page::is_rewritten(ifds[0]) {
         stack.extend_contiguous(count("images").unwrap_or(1))?;
@@ -59,30 +53,28 @@ pub(super) fn read(tiff: &Tiff, description: &str) -> Result<FileTree> {
         .collect();
 
     let number = |key| setting(key).and_then(|text| text.parse::<f64>().ok());
-    let pixel = |code| match &tiff.first().tag(code).filter(|_| setting("unit").is_some())?.value {
-        TagValue::Rational(ratios) => ratios.first().map(|&[pixels, length]| f64::from(length) / f64::from(pixels)),
-        _ => None,
-    };
+    let [width, height] = page::resolutions(tiff.first())
+        .map(|ratio| ratio.filter(|_| setting("unit").is_some()).map(|[pixels, length]| length / pixels));
     let unit = |key| setting(key).or(setting("unit")).unwrap_or("");
     let spacings = [
         AxisStep::new(number("finterval"), setting("tunit").unwrap_or("s")),
         AxisStep::default(),
         AxisStep::new(number("spacing").or(setting("unit").map(|_| 1.0)), unit("zunit")).with_origin(number("zorigin")),
-        AxisStep::new(pixel(Y_RESOLUTION), unit("yunit")).with_origin(number("yorigin")),
-        AxisStep::new(pixel(X_RESOLUTION), unit("unit")).with_origin(number("xorigin")),
+        AxisStep::new(height, unit("yunit")).with_origin(number("yorigin")),
+        AxisStep::new(width, unit("unit")).with_origin(number("xorigin")),
     ];
-    let labels = labels(tiff)
-        .unwrap_or_default()
-        .into_iter()
-        .step_by(strides[1] as usize)
-        .take(channels as usize)
-        .filter(|_| channels > 1 && stack.format.samples == 1);
+    let (labels, tables) = (items(tiff, b"labl"), items(tiff, b"luts"));
+    let channel = |place: usize| Channel {
+        label: labels.get(place * strides[1] as usize).filter(|_| channels > 1).map(|item| label(tiff, item)),
+        rgb: None,
+        lookup_table: tables.get(place).map_or_else(|| page::palette(tiff.first()), |item| lookup_table(item)),
+    };
     let image = Image {
         name: None,
         lengths: [frames, channels * stack.format.samples, slices],
         spacings,
-        channels: labels.map(|label| Channel { label: Some(label), rgb: None }).collect(),
-        sample_colours: colours::of_tags(tiff.first()),
+        channels: (0..channels as usize).filter(|_| stack.format.samples == 1).map(channel).collect(),
+        metadata: gdal::Metadata::of(tiff.first(), sidecars)?,
         calibration: Calibration::of(
             setting,
             stack.format.stored.element.dtype().filter(|_| stack.format.samples == 1),
@@ -94,24 +86,34 @@ pub(super) fn read(tiff: &Tiff, description: &str) -> Result<FileTree> {
             .map(str::to_owned),
         stack,
     };
-    microscopy::tree(vec![image], ("imagej_description", description), Vec::new())
+    microscopy::tree(vec![image], ("imagej_description", description))
 }
 
-/// Each page's label. The tag has a list of kinds and counts, and then those items, whose lengths are in another tag.
-fn labels(tiff: &Tiff) -> Option<Vec<String>> {
-    let (mut bytes, lengths) =
-        (tiff.first().tag(METADATA)?.value.as_bytes()?, page::numbers(tiff.first(), METADATA_LENGTHS));
+/// The items of one kind in ImageJ's tag. It has a list of kinds and counts, and then those items, whose lengths are in
+/// another tag.
+fn items<'a>(tiff: &'a Tiff, wanted: &[u8; 4]) -> Vec<&'a [u8]> {
+    let mut bytes = tiff.first().tag(METADATA).and_then(|tag| tag.value.as_bytes()).unwrap_or_default();
+    let lengths = page::numbers(tiff.first(), METADATA_LENGTHS);
     let mut items = lengths.iter().map_while(|&len| bytes.split_off(..len as usize));
-    let order: ByteOrder = tiff.directories.byte_order();
-    for entry in items.next()?.get(4..)?.as_chunks::<4>().0.as_chunks::<2>().0 {
-        let [kind, count] = entry.map(|word| order.read_u32(word));
+    let kinds = items.next().and_then(|list| list.get(4..)).unwrap_or_default();
+    for entry in kinds.as_chunks::<4>().0.as_chunks::<2>().0 {
+        let [kind, count] = entry.map(|word| tiff.directories.byte_order().read_u32(word));
         let of_kind = Vec::from_iter(items.by_ref().take(count as usize));
-        if kind.to_be_bytes() == *b"labl" {
-            let text = |item: &[u8]| {
-                String::from_utf16_lossy(&Vec::from_iter(item.as_chunks().0.iter().map(|&unit| order.read_u16(unit))))
-            };
-            return Some(of_kind.into_iter().map(|item| text(item).lines().next().unwrap_or("").to_owned()).collect());
+        if kind.to_be_bytes() == *wanted {
+            return of_kind;
         }
     }
-    None
+    Vec::new()
+}
+
+/// The first line of a page's label.
+fn label(tiff: &Tiff, item: &[u8]) -> String {
+    let units = Vec::from_iter(item.as_chunks().0.iter().map(|&unit| tiff.directories.byte_order().read_u16(unit)));
+    String::from_utf16_lossy(&units).lines().next().unwrap_or("").to_owned()
+}
+
+/// A channel's table has all the reds, then the greens and the blues.
+fn lookup_table(item: &[u8]) -> Vec<[u8; 3]> {
+    let count = item.len() / 3;
+    (0..count).map(|level| [0, 1, 2].map(|part| item[part * count + level])).collect()
 }

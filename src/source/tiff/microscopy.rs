@@ -2,51 +2,53 @@
 
 use serde_json::{Value, json};
 use zarr_convert_kernels::dtype::DType;
-use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::error::{Error, Result};
 
 use super::calibration::Calibration;
 use super::colours;
 use super::decode::Unpacking;
+use super::gdal::Metadata;
 use super::stack::Stack;
-use crate::conventions::cf;
+use crate::conventions::ome_units::Unit;
+use crate::conventions::{cf, omero};
 use crate::source::file::FileTree;
 use crate::store::join;
-use crate::zarr::format::Attributes;
+use crate::zarr::format::{self, Attributes};
 
 /// The names and types of the axes, in OME-Zarr's order.
 const AXES: [(&str, &str); 5] = [("t", "time"), ("c", "channel"), ("z", "space"), ("y", "space"), ("x", "space")];
 
-#[rustfmt::skip]
-const UNITS: [(&[&str], &str); 13] = [
-    (&["µm", "μm", "um", "micron", "microns", "\\u00B5m"], "micrometer"), (&["nm"], "nanometer"), (&["mm"], "millimeter"),
-    (&["cm"], "centimeter"), (&["m", "meter"], "meter"), (&["pm"], "picometer"), (&["Å"], "angstrom"), (&["in", "inch"], "inch"),
-    (&["s", "sec"], "second"), (&["ms", "msec"], "millisecond"), (&["µs", "μs", "us"], "microsecond"), (&["min"], "minute"),
-    (&["h", "hr"], "hour"),
-];
-
 /// The size of a step along an axis.
 #[derive(Clone, Copy, Default)]
 pub(super) struct AxisStep {
-    size: Option<f64>,
-    unit: Option<&'static str>,
-    /// The position, in steps, at which the coordinate is 0.
-    origin: f64,
+    pub size: Option<f64>,
+    unit: Option<Unit>,
+    /// The coordinate of the first position, in `unit`.
+    pub start: f64,
 }
 
 impl AxisStep {
     pub fn new(size: Option<f64>, symbol: &str) -> Self {
         let size = size.filter(|size| size.is_normal()).map(f64::abs);
-        Self {
-            size,
-            unit: size
-                .and(UNITS.iter().find(|(symbols, name)| symbols.contains(&symbol) || *name == symbol))
-                .map(|(_, name)| *name),
-            origin: 0.0,
-        }
+        // ImageJ escapes what is not ASCII.
+        let symbol = symbol.replace("\\u00B5", "µ").replace("\\u00C5", "Å");
+        Self { size, unit: size.and(Unit::parse(&symbol)), start: 0.0 }
     }
 
+    /// `origin` is the position, in steps, at which the coordinate is 0.
     pub fn with_origin(self, origin: Option<f64>) -> Self {
-        Self { origin: origin.filter(|origin| origin.is_finite()).unwrap_or(0.0), ..self }
+        let origin = origin.filter(|origin| origin.is_finite()).unwrap_or(0.0);
+        Self { start: 0.0 - origin * self.size.unwrap_or(1.0), ..self }
+    }
+
+    /// A coordinate with no unit is in that of the step. One that cannot be set against the step leaves the start at 0.
+    pub fn starting_at(self, (coordinate, symbol): (f64, Option<&str>)) -> Self {
+        let start = match symbol {
+            Some("pixel") => Some(coordinate * self.size.unwrap_or(1.0)),
+            Some(symbol) => self.unit.and_then(|own| Unit::parse(symbol)?.convert(coordinate, own)),
+            None => self.size.map(|_| coordinate),
+        };
+        Self { start: start.unwrap_or(0.0), ..self }
     }
 }
 
@@ -54,6 +56,34 @@ impl AxisStep {
 pub(super) struct Channel {
     pub label: Option<String>,
     pub rgb: Option<u32>,
+    /// The colour in which each level is shown, from the darkest level up. Empty if the file has none.
+    pub lookup_table: Vec<[u8; 3]>,
+}
+
+impl Channel {
+    /// The channel's entry in `omero`. `sample` is GDAL's name for the colour of its sample.
+    fn entry(&self, sample: &str, limits: (f64, f64)) -> Value {
+        // A table that ends in black runs backwards.
+        let ends = [self.lookup_table.last(), self.lookup_table.first()];
+        let end = ends.into_iter().flatten().find(|colour| **colour != [0; 3]);
+        let rgb = self.rgb.or(end.map(|&[red, green, blue]| u32::from_be_bytes([0, red, green, blue])));
+        let colour = omero::colour_of_sample(sample).map_or(format!("{:06X}", rgb.unwrap_or(0xffffff)), str::to_owned);
+        let mut entry = omero::channel(self.label.as_deref().unwrap_or(""), &colour, limits, sample != omero::ALPHA);
+        if !is_ramp(&self.lookup_table) {
+            entry["color_table"] = json!(self.lookup_table);
+        }
+        entry
+    }
+}
+
+/// True if the table rises evenly from black to its last colour, which then says all.
+fn is_ramp(table: &[[u8; 3]]) -> bool {
+    let Some(last) = table.last() else { return true };
+    let is_on_ramp = |(level, colour): (usize, &[u8; 3])| {
+        let share = level as f64 / (table.len() - 1).max(1) as f64;
+        colour.iter().zip(last).all(|(&part, &most)| (f64::from(part) - share * f64::from(most)).abs() <= 1.5)
+    };
+    table.iter().enumerate().all(is_on_ramp)
 }
 
 pub(super) struct Image {
@@ -65,11 +95,43 @@ pub(super) struct Image {
     /// The spacing along each of the five axes.
     pub spacings: [AxisStep; 5],
     pub channels: Vec<Channel>,
-    /// The colour of each sample of a pixel.
-    pub sample_colours: Vec<String>,
+    /// What the first page states of its samples.
+    pub metadata: Metadata,
     pub calibration: Calibration,
     /// What the calibrated values count.
     pub units: Option<String>,
+}
+
+/// The attributes that give the stored values their meaning, and how they are unpacked where attributes cannot do that.
+fn encoding(stack: &Stack, metadata: &Metadata, calibration: Calibration) -> Result<(Attributes, Option<Unpacking>)> {
+    let (mut attributes, dtype) = (metadata.encoding(&stack.format), stack.format.stored.element.dtype());
+    let is_calibrated_twice = match calibration {
+        Calibration::None => false,
+        Calibration::Linear { .. } => metadata.bands[0].packing() != (1.0, 0.0),
+        Calibration::Table(_) => !attributes.is_empty(),
+    };
+    if is_calibrated_twice || metadata.unpacking(&stack.format)?.is_some() {
+        let why = "GDAL's scale, offset or nodata differ between its samples, or add to ImageJ's calibration";
+        return Err(Error::data(format!("{why}; `gdal_edit -unsetmd` removes one of the two descriptions")));
+    }
+    let mut unpacking = match calibration {
+        Calibration::Linear { scale, offset } if (scale, offset) != (1.0, 0.0) => {
+            cf::write_packing(&mut attributes, scale, offset);
+            None
+        }
+        Calibration::Table(values) => Some(Unpacking::Table(values)),
+        _ => None,
+    };
+    if stack.pages.iter().any(Option::is_none) && !attributes.contains_key(cf::FILL_VALUE) {
+        attributes.insert(cf::FILL_VALUE.to_owned(), format::json::float(f64::NAN));
+        if let Some(integer) = dtype.filter(|dtype| dtype.limits().is_some()) {
+            if integer.bits() == 64 {
+                return Err(Error::data("--allow-gaps: no float holds its 64-bit integers and NaN for the gaps"));
+            }
+            unpacking = Some(Unpacking::Float(integer.promote(DType::Float32)));
+        }
+    }
+    Ok((attributes, unpacking))
 }
 
 fn ome(mut value: Value) -> Attributes {
@@ -80,54 +142,48 @@ fn ome(mut value: Value) -> Attributes {
 impl Image {
     /// Adds the image as the group at `path`. Time, channel and z are left out where they have one position.
     fn add_to(self, tree: &mut FileTree, path: &str) -> Result<()> {
-        let Self { name, mut stack, lengths, spacings, channels, sample_colours, calibration, units } = self;
+        let Self { name, mut stack, lengths, spacings, channels, metadata, calibration, units } = self;
         stack.format.expect_plane()?;
         let kept = Vec::from_iter((0..5).filter(|&axis| axis >= 3 || lengths[axis] > 1));
         let shape = [&lengths[..], &stack.format.shape].concat();
         (stack.shape, stack.row_axis) = (kept.iter().map(|&axis| shape[axis]).collect(), kept.len() - 2);
         stack.sample_axis = kept.iter().position(|&axis| axis == 1);
         let axis = |&axis: &usize| match spacings[axis].unit {
-            Some(unit) => json!({"name": AXES[axis].0, "type": AXES[axis].1, "unit": unit}),
+            Some(unit) => json!({"name": AXES[axis].0, "type": AXES[axis].1, "unit": unit.name}),
             None => json!({"name": AXES[axis].0, "type": AXES[axis].1}),
         };
         let scale = Vec::from_iter(kept.iter().map(|&axis| spacings[axis].size.unwrap_or(1.0)));
         let mut transformations = vec![json!({"type": "scale", "scale": scale})];
-        if kept.iter().any(|&axis| spacings[axis].origin != 0.0) {
-            let starts =
-                Vec::from_iter(kept.iter().zip(&scale).map(|(&axis, step)| 0.0 - spacings[axis].origin * step));
+        if kept.iter().any(|&axis| spacings[axis].start != 0.0) {
+            let starts = Vec::from_iter(kept.iter().map(|&axis| spacings[axis].start + 0.0));
             transformations.push(json!({"type": "translation", "translation": starts}));
         }
         let level = json!({"path": "0", "coordinateTransformations": transformations});
-        let mut attributes = Attributes::from_iter(units.map(|units| ("units".to_owned(), units.into())));
-        let colours = Vec::from_iter(sample_colours.iter().cycle().take(lengths[1] as usize).cloned());
-        attributes.extend(colours::attribute(&colours));
-        let limits = stack.format.stored.element.dtype().and_then(DType::limits);
-        let mut limits = limits.map_or((0.0, 1.0), |(least, greatest)| (least as f64, greatest as f64));
-        let unpacking = match calibration {
-            Calibration::None => None,
-            Calibration::Linear { scale, offset } => {
-                if (scale, offset) != (1.0, 0.0) {
-                    cf::write_packing(&mut attributes, scale, offset);
-                }
-                None
-            }
-            Calibration::Table(values) => {
+        let (mut attributes, unpacking) = encoding(&stack, &metadata, calibration)?;
+        let units = units.map(Value::from).or_else(|| metadata.bands[0].items.get("units").cloned());
+        attributes.extend(units.map(|units| ("units".to_owned(), units)));
+        let samples = Vec::from_iter(metadata.colours().into_iter().cycle().take(lengths[1] as usize));
+        attributes.extend(colours::attribute(&samples));
+        let limits = match (&unpacking, stack.format.stored.element.dtype().and_then(DType::limits)) {
+            (Some(Unpacking::Table(values)), _) => {
                 let finite = values.iter().filter(|value| value.is_finite());
-                limits = finite
-                    .fold((f64::MAX, f64::MIN), |(least, greatest), &value| (least.min(value), greatest.max(value)));
-                Some(Unpacking::Table(values))
+                finite.fold((f64::MAX, f64::MIN), |(least, greatest), &value| (least.min(value), greatest.max(value)))
             }
+            (_, limits) => limits.map_or((0.0, 1.0), |(least, greatest)| (least as f64, greatest as f64)),
         };
         let multiscale = json!({"name": name.unwrap_or_default(), "axes": Vec::from_iter(kept.iter().map(axis)), "datasets": [level]});
         let mut described = json!({"multiscales": [multiscale]});
-        if channels.iter().any(|channel| channel.label.is_some() || channel.rgb.is_some()) {
-            let (least, greatest) = limits;
-            let channel = |place: usize| {
-                let Channel { label, rgb } = channels.get(place).cloned().unwrap_or_default();
-                let window = json!({"min": least, "max": greatest, "start": least, "end": greatest});
-                json!({"label": label.unwrap_or_default(), "color": format!("{:06X}", rgb.unwrap_or(0xffffff)), "window": window, "active": true})
+        let is_stated =
+            |channel: &Channel| channel.label.is_some() || channel.rgb.is_some() || !channel.lookup_table.is_empty();
+        if channels.iter().any(is_stated) || colours::are_stated(&samples) {
+            let entry = |(place, sample): (usize, &String)| {
+                let mut channel = channels.get(place).cloned().unwrap_or_default();
+                if samples.len() == metadata.bands.len() && colours::are_stated(std::slice::from_ref(sample)) {
+                    channel.label.get_or_insert_with(|| sample.clone());
+                }
+                channel.entry(sample, limits)
             };
-            described["omero"] = json!({"channels": Vec::from_iter((0..lengths[1] as usize).map(channel))});
+            described["omero"] = json!({"channels": Vec::from_iter(samples.iter().enumerate().map(entry))});
         }
         tree.groups.push((path.to_owned(), ome(described)));
         let names = Vec::from_iter(kept.iter().map(|&axis| AXES[axis].0));
@@ -138,8 +194,8 @@ impl Image {
 
 /// The tree of one image, or of several in bioformats2raw's layout. `original` is the file's own description, kept as
 /// an attribute.
-pub(super) fn tree(images: Vec<Image>, original: (&str, &str), warnings: Vec<String>) -> Result<FileTree> {
-    let (mut tree, count) = (FileTree { warnings, ..FileTree::default() }, images.len());
+pub(super) fn tree(images: Vec<Image>, original: (&str, &str)) -> Result<FileTree> {
+    let (mut tree, count) = (FileTree::default(), images.len());
     if count > 1 {
         tree.groups.push((String::new(), ome(json!({"bioformats2raw.layout": 3}))));
         tree.groups.push(("OME".to_owned(), ome(json!({"series": Vec::from_iter((0..count).map(|n| n.to_string()))}))));

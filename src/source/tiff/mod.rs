@@ -1,5 +1,6 @@
 //! TIFF and BigTIFF, and what is built on them: GeoTIFF, OME-TIFF and ImageJ's stacks.
 
+mod aux_xml;
 mod calibration;
 mod colours;
 mod decode;
@@ -15,6 +16,7 @@ mod page;
 mod plain;
 mod sidecars;
 mod stack;
+mod stage;
 mod units;
 
 use std::sync::Arc;
@@ -97,16 +99,16 @@ impl Tiff {
 
 pub(super) fn read(file: &Arc<InputFile>, options: super::OpenOptions) -> Result<FileTree> {
     let tiff = Tiff::open(file)?;
-    let sidecars = Sidecars::of(&file.location, geotiff::transform(tiff.first(), false).is_some())?;
-    let mut tree = if tiff.images().any(geotiff::is_placed) || sidecars.wkt.is_some() {
+    let has_transform = tiff.images().all(geotiff::has_transform);
+    let sidecars = Sidecars::of(&tiff, has_transform, options.has_declared_crs || geotiff::has_crs(tiff.first()))?;
+    let tree = if tiff.images().any(geotiff::is_placed) || sidecars.place_image() {
         geotiff::read(&tiff, &sidecars, options.has_declared_crs)
     } else if let Some(description) = tiff.description(ome_xml::is_ome) {
-        ome_xml::read(&tiff, description)
+        ome_xml::read(&tiff, &sidecars, description, options.allows_gaps)
     } else if let Some(description) = tiff.description(|text| text.starts_with("ImageJ=")) {
-        imagej::read(&tiff, description)
+        imagej::read(&tiff, &sidecars, description)
     } else {
         plain::read(&tiff, &sidecars, options.names_axes)
     }?;
-    tree.warnings.extend(sidecars.warnings);
-    Ok(tree)
+    Ok(FileTree { sidecars: sidecars.files, ..tree })
 }

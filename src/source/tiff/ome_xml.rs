@@ -1,14 +1,17 @@
 //! OME-TIFF: its XML says which page of which file each plane is.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use roxmltree::{Document, Node};
+use tiff_reader::Ifd;
 use zarr_convert_kernels::error::{Error, Result};
 
-use super::microscopy::{self, AxisStep, Channel, Image};
+use super::microscopy::{self, Channel, Image};
+use super::sidecars::Sidecars;
 use super::stack::{Page, Stack};
-use super::{MAX_PAGES, Tiff, colours};
+use super::{MAX_PAGES, Tiff, gdal, mask, page, stage};
 use crate::region;
 use crate::source::file::{FileTree, InputFile};
 
@@ -21,7 +24,7 @@ fn parse(text: &str) -> Result<Document<'_>> {
         .map_err(|error| Error::data(format!("its OME-XML is not XML: {error}")))
 }
 
-fn children<'a, 'text>(node: Node<'a, 'text>, name: &'static str) -> impl Iterator<Item = Node<'a, 'text>> {
+pub(super) fn children<'a, 'text>(node: Node<'a, 'text>, name: &'static str) -> impl Iterator<Item = Node<'a, 'text>> {
     node.children().filter(move |child| child.tag_name().name() == name)
 }
 
@@ -31,16 +34,27 @@ fn count(node: Node, name: &str) -> Result<Option<u64>> {
     node.attribute(name).map(number).transpose()
 }
 
+fn invalid(what: &str) -> Error {
+    Error::data(format!("its OME-XML {what}"))
+}
+
+/// The error for what `--allow-gaps` lets pass.
+fn gap(why: String) -> Error {
+    Error::data(format!("{why}\nadd --allow-gaps to fill those planes with missing values"))
+}
+
 /// The files of one dataset, opened as they are named.
 struct Files<'a> {
     own: &'a Tiff,
     own_uuid: Option<String>,
-    others: IndexMap<String, Tiff>,
+    /// The other files by name. `None` is one that is not there.
+    others: IndexMap<String, Option<Tiff>>,
+    allows_gaps: bool,
 }
 
 impl Files<'_> {
     /// Opens a file in the same folder. A name in the XML never leads out of that folder.
-    fn open_sibling(&self, name: &str) -> Result<Arc<InputFile>> {
+    fn open_sibling(&self, name: &str) -> Result<Option<Arc<InputFile>>> {
         let folder = self
             .own
             .file
@@ -49,63 +63,101 @@ impl Files<'_> {
             .filter(|_| !name.contains(['/', '\\', '\0']) && !matches!(name, "" | "." | ".."));
         let (folder, _) =
             folder.ok_or_else(|| Error::data(format!("it names the file {name:?}, which is not in its folder")))?;
-        InputFile::open(folder.join(name))?
-            .ok_or_else(|| Error::data(format!("it needs the file {name:?} beside it, which is not there")))
+        InputFile::open(folder.join(name))
     }
 
     /// The file that holds these planes, and its number, which is 0 for the one that was given.
-    fn of(&mut self, planes: Node) -> Result<(u32, &Tiff)> {
+    fn of(&mut self, planes: Node) -> Result<Option<(u32, &Tiff)>> {
         // A file may have been renamed since, so its UUID counts and not its name.
         let uuid = children(planes, "UUID")
             .next()
             .filter(|uuid| self.own_uuid.is_none() || uuid.text().map(str::trim) != self.own_uuid.as_deref());
-        let Some(name) = uuid.and_then(|uuid| uuid.attribute("FileName")) else { return Ok((0, self.own)) };
+        let is_own = |name: &str| self.own.file.location.parent().is_some_and(|(_, own)| own == name);
+        let name = uuid.and_then(|uuid| uuid.attribute("FileName")).filter(|name| !is_own(name));
+        let Some(name) = name else { return Ok(Some((0, self.own))) };
         if !self.others.contains_key(name) {
-            let file = self.open_sibling(name)?;
-            self.others.insert(name.to_owned(), file.location.blame(Tiff::open(&file))?);
+            let open = |file: Arc<InputFile>| {
+                let tiff = file.location.blame(Tiff::open(&file))?;
+                file.location.blame(mask::expect_none(&tiff, &Sidecars::default())).map(|()| tiff)
+            };
+            let tiff = self.open_sibling(name)?.map(open).transpose()?;
+            if tiff.is_none() && !self.allows_gaps {
+                return Err(gap(absent(name)));
+            }
+            self.others.insert(name.to_owned(), tiff);
         }
         let place = self.others.get_index_of(name).unwrap_or(0);
-        Ok((place as u32 + 1, &self.others[place]))
+        Ok(self.others[place].as_ref().map(|tiff| (place as u32 + 1, tiff)))
     }
 
+    /// Each file by its number. No page refers to one that is not there.
     fn all(&self) -> Vec<Arc<InputFile>> {
-        std::iter::once(self.own).chain(self.others.values()).map(|tiff| tiff.file.clone()).collect()
+        let others = self.others.values().map(|tiff| tiff.as_ref().unwrap_or(self.own));
+        std::iter::once(self.own).chain(others).map(|tiff| tiff.file.clone()).collect()
     }
 }
 
-pub(super) fn read(tiff: &Tiff, description: &str) -> Result<FileTree> {
+fn absent(name: &str) -> String {
+    format!("it needs the file {name:?} beside it, which is not there")
+}
+
+pub(super) fn read(tiff: &Tiff, sidecars: &Sidecars, description: &str, allows_gaps: bool) -> Result<FileTree> {
+    mask::expect_none(tiff, sidecars)?;
     let own = parse(description)?;
     let own_uuid = own.root_element().attribute("UUID").map(str::to_owned);
-    let mut files = Files { own: tiff, own_uuid, others: IndexMap::new() };
+    let mut files = Files { own: tiff, own_uuid, others: IndexMap::new(), allows_gaps };
     let text = match children(own.root_element(), "BinaryOnly").find_map(|node| node.attribute("MetadataFile")) {
         None => description.to_owned(),
-        Some(name) => match files.open_sibling(name)? {
+        Some(name) => match files.open_sibling(name)?.ok_or_else(|| Error::data(absent(name)))? {
             file if name.to_lowercase().ends_with(".ome") || name.to_lowercase().ends_with(".xml") => {
                 String::from_utf8_lossy(&file.header(0, file.size)?).into_owned()
             }
             file => file.location.blame(Tiff::open(&file))?.description(is_ome).unwrap_or("").to_owned(),
         },
     };
-    let (document, mut warnings) = (parse(&text)?, Vec::new());
-    let images = children(document.root_element(), "Image")
-        .map(|node| image(node, &mut files, &mut warnings))
+    let (document, mut described) = (parse(&text)?, HashSet::new());
+    let mut images = children(document.root_element(), "Image")
+        .map(|node| image(node, &mut files, sidecars, &mut described))
         .collect::<Result<Vec<_>>>()?;
     if images.is_empty() {
         return Err(Error::data("its OME-XML describes no image"));
     }
-    microscopy::tree(images, ("ome_xml", &text), warnings)
+    let others = Vec::from_iter(tiff.images().filter(|ifd| !described.contains(&ifd.index)));
+    for ifds in others.chunk_by(|one, other| tiff.format(one).ok() == tiff.format(other).ok()) {
+        images.push(undescribed_image(tiff, ifds)?);
+    }
+    microscopy::tree(images, ("ome_xml", &text))
 }
 
-fn image(node: Node, files: &mut Files, warnings: &mut Vec<String>) -> Result<Image> {
-    let invalid = |what: &str| Error::data(format!("its OME-XML {what}"));
+/// Pages that the XML leaves out, as a stack.
+fn undescribed_image(tiff: &Tiff, ifds: &[&Ifd]) -> Result<Image> {
+    let stack = tiff.stack(ifds)?;
+    Ok(Image {
+        name: None,
+        lengths: [1, stack.format.samples, ifds.len() as u64],
+        spacings: Default::default(),
+        channels: Vec::new(),
+        metadata: gdal::Metadata::of_tags(ifds[0])?,
+        calibration: Default::default(),
+        units: None,
+        stack,
+    })
+}
+
+/// One `Image` of the XML. The numbers of its pages in the given file are added to `described`.
+fn image(node: Node, files: &mut Files, sidecars: &Sidecars, described: &mut HashSet<Option<usize>>) -> Result<Image> {
     let pixels = children(node, "Pixels").next().ok_or_else(|| invalid("has an image with no Pixels"))?;
     let size = |name| Ok::<_, Error>(count(pixels, name)?.unwrap_or(1).max(1));
     let lengths = [size("SizeT")?, size("SizeC")?, size("SizeZ")?];
-    let first = children(pixels, "TiffData").next().ok_or_else(|| invalid("has an image with no TiffData"))?;
-    let (first_page, (_, tiff)) = (count(first, "IFD")?.unwrap_or(0), files.of(first)?);
-    let ifd =
-        tiff.directories.ifds().get(first_page as usize).ok_or_else(|| invalid("names a page that is not there"))?;
-    let (format, sample_colours) = (tiff.format(ifd)?, colours::of_tags(ifd));
+    let mut first = None;
+    for planes in children(pixels, "TiffData") {
+        let (page, Some((file, tiff))) = (count(planes, "IFD")?.unwrap_or(0), files.of(planes)?) else { continue };
+        let Some(ifd) = tiff.directories.ifds().get(page as usize) else { continue };
+        let metadata = if file == 0 { gdal::Metadata::of(ifd, sidecars) } else { gdal::Metadata::of_tags(ifd) };
+        first = Some((tiff.format(ifd)?, metadata?, page::palette(ifd)));
+        break;
+    }
+    let (format, metadata, palette) = first.ok_or_else(|| invalid("has an image of which no page is there"))?;
     let counts = [lengths[0], lengths[1] / format.samples, lengths[2]];
     let total = region::product(counts);
     if format.shape != [size("SizeY")?, size("SizeX")?]
@@ -131,53 +183,43 @@ fn image(node: Node, files: &mut Files, warnings: &mut Vec<String>) -> Result<Im
             return Err(invalid("places a plane outside its image"));
         }
         let start = region::ordinal(&stored, &Vec::from_iter(order.iter().map(|&axis| firsts[axis])));
-        let (first_page, (file, tiff)) = (count(planes, "IFD")?, files.of(planes)?);
-        let ifds = tiff.directories.ifds();
-        let stated = count(planes, "PlaneCount")?.or(count(planes, "NumPlanes")?).unwrap_or(if first_page.is_some() {
-            1
-        } else {
-            ifds.len() as u64
-        });
-        for plane in 0..stated.min(total - start) {
-            let ifd = ifds
-                .get(first_page.unwrap_or(0).saturating_add(plane) as usize)
-                .ok_or_else(|| invalid("names a page that is not there"))?;
+        let (first_page, Some((file, tiff))) = (count(planes, "IFD")?, files.of(planes)?) else { continue };
+        let usual = if first_page.is_some() { 1 } else { total };
+        let stated = count(planes, "PlaneCount")?.or(count(planes, "NumPlanes")?).unwrap_or(usual);
+        // An acquisition that was stopped names pages that it never wrote.
+        let ifds = tiff.directories.ifds().iter().skip(first_page.unwrap_or(0) as usize);
+        for (plane, ifd) in (0..stated.min(total - start)).zip(ifds) {
             if tiff.format(ifd)? != format {
                 return Err(Error::data("the pages of one image differ in size, type or compression"));
             }
-            let mut at = [0; 3];
+            described.extend((file == 0).then_some(ifd.index));
+            let (mut at, blocks) = ([0; 3], format.blocks(ifd)?);
             order.iter().zip(region::nth(&stored, start + plane)).for_each(|(&axis, position)| at[axis] = position);
-            pages[region::ordinal(&wanted, &at) as usize] = Some(Page { file, blocks: format.blocks(ifd)? });
+            let is_written = blocks.iter().any(|&(_, len)| len > 0);
+            pages[region::ordinal(&wanted, &at) as usize] = is_written.then_some(Page { file, blocks });
         }
     }
-    if let missing @ 1.. = pages.iter().filter(|page| page.is_none()).count() {
-        warnings.push(format!("{missing} of an image's {total} planes were never written, and are read as 0"));
+    if let (missing @ 1.., false) = (pages.iter().filter(|page| page.is_none()).count(), files.allows_gaps) {
+        return Err(gap(format!("{missing} of an image's {total} planes were never written")));
     }
 
-    let spacing = |name: &str, usual: &str| {
-        AxisStep::new(
-            pixels.attribute(name).and_then(|size| size.trim().parse().ok()),
-            pixels.attribute(&*format!("{name}Unit")).unwrap_or(usual),
-        )
-    };
-    let [z, y, x] = ["PhysicalSizeZ", "PhysicalSizeY", "PhysicalSizeX"].map(|name| spacing(name, "µm"));
     let channel = |node: Node| {
-        let rgba = node.attribute("Color").and_then(|colour| colour.parse::<i64>().ok());
+        let rgb = node.attribute("Color").and_then(|colour| colour.parse::<i64>().ok()).map(|rgba| rgba as u32 >> 8);
         let label = |sample| {
             node.attribute("Name")
                 .map(|name| if format.samples > 1 { format!("{name} {sample}") } else { name.to_owned() })
         };
-        Vec::from_iter(
-            (0..format.samples).map(|sample| Channel { label: label(sample), rgb: rgba.map(|rgba| rgba as u32 >> 8) }),
-        )
+        let lookup_table = if counts[1] == 1 { &palette[..] } else { &[] };
+        let sample = |sample| Channel { label: label(sample), rgb, lookup_table: lookup_table.to_vec() };
+        Vec::from_iter((0..format.samples).map(sample))
     };
     Ok(Image {
         name: node.attribute("Name").map(str::to_owned),
         lengths,
-        sample_colours,
+        metadata,
         calibration: Default::default(),
         units: None,
-        spacings: [spacing("TimeIncrement", "s"), AxisStep::default(), z, y, x],
+        spacings: stage::steps(node, pixels),
         channels: children(pixels, "Channel").take(counts[1] as usize).flat_map(channel).collect(),
         stack: Stack { files: files.all(), format, shape: Vec::new(), row_axis: 0, sample_axis: None, pages },
     })

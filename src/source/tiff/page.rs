@@ -1,7 +1,7 @@
 //! One image of a TIFF file: how its pixels are stored, and where.
 
 use serde_json::Value;
-use tiff_reader::{ByteOrder, Ifd};
+use tiff_reader::{ByteOrder, Ifd, TagValue};
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::directories::{IMAGE_DESCRIPTION, SECOND_DESCRIPTION};
@@ -9,7 +9,9 @@ use super::library_error;
 use crate::zarr::format::NumpyType;
 
 const NEW_SUBFILE_TYPE: u16 = 254;
+const RESOLUTIONS: [u16; 2] = [282, 283];
 const PLANAR_CONFIGURATION: u16 = 284;
+const RESOLUTION_UNIT: u16 = 296;
 const SOFTWARE: u16 = 305;
 pub(super) const COLOR_MAP: u16 = 320;
 const SAMPLE_FORMAT: u16 = 339;
@@ -78,6 +80,10 @@ pub(super) fn is_image(ifd: &Ifd) -> bool {
     subfile_type(ifd) & (1 | 4) == 0
 }
 
+pub(super) fn is_mask(ifd: &Ifd) -> bool {
+    subfile_type(ifd) & 4 != 0
+}
+
 /// True if the page has tags that libtiff writes, and that ImageJ and tifffile leave out. GDAL copies a stack's
 /// description to a plane that it cuts from it, where that description is stale.
 pub(super) fn is_rewritten(ifd: &Ifd) -> bool {
@@ -91,6 +97,27 @@ pub(super) fn is_white_at_zero(ifd: &Ifd) -> bool {
         0 => ifd.photometric_interpretation() == Some(PHOTOMETRIC_WHITE_IS_ZERO),
         count => palette.chunks_exact(count).all(|part| part.is_sorted_by(|one, next| one >= next)),
     }
+}
+
+/// The columns and the rows in a unit of length, each as a number of pixels and the length that they cover.
+pub(super) fn resolutions(ifd: &Ifd) -> [Option<[f64; 2]>; 2] {
+    RESOLUTIONS.map(|code| match &ifd.tag(code)?.value {
+        TagValue::Rational(ratios) => ratios.first().map(|ratio| ratio.map(f64::from)),
+        _ => None,
+    })
+}
+
+pub(super) fn pixels_per_inch(ifd: &Ifd) -> Option<[f64; 2]> {
+    let [across, down] = resolutions(ifd).map(|ratio| ratio.map(|[pixels, length]| pixels / length));
+    (numbers(ifd, RESOLUTION_UNIT) == [2.0]).then_some([across?, down?])
+}
+
+/// The red, green and blue of each value. TIFF has all the reds, then the greens and the blues, in 16 bits.
+pub(super) fn palette(ifd: &Ifd) -> Vec<[u8; 3]> {
+    let levels = numbers(ifd, COLOR_MAP);
+    // As GDAL does, this takes a palette with no level above 255 for one of 8 bits.
+    let (count, shift) = (levels.len() / 3, if levels.iter().any(|&level| level > 255.0) { 8 } else { 0 });
+    (0..count).map(|index| [0, 1, 2].map(|part| (levels[part * count + index] as u64 >> shift) as u8)).collect()
 }
 
 pub(super) fn descriptions(ifd: &Ifd) -> impl Iterator<Item = &str> {

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use tiff_reader::Ifd;
 use zarr_convert_kernels::error::{Error, Result};
 
+use super::mask::Mask;
 use super::sidecars::Sidecars;
 use super::stack::Stack;
 use super::{Tiff, colours, gdal, mask, page};
@@ -99,9 +100,10 @@ fn usual_axis_names(stack: &Stack) -> Vec<String> {
 }
 
 /// The masks of a run's pages as one array, along the axes of `image`.
-fn masks(tiff: &Tiff, masks: &[&Ifd], image: &Stack, names: &[String]) -> Result<FileArray> {
-    let mut stack = tiff.stack(masks)?;
-    if masks.len() != image.pages.len() || stack.format.depth != image.format.depth {
+fn masks(masks: &[Mask], image: &Stack, names: &[String]) -> Result<FileArray> {
+    let mut stack = masks[0].0.stack(&Vec::from_iter(masks.iter().map(|(_, ifd)| *ifd)))?;
+    let is_in_one_file = masks.iter().all(|(file, _)| std::ptr::eq(*file, masks[0].0));
+    if masks.len() != image.pages.len() || stack.format.depth != image.format.depth || !is_in_one_file {
         return Err(Error::data("only some planes of an image have a mask"));
     }
     stack.arrange(image.shape[..image.page_axes()].to_vec());
@@ -121,7 +123,8 @@ pub(super) fn read(tiff: &Tiff, sidecars: &Sidecars, names_axes: bool) -> Result
     let (mut tree, mut axis_lengths) = (FileTree::default(), HashMap::new());
     for (number, ifds) in runs.enumerate() {
         let is_alone = ifds.len() == images.len();
-        let own_masks = ifds.iter().filter_map(|ifd| mask::of(tiff, ifd).transpose()).collect::<Result<Vec<_>>>()?;
+        let own_masks =
+            ifds.iter().filter_map(|ifd| mask::of(tiff, sidecars, ifd).transpose()).collect::<Result<Vec<_>>>()?;
         let (path, mask_path) = match (is_alone, own_masks.is_empty()) {
             (true, true) => (String::new(), String::new()),
             (true, false) => ("image".to_owned(), "mask".to_owned()),
@@ -132,7 +135,7 @@ pub(super) fn read(tiff: &Tiff, sidecars: &Sidecars, names_axes: bool) -> Result
             let stack = stack_run(tiff, ifds, stated.as_ref())?;
             let metadata = gdal::Metadata::of(ifds[0], sidecars)?;
             // Only a name tells which axis the colours run along.
-            let has_colours = colours::are_stated(&metadata.colours);
+            let has_colours = colours::are_stated(&metadata.colours());
             let needs_names = (names_axes && is_alone) || !own_masks.is_empty() || has_colours;
             let stated_names = stated.and_then(|stated| stated.axis_names(&stack));
             let mut names = stated_names.or_else(|| needs_names.then(|| usual_axis_names(&stack)));
@@ -143,10 +146,13 @@ pub(super) fn read(tiff: &Tiff, sidecars: &Sidecars, names_axes: bool) -> Result
                 }
             }
             let mask = match &names {
-                Some(names) if !own_masks.is_empty() => Some(masks(tiff, &own_masks, &stack, names)?),
+                Some(names) if !own_masks.is_empty() => Some(masks(&own_masks, &stack, names)?),
                 _ => None,
             };
             let mut array = metadata.array(stack, &mut tree.warnings)?;
+            for (key, value) in metadata.description_attribute().into_iter().chain(metadata.file_items()) {
+                array.attributes.entry(key).or_insert(value);
+            }
             array.dimensions = names.map(|names| names.into_iter().map(Some).collect());
             if let Some(mask) = mask {
                 array.attributes.insert("ancillary_variables".to_owned(), mask_path.clone().into());

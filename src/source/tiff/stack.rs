@@ -130,7 +130,10 @@ impl Stack {
             order.remove(axis);
             order.insert(if chunks[axis] > 1 { order.len() } else { 0 }, axis);
         }
-        let stored = if unpacking.is_some() { NumpyType::parse(&"<f8".into())? } else { format.stored.clone() };
+        let stored = match &unpacking {
+            Some(unpacking) => NumpyType::parse(&format!("<f{}", unpacking.dtype().size()).into())?,
+            None => format.stored.clone(),
+        };
         // The table is in the header, so a file that is cut short is found out at once.
         let table = parking_lot::Mutex::new(self.table(&chunks)?);
         Ok(FileArray::new(Manifest {

@@ -5,6 +5,7 @@ mod connect;
 mod failure;
 mod remove;
 mod retry;
+mod sizes;
 mod transport;
 mod upload;
 
@@ -192,6 +193,10 @@ impl Store for Remote {
             },
             outcome => Ok(outcome?.into()),
         }
+    }
+
+    fn sizes(&self, keys: &[String]) -> Result<Vec<u64>> {
+        Ok(self.runtime.block_on(sizes::of(self, keys))?)
     }
 
     fn of_gzip_streams(&self) -> Option<Arc<dyn Store>> {

@@ -1,11 +1,13 @@
-//! OME images from arrays, and their lower levels.
+//! OME images and their lower levels.
 
-use std::collections::HashSet;
+mod from_arrays;
+
 use std::sync::Arc;
 
-use zarr_convert_kernels::error::{Error, Result, printable};
+use zarr_convert_kernels::error::Result;
 use zarr_convert_kernels::kernel::Downsample;
 
+pub(super) use self::from_arrays::from_arrays;
 use super::describe::{ONLY_CHANNEL, name_dimensions};
 use super::old_levels::drop_empty_groups;
 use super::{LevelRecipe, Levels, coarser, halvings, label, method_for, method_name};
@@ -13,86 +15,11 @@ use crate::conventions::ome_axes::{self, AxisType};
 use crate::conventions::ome_units::Unit;
 use crate::conventions::{self, geo, ome, omero, roles};
 use crate::dataset::pyramid::ImageLevel;
-use crate::dataset::{AxisKind, Dataset, Dimension, Provenance, Spacing, Variable, VariablePath};
+use crate::dataset::{Dataset, Dimension, Provenance, Spacing, Variable, VariablePath};
 use crate::ops::Context;
-use crate::ops::coordinates::labels::CoordinateLabels;
-use crate::store::{ancestors, join};
+use crate::store::join;
 use crate::zarr::Group;
-use crate::zarr::format::{Attributes, KeyEncoding};
-
-/// Coordinates are evenly spaced within this share of their step.
-const EVENNESS: f64 = 1e-4;
-
-/// Each data variable as an image of one level: the only one at the root, and several each at its own path.
-pub(super) fn from_arrays(context: &mut Context, dataset: &Dataset) -> Result<Dataset> {
-    let data = Vec::from_iter(dataset.data_variables());
-    if data.is_empty() {
-        return Err(Error::usage("there is no data variable to make an image of"));
-    }
-    let mut images =
-        Dataset { file_format: dataset.file_format, ..Dataset::new(dataset.location.clone(), dataset.format) };
-    let mut described = HashSet::new();
-    for (path, variable) in &data {
-        let (image, mut variable) = (if data.len() == 1 { "" } else { path }, (***variable).clone());
-        name_dimensions(context, &mut variable, false);
-        for dim in &mut variable.dims {
-            let is_described = describe(dim, CoordinateLabels::along(&context.sources, dataset, path, dim)?);
-            described.extend(dim.name.as_ref().filter(|_| is_described).and_then(|name| dataset.resolve(path, name)));
-        }
-        conventions::edit(&mut variable, |attributes| {
-            attributes.retain(|key, _| !roles::is_reference(key) && !geo::is_georeferencing(key))
-        });
-        let is_label = variable.pyramid.as_ref().is_some_and(|level| level.is_label);
-        variable.pyramid = Some(ImageLevel {
-            is_label,
-            old_levels: Some(0),
-            needs_windows: true,
-            ..ImageLevel::new(image.to_owned(), true)
-        });
-        images.variables.insert(VariablePath::Member(join(image, "0")), Arc::new(variable));
-        for folder in ancestors(image) {
-            let old = dataset.groups.get(folder).filter(|_| !dataset.is_array());
-            let (mut attributes, is_consolidated) =
-                old.map(|old| (old.attributes.clone(), old.is_consolidated)).unwrap_or_default();
-            attributes.retain(|key, _| !roles::is_reference(key) && !geo::is_georeferencing(key));
-            let group = Group { path: folder.to_owned(), format: dataset.format, attributes, is_consolidated };
-            images.groups.entry(folder.to_owned()).or_insert_with(|| Arc::new(group));
-        }
-    }
-    let lost = dataset.members().filter(|(path, variable)| !variable.is_data() && !described.contains(*path));
-    let lost = Vec::from_iter(lost.map(|(path, _)| printable(path))).join(", ");
-    if !lost.is_empty() {
-        context.warn(format!("an OME image has no place for {lost}, so that is left out"));
-    }
-    Ok(images)
-}
-
-/// Takes a dimension's labels or spacing from its coordinate. Returns false if that loses some of the coordinate's
-/// information.
-fn describe(dim: &mut Dimension, labels: Option<CoordinateLabels>) -> bool {
-    let Some(labels) = labels else { return true };
-    if AxisType::of(&Attributes::new(), dim) == AxisType::Channel
-        && !matches!(&labels, CoordinateLabels::Numbers(numbers) if numbers.unit.as_deref().and_then(Unit::parse).is_some())
-    {
-        if dim.axis.labels.is_empty() {
-            dim.axis.labels = (0..labels.len()).map(|place| labels.text(place)).collect();
-        }
-        dim.axis.kind = AxisKind::Channel;
-        return true;
-    }
-    let CoordinateLabels::Numbers(numbers) = labels else { return false };
-    let values = Vec::from_iter(numbers.values.iter().map(|value| value.to_f64()));
-    let (Some(&start), Some(last)) = (values.first(), values.last()) else { return true };
-    let step = if values.len() > 1 { (last - start) / (values.len() - 1) as f64 } else { 1.0 };
-    let is_even =
-        values.iter().zip(0..).all(|(value, n)| (value - start - step * f64::from(n)).abs() <= step.abs() * EVENNESS);
-    if let Some(unit) = numbers.unit.as_deref().and_then(Unit::parse).filter(|_| is_even && step != 0.0) {
-        dim.axis.spacing.get_or_insert(Spacing { start, step, unit: Some(unit.name.into()) });
-    }
-    // Numbers that count the planes, as those in the names of files do, say no more than their order.
-    let is_count = is_even && step == 1.0 && (start == 0.0 || start == 1.0);
-    is_count || dim.axis.spacing.is_some()
-}
+use crate::zarr::format::KeyEncoding;
 
 /// Gives each image whose levels have been taken away its new ones, and its metadata.
 pub(super) fn add_levels(
@@ -186,7 +113,12 @@ fn image_levels(
             dims[axis] = coarser(dim, factors[axis], len);
         }
         recipes.push(LevelRecipe::new(factors, method)?);
-        all.push(Variable { dims, pyramid: Some(ImageLevel::new(group.path.clone(), false)), ..above.clone() });
+        let mut level = Variable { dims, pyramid: Some(ImageLevel::new(group.path.clone(), false)), ..above.clone() };
+        // The arrays beside the levels, and a map's transform, are on the grid of level 0.
+        conventions::edit(&mut level, |attributes| {
+            attributes.retain(|key, _| !roles::is_reference(key) && !geo::is_georeferencing(key))
+        });
+        all.push(level);
     }
     ome_axes::describe(group, &Vec::from_iter(all.iter().map(|level| &level.dims[..])), &method_name(method), is_label);
     if !is_label {
@@ -202,7 +134,7 @@ fn complete_channels(group: &mut Group, full: &Variable) -> Result<bool> {
     let only = Vec::from_iter(full.text_attribute(ONLY_CHANNEL).map(str::to_owned));
     let channels = full.dims.iter().find(|dim| AxisType::of(&group.attributes, dim) == AxisType::Channel);
     let (count, labels) = channels.map_or((1, &only[..]), |dim| (dim.len as usize, &dim.axis.labels[..]));
-    Ok(omero::complete(&mut group.attributes, count, labels, limits))
+    Ok(omero::complete(&mut group.attributes, count, (labels, &omero::samples(&full.attributes, count)), limits))
 }
 
 /// The length and the pixel size of each space axis, in the unit of the last axis.
