@@ -1,5 +1,8 @@
 //! Missing values, packing and units, as xarray reads them.
 
+pub(crate) mod axes;
+pub(crate) mod flags;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 use zarr_convert_kernels::dtype::{DType, Kind, Number, Scalar};

@@ -38,16 +38,15 @@ fn from_value(value: &Value) -> Option<Crs> {
 
 fn from_cf(attributes: &Attributes) -> Option<Crs> {
     let name = attributes.get("grid_mapping_name")?.as_str()?;
-    let projection = match name {
-        "latitude_longitude" => None,
-        "rotated_latitude_longitude" => return None,
-        method => Some(method),
-    };
     let parameters = attributes.iter().flat_map(|(key, value)| {
         let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
         values.iter().filter_map(|value| Some((key.as_str(), value.as_f64()?)))
     });
-    Some(Crs::from_parameters(name, projection, parameters))
+    match name {
+        "rotated_latitude_longitude" => Crs::rotated(parameters),
+        "latitude_longitude" => Some(Crs::from_parameters(name, None, parameters)),
+        method => Some(Crs::from_parameters(name, Some(method), parameters)),
+    }
 }
 
 /// The WKT of the map at `path`: as it or its grid mapping spells it, or else that of its EPSG code.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use zarr_convert_kernels::error::Result;
 
+use super::cf::axes;
 use super::{geo, georeference, multiscales, roles};
 use crate::dataset::{AxisKind, Dataset, Dimension, Georeference, Role, Variable, VariablePath};
 use crate::store::split;
@@ -26,6 +27,7 @@ pub(crate) fn extract(dataset: &Dataset, path: &VariablePath) -> Result<Dataset>
         |dim: &Dimension| array.dims.iter().all(|own| own.name.is_none() || own.name != dim.name || own.len == dim.len);
     let mut pending: Vec<&str> = roles::coordinate_names(array.dimension_names(), &array.attributes).collect();
     pending.extend(dataset.mask(path).map(|(name, _)| name));
+    pending.extend(axes::topology_name(array));
     while let Some(name) = pending.pop() {
         let is_new = !name.contains('/') && operand.member(name).is_none();
         let Some(found) = dataset.resolve(path, name).filter(|_| is_new) else { continue };

@@ -1,7 +1,7 @@
-//! Coordinate reference systems, read only as far as it takes to know that two differ.
+//! Coordinate reference systems, read only as far as it takes to know that two are the same.
 //!
-//! One CRS has many spellings, so text is never compared. Two differ if their EPSG codes do, or else if the numbers
-//! that define their projections do. Where neither is known, they are taken to be the same.
+//! One CRS has many spellings. Two are the same if their EPSG codes are, or else the numbers that define their
+//! projections. Where neither is known, they must have the same text.
 
 mod epsg;
 mod parse;
@@ -14,8 +14,9 @@ use zarr_convert_kernels::error::printable;
 pub(crate) use self::epsg::{wkt_of_code, wkt_of_text};
 
 /// Each family of projections, and what its name holds in WKT, CF and PROJ strings. The first match counts.
-const FAMILIES: [&[&str]; 8] = [
+const FAMILIES: [&[&str]; 14] = [
     &["transversemercator", "gausskruger", "tmerc", "utm"],
+    &["obliquemercator", "somerc", "rectifiedskew", "swissoblique"],
     &["merc"],
     &["stere"],
     &["azimuthalequalarea", "laea"],
@@ -23,16 +24,25 @@ const FAMILIES: [&[&str]; 8] = [
     &["conformal", "lcc"],
     &["sinu"],
     &["geos"],
+    &["cylindricalequalarea", "cea", "behrmann"],
+    &["equirectangular", "equidistantcylindrical", "platecarree", "eqc"],
+    &["azimuthalequidistant", "aeqd"],
+    &["equalearth", "eqearth"],
+    &["polyconic", "poly"],
 ];
 
 /// A false origin is given in metres, in feet or in US survey feet.
 const LENGTH_UNITS: [f64; 3] = [1.0, 0.3048, 1200.0 / 3937.0];
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Crs {
     name: String,
     code: Option<u32>,
     definition: Option<Definition>,
+    /// The latitude and longitude of a rotated grid's north pole, and the grid's longitude of the true pole.
+    pole: Option<[f64; 3]>,
+    /// The text that states the CRS, without spaces, if nothing else is known of it.
+    text: Option<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -40,11 +50,42 @@ struct Definition {
     is_projected: bool,
     /// An index into [`FAMILIES`].
     family: Option<usize>,
+    /// The letters of the projection's name, which tell it from others outside the families.
+    method: String,
+    scale: Option<f64>,
+    datum: Option<Datum>,
     /// The parameters that are not 0. Formats disagree on their names, so only their kinds are kept.
     longitudes: Vec<f64>,
     latitudes: Vec<f64>,
     false_origin: Vec<f64>,
     semi_major_axis: Option<f64>,
+}
+
+/// What a datum's name says. Formats abbreviate it in many ways, but keep its year.
+#[derive(Clone, Debug)]
+struct Datum {
+    words: String,
+    /// The last two digits of the year.
+    year: Option<u32>,
+}
+
+impl Datum {
+    /// `None` for a name that only tells the ellipsoid.
+    fn named(name: &str) -> Option<Self> {
+        let words = letters(name.trim_start_matches("D_")).replace("datum", "").replace("ensemble", "");
+        let is_unnamed = ["unknown", "unnamed", "undefined", "notspecified", "basedon", "grs", "spher", "custom"];
+        let digits = name.split(|letter: char| !letter.is_ascii_digit()).find(|digits| !digits.is_empty());
+        let year = digits.filter(|digits| matches!(digits.len(), 2 | 4)).and_then(|digits| digits.parse::<u32>().ok());
+        let is_named = !words.is_empty() && !is_unnamed.iter().any(|part| words.contains(part));
+        is_named.then(|| Self { words, year: year.map(|year| year % 100) })
+    }
+
+    fn differs(&self, other: &Self) -> bool {
+        match (self.year, other.year) {
+            (Some(one), Some(other)) => one != other,
+            _ => !self.words.contains(&other.words) && !other.words.contains(&self.words),
+        }
+    }
 }
 
 fn letters(name: &str) -> String {
@@ -54,16 +95,20 @@ fn letters(name: &str) -> String {
 impl Definition {
     fn projected(method: &str) -> Self {
         let method = letters(method);
+        // PROJ's name for the oblique Mercator is also a part of "Pseudo Mercator".
+        let method = if method == "omerc" { "obliquemercator".to_owned() } else { method };
         let family = FAMILIES.iter().position(|names| names.iter().any(|name| method.contains(name)));
-        Self { is_projected: true, family, ..Self::default() }
+        Self { is_projected: true, family, method, ..Self::default() }
     }
 
     fn add_parameter(&mut self, name: &str, value: f64) {
         let name = letters(name);
         let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
-        if has(&["semimajor", "earthradius"]) {
+        if has(&["semimajor", "earthradius"]) || name == "a" || name == "r" {
             self.semi_major_axis = Some(value);
-        } else if value == 0.0 || !self.is_projected || has(&["scale", "primemeridian"]) {
+        } else if has(&["scale"]) || name == "k" || name == "k0" {
+            self.scale = Some(value);
+        } else if value == 0.0 || !self.is_projected || has(&["primemeridian"]) {
         } else if has(&["easting", "northing"]) || name == "x0" || name == "y0" {
             self.false_origin.push(value);
         } else if name.starts_with("lon") || has(&["longitude", "meridian"]) {
@@ -85,8 +130,12 @@ impl Definition {
         };
         let same = |one: &[f64], other: &[f64], unit: f64| covers(one, other, unit) && covers(other, one, 1.0 / unit);
         let (own, theirs) = (&self.false_origin, &other.false_origin);
+        let is_named_alike = self.method.starts_with(&other.method) || other.method.starts_with(&self.method);
         self.is_projected != other.is_projected
-            || matches!((self.family, other.family), (Some(one), Some(other)) if one != other)
+            || self.family != other.family
+            || (self.family.is_none() && !is_named_alike)
+            || matches!((self.scale, other.scale), (Some(one), Some(other)) if (one - other).abs() > 1e-7)
+            || matches!((&self.datum, &other.datum), (Some(one), Some(other)) if one.differs(other))
             || matches!((self.semi_major_axis, other.semi_major_axis), (Some(one), Some(other)) if (one - other).abs() > 1.0)
             || !same(&self.longitudes, &other.longitudes, 1.0)
             || !same(&self.latitudes(), &other.latitudes(), 1.0)
@@ -109,20 +158,28 @@ impl Crs {
         self.definition.as_ref().map(|definition| !definition.is_projected)
     }
 
-    pub fn differs(&self, other: &Self) -> bool {
+    /// Whether both are known to be one CRS.
+    pub fn is_same(&self, other: &Self) -> bool {
+        if let (Some(one), Some(other)) = (self.pole, other.pole) {
+            return one
+                .iter()
+                .zip(other)
+                .all(|(one, other)| ((one - other + 180.0).rem_euclid(360.0) - 180.0).abs() < 1e-4);
+        }
         match (self.code, other.code, &self.definition, &other.definition) {
-            (Some(one), Some(other), ..) => one != other,
-            (.., Some(one), Some(other)) => one.differs(other),
-            _ => false,
+            (Some(one), Some(other), ..) => one == other,
+            (.., Some(one), Some(other)) => !one.differs(other),
+            _ => self.text.is_some() && self.text == other.text,
         }
     }
 }
 
 impl fmt::Display for Crs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.code {
-            Some(code) => write!(f, "EPSG:{code}"),
-            None => write!(f, "\"{}\"", printable(&self.name)),
+        match (self.code, self.pole) {
+            (Some(code), _) => write!(f, "EPSG:{code}"),
+            (None, Some([latitude, longitude, _])) => write!(f, "rotated pole at {latitude}, {longitude}"),
+            (None, None) => write!(f, "\"{}\"", printable(&self.name)),
         }
     }
 }

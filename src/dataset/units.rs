@@ -1,5 +1,8 @@
 //! What a variable's physical values count.
 
+mod spelling;
+
+pub(crate) use self::spelling::UnitFormula;
 use crate::time::calendar::Calendar;
 use crate::time::units::TimeUnits;
 
@@ -19,6 +22,12 @@ impl Units {
 
     pub fn text(&self) -> Option<&str> {
         self.text.as_deref()
+    }
+
+    /// Whether both are one unit, however it is spelled. As in CF, a variable without units holds pure numbers.
+    pub fn is_same(&self, other: &Self) -> bool {
+        let [own, theirs] = [self, other].map(|units| units.text().unwrap_or(""));
+        own == theirs || UnitFormula::parse(own).size_in(&UnitFormula::parse(theirs)) == Some(1.0)
     }
 
     pub fn calendar_name(&self) -> Option<&str> {

@@ -19,7 +19,7 @@ use super::operators::{infix, prefix};
 use super::parse::{Argument, Expression, Syntax, SyntaxTree, TIME_FUNCTIONS};
 use super::reduction_call::reduction;
 use super::reductions::REDUCTIONS;
-use super::shape::{Alignment, Dim, Value, broadcast};
+use super::shape::{Alignment, Dim, LabelOrder, Origin, Value, broadcast, check_codes};
 use super::subscript::{LabelQuery, index, position_of};
 use super::view::Pick;
 use super::{along, missing};
@@ -61,6 +61,21 @@ pub(crate) trait Scope {
 
     /// Fails if a dimension's groups are not those that the coordinate of another operand along it names.
     fn check_groups(&self, _dim: &Dim) -> Result<()> {
+        Ok(())
+    }
+
+    /// The groups along a dimension of an operand that is named after a part of a time, such as `month`.
+    fn stored_groups(&self, _dim: &Dim) -> Result<TimeGrouper> {
+        Err(no_coordinates())
+    }
+
+    /// The order in which an axis of one operand has the labels of the leader's. Each comes with its length.
+    fn order(&self, _leader: (Origin, u64), _other: (Origin, u64)) -> Result<LabelOrder> {
+        Ok(LabelOrder::Same)
+    }
+
+    /// Fails if two operands are flags whose codes have different meanings.
+    fn check_codes(&self, _operands: [usize; 2]) -> Result<()> {
         Ok(())
     }
 
@@ -236,6 +251,9 @@ impl<'a> Compiler<'a> {
 
     fn operator(&mut self, symbol: &str, left: Value, right: Value) -> Result<Value> {
         let (mut values, dims) = broadcast(self, vec![left, right])?;
+        if matches!(symbol, "==" | "!=" | "<" | "<=" | ">" | ">=" | "-" | "|") {
+            check_codes(self, &values)?;
+        }
         missing::before_infix(&mut self.builder, symbol, &mut values)?;
         let term = infix(&mut self.builder, symbol, values[0].term, values[1].term)?;
         let missing = missing::after_infix(&mut self.builder, symbol, &values)?;
@@ -301,6 +319,9 @@ impl<'a> Compiler<'a> {
             values.push(value);
         }
         let (mut values, dims) = broadcast(self, values).locate(span)?;
+        if matches!(name, "where" | "minimum" | "maximum" | "fmin" | "fmax") {
+            check_codes(self, &values[usize::from(name == "where")..]).locate(span)?;
+        }
         let second = trees.get(1).copied().flatten().map(|_| values[1].term);
         missing::before_call(&mut self.builder, function, &mut values, second).locate(span)?;
         let mut given = values[1..].iter().map(|value| value.term);

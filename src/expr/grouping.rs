@@ -115,8 +115,9 @@ fn find_original_dim(values: &[Value], n: usize, place: usize) -> Option<Dim> {
     let mut candidates = others.flat_map(|(_, other)| other.dims.iter().rev().enumerate());
     let found = candidates.find(|&(from_end, dim)| {
         let is_original = |original: &Dim| match (&original.name, &dim.name) {
-            (Some(name), Some(theirs)) => {
-                name == theirs && (are_grouped_alike(original, dim) || own.name != dim.name || dim.grouping.is_none())
+            (Some(_), Some(_)) => {
+                original.is_one_axis_with(dim)
+                    && (are_grouped_alike(original, dim) || own.name != dim.name || dim.grouping.is_none())
             }
             _ => from_end == dims.len() - 1 - place && dim.len == original.len && are_grouped_alike(original, dim),
         };

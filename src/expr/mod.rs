@@ -37,7 +37,7 @@ pub(crate) use lineage::{LabelUnits, Lineage};
 pub(crate) use missing::{either, split_nullable};
 pub(crate) use parse::{Expression, Selection};
 pub(crate) use reductions::first_reduced_axis;
-pub(crate) use shape::{Alignment, Dim, Locator, Origin, Value};
+pub(crate) use shape::{Alignment, AxisDirection, AxisIdentity, AxisPair, Dim, LabelOrder, Locator, Origin, Value};
 pub(crate) use subscript::{LabelQuery, Picks, picks, subscript, take};
 pub(crate) use tape::{Slot, Step, Tape};
 pub(crate) use view::{AxisId, AxisMap, Index, Pick, View, axis_of};

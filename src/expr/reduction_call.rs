@@ -13,7 +13,7 @@ use super::frame::{Frame, GroupTable, Membership};
 use super::grouping::{Grouper, Grouping, TimeGrouper};
 use super::parse::{Argument, Syntax, SyntaxTree};
 use super::reductions::{Groups, ReductionRequest, Statistic, reduce};
-use super::shape::{Dim, Value, broadcast};
+use super::shape::{Dim, Value, broadcast, match_names};
 use super::{positional, weighted};
 
 /// A call's arguments, by the names of its parameters.
@@ -81,10 +81,15 @@ pub(super) fn reduction(
 
     let mut values = vec![compiler.lower(call.get("a").unwrap_or(&arguments[0].value))?];
     let by_operand = call.get("by").filter(|tree| !matches!(tree.syntax, Syntax::Text(_)));
-    let labels = by_operand.map(|tree| Labels::new(compiler, tree)).transpose()?;
+    let mut labels = by_operand.map(|tree| Labels::new(compiler, tree)).transpose()?;
     values.extend(call.get("weights").map(|tree| compiler.lower(tree)).transpose()?);
     values.extend(labels.as_ref().map(|labels| labels.operand.clone()));
     if values.len() > 1 {
+        // The labels are found again among the broadcast dimensions by their names.
+        match_names(&mut values).locate(span)?;
+        if let (Some(labels), Some(matched)) = (&mut labels, values.last()) {
+            labels.operand.dims.clone_from(&matched.dims);
+        }
         let (met, dims) = broadcast(compiler, values).locate(span)?;
         values = met.into_iter().map(|value| Value { dims: dims.clone(), ..value }).collect();
     }

@@ -17,6 +17,11 @@ pub(crate) struct AxisMap {
 impl AxisMap {
     pub const IDENTITY: Self = Self { start: 0, step: 1, repeat: 1 };
 
+    /// The map that takes `len` positions from the last to the first.
+    pub fn reversed(len: u64) -> Self {
+        Self { start: len.saturating_sub(1), step: -1, repeat: 1 }
+    }
+
     /// The position before it is divided by `repeat`.
     fn fine(self, i: u64) -> u64 {
         self.start.wrapping_add_signed(self.step.wrapping_mul(i as i64))

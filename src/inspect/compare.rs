@@ -11,6 +11,7 @@ use zarr_convert_kernels::kernel::{Binary, Fold};
 use super::difference::{Compared, difference};
 use super::{Findings, attributes, each_input, stats};
 use crate::conventions::cf;
+use crate::conventions::cf::flags::{self, FlagMeanings};
 use crate::dataset::{Dataset, Variable, VariablePath};
 use crate::exec::Monitor;
 use crate::expr::{AxisMap, Graph, Index, Node, NodeId, Source, axis_of, nodes};
@@ -50,7 +51,8 @@ struct Pending {
     error: NodeId,
 }
 
-/// Compares the job's two inputs. `tolerance` is for data variables, and coordinates must be the same.
+/// Compares the job's two inputs. `tolerance` is for data variables, and coordinates are equal within a
+/// thousandth of their step.
 pub(crate) fn compare(job: &Job, tolerance: f64, monitor: &Monitor) -> Result<Vec<Findings<Comparison>>> {
     each_input(job, true, monitor, |open, inputs| {
         if inputs.len() != 2 {
@@ -122,7 +124,12 @@ fn compare_pair(
     let are_times = matches!(times, [Some(one), Some(other)] if one.calendar.shares_days_with(other.calendar));
     let is_packed = [one, other].iter().any(|side| side.cf.as_ref().is_some_and(|cf| cf.is_packed()));
     // Times are compared as instants, and the valid range is in stored values.
-    let is_ignored = |key: &str| (are_times && cf::is_time_units(key)) || (is_packed && cf::is_valid_range(key));
+    let is_ignored = |key: &str| {
+        (are_times && cf::is_time_units(key))
+            || (is_packed && cf::is_valid_range(key))
+            || (key == "units" && one.units.is_same(&other.units))
+            || (flags::is_flag_attribute(key) && FlagMeanings::of(one) == FlagMeanings::of(other))
+    };
     found.differences = attributes::differences([&one.attributes, &other.attributes], is_ignored);
     let names = [one, other].map(|side| Vec::from_iter(side.dimension_names()));
     if names[0] != names[1] && names.iter().all(|names| !names.is_empty()) {
@@ -131,6 +138,10 @@ fn compare_pair(
     if one.shape() != other.shape() {
         found.differences.push(format!("the shapes are {:?} and {:?}", one.shape(), other.shape()));
         return Ok((found, None));
+    }
+    if Coordinate::agrees_in(&context.sources, sides, path)? {
+        let max_error = one.cf.is_some().then_some(Number::Float(0.0));
+        return Ok((ArrayComparison { differing: Some(0), max_error, ..found }, None));
     }
     if one.cf.is_some() && other.cf.is_some() && (!are_times || times[0] == times[1] && one.dims.len() > 1) {
         let graph = &mut context.graph;

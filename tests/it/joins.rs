@@ -72,10 +72,14 @@ fn computed_values_are_appended_in_the_stores_packing() {
 #[test]
 fn an_append_that_fails_leaves_the_store_as_it_was() {
     let desk = months();
-    desk.ok("jan out --append time --var v --each a/4 --dtype u8 --nodata 255");
+    desk.ok("jan out --append time --var v --each a/4 --dtype u8 --nodata 255 --attr v@units=K");
     let before = files(&desk.path(""));
     desk.refused("feb out --append time --var v", 1, "new values take the type, packing and marker of");
-    desk.refused("jan out --append time --var v --each a/5 --dtype u8 --nodata 255", 1, "old values never change");
+    desk.refused(
+        "jan out --append time --var v --each a/5 --dtype u8 --nodata 255 --attr v@units=K",
+        1,
+        "old values never change",
+    );
     assert!(files(&desk.path("")) == before);
 }
 

@@ -1,6 +1,7 @@
 //! The command and the library, as their users meet them.
 
 mod aggregation;
+mod alignment;
 mod appends;
 mod architecture;
 mod command;

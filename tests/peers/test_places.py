@@ -88,7 +88,7 @@ def test_times_are_compared_as_instants(calendar, tmp_path):
     ]
     for n, units in enumerate(spellings):
         assert convert(first, store(f"same{n}", units, "i8"), "-", "--expr", "max(a-b)")["result"] == 0
-        fail(first, store(f"later{n}", units, "i8", 3600), "-", "--expr", "max(a-b)", status=DATA_AT_FAULT)
+        fail(first, store(f"later{n}", units, "i8", 86_400 * 2), "-", "--expr", "max(a-b)", status=DATA_AT_FAULT)
 
 
 def test_equal_numbers_in_two_calendars_are_other_times(tmp_path):

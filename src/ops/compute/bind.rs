@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use zarr_convert_kernels::error::{Error, Result, printable};
 
 use crate::conventions::extract;
-use crate::dataset::{Binding, Dataset, Variable, VariablePath};
+use crate::dataset::{Binding, Dataset, Role, Variable, VariablePath};
 use crate::expr::{Expression, constant, nearest};
 use crate::ops::Context;
 use crate::ops::coordinates::{compare, names, time_parts};
@@ -155,7 +155,10 @@ impl<'a> Names<'a> {
             let agrees =
                 |&other: &InputVariable| compare::agree(self.sources, self.variable(found[0]), self.variable(other));
             if found[1..].iter().map(agrees).collect::<Result<Vec<_>>>()?.iter().all(|agrees| *agrees)
-                && self.variable(found[0]).dims.len() == 1
+                && !self.variable(found[0]).dims.is_empty()
+                && found.iter().all(|&member| {
+                    self.variable(member).role == Role::Coordinate || self.variable(member).dims.len() == 1
+                })
             {
                 found.truncate(1);
             }

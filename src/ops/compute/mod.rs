@@ -2,6 +2,7 @@
 
 pub(super) mod bind;
 mod block_coordinates;
+mod climatology;
 mod each;
 mod grouped;
 pub(super) mod image_or_arrays;
@@ -21,9 +22,9 @@ pub(crate) use self::each::Each;
 pub(super) use self::each::NAME as EACH_NAME;
 use self::result::Evaluated;
 use self::scope::Operands;
-use super::align::operands::Aligner;
+use super::align::operands::with_names_of;
 use super::{Context, Operation, Outcome};
-use crate::dataset::{ARRAY, Dataset, Grid};
+use crate::dataset::{ARRAY, Dataset};
 use crate::expr::{Builder, Compiler, Dim, Expression, Source};
 
 pub(crate) struct Compute {
@@ -73,7 +74,7 @@ impl Compute {
     /// The result of each expression. `None` if the expressions have asked for a scan.
     fn results(&self, context: &mut Context, operands: &[Dataset]) -> Result<Option<Vec<ExpressionResult<'_>>>> {
         let grids = Vec::from_iter(operands.iter().map(|operand| operand.grid(ARRAY)));
-        let Some(mut evaluated) = self.compile(context, operands, &grids)? else { return Ok(None) };
+        let Some(mut evaluated) = self.compile(context, operands)? else { return Ok(None) };
         if self.is_printed {
             keep_printed(context, &mut evaluated);
         }
@@ -84,26 +85,22 @@ impl Compute {
                     "with --resample, a selection would come after the reduction; subscript inside it, as in mean((a+b)[x=0:10])",
                 ));
             }
-            let result = result::dataset(context, operands, &grids, &evaluated, self.raw)?;
+            let renamed = with_names_of(&evaluated.dims, operands)?;
+            let result =
+                result::dataset(context, renamed.as_deref().unwrap_or(operands), &grids, &evaluated, self.raw)?;
             results.push((expression, evaluated, result));
         }
         Ok(Some(results))
     }
 
-    fn compile(
-        &self,
-        context: &mut Context,
-        operands: &[Dataset],
-        grids: &[Grid],
-    ) -> Result<Option<Vec<(&Expression, Evaluated)>>> {
+    fn compile(&self, context: &mut Context, operands: &[Dataset]) -> Result<Option<Vec<(&Expression, Evaluated)>>> {
         let mut by_source: HashMap<Source, Vec<usize>> = HashMap::new();
         for (operand, dataset) in operands.iter().enumerate() {
             for source in context.graph.sources_of(&dataset.variables[ARRAY].node) {
                 by_source.entry(source).or_default().push(operand);
             }
         }
-        let scope = Operands::new(&context.sources, &context.scans, operands, grids, self.raw);
-        let mut aligner = Aligner::new(&context.sources, operands, grids);
+        let scope = Operands::new(&context.sources, &context.scans, operands, self.raw);
         let mut compiler = Compiler::new(Builder { graph: &mut context.graph, rule: self.rule }, &scope, self.resample);
         let mut evaluated = Vec::new();
         for expression in &*self.expressions {
@@ -113,7 +110,7 @@ impl Compute {
             }
             let is_nullable = value.missing.is_some();
             let node = compiler.node_with_nan(&mut value)?;
-            let shifted = aligner.check(std::mem::take(&mut compiler.alignments))?;
+            let shifted = scope.aligner.check(std::mem::take(&mut compiler.alignments))?;
             let sources = compiler.builder.graph.sources(&[node]);
             let mut used: Vec<usize> =
                 sources.iter().filter_map(|source| by_source.get(source)).flatten().copied().collect();

@@ -7,12 +7,15 @@ use zarr_convert_kernels::dtype::{DType, Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{LabelIndex, PackedInts};
 
-use super::{label_subscript, operand};
-use crate::dataset::{ARRAY, Dataset, Grid, Variable};
+use super::{climatology, label_subscript, operand};
+use crate::conventions::cf::axes;
+use crate::dataset::{ARRAY, Dataset, Variable};
 use crate::expr::{
-    self, AxisMap, Compiler, CoordinateValues, Dim, Graph, Grouper, LabelQuery, LabelUnits, Locator, NodeId, Origin,
-    Pick, Scope, TimeGrouper, Value,
+    self, AxisMap, Compiler, CoordinateValues, Dim, Graph, Grouper, LabelOrder, LabelQuery, LabelUnits, Locator,
+    NodeId, Origin, Pick, Scope, TimeGrouper, Value,
 };
+use crate::ops::align::labels::TOLERANCE;
+use crate::ops::align::operands::Aligner;
 use crate::ops::coordinates::labelling::{Labelling, as_times};
 use crate::ops::coordinates::labels::CoordinateLabels;
 use crate::ops::coordinates::times::TimeEncoding;
@@ -26,16 +29,23 @@ pub(super) struct Operands<'a> {
     sources: &'a Sources,
     scans: &'a Scans,
     datasets: &'a [Dataset],
-    grids: &'a [Grid],
+    pub aligner: Aligner<'a>,
     by_name: HashMap<&'a str, usize>,
     /// True if `--raw` asks for stored values.
     raw: bool,
 }
 
 impl<'a> Operands<'a> {
-    pub fn new(sources: &'a Sources, scans: &'a Scans, datasets: &'a [Dataset], grids: &'a [Grid], raw: bool) -> Self {
+    pub fn new(sources: &'a Sources, scans: &'a Scans, datasets: &'a [Dataset], raw: bool) -> Self {
         let name = |(n, dataset): (usize, &'a Dataset)| Some((dataset.binding.as_ref()?.name.as_str(), n));
-        Self { sources, scans, datasets, grids, by_name: datasets.iter().enumerate().filter_map(name).collect(), raw }
+        Self {
+            sources,
+            scans,
+            datasets,
+            aligner: Aligner::new(sources, datasets),
+            by_name: datasets.iter().enumerate().filter_map(name).collect(),
+            raw,
+        }
     }
 
     fn labelling(&self, dim: &Dim) -> Result<Option<Labelling>> {
@@ -73,19 +83,10 @@ impl Scope for Operands<'_> {
         let mut dims = Vec::new();
         for (axis, dim) in array.dims.iter().enumerate() {
             let origin = Origin { operand, axis, map: AxisMap::IDENTITY };
-            let (grid, is_on_map) = (&self.grids[operand], dim.axis.is_on_map());
-            let has_coordinate = dataset.coordinate(ARRAY, dim)?.is_some();
-            let references = Locator::ALL.map(|reference| {
-                let is_stated = match reference {
-                    Locator::Crs => is_on_map && grid.crs.is_some(),
-                    Locator::Coordinate => has_coordinate,
-                    Locator::Transform => is_on_map && grid.transform.is_some(),
-                };
-                is_stated.then_some(origin)
-            });
             dims.push(Dim {
                 origins: vec![origin],
-                references,
+                references: self.aligner.references(origin)?,
+                identity: Some(Arc::new(axes::identity(dataset, ARRAY, dim))),
                 is_band: names::is_band(dim),
                 ..Dim::new(dim.len, dim.name.clone())
             });
@@ -142,18 +143,37 @@ impl Scope for Operands<'_> {
     }
 
     fn check_groups(&self, dim: &Dim) -> Result<()> {
-        let ungrouped = Dim { grouping: None, ..dim.clone() };
+        let origins = Vec::from_iter(dim.references[Locator::Labels as usize]);
+        let is_image =
+            origins.iter().any(|own| self.datasets[own.operand].variables[ARRAY].dims[own.axis].axis.spacing.is_some());
+        let ungrouped = Dim { grouping: None, origins, ..dim.clone() };
         let (Some(own), Some(theirs)) = (self.labelling(dim)?, self.labelling(&ungrouped)?) else { return Ok(()) };
         let differs = |&i: &usize| match (&own.labels, &theirs.labels) {
             (CoordinateLabels::Numbers(own), CoordinateLabels::Numbers(theirs)) => {
+                let neighbour = own.values.get(if i > 0 { i - 1 } else { usize::from(own.values.len() > 1) }).to_f64();
                 let [own, theirs] = [own, theirs].map(|numbers| numbers.values.get(i).to_f64());
-                (own - theirs).abs() > own.abs() * f64::from(f32::EPSILON)
+                // Many writers put the first pixel's centre at the same place in every level of an image.
+                let tolerance = (neighbour - own).abs() * if is_image { 0.5 } else { TOLERANCE };
+                (own - theirs).abs() > tolerance.max(own.abs() * f64::from(f32::EPSILON))
             }
             (own, theirs) => own.text(i) != theirs.text(i),
         };
         let Some(place) = (0..own.labels.len().min(theirs.labels.len())).find(differs) else { return Ok(()) };
         let (own, theirs) = (own.labels.text(place), theirs.labels.text(place));
         Err(Error::data(format!("group {place} is {own}, and it meets an operand whose coordinate there is {theirs}")))
+    }
+
+    fn stored_groups(&self, dim: &Dim) -> Result<TimeGrouper> {
+        let labels = self.labelling(dim)?.map(|labelling| labelling.labels);
+        climatology::groups(dim.name.as_deref().unwrap_or(""), dim.len, labels)
+    }
+
+    fn order(&self, leader: (Origin, u64), other: (Origin, u64)) -> Result<LabelOrder> {
+        self.aligner.order(leader, other)
+    }
+
+    fn check_codes(&self, operands: [usize; 2]) -> Result<()> {
+        self.aligner.check_codes(operands)
     }
 
     fn coordinate_values(&self, dim: &Dim) -> Result<CoordinateValues> {

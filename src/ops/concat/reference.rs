@@ -1,32 +1,42 @@
 //! A variable's reference: what the first input that has the variable states of it. Later inputs are checked against
 //! it.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use zarr_convert_kernels::error::{Error, Result};
 
+use crate::conventions::cf::flags;
 use crate::conventions::{cf, roles, structure};
-use crate::crs::Crs;
-use crate::dataset::{Affine, Dataset, Grid, Notation, Variable, VariablePath};
-use crate::expr::{AxisMap, Pick};
-use crate::ops::coordinates::compare::Coordinate;
-use crate::ops::selection::take::take;
+use crate::dataset::{Dataset, Dimension, Notation, Role, Variable, VariablePath};
+use crate::expr::{AxisMap, LabelOrder, Pick};
+use crate::ops::align::arrange::{self, Reordering};
+use crate::ops::align::labels::{AxisLabels, LabelSource};
+use crate::ops::align::stored::{BLOCK, StoredValues};
 use crate::ops::{Context, Meeting, Mismatch, Placement, align};
+use crate::region;
 use crate::store::split;
 use crate::time::units::TimeUnits;
 
-/// A fact that not every input need state, paired with the subject of the first variable that does.
-type Stated<T> = Option<(Arc<str>, T)>;
+const ON_ONE_GRID: &str = "regrid one first, as --like will do, or write each to a store of its own";
 
 pub(crate) struct Reference {
     pub variable: Arc<Variable>,
     pub time: Option<TimeUnits>,
-    units: Stated<String>,
-    crs: Stated<Arc<Crs>>,
-    transform: Stated<Affine>,
+    placement: Placement,
+    /// What labels each dimension.
+    labels: Vec<Option<LabelSource>>,
     /// The variable's values, if every input must have the same.
-    values: Option<Coordinate>,
+    fixed: Option<FixedValues>,
+    /// True for a variable of a store that is appended to. A store may have no place for labels that its inputs had.
+    is_stored: bool,
+}
+
+struct FixedValues {
+    stored: StoredValues,
+    /// The values, if they are few or label a dimension. Others are read again for each input, a block at a time.
+    loaded: Option<AxisLabels>,
 }
 
 /// The reference of each variable, by path.
@@ -37,48 +47,44 @@ fn is_container(variable: &Variable) -> bool {
     let stated = &variable.georeference;
     variable.dims.is_empty()
         && (stated.crs.is_some()
+            || variable.role == Role::GridMapping
             || stated.stated_in(Notation::Gdal).is_some()
             || structure::is_structure(&variable.attributes))
 }
 
+fn stored_values(context: &Context, dataset: &Dataset, path: &VariablePath) -> StoredValues {
+    let mut stored = StoredValues::at(&context.sources, dataset, path);
+    stored.is_coordinate = matches!(dataset.variables[path].role, Role::Coordinate | Role::Bounds);
+    stored
+}
+
 impl Reference {
-    /// The reference for the variable at `path`. With `is_fixed`, the values are read so that they can be compared.
+    /// The reference for the variable at `path`. With `is_fixed`, the values are compared too.
     pub fn new(context: &Context, dataset: &Dataset, path: &VariablePath, is_fixed: bool) -> Result<Self> {
         let variable = dataset.variables[path].clone();
-        let mut reference = Self {
-            time: dataset.time_units(path),
-            units: None,
-            crs: None,
-            transform: None,
-            values: (is_fixed && !is_container(&variable))
-                .then(|| Coordinate::read_path(&context.sources, dataset, path))
-                .transpose()?,
-            variable,
-        };
-        reference.record_stated(dataset, path);
-        Ok(reference)
-    }
-
-    /// Records the units, CRS and transform of the variable at `path`, where no earlier input has stated them.
-    pub fn record_stated(&mut self, dataset: &Dataset, path: &VariablePath) {
-        let variable = &dataset.variables[path];
-        let subject = || variable.subject.clone();
-        self.units = self.units.take().or_else(|| Some((subject(), variable.units.text()?.trim().to_owned())));
-        if variable.is_on_map() {
-            self.crs = self.crs.take().or_else(|| Some((subject(), dataset.grid(path).crs?)));
-            self.transform = self.transform.take().or_else(|| Some((subject(), dataset.grid(path).transform?)));
+        let (mut placement, mut fixed) = (Placement::of(dataset, path), None);
+        if is_fixed && !is_container(&variable) {
+            let stored = stored_values(context, dataset, path);
+            let is_small = variable.dims.len() == 1 || region::product(variable.shape()) <= BLOCK;
+            // Coordinates are compared in their units, so that equal ones need not both state them.
+            placement.units.take_if(|_| stored.is_coordinate);
+            fixed = Some(FixedValues { loaded: is_small.then(|| stored.read()).transpose()?, stored });
         }
+        placement.units.take_if(|_| is_container(&variable));
+        let labels = variable.dims.iter().map(|dim| LabelSource::of(&context.sources, dataset, path, dim));
+        let labels = labels.collect::<Result<_>>()?;
+        Ok(Self { time: dataset.time_units(path), placement, labels, fixed, is_stored: false, variable })
     }
 
-    /// Whether `other` has the same bounds with the two ends of each cell swapped, as reversing an axis leaves them.
-    fn has_swapped_ends(&self, other: Option<&Coordinate>) -> bool {
-        let (Some(values), Some(other)) = (&self.values, other) else { return false };
-        let is_bounds = matches!(&self.variable.dims[..], [_, ends] if ends.len == 2) && !self.variable.is_data();
-        let is_swapped = |cell: u64| {
-            let maps = [(2 * cell, 1), (2 * cell + 1, -1)].map(|(start, step)| AxisMap { start, step, repeat: 1 });
-            values.first_difference(other, maps, 2).is_none()
-        };
-        is_bounds && (0..values.column.len() / 2).all(is_swapped)
+    /// The reference for a variable of a store that is appended to.
+    pub fn of_store(context: &Context, store: &Dataset, path: &VariablePath, is_fixed: bool) -> Result<Self> {
+        Ok(Self { is_stored: true, ..Self::new(context, store, path, is_fixed)? })
+    }
+
+    pub fn record_stated(&mut self, _: &Dataset, _: &VariablePath) {}
+
+    fn differs(&self, other: &Variable, what: String) -> Error {
+        Error::data(format!("{} and {} differ in {what}", self.variable.subject, other.subject))
     }
 
     /// Refuses the variable at `path` unless it can continue the reference along `dimension`.
@@ -90,114 +96,203 @@ impl Reference {
         dimension: Option<&str>,
     ) -> Result<()> {
         let (own, other) = (&self.variable, &dataset.variables[path]);
-        let differs_from =
-            |first: &str, what: String| Err(Error::data(format!("{first} and {} differ in {what}", other.subject)));
-        let differ = |what: String| differs_from(&own.subject, what);
-        let is_joined = |name: &Option<String>| dimension.is_some() && name.as_deref() == dimension;
+        let is_joined = |dim: &Dimension| dimension.is_some() && dim.name.as_deref() == dimension;
         let shape = |variable: &Variable| {
-            let length = |dim: &crate::dataset::Dimension| {
-                if is_joined(&dim.name) { String::new() } else { format!(" {}", dim.len) }
+            let shown = |dim: &Dimension| {
+                let len = if is_joined(dim) { String::new() } else { dim.len.to_string() };
+                format!("{} {len}", dim.name.as_deref().unwrap_or("")).trim().to_owned()
             };
-            Vec::from_iter(
-                variable
-                    .dims
-                    .iter()
-                    .map(|dim| format!("{}{}", dim.name.as_deref().unwrap_or(""), length(dim)).trim().to_owned()),
-            )
-            .join(", ")
+            Vec::from_iter(variable.dims.iter().map(shown)).join(", ")
         };
         if shape(own) != shape(other) {
-            return differ(format!("their dimensions: ({}) and ({})", shape(own), shape(other)));
+            return Err(self.differs(other, format!("their dimensions: ({}) and ({})", shape(own), shape(other))));
         }
         // Inputs that are joined along a map lie side by side, so their transforms differ.
-        let is_along_map = own.dims.iter().any(|dim| is_joined(&dim.name) && dim.axis.is_on_map());
-        let first = Placement {
-            calendar: self.time.map(|time| time.calendar),
-            units: self.units.as_ref().map(|(_, units)| units.as_str()),
-            grid: Grid {
-                crs: self.crs.as_ref().map(|(_, crs)| crs.clone()),
-                transform: self.transform.as_ref().map(|(_, transform)| *transform).filter(|_| !is_along_map),
-            },
-            values: self.values.as_ref(),
+        let plane = own.plane().filter(|axes| axes.iter().all(|&axis| !is_joined(&own.dims[axis])));
+        let plane = plane.map(|axes| axes.map(|axis| ([AxisMap::IDENTITY; 2], own.dims[axis].len)));
+        let mut placement = Placement::of(dataset, path);
+        if self.is_stored && path.is_array() && !self.placement.grid.is_stated() {
+            placement.grid = Default::default();
+        }
+        if let Err(mismatch) = align(&self.placement, &placement, Meeting { is_join: true, plane }) {
+            return Err(self.differs(other, self.describe(mismatch, other, split(path).1)));
+        }
+        for (axis, dim) in other.dims.iter().enumerate() {
+            let labels = LabelSource::of(&context.sources, dataset, path, dim)?;
+            self.check_labels(other, axis, labels, is_joined(dim))?;
+        }
+        self.check_values(context, dataset, path, dimension)
+    }
+
+    fn describe(&self, mismatch: Mismatch, other: &Variable, name: &str) -> String {
+        let remedy = match (self.is_stored, name) {
+            (true, "") => "--attr KEY=VALUE says so".to_owned(),
+            (true, _) => format!("--attr '{name}@KEY=VALUE' says so"),
+            (false, _) => "first write one again with --attr".to_owned(),
         };
-        let values =
-            self.values.as_ref().map(|_| Coordinate::read_path(&context.sources, dataset, path)).transpose()?;
-        let second = Placement {
-            calendar: dataset.time_units(path).map(|time| time.calendar),
-            units: other.units.text(),
-            grid: dataset.grid(path),
-            values: values.as_ref(),
-        };
-        match align(&first, &second, Meeting::Whole { longest: own.shape().into_iter().max().unwrap_or(1) }) {
-            Err(Mismatch::Calendars([one, other])) => {
-                differ(format!("their calendars: {} and {}", one.name(), other.name()))
+        match mismatch {
+            Mismatch::Calendars([one, other]) => format!("their calendars: {} and {}", one.name(), other.name()),
+            Mismatch::Units => {
+                let shown = |side: &Variable| side.units.text().map_or("none".to_owned(), |text| format!("{text:?}"));
+                let remedy = remedy.replace("KEY=VALUE", "units=...");
+                format!(
+                    "their units: {} and {}\nif they are in one unit, {remedy}",
+                    shown(&self.variable),
+                    shown(other)
+                )
             }
-            Err(Mismatch::Units) => {
-                let [one, other] = [first.units, second.units].map(|units| units.unwrap_or("").trim());
-                differs_from(self.subject_of(&self.units), format!("their units: {one:?} and {other:?}"))
+            Mismatch::Flags([one, other]) => {
+                let drop =
+                    if name.is_empty() { String::new() } else { format!("; to leave it out, add --drop {name:?}") };
+                format!("their flag_meanings: {one} against {other}\nif their codes mean the same, {remedy}{drop}")
             }
-            Err(Mismatch::Crs([one, other])) => {
-                differs_from(self.subject_of(&self.crs), format!("their CRS: {one} and {other}"))
+            Mismatch::Crs([one, other]) => {
+                format!("their CRS: {one} and {other}\nif they have one CRS, --crs names it")
             }
-            Err(Mismatch::Transforms([one, other])) => differs_from(
-                self.subject_of(&self.transform),
-                format!("where they lie: their transforms are {one:?} and {other:?}"),
-            ),
-            Err(Mismatch::Values { position }) if !self.has_swapped_ends(second.values) => {
-                let along = dimension.map_or(String::new(), |name| format!(", and it does not run along {name:?}"));
-                let name = split(path).1;
-                let may_be_meant =
-                    !own.is_data() && own.dims.len() <= 1 && (self.time.is_some() || dimension.is_none());
-                let join =
-                    if may_be_meant { format!("to join along it, use --concat {name}; ") } else { String::new() };
-                differ(format!(
-                    "their values, first at position {position}{along}\n{join}to leave it out, add --drop {name:?}"
-                ))
+            Mismatch::NoCrs(crs) => {
+                format!("their CRS: one has {crs}, and the other none\nif both have it, --crs says so")
             }
-            Err(Mismatch::Values { .. }) | Ok(()) => Ok(()),
+            Mismatch::Transforms(transforms) => {
+                let [one, other] = transforms.map(|side| side.map_or("none".to_owned(), |side| format!("{side:?}")));
+                format!("where they lie: their transforms are {one} and {other}\n{ON_ONE_GRID}")
+            }
         }
     }
 
-    /// What messages call the first variable that stated a fact.
-    fn subject_of<'a, T>(&'a self, stated: &'a Stated<T>) -> &'a str {
-        stated.as_ref().map_or(&self.variable.subject, |(subject, _)| subject)
+    /// Compares what labels one dimension, unless both sides have a coordinate, which has its own reference.
+    fn check_labels(&self, other: &Variable, axis: usize, labels: Option<LabelSource>, is_joined: bool) -> Result<()> {
+        let (own, dim) = (&self.variable.dims[axis], &other.dims[axis]);
+        let along = dim.name.as_ref().map_or(format!("axis {axis}"), |name| format!("{name:?}"));
+        let remedy = if dim.axis.labels.is_empty() && own.axis.labels.is_empty() {
+            format!("; tiles are for --mosaic\n{ON_ONE_GRID}")
+        } else {
+            "\nchannels are matched by name; --channels names them anew".to_owned()
+        };
+        let (one, two) = match (&self.labels[axis], &labels) {
+            (None, None) | (Some(LabelSource::Coordinate(_)), Some(LabelSource::Coordinate(_))) => return Ok(()),
+            // Along the joined dimension only the pixel size has to be the same.
+            (Some(LabelSource::Image(one)), Some(LabelSource::Image(two))) if is_joined && own.len.min(dim.len) > 1 => {
+                let [one, two] = [one, two].map(|spacing| crate::dataset::Spacing { start: 0.0, ..spacing.clone() });
+                (LabelSource::Image(one), LabelSource::Image(two))
+            }
+            _ if is_joined => return Ok(()),
+            (None, Some(_)) if self.is_stored => return Ok(()),
+            (Some(one), Some(two)) => (one.clone(), two.clone()),
+            (Some(only), None) | (None, Some(only)) => {
+                return Err(
+                    self.differs(other, format!("their {} along {along}, which only one has{remedy}", only.noun()))
+                );
+            }
+        };
+        let (first, second) = (one.read()?, two.read()?);
+        let Some(position) = first.first_difference(&second, [AxisMap::IDENTITY; 2], dim.len) else { return Ok(()) };
+        let (noun, first, second) = (one.noun(), first.shown(position), second.shown(position));
+        let place = if matches!(one, LabelSource::Transform { .. }) { "where they lie, by " } else { "" };
+        Err(self.differs(
+            other,
+            format!("{place}their {noun}: position {position} of {along} is {first} and {second}{remedy}"),
+        ))
+    }
+
+    fn check_values(
+        &self,
+        context: &Context,
+        dataset: &Dataset,
+        path: &VariablePath,
+        dimension: Option<&str>,
+    ) -> Result<()> {
+        let Some(FixedValues { stored, loaded }) = &self.fixed else { return Ok(()) };
+        let (own, theirs) = (&self.variable, stored_values(context, dataset, path));
+        let difference = |theirs: &StoredValues| match loaded {
+            Some(loaded) => Ok(stored.first_difference_from(loaded, &theirs.read()?)),
+            None => stored.find_difference(theirs),
+        };
+        let Some(position) = difference(&theirs)? else { return Ok(()) };
+        // Reversing an axis leaves its bounds with the two ends of each cell swapped.
+        if let [cells, Dimension { len: 2, .. }] = &own.dims[..]
+            && !own.is_data()
+        {
+            let swapped = [Pick::all(cells.len), Pick::Slice { map: AxisMap::reversed(2), len: 2 }];
+            if difference(&theirs.picked(&swapped)?)?.is_none() {
+                return Ok(());
+            }
+        }
+        let along = dimension.map_or(String::new(), |name| format!(", and it does not run along {name:?}"));
+        let name = split(path).1;
+        let may_be_meant = !own.is_data() && own.dims.len() <= 1 && (self.time.is_some() || dimension.is_none());
+        let join = if may_be_meant { format!("to join along it, use --concat {name}; ") } else { String::new() };
+        let is_of_grid = stored.is_coordinate && self.time.is_none() && !own.dims.is_empty();
+        let grid = if is_of_grid { format!("; tiles are for --mosaic\n{ON_ONE_GRID}") } else { String::new() };
+        let why = format!("their values, first at position {position}{along}{grid}");
+        Err(self.differs(&dataset.variables[path], format!("{why}\n{join}to leave it out, add --drop {name:?}")))
     }
 }
 
-/// The input with its dimensions in the references' order and direction.
-pub(crate) fn reorient(context: &mut Context, mut dataset: Dataset, references: &References) -> Result<Dataset> {
-    let mut reversed = Vec::new();
+/// The order in which one dimension of the variable at `path` has the labels of its reference.
+fn order(
+    context: &Context,
+    (dataset, path): (&Dataset, &VariablePath),
+    dim: &Dimension,
+    reference: &Reference,
+) -> Result<LabelOrder> {
+    let axis = reference
+        .variable
+        .dims
+        .iter()
+        .position(|own| own.name.is_some() && (&own.name, own.len) == (&dim.name, dim.len));
+    let labels = LabelSource::of(&context.sources, dataset, path, dim)?;
+    let (Some(one), Some(other)) = (axis.and_then(|axis| reference.labels[axis].as_ref()), labels) else {
+        return Ok(LabelOrder::Same);
+    };
+    let (other, all) = (other.read()?, (AxisMap::IDENTITY, dim.len));
+    let found = match reference
+        .fixed
+        .as_ref()
+        .and_then(|fixed| fixed.loaded.as_ref())
+        .filter(|_| reference.variable.dims.len() == 1)
+    {
+        Some(loaded) if reference.variable.dimension_names().eq([split(path).1]) => loaded.order_in(all, &other, all),
+        _ => one.read()?.order_in(all, &other, all),
+    };
+    Ok(found.unwrap_or(LabelOrder::Same))
+}
+
+pub(crate) fn reorient(context: &mut Context, dataset: Dataset, references: &References) -> Result<Dataset> {
+    Ok(rearrange(context, dataset, references, None)?.0)
+}
+
+/// The input with its dimensions, and the positions along all but `dimension`, in the references' order.
+pub(crate) fn rearrange(
+    context: &mut Context,
+    dataset: Dataset,
+    references: &References,
+    dimension: Option<&str>,
+) -> Result<(Dataset, Reordering)> {
+    let (mut orders, mut of_coordinates) = (Vec::new(), HashMap::new());
     for (path, variable) in &dataset.variables {
-        let values = references.get(path).and_then(|reference| reference.values.as_ref());
-        let ([dim], Some(values)) = (&variable.dims[..], values) else { continue };
-        if dim.name.as_deref() == Some(split(path).1) && dim.len == values.column.len() && dim.len > 1 {
-            let other = Coordinate::read_path(&context.sources, &dataset, path)?;
-            let agrees = |map| values.first_difference(&other, [AxisMap::IDENTITY, map], dim.len).is_none();
-            if !agrees(AxisMap::IDENTITY) && agrees(AxisMap { start: dim.len - 1, step: -1, repeat: 1 }) {
-                context.warn(format!(
-                    "{} runs the other way, and is reversed to match {}",
-                    variable.subject, references[path].variable.subject
-                ));
-                reversed.push(path.clone());
+        let mut own = vec![LabelOrder::Same; variable.dims.len()];
+        for (dim, slot) in
+            variable.dims.iter().zip(&mut own).filter(|(dim, _)| dim.len > 1 && dim.name.as_deref() != dimension)
+        {
+            // Every variable along a coordinate follows that coordinate.
+            let coordinate = dim.name.as_ref().and_then(|name| dataset.resolve(path, name));
+            let has_coordinate = dataset.coordinate(path, dim)?.is_some();
+            let coordinate = coordinate.filter(|found| has_coordinate && references.contains_key(found));
+            let leader = coordinate.as_ref().unwrap_or(path);
+            if let Some(known) = of_coordinates.get(leader) {
+                slot.clone_from(known);
+            } else if let Some(reference) = references.get(leader) {
+                *slot = order(context, (&dataset, leader), dim, reference)?;
+                if *slot == LabelOrder::Reversed && coordinate.is_some() {
+                    let (own, first) = (&dataset.variables[leader].subject, &reference.variable.subject);
+                    context.warn(format!("{own} runs the other way, and is reversed to match {first}"));
+                }
+                of_coordinates.extend(coordinate.map(|path| (path, slot.clone())));
             }
         }
+        orders.push(own);
     }
-    if !reversed.is_empty() {
-        let picks = |(path, variable): (&VariablePath, &Arc<Variable>)| {
-            let pick = |dim: &crate::dataset::Dimension| match dim
-                .name
-                .as_ref()
-                .and_then(|name| dataset.resolve(path, name))
-            {
-                Some(coordinate) if reversed.contains(&coordinate) => {
-                    Pick::Slice { map: AxisMap { start: dim.len - 1, step: -1, repeat: 1 }, len: dim.len }
-                }
-                _ => Pick::all(dim.len),
-            };
-            variable.dims.iter().map(pick).collect()
-        };
-        dataset = take(&mut context.graph, &dataset, &Vec::from_iter(dataset.variables.iter().map(picks)))?;
-    }
+    let (mut dataset, reordering) = arrange::reordered(context, dataset, &orders)?;
     for (path, variable) in &mut dataset.variables {
         let Some(reference) =
             references.get(path).filter(|reference| reference.variable.dims.len() == variable.dims.len())
@@ -212,10 +307,14 @@ pub(crate) fn reorient(context: &mut Context, mut dataset: Dataset, references: 
             variable.dims = order.iter().map(|&axis| variable.dims[axis].clone()).collect();
         }
     }
-    Ok(dataset)
+    Ok((dataset, reordering))
 }
 
 /// Whether [`Reference::check`], or the joining itself, decide an attribute, so that inputs need not spell it alike.
 pub(crate) fn is_checked(key: &str, is_time: bool) -> bool {
-    cf::is_encoding(key) || roles::is_locating(key) || key == "_ARRAY_DIMENSIONS" || (is_time && cf::is_time_units(key))
+    cf::is_encoding(key)
+        || roles::is_locating(key)
+        || flags::is_flag_attribute(key)
+        || ["_ARRAY_DIMENSIONS", "units"].contains(&key)
+        || (is_time && cf::is_time_units(key))
 }

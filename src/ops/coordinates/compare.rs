@@ -5,8 +5,9 @@ use zarr_convert_kernels::error::Result;
 
 use crate::dataset::{CfEncoding, Dataset, Variable, VariablePath};
 use crate::expr::{AxisMap, Node, Source};
-use crate::ops::{Meeting, Placement, align};
+use crate::ops::align::stored::{self, StoredValues};
 use crate::source::{Column, Sources};
+use crate::store::split;
 use crate::time::dates::{Instant, SECOND};
 use crate::time::units::{NOT_A_TIME, TimeUnits};
 
@@ -30,19 +31,13 @@ pub(crate) fn are_one_array(sources: &Sources, one: &Variable, other: &Variable)
     stored_location(sources, one) == stored_location(sources, other)
 }
 
-/// Whether two coordinates are equal. Coordinates of several dimensions are too large to read here, so only their
-/// shapes and their places in their arrays are compared.
+/// Whether two coordinates of any rank are equal, within a thousandth of their step.
 pub(crate) fn agree(sources: &Sources, one: &Variable, other: &Variable) -> Result<bool> {
-    let view =
-        |variable: &Variable| if let Node::Load { view, .. } = &variable.node { view.clone() } else { Vec::new() };
-    if one.shape() != other.shape() {
-        return Ok(false);
+    if one.shape() != other.shape() || one.node == other.node {
+        return Ok(one.shape() == other.shape());
     }
-    if one.dims.len() > 1 || (are_one_array(sources, one, other) && view(one) == view(other)) {
-        return Ok(view(one) == view(other));
-    }
-    let (one, other) = (Coordinate::read(sources, one)?, Coordinate::read(sources, other)?);
-    Ok(align(&Placement::of_values(&one), &Placement::of_values(&other), Meeting::WHOLE).is_ok())
+    let [one, other] = [one, other].map(|side| StoredValues::new(sources, split(&side.subject).1, side));
+    Ok(one.find_difference(&other)?.is_none())
 }
 
 impl Coordinate {
@@ -54,6 +49,11 @@ impl Coordinate {
     /// Reads the variable at `path`. Bounds without units get their coordinate's units of time.
     pub fn read_path(sources: &Sources, dataset: &Dataset, path: &VariablePath) -> Result<Self> {
         Ok(Self { time: dataset.time_units(path), ..Self::read(sources, &dataset.variables[path])? })
+    }
+
+    /// Whether both datasets have the same coordinate at `path`, within a thousandth of its step.
+    pub fn agrees_in(sources: &Sources, sides: &[Dataset; 2], path: &VariablePath) -> Result<bool> {
+        stored::coordinates_agree(sources, sides, path)
     }
 
     /// Whether the coordinate has the encoding `cf`.
@@ -95,7 +95,7 @@ impl Coordinate {
     }
 
     /// An instant, and how far rounding to the stored type may have moved it.
-    fn instant(&self, i: u64) -> Option<(i128, f64)> {
+    pub fn instant(&self, i: u64) -> Option<(i128, f64)> {
         let (time, number) = (self.time?, self.number(i)?);
         let precision = match (number, self.column.dtype()) {
             (Number::Int(_), _) => 0.0,
@@ -105,47 +105,43 @@ impl Coordinate {
         Some((time.instant(number)?, number.to_f64().abs() * precision * time.step as f64))
     }
 
-    /// The first of `len` positions at which two coordinates disagree, where `maps` says which of their elements meet.
-    /// A resampled `other` must have each element of `self` within one of its own elements.
-    pub fn first_difference(&self, other: &Self, maps: [AxisMap; 2], len: u64) -> Option<u64> {
-        let are_comparable = match (self.time, other.time) {
+    /// Whether both count the same thing, as far as times go: days of one calendar, or no times that are known.
+    pub fn is_comparable_with(&self, other: &Self) -> bool {
+        match (self.time, other.time) {
             (Some(one), Some(other)) => one.calendar.shares_days_with(other.calendar),
             (None, None) => self.unknown_units == other.unknown_units,
             _ => false,
-        };
-        if !are_comparable {
+        }
+    }
+
+    /// Whether both have the same stored values, and read them alike.
+    pub fn is_stored_like(&self, other: &Self) -> bool {
+        self.has_encoding(other.cf.as_ref()) && self.time == other.time && self.column == other.column
+    }
+
+    /// The first of `len` positions at which the values differ by more than their types round, where `maps` says which
+    /// of their elements meet.
+    pub fn first_difference(&self, other: &Self, maps: [AxisMap; 2], len: u64) -> Option<u64> {
+        if !self.is_comparable_with(other) {
             return (len > 0).then_some(0);
         }
-        let position = |side: &Self, i| {
-            side.instant(i).map(|(instant, _)| instant as f64).or_else(|| Some(side.number(i)?.to_f64()))
-        };
-        let step = (self.column.len() > 1).then(|| position(self, 0).zip(position(self, 1))).flatten();
-        let spacing = step.map_or(0.0, |(first, second)| (second - first).abs());
-        let slack = if maps[1].repeat > maps[0].repeat {
-            spacing * maps[1].repeat as f64 / maps[0].repeat as f64 / 2.0
-        } else {
-            0.0
-        };
-        let has_float32 = [self, other].iter().any(|side| side.column.dtype() == Some(DType::Float32));
-        let narrow = |number| Scalar::nearest(DType::Float32, number);
-        let is_stored_alike = self.has_encoding(other.cf.as_ref()) && self.time == other.time && maps[0] == maps[1];
-        if is_stored_alike && self.column == other.column {
+        if maps[0] == maps[1] && len > 1 && self.is_stored_like(other) {
             return None;
         }
+        let has_float32 = [self, other].iter().any(|side| side.column.dtype() == Some(DType::Float32));
+        let narrow = |number| Scalar::nearest(DType::Float32, number);
         (0..len).find(|&i| {
             let [here, there] = maps.map(|map| map.at(i));
             if self.is_missing(here) || other.is_missing(there) {
                 return self.is_missing(here) != other.is_missing(there);
             }
             if let (Some((one, own_error)), Some((two, their_error))) = (self.instant(here), other.instant(there)) {
-                let distance = one.abs_diff(two) as f64;
-                return distance > (own_error + their_error).ceil() && distance >= slack;
+                return one.abs_diff(two) as f64 > (own_error + their_error).ceil();
             }
             let (Some(one), Some(two)) = (self.number(here), other.number(there)) else {
                 return self.column.content(here) != other.column.content(there);
             };
-            let is_within = (one.to_f64() - two.to_f64()).abs() < slack;
-            !(one.same(two) || (has_float32 && narrow(one) == narrow(two)) || is_within)
+            !(one.same(two) || (has_float32 && narrow(one) == narrow(two)))
         })
     }
 }

@@ -12,6 +12,7 @@ use super::keep::ArrayGlob;
 use super::take::take;
 use crate::dataset::Dataset;
 use crate::expr::{Expression, Selection};
+use crate::ops::align::selection::{SharedAxes, cut_dimensions};
 use crate::ops::compute::bind;
 use crate::ops::{Context, Operation, Outcome};
 use crate::store::split;
@@ -82,6 +83,17 @@ impl Operation for Choose {
         if self.expressions.first().is_none_or(|first| first.name.is_none()) {
             chosen.iter_mut().filter(|dataset| dataset.is_array()).for_each(|array| array.groups.clear());
         }
+        // Operands may call the selected axes otherwise, and have their positions in another order.
+        let mut cut = Default::default();
+        if let Some(selector) = selector.as_ref().filter(|_| chosen.len() > 1) {
+            cut = cut_dimensions(&chosen, &selector.all_picks(context, &chosen, &self.expressions)?);
+        }
+        let by_label = targets.iter().flatten().map(|target| &target.dimension);
+        let shared = SharedAxes::new(&mut chosen, cut.keys().chain(by_label).map(String::as_str))?;
+        shared.match_orders(context, &mut chosen, &cut)?;
+        if targets.is_some() {
+            shared.share_coordinates(context, &mut chosen)?;
+        }
         let mut picks = match selector {
             Some(selector) => selector.all_picks(context, &chosen, &self.expressions)?,
             None if targets.is_none() => return Ok(Outcome::Ready(chosen)),
@@ -98,6 +110,6 @@ impl Operation for Choose {
         for ((dataset, picks), whole) in chosen.iter().zip(&picks).zip(unselected) {
             selected.push(Dataset { unselected: Some(Arc::new(whole)), ..take(&mut context.graph, dataset, picks)? });
         }
-        Ok(Outcome::Ready(selected))
+        shared.restore(selected).map(Outcome::Ready)
     }
 }

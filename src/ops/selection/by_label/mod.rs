@@ -34,7 +34,7 @@ pub(crate) struct ByLabel {
 /// A criterion, with what its name stands for in the inputs.
 pub(crate) struct ResolvedCriterion<'a> {
     criterion: &'a Criterion,
-    dimension: String,
+    pub dimension: String,
     /// The coordinate that has the labels, if it is not the dimension's own.
     coordinate: Option<&'a str>,
     part: Option<TimePart>,

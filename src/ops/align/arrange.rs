@@ -1,0 +1,120 @@
+//! Gives a dataset the dimension names of another, and its positions in another order.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use zarr_convert_kernels::error::Result;
+
+use crate::conventions::cf::axes;
+use crate::conventions::{georeference, ome};
+use crate::dataset::{AxisKind, Dataset, Georeference, Variable};
+use crate::expr::{AxisId, AxisMap, LabelOrder, Node, Pick, axis_of};
+use crate::ops::selection::by_label;
+use crate::ops::selection::take::{check_structure, take};
+use crate::ops::{Context, Rename};
+
+/// The dataset with dimensions renamed, and their coordinates with them. A name that it has already is not given again.
+pub(crate) fn renamed(dataset: Dataset, mut names: IndexMap<String, String>) -> Result<Dataset> {
+    let has = |name: &str| {
+        dataset.variables.iter().any(|(path, own)| **path == *name || own.dimension_names().any(|own| own == name))
+    };
+    names.retain(|old, new| has(old) && !has(new));
+    if names.is_empty() {
+        return Ok(dataset);
+    }
+    let unselected = dataset.unselected.as_deref().map(|whole| renamed(whole.clone(), names.clone()).map(Arc::new));
+    Ok(Dataset { unselected: unselected.transpose()?, ..Rename(names).renamed(&dataset)? })
+}
+
+/// The dataset with each dimension called as `model` calls the axis of that kind in the same variable.
+pub(crate) fn renamed_like(dataset: Dataset, model: &Dataset) -> Result<Dataset> {
+    let mut names = IndexMap::new();
+    for (path, variable) in &dataset.variables {
+        let Some(theirs) = model.variables.get(path) else { continue };
+        let unmatched = |dataset: &Dataset, own: &Variable, other: &Variable| {
+            let dims = own.dims.iter().filter(|dim| other.dims.iter().all(|other| other.name != dim.name));
+            Vec::from_iter(dims.filter_map(|dim| Some((dim.name.clone()?, axes::identity(dataset, path, dim)))))
+        };
+        let candidates = unmatched(model, theirs, variable);
+        for (name, identity) in unmatched(&dataset, variable, theirs) {
+            let mut same = candidates.iter().filter(|(_, other)| identity.may_be(other));
+            if let (Some((new, _)), None) = (same.next(), same.next()) {
+                names.insert(name, new.clone());
+            }
+        }
+    }
+    renamed(dataset, names)
+}
+
+/// The lists of positions that have been put over an input's sources, in order.
+#[derive(Default)]
+pub(crate) struct Reordering(Vec<(Node, AxisId, Arc<[u64]>)>);
+
+impl Reordering {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Adds the same sources to the context of the input, once that has been opened again.
+    pub fn repeat(&self, context: &mut Context) -> Result<()> {
+        self.0
+            .iter()
+            .try_for_each(|(node, axis, positions)| by_label::indexed(context, node, *axis, &positions[..]).map(drop))
+    }
+}
+
+/// The dataset with each dimension of each variable in the order that `orders` gives.
+pub(crate) fn reordered(
+    context: &mut Context,
+    mut dataset: Dataset,
+    orders: &[Vec<LabelOrder>],
+) -> Result<(Dataset, Reordering)> {
+    if orders.iter().flatten().any(|order| *order == LabelOrder::Reversed) {
+        let picks = |(variable, orders): (&Arc<Variable>, &Vec<LabelOrder>)| {
+            let pick = |(len, order): (u64, &LabelOrder)| match order {
+                LabelOrder::Reversed => Pick::Slice { map: AxisMap::reversed(len), len },
+                _ => Pick::all(len),
+            };
+            variable.shape().into_iter().zip(orders).map(pick).collect()
+        };
+        let picks = Vec::from_iter(dataset.variables.values().zip(orders).map(picks));
+        dataset = take(&mut context.graph, &dataset, &picks)?;
+    }
+    let (mut reordering, mut listed, mut channels, mut is_map_listed) =
+        (Reordering::default(), Vec::new(), IndexMap::new(), false);
+    for (variable, orders) in dataset.variables.values_mut().zip(orders) {
+        for (axis, order) in orders.iter().enumerate() {
+            let LabelOrder::Listed(positions) = order else { continue };
+            let (variable, along) = (Arc::make_mut(variable), axis_of(axis, orders.len()));
+            is_map_listed |= variable.dims[axis].axis.is_on_map() && variable.is_on_map();
+            if positions.iter().copied().eq(0..variable.dims[axis].len) {
+                continue;
+            }
+            reordering.0.push((variable.node.clone(), along, positions.clone()));
+            variable.node = by_label::indexed(context, &variable.node, along, &positions[..])?;
+            let image = variable.image_path().map(str::to_owned);
+            let dim = &mut variable.dims[axis];
+            dim.len = positions.len() as u64;
+            dim.axis.labels = positions.iter().map_while(|&at| dim.axis.labels.get(at as usize).cloned()).collect();
+            channels.extend(image.filter(|_| dim.axis.kind == AxisKind::Channel).map(|image| (image, positions)));
+            listed.extend(dim.name.clone());
+        }
+    }
+    check_structure(&dataset, &listed.iter().map(String::as_str).collect())?;
+    let is_array = dataset.is_array();
+    for (image, positions) in channels {
+        if let Some(group) = dataset.groups.get_mut(if is_array { "" } else { image.as_str() }) {
+            ome::pick_channels(&mut Arc::make_mut(group).attributes, positions);
+        }
+    }
+    // The coordinates say where the columns now lie.
+    if is_map_listed {
+        for variable in dataset.variables.values_mut() {
+            Arc::make_mut(variable).georeference.drop_transforms();
+        }
+        for group in dataset.groups.values_mut() {
+            georeference::change_group(&mut Arc::make_mut(group).attributes, Georeference::drop_transforms);
+        }
+    }
+    Ok((dataset, reordering))
+}
