@@ -62,7 +62,7 @@ pub(crate) fn set_channels(
     limits: (f64, f64),
 ) {
     let mut usual = Attributes::from_iter([("ome".to_owned(), json!({}))]);
-    omero::complete(&mut usual, names.len(), names, limits);
+    omero::complete(&mut usual, names.len(), (names, &[]), limits);
     let channel = |((own, usual), name): ((&Option<&Value>, &Value), &String)| {
         let mut channel = own.filter(|own| own.is_object()).unwrap_or(usual).clone();
         channel["label"] = name[..].into();
