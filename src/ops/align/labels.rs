@@ -348,7 +348,7 @@ impl<'a> LabelPair<'a> {
         for j in 0..their_len {
             match self.other.at(theirs.at(j)) {
                 LabelValue::Text(name) => {
-                    drop(by_name.entry(name).and_modify(|known| *known = None).or_insert(Some(j)))
+                    by_name.entry(name).and_modify(|known| *known = None).or_insert(Some(j));
                 }
                 _ => sorted.push((key(self.other.position(theirs.at(j))? * self.factor), j)),
             }
