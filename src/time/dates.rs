@@ -41,7 +41,10 @@ pub(crate) fn parse_period(text: &str, calendar: Calendar) -> Option<Range<Insta
     if !clock.is_empty() && !clock.contains(':') && (parts.len() < 3 || (text.contains('_') && !zone.is_empty())) {
         return None;
     }
-    let (clock, offset) = (&with_colons(clock), parse_clock(&with_colons(zone.trim().trim_start_matches(['+', '-'])))?);
+    let offset = zone.trim().trim_start_matches(['+', '-']);
+    // UDUNITS writes `+530` for `+0530`.
+    let offset = if offset.len() == 3 && !offset.contains(':') { &format!("0{offset}") } else { offset };
+    let (clock, offset) = (&with_colons(clock), parse_clock(&with_colons(offset))?);
     let start = i128::from(day) * DAY + parse_clock(clock)? + if zone.contains('-') { offset } else { -offset };
     let days_until = |months| Some(i128::from(calendar.start_of_month(12 * year + months)? - day) * DAY);
     let len = match (parts.len(), clock.split_terminator(':').count()) {

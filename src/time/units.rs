@@ -3,7 +3,8 @@
 use zarr_convert_kernels::dtype::Number;
 
 use super::calendar::Calendar;
-use super::dates::{DAY, HOUR, Instant, MINUTE, SECOND, parse_period};
+use super::dates::{DAY, HOUR, Instant, MINUTE, SECOND};
+use super::epoch;
 
 /// About three billion years, which keeps all arithmetic on dates in range.
 const MOST_DAYS: i128 = 1 << 40;
@@ -30,8 +31,8 @@ pub(crate) fn step_of(unit: &str) -> Option<i128> {
         "h" | "hr" | "hrs" | "hour" | "hours" => HOUR,
         "m" | "min" | "mins" | "minute" | "minutes" => MINUTE,
         "s" | "sec" | "secs" | "second" | "seconds" => SECOND,
-        "ms" | "msec" | "msecs" | "millisecond" | "milliseconds" => 1_000_000,
-        "us" | "usec" | "usecs" | "microsecond" | "microseconds" => 1_000,
+        "ms" | "msec" | "msecs" | "millisec" | "millisecs" | "millisecond" | "milliseconds" => 1_000_000,
+        "us" | "usec" | "usecs" | "microsec" | "microsecs" | "microsecond" | "microseconds" => 1_000,
         "ns" | "nanosecond" | "nanoseconds" => 1,
         _ => return None,
     })
@@ -41,13 +42,14 @@ impl TimeUnits {
     /// Parses text such as `days since 2000-01-01`. `None` unless the unit and the calendar are known.
     pub fn parse(text: &str, calendar: Option<&str>) -> Option<Self> {
         let calendar = Calendar::from_name(calendar.unwrap_or("standard"))?;
-        let text = text.to_ascii_lowercase();
+        let text = Vec::from_iter(text.split_whitespace()).join(" ").to_ascii_lowercase();
         let (unit, epoch) = text.split_once(" since ")?;
         let step = match unit.trim() {
             "month" | "months" if calendar == Calendar::Days360 => 30 * DAY,
+            "common_year" | "common_years" => 365 * DAY,
             unit => step_of(unit)?,
         };
-        Some(Self { calendar, step, epoch: parse_period(epoch, calendar)?.start, counts_months: false })
+        Some(Self { calendar, step, epoch: epoch::parse(epoch, calendar)?, counts_months: false })
     }
 
     /// The units of a `datetime64` whose step is `count` of this unit.
