@@ -1,5 +1,6 @@
 //! The check that every result passes before it is planned: whether it can be true where it is going.
 
+mod ome;
 mod parent_groups;
 mod pyramid;
 
@@ -30,6 +31,7 @@ pub(crate) fn check(
             "the output is inside a group of the other Zarr format, where no reader would find it",
         ));
     }
+    ome::check(inputs, result)?;
     parent_groups::check(context, result, &destination.parents)?;
     context.warnings.extend(destination.name_warning());
     Ok(())

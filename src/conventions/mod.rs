@@ -16,6 +16,7 @@ pub(crate) mod masks;
 pub(crate) mod multiscales;
 pub(crate) mod ome;
 pub(crate) mod ome_axes;
+pub(crate) mod ome_faults;
 pub(crate) mod ome_join;
 pub(crate) mod ome_units;
 pub(crate) mod omero;

@@ -119,7 +119,10 @@ fn spacings(multiscale: &Value, dataset: &Value) -> Vec<Spacing> {
             unit: multiscale["axes"][axis]["unit"].as_str().map(Into::into),
         }
     };
-    transform(dataset, "scale").unwrap_or_default().into_iter().enumerate().map(spacing).collect()
+    // A scale of another length does not say which axis each term is for.
+    let rank = items(multiscale.get("axes")).len();
+    let scale = transform(dataset, "scale").filter(|scale| rank == 0 || scale.len() == rank);
+    scale.unwrap_or_default().into_iter().enumerate().map(spacing).collect()
 }
 
 pub(crate) fn is_under_labels(image: &str) -> bool {
@@ -127,7 +130,7 @@ pub(crate) fn is_under_labels(image: &str) -> bool {
 }
 
 /// The path of a level's array. Some writers give a level's path as a number.
-fn level_path(image: &str, dataset: &Value) -> String {
+pub(super) fn level_path(image: &str, dataset: &Value) -> String {
     let path = &dataset["path"];
     join(image, path.as_str().map_or(path.to_string(), str::to_owned).trim_matches('/'))
 }

@@ -108,3 +108,12 @@ fn a_label_image_is_listed_though_a_killed_run_left_a_file_in_its_folder() {
     assert_eq!(*listed, serde_json::json!(["bright"]));
     assert!(!desk.path("image/labels/.tmpAbCdEf.zarr-convert").exists());
 }
+
+#[test]
+fn metadata_that_lists_a_level_which_is_not_there_is_not_copied() {
+    let desk = Desk::new();
+    desk.ok("FIXTURES/image.ome.zarr in --drop labels");
+    std::fs::remove_dir_all(desk.path("in/1")).unwrap();
+    desk.refused("in out", 1, "lists the level \"1\", which is not there");
+    desk.ok("in out --pyramid 2");
+}

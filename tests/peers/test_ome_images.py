@@ -1,5 +1,6 @@
 """What an OME image keeps of its input: colours, coordinates, stage positions and every plane."""
 
+import json
 import shutil
 
 import numpy as np
@@ -163,7 +164,7 @@ def test_a_map_that_is_made_an_image_keeps_its_crs(out):
     assert metadata(out / "0")["attributes"]["grid_mapping"] in node(out)
 
 
-@pytest.mark.parametrize("pattern", ["labels", "*/labels"])
+@pytest.mark.parametrize("pattern", ["labels", "*/labels/*"])
 def test_label_images_are_left_out_only_on_request(tmp_path, out, pattern):
     path = IMAGE
     if "*" in pattern:
@@ -172,3 +173,32 @@ def test_label_images_are_left_out_only_on_request(tmp_path, out, pattern):
     assert pattern in fail(path, out, "--each", "a[x=0:2]", status=COMMAND_AT_FAULT)
     convert(path, out, "--each", "a[x=0:2]", "--drop", pattern)
     assert not list(out.rglob("labels"))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "why", "is_mended"),
+    [
+        (lambda image, _: image["datasets"][1].update(path="9"), "not there", True),
+        (lambda image, _: image["datasets"][1]["coordinateTransformations"][0]["scale"].pop(), "a scale", True),
+        (lambda image, _: image["datasets"][0]["coordinateTransformations"][0]["scale"].pop(), "a scale", False),
+        (lambda image, _: image["axes"].pop(0), "has 2 axes", False),
+        (lambda image, _: image["axes"][1].update(name="x"), "one name", False),
+        (lambda image, _: image["axes"].reverse(), "OME's order", True),
+        (lambda _, omero: omero["channels"].pop(), "lists 1 channels", True),
+    ],
+)
+def test_faulty_metadata_is_not_passed_on(tmp_path, out, spoil, why, is_mended):
+    source = shutil.copytree(IMAGE, tmp_path / "in", ignore=shutil.ignore_patterns("labels", ".zmetadata"))
+    attributes = json.loads((source / ".zattrs").read_text())
+    spoil(attributes["multiscales"][0], attributes["omero"])
+    (source / ".zattrs").write_text(json.dumps(attributes))
+    if why == "not there":
+        shutil.rmtree(source / "1")
+    assert why in fail(source, out, status=DATA_AT_FAULT)
+    if is_mended:
+        convert(source, out, "--pyramid", 2)
+        validate_ome(out)
+    else:
+        assert why in fail(source, out, "--pyramid", 2, status=DATA_AT_FAULT)
+        convert(source / "0", out)
+        assert_array_equal(read(out), read(IMAGE / "0"))

@@ -65,7 +65,7 @@ pub(crate) fn leave_out_labels(context: &Context, dataset: &mut Dataset, images:
     let folders: std::collections::HashSet<String> = images.iter().map(|image| join(image, ome::LABELS)).collect();
     let is_kept = |path: &str| !ancestors(path).any(|folder| folders.contains(folder));
     if let Some(path) = dataset.variables.keys().find(|path| !is_kept(path)).filter(|_| context.labelled.is_none()) {
-        let pattern = if relative(path, ome::LABELS).is_some() { "labels" } else { "'*/labels'" };
+        let pattern = if relative(path, ome::LABELS).is_some() { "labels" } else { "'*/labels/*'" };
         let why = "the expression changes the image's grid, and its label images would no longer lie on it";
         return Err(Error::usage(format!("{why}; leave them out with --drop {pattern}, or cut both with --select")));
     }
