@@ -272,7 +272,7 @@ declare_flags! {
         /// Allow the machine's own role to be used
         #[arg(long, conflicts_with = "anonymous", help_heading = "Clusters and buckets")]
         pub instance_credentials: bool,
-        /// For the inputs' buckets: endpoint=URL, region=NAME, profile=NAME or anonymous=true; may repeat
+        /// For the inputs' buckets: endpoint=URL, region=NAME, profile=NAME, credentials=env or anonymous=true; may repeat
         #[arg(long, value_name = "KEY=VALUE", help_heading = "Clusters and buckets")]
         pub in_option: Vec<String>,
         /// The same for the output's bucket

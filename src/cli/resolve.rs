@@ -51,11 +51,12 @@ fn opener(flags: &Flags, inputs: &[Input], output: Option<&Path>) -> Result<Open
         (_, true) => Credentials::Instance,
         _ => Credentials::Environment,
     };
-    let paths = inputs.iter().map(|input| input.path.as_path());
-    Ok(Opener::new(
-        StoreAccess::parse(credentials, &flags.in_option, paths).map_err(|error| error.at("--in-option"))?,
-        StoreAccess::parse(credentials, &flags.out_option, output).map_err(|error| error.at("--out-option"))?,
-    ))
+    let paths = || inputs.iter().map(|input| input.path.as_path());
+    let of_inputs =
+        StoreAccess::parse(credentials, &flags.in_option, paths()).map_err(|error| error.at("--in-option"))?;
+    let of_output =
+        StoreAccess::parse(credentials, &flags.out_option, output).map_err(|error| error.at("--out-option"))?;
+    Ok(Opener::new(of_inputs.clone().beside(&of_output, output), of_output.beside(&of_inputs, paths())))
 }
 
 /// The output, unless nothing is stored, and the inputs that `-i` does not name.

@@ -26,6 +26,31 @@ pub(crate) struct StoreAccess {
     pub region: Option<String>,
     pub profile: Option<String>,
     pub anonymous: Option<bool>,
+    /// True under `credentials=env`.
+    trusts_endpoint: bool,
+    other_endpoint: OtherEndpoint,
+}
+
+/// The endpoint of the job's other side, against the one that this side's option names.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+enum OtherEndpoint {
+    /// It is the same, or one side has none.
+    #[default]
+    Same,
+    /// It is the one that the environment has for this provider.
+    OfEnvironment(Provider),
+    Different,
+}
+
+/// The providers of the buckets among these paths.
+fn providers<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Result<Vec<Provider>> {
+    let urls = paths.into_iter().filter(|path| is_url(path)).filter_map(Path::to_str);
+    let providers = urls.map(|url| Ok(Address::parse(url)?.0.provider)).collect::<Result<Vec<_>>>()?;
+    Ok(providers.into_iter().filter(|provider| *provider != Provider::Web).collect())
+}
+
+fn is_same_endpoint(one: &str, other: &str) -> bool {
+    endpoint_url(one.trim_end_matches('/')) == endpoint_url(other.trim_end_matches('/'))
 }
 
 /// The URL, if it is one that an endpoint may be: with no login, query or fragment.
@@ -59,16 +84,19 @@ impl StoreAccess {
             return Ok(access);
         }
         options.iter().try_for_each(|option| access.set(option))?;
-        let urls = paths.into_iter().filter(|path| is_url(path)).filter_map(Path::to_str);
-        let providers = urls.map(|url| Ok(Address::parse(url)?.0.provider)).collect::<Result<Vec<_>>>()?;
-        if providers.iter().all(|provider| *provider == Provider::Web) {
+        let providers = providers(paths)?;
+        if providers.is_empty() {
             return Err(Error::usage("it is for s3://, gs:// and az://, and this side of the job has no such URL"));
         }
         if (access.region.is_some() || access.profile.is_some()) && !providers.contains(&Provider::Amazon) {
             return Err(Error::usage("region and profile are for s3://, and this side of the job has no such URL"));
         }
+        if access.trusts_endpoint && (access.profile.is_some() || access.anonymous == Some(true)) {
+            return Err(Error::usage("credentials=env excludes profile and anonymous=true"));
+        }
         // To name a profile is to ask for its keys, whatever `--anonymous` says of the other side.
-        let is_signed = access.anonymous.map_or(access.profile.is_some(), |anonymous| !anonymous);
+        let is_signed =
+            access.anonymous.map_or(access.profile.is_some() || access.trusts_endpoint, |anonymous| !anonymous);
         if access.anonymous == Some(true) {
             access.credentials = Credentials::Anonymous;
         } else if is_signed {
@@ -78,6 +106,37 @@ impl StoreAccess {
             }
         }
         Ok(access)
+    }
+
+    /// Notes where the job's other side, which has these paths, keeps its buckets.
+    pub fn beside<'a>(self, other: &Self, paths: impl IntoIterator<Item = &'a Path>) -> Self {
+        let other_endpoint = match (&self.endpoint, &other.endpoint, &providers(paths).unwrap_or_default()[..]) {
+            (None, ..) | (_, _, []) => OtherEndpoint::Same,
+            (Some(own), Some(other), _) if is_same_endpoint(own, other) => OtherEndpoint::Same,
+            (_, None, [first, rest @ ..]) if other.profile.is_none() && rest.iter().all(|next| next == first) => {
+                OtherEndpoint::OfEnvironment(*first)
+            }
+            _ => OtherEndpoint::Different,
+        };
+        Self { other_endpoint, ..self }
+    }
+
+    /// Refuses to send the environment's credentials to this side's named endpoint if they may be the other side's.
+    /// `usual_endpoint` is the one that the environment has for the provider.
+    pub(super) fn check_may_sign(&self, provider: Provider, usual_endpoint: Option<&str>) -> Result<()> {
+        let is_same = match (self.other_endpoint, &self.endpoint, usual_endpoint) {
+            (OtherEndpoint::OfEnvironment(other), Some(own), Some(usual)) => {
+                other == provider && is_same_endpoint(own, usual)
+            }
+            (other, ..) => other == OtherEndpoint::Same,
+        };
+        if is_same || self.trusts_endpoint {
+            return Ok(());
+        }
+        Err(Error::usage(
+            "the two sides have different endpoints, so the environment's credentials may not be meant for this one; \
+             add credentials=env, profile=NAME or anonymous=true to its --in-option or --out-option",
+        ))
     }
 
     fn set(&mut self, option: &str) -> Result<()> {
@@ -95,9 +154,10 @@ impl StoreAccess {
             }
             "profile" => self.profile = Some(given.ok_or_else(|| needs("the name of an AWS profile"))?),
             "anonymous" => self.anonymous = Some(parse_bool(value).ok_or_else(|| needs("true or false"))?),
+            "credentials" => self.trusts_endpoint = (value == "env").then_some(true).ok_or_else(|| needs("env"))?,
             _ => {
                 return Err(Error::usage(
-                    "give endpoint=URL, region=NAME, profile=NAME or anonymous=true; \
+                    "give endpoint=URL, region=NAME, profile=NAME, credentials=env or anonymous=true; \
                      keys and tokens come from the environment or a profile",
                 ));
             }

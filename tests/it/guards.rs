@@ -91,3 +91,12 @@ fn names_from_a_store_reach_the_terminal_escaped() {
     }
     desk.refused("group out --expr `../x`=a", 2, "cannot be the name");
 }
+
+#[cfg(feature = "cloud")]
+#[test]
+fn the_environments_credentials_go_to_neither_of_two_endpoints() {
+    let servers = [(); 2].map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let [one, other] = servers.each_ref().map(|server| server.local_addr().unwrap());
+    let sides = format!("--in-option endpoint=http://{one} --out-option endpoint=http://{other}");
+    Desk::new().refused(&format!("s3://bucket/in s3://bucket/out {sides}"), 2, "credentials=env");
+}

@@ -90,7 +90,7 @@ def test_one_server_at_two_addresses_is_not_converted_in_place(bucket):
     before = objects(bucket.folder)
     with servers.proxy(bucket.proxy.server_port) as other:
         for out in (bucket.source, bucket.url("")):
-            flags = ["--dtype", "f32", "--overwrite", *side("out", endpoint=other.url)]
+            flags = ["--dtype", "f32", "--overwrite", *side("out", endpoint=other.url, credentials="env")]
             bucket.fail(bucket.source, out, *flags, status=COMMAND_AT_FAULT)
     assert objects(bucket.folder) == before
 

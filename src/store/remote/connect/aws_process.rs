@@ -12,6 +12,8 @@ use zarr_convert_kernels::error::{Error, Result, printable};
 
 use super::settings::check_one_line;
 use crate::store::remote::failure::RequestFailure;
+use crate::time::calendar::Calendar;
+use crate::time::dates::{SECOND, parse_period};
 
 /// How long before they expire credentials are renewed. Short-lived ones are renewed at half their life.
 const MARGIN: Duration = Duration::from_secs(300);
@@ -44,6 +46,12 @@ impl CachedCredentials {
     }
 }
 
+/// A time in any spelling of ISO 8601, as botocore takes it. One with no zone is in UTC.
+fn time_of(text: &str) -> Option<SystemTime> {
+    let seconds = parse_period(text, Calendar::ProlepticGregorian)?.start / SECOND;
+    SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds.max(0).try_into().ok()?))
+}
+
 #[derive(Clone)]
 struct CredentialProgram {
     words: Vec<String>,
@@ -69,9 +77,9 @@ impl CredentialProgram {
             printed
                 .ok_or_else(|| blame("did not print JSON with Version 1, AccessKeyId and SecretAccessKey".into()))?;
         [&key_id].into_iter().chain(&token).try_for_each(|value| check_one_line("a key or token", value))?;
-        let expiry = expiration.map(|text| chrono::DateTime::parse_from_rfc3339(&text)).transpose();
-        let expiry = expiry.map_err(|_| blame("printed an Expiration that is not like 2030-01-31T12:00:00Z".into()))?;
-        Ok(CachedCredentials::new(Arc::new(AwsCredential { key_id, secret_key, token }), expiry.map(SystemTime::from)))
+        let unread = || blame("printed an Expiration that is not like 2030-01-31T12:00:00Z".into());
+        let expiry = expiration.map(|text| time_of(&text).ok_or_else(unread)).transpose()?;
+        Ok(CachedCredentials::new(Arc::new(AwsCredential { key_id, secret_key, token }), expiry))
     }
 }
 

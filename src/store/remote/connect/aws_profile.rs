@@ -11,7 +11,7 @@ use zarr_convert_kernels::error::{Error, Result, printable};
 use super::settings::ProviderSettings;
 use crate::store::access::{endpoint_url, is_region};
 
-type Section = HashMap<String, String>;
+pub(super) type Section = HashMap<String, String>;
 
 /// One profile's settings. It has no `Debug`, as it holds secrets.
 pub(super) struct Profile {
@@ -20,7 +20,20 @@ pub(super) struct Profile {
     pub is_named: bool,
     pub region: Option<String>,
     pub endpoint: Option<String>,
+    /// The settings of both files together.
     values: Section,
+    /// The sections of `credentials` and of `config`. Keys and a token count only if they are in the same one.
+    of_credentials: Section,
+    of_config: Section,
+}
+
+/// Where a profile's credentials come from.
+pub(super) enum Source<'a> {
+    Program(Vec<String>),
+    WebIdentity,
+    /// The section that has the keys.
+    Keys(&'a Section),
+    None,
 }
 
 impl fmt::Display for Profile {
@@ -58,32 +71,39 @@ fn read(path: &Path, is_needed: bool) -> Result<HashMap<String, Section>> {
     Ok(sections.into_iter().map(tidy).collect())
 }
 
-/// The `endpoint_url` that is nested under a section's `s3`.
-fn s3_endpoint(section: &Section) -> Option<&str> {
+/// A setting that is nested under a section's `s3`.
+fn under_s3<'a>(section: &'a Section, name: &str) -> Option<&'a str> {
     let mut pairs = section.get("s3")?.lines().filter_map(|line| line.split_once('='));
-    pairs.find(|(key, _)| key.trim() == "endpoint_url").map(|(_, value)| value.trim())
+    pairs.find(|(key, _)| key.trim() == name).map(|(_, value)| value.trim())
+}
+
+pub(super) fn setting<'a>(section: &'a Section, key: &str) -> Option<&'a str> {
+    section.get(key).map(|value| value.trim()).filter(|value| !value.is_empty())
 }
 
 impl Profile {
-    /// The profile that an `option` or `AWS_PROFILE` names, which must exist, or else `default`, which may be empty.
+    /// The profile that an `option` or a variable names, which must exist, or else `default`, which may be empty.
     pub fn find(option: Option<&str>, settings: &ProviderSettings) -> Result<Self> {
-        let named = option.or(settings.first(&["aws_profile", "aws_default_profile"]));
+        let named = option.or(settings.first(&["aws_default_profile", "aws_profile"]));
         let (name, is_named) = (named.unwrap_or("default"), named.is_some());
         let config_path = path(settings, "aws_config_file", "config");
         let keys_path = path(settings, "aws_shared_credentials_file", "credentials");
         let (config, keys) = (read(&config_path, is_named)?, read(&keys_path, is_named)?);
-        // Where these sections set the same key, the later section wins.
         let bare = config.get(name).filter(|_| name == "default");
-        let sections =
-            Vec::from_iter([bare, config.get(&format!("profile {name}")), keys.get(name)].into_iter().flatten());
-        let values: Section = sections.iter().flat_map(|&section| section.clone()).collect();
-        let mut profile = Self { name: name.to_owned(), is_named, region: None, endpoint: None, values };
-        if sections.is_empty() && name != "default" {
+        let sections = [bare, config.get(&format!("profile {name}")), keys.get(name)];
+        // Where these sections set the same key, the later section wins.
+        let values = sections.into_iter().flatten().flat_map(Section::clone).collect();
+        let [of_config, of_credentials] =
+            [sections[1].or(bare), sections[2]].map(|section| section.cloned().unwrap_or_default());
+        let mut profile =
+            Self { name: name.to_owned(), is_named, region: None, endpoint: None, values, of_credentials, of_config };
+        if sections == [None; 3] && name != "default" {
             let (config, keys) = (config_path.display(), keys_path.display());
             return Err(Error::usage(format!("{profile} is in neither {config} nor {keys}")));
         }
         let services = profile.get("services").and_then(|name| config.get(&format!("services {name}")));
-        let nested = services.and_then(s3_endpoint).or_else(|| s3_endpoint(&profile.values));
+        let nested =
+            services.into_iter().chain([&profile.values]).find_map(|section| under_s3(section, "endpoint_url"));
         let endpoint = nested.or(profile.get("endpoint_url")).map(|url| url.trim_end_matches('/').to_owned());
         (profile.endpoint, profile.region) = (endpoint, profile.get("region").map(str::to_owned));
         if profile.endpoint.as_ref().is_some_and(|url| endpoint_url(url).is_none()) {
@@ -96,25 +116,36 @@ impl Profile {
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.values.get(key).map(|value| value.trim()).filter(|value| !value.is_empty())
+        setting(&self.values, key)
     }
 
-    /// The program that gives this profile's credentials, unless they are in the profile itself.
-    pub fn command(&self, allows_instance: bool) -> Result<Option<Vec<String>>> {
-        let has = |key: &str| self.get(key).is_some();
+    pub fn addressing_style(&self) -> Option<&str> {
+        under_s3(&self.values, "addressing_style")
+    }
+
+    /// Whether the profile assumes a role with other credentials than a web identity.
+    pub fn assumes_role(&self) -> bool {
+        self.get("role_arn").is_some() && self.get("web_identity_token_file").is_none()
+    }
+
+    /// The first source of credentials that the profile has, in botocore's order.
+    pub fn source(&self, allows_instance: bool) -> Result<Source<'_>> {
+        let (has, has_keys) =
+            (|key| self.get(key).is_some(), |section| setting(section, "aws_access_key_id").is_some());
         if self.get("credential_source").is_some_and(|source| source != "Environment") && !allows_instance {
             return Err(Error::usage("it uses this machine's own role; add --instance-credentials").at(self));
         }
-        if has("web_identity_token_file") {
-            return Ok(None);
-        }
         // Logins and chains of roles keep their state in the caches of AWS's own command.
-        if ["role_arn", "sso_account_id", "login_session"].into_iter().any(has) {
-            let words = ["aws", "configure", "export-credentials", "--format", "process", "--profile", &self.name];
-            return Ok(Some(words.map(str::to_owned).into()));
-        }
+        let export = ["aws", "configure", "export-credentials", "--format", "process", "--profile", &self.name];
         let unclosed = || Error::usage("its credential_process has a quote that is not closed").at(self);
-        let line = self.get("credential_process").filter(|_| !has("aws_access_key_id"));
-        line.map(|line| shlex::split(line).ok_or_else(unclosed)).transpose()
+        Ok(match self.get("credential_process") {
+            _ if has("web_identity_token_file") => Source::WebIdentity,
+            _ if has("role_arn") || has("sso_account_id") => Source::Program(export.map(str::to_owned).into()),
+            _ if has_keys(&self.of_credentials) => Source::Keys(&self.of_credentials),
+            _ if has("login_session") => Source::Program(export.map(str::to_owned).into()),
+            Some(line) => Source::Program(shlex::split(line).ok_or_else(unclosed)?),
+            None if has_keys(&self.of_config) => Source::Keys(&self.of_config),
+            None => Source::None,
+        })
     }
 }

@@ -37,6 +37,9 @@ pub(super) fn connect(address: &Address, access: &StoreAccess) -> Result<Client>
         }
     }
     let is_anonymous = settings.settle_anonymous("azure_skip_signature", access);
+    if !is_anonymous && address.query.is_none() {
+        access.check_may_sign(Provider::Azure, settings.first(&ENDPOINTS))?;
+    }
     let kind = credential_type(&mut settings, address, is_anonymous, access.credentials)?;
     settings.set("azure_credential_type", kind);
     let endpoint = access.endpoint.as_deref().or(settings.first(&ENDPOINTS)).map(str::to_owned);

@@ -22,8 +22,13 @@ const SOURCES: [&str; 5] = [
 
 pub(super) fn connect(address: &Address, access: &StoreAccess) -> Result<Client> {
     let mut settings = ProviderSettings::read(&["GOOGLE_", "STORAGE_EMULATOR_HOST"])?;
-    if let Some(host) = access.endpoint.clone().or(settings.take(&["storage_emulator_host"])) {
-        let url = if host.contains("://") { host } else { format!("http://{host}") };
+    let emulator = settings.take(&["storage_emulator_host"]);
+    let emulator = emulator.map(|host| if host.contains("://") { host } else { format!("http://{host}") });
+    let is_anonymous = settings.settle_anonymous("google_skip_signature", access);
+    if !is_anonymous {
+        access.check_may_sign(Provider::Google, emulator.as_deref().or(settings.first(&["google_base_url"])))?;
+    }
+    if let Some(url) = access.endpoint.clone().or(emulator) {
         settings.set("google_base_url", url.trim_end_matches('/'));
     }
     let mut builder = GoogleCloudStorageBuilder::new()
@@ -31,7 +36,7 @@ pub(super) fn connect(address: &Address, access: &StoreAccess) -> Result<Client>
         .with_client_options(settings.options(&["google_base_url"])?)
         .with_retry(no_retries());
     let login = std::env::home_dir().map(|home| home.join(".config/gcloud/application_default_credentials.json"));
-    if settings.settle_anonymous("google_skip_signature", access) {
+    if is_anonymous {
         settings.take(&SOURCES);
         builder = builder.with_bearer_token("unused");
     } else if let Some(token) = settings.first(&["google_bearer_token"]) {
