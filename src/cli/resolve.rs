@@ -169,6 +169,11 @@ pub(super) fn job(flags: &Flags, matches: &ArgMatches, typed: &CommandLine) -> R
             duplicates: flags.duplicates,
             names_axes: flags.dims.is_none(),
             spares_last: flags.compare,
+            sized_dimensions: parsed("--pixel-size", flags.pixel_size.as_ref(), forms::pixel_sizes)?
+                .into_iter()
+                .flatten()
+                .map(|(name, ..)| name)
+                .collect(),
         },
         operations: operations::operations(flags, matches, output.as_deref(), typed)?.into(),
         output,

@@ -99,6 +99,8 @@ pub(crate) struct Context {
     /// By the name of a dimension: a function in the expressions that makes each element from its neighbours there.
     pub running_dimensions: BTreeMap<String, String>,
     pub scans: scan::Scans,
+    /// The most bytes that planning has held at once in coordinates that it has freed since.
+    pub planning_memory: u64,
     /// True if the computed variables share no operands worth one pass, as under `--each`.
     pub computes_apart: bool,
     /// The image being labelled, if the result is to be a label image.
@@ -110,6 +112,10 @@ pub(crate) struct Context {
 }
 
 impl Context {
+    pub fn record_planning_memory(&mut self, bytes: u64) {
+        self.planning_memory = self.planning_memory.max(bytes);
+    }
+
     pub fn warn(&mut self, warning: String) {
         self.warnings.insert(warning);
     }

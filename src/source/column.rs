@@ -14,6 +14,8 @@ use crate::zarr::format::ElementType;
 
 /// The most elements that are read while planning.
 const MOST_ELEMENTS: u64 = 1 << 27;
+/// What a label of text takes in a column, with its end.
+const LIKELY_TEXT_BYTES: u64 = 24;
 const PIECE_ELEMENTS: usize = 1 << 14;
 
 /// The stored elements of a small variable, in C order.
@@ -50,6 +52,9 @@ impl Column {
             part.read_into(&all, &strides, &mut ChunkReader::default(), &mut Buffer::default(), &mut column.bytes)?;
             return Ok(column);
         }
+        if variable.dims.len() == 1 {
+            return column.read_strings_in_order(SourceView { source, view, convert: None }).map(|()| column);
+        }
         let mut strings = vec![Vec::new(); len as usize];
         let strides = region::strides(&variable.shape(), &region::c_order(all.len()), 1);
         SourceView { source, view, convert: None }.read_strings_into(
@@ -63,6 +68,36 @@ impl Column {
             column.ends.push(column.bytes.len());
         }
         Ok(column)
+    }
+
+    /// Reads a list of strings one chunk at a time.
+    fn read_strings_in_order(&mut self, part: SourceView) -> Result<()> {
+        let mut reader = ChunkReader::default();
+        for overlap in part.overlaps(&region::whole(&[self.len])) {
+            let strings = part.source.read_strings(&overlap.chunk, &mut reader)?;
+            for i in 0..region::volume(&overlap.region) as isize {
+                let index = overlap.offset.wrapping_add_signed(i * overlap.strides[0]);
+                self.bytes.extend(strings.as_ref().map_or(&part.source.layout().fill, |strings| &strings[index]));
+                self.ends.push(self.bytes.len());
+            }
+        }
+        Ok(())
+    }
+
+    pub fn memory(&self) -> u64 {
+        (self.bytes.len() + size_of_val(&self.ends[..])) as u64
+    }
+
+    /// What [`Self::memory`] is likely to be for a variable.
+    pub fn estimated_memory(variable: &Variable) -> u64 {
+        let item = element_of(variable).size().map_or(LIKELY_TEXT_BYTES, |item| item as u64);
+        region::product(variable.shape()).saturating_mul(item)
+    }
+
+    /// The bytes that [`Self::read`] takes for a while, beside the column.
+    pub fn reading_memory(sources: &Sources, variable: &Variable) -> u64 {
+        let Node::Load { source: Source::Input(source), .. } = variable.node else { return 0 };
+        sources[source].layout().chunk_bytes().saturating_add(sources[source].read_cost().decode_memory)
     }
 
     /// Hands `take` a variable's elements in order. A long one comes in pieces, and only one of its chunks is held.

@@ -430,6 +430,10 @@ impl ChunkSource for Concatenated {
         &self.inputs.files
     }
 
+    fn table_memory(&self) -> u64 {
+        self.arrangement.runs.values().map(|runs| size_of_val(&runs[..]) as u64).sum()
+    }
+
     fn stores(&self) -> Vec<&Location> {
         self.inputs.stores.iter().collect()
     }

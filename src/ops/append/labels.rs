@@ -14,6 +14,7 @@ use crate::ops::concat::input::recorded_labels;
 use crate::ops::concat::label::{Direction, Label, Labels, SortedLabels};
 use crate::ops::concat::{Axes, Concat, pyramid};
 use crate::ops::coordinates::compare::Coordinate;
+use crate::source::Column;
 use crate::time::calendar::Calendar;
 
 /// How many of the store's last labels are read at first. They also show how its labels are spaced.
@@ -141,9 +142,15 @@ impl Labelling<'_> {
         let calendar = time.map_or(Calendar::Standard, |time| time.calendar);
         let narrow = old.cf.as_ref().map(|cf| cf.dtype).filter(|dtype| time.is_none() && dtype.has_nan());
         let (len, values) = (old.dims[0].len, Arc::new(Coordinate::read(&context.sources, new)?));
-        let read_last = |context: &mut Context, count: u64| {
+        let read_last = |context: &mut Context, count: u64| -> Result<_> {
             let last = take_positions(context, old, 0, &Positions::of(len.saturating_sub(count)..len))?;
-            Coordinate::read(&context.sources, &last).map(Arc::new)
+            let known = Coordinate::read(&context.sources, &last)?;
+            let reading =
+                Column::reading_memory(&context.sources, old).max(Column::reading_memory(&context.sources, new));
+            // Labels that are not in order take 4 bytes more each.
+            let sorting = if time.is_some() { 0 } else { 4 * (known.column.len() + values.column.len()) };
+            context.record_planning_memory(values.column.memory() + known.column.memory() + reading.max(sorting));
+            Ok(Arc::new(known))
         };
         let labels = SortedLabels::new(Labels::Read(values.clone(), narrow));
         let mut known = SortedLabels::new(Labels::Read(read_last(context, FIRST_READ)?, None));

@@ -27,6 +27,7 @@ use super::{Context, Operation, Outcome, encode};
 use crate::conventions::cf;
 use crate::dataset::{ARRAY, AxisKind, Dataset, Provenance, Role, Variable, VariablePath};
 use crate::expr::{AxisMap, Graph, Node, NodeId, Pick, axis_of};
+use crate::source::Column;
 use crate::time::dates;
 use crate::time::units::NOT_A_TIME;
 use crate::zarr::format::Attributes;
@@ -210,6 +211,7 @@ fn encode_for_store(
         return Ok(Variable { node, cf, provenance: Provenance::Converted, has_new_markers: true, ..(**own).clone() });
     }
     let read = Coordinate::read_path(&context.sources, result, path)?;
+    context.record_planning_memory(read.column.memory() + Column::reading_memory(&context.sources, own));
     let element = |i| match (time, target.encoding.element.size()) {
         (Some(units), _) => {
             let dtype = target.cf.as_ref().map_or(DType::Int64, |cf| cf.dtype);
@@ -244,7 +246,7 @@ pub(crate) fn addition(
     fit: Fit,
     landed: Option<u64>,
 ) -> Result<Addition> {
-    let mut references = References::new();
+    let (mut references, mut fixed_memory) = (References::new(), 0);
     for (path, variable) in store.members() {
         let is_along = |kinds: &[AxisKind]| {
             axes.axis_in(variable).is_some_and(|axis| kinds.contains(&variable.dims[axis].axis.kind))
@@ -258,6 +260,11 @@ pub(crate) fn addition(
             .at(&variable.subject));
         }
         let is_fixed = axes.axis_in(variable).is_none() && !variable.is_data();
+        if is_fixed {
+            fixed_memory += Column::estimated_memory(variable);
+            let reading = Column::estimated_memory(variable) + Column::reading_memory(&context.sources, variable);
+            context.record_planning_memory(fixed_memory + reading);
+        }
         references.insert(path.clone(), Reference::new(context, store, path, is_fixed)?);
     }
     // The store gets only a region of each array, so no output of this job can be read back whole.

@@ -12,7 +12,7 @@ use super::label::{Label, Labels};
 use super::order::{Order, Ordering};
 use super::reference::Reference;
 use super::small::Elements;
-use super::{Concatenation, JoinMode, LONG, large, pyramid, small};
+use super::{Concatenation, JoinMode, JoinedInput, LONG, large, pyramid, small};
 use crate::conventions::georeference;
 use crate::dataset::{Axis, AxisKind, Dataset, Dimension, Georeference, Variable, VariablePath};
 use crate::ops::Context;
@@ -49,7 +49,7 @@ pub(super) fn assemble(
     let order = ordered(&join, &first, calendar)?;
     context.warnings.extend(time_warning(join.axes.name(), order.labels(&join.inputs), 0, calendar));
     let mut assembly = Assembly { join, order, calendar, inputs: Arc::new(inputs), first };
-    assembly.reserve_memory(context);
+    context.record_planning_memory(assembly.memory());
     let mut variables = indexmap::IndexMap::new();
     let mut small = assembly.small_variables(context)?;
     for (place, path) in Vec::from_iter(assembly.join.references.keys().cloned()).into_iter().enumerate() {
@@ -207,9 +207,16 @@ impl Assembly<'_> {
         }
     }
 
-    /// Counts the memory that the labels and their order take.
-    fn reserve_memory(&self, context: &mut Context) {
-        let _ = (context, self.order.run_count(), self.join.inputs[0].labels.memory());
+    /// The bytes that the inputs' coordinates and their order take until the join is planned.
+    fn memory(&self) -> u64 {
+        let of_input = |input: &JoinedInput| {
+            let values = input.kept.values().filter_map(|kept| kept.values.as_ref());
+            values.map(|values| values.column.memory()).sum::<u64>() + input.labels.memory()
+        };
+        // Each list of runs may have grown to twice its length, and the variables that are joined now sort their own.
+        let copies = 2 + self.join.modes.iter().filter(|mode| **mode == JoinMode::Small).count() as u64;
+        let runs = self.order.run_count() * size_of::<InputRun>() as u64 * copies;
+        self.join.inputs.iter().map(of_input).sum::<u64>() + runs + self.join.fixed_memory + self.join.reading_memory
     }
 
     /// An input's values of a variable that is joined while planning.
@@ -321,20 +328,23 @@ impl Assembly<'_> {
             let same_units = || found.iter().filter(|(_, _, other, ..)| time.is_some() && other == time);
             let is_kept = elements.is_stored_like(template, *time)
                 && same_units().all(|(_, template, time, _, elements)| elements.is_stored_like(template, *time));
-            let is_copied = self.join.modes[*place] == JoinMode::Small && self.join.stacked.is_empty();
+            // Strings take several times more room in an input's chunks than in a list.
+            let is_copied = self.join.modes[*place] == JoinMode::Small
+                && self.join.stacked.is_empty()
+                && template.encoding.element.size().is_some();
             let variable = match time {
                 _ if has_holes && labels == Some(*place) => self.filled_coordinate(context, template, dims.clone())?,
                 _ if is_kept && is_copied && self.order.runs.len() == 1 && elements.len() > LONG => continue,
                 _ if is_kept => small::stored(context, origin, template, dims.clone(), elements),
                 Some(units) => {
-                    let all = Vec::from_iter(same_units().flat_map(|(.., elements)| elements.instants()).flatten());
+                    let all = same_units().flat_map(|(.., elements)| elements.instants()).flatten();
                     let holds = |template: &Variable| {
-                        TimeEncoding::holding(&all, TimeEncoding::of(template, *time), units.calendar)
+                        TimeEncoding::holding(all.clone(), TimeEncoding::of(template, *time), units.calendar)
                     };
                     let changed =
                         same_units().map(|(_, template, ..)| holds(template)).find(|encoding| encoding.text.is_some());
                     let encoding = changed.unwrap_or_else(|| holds(template));
-                    encoding.variable(context, origin, template, dims.clone(), &Vec::from_iter(elements.instants()))?
+                    encoding.variable(context, origin, template, dims.clone(), elements.instants())?
                 }
                 None => small::converted(context, origin, template, dims.clone(), elements)?,
             };

@@ -132,7 +132,7 @@ impl Concat {
     /// What a dimension requires of the distances between its positions, by its name and its coordinate.
     pub(super) fn continuity(&self, name: &str, coordinate: Option<&Variable>) -> Continuity {
         match space::direction(name, coordinate) {
-            _ if false => Continuity::Regular,
+            _ if self.sized_dimensions.iter().any(|sized| sized == name) => Continuity::Regular,
             Some(space::Direction::Horizontal) => Continuity::Horizontal,
             Some(space::Direction::Vertical) => Continuity::Vertical,
             None => Continuity::Free,

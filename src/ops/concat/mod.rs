@@ -33,11 +33,11 @@ use self::reference::{Reference, References, is_checked, reorient};
 use super::Context;
 use super::coordinates::compare::Coordinate;
 use crate::conventions::{cf, ome_join};
-use crate::dataset::{ARRAY, Dataset, VariablePath};
+use crate::dataset::{ARRAY, Dataset, Variable, VariablePath};
 use crate::expr::{Node, Source};
 use crate::region;
-use crate::source::InputSet;
 use crate::source::pattern::{FieldValue, Match};
+use crate::source::{Column, InputSet};
 use crate::store::Location;
 use crate::zarr::Group;
 use crate::zarr::format::Attributes;
@@ -68,6 +68,8 @@ pub(crate) struct Concat {
     pub names_axes: bool,
     /// True if the last input is what the others are compared with.
     pub spares_last: bool,
+    /// The dimensions that `--pixel-size` names.
+    pub sized_dimensions: Vec<String>,
 }
 
 /// Opens one input on its own, and gives the same sources each time.
@@ -115,6 +117,9 @@ struct Concatenation<'a> {
     in_cells: HashMap<(usize, u64), Reference>,
     groups: BTreeMap<String, Arc<Group>>,
     inputs: Vec<JoinedInput>,
+    /// The bytes of the values that every input is compared with, and the most that reading one batch takes beside.
+    fixed_memory: u64,
+    reading_memory: u64,
 }
 
 /// A field's label in each input: whole numbers if all are, dates, or text.
@@ -220,7 +225,11 @@ impl Concat {
                 all.add_references(context, own, dataset, cells[number])?;
                 first.get_or_insert_with(|| dataset.clone());
             }
-            let are_long = opened.iter().any(|(_, dataset)| axes.len_in(dataset).is_some_and(|len| len > LONG));
+            let is_long = |variable: &Arc<Variable>| matches!(&variable.dims[..], [only] if only.len > LONG);
+            let are_long = opened.iter().any(|(_, dataset)| dataset.variables.values().any(is_long));
+            let readers = if are_long { 1 } else { rayon::current_num_threads().min(opened.len()) as u64 };
+            let each = opened.iter().map(|(own, dataset)| all.reading_memory(own, dataset)).max().unwrap_or(0);
+            all.reading_memory = all.reading_memory.max(readers * each);
             let reduce = |(n, (mut own, dataset)): (usize, (Context, Dataset))| {
                 let dataset = reorient(&mut own, dataset, &all.references)?;
                 all.reduce(&own, &dataset, listing, start + n).map(|input| (own, dataset, input))
@@ -255,7 +264,19 @@ impl<'a> Concatenation<'a> {
     fn new(concat: &'a Concat, listing: &Listing) -> Self {
         let (axes, stacked) = (listing.axes.clone(), listing.stacked.clone());
         let (references, modes, attributes, in_cells, groups, inputs) = Default::default();
-        Self { concat, axes, stacked, references, modes, attributes, in_cells, groups, inputs }
+        Self {
+            concat,
+            axes,
+            stacked,
+            references,
+            modes,
+            attributes,
+            in_cells,
+            groups,
+            inputs,
+            fixed_memory: 0,
+            reading_memory: 0,
+        }
     }
 
     /// The positions along the stacked dimensions.
@@ -300,6 +321,9 @@ impl<'a> Concatenation<'a> {
                     context.sources.push(own.sources[*source].clone());
                     *source = context.sources.len() - 1;
                 }
+                if mode == JoinMode::Fixed {
+                    self.fixed_memory += Column::estimated_memory(variable);
+                }
                 self.references.insert(path.clone(), reference);
                 self.modes.push(mode);
                 self.attributes.push(variable.attributes.clone());
@@ -317,6 +341,18 @@ impl<'a> Concatenation<'a> {
             self.groups.entry(path.clone()).or_insert_with(|| group.clone());
         }
         Ok(())
+    }
+
+    /// The most memory that [`Self::reduce`] takes for an input, beside what it keeps.
+    fn reading_memory(&self, own: &Context, dataset: &Dataset) -> u64 {
+        let memory = |(path, variable): (&VariablePath, &Arc<Variable>)| match self.references.get_index_of(path) {
+            Some(place) if self.modes[place] == JoinMode::Fixed => {
+                Column::reading_memory(&own.sources, variable) + Column::estimated_memory(variable)
+            }
+            Some(place) if self.modes[place] == JoinMode::Small => Column::reading_memory(&own.sources, variable),
+            _ => 0,
+        };
+        dataset.variables.iter().map(memory).max().unwrap_or(0)
     }
 
     /// Checks an input against the references, and returns what has to be kept of it.

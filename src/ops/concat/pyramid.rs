@@ -92,7 +92,7 @@ pub(super) fn as_variable(context: &mut Context, dataset: Dataset, axes: &Axes) 
                 values::of_numbers(context, origin, &template, dims, DType::Float64, numbers)?
             }
             None if names.len() as u64 != dim.len || names.iter().any(String::is_empty) => continue,
-            None => values::of_text(context, origin, &template, dims, names.iter().cloned().map(Into::into).collect())?,
+            None => values::of_text(context, origin, &template, dims, names.iter().collect())?,
         };
         array.variables.insert(VariablePath::member(name), Arc::new(coordinate));
     }

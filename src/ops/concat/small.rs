@@ -122,7 +122,7 @@ pub(super) fn stored(
         origin,
         template,
         dims,
-        elements.iter().flatten().map(|(values, index)| values.column.bytes(index).to_vec()).collect(),
+        elements.iter().flatten().map(|(values, index)| values.column.bytes(index)).collect(),
     )
 }
 
@@ -154,17 +154,12 @@ pub(super) fn converted(
         variable.record_unpacking(elements.inputs().filter_map(|values| values.cf.as_ref()), false);
         return Ok(variable);
     }
-    let text = |element: Option<(&Coordinate, u64)>| {
-        element.map_or(Some(Vec::new()), |(values, index)| values.column.text(index).map(String::into_bytes))
-    };
-    let texts = elements.iter().map(text).collect::<Option<_>>();
-    values::of_text(
-        context,
-        origin,
-        template,
-        dims,
-        texts.ok_or_else(|| Error::data("the inputs hold it in types that cannot be joined").at(&template.subject))?,
-    )
+    if elements.inputs().any(|values| values.column.len() > 0 && values.column.text(0).is_none()) {
+        return Err(Error::data("the inputs hold it in types that cannot be joined").at(&template.subject));
+    }
+    let texts =
+        elements.iter().map(|element| element.map_or(Vec::new(), |(values, index)| values.column.content(index)));
+    values::of_text(context, origin, template, dims, texts.collect())
 }
 
 /// The coordinate of a dimension whose labels come from the inputs' names.
@@ -181,7 +176,7 @@ pub(super) fn of_labels(
     let numbers = labels.iter().filter_map(Label::as_number);
     let dtype = if numbers.clone().all(|number| number.whole().is_some()) { DType::Int64 } else { DType::Float64 };
     let texts = labels.iter().filter_map(|label| match label {
-        Label::Text(NaturalText(text)) => Some(text.clone().into_bytes()),
+        Label::Text(NaturalText(text)) => Some(text),
         _ => None,
     });
     Ok(Arc::new(match labels[0] {

@@ -221,7 +221,7 @@ impl Labelling {
                     values::of_numbers(context, origin, template, dims, first.dtype, numbers).map(Some)
                 }
                 (CoordinateLabels::Text(_), _) => {
-                    let texts = cells.map(|(column, i)| column.text(i).into()).collect();
+                    let texts = cells.map(|(column, i)| column.text(i).to_owned()).collect();
                     values::of_text(context, origin, template, dims, texts).map(Some)
                 }
                 (CoordinateLabels::Times(..), None) => Ok(None),

@@ -9,7 +9,7 @@ use crate::conventions::cf;
 use crate::dataset::{CfEncoding, Dimension, Provenance, Role, Variable};
 use crate::expr::{Node, Source, derived};
 use crate::ops::Context;
-use crate::source::{ChunkSource, Inline, Packed};
+use crate::source::{ChunkSource, ElementList, Packed};
 use crate::store::Location;
 use crate::zarr::format::{ArrayMeta, ElementType, Pipeline};
 
@@ -69,18 +69,12 @@ pub(crate) fn stored_like(
     origin: &Location,
     template: &Variable,
     dims: Vec<Dimension>,
-    elements: Vec<Vec<u8>>,
+    elements: ElementList,
 ) -> Variable {
     let shape = Vec::from_iter(dims.iter().map(|dim| dim.len));
     let encoding = Arc::new(reshaped(&template.encoding, &dims));
-    let values =
-        if encoding.element.size().is_some() { Inline::of_bytes(elements.concat()) } else { Inline::Strings(elements) };
     let source = Source::Input(context.sources.len());
-    context.sources.push(values.source(
-        origin.join(&format!("#{}", context.sources.len())),
-        encoding.clone(),
-        Vec::new(),
-    ));
+    context.sources.push(elements.source(origin.join(&format!("#{}", context.sources.len())), encoding.clone()));
     let node = Node::load(source, template.cf.as_ref().map_or(DType::UInt8, |cf| cf.dtype), &shape);
     Variable { node, dims, encoding, ..template.clone() }
 }
@@ -133,9 +127,7 @@ pub(crate) fn of_text(
     origin: &Location,
     template: &Variable,
     dims: Vec<Dimension>,
-    texts: Vec<Vec<u8>>,
+    texts: ElementList,
 ) -> Result<Variable> {
-    of_elements(context, origin, template, dims, ElementType::TEXT, |location, meta| {
-        Inline::Strings(texts).source(location, meta, Vec::new())
-    })
+    of_elements(context, origin, template, dims, ElementType::TEXT, |location, meta| texts.source(location, meta))
 }

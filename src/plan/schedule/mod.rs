@@ -115,10 +115,16 @@ pub(super) fn fit_budget(plan: &mut PhysicalPlan, context: &Context, settings: &
         }
     }
     if let Some(TooLarge { least, pass }) = largest {
-        return Err(too_small(budget, least.saturating_add(fixed), &pass, &limits));
+        return Err(too_small(budget, least.max(context.planning_memory).saturating_add(fixed), &pass, &limits));
+    }
+    let planning = context.planning_memory.saturating_add(fixed);
+    if settings.max_memory.is_some() && context.planning_memory > 0 && planning > budget {
+        let (budget, least) = (HumanBytes(budget), planning.div_ceil(1 << 20));
+        let why = format!("{budget} of memory is too little for the inputs' coordinates and labels");
+        return Err(Error::usage(format!("{why}; the least that would do is --max-memory {least}MiB")));
     }
     let largest = plan.passes.iter().map(|pass| pass.schedule.memory).max().unwrap_or(0);
-    plan.memory = budget.min(fixed + code + largest).max(fixed + largest);
+    plan.memory = budget.min(fixed + code + largest).max(fixed + largest).max(planning);
     Ok(())
 }
 
