@@ -9,6 +9,9 @@ use super::{ome, roles};
 use crate::dataset::Variable;
 use crate::zarr::format::Attributes;
 
+/// The attributes in which each name follows a term that ends in a colon.
+const TERMS: [&str; 2] = ["cell_measures", "formula_terms"];
+
 /// Maps an old name to its new one, or to `None` if it stays.
 pub(crate) type Renamed<'a> = &'a dyn Fn(&str) -> Option<String>;
 
@@ -52,7 +55,7 @@ pub(crate) fn rename(attributes: &mut Attributes, array: Renamed, dimension: Ren
     for (key, value) in attributes.iter_mut() {
         match key.as_str() {
             // A word before a colon is a term, such as `area`, and not an array.
-            "cell_measures" | "formula_terms" => change_words(value, &|word, is_key| array(word).filter(|_| !is_key)),
+            key if TERMS.contains(&key) => change_words(value, &|word, is_key| array(word).filter(|_| !is_key)),
             "cell_methods" => {
                 change_words(value, &|word, is_key| dimension(word).or_else(|| array(word)).filter(|_| is_key))
             }
@@ -65,21 +68,25 @@ pub(crate) fn rename(attributes: &mut Attributes, array: Renamed, dimension: Ren
 }
 
 /// Takes the names for which `exists` is false out of CF's references, and returns each with its attribute. A cell
-/// measure may be in another file, so it stays.
+/// measure may be in another file, so it stays unless it `was_given` as an input.
 pub(crate) fn drop_dangling(
     variable: &mut Arc<Variable>,
     exists: impl Fn(&str) -> bool,
+    was_given: impl Fn(&str) -> bool,
 ) -> Vec<(&'static str, String)> {
     let is_name =
         |word: &str| word.chars().all(|c| c.is_alphanumeric() || "_-./:".contains(c)) && word.parse::<f64>().is_err();
     let mut dangling = Vec::new();
-    for key in ["coordinates", "bounds", "climatology", roles::GRID_MAPPING, "ancillary_variables", "formula_terms"] {
+    for key in ["coordinates", "bounds", "climatology", roles::GRID_MAPPING, "ancillary_variables", TERMS[0], TERMS[1]]
+    {
         // Outside CF the same keys may hold any text.
         let Some(text) = variable.text_attribute(key).filter(|text| text.split_whitespace().all(is_name)) else {
             continue;
         };
-        let names = text.split_whitespace().filter(|word| key != "formula_terms" || !word.ends_with(':'));
-        let gone = names.map(|word| word.trim_end_matches(':')).filter(|name| !exists(name));
+        let names = text.split_whitespace().filter(|word| !TERMS.contains(&key) || !word.ends_with(':'));
+        let gone = names
+            .map(|word| word.trim_end_matches(':'))
+            .filter(|name| !exists(name) && (key != TERMS[0] || was_given(name)));
         dangling.extend(gone.map(|name| (key, name.to_owned())));
     }
     if !dangling.is_empty() {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use zarr_convert_kernels::error::Result;
 
-use super::{Dataset, Dimension, Grid, Variable, VariablePath};
+use super::{Dataset, Dimension, Grid, Role, Variable, VariablePath};
 use crate::store::split;
 use crate::time::units::TimeUnits;
 
@@ -12,6 +12,15 @@ use crate::time::units::TimeUnits;
 pub(crate) const USUAL_GRID_MAPPINGS: [&str; 2] = ["spatial_ref", "crs"];
 
 impl Dataset {
+    /// A test for the variables whose values the flags change. Cell measures and the terms of a formula describe other
+    /// data, so they count only where there is none.
+    pub fn main_data_test(&self) -> fn(&Variable) -> bool {
+        match self.members().any(|(_, variable)| variable.role == Role::Data) {
+            true => |variable| variable.role == Role::Data,
+            false => Variable::is_data,
+        }
+    }
+
     /// The coordinate of one dimension of the variable at `path`.
     pub fn coordinate(&self, path: &str, dim: &Dimension) -> Result<Option<&Arc<Variable>>> {
         let Some(found) = dim.name.as_ref().and_then(|name| self.resolve(path, name)) else { return Ok(None) };

@@ -68,7 +68,7 @@ impl Opening<'_> {
                     let progress = |done| index.iter().try_for_each(|index| index.load_from(done, total));
                     self.join(context, &fields, matches, headers, progress)?
                 }
-                false => open_input(
+                false => source::open(
                     &mut context.sources,
                     self.opener,
                     &matches[0].path,
@@ -189,7 +189,8 @@ impl Opening<'_> {
         );
         let open: Open = Arc::new(move |path| {
             let mut context = Context::default();
-            let dataset = open_input(&mut context.sources, &opener, path, replaced.clone(), options, headers.as_ref())?;
+            let dataset =
+                source::open(&mut context.sources, &opener, path, replaced.clone(), options, headers.as_ref())?;
             if let Some(out) = out.as_ref().filter(|out| dataset.location.is_within(out)) {
                 let why = "is among the inputs that are joined; to add to a store, use --append";
                 return Err(Error::usage(format!("the output {out} {why}")));
@@ -203,19 +204,4 @@ impl Opening<'_> {
         self.concat
             .join(context, fields, matches, open, |done| progress(done).and_then(|()| self.monitor.opened(done, total)))
     }
-}
-
-fn open_input(
-    sources: &mut source::Sources,
-    opener: &Opener,
-    path: &Path,
-    replaced: Option<PathBuf>,
-    options: OpenOptions,
-    headers: Option<&Arc<Headers>>,
-) -> Result<Dataset> {
-    let mut dataset = source::open(sources, opener, path, replaced, options, headers)?;
-    if dataset.file_format.is_some_and(|format| format.starts_with("NetCDF")) {
-        crate::conventions::imply_default_fills(&mut dataset);
-    }
-    Ok(dataset)
 }

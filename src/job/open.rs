@@ -215,7 +215,9 @@ impl<'a> OpenJob<'a> {
         let (mut dataset, range_scans) = self.draft(&self.inputs.clone(), destination)?;
         check(&mut self.context, (&self.inputs, &dataset), &job.layout, destination)?;
         if let Some(destination) = destination {
-            ops::make_self_contained(&mut self.context, &mut dataset, |name| has_sibling(destination, name))?;
+            ops::make_self_contained(&mut self.context, (&self.inputs, &mut dataset), |name| {
+                has_sibling(destination, name)
+            })?;
         }
         let most_sampled = job.max_memory.unwrap_or(u64::MAX) / BYTES_PER_SAMPLE;
         let sample =

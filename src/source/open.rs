@@ -7,6 +7,7 @@ use zarr_convert_kernels::error::{Error, Result, guarded};
 
 use super::file::{FileTree, InputFile};
 use super::{Headers, Sources, hdf5, netcdf3, npy, tiff, zarr};
+use crate::conventions::imply_default_fills;
 use crate::dataset::Dataset;
 use crate::store::{Location, Opener, Probe, ancestors, relative};
 use crate::zarr::{Document, strip_metadata_name};
@@ -110,7 +111,11 @@ pub(crate) fn open(
     match found {
         Some((file, inside)) => {
             let (format, tree) = file.location.blame(read_file(&file, options))?;
-            Ok(Dataset { file_format: Some(format), ..tree.dataset(sources, &file, &inside, options.keeps_codecs)? })
+            let mut dataset = tree.dataset(sources, &file, &inside, options.keeps_codecs)?;
+            if format.starts_with("NetCDF") {
+                imply_default_fills(&mut dataset);
+            }
+            Ok(Dataset { file_format: Some(format), ..dataset })
         }
         None if location.path().is_some_and(|path| !path.exists()) => Err(Error::data("not found").at(location)),
         None => {

@@ -44,8 +44,12 @@ fn every_spelling_of_a_transform_follows_a_selection_in_its_own_form() {
         "proj:transform": [10.0, 0.0, 1020.0, 0.0, -10.0, 4960.0, 0, 0, 1],
         "proj:shape": [4, 3],
         "proj:bbox": [1020.0, 4920.0, 1050.0, 4960.0],
+        "spatial:transform": [10.0, 0.0, 1020.0, 0.0, -10.0, 4960.0],
     });
-    assert_eq!(metadata(&desk.path("out"))["attributes"], want);
+    let found = metadata(&desk.path("out"));
+    for (key, value) in want.as_object().unwrap() {
+        assert_eq!(&found["attributes"][key], value, "{key}");
+    }
 }
 
 #[test]

@@ -1,14 +1,17 @@
 //! `--each`: one expression on every data variable, in its place.
 
+mod companions;
+
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use zarr_convert_kernels::error::{Error, Result, printable};
 
+use self::companions::Guide;
 use super::result::Evaluated;
 use super::{Compute, bind};
 use crate::conventions::{extract, roles};
-use crate::dataset::{ARRAY, AxisKind, Binding, Dataset, Variable, VariablePath};
+use crate::dataset::{ARRAY, AxisKind, Binding, Dataset, Role, Variable, VariablePath};
 use crate::expr::{AxisMap, Dim, Expression};
 use crate::ops::coordinates::labelling::as_times;
 use crate::ops::coordinates::time_parts;
@@ -43,6 +46,7 @@ type DimensionChanges = HashMap<(String, String), DimensionChange>;
 struct VariableResult {
     dataset: Dataset,
     evaluated: Evaluated,
+    operands: Vec<Dataset>,
     /// The variable's dimensions that have changed.
     changed: Vec<(String, DimensionChange)>,
     /// The band that the expression names, if it uses only that band of the variable.
@@ -64,10 +68,10 @@ impl Operation for Each {
         }
         context.computes_apart = true;
         let (mut result, mut changes, mut replaced) = (dataset.clone(), DimensionChanges::new(), HashSet::new());
-        let mut regridded = Vec::new();
+        let (mut regridded, mut guides) = (Vec::new(), Vec::<Guide>::new());
         for path in self.variables(&dataset)? {
             let part = self.compute(context, &dataset, path, &named).map_err(|error| error.at(printable(path)))?;
-            let Some(VariableResult { dataset: part, changed, evaluated, band }) = part else {
+            let Some(VariableResult { dataset: part, changed, evaluated, operands, band }) = part else {
                 return Ok(context.scans.outcome(None));
             };
             let folder = split(path).0;
@@ -101,11 +105,18 @@ impl Operation for Each {
                     Arc::make_mut(old).attributes.clone_from(&new.attributes);
                 }
             }
+            let names = Vec::from_iter(changed.iter().map(|(name, _)| name.clone()));
+            if !names.is_empty()
+                && guides.iter().all(|guide| guide.before.shape() != old.shape() || guide.changed != names)
+            {
+                let (before, after) = (old.clone(), part.variables[ARRAY].clone());
+                guides.push(Guide { operands, before, after, evaluated, changed: names });
+            }
             changes.extend(changed.into_iter().map(|(name, change)| ((folder.to_owned(), name), change)));
         }
         pyramid::leave_out_labels(context, &mut result, &regridded)?;
         self.leave_out_operands(context, &mut result, &changes, &replaced)?;
-        leave_out_stale(context, &mut result, &changes, &replaced)?;
+        update_stale(context, (&dataset, &mut result), &changes, &replaced, &guides)?;
         Ok(Outcome::Ready(vec![result]))
     }
 }
@@ -135,7 +146,10 @@ impl Each {
             needed.iter().all(|name| variable.dimension_names().any(|own| own == *name))
                 && (!needs_times || has_times(path, variable))
         };
-        let data = || dataset.data_variables().filter(|(path, _)| !is_named(dataset, path, &others));
+        let is_main = dataset.main_data_test();
+        let data = || {
+            dataset.data_variables().filter(|(path, variable)| is_main(variable) && !is_named(dataset, path, &others))
+        };
         let suited = Vec::from_iter(data().filter(|(path, variable)| suits(path, variable)).map(|(path, _)| path));
         match data().next() {
             None => Ok(vec![dataset.label_image().ok_or_else(|| Error::usage("--each finds no data variable"))?]),
@@ -159,7 +173,8 @@ impl Each {
         }
         let operands =
             result.data_variables().filter(|(path, _)| !replaced.contains(*path) && is_named(result, path, &others));
-        for (path, variable) in operands {
+        let is_main = result.main_data_test();
+        for (path, variable) in operands.filter(|(_, variable)| is_main(variable)) {
             let is_altered = |name: &&str| {
                 changes.get(&(split(path).0.to_owned(), (*name).to_owned())) == Some(&DimensionChange::Altered)
             };
@@ -219,7 +234,7 @@ impl Each {
             }
             _ => None,
         };
-        Ok(Some(VariableResult { dataset, evaluated, changed, band }))
+        Ok(Some(VariableResult { dataset, evaluated, operands, changed, band }))
     }
 }
 
@@ -228,15 +243,17 @@ fn is_named(dataset: &Dataset, path: &VariablePath, names: &[&str]) -> bool {
     names.iter().any(|name| dataset.resolve(path, name).as_ref() == Some(path))
 }
 
-/// Leaves out the coordinates and flags along dimensions that have changed, and refuses data that still has them.
-fn leave_out_stale(
+/// Makes the other variables along dimensions that have changed follow the data, and leaves out those that cannot.
+/// Refuses data that still has such a dimension.
+fn update_stale(
     context: &mut Context,
-    result: &mut Dataset,
+    (input, result): (&Dataset, &mut Dataset),
     changes: &DimensionChanges,
     replaced: &HashSet<VariablePath>,
+    guides: &[Guide],
 ) -> Result<()> {
-    let mut still_used = HashSet::new();
-    for (path, variable) in result.data_variables() {
+    let (mut still_used, is_main) = (HashSet::new(), input.main_data_test());
+    for (path, variable) in result.data_variables().filter(|(_, variable)| is_main(variable)) {
         for name in variable.dimension_names() {
             let change = changes.get(&(split(path).0.to_owned(), name.to_owned()));
             if change == Some(&DimensionChange::Altered) && !replaced.contains(path) {
@@ -257,17 +274,33 @@ fn leave_out_stale(
         .collect();
     let is_stale = |path: &VariablePath, variable: &Variable| {
         let mut keys = variable.dimension_names().map(|name| (split(path).0, name));
-        !variable.is_data()
+        !is_main(variable)
             && !replaced.contains(path)
             && keys.any(|key| changed.contains(&key) && !still_used.contains(&key))
     };
-    let stale: HashSet<VariablePath> = result
+    let mut stale: HashSet<VariablePath> = result
         .variables
         .iter()
         .filter(|(path, variable)| is_stale(path, variable))
         .map(|(path, _)| path.clone())
         .collect();
     let bounds: HashSet<VariablePath> = stale.iter().filter_map(|path| result.bounds(path)).collect();
+    let mut followers = Vec::new();
+    for (path, variable) in input.variables.iter().filter(|(path, _)| stale.contains(*path)) {
+        let is_changed = |name: &&str| changed.contains(&(split(path).0, *name));
+        let leads = |guide: &&Guide| {
+            variable.dimension_names().filter(is_changed).all(|name| guide.changed.iter().any(|own| own == name))
+        };
+        if let Some(guide) = guides
+            .iter()
+            .find(leads)
+            .filter(|_| !matches!(variable.role, Role::Coordinate | Role::Bounds | Role::Structure))
+        {
+            followers.extend(guide.lead(context, input, path)?.map(|follower| (path.clone(), Arc::new(follower))));
+        }
+    }
+    stale.retain(|path| followers.iter().all(|(follower, _)| follower != path));
+    result.variables.extend(followers);
     for path in stale.difference(&bounds).filter(|path| result.variables[*path].dimension_names().ne([split(path).1])) {
         context.warn(format!(
             "{} is left out: it is not data, and the expression changes its dimensions",

@@ -21,7 +21,7 @@ pub(crate) use self::lost_masks::ApplyLostMasks;
 pub(crate) use self::scale::{Pack, Rescale};
 use super::{Context, Operation, Outcome};
 use crate::conventions::{self, cf, ome};
-use crate::dataset::{AxisKind, CfEncoding, Dataset, Provenance, Role, Variable, VariablePath};
+use crate::dataset::{AxisKind, CfEncoding, Dataset, Provenance, Variable, VariablePath};
 use crate::expr::{Graph, NodeId, nodes, split_nullable};
 
 #[derive(Default)]
@@ -62,15 +62,18 @@ impl Operation for Encode {
                     "the group has no data variable, so --dtype changes nothing; give an array as IN to convert it";
                 context.warn(why.to_owned());
             }
+            let is_main = dataset.main_data_test();
             for place in 0..dataset.variables.len() {
-                let Some((path, variable)) =
-                    dataset.variables.get_index(place).filter(|(_, variable)| self.changes(variable))
+                let Some((path, variable)) = dataset
+                    .variables
+                    .get_index(place)
+                    .filter(|(_, variable)| self.changes(variable, is_main(variable)))
                 else {
                     continue;
                 };
                 // Areas and the terms of a formula describe the data, so no flag changes their values.
                 let plain = Self { rule: self.rule, ..Self::default() };
-                let encode = if variable.role == Role::Data { self } else { &plain };
+                let encode = if is_main(variable) { self } else { &plain };
                 dataset.variables[place] =
                     Arc::new(encode.variable(context, dataset, Place { path, is_plate }, variable)?);
             }
@@ -83,14 +86,14 @@ impl Operation for Encode {
 }
 
 impl Encode {
-    fn changes(&self, variable: &Variable) -> bool {
+    fn changes(&self, variable: &Variable, is_main: bool) -> bool {
         let is_asked = self.dtype.is_some()
             || self.nodata.is_some()
             || self.unpack
             || self.rescale.is_some()
             || self.keep_bits.is_some();
         let is_due = variable.has_new_markers || variable.provenance == Provenance::Computed;
-        variable.is_data() && (is_due || (is_asked && variable.role == Role::Data))
+        variable.is_data() && (is_due || (is_asked && is_main))
     }
 
     /// Refuses to cast values to integers that only a join has unpacked. Alone, each input would have kept its packing.

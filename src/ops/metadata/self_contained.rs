@@ -6,16 +6,19 @@ use zarr_convert_kernels::error::{Result, printable};
 
 use super::transforms;
 use crate::conventions::{self, crs, geo, georeference, references};
-use crate::dataset::{ARRAY, Dataset};
+use crate::dataset::{ARRAY, Dataset, Provenance};
 use crate::ops::Context;
+use crate::store::split;
 
 /// Gives a single array its CRS and transform, and takes out of every attribute the names of arrays that are not there.
 /// `is_beside` tells whether the group that a single array joins has an array of some name.
 pub(crate) fn make_self_contained(
     context: &mut Context,
-    dataset: &mut Dataset,
+    (inputs, dataset): (&[Dataset], &mut Dataset),
     is_beside: impl Fn(&str) -> bool,
 ) -> Result<()> {
+    let was_given =
+        |name: &str| inputs.iter().flat_map(|input| input.variables.keys()).any(|path| split(path).1 == name);
     if dataset.is_array() {
         let is_placed_by_group = dataset.grid_mapping_name(ARRAY).is_some_and(&is_beside);
         let array = &dataset.variables[ARRAY];
@@ -25,12 +28,17 @@ pub(crate) fn make_self_contained(
         if !is_placed_by_group && (geo::is_on_earth(array) || dataset.grid(ARRAY).is_stated()) {
             state_grid(context, dataset, has_coordinates)?;
         }
-        references::drop_dangling(&mut dataset.variables[ARRAY], is_beside);
+        references::drop_dangling(&mut dataset.variables[ARRAY], is_beside, was_given);
         return Ok(());
     }
     let before = dataset.clone();
     for (path, variable) in &mut dataset.variables {
-        for (key, name) in references::drop_dangling(variable, |name| before.resolve(path, name).is_some()) {
+        let is_computed = variable.provenance == Provenance::Computed;
+        for (key, name) in references::drop_dangling(variable, |name| before.resolve(path, name).is_some(), was_given) {
+            // A result is not expected to bring along what described its operands.
+            if is_computed {
+                continue;
+            }
             context.warn(format!(
                 "{}: {name:?} is left out of the attribute {key}, as there is no such array",
                 printable(path)

@@ -9,7 +9,7 @@ use zarr_convert_kernels::kernel::PackedInts;
 
 use super::find::Found;
 use super::longitude;
-use crate::conventions::{georeference, ome};
+use crate::conventions::{bands, georeference, ome};
 use crate::dataset::{AxisKind, Dataset, Georeference};
 use crate::expr::{AxisId, AxisMap, Index, Node, Source, axis_of, derived};
 use crate::ops::Context;
@@ -98,10 +98,15 @@ pub(super) fn reorder(context: &mut Context, dataset: &Dataset, all: &[Listed]) 
             }
         }
         // The dimension keeps its length, so that the slice updates the transform, the shape and the box.
-        let positions = padded.entry((Arc::as_ptr(found), dim.len)).or_insert_with(|| {
+        // An alpha band stays until then too, as the slice makes a mask of it.
+        let alpha = bands::alpha(old).filter(|(own, _)| own == axis).map(|(_, band)| i128::from(band));
+        let alpha = alpha.filter(|&band| found.positions.positions().all(|position| i128::from(position) != band));
+        let positions: &Arc<PackedInts> = padded.entry((Arc::as_ptr(found), dim.len, alpha)).or_insert_with(|| {
             let count = found.positions.len();
-            Arc::new((0..count.max(dim.len as usize)).map(|i| found.positions.get(i.min(count - 1))).collect())
+            let position = |i: usize| alpha.filter(|_| i == count).or(found.positions.get(i.min(count - 1)));
+            Arc::new((0..(count + usize::from(alpha.is_some())).max(dim.len as usize)).map(position).collect())
         });
+        bands::follow(variable, &old.dims, |own| (own == *axis).then(|| Vec::from_iter(positions.positions())));
         variable.node = at_positions(context, &variable.node, axis_of(*axis, old.dims.len()), positions)?;
         variable.dims[*axis].len = positions.len() as u64;
         variable.dims[*axis].axis.labels =

@@ -1,0 +1,261 @@
+"""After a random chain of flags, other readers find a landmark at the place, time and band where it was put, with
+nothing missing turned into a number and no new class.
+
+A flag joins the test as one function in `MAP_STEPS` or `IMAGE_STEPS`, which adds its arguments to the job.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyproj
+import pytest
+import rasterio
+import xarray as xr
+
+from landmarks import BACKGROUND, BANDS, CLASSES, COLUMNS, IMAGE_FORMATS, MAP_FORMATS, PIXEL, ROWS, Scene, geotiffs
+from stores import gdal_raster, load, node, ome, validate_ome
+from support import convert, succeed
+
+MAP_CHAINS, IMAGE_CHAINS = 400, 100
+
+
+@dataclass
+class Job:
+    scene: Scene
+    folder: object
+    name: str = "v"
+    """The name of the variable that has the landmark."""
+    flags: list = field(default_factory=list)
+    background: float = BACKGROUND
+    tolerance: float = 1e-3
+    names: dict = field(default_factory=dict)
+    """New names by the old ones."""
+    is_array: bool = False
+    is_monthly: bool = False
+    is_coarse: bool = False
+    has_levels: bool = False
+
+    @property
+    def band(self):
+        return BANDS[self.scene.at[1]]
+
+    @property
+    def time(self):
+        return self.scene.times[self.scene.at[0]]
+
+
+def some_bands(job, rng):
+    others = [band for band in BANDS if band != job.band and rng.random() < 0.7]
+    return ",".join(rng.permutation([job.band, *others]))
+
+
+def cut_by_label(job, rng):
+    corners = [job.scene.centre(rng.integers(2), 1), job.scene.centre(ROWS - rng.integers(1, 3), COLUMNS - 2)]
+    (west, east), (south, north) = map(sorted, zip(*corners, strict=True))
+    job.flags += ["--sel", f"x={west}..{east},y={south}..{north}"]
+
+
+def cut_time_and_bands(job, rng):
+    job.flags += ["--sel", f"time={job.time:%Y-%m}", "--sel", f"band=[{some_bands(job, rng)}]"]
+
+
+def flip(job, rng):
+    if "--sel" not in job.flags:
+        job.flags += ["--select", rng.choice(["y=::-1", "x=::-1", "y=::-1,x=1:", "time=::-1"])]
+
+
+def compute(job, rng):
+    """One formula, as --each, as a named result or as a single array."""
+    formula, job.background = [
+        ("{a}*2-50", 150),
+        ("where({a} > 1000, 7, 1)", 1),
+        ("({a} > 1000) * 3 + 1", 1),
+        ("nanmean({a}, axis=('y', 'x'), every=2)", BACKGROUND),
+        ("mean({a}, axis=('y', 'x'), window=3)", BACKGROUND),
+        ("nanmax({a}, every='month')", BACKGROUND),
+        ("{a}[y=1:][x=::-1]", BACKGROUND),
+    ][rng.integers(7)]
+    job.is_monthly, job.is_coarse = "month" in formula, "every=2" in formula
+    match rng.integers(3):
+        case 0:
+            job.flags += ["--each", formula.format(a="a")]
+        case 1:
+            job.flags += ["--expr", "r=" + formula.format(a=job.name)]
+            job.name = "r"
+        case _:
+            job.flags += ["--expr", formula.format(a=job.name)]
+            job.is_array = True
+
+
+def encode(job, rng):
+    choices = ["--dtype f32", "--dtype f64", "--unpack", "--dtype i32 --nodata -77", "--dtype u16 --pack auto"]
+    job.flags += rng.choice(choices).split()
+    job.tolerance = 0.1
+
+
+def arrange(job, rng):
+    if rng.random() < 0.5:
+        job.flags += ["--transpose", "y,x,..." if job.is_array or rng.random() < 0.5 else "band,..."]
+    elif not job.is_array:
+        job.names = {"time": "date", job.name: "renamed"}
+        job.flags += [f"--rename={old}={new}" for old, new in job.names.items()]
+
+
+def lay_out(job, rng):
+    job.flags += ["--chunks", f"y={rng.integers(3, 20)},x={rng.integers(3, 20)}", "--zarr-format", rng.integers(2, 4)]
+
+
+def add_levels(job, rng):
+    job.flags += ["--pyramid", 2 if job.is_coarse else rng.integers(2, 4), "--downsample", rng.choice(["mean", "max"])]
+    job.has_levels = True
+
+
+MAP_STEPS = [cut_by_label, cut_time_and_bands, flip, compute, compute, encode, arrange, lay_out, add_levels]
+
+
+def run_chain(job, arguments, steps, rng):
+    """Runs a random choice of the steps, in their order, at once or in parts."""
+    for step in dict.fromkeys(step for step in steps if rng.random() < 0.4):
+        step(job, rng)
+    paths = [argument for argument in arguments if not isinstance(argument, str)]
+    command = [*paths, job.folder / "out.zarr", *arguments[len(paths) :], *job.flags]
+    print(*command)
+    if rng.random() < 0.15 and not job.has_levels:
+        succeed(*command, "--part", "1/2")
+        succeed(*command, "--part", "0/2")
+        command.append("--finalize")
+    convert(*command)
+    return job.folder / "out.zarr"
+
+
+def centroid(values, background, tolerance, coordinates):
+    """The mean position of what stands out from the background. No value may lie below that."""
+    assert np.nanmin(values) == pytest.approx(background, abs=tolerance)
+    weights = (values - background).where(values > background + tolerance, 0).astype("f8")
+    assert weights.sum() > 0, "the landmark is gone"
+    return weights, [float((weights * coordinate).sum() / weights.sum()) for coordinate in coordinates]
+
+
+def only_label(weights, dim):
+    """The one label along a dimension at which the landmark is."""
+    if dim not in weights.dims:
+        return weights[dim].values[()]
+    (position,) = np.flatnonzero(weights.sum([other for other in weights.dims if other != dim]))
+    return weights[dim].values[position]
+
+
+def check_place(job, values, transform):
+    """`values` are physical and masked, with the dimensions y and x, which `transform` places."""
+    x = xr.DataArray(transform.c + transform.a * (np.arange(values.sizes["x"]) + 0.5), dims="x")
+    y = xr.DataArray(transform.f + transform.e * (np.arange(values.sizes["y"]) + 0.5), dims="y")
+    for name, centres in {"x": x, "y": y}.items():
+        np.testing.assert_allclose(values.coords[name] if name in values.coords else centres, centres)
+    weights, found = centroid(values, job.background, job.tolerance, (x, y))
+    # A pixel of a coarser grid holds the landmark, and one of the scene's own grid is centred on it.
+    reach = (abs(transform.a) - job.scene.transform.a) / 2 + job.scene.transform.a * 1e-3
+    np.testing.assert_allclose(found, job.scene.centre(*job.scene.at[2:]), atol=reach, rtol=0)
+    column, row = ~transform * job.scene.centre(6, 6)
+    assert values.isel(y=int(row), x=int(column)).isnull().all(), "missing values became numbers"
+    return weights
+
+
+def masked(data, name):
+    """A variable with what xarray leaves to its user applied too: the valid range and the mask."""
+    values = data[name]
+    if "valid_range" in values.attrs:
+        scale, offset = values.encoding.get("scale_factor", 1), values.encoding.get("add_offset", 0)
+        least, greatest = np.array(values.attrs["valid_range"]) * scale + offset
+        values = values.where((least <= values) & (values <= greatest))
+    for mask in data[name].attrs.get("ancillary_variables", "").split():
+        values = values.where(data[mask] != 0)
+    return values
+
+
+def check_group(job, path):
+    data, name = load(path, decode_coords="all"), job.names.get(job.name, job.name)
+    name = "data" if job.is_array else name
+    assert data[name].rio.crs.to_epsg() == job.scene.epsg
+    stated = rasterio.Affine.from_gdal(*map(float, data.spatial_ref.GeoTransform.split()))
+    weights = check_place(job, masked(data, name), stated)
+    day = np.datetime64(job.time, "M" if job.is_monthly else "D")
+    assert only_label(weights, job.names.get("time", "time")) == day
+    assert only_label(weights, "band") in (job.band, job.band.encode())
+    if "cover" in data:
+        assert set(np.unique(data.cover)) <= set(CLASSES)
+    return name, stated
+
+
+def check_array(job, path):
+    array = node(path)
+    attrs, dims = array.attrs.asdict(), getattr(array.metadata, "dimension_names", None)
+    assert pyproj.CRS(attrs["_CRS"]["wkt"]).to_epsg() == job.scene.epsg == int(attrs["proj:code"][5:])
+    assert not {"grid_mapping", "coordinates", "ancillary_variables"} & set(attrs)
+    stored = xr.DataArray(array[...], dims=dims or attrs["_ARRAY_DIMENSIONS"])
+    has_marker = "_FillValue" in attrs or (dims is None and array.fill_value is not None)
+    values = stored.where(stored != array.fill_value) if has_marker else stored
+    values = values * attrs.get("scale_factor", 1) + attrs.get("add_offset", 0)
+    check_place(job, values, rasterio.Affine(*attrs["spatial:transform"]))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("seed", range(MAP_CHAINS))
+def test_a_landmark_stays_on_its_map(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    write = MAP_FORMATS[seed % len(MAP_FORMATS)]
+    job = Job(Scene.random(rng), tmp_path, name="band_data" if write is geotiffs else "v")
+    out = run_chain(job, write(job.scene, tmp_path, rng), MAP_STEPS, rng)
+    if job.has_levels:
+        for level in node(out).attrs["multiscales"]["layout"]:
+            _, stated = check_group(job, out / level["asset"])
+            np.testing.assert_allclose(level["spatial:transform"], stated[:6])
+    elif job.is_array:
+        check_array(job, out)
+    else:
+        name, stated = check_group(job, out)
+        if seed % 7 == 0 and "--transpose" not in job.flags:
+            np.testing.assert_allclose(gdal_raster(out, f"{name}:0:0")["geoTransform"], stated.to_gdal())
+
+
+def cut_image(job, rng):
+    job.flags += ["--select", f"y={rng.integers(9)}:,x={rng.integers(9)}:-1"]
+
+
+def choose_channels(job, rng):
+    job.flags += ["--sel", f"c=[{some_bands(job, rng)}]"]
+
+
+def compute_image(job, rng):
+    formula, job.background = [
+        ("a*2-50", 150),
+        ("mean(a, axis=('y', 'x'), every=2)", BACKGROUND),
+        ("mean(a, axis=('y', 'x'), window=3)", BACKGROUND),
+    ][rng.integers(3)]
+    job.flags += [rng.choice(["--each", "--expr"]), formula]
+    job.is_coarse = "every" in formula
+
+
+def cast_image(job, rng):
+    job.flags += ["--dtype", rng.choice(["f32", "u32"])] if "--each" not in job.flags and "--expr" not in job.flags else []
+
+
+IMAGE_STEPS = [cut_image, choose_channels, compute_image, cast_image, lay_out, add_levels]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("seed", range(IMAGE_CHAINS))
+def test_a_landmark_stays_on_its_stage(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    job = Job(Scene.random(rng), tmp_path)
+    out = run_chain(job, IMAGE_FORMATS[seed % len(IMAGE_FORMATS)](job.scene, tmp_path, rng), IMAGE_STEPS, rng)
+    validate_ome(out)
+    (image,), channels = ome(out)["multiscales"], [channel["label"] for channel in ome(out)["omero"]["channels"]]
+    dims = [axis["name"] for axis in image["axes"]]
+    for level in image["datasets"]:
+        steps = {step["type"]: dict(zip(dims, step[step["type"]], strict=True)) for step in level["coordinateTransformations"]}
+        values = xr.DataArray(node(out / level["path"])[...], dims=dims).assign_coords(c=channels)
+        start, scale = steps.get("translation", dict.fromkeys(dims, 0)), steps["scale"]
+        centres = [xr.DataArray(start[axis] + scale[axis] * np.arange(values.sizes[axis]), dims=axis) for axis in PIXEL]
+        weights, found = centroid(values, job.background, job.tolerance, centres)
+        for axis, place, position in zip(PIXEL, found, job.scene.at[2:], strict=True):
+            assert place == pytest.approx(position * PIXEL[axis], abs=(scale[axis] - PIXEL[axis]) / 2 + 1e-3)
+        assert (only_label(weights, "t"), only_label(weights, "c")) == (job.scene.at[0], job.band)
