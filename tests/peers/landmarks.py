@@ -114,7 +114,7 @@ def netcdf_for_each_day(scene, folder, rng):
     data = marked(scene, rng)
     for number, day in enumerate(rng.permutation(len(scene.times))):
         data.isel(time=[day]).to_netcdf(folder / f"{number}.nc")
-    return [folder / "?.nc", "--concat", "time"]
+    return [folder / "*.nc", "--concat", "time"]
 
 
 def geotiffs(scene, folder, rng):
@@ -123,7 +123,7 @@ def geotiffs(scene, folder, rng):
     for time, values in zip(scene.times, scene.values(7 if has_mask else -9999), strict=True):
         options = {"crs": scene.epsg, "transform": scene.transform, "nodata": None if has_mask else -9999}
         path = folder / f"{time:%Y%m%d}.tif"
-        with rasterio.open(path, "w", "GTiff", COLUMNS, ROWS, len(BANDS), dtype="i2", **options) as file:
+        with rasterio.open(path, "w", "GTiff", COLUMNS, ROWS, len(BANDS), dtype="int16", **options) as file:
             file.write(values)
             file.descriptions, file.units = BANDS, ["K"] * len(BANDS)
             if has_mask:
@@ -151,7 +151,7 @@ def ome_tiff_for_each_time(scene, folder, rng):
         order = rng.permutation(len(BANDS)) if time else np.arange(len(BANDS))
         metadata["Channel"] = {"Name": [BANDS[band] for band in order]}
         tifffile.imwrite(folder / f"t{time}.ome.tif", values[order], photometric="minisblack", metadata=metadata)
-    return [folder / "t?.ome.tif", "--concat", "t"]
+    return [folder / "t*.ome.tif", "--concat", "t"]
 
 
 def plain_array(scene, folder, rng):

@@ -294,12 +294,20 @@ fn update_stale(
         if let Some(guide) = guides
             .iter()
             .find(leads)
-            .filter(|_| !matches!(variable.role, Role::Coordinate | Role::Bounds | Role::Structure))
+            .filter(|_| variable.role != Role::Structure)
         {
             followers.extend(guide.lead(context, input, path)?.map(|follower| (path.clone(), Arc::new(follower))));
         }
     }
     stale.retain(|path| followers.iter().all(|(follower, _)| follower != path));
+    for (path, _) in followers.iter().filter(|(_, follower)| follower.role == Role::Coordinate) {
+        // The coordinate of a lost dimension stays one only if the data names it.
+        let name = split(path).1;
+        let is_along = |data: &&VariablePath| input.variables.get(*data).is_some_and(|old| old.is_data() && old.dimension_names().any(|own| own == name));
+        for data in replaced.iter().filter(is_along) {
+            roles::add_coordinate(&mut Arc::make_mut(&mut result.variables[data]).attributes, name);
+        }
+    }
     result.variables.extend(followers);
     for path in stale.difference(&bounds).filter(|path| result.variables[*path].dimension_names().ne([split(path).1])) {
         context.warn(format!(
