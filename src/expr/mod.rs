@@ -6,6 +6,7 @@ mod compile;
 pub(crate) mod derived;
 mod diagnostic;
 mod folds;
+pub(crate) mod follow;
 mod frame;
 mod functions;
 mod graph;

@@ -2,8 +2,6 @@
 //!
 //! Builds a node with the types of the expression language. Integers never wrap here, even under `--numpy`.
 
-pub(crate) mod follow;
-
 use zarr_convert_kernels::dtype::{DType, Kind, Number};
 use zarr_convert_kernels::error::Result;
 use zarr_convert_kernels::kernel::{Binary, Compare};

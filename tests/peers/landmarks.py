@@ -15,8 +15,8 @@ import xarray as xr
 import zarr
 
 ROWS, COLUMNS = 28, 32
-HOLE = (slice(2, 10), slice(2, 10))
-"""Missing values, wide enough to hold a whole pixel of a grid that is four times as coarse."""
+HOLE = slice(2, 10)
+"""The rows and columns of missing values: wide enough to hold a whole pixel of a grid that is four times as coarse."""
 BACKGROUND, LANDMARK = 100, 5000
 CLASSES = (10, 90)
 BANDS = ["red", "nir", "swir"]
@@ -51,7 +51,7 @@ class Scene:
     def values(self, missing, dtype="i2"):
         values = np.full((len(self.times), len(BANDS), ROWS, COLUMNS), BACKGROUND, dtype)
         values[self.at] = LANDMARK
-        values[..., *HOLE] = missing
+        values[:, :, HOLE, HOLE] = missing
         return values
 
     def dataset(self, rng, missing, dtype="i2", **attrs):

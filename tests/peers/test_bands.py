@@ -50,7 +50,7 @@ def test_ndvi_sees_reflectance_and_missing_values(scene, tmp_path):
 
 def test_named_results_form_a_dataset_with_coordinates_and_crs(scene, tmp_path):
     out = tmp_path / "out.zarr"
-    convert(scene, out, "--expr", f"ndvi={NDVI}", "--expr", "green=ndvi>0.5", "--expr", "total=nir+red")
+    convert(scene, out, "--expr", f"ndvi={NDVI}", "--expr", "green=nan_to_num(ndvi>0.5)", "--expr", "total=nir+red")
     got, given = load(out, consolidated=True), load(scene)
     assert set(got.data_vars) == {"ndvi", "green", "total"}
     assert got.attrs == given.attrs
@@ -262,7 +262,7 @@ def test_a_scalar_result_is_a_variable(tmp_path):
     for zarr_format in [2, 3]:
         out = tmp_path / f"v{zarr_format}.zarr"
         convert(
-            SCENE, out, "--expr", "brightest=nanmax(red)", "--expr", "none=sum(red>9)", "--zarr-format", zarr_format
+            SCENE, out, "--expr", "brightest=nanmax(red)", "--expr", "none=nansum(red>9)", "--zarr-format", zarr_format
         )
         assert (load(out).brightest, load(out).none) == (load(SCENE).red.max(), 0)
 
@@ -273,7 +273,7 @@ def test_results_that_differ_along_a_dimension_cannot_share_a_group(tmp_path):
 
 
 def test_a_scalar_and_a_profile_join_their_group(scene):
-    convert(scene, scene / "none", "--expr", "sum(red>9)")
+    convert(scene, scene / "none", "--expr", "nansum(red>9)")
     convert(scene, scene / "profile", "--expr", 'nanmax(red, axis="y")')
     got = load(scene, consolidated=True)
     assert got.none == 0

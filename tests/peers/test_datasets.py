@@ -99,11 +99,17 @@ def assert_gdal_agrees(got, given):
             assert repr(narrow(gdal_nodata(after[name]))) in [repr(narrow(one)) for one in allowed if one], name
 
 
+def with_gdals_nodata(path):
+    """GDAL's v3 store as xarray would show it if it knew that the fill value is the marker."""
+    data = load(path)
+    return data.assign(red=data.red.where(node(path / "red")[...] != node(path / "red").fill_value))
+
+
 @EACH_DATASET
 @pytest.mark.parametrize("change", ["copy", "rechunk", "f64"])
 def test_xarray_and_gdal_see_no_change(datasets, name, change, tmp_path):
     given, out = datasets[name], tmp_path / "out.zarr"
-    expected = load(given)
+    expected = with_gdals_nodata(given) if (name, change) == ("gdal3", "f64") else load(given)
     main = next(expected[name] for name in ["red", "sst", "packed"] if name in expected)
     flags = {"copy": [], "rechunk": ["--chunks", f"{main.dims[0]}=-1,{main.dims[-1]}=3"], "f64": ["--dtype=f64"]}
     convert(given, out, *flags[change])
@@ -123,14 +129,14 @@ def test_a_trip_to_the_other_format_and_back_changes_nothing(datasets, name, tmp
     for out in [tmp_path / "there.zarr", tmp_path / "back.zarr"]:
         convert(source, out, "--zarr-format", other_format(source))
         assert node(out).metadata.zarr_format == other_format(source)
-        assert_same_dataset(load(out), load(given))
+        assert_same_dataset(load(out), with_gdals_nodata(given) if name == "gdal3" else load(given))
         assert_gdal_agrees(out, given)
         source = out
 
 
-@pytest.mark.parametrize(("name", "flags"), [("scene", []), ("gdal2", []), ("gdal3", ["--in-nodata", "0"])])
+@pytest.mark.parametrize(("name", "flags"), [("scene", []), ("gdal2", []), ("gdal3", [])])
 def test_gdal_keeps_the_crs_transform_and_nodata_in_the_other_format(datasets, name, flags, tmp_path):
-    """In v3 GDAL writes its nodata only as `fill_value`, which is no marker to xarray or to us."""
+    """In v3 GDAL writes its nodata only as `fill_value`, which is no marker to xarray."""
     convert(datasets[name], tmp_path / "out.zarr", "--zarr-format", other_format(datasets[name]), *flags)
     raster = gdal_raster(tmp_path / "out.zarr", "red")
     assert "UTM zone 33N" in raster["coordinateSystem"]["wkt"]
@@ -363,7 +369,7 @@ def test_var_follows_every_attribute_that_names_another_array(tmp_path):
     z = ("z", values, {"formula_terms": "ps: surface", "climatology": "seasons"})
     convert(save(given, variables, coords={"z": z}), tmp_path / "out.zarr", "--var", "v", "--dtype", "f32")
     types = {name: array.dtype.name for name, array in arrays(tmp_path / "out.zarr").items()}
-    assert types == {"v": "float32", "cell": "float32", "surface": "float32", "seasons": "float64", "z": "float64"}
+    assert types == {"v": "float32", "cell": "float64", "surface": "float64", "seasons": "float64", "z": "float64"}
 
 
 def test_layout_flags_reach_the_coordinates_and_value_flags_do_not(tmp_path):

@@ -6,7 +6,6 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
-import tifffile
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 

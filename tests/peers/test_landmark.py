@@ -235,7 +235,9 @@ def compute_image(job, rng):
 
 
 def cast_image(job, rng):
-    job.flags += ["--dtype", rng.choice(["f32", "u32"])] if "--each" not in job.flags and "--expr" not in job.flags else []
+    job.flags += (
+        ["--dtype", rng.choice(["f32", "u32"])] if "--each" not in job.flags and "--expr" not in job.flags else []
+    )
 
 
 IMAGE_STEPS = [cut_image, choose_channels, compute_image, cast_image, lay_out, add_levels]
@@ -251,7 +253,10 @@ def test_a_landmark_stays_on_its_stage(tmp_path, seed):
     (image,), channels = ome(out)["multiscales"], [channel["label"] for channel in ome(out)["omero"]["channels"]]
     dims = [axis["name"] for axis in image["axes"]]
     for level in image["datasets"]:
-        steps = {step["type"]: dict(zip(dims, step[step["type"]], strict=True)) for step in level["coordinateTransformations"]}
+        steps = {
+            step["type"]: dict(zip(dims, step[step["type"]], strict=True))
+            for step in level["coordinateTransformations"]
+        }
         values = xr.DataArray(node(out / level["path"])[...], dims=dims).assign_coords(c=channels)
         start, scale = steps.get("translation", dict.fromkeys(dims, 0)), steps["scale"]
         centres = [xr.DataArray(start[axis] + scale[axis] * np.arange(values.sizes[axis]), dims=axis) for axis in PIXEL]

@@ -1,4 +1,4 @@
-"""What results mean: their attributes, missing values that become answers, and other writers' habits."""
+"""What results mean: their attributes, their missing values, and other writers' habits."""
 
 import json
 import os
@@ -48,9 +48,9 @@ def weather(tmp_path_factory):
             "nanmean(t)",
             {"units": "K", "long_name": "air", "cell_methods": "height: point time: mean", "source": "model"},
         ),
-        ("sum(t)", {"cell_methods": "height: point time: sum", "source": "model"}),
+        ("sum(t)", {"units": "K", "cell_methods": "height: point time: sum", "source": "model"}),
         ("max(t - 273.15)", {"cell_methods": "time: maximum", "source": "model"}),
-        ("t - u", {}),
+        ("t - u", {"units": "K"}),
         ("where(t > 0, 1, 0)", {"source": "model"}),
         ("raw(packed)", {}),
     ],
@@ -61,32 +61,30 @@ def test_a_result_has_only_attributes_that_are_true(expression, expected, weathe
 
 
 @pytest.mark.parametrize(
-    "expression, values, warns",
+    "expression, values",
     [
-        ("t > 285", [0, 0, 1], True),
-        ("u > 1", [0, 1, 1], False),
-        ("where(t > 285, t, nan)", [np.nan, np.nan, 290], False),
-        ("where(t > 285, t, 0)", [0, 0, 290], True),
-        ("where(isnan(t), nan, t > 285)", [np.nan, 0, 1], False),
-        ("(t > 285) & isfinite(t)", [0, 0, 1], False),
-        ("(t > 285) | (u < 2)", [1, 0, 1], False),
-        ("t == t", [0, 1, 1], False),
-        ("mean(t > 285)", 1 / 3, True),
-        ("count_nonzero(t)", 3, True),
-        ("(qa & 8) == 0", [0, 0, 1], True),
-        ("(qa[1:] >> 3) & 1", [1, 0], False),
-        ("raw(qa) & 8", [8, 8, 0], False),
-        ("rio & 8", [0, 8, 0], False),
-        ("kind == 1", [0, 1, 0], True),
-        ("where(kind == 9, nan, kind)", [np.nan, 1, 2], False),
+        ("t > 285", [np.nan, 0, 1]),
+        ("u > 1", [0, 1, 1]),
+        ("where(t > 285, t, nan)", [np.nan, np.nan, 290]),
+        ("where(t > 285, t, 0)", [np.nan, 0, 290]),
+        ("where(isnan(t), nan, t > 285)", [np.nan, 0, 1]),
+        ("(t > 285) & isfinite(t)", [0, 0, 1]),
+        ("(t > 285) | (u < 2)", [1, 0, 1]),
+        ("t == t", [0, 1, 1]),
+        ("nanmean(t > 285)", 1 / 2),
+        ("count_nonzero(t)", 2),
+        ("(qa & 8) == 0", [np.nan, 0, 1]),
+        ("(qa[1:] >> 3) & 1", [1, 0]),
+        ("raw(qa) & 8", [8, 8, 0]),
+        ("rio & 8", [0, 8, 0]),
+        ("kind == 1", [np.nan, 1, 0]),
+        ("where(kind == 9, nan, kind)", [np.nan, 1, 2]),
     ],
 )
-def test_a_warning_says_when_missing_values_become_answers(expression, values, warns, weather, tmp_path):
-    printed = convert(weather, "-", "--expr", expression)
-    stored = convert(weather, tmp_path / "out", "--expr", expression)
-    for got, report in [(printed["result"], printed), (read(tmp_path / "out"), stored)]:
-        assert_array_equal(got, values)
-        assert any("became answers" in warning for warning in report["warnings"]) == warns
+def test_missing_values_never_become_answers(expression, values, weather, tmp_path):
+    convert(weather, tmp_path / "out", "--expr", f"r={expression}", "--dtype", "f32")
+    assert_array_equal(json.loads(succeed(weather, "-", "--expr", expression)), values)
+    assert_array_equal(load(tmp_path / "out").r, values)
 
 
 def test_bits_of_packed_values_need_raw(weather):
@@ -94,15 +92,11 @@ def test_bits_of_packed_values_need_raw(weather):
     fail(weather, "-", "--expr", "raw(packed + 1)", status=COMMAND_AT_FAULT)
 
 
-@pytest.mark.parametrize("flags", [["--expr", "a*2"], ["--expr", "nanmean(a)"], ["--dtype", "u8", "--rescale", "auto"]])
-def test_gdals_nodata_is_named_where_it_occurs(flags, tmp_path):
-    values, options = np.arange(16, dtype="u2").reshape(4, 4), {"attributes": {"proj:code": "EPSG:32633"}}
-    values[:2] = 0
-    with_it = write(tmp_path / "with", values, chunks=(2, 4), fill_value=0, **options)
-    without = write(tmp_path / "without", values, fill_value=99, **options)
-    assert "--in-nodata 0" in " ".join(convert(with_it, tmp_path / "1", *flags)["warnings"])
-    assert not convert(with_it, tmp_path / "2", *flags, "--in-nodata", 0, "--nodata", 255)["warnings"]
-    assert not convert(without, tmp_path / "3", *flags)["warnings"]
+def test_only_gdal_means_its_fill_value_as_a_marker(tmp_path):
+    values, by_gdal = np.uint16([[0, 0], [2, 4]]), {"_CRS": {"url": "http://www.opengis.net/def/crs/EPSG/0/32633"}}
+    for name, attributes, mean in [("gdal", by_gdal, 3), ("geozarr", {"proj:code": "EPSG:32633"}, 1.5)]:
+        given = write(tmp_path / name, values, fill_value=0, attributes=attributes)
+        assert convert(given, "-", "--expr", "nanmean(a)")["result"] == mean
 
 
 def test_named_results_that_nothing_uses_are_all_printed(weather):

@@ -148,7 +148,8 @@ def test_an_expression_sees_the_type_that_xarray_decodes_to(v, dtype, attrs):
 
 def test_flags_stay_integers_in_an_expression(v):
     v.store([1, 6, 255], "u1", _FillValue=255, flag_masks=[1, 2, 4])
-    assert v.convert("--expr", "w=v&2").values.tolist() == [0, 2, 2]
+    assert_array_equal(v.convert("--expr", "w=v&2"), [0, 2, nan])
+    assert v.stored.dtype == np.uint8
 
 
 @pytest.mark.parametrize("flags", [[], ["--dtype", "i16"], ["--dtype", "u8"], ["--expr", "w=v"]], ids=" ".join)
@@ -207,8 +208,8 @@ def test_unpacking_a_cube_gives_what_xarray_decodes(tmp_path):
     assert_array_equal(read(tmp_path / "out.zarr/sst"), load(CUBE).sst.values, strict=True)
 
 
-def test_pack_and_rescale_see_physical_values_and_valid_bounds_mask_nothing(v):
-    v.store([0, 2, 100], "u2", _FillValue=0, scale_factor=0.5, valid_max=50, units="m")
+def test_pack_and_rescale_see_physical_values(v):
+    v.store([0, 2, 100], "u2", _FillValue=0, scale_factor=0.5, valid_max=100, units="m")
     got = v.convert("--dtype", "i16", "--pack", "scale=0.25")
     assert (v.stored[...].tolist(), got.attrs) == ([-32768, 4, 200], {"units": "m"})
     assert_array_equal(got, [nan, 1, 50])

@@ -201,7 +201,9 @@ def picture(request, tmp_path):
 @pytest.mark.parametrize("choice", [["--sel", "band=2"], ["--sel", "band=[3,1,2]"], ["--select", "band=:2"]])
 def test_what_is_hidden_stays_hidden_without_its_alpha_band(picture, tmp_path, choice):
     path, colours = picture
-    expected = colours[{"band=2": 1, "band=[3,1,2]": [2, 0, 1], "band=:2": slice(2)}[choice[1]]].astype("f8").filled(nan)
+    expected = (
+        colours[{"band=2": 1, "band=[3,1,2]": [2, 0, 1], "band=:2": slice(2)}[choice[1]]].astype("f8").filled(nan)
+    )
     convert(path, tmp_path / "out.zarr", *choice)
     assert_array_equal(value(path, "band_data", *choice), expected)
     assert_array_equal(value(tmp_path / "out.zarr", "band_data"), expected)
@@ -250,7 +252,9 @@ def test_a_palette_is_never_averaged(tmp_path):
     assert "color_table" not in node(tmp_path / "out.zarr/0/band_data").attrs
 
 
-@pytest.mark.parametrize("flags", ["", "--dtype f32", "--each a*0", "--each a>5 --dtype u8", "--chunks 1,2 --shards 2,2"])
+@pytest.mark.parametrize(
+    "flags", ["", "--dtype f32", "--each a*0", "--each a>5 --dtype u8", "--chunks 1,2 --shards 2,2"]
+)
 @pytest.mark.parametrize("values", [np.int16([[0, 0], [7, -32768]]), np.uint8([[255, 255], [254, 0]])])
 def test_gdal_hides_no_value_of_a_map_without_a_marker(tmp_path, values, flags):
     convert(geotiff(tmp_path / "in.tif", values), tmp_path / "out.zarr", *flags.split())
@@ -320,7 +324,10 @@ def model(tmp_path):
     [
         (["--each", "a-273.15", "--dtype", "f16"], lambda data, merge: data),
         (["--dtype", "u8", "--pack", "auto"], lambda data, merge: data),
-        (["--each", "a[lev=1, time=1:3]"], lambda data, merge: data.isel(lev=1, time=slice(1, 3), missing_dims="ignore")),
+        (
+            ["--each", "a[lev=1, time=1:3]"],
+            lambda data, merge: data.isel(lev=1, time=slice(1, 3), missing_dims="ignore"),
+        ),
         (["--each", "max(a, axis='lat', every=3)"], lambda data, merge: merge(data.coarsen(lat=3, boundary="pad"))),
         (["--each", "max(a, axis='lon')"], lambda data, merge: getattr(data, merge.name)("lon")),
         (["--each", "sum(a, every='month')"], lambda data, merge: data.resample(time="MS").mean()),

@@ -291,11 +291,7 @@ fn update_stale(
         let leads = |guide: &&Guide| {
             variable.dimension_names().filter(is_changed).all(|name| guide.changed.iter().any(|own| own == name))
         };
-        if let Some(guide) = guides
-            .iter()
-            .find(leads)
-            .filter(|_| variable.role != Role::Structure)
-        {
+        if let Some(guide) = guides.iter().find(leads).filter(|_| variable.role != Role::Structure) {
             followers.extend(guide.lead(context, input, path)?.map(|follower| (path.clone(), Arc::new(follower))));
         }
     }
@@ -303,7 +299,9 @@ fn update_stale(
     for (path, _) in followers.iter().filter(|(_, follower)| follower.role == Role::Coordinate) {
         // The coordinate of a lost dimension stays one only if the data names it.
         let name = split(path).1;
-        let is_along = |data: &&VariablePath| input.variables.get(*data).is_some_and(|old| old.is_data() && old.dimension_names().any(|own| own == name));
+        let is_along = |data: &&VariablePath| {
+            input.variables.get(*data).is_some_and(|old| old.is_data() && old.dimension_names().any(|own| own == name))
+        };
         for data in replaced.iter().filter(is_along) {
             roles::add_coordinate(&mut Arc::make_mut(&mut result.variables[data]).attributes, name);
         }

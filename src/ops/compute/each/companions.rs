@@ -7,8 +7,8 @@ use zarr_convert_kernels::error::Result;
 
 use crate::conventions::{self, cf};
 use crate::dataset::{ARRAY, CfEncoding, Dataset, Dimension, Provenance, Role, Variable, VariablePath};
-use crate::expr::nodes::follow::{Follower, Merge};
-use crate::expr::{Builder, Compiler, Dim, Graph, Index, Node, Origin, Value, axis_of};
+use crate::expr::follow::{Follower, Merge};
+use crate::expr::{Builder, Compiler, Dim, Graph, Index, Node, NodeId, Origin, Value, axis_of};
 use crate::ops::Context;
 use crate::ops::compute::result::Evaluated;
 use crate::ops::compute::scope::Operands;
@@ -74,12 +74,11 @@ impl Guide {
         &self,
         context: &mut Context,
         (dataset, path): (&Dataset, &VariablePath),
-        node: crate::expr::NodeId,
+        node: NodeId,
         may_merge: bool,
     ) -> Result<Option<(Node, Vec<Dimension>)>> {
-        let (variable, grids) =
-            (&dataset.variables[path], Vec::from_iter(self.operands.iter().map(|own| own.grid(ARRAY))));
-        let scope = Operands::new(&context.sources, &context.scans, &self.operands, &grids, false);
+        let variable = &dataset.variables[path];
+        let scope = Operands::new(&context.sources, &context.scans, &self.operands, false);
         let compiler = &mut Compiler::new(Builder::new(&mut context.graph), &scope, false);
         let mut value = Value::new(node, variable.dims.iter().map(|dim| Dim::new(dim.len, None)).collect());
         let mut dims = variable.dims.clone();

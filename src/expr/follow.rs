@@ -5,15 +5,15 @@ use std::sync::Arc;
 use zarr_convert_kernels::dtype::DType;
 use zarr_convert_kernels::error::Result;
 
-use crate::expr::builder::Term;
-use crate::expr::compile::Compiler;
-use crate::expr::frame::{Frame, GroupTable, Membership};
-use crate::expr::grouping::Grouper;
-use crate::expr::operators::infix;
-use crate::expr::reductions::{Groups, ReductionRequest, Statistic, reduce};
-use crate::expr::shape::{Dim, Origin, Value};
-use crate::expr::subscript::take;
-use crate::expr::view::{AxisMap, Pick};
+use super::builder::Term;
+use super::compile::Compiler;
+use super::frame::{Frame, GroupTable, Membership};
+use super::grouping::Grouper;
+use super::operators::infix;
+use super::reductions::{Groups, ReductionRequest, Statistic, reduce};
+use super::shape::{Dim, Origin, Value};
+use super::subscript::take;
+use super::view::{AxisMap, Pick};
 
 /// How the elements of a group become one.
 #[derive(Clone, Copy, PartialEq)]
