@@ -13,7 +13,7 @@ use super::frame::{Frame, GroupTable, Membership};
 use super::grouping::{Grouper, Grouping, TimeGrouper};
 use super::parse::{Argument, Syntax, SyntaxTree};
 use super::reductions::{Groups, ReductionRequest, Statistic, reduce};
-use super::shape::{Dim, Value, broadcast, match_names};
+use super::shape::{AxisDirection, Dim, Value, broadcast, match_names};
 use super::{positional, weighted};
 
 /// A call's arguments, by the names of its parameters.
@@ -103,7 +103,7 @@ pub(super) fn reduction(
         axes.push(axis);
     }
     let named = call.get("axis").map(|_| &axes[..]);
-    let mut window = Vec::new();
+    let mut window: Vec<Option<Window>> = Vec::new();
     let groups = match (labels, call.get("every").or(call.get("by")), call.get("window")) {
         (Some(labels), ..) => Some(labels.groups(compiler, values.pop().as_ref(), &axes).locate(span)?),
         (_, Some(SyntaxTree { syntax: Syntax::Text(text), span }), _) => {
@@ -111,8 +111,8 @@ pub(super) fn reduction(
         }
         (_, Some(tree), _) => Some(in_blocks(dims, &sizes(compiler, dims, named, tree)?)),
         (_, _, Some(tree)) => {
-            window = sizes(compiler, dims, named, tree)?;
-            for (dim, _) in dims.iter().zip(&window).filter(|(_, size)| size.is_some_and(|size| size > 1)) {
+            window = windows(dims, &sizes(compiler, dims, named, tree)?, &call)?;
+            for (dim, _) in dims.iter().zip(&window).filter(|(_, window)| window.is_some_and(|window| window.len > 1)) {
                 compiler.runs_along(dim, "window=");
             }
             Some(in_windows(compiler, dims, &window, &call)?)
@@ -133,11 +133,11 @@ pub(super) fn reduction(
         groups: groups.clone(),
         ..ReductionRequest::new(statistic, skip_nan, (0..dims.len()).map(is_reduced).collect())
     };
-    let (value, is_centred) = (values.remove(0), call.flag("center")?);
+    let value = values.remove(0);
     match (statistic, values.pop()) {
         (_, Some(weights)) => weighted::reduce(compiler, value, weights, &request),
         (Arg { greatest }, _) => {
-            let before = window.iter().flatten().next().map(|&len| reach(len, is_centred)[0]);
+            let before = window.iter().flatten().next().map(|window| window.before);
             positional::position(compiler, value, &request, greatest, before)
         }
         (Idx { greatest }, _) => positional::label(compiler, value, &request, greatest),
@@ -197,23 +197,46 @@ fn in_blocks(dims: &[Dim], sizes: &[Option<u64>]) -> Groups {
     Groups { dims: dims.iter().zip(sizes).map(dimension).collect(), ..groups(dims, memberships, 0) }
 }
 
-/// How many elements a window has before its own, and after. An even one that is centred has more before.
-fn reach(len: u64, is_centred: bool) -> [u64; 2] {
-    if is_centred { [len / 2, (len - 1) / 2] } else { [len - 1, 0] }
+/// A moving window along one axis.
+#[derive(Clone, Copy)]
+struct Window {
+    len: u64,
+    /// The number of elements before its own. An even window that is centred has one more before than after.
+    before: u64,
 }
 
-fn in_windows(compiler: &mut Compiler, dims: &[Dim], sizes: &[Option<u64>], call: &Call) -> Result<Groups, Stop> {
-    let (is_centred, mut min_count) = (call.flag("center")?, crate::region::product(sizes.iter().flatten().copied()));
+/// The window along each dimension. Unless `center` says otherwise, it trails in time, which has a past, and is centred in
+/// space, so that a map stays in its place.
+fn windows(dims: &[Dim], sizes: &[Option<u64>], call: &Call) -> Result<Vec<Option<Window>>, Stop> {
+    use AxisDirection::{X, Y, Z};
+    let stated = call.get("center").map(|_| call.flag("center")).transpose()?;
+    // Without names, only a window over both of the last two axes is known to be on a plane.
+    let plane = dims
+        .len()
+        .checked_sub(2)
+        .filter(|&y| (y..y + 2).all(|axis| dims[axis].name.is_none() && sizes[axis].is_some()));
+    let window = |(axis, (dim, size)): (usize, (&Dim, &Option<u64>))| {
+        let direction = dim.identity().and_then(|identity| identity.direction);
+        let is_in_space = matches!(direction, Some(X | Y | Z)) || plane.is_some_and(|y| axis >= y);
+        size.map(|len| Window { len, before: if stated.unwrap_or(is_in_space) { len / 2 } else { len - 1 } })
+    };
+    Ok(dims.iter().zip(sizes).enumerate().map(window).collect())
+}
+
+fn in_windows(compiler: &mut Compiler, dims: &[Dim], windows: &[Option<Window>], call: &Call) -> Result<Groups, Stop> {
+    let mut min_count = crate::region::product(windows.iter().flatten().map(|window| window.len));
     if let Some(tree) = call.get("min_count") {
         let count = u64::try_from(compiler.whole_number(tree)?).ok().filter(|count| (1..=min_count).contains(count));
         min_count =
             count.ok_or_else(|| mistake(&tree.span, format!("min_count is from 1 to the window's {min_count}")))?;
     }
-    let membership = |(dim, size): (&Dim, &Option<u64>)| {
-        let [before, after] = reach((*size)?, is_centred).map(|reach| reach.min(dim.len));
-        Some(Membership::Window { before, after })
+    let membership = |(dim, window): (&Dim, &Option<Window>)| match *window {
+        Some(Window { len, before }) => {
+            Membership::Window { before: before.min(dim.len), after: (len - 1 - before).min(dim.len) }
+        }
+        None => Membership::Kept,
     };
-    Ok(groups(dims, dims.iter().zip(sizes).map(|pair| membership(pair).unwrap_or(Membership::Kept)), min_count))
+    Ok(groups(dims, dims.iter().zip(windows).map(membership), min_count))
 }
 
 /// Groups the dimension that has times. Other dimensions that `axis` names are reduced whole.

@@ -133,7 +133,7 @@ impl Dim {
         grouping.original.first().filter(|_| is_coarsening)
     }
 
-    fn identity(&self) -> Option<&AxisIdentity> {
+    pub(super) fn identity(&self) -> Option<&AxisIdentity> {
         self.identity.as_deref().or_else(|| self.coarsened()?.identity())
     }
 

@@ -127,6 +127,17 @@ fn blocks_of_longitudes_cross_the_seam() {
 }
 
 #[test]
+fn a_moving_window_is_centred_in_space() {
+    let desk = Desk::with_cube();
+    for (flag, before) in [("", 1), (",center=False", 2)] {
+        desk.ok(&format!("in out --overwrite --expr top=max(zone,axis=lon,window=3,min_count=1{flag})"));
+        let window = |column: usize| column.saturating_sub(before)..COLUMNS.min(column + 3 - before);
+        let top = |at: &[usize]| window(at[1]).map(|column| zone(at[0], column)).max().unwrap().into();
+        assert_eq!(desk.read("out/top").values, tabulate(&[ROWS, COLUMNS], top));
+    }
+}
+
+#[test]
 fn medians_of_labels_do_not_depend_on_the_budget() {
     // Label 0 has too many members to gather in the least budget, and the others have few.
     let (desk, dims) = (Desk::new(), [("n", 600_000, 50_000)]);

@@ -106,6 +106,26 @@ def test_blocks_keep_auxiliary_coordinates_as_xarray_does(tmp_path):
         assert got.lon.units == "degrees_east"
 
 
+def test_a_window_is_centred_in_space_and_trails_in_time(tmp_path):
+    values = np.random.default_rng(0).random((5, 6, 7, 8))
+    data = xr.DataArray(values, {"time": xr.date_range("2020", periods=5)}, ("time", "depth", "lat", "lon"), "v")
+    data.to_netcdf(tmp_path / "in.nc")
+    sizes, path = {"time": 2, "depth": 3, "lat": 3, "lon": 4}, tmp_path / "in.nc"
+    for flag, center in {"": dict.fromkeys(sizes, True) | {"time": False}, "False": False, "True": True}.items():
+        arguments = f"window={tuple(sizes.values())}" + (flag and f", center={flag}")
+        convert(path, tmp_path / "out", "--overwrite", "--each", f"mean(a, {arguments})")
+        assert_allclose(read(tmp_path / "out/v"), data.rolling(sizes, center=center).mean())
+
+
+@pytest.mark.parametrize("name", ["in.ome.tif", "in.tif", "in.npy"])
+def test_smoothing_does_not_move_an_image(name, tmp_path):
+    values = np.zeros((7, 7), "f4")
+    values[3, 3] = 1
+    (np.save if name == "in.npy" else tifffile.imwrite)(tmp_path / name, values)
+    got = np.array(printed(tmp_path / name, "max(a, axis=(-2, -1), window=3, min_count=1)")).squeeze()
+    assert_array_equal(got, np.pad(np.ones((3, 3)), 2))
+
+
 @pytest.mark.parametrize("labels", [np.arange(10), np.array(list("abcdefghij"), "S1")], ids=["numbers", "text"])
 def test_a_split_is_refused_unless_it_cuts_everything(labels, tmp_path):
     with h5py.File(tmp_path / "in.h5", "w") as file:
@@ -161,6 +181,13 @@ def test_nearest_reaches_one_step_outside(daily):
     for labels in ("lat=40.5", "lat=[10,-1]", "time=2019-12-30"):
         why = fail(daily, "-", "--expr", "v", "--sel", labels, "--nearest", status=COMMAND_AT_FAULT)
         assert "more than one step" in why
+
+
+def test_stations_that_share_a_longitude_are_all_taken_across_the_seam(tmp_path):
+    lon = ("station", [175.0, -175, 20, 175, -175], EAST)
+    xr.Dataset({"v": ("station", np.arange(5))}, {"lon": lon}).to_netcdf(tmp_path / "in.nc")
+    for labels in ("lon=170..-170", "lon=170..190"):
+        assert printed(tmp_path / "in.nc", "v", "--sel", labels) == [0, 1, 3, 4]
 
 
 def test_labels_must_match_even_if_the_result_lacks_their_dimension(daily, tmp_path):

@@ -6,11 +6,12 @@ use zarr_convert_kernels::error::Result;
 use zarr_convert_kernels::kernel::CastRule;
 
 use super::Compute;
-use crate::conventions::{cf, geo, roles};
+use crate::conventions::{cf, roles};
 use crate::dataset::{ARRAY, Binding, CfEncoding, Dataset, Dimension, Provenance, Role, Variable, VariablePath};
-use crate::expr::{Dim, Expression, Grouper, Pick};
+use crate::expr::{AxisDirection, Dim, Expression, Grouper, Pick};
 use crate::ops::Context;
 use crate::ops::coordinates::labelling::Labelling;
+use crate::ops::coordinates::labels::CoordinateLabels;
 use crate::ops::selection::take::take_variable;
 
 /// The mean of longitudes. Where a block spans the seam, it is taken with the seam on the other side of the Earth.
@@ -52,11 +53,15 @@ pub(super) fn averaged(
     let Some(steps) = old.dims.iter().map(along).collect::<Option<Vec<_>>>().filter(|_| has_mean) else {
         return Ok(Vec::new());
     };
+    let is_longitude = cf::axes::lon_or_lat(name, old) == Some(AxisDirection::X);
     let ([own], [own_steps]) = (&old.dims[..], &steps[..]) else {
-        return Ok(vec![(name.to_owned(), Arc::new(of_several_axes(context, dataset, (name, old), &steps)?))]);
+        return Ok(vec![(name.to_owned(), Arc::new(of_several_axes(context, dataset, (old, is_longitude), &steps)?))]);
     };
     let named = Dimension::new(Some(name.to_owned()), own.len);
     let mut labelling = Labelling::along(&context.sources, (dataset, ARRAY), &named, true)?;
+    if let Some(Labelling { labels: CoordinateLabels::Numbers(numbers), .. }) = &mut labelling {
+        numbers.is_longitude = is_longitude;
+    }
     for step in own_steps {
         labelling = labelling.and_then(|labelling| match *step {
             Step::Take(pick) => Some(labelling.picked(pick.taken().0, pick.taken().1)),
@@ -71,10 +76,9 @@ pub(super) fn averaged(
 fn of_several_axes(
     context: &mut Context,
     dataset: &Dataset,
-    (name, old): (&str, &Variable),
+    (old, is_longitude): (&Variable, bool),
     steps: &[Vec<Step>],
 ) -> Result<Variable> {
-    let is_longitude = geo::is_longitude(old) || (["lon", "longitude"].contains(&name) && old.units.text().is_none());
     let mut new = old.clone();
     for (axis, step) in steps.iter().enumerate().flat_map(|(axis, steps)| steps.iter().map(move |step| (axis, step))) {
         new = match *step {

@@ -42,8 +42,13 @@ pub(crate) fn agree(sources: &Sources, one: &Variable, other: &Variable) -> Resu
 
 impl Coordinate {
     pub fn read(sources: &Sources, variable: &Variable) -> Result<Self> {
+        Ok(Self::of_column(variable, Column::read(sources, variable)?))
+    }
+
+    /// Some of a variable's elements.
+    pub fn of_column(variable: &Variable, column: Column) -> Self {
         let (time, unknown_units) = (variable.time_units(), variable.units.unknown_time().map(str::to_owned));
-        Ok(Self { cf: variable.cf.clone(), unknown_units, column: Column::read(sources, variable)?, time })
+        Self { cf: variable.cf.clone(), unknown_units, column, time }
     }
 
     /// Reads the variable at `path`. Bounds without units get their coordinate's units of time.

@@ -102,11 +102,8 @@ impl CoordinateLabels {
                 return Ok((0..column.len()).map(|i| column.text(i)).collect::<Option<_>>().map(Self::Text));
             }
         };
-        let dims = variable.dims.iter().map(|dim| Dimension { len: 0, ..dim.clone() }).collect();
-        let mut piece = Coordinate::read(sources, &Variable { dims, ..variable.clone() })?;
         Column::read_pieces(sources, variable, |column| {
-            let all = 0..column.len();
-            piece.column = column;
+            let (all, piece) = (0..column.len(), Coordinate::of_column(variable, column));
             let number = |i| piece.number(i).filter(|_| !piece.is_missing(i)).unwrap_or(Number::Float(f64::NAN));
             match &mut labels {
                 Self::Times(_, times) => all.for_each(|i| times.push(piece.time_at(i))),
@@ -177,6 +174,14 @@ impl CoordinateLabels {
             Self::Numbers(numbers) => numbers.values.len(),
             Self::Times(_, times) => times.len(),
             Self::Text(labels) => labels.len(),
+        }
+    }
+
+    /// The bytes that the labels take.
+    pub fn memory(&self) -> u64 {
+        match self {
+            Self::Numbers(Numbers { values: NumberList(list), .. }) | Self::Times(_, list) => list.memory(),
+            Self::Text(labels) => labels.iter().map(|label| (size_of::<String>() + label.len().max(32)) as u64).sum(),
         }
     }
 

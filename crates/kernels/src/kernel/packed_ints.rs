@@ -2,16 +2,22 @@
 //! keeps a straight line, and each value only its distance from that line.
 
 use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use super::Buffer;
 
 const BLOCK_LEN: usize = 256;
+/// The codes of this many blocks make a page. A large one is a mapping of its own, so that it goes back to the system
+/// when the list is dropped.
+const PAGE_BLOCKS: usize = 512;
 
 /// Value `i` of a block is `base + i * step + code * unit`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone)]
 struct Block {
     base: i128,
     step: i128,
     unit: i128,
-    /// Where the block's codes start.
+    /// Where the block's codes start in its page.
     start: usize,
     /// The bytes of one code. There are none where every value is on the line.
     width: u8,
@@ -20,9 +26,11 @@ struct Block {
 }
 
 /// Integers below 2^112 in magnitude, any of which may be missing.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Default)]
 pub struct PackedInts {
     blocks: Vec<Block>,
+    pages: Vec<Arc<Buffer>>,
+    /// The codes after the last whole page.
     codes: Vec<u8>,
     /// The values after the last whole block.
     tail: Vec<Option<i128>>,
@@ -39,7 +47,10 @@ impl PackedInts {
 
     /// The bytes that the list takes.
     pub fn memory(&self) -> u64 {
-        (size_of_val(&self.blocks[..]) + self.codes.len() + size_of_val(&self.tail[..])) as u64
+        (size_of_val(&self.blocks[..])
+            + self.pages.iter().map(|page| page.len()).sum::<usize>()
+            + self.codes.len()
+            + size_of_val(&self.tail[..])) as u64
     }
 
     pub fn push(&mut self, value: Option<i128>) {
@@ -47,6 +58,18 @@ impl PackedInts {
         if self.tail.len() == BLOCK_LEN {
             self.blocks.push(pack(&self.tail, &mut self.codes));
             self.tail.clear();
+            if self.blocks.len() == (self.pages.len() + 1) * PAGE_BLOCKS {
+                self.close_page();
+            }
+        }
+    }
+
+    /// If no mapping can be had, the codes go on growing where they are.
+    fn close_page(&mut self) {
+        let mut page = Buffer::default();
+        if page.resize(self.codes.len()).is_ok() {
+            page.copy_from_slice(&std::mem::take(&mut self.codes));
+            self.pages.push(Arc::new(page));
         }
     }
 
@@ -55,10 +78,13 @@ impl PackedInts {
         let Some(block) = self.blocks.get(i / BLOCK_LEN) else {
             return *self.tail.get(i - self.blocks.len() * BLOCK_LEN)?;
         };
-        let (i, width) = (i % BLOCK_LEN, usize::from(block.width));
+        let (page, i, width) = (i / BLOCK_LEN / PAGE_BLOCKS, i % BLOCK_LEN, usize::from(block.width));
         let mut code = 0;
-        for &byte in self.codes[block.start + i * width..][..width].iter().rev() {
-            code = code << 8 | i128::from(byte);
+        if width > 0 {
+            let codes = self.pages.get(page).map_or(&self.codes[..], |page| page);
+            for &byte in codes[block.start + i * width..][..width].iter().rev() {
+                code = code << 8 | i128::from(byte);
+            }
         }
         (code != 0 || !block.has_missing).then(|| block.base + block.step * i as i128 + block.unit * code)
     }
@@ -104,7 +130,12 @@ fn pack(values: &[Option<i128>], codes: &mut Vec<u8>) -> Block {
     let present = || values.iter().zip(0..).filter_map(|(value, i): (_, i128)| Some((i, (*value)?)));
     let (start, first) = present().next().unwrap_or_default();
     let (end, last) = present().last().unwrap_or_default();
-    let unit = present().fold(0, |unit, (_, value)| gcd(value - first, unit)).max(1);
+    // Most blocks are one straight line, which takes no division for each value to see.
+    let slope = (last - first) / (end - start).max(1);
+    if values.iter().zip(0..).all(|(value, i): (_, i128)| *value == Some(first + slope * i)) {
+        return Block { base: first, step: slope, unit: 1, start: codes.len(), width: 0, has_missing: false };
+    }
+    let unit = present().fold(0, |unit, (_, value)| if unit == 1 { 1 } else { gcd(value - first, unit) }).max(1);
     let step = (last - first) / unit / (end - start).max(1) * unit;
     let (low, high) = present()
         .map(|(i, value)| value - step * i)
@@ -125,6 +156,20 @@ fn gcd(mut one: i128, mut other: i128) -> i128 {
         (one, other) = (other, one % other);
     }
     one.abs()
+}
+
+impl PartialEq for PackedInts {
+    fn eq(&self, other: &Self) -> bool {
+        self.len() == other.len() && self.iter().eq(other.iter())
+    }
+}
+
+impl Eq for PackedInts {}
+
+impl std::fmt::Debug for PackedInts {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.debug_list().entries(self.iter()).finish()
+    }
 }
 
 impl Hash for PackedInts {
@@ -154,10 +199,12 @@ impl FromIterator<u64> for PackedInts {
 mod tests {
     use super::PackedInts;
 
+    type Values<'a> = &'a dyn Fn(i128) -> Option<i128>;
+
     #[test]
     fn every_value_comes_back_and_even_steps_take_next_to_nothing() {
         let noise = |i: i128| (i * 0x9e37_79b9_7f4a_7c15) % (1 << 61);
-        let lists: [(&dyn Fn(i128) -> Option<i128>, u64); 6] = [
+        let lists: [(Values, u64); 6] = [
             (&|i| Some((1 << 100) - i * 3_600_000_000_000), 1),
             (&|i| Some((i * 60 + noise(i) % 50) * 1_000_000_000), 3),
             (&|i| (i % 7 != 0).then_some(i - 500), 2),
@@ -166,9 +213,9 @@ mod tests {
             (&|i| Some(if i % 2 == 0 { (1 << 111) - i } else { i * i - (1 << 111) }), 17),
         ];
         for (value, bytes) in lists {
-            let list: PackedInts = (0..10_010).map(value).collect();
-            assert!(list.iter().eq((0..10_010).map(value)) && list.get(10_010).is_none());
-            assert!(list.memory() < bytes * 10_010, "{}", list.memory());
+            let list: PackedInts = (0..140_010).map(value).collect();
+            assert!(list.iter().eq((0..140_010).map(value)) && list.get(140_010).is_none());
+            assert!(list.memory() < bytes * 140_010, "{}", list.memory());
         }
     }
 }

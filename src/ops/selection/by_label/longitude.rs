@@ -23,29 +23,29 @@ pub(super) fn shift(longitude: f64, west: f64) -> f64 {
 
 /// Finds the longitudes eastwards from `first` to `last`. On a descending coordinate, the bounds may also descend.
 pub(super) fn range(numbers: &Numbers, first: Number, last: Number) -> Result<Found, Miss> {
-    let (values, plain) = (
-        Vec::from_iter(numbers.values.iter().map(|value| value.to_f64())),
-        between(numbers, [first, last].map(|bound| Some(numbers.narrowed(bound)))),
-    );
+    let (len, value) = (numbers.values.len(), |index: usize| numbers.values.get(index).to_f64());
+    let plain = between(numbers, [first, last].map(|bound| Some(numbers.narrowed(bound))));
     let (west, mut east) = (first.to_f64(), last.to_f64());
     let is_reversed = west > east;
-    if !(east - west).is_finite() || (is_reversed && values.first() > values.last()) {
+    let descends = len > 1 && (1..len).all(|i| value(i) < value(i - 1));
+    if !(east - west).is_finite() || (is_reversed && descends) {
         return Ok(plain);
     }
     // A `float32` longitude is up to a last digit off the number that was meant. The margin never reaches a neighbour.
-    let steps = || values.windows(2).map(|pair| (pair[1] - pair[0]).abs());
+    let steps = || (1..len).map(|index| (value(index) - value(index - 1)).abs());
     let margin = steps().filter(|&step| step > 0.0).fold(FLOAT32_MARGIN, |margin, step| margin.min(step / 4.0));
     let tolerance = if numbers.dtype == DType::Float32 { margin } else { numbers.tolerance.max(1e-10) };
     let west = west - tolerance;
     east += if is_reversed { shift(east, west) } else { 0.0 };
-    let moved = |index: usize| values[index] + shift(values[index], west);
-    let mut positions = Vec::from_iter((0..values.len()).filter(|&index| moved(index) <= east + tolerance));
-    positions.sort_by(|&one, &other| moved(one).total_cmp(&moved(other)));
-    // Some grids have both 0 and 360.
-    positions.dedup_by(|later, earlier| moved(*later) - moved(*earlier) <= tolerance);
-    let is_plain = |&index: &usize| {
-        let count = plain.positions.count_up_to(index as i128);
-        count > 0 && plain.positions.at(count - 1) == index as u64
+    let moved = |index: u32| value(index as usize) + shift(value(index as usize), west);
+    let mut positions = Vec::from_iter((0..len as u32).filter(|&index| moved(index) <= east + tolerance));
+    positions.sort_unstable_by(|&one, &other| moved(one).total_cmp(&moved(other)).then(one.cmp(&other)));
+    // Some grids have both 0 and 360. Points such as stations are in no order, and may share a longitude.
+    let is_grid = descends || (1..len).all(|i| value(i) > value(i - 1));
+    positions.dedup_by(|later, earlier| is_grid && moved(*later) - moved(*earlier) <= tolerance);
+    let is_plain = |&index: &u32| {
+        let count = plain.positions.count_up_to(index.into());
+        count > 0 && plain.positions.at(count - 1) == u64::from(index)
     };
     if !is_reversed && (positions.len() <= plain.positions.len() || positions.iter().all(is_plain)) {
         return Ok(plain);
@@ -56,8 +56,8 @@ pub(super) fn range(numbers: &Numbers, first: Number, last: Number) -> Result<Fo
         let why = format!("a range of longitude runs east, and the way from {first} to {last} leaves this grid");
         return Err(Miss { why, instead: Some(format!("{last}..{first}")) });
     }
-    let is_moved = positions.iter().any(|&index| moved(index) != values[index]);
-    Ok(Found { west: is_moved.then_some(west), ..Found::of(positions) })
+    let is_moved = positions.iter().any(|&index| moved(index) != value(index as usize));
+    Ok(Found { west: is_moved.then_some(west), ..Found::of(positions.into_iter().map(|index| index as usize)) })
 }
 
 /// Moves the longitudes at `path`, and their bounds, to within one turn east of `west`.
