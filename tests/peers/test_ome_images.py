@@ -55,6 +55,23 @@ def test_samples_are_channels_in_their_colours(source, out, dialect, shape):
     assert channels(out, "active")[: len(colour)] == [True, True, True, False][: len(colour)]
 
 
+def test_dims_names_the_axes_of_a_picture(source, out):
+    tifffile.imwrite(source, np.ones((8, 8, 3), "u1"), photometric="rgb")
+    convert(source, out, "--dims", "y,x,c", "--pyramid", 2)
+    assert (list(transforms(out)), channels(out, "color")) == (["c", "y", "x"], RGB)
+
+
+@pytest.mark.parametrize(("dtype", "flags"), [("f4", []), ("u1", ["--dtype", "f32"]), ("u1", ["--nodata", 255])])
+def test_what_a_mask_hides_stays_out_of_the_lower_levels(source, out, dtype, flags):
+    values = np.array([[1, 1, 1, 6], [1, 1, 6, 6]], dtype)
+    tifffile.imwrite(source, values)
+    tifffile.imwrite(source, values > 1, append="force", subfiletype=4, photometric="mask", metadata=None)
+    if flags:
+        assert "--nodata" in fail(source, out, "--pyramid", 2, status=DATA_AT_FAULT)
+    convert(source, out, "--pyramid", 2, "--overwrite", *flags)
+    assert_array_equal(xr.open_zarr(out, drop_variables=["0", "mask"])["1"], [[np.nan, 6]])
+
+
 def test_the_last_axis_of_a_picture_is_not_averaged(tmp_path, out):
     np.save(tmp_path / "in.npy", np.full((8, 8, 3), (240, 0, 120), "u1"))
     convert(tmp_path / "in.npy", out, "--pyramid", 2)

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use zarr_convert_kernels::error::{Error, Result};
 
-use crate::conventions::geo;
+use crate::conventions::{bands, geo};
 use crate::dataset::{AxisKind, Dataset, Dimension, Variable};
 use crate::ops::{Context, Operation, Outcome};
 
@@ -25,8 +25,12 @@ impl NameDimensions {
 impl Operation for NameDimensions {
     fn before_joining(&self, _: &mut Context, mut dataset: Dataset) -> Result<Dataset> {
         let names = || self.names.iter().map(String::as_str);
+        let is_plain_file = dataset.file_format.is_some() && dataset.groups.is_empty() && dataset.variables.len() == 1;
         for variable in dataset.variables.values_mut() {
-            let agrees = |(dim, name): (&Dimension, &str)| dim.name.as_deref().is_none_or(|own| own == name);
+            // A TIFF's reader names the axes of a picture only to show where its colours are.
+            let is_picture = is_plain_file && bands::has_colours(variable);
+            let agrees =
+                |(dim, name): (&Dimension, &str)| is_picture || dim.name.as_deref().is_none_or(|own| own == name);
             if variable.dims.len() == self.names.len() && variable.dims.iter().zip(names()).all(agrees) {
                 name(Arc::make_mut(variable), names());
                 self.is_used.store(true, Relaxed);

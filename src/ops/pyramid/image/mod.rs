@@ -16,10 +16,32 @@ use crate::conventions::ome_units::Unit;
 use crate::conventions::{self, geo, ome, omero, roles};
 use crate::dataset::pyramid::ImageLevel;
 use crate::dataset::{Dataset, Dimension, Provenance, Spacing, Variable, VariablePath};
-use crate::ops::Context;
+use crate::ops::{ApplyLostMasks, Context, Operation, Outcome};
 use crate::store::join;
 use crate::zarr::Group;
 use crate::zarr::format::KeyEncoding;
+
+/// Marks what a mask hides in each image that gets lower levels, as OME has no masks for them.
+fn apply_masks(context: &mut Context, dataset: &mut Dataset, levels: Option<Levels>) -> Result<()> {
+    let gets_levels = |variable: &Variable| {
+        let old = variable.level_zero().and_then(|image| image.old_levels);
+        old.is_some_and(|old| !matches!(levels.unwrap_or(Levels::Count(old + 1)), Levels::Count(1)))
+    };
+    for place in 0..dataset.variables.len() {
+        let Some((path, image)) = dataset.variables.get_index(place).filter(|(_, image)| gets_levels(image)) else {
+            continue;
+        };
+        let Some((name, mask)) = dataset.mask(path) else { continue };
+        let mut alone = Dataset::new(dataset.location.clone(), dataset.format);
+        alone
+            .variables
+            .extend([(VariablePath::Array, image.clone()), (VariablePath::member(name), Arc::new(mask.clone()))]);
+        if let Outcome::Ready(marked) = ApplyLostMasks.apply(context, vec![alone])? {
+            dataset.variables[place] = marked[0].variables[0].clone();
+        }
+    }
+    Ok(())
+}
 
 /// Gives each image whose levels have been taken away its new ones, and its metadata.
 pub(super) fn add_levels(
@@ -29,6 +51,9 @@ pub(super) fn add_levels(
     method: Option<Downsample>,
 ) -> Result<()> {
     let is_array = dataset.is_array();
+    if !is_array {
+        apply_masks(context, dataset, levels)?;
+    }
     let (mut variables, mut moved) = (indexmap::IndexMap::new(), Vec::new());
     for (path, mut variable) in std::mem::take(&mut dataset.variables) {
         let image = variable.level_zero().filter(|_| !is_array).cloned();
