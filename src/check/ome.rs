@@ -3,7 +3,7 @@
 use zarr_convert_kernels::error::{Error, Result};
 
 use crate::conventions::ome;
-use crate::conventions::ome_faults::{Fault, faults};
+use crate::conventions::ome_faults::{Fault, faults, has_negative_scale};
 use crate::dataset::Dataset;
 use crate::store::join;
 
@@ -13,6 +13,11 @@ pub(super) fn check(inputs: &[Dataset], result: &Dataset) -> Result<()> {
     }
     // New levels would get metadata that is valid, but that comes from a guess at the input's.
     inputs.iter().try_for_each(|input| refuse(input, |fault| !fault.is_mended_by_pyramid))?;
+    let descends = |dataset: &Dataset| dataset.groups.values().any(|group| has_negative_scale(&group.attributes));
+    if let Some(input) = inputs.iter().find(|input| descends(input)).filter(|_| !descends(result)) {
+        let why = "its OME metadata has a negative scale, so this job would mirror the image; correct that scale";
+        return Err(Error::data(format!("{why}, or give one level as IN")).at(&input.location));
+    }
     refuse(result, |_| true)
 }
 

@@ -54,6 +54,12 @@ pub(crate) fn faults(attributes: &Attributes, shape: impl Fn(&str) -> Option<Vec
     faults
 }
 
+pub(crate) fn has_negative_scale(attributes: &Attributes) -> bool {
+    let levels = items(section(attributes).get("multiscales")).iter().flat_map(|image| items(image.get("datasets")));
+    let scales = levels.flat_map(|level| items(level.get(TRANSFORMS))).flat_map(|item| items(item.get("scale")));
+    scales.filter_map(Value::as_f64).any(|term| term < 0.0)
+}
+
 /// The kind of the first transformation that does not have `rank` finite numbers.
 fn misfit(holder: &Value, rank: usize) -> Option<&'static str> {
     let fits = |terms: &Value| {

@@ -181,6 +181,18 @@ def test_a_map_that_is_made_an_image_keeps_its_crs(out):
     assert metadata(out / "0")["attributes"]["grid_mapping"] in node(out)
 
 
+def test_a_negative_scale_is_copied_and_never_mirrored(tmp_path, out):
+    source = shutil.copytree(IMAGE, tmp_path / "in", ignore=shutil.ignore_patterns("labels", ".zmetadata"))
+    attributes = json.loads((source / ".zattrs").read_text())
+    for level in attributes["multiscales"][0]["datasets"]:
+        level["coordinateTransformations"][0]["scale"][-1] *= -1
+    (source / ".zattrs").write_text(json.dumps(attributes))
+    for flags in [["--pyramid", 2], ["--select", "x=0:4"]]:
+        assert "negative scale" in fail(source, out, *flags, status=DATA_AT_FAULT)
+    convert(source, out)
+    assert transforms(out) == transforms(source)
+
+
 @pytest.mark.parametrize("pattern", ["labels", "*/labels/*"])
 def test_label_images_are_left_out_only_on_request(tmp_path, out, pattern):
     path = IMAGE

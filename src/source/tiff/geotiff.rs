@@ -187,22 +187,19 @@ fn read_image(tiff: &Tiff, ifd: &Ifd, sidecars: &Sidecars, has_declared_crs: boo
 
     let Placement { wkt, transform, control_points, rpcs } = Placement::of(ifd, &keys, sidecars, has_declared_crs)?;
     let mut mapping = wkt.as_deref().map(crs::grid_mapping_attributes).unwrap_or_default();
-    match transform {
-        Some(affine @ [a, b, c, d, e, f]) => {
-            mapping.insert("GeoTransform".to_owned(), georeference::gdal_text(affine).into());
-            // A rotated grid has no coordinate of one dimension.
-            if b == 0.0 && d == 0.0 {
-                let is_geographic = crs::read(&mapping).and_then(|crs| crs.is_geographic_if_known());
-                // CF's longitudes and latitudes are in degrees.
-                let is_geographic = is_geographic
-                    .filter(|&is_geographic| !is_geographic || wkt.as_deref().is_none_or(geokeys::is_in_degrees));
-                tree.arrays.push(("x".to_owned(), Ok(centres("x", columns, c, a, is_geographic))));
-                tree.arrays.push(("y".to_owned(), Ok(centres("y", rows, f, e, is_geographic))));
-            } else {
-                own.extend(attributes(json!({"spatial:dimensions": ["y", "x"], "spatial:transform": affine})));
-            }
+    if let Some(affine @ [a, b, c, d, e, f]) = transform {
+        mapping.insert("GeoTransform".to_owned(), georeference::gdal_text(affine).into());
+        // A rotated grid has no coordinate of one dimension.
+        if b == 0.0 && d == 0.0 {
+            let is_geographic = crs::read(&mapping).and_then(|crs| crs.is_geographic_if_known());
+            // CF's longitudes and latitudes are in degrees.
+            let is_geographic = is_geographic
+                .filter(|&is_geographic| !is_geographic || wkt.as_deref().is_none_or(geokeys::is_in_degrees));
+            tree.arrays.push(("x".to_owned(), Ok(centres("x", columns, c, a, is_geographic))));
+            tree.arrays.push(("y".to_owned(), Ok(centres("y", rows, f, e, is_geographic))));
+        } else {
+            own.extend(attributes(json!({"spatial:dimensions": ["y", "x"], "spatial:transform": affine})));
         }
-        None => {}
     }
     // With a transform the map is already rectified, and the control points describe the sensor's image.
     let prefix = if transform.is_some() { "source_" } else { "" };

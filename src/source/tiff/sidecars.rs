@@ -48,7 +48,7 @@ enum Kind {
 /// The names that the sidecars of `name` may have. Those of one kind are in GDAL's order of preference.
 fn candidates(name: &str, has_transform: bool, has_crs: bool) -> Vec<(Kind, String)> {
     let (stem, end) = name.rsplit_once('.').unwrap_or((name, ""));
-    let mut ends = vec![(Kind::Mask, name, "msk".to_owned())];
+    let mut ends = Vec::new();
     if !has_transform {
         if let (Some(first), Some(last)) = (end.chars().next(), end.chars().skip(1).last()) {
             ends.extend([(Kind::World, stem, format!("{first}{last}w")), (Kind::World, stem, format!("{end}w"))]);
@@ -59,7 +59,11 @@ fn candidates(name: &str, has_transform: bool, has_crs: bool) -> Vec<(Kind, Stri
     let both_cases = ends.into_iter().flat_map(|(kind, start, end)| {
         [end.to_lowercase(), end.to_uppercase()].map(|end| (kind, format!("{start}.{end}")))
     });
-    std::iter::once((Kind::AuxXml, format!("{name}.aux.xml"))).chain(both_cases).collect()
+    // These cost a request for every TIFF on a web server, so capitals are tried only beside a name that has them.
+    let masks = ["msk"].into_iter().chain(end.contains(char::is_uppercase).then_some("MSK"));
+    let always =
+        masks.map(|end| (Kind::Mask, format!("{name}.{end}"))).chain([(Kind::AuxXml, format!("{name}.aux.xml"))]);
+    always.chain(both_cases).collect()
 }
 
 /// True for what a web server may answer with 200 for any name: a page, a message in JSON, or the image again.
