@@ -111,8 +111,12 @@ fn variable(
         let name = names.and_then(|names| names[axis].clone());
         let (chunk, object) = (meta.chunks[axis].max(1), meta.object_shape()[axis].max(1));
         let stated = match level.filter(|level| level.channel_axis == Some(axis)) {
-            Some(level) => Axis { kind: AxisKind::Channel, labels: level.channels[..].into(), spacing: None },
-            None => Axis { spacing: level.and_then(|level| level.spacings.get(axis).cloned()), ..Axis::default() },
+            Some(level) => Axis { kind: AxisKind::Channel, labels: level.channels[..].into(), ..Axis::default() },
+            None => Axis {
+                spacing: level.and_then(|level| level.spacings.get(axis).cloned()),
+                has_position: level.is_some_and(|level| level.has_position),
+                ..Axis::default()
+            },
         };
         Dimension { chunk, object, axis: stated, ..Dimension::new(name, meta.shape[axis]) }
     };

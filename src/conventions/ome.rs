@@ -70,6 +70,8 @@ pub(crate) struct PyramidLevel {
     /// Each axis's spacing, from the scale, the translation, the unit and the whole image's transform. Empty without a
     /// scale.
     pub spacings: Vec<Spacing>,
+    /// True if level 0 or the whole image has a translation.
+    pub has_position: bool,
     pub channel_axis: Option<usize>,
     pub channels: Vec<String>,
     pub is_label: bool,
@@ -95,6 +97,9 @@ pub(crate) fn levels(groups: &[Group]) -> HashMap<String, PyramidLevel> {
                     axes: axes.iter().map(name).collect(),
                     scale: transform(dataset, "scale"),
                     spacings: spacings(multiscale, dataset),
+                    has_position: [multiscale, &datasets[0]]
+                        .iter()
+                        .any(|holder| transform(holder, "translation").is_some()),
                     channel_axis: axes
                         .iter()
                         .position(|axis| axis["type"] == "channel" || name(axis).as_deref() == Some("c")),

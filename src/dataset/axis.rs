@@ -12,6 +12,8 @@ pub(crate) struct Axis {
     pub labels: Arc<[String]>,
     /// The physical positions of an OME image's elements.
     pub spacing: Option<Spacing>,
+    /// True if the image states where it lies. Otherwise its spacing merely starts at 0.
+    pub has_position: bool,
 }
 
 impl Axis {
@@ -24,7 +26,7 @@ impl Axis {
             step: step * map.step as f64,
             unit,
         });
-        Self { kind: self.kind, labels, spacing }
+        Self { kind: self.kind, labels, spacing, has_position: self.has_position }
     }
 
     /// Whether the axis runs along the rows or the columns of a map.

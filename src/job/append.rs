@@ -146,6 +146,7 @@ impl AppendPair {
         if let (Some(array), Some(model)) = (store.variables.get_mut(ARRAY), result.variables.get(ARRAY)) {
             conventions::adopt_names(Arc::make_mut(array), model);
         }
+        let result = append::renamed_like(result, &store)?;
         let axes = append::axes_of(&store, name)?;
         layout::check(&job.layout, &store, &axes)?;
         let (length, stopped) = committed_state(job, &store, &axes, AppendRecord::unfinished(destination)?)?;

@@ -25,6 +25,8 @@ fn longitudes_meet_under_any_name_and_in_any_order() {
         assert_eq!(numbers(&desk.ok(&format!("one {other} - --expr a+b --select longitude=0"))), [11.0]);
     }
     desk.refused("one moved - --expr a+b", 1, "--like");
+    desk.ok("one back turned out --concat member");
+    assert_eq!(desk.read("out/v").values, [10.0, 20.0, 30.0, 1.0, 2.0, 3.0, 1.0, 2.0, 3.0]);
 }
 
 #[test]

@@ -389,3 +389,19 @@ def test_codes_with_other_meanings_are_not_compared():
     for text in ("a==b", "where(a>0, a, b)", "maximum(a, b)", "a|b"):
         assert "flag_meanings" in refused(one, other, "-", "--expr", text)
     assert value(one, other, "where(a, b, 7) + (a==0)*(b==1)").tolist() == [7, 1]
+
+
+def test_a_position_counts_where_both_images_state_one():
+    def tile(name, x=None):
+        planes = {} if x is None else {"Plane": {"PositionX": [x], "PositionXUnit": ["µm"]}}
+        sizes = {"axes": "YX", "PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5}
+        tifffile.imwrite(name, GRID.astype("u2"), metadata=sizes | planes)
+        return name
+
+    first, second, flat = tile("p0.ome.tif", 0.0), tile("p1.ome.tif", 100.0), tile("flat.ome.tif")
+    assert "positions" in refused(first, second, "-", "--expr", "a-b")
+    assert "--mosaic" in refused("p{t}.ome.tif", "out.zarr")
+    assert not value(second, flat, "a-b").any()
+    assert not value(second, flat, "--select", "x=2", "a-b").any()
+    convert(first, "plain.zarr", "--expr", "flat=a")
+    assert not value(second, "plain.zarr", "a-b").any()

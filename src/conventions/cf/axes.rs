@@ -1,5 +1,8 @@
 //! Which direction a dimension runs in, and where on a staggered grid, by CF, COMODO, SGRID and the usual names.
 
+use serde_json::Value;
+
+use crate::conventions::georeference::NOT_AFFINE;
 use crate::conventions::{geo, roles};
 use crate::dataset::{AxisKind, Dataset, Dimension, UnitFormula, Variable, VariablePath};
 use crate::expr::AxisDirection::{Band, Time, X, Y, Z};
@@ -39,7 +42,8 @@ const STAGGERED: [&str; 2] = ["stag", "staggered"];
 /// The attributes of an SGRID topology that pair dimensions, as in `xi_rho: xi_psi (padding: both)`.
 const SGRID_PAIRS: [&str; 4] = ["face_dimensions", "edge1_dimensions", "edge2_dimensions", "vertical_dimensions"];
 
-fn by_name(name: &str) -> Option<AxisDirection> {
+/// The direction that a name in lower case usually stands for.
+pub(crate) fn by_name(name: &str) -> Option<AxisDirection> {
     NAMES.iter().find(|(_, names)| names.contains(&name)).map(|(direction, _)| *direction)
 }
 
@@ -134,6 +138,12 @@ fn node_dimension(topology: &Variable, name: &str) -> Option<String> {
     })
 }
 
+/// The control points or polynomials that place the variable at `path`, where no transform does.
+pub(crate) fn control_points(dataset: &Dataset, path: &VariablePath) -> Vec<Value> {
+    let holders = dataset.variables.get(path).map(|own| &**own).into_iter().chain(dataset.grid_mapping(path));
+    holders.flat_map(|holder| NOT_AFFINE.iter().filter_map(|key| holder.attributes.get(*key).cloned())).collect()
+}
+
 /// The auxiliary coordinates of the variable at `path`, with their names.
 pub(crate) fn auxiliary<'a>(dataset: &'a Dataset, path: &VariablePath) -> Vec<(&'a str, &'a Variable)> {
     let Some(variable) = dataset.variables.get(path) else { return Vec::new() };
@@ -151,7 +161,13 @@ pub(crate) fn identity(dataset: &Dataset, path: &VariablePath, dim: &Dimension) 
     let (variable, name) = (&dataset.variables[path], dim.name.as_deref().unwrap_or(""));
     let (lower_name, coordinate) = (name.to_lowercase(), dataset.coordinate(path, dim).ok().flatten());
     let (stem, point) = split_name(&lower_name);
-    let is_placed = dataset.grid(path).is_stated() || geo::has_named_plane(variable);
+    // A table of times by stations has a grid mapping too, and its last two dimensions are no plane.
+    let is_other = |own: &Dimension| {
+        let stated = dataset.coordinate(path, own).ok().flatten().and_then(|coordinate| stated_direction(coordinate));
+        own.axis.is_on_map() && matches!(stated.or(own.name.as_deref().and_then(by_name)), Some(Time | Z | Band))
+    };
+    let is_placed =
+        (dataset.grid(path).is_stated() || geo::has_named_plane(variable)) && !variable.dims.iter().any(is_other);
     let by_kind = match dim.axis.kind {
         AxisKind::Channel => Some(Band),
         AxisKind::Y if is_placed => Some(Y),

@@ -107,7 +107,10 @@ pub(in crate::expr) fn match_names(values: &mut [Value]) -> Result<()> {
     }
     let places = values.iter().enumerate().flat_map(|(n, value)| (0..value.dims.len()).map(move |place| (n, place)));
     let mut places = Vec::from_iter(places);
-    places.sort_by_key(|&(n, place)| (values[n].dims[place].is_between, precedence(&values[n].dims[place])));
+    places.sort_by_key(|&(n, place)| {
+        let dim = &values[n].dims[place];
+        (dim.is_between, dim.len == 1, precedence(dim))
+    });
     for (count, &(n, place)) in places.iter().enumerate() {
         let mut leaders = parallels(values, (n, place));
         leaders.retain(|leader| places[..count].contains(leader));

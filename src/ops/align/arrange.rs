@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::error::{Error, Result};
 
 use crate::conventions::cf::axes;
 use crate::conventions::{georeference, ome};
 use crate::dataset::{AxisKind, Dataset, Georeference, Variable};
-use crate::expr::{AxisId, AxisMap, LabelOrder, Node, Pick, axis_of};
+use crate::expr::{AxisDirection, AxisId, AxisMap, LabelOrder, Node, Pick, Source, axis_of};
 use crate::ops::selection::by_label;
 use crate::ops::selection::take::{check_structure, take};
 use crate::ops::{Context, Rename};
+use crate::region::Coords;
 
 /// The dataset with dimensions renamed, and their coordinates with them. A name that it has already is not given again.
 pub(crate) fn renamed(dataset: Dataset, mut names: IndexMap<String, String>) -> Result<Dataset> {
@@ -46,20 +47,48 @@ pub(crate) fn renamed_like(dataset: Dataset, model: &Dataset) -> Result<Dataset>
     renamed(dataset, names)
 }
 
-/// The lists of positions that have been put over an input's sources, in order.
-#[derive(Default)]
-pub(crate) struct Reordering(Vec<(Node, AxisId, Arc<[u64]>)>);
+/// The name of the dataset's one dimension of times, if `name` is a usual name for such a dimension.
+pub(crate) fn only_time_dimension(dataset: &Dataset, name: &str) -> Option<String> {
+    let all = dataset.data_variables().flat_map(|(path, variable)| variable.dims.iter().map(move |dim| (path, dim)));
+    let times = all.filter(|(path, dim)| axes::identity(dataset, path, dim).direction == Some(AxisDirection::Time));
+    let mut names = times.filter_map(|(_, dim)| dim.name.as_ref());
+    let first = names.next().filter(|_| axes::by_name(&name.to_lowercase()) == Some(AxisDirection::Time))?;
+    names.all(|other| other == first).then(|| first.clone())
+}
+
+/// The lists of positions that have been put over an input's sources.
+pub(crate) struct Reordering {
+    /// The shape of each source that the input had before.
+    shapes: Vec<Coords>,
+    lists: Vec<(Node, AxisId, Arc<[u64]>)>,
+}
+
+fn shapes(context: &Context) -> Vec<Coords> {
+    context.sources.iter().map(|source| source.layout().shape[..].into()).collect()
+}
 
 impl Reordering {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.lists.is_empty()
     }
 
-    /// Adds the same sources to the context of the input, once that has been opened again.
+    /// Adds the same sources, under the same numbers, to the context of the input once that has been opened again.
     pub fn repeat(&self, context: &mut Context) -> Result<()> {
-        self.0
-            .iter()
-            .try_for_each(|(node, axis, positions)| by_label::indexed(context, node, *axis, &positions[..]).map(drop))
+        let Some(first) = context.sources.first().filter(|_| self.shapes.starts_with(&shapes(context))).cloned() else {
+            return Err(Error::data("one of the inputs has changed during the run"));
+        };
+        // Sources that preparing the input added are not read again, and only their numbers are kept.
+        let opened = context.sources.len();
+        context.sources.resize(self.shapes.len(), first.clone());
+        for (node, axis, positions) in &self.lists {
+            match node {
+                Node::Load { source: Source::Input(number), .. } if (opened..self.shapes.len()).contains(number) => {
+                    context.sources.push(first.clone())
+                }
+                _ => drop(by_label::indexed(context, node, *axis, &positions[..])?),
+            }
+        }
+        Ok(())
     }
 }
 
@@ -81,7 +110,7 @@ pub(crate) fn reordered(
         dataset = take(&mut context.graph, &dataset, &picks)?;
     }
     let (mut reordering, mut listed, mut channels, mut is_map_listed) =
-        (Reordering::default(), Vec::new(), IndexMap::new(), false);
+        (Reordering { shapes: shapes(context), lists: Vec::new() }, Vec::new(), IndexMap::new(), false);
     for (variable, orders) in dataset.variables.values_mut().zip(orders) {
         for (axis, order) in orders.iter().enumerate() {
             let LabelOrder::Listed(positions) = order else { continue };
@@ -90,7 +119,7 @@ pub(crate) fn reordered(
             if positions.iter().copied().eq(0..variable.dims[axis].len) {
                 continue;
             }
-            reordering.0.push((variable.node.clone(), along, positions.clone()));
+            reordering.lists.push((variable.node.clone(), along, positions.clone()));
             variable.node = by_label::indexed(context, &variable.node, along, &positions[..])?;
             let image = variable.image_path().map(str::to_owned);
             let dim = &mut variable.dims[axis];

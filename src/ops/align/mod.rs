@@ -12,6 +12,8 @@ pub(super) mod stored;
 
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use self::labels::TOLERANCE;
 use crate::conventions::cf::axes;
 use crate::conventions::cf::flags::FlagMeanings;
@@ -30,6 +32,7 @@ pub(crate) struct Placement {
     pub units: Option<Units>,
     pub flags: Option<FlagMeanings>,
     pub grid: Grid,
+    control_points: Vec<Value>,
     /// True if the map's rows and columns both have a coordinate.
     has_coordinates: bool,
     /// True if those coordinates are latitudes and longitudes.
@@ -51,6 +54,7 @@ impl Placement {
         let coordinates = variable.plane().and_then(|[y, x]| Some([coordinate(y)?, coordinate(x)?]));
         Self {
             grid: dataset.grid(path),
+            control_points: axes::control_points(dataset, path),
             has_coordinates: coordinates.is_some(),
             is_in_degrees: coordinates
                 .is_some_and(|both| both.iter().all(|(name, own)| axes::lon_or_lat(name, own).is_some())),
@@ -100,6 +104,7 @@ pub(crate) enum Mismatch {
     /// One side has this CRS, and the other has none.
     NoCrs(Arc<Crs>),
     Transforms([Option<Affine>; 2]),
+    ControlPoints,
 }
 
 pub(crate) fn align(one: &Placement, other: &Placement, meeting: Meeting) -> Result<(), Mismatch> {
@@ -117,6 +122,10 @@ pub(crate) fn align(one: &Placement, other: &Placement, meeting: Meeting) -> Res
         return Err(Mismatch::Flags([one.without(other), other.without(one)]));
     }
     check_crs(one, other, meeting)?;
+    let is_placed = |side: &Placement| !side.control_points.is_empty() || side.grid.transform.is_some();
+    if one.control_points != other.control_points && (meeting.is_join || (is_placed(one) && is_placed(other))) {
+        return Err(Mismatch::ControlPoints);
+    }
     check_rotated(one, other, meeting)
 }
 

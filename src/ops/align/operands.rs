@@ -10,7 +10,7 @@ use zarr_convert_kernels::error::{Error, Result, printable};
 use super::labels::{AxisLabels, LabelSource, Taken};
 use super::{Meeting, Mismatch, Placement, align, arrange, auxiliary};
 use crate::conventions::cf::flags::FlagMeanings;
-use crate::dataset::{ARRAY, AxisKind, Dataset, Dimension, Variable};
+use crate::dataset::{ARRAY, AxisKind, Dataset, Dimension, Spacing, Variable};
 use crate::expr::{Alignment, AxisDirection, AxisMap, AxisPair, Dim, LabelOrder, Locator, Origin};
 use crate::source::Sources;
 
@@ -193,6 +193,9 @@ impl<'a> Aligner<'a> {
                 "{first} has the CRS {own} and {second} has {theirs}, so their pixels are in different places; \
                  reproject one first, as --like will do. If they have one CRS, --crs names it"
             ))),
+            Err(Mismatch::ControlPoints) => {
+                Err(grid_mismatch(format!("the control points of {first} and {second} differ")))
+            }
             Err(Mismatch::NoCrs(crs)) if !shares_coordinate()? => {
                 let (placed, bare) = if one.grid.crs.is_some() { (first, second) } else { (second, first) };
                 Err(Error::data(format!(
@@ -211,7 +214,21 @@ impl<'a> Aligner<'a> {
         if is_known || one.is_one_grid(&two) {
             return Ok(!is_known && kept.map.repeat == other.map.repeat);
         }
-        let (first, second) = (self.labels(kept, &one)?, self.labels(other, &two)?);
+        let are_positioned = [kept, other].iter().all(|&origin| self.dimension(origin).axis.has_position);
+        let (first, second, kept, other) = match (&one, &two) {
+            // An image that states no position, such as a flat field, takes the other's.
+            (LabelSource::Image(own), LabelSource::Image(theirs)) if !are_positioned => {
+                let read = |spacing: &Spacing| {
+                    LabelSource::Image(Spacing { start: 0.0, ..spacing.clone() }).read().map(Rc::new)
+                };
+                let from_start = |origin: Origin| Origin {
+                    map: AxisMap { start: 0, step: origin.map.step.abs(), ..origin.map },
+                    ..origin
+                };
+                (read(own)?, read(theirs)?, from_start(kept), from_start(other))
+            }
+            _ => (self.labels(kept, &one)?, self.labels(other, &two)?, kept, other),
+        };
         let Some(position) = first.first_difference(&second, [kept.map, other.map], len) else { return Ok(false) };
         let (own, theirs) = (first.shown(kept.map.at(position)), second.shown(other.map.at(position)));
         let named = match (&one, &two, self.subjects(pair)) {
@@ -225,6 +242,10 @@ impl<'a> Aligner<'a> {
         Err(match first.are_names() || second.are_names() {
             true => Error::data(format!(
                 "{why}; labels are matched by name, so take single ones by subscript, as in a[0]/b[1]"
+            )),
+            false if matches!(one, LabelSource::Image(_)) => Error::data(format!(
+                "{why}, so the images are not on one grid; regrid one first, as --like will do. \
+                 To use one wherever it lies, write it as a plain array first, with --expr NAME=a"
             )),
             false => grid_mismatch(why.to_string()),
         })

@@ -32,6 +32,10 @@ fn find<'a>(dataset: &'a Dataset, name: &str) -> Option<(&'a VariablePath, &'a D
     dimensions(dataset).find(|(_, dim)| dim.name.as_deref() == Some(name))
 }
 
+fn has_position(dataset: &Dataset, name: &str) -> bool {
+    find(dataset, name).is_some_and(|(_, dim)| dim.axis.has_position)
+}
+
 /// The names of the dimensions that `picks` cuts, with what it takes in the first dataset that has each.
 pub(crate) fn cut_dimensions(datasets: &[Dataset], picks: &[Vec<Vec<Pick>>]) -> IndexMap<String, Pick> {
     let mut cut = IndexMap::new();
@@ -113,6 +117,7 @@ impl SharedAxes {
                         None | Some(AxisDirection::Time)
                     )
                     && start < their_len
+                    && (dim.axis.spacing.is_none() || [leader, n].iter().all(|&n| has_position(&datasets[n], name)))
                     && one.first_difference(&other, [AxisMap { start, ..AxisMap::IDENTITY }; 2], 1).is_some()
                 {
                     let (own, theirs) =

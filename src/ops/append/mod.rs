@@ -14,6 +14,8 @@ use zarr_convert_kernels::kernel::{CastRule, Event, Op, Overflow};
 pub(crate) use self::fit::Fit;
 use self::labels::{Labelling, Partition, Positions};
 pub(crate) use self::tail::{Tail, tails};
+use super::align::arrange;
+pub(crate) use super::align::arrange::renamed_like;
 use super::concat::input::{check_recorded_labels, spread};
 use super::concat::reference::{Reference, References, is_checked, reorient};
 use super::concat::{Axes, Concat, is_same};
@@ -50,6 +52,15 @@ pub(crate) fn axes_of(dataset: &Dataset, name: &str) -> Result<Axes> {
 impl Operation for Grow {
     fn apply(&self, context: &mut Context, mut datasets: Vec<Dataset>) -> Result<Outcome> {
         for dataset in &mut datasets {
+            // The store's name for its times may be another than the result's.
+            if context.is_appending
+                && axes_of(dataset, &self.0).is_err()
+                && let Some(own) = arrange::only_time_dimension(dataset, &self.0)
+            {
+                let function = context.running_dimensions.remove(&own);
+                context.running_dimensions.extend(function.map(|function| (self.0.clone(), function)));
+                *dataset = arrange::renamed(dataset.clone(), [(own, self.0.clone())].into())?;
+            }
             let advise = |why: &str| format!("{why}; --concat {} gives the inputs one", self.0);
             let axes = axes_of(dataset, &self.0).map_err(|error| error.reword(advise))?;
             if let Some((name, function)) =
@@ -265,7 +276,7 @@ pub(crate) fn addition(
             let reading = Column::estimated_memory(variable) + Column::reading_memory(&context.sources, variable);
             context.record_planning_memory(fixed_memory + reading);
         }
-        references.insert(path.clone(), Reference::new(context, store, path, is_fixed)?);
+        references.insert(path.clone(), Reference::of_store(context, store, path, is_fixed)?);
     }
     // The store gets only a region of each array, so no output of this job can be read back whole.
     rebase_overviews(context, &mut result, |context, result, path| match store.variables.contains_key(path) {
@@ -273,7 +284,7 @@ pub(crate) fn addition(
         false => Ok((*result.variables[path]).clone()),
     })?;
     match_dimension(context, store, &mut result, axes)?;
-    let result = reorient(context, result, &references)?;
+    let (result, _) = reorient(context, result, &references, axes.dimension.as_deref())?;
     if let Some((_, extra)) = result.members().find(|(path, _)| !references.contains_key(*path)) {
         return Err(Error::data(format!(
             "{} has nothing to append {} to; leave it out with --drop",

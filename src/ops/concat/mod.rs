@@ -19,6 +19,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
+use parking_lot::RwLock;
 use rayon::prelude::*;
 use zarr_convert_kernels::dtype::Number;
 use zarr_convert_kernels::error::{Error, Result};
@@ -31,6 +32,7 @@ pub(crate) use self::large::is_same;
 use self::ranks::InputRanks;
 use self::reference::{Reference, References, is_checked, reorient};
 use super::Context;
+use super::align::arrange::{self, Reordering};
 use super::coordinates::compare::Coordinate;
 use crate::conventions::{cf, ome_join};
 use crate::dataset::{ARRAY, Dataset, Variable, VariablePath};
@@ -140,6 +142,8 @@ struct Listing<'a> {
     fields: &'a [String],
     matches: Vec<Match>,
     open: Open,
+    /// The first input, whose names for its dimensions the others take.
+    first: Dataset,
     axes: Axes,
     /// Each field's label for each input.
     from_names: Vec<Vec<Label>>,
@@ -168,7 +172,8 @@ impl Concat {
     }
 
     fn list<'a>(&self, fields: &'a [String], matches: Vec<Match>, open: Open) -> Result<Listing<'a>> {
-        let axes = Axes::of(self, fields, &open(&matches[0].path)?.1)?;
+        let first = open(&matches[0].path)?.1;
+        let axes = Axes::of(self, fields, &first)?;
         let from_names = Vec::from_iter((0..fields.len()).map(|field| field_labels(&matches, field)));
         let distinct = |&field: &usize| {
             let name = &fields[field];
@@ -190,7 +195,7 @@ impl Concat {
         };
         let cells = Vec::from_iter((0..matches.len()).map(cell));
         let ranks = InputRanks::of(&axes, fields, &matches, &from_names, &cells);
-        Ok(Listing { fields, matches, open, axes, from_names, stacked, cells, ranks })
+        Ok(Listing { fields, matches, open, first, axes, from_names, stacked, cells, ranks })
     }
 
     /// Reads and joins the inputs. `None` if one has shown that earlier ones gave the joined dimension to the wrong
@@ -204,7 +209,13 @@ impl Concat {
     ) -> Result<Option<Dataset>> {
         let Listing { fields, matches, axes, cells, .. } = listing;
         let (paths, reopen) = (Vec::from_iter(matches.iter().map(|found| found.path.clone())), listing.open.clone());
-        let mut set = InputSet::new(move |number| reopen(&paths[number]).map(|(context, _)| context.sources));
+        let reorderings = Arc::new(RwLock::new(HashMap::<usize, Reordering>::new()));
+        let known = reorderings.clone();
+        let mut set = InputSet::new(move |number| {
+            let (mut context, _) = reopen(&paths[number])?;
+            known.read().get(&number).map(|reordering| reordering.repeat(&mut context)).transpose()?;
+            Ok(context.sources)
+        });
         let mut all = Concatenation::new(self, listing);
         let (mut first, mut warnings) = (None, Vec::new());
         for batch in matches.chunks(BATCH) {
@@ -212,6 +223,7 @@ impl Concat {
             progress(start)?;
             let open = |found: &Match| {
                 let (mut own, dataset) = (listing.open)(&found.path)?;
+                let dataset = arrange::renamed_like(dataset, &listing.first)?;
                 input::apply_fields(&mut own, dataset, axes, fields, found).map(|dataset| (own, dataset))
             };
             let mut opened = batch.par_iter().map(open).collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()?;
@@ -231,13 +243,16 @@ impl Concat {
             let each = opened.iter().map(|(own, dataset)| all.reading_memory(own, dataset)).max().unwrap_or(0);
             all.reading_memory = all.reading_memory.max(readers * each);
             let reduce = |(n, (mut own, dataset)): (usize, (Context, Dataset))| {
-                let dataset = reorient(&mut own, dataset, &all.references)?;
+                let (dataset, reordering) = reorient(&mut own, dataset, &all.references, axes.dimension.as_deref())?;
+                if !reordering.is_empty() {
+                    reorderings.write().insert(start + n, reordering);
+                }
                 all.reduce(&own, &dataset, listing, start + n).map(|input| (own, dataset, input))
             };
             let tasks = opened.into_par_iter().enumerate().with_min_len(if are_long { BATCH } else { 1 });
             for reduced in tasks.map(reduce).collect::<Vec<_>>() {
                 let ((own, dataset, input), number) = (reduced?, all.inputs.len());
-                all.retain_shared_attributes(context, &dataset)?;
+                all.retain_shared_attributes(&dataset)?;
                 all.inputs.push(input);
                 warnings.extend(dataset.warnings.into_iter().chain(own.warnings));
                 let files =
@@ -329,7 +344,6 @@ impl<'a> Concatenation<'a> {
                 self.attributes.push(variable.attributes.clone());
             }
             let place = self.references.get_index_of(path).unwrap_or(0);
-            self.references[place].record_stated(dataset, path);
             let is_per_cell = self.modes[place] == JoinMode::Large
                 && self.axes.dimension.is_some()
                 && self.axes.axis_in(variable).is_none();
@@ -391,18 +405,13 @@ impl<'a> Concatenation<'a> {
     }
 
     /// Drops the attributes that this input does not share.
-    fn retain_shared_attributes(&mut self, context: &mut Context, dataset: &Dataset) -> Result<()> {
+    fn retain_shared_attributes(&mut self, dataset: &Dataset) -> Result<()> {
         for (path, variable) in &dataset.variables {
             if let Some((place, _, reference)) = self.references.get_full(path) {
                 self.attributes[place].retain(|key, value| {
-                    let stays = is_checked(key, reference.time.is_some())
+                    is_checked(key, reference.time.is_some())
                         || cf::is_valid_range(key)
-                        || variable.attributes.get(key) == Some(value);
-                    if !stays && key.starts_with("flag_") {
-                        let (one, other) = (&reference.variable.subject, &variable.subject);
-                        context.warn(format!("{one} and {other} differ in {key}, so one code may have two meanings"));
-                    }
-                    stays
+                        || variable.attributes.get(key) == Some(value)
                 });
             }
         }

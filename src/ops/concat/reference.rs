@@ -81,8 +81,6 @@ impl Reference {
         Ok(Self { is_stored: true, ..Self::new(context, store, path, is_fixed)? })
     }
 
-    pub fn record_stated(&mut self, _: &Dataset, _: &VariablePath) {}
-
     fn differs(&self, other: &Variable, what: String) -> Error {
         Error::data(format!("{} and {} differ in {what}", self.variable.subject, other.subject))
     }
@@ -152,6 +150,7 @@ impl Reference {
             Mismatch::NoCrs(crs) => {
                 format!("their CRS: one has {crs}, and the other none\nif both have it, --crs says so")
             }
+            Mismatch::ControlPoints => format!("the control points that place them\n{ON_ONE_GRID}"),
             Mismatch::Transforms(transforms) => {
                 let [one, other] = transforms.map(|side| side.map_or("none".to_owned(), |side| format!("{side:?}")));
                 format!("where they lie: their transforms are {one} and {other}\n{ON_ONE_GRID}")
@@ -257,12 +256,8 @@ fn order(
     Ok(found.unwrap_or(LabelOrder::Same))
 }
 
-pub(crate) fn reorient(context: &mut Context, dataset: Dataset, references: &References) -> Result<Dataset> {
-    Ok(rearrange(context, dataset, references, None)?.0)
-}
-
 /// The input with its dimensions, and the positions along all but `dimension`, in the references' order.
-pub(crate) fn rearrange(
+pub(crate) fn reorient(
     context: &mut Context,
     dataset: Dataset,
     references: &References,

@@ -25,6 +25,8 @@ pub(super) struct AxisStep {
     unit: Option<Unit>,
     /// The coordinate of the first position, in `unit`.
     pub start: f64,
+    /// True if the file gives a stage position, which may be 0.
+    has_position: bool,
 }
 
 impl AxisStep {
@@ -32,7 +34,7 @@ impl AxisStep {
         let size = size.filter(|size| size.is_normal()).map(f64::abs);
         // ImageJ escapes what is not ASCII.
         let symbol = symbol.replace("\\u00B5", "µ").replace("\\u00C5", "Å");
-        Self { size, unit: size.and(Unit::parse(&symbol)), start: 0.0 }
+        Self { size, unit: size.and(Unit::parse(&symbol)), ..Self::default() }
     }
 
     /// `origin` is the position, in steps, at which the coordinate is 0.
@@ -48,7 +50,7 @@ impl AxisStep {
             Some(symbol) => self.unit.and_then(|own| Unit::parse(symbol)?.convert(coordinate, own)),
             None => self.size.map(|_| coordinate),
         };
-        Self { start: start.unwrap_or(0.0), ..self }
+        Self { start: start.unwrap_or(0.0), has_position: start.is_some(), ..self }
     }
 }
 
@@ -154,7 +156,7 @@ impl Image {
         };
         let scale = Vec::from_iter(kept.iter().map(|&axis| spacings[axis].size.unwrap_or(1.0)));
         let mut transformations = vec![json!({"type": "scale", "scale": scale})];
-        if kept.iter().any(|&axis| spacings[axis].start != 0.0) {
+        if kept.iter().any(|&axis| spacings[axis].start != 0.0 || spacings[axis].has_position) {
             let starts = Vec::from_iter(kept.iter().map(|&axis| spacings[axis].start + 0.0));
             transformations.push(json!({"type": "translation", "translation": starts}));
         }
