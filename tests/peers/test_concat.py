@@ -165,7 +165,7 @@ def test_units_are_compared_even_if_the_first_input_has_none(tmp_path, out):
         dataset.t.attrs = attributes
         netcdf(tmp_path / f"{n}.nc", dataset)
     error = fail(tmp_path / "*.nc", out, *CONCAT, status=DATA_AT_FAULT)
-    assert all(word in error for word in ("1.nc", "2.nc", "units")), error
+    assert all(word in error for word in ("0.nc", "1.nc", "units")), error
 
 
 @pytest.mark.parametrize("place", [{"crs": "EPSG:32634"}, {"west": 500010}])
@@ -195,11 +195,11 @@ def test_only_attributes_on_which_all_agree_are_kept(tmp_path, out):
     assert_holds(out, days(0, 2))
 
 
-def test_flags_that_differ_in_meaning_get_a_warning(tmp_path, out):
+def test_flags_that_differ_in_meaning_are_refused(tmp_path, out):
     for n, meanings in enumerate(["good bad", "bad good"]):
         flags = ("time", np.ones(1, "i1"), {"flag_values": [0, 1], "flag_meanings": meanings})
         netcdf(tmp_path / f"{n}.nc", days(n).assign(quality=flags))
-    assert "flag_meanings" in warnings(tmp_path / "*.nc", out, *CONCAT)
+    assert "flag_meanings" in fail(tmp_path / "*.nc", out, *CONCAT, status=DATA_AT_FAULT)
 
 
 @pytest.mark.parametrize(("keep", "raised"), [("first", [0, 0, 0, 1, 1]), ("last", [0, 0, 1, 1, 1])])

@@ -50,7 +50,8 @@ pub(crate) fn renamed_like(dataset: Dataset, model: &Dataset) -> Result<Dataset>
 /// The name of the dataset's one dimension of times, if `name` is a usual name for such a dimension.
 pub(crate) fn only_time_dimension(dataset: &Dataset, name: &str) -> Option<String> {
     let all = dataset.data_variables().flat_map(|(path, variable)| variable.dims.iter().map(move |dim| (path, dim)));
-    let times = all.filter(|(path, dim)| axes::identity(dataset, path, dim).direction == Some(AxisDirection::Time));
+    let times =
+        all.filter(|(path, dim)| matches!(dataset.coordinate(path, dim), Ok(Some(own)) if own.time_units().is_some()));
     let mut names = times.filter_map(|(_, dim)| dim.name.as_ref());
     let first = names.next().filter(|_| axes::by_name(&name.to_lowercase()) == Some(AxisDirection::Time))?;
     names.all(|other| other == first).then(|| first.clone())

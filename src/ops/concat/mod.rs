@@ -172,7 +172,12 @@ impl Concat {
     }
 
     fn list<'a>(&self, fields: &'a [String], matches: Vec<Match>, open: Open) -> Result<Listing<'a>> {
-        let first = open(&matches[0].path)?.1;
+        let mut first = open(&matches[0].path)?.1;
+        if let Some(name) = self.dimension.as_ref().filter(|name| !fields.contains(name))
+            && let Some(own) = arrange::only_time_dimension(&first, name)
+        {
+            first = arrange::renamed(first, [(own, name.clone())].into())?;
+        }
         let axes = Axes::of(self, fields, &first)?;
         let from_names = Vec::from_iter((0..fields.len()).map(|field| field_labels(&matches, field)));
         let distinct = |&field: &usize| {

@@ -26,8 +26,10 @@ pub(super) fn steps(image: Node, pixels: Node) -> [AxisStep; 5] {
     let label = children(image, "StageLabel").next();
     let position = |size, of_plane, of_label| {
         let first = planes.iter().find_map(|(place, plane)| Some((place[2], quantity(*plane, of_plane)?)));
-        let (z, start) = first.or_else(|| Some((0, quantity(label?, of_label)?))).unwrap_or((0, (0.0, None)));
-        (step(size, "µm").unwrap_or_default().starting_at(start), z)
+        let step = step(size, "µm").unwrap_or_default();
+        first
+            .or_else(|| Some((0, quantity(label?, of_label)?)))
+            .map_or((step, 0), |(z, start)| (step.starting_at(start), z))
     };
     let ((y, _), (x, _)) = (position("PhysicalSizeY", "PositionY", "Y"), position("PhysicalSizeX", "PositionX", "X"));
     let (mut z, first_plane) = position("PhysicalSizeZ", "PositionZ", "Z");
