@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use xxhash_rust::xxh3::Xxh3;
+use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 use zarr_convert_kernels::error::Result;
 
 use crate::dataset::Dataset;
@@ -82,6 +82,12 @@ impl Identity {
             inputs,
             folders: folders.into_values().collect(),
         }
+    }
+
+    /// The identity of the job under one version of the rules of meaning, if its values depend on them.
+    pub fn under_rules(self, version: Option<u32>) -> Self {
+        let Some(version) = version else { return self };
+        Self { digest: format!("{:032x}", xxh3_128(format!("{} {version}", self.digest).as_bytes())), ..self }
     }
 
     /// The identity of a scan. Which values it sees also depends on what planning has read: the metadata of all the

@@ -6,6 +6,11 @@ use crate::dataset::{CfEncoding, Role, Variable};
 
 const ANCILLARY: &str = "ancillary_variables";
 
+/// The names of the variables that may be the mask of `variable`.
+pub(crate) fn candidates(variable: &Variable) -> impl Iterator<Item = &str> {
+    named_by(&variable.attributes, &[ANCILLARY])
+}
+
 /// Makes `variable` a mask that is 0 where values are missing, with only the attributes that locate it.
 pub(crate) fn make_mask(variable: &mut Variable) {
     variable.role = Role::Mask;

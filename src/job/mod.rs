@@ -6,6 +6,7 @@ mod driver;
 mod index;
 pub(crate) mod inputs;
 mod open;
+mod rules;
 mod scans;
 
 use std::path::PathBuf;

@@ -7,7 +7,7 @@ use zarr_convert_kernels::kernel::Isa;
 use super::contents::Contents;
 use super::inputs::Opening;
 use super::scans::{self, ScanLog};
-use super::{Job, append};
+use super::{Job, append, rules};
 use crate::check::check;
 use crate::commit::{Destination, Identity, Resize, Share, Transaction};
 use crate::dataset::Dataset;
@@ -244,7 +244,8 @@ impl<'a> OpenJob<'a> {
             ..usual
         };
         let plan = plan::plan(&self.context, &dataset, &extras, &settings)?;
-        let identity = Identity::new(&job.command, job.has_history, &plan, self.started);
+        let rules = rules::version(&self.context.graph, &self.inputs, &dataset);
+        let identity = Identity::new(&job.command, job.has_history, &plan, self.started).under_rules(rules);
         // A group that is converted in place takes all its arrays along. Otherwise none that is read may be in the output.
         let takes_arrays = |transaction: &&dyn Transaction| {
             (dataset.is_converted_group() || self.context.computes_apart)

@@ -8,7 +8,7 @@ use zarr_convert_kernels::kernel::Buffer;
 
 use super::rectilinear::Rectilinear;
 use super::{ChunkLayout, ChunkSource, Medium, ReadCost, Sources, Surroundings};
-use crate::conventions::{StoredArray, decode_array, decode_tree, geo, ome, roles};
+use crate::conventions::{StoredArray, decode_array, decode_tree, geo, masks, ome, roles};
 use crate::dataset::{ARRAY, Dataset, USUAL_GRID_MAPPINGS, VariablePath};
 use crate::store::{Location, Probe, join};
 use crate::zarr::format::{ArrayMeta, BlockReader, Format, has_blocks};
@@ -205,7 +205,15 @@ fn open_coordinates(sources: &mut Sources, dataset: &mut Dataset, group: &Locati
             pending.extend(named.map(str::to_owned));
         }
     }
+    let ancillary = Vec::from_iter(masks::candidates(&dataset.variables[ARRAY]).map(str::to_owned));
+    let unread = Vec::from_iter(ancillary.into_iter().filter(|name| dataset.resolve(ARRAY, name).is_none()));
+    unread.iter().for_each(|name| open_member(sources, dataset, group, name));
     roles::link_masks(dataset);
+    // Of the other data that the array names, only its mask is a part of it.
+    let mask = dataset.mask(ARRAY).map(|(name, _)| name.to_owned());
+    for name in unread.iter().filter(|name| mask.as_ref() != Some(name)) {
+        dataset.variables.shift_remove(&VariablePath::member(name));
+    }
 }
 
 /// Adds the array `name` of `group` to the dataset as a coordinate, if there is one.

@@ -19,6 +19,7 @@ mod reader;
 mod selections;
 mod support;
 mod tiff;
+mod validity;
 mod views;
 mod wide_integers;
 

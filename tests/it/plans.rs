@@ -31,7 +31,7 @@ const COMMANDS: [(&str, &str); 34] = [
     ("ndvi_packed", "FIXTURES/scene.zarr out --expr ndvi=(nir-red)/(nir+red) --dtype i16 --pack scale=1e-3"),
     ("ndvi_of_arrays", "FIXTURES/scene.zarr/nir FIXTURES/scene.zarr/red out --expr (a-b)/(a+b)"),
     ("ndvi_of_region", "FIXTURES/scene.zarr out --expr ndvi=(nir-red)/(nir+red) --select x=100:"),
-    ("two_results", "FIXTURES/scene.zarr out --expr total=nir+red --expr bright=total>0.5"),
+    ("two_results", "FIXTURES/scene.zarr out --expr total=nir+red --expr bright=nan_to_num(total>0.5)"),
     ("subscript", "FIXTURES/scene.zarr out --expr corner=nir[:40,::4]"),
     ("named_input", "-i first=FIXTURES/cube.zarr/rain[time=0] out --expr first*2"),
     ("channels", "FIXTURES/image.ome.zarr out --expr ratio=GFP/(DAPI+1)"),

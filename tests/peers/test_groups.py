@@ -51,6 +51,12 @@ def of_numbers(name, values, axis):
     """NumPy's reduction, with NaN for a position where there is none."""
     if name == "count":
         return (~np.isnan(values)).sum(axis)
+    if name == "count_nonzero":
+        return (np.nan_to_num(values) != 0).sum(axis)
+    if name in ("any", "all"):
+        # A known element that is true settles `any`, and one that is false settles `all`.
+        is_settled = (((values != 0) == (name == "any")) & ~np.isnan(values)).any(axis)
+        return np.where(np.isnan(values).any(axis) & ~is_settled, np.nan, is_settled == (name == "any"))
     if "arg" in name:
         axes = np.atleast_1d(axis)
         values = np.moveaxis(values, axes, range(-len(axes), 0))
@@ -188,7 +194,8 @@ def random_case(rng, data, number):
 
     arguments, expected = grouping(rng, data, name, with_weights if has_weights else reduce)
     fraction = f"{FRACTION}, " if "quantile" in name else f"{100 * FRACTION}, " if "percentile" in name else ""
-    return f"r={name}(v, {fraction}{arguments}{', weights=w' if has_weights else ''})", expected
+    call = f"{name}(v, {fraction}{arguments}{', weights=w' if has_weights else ''})"
+    return f"r=f32({call})" if name in ("any", "all") else f"r={call}", expected
 
 
 def opened(path):

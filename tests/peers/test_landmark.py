@@ -68,8 +68,8 @@ def compute(job, rng):
     """One formula, as --each, as a named result or as a single array."""
     formula, job.background = [
         ("{a}*2-50", 150),
-        ("where({a} > 1000, 7, 1)", 1),
-        ("({a} > 1000) * 3 + 1", 1),
+        ("where({a} > 1000, 700, 1)", 1),
+        ("({a} > 1000) * 300 + 1", 1),
         ("nanmean({a}, axis=('y', 'x'), every=2)", BACKGROUND),
         ("mean({a}, axis=('y', 'x'), window=3)", BACKGROUND),
         ("nanmax({a}, every='month')", BACKGROUND),
@@ -212,7 +212,8 @@ def test_a_landmark_stays_on_its_map(tmp_path, seed):
         check_array(job, out)
     else:
         name, stated = check_group(job, out)
-        if seed % 7 == 0 and "--transpose" not in job.flags:
+        # GDAL complains of strings in v2, such as the names of bands, whoever wrote them.
+        if seed % 3 == 0 and "--transpose" not in job.flags and node(out).metadata.zarr_format == 3:
             np.testing.assert_allclose(gdal_raster(out, f"{name}:0:0")["geoTransform"], stated.to_gdal())
 
 
