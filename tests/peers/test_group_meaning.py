@@ -61,6 +61,14 @@ def test_bounds_span_the_members_and_an_empty_period_has_its_own(tmp_path):
     assert read(tmp_path / "blocks/edges").tolist() == [[10, 25], [58, 70]]
 
 
+def test_bounds_may_be_transposed(tmp_path):
+    with xr.open_dataset(months(tmp_path / "in.nc", 1), decode_times=False) as data:
+        data.transpose("nv", "time").to_netcdf(tmp_path / "turned.nc")
+    convert(tmp_path / "turned.nc", tmp_path / "out", "--each", "mean(a, every='year')")
+    assert read(tmp_path / "out/v").tolist() == [5.5, 17.5]
+    assert read(tmp_path / "out/edges").tolist() == [[0, 365], [365, 730]]
+
+
 def test_bounds_have_their_coordinates_calendar(tmp_path):
     units = {"units": "days since 2001-01-01"}
     path = cells(tmp_path / "in.nc", [[359, 360], [360, 361]], [360, 361], bounds_attrs=units, calendar="360_day")

@@ -1,6 +1,7 @@
 """Millions of times and of labels keep to --max-memory."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -8,14 +9,16 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
 
-from support import COMMAND_AT_FAULT, convert, fail, read
+from support import BINARY, COMMAND_AT_FAULT, convert, fail, read
 
 BUDGET = 64 << 20
 TIMES, LABELS = 2_000_000, 1_000_000
+# A debug build has this much more code, which counts as resident.
+DEBUG_CODE = 26 << 20 if Path(BINARY).parent.name == "debug" else 0
 
 
 def within_budget(*args, budget=BUDGET):
-    assert convert(*args, "--max-memory", budget)["memory"]["peak"] <= budget
+    assert convert(*args, "--max-memory", budget)["memory"]["peak"] <= budget + DEBUG_CODE
 
 
 @pytest.fixture(scope="module")

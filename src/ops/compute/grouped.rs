@@ -87,6 +87,7 @@ fn coordinates(
     let (Some(name), Some(labelling)) = (&dim.name, Labelling::of(&context.sources, operands, dim, true)?) else {
         return Ok(Vec::new());
     };
+    context.record_planning_memory(labelling.working_memory);
     let template = match &labelling.coordinate {
         Some(coordinate) => (**coordinate).clone(),
         // The transform or the spacing that gave the labels of these blocks has been moved already.

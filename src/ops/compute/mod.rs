@@ -126,6 +126,8 @@ impl Compute {
             ));
         }
         context.running_dimensions.append(&mut compiler.running_dimensions);
+        let memory = scope.grouping_memory.get();
+        context.record_planning_memory(memory);
         Ok(Some(evaluated))
     }
 }

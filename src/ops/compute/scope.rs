@@ -1,5 +1,6 @@
 //! The operands as an expression sees them.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -33,6 +34,8 @@ pub(super) struct Operands<'a> {
     by_name: HashMap<&'a str, usize>,
     /// True if `--raw` asks for stored values.
     raw: bool,
+    /// The most bytes that a coordinate of times has taken while it was grouped.
+    pub grouping_memory: Cell<u64>,
 }
 
 impl<'a> Operands<'a> {
@@ -45,6 +48,7 @@ impl<'a> Operands<'a> {
             aligner: Aligner::new(sources, datasets),
             by_name: datasets.iter().enumerate().filter_map(name).collect(),
             raw,
+            grouping_memory: Cell::new(0),
         }
     }
 
@@ -54,7 +58,12 @@ impl<'a> Operands<'a> {
 
     /// The calendar, and the instants that decide which periods a dimension's times belong to.
     fn times(&self, dim: &Dim) -> Result<(Calendar, PackedInts)> {
-        let instants = Labelling::of_times(self.sources, self.datasets, dim, true)?.and_then(Labelling::into_instants);
+        let labelling = Labelling::of_times(self.sources, self.datasets, dim, true)?;
+        // Groups that recur are sorted through a list of their runs, once the labels are gone.
+        let sorting = dim.len * size_of::<u32>() as u64;
+        let memory = labelling.as_ref().map_or(0, |labelling| labelling.working_memory).max(sorting);
+        self.grouping_memory.set(self.grouping_memory.get().max(memory));
+        let instants = labelling.and_then(Labelling::into_instants);
         instants.ok_or_else(|| Error::usage("groups of times meet a dimension whose coordinate is not times"))
     }
 

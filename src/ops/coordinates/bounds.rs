@@ -7,7 +7,7 @@ use zarr_convert_kernels::kernel::PackedInts;
 
 use super::labels::CoordinateLabels;
 use crate::conventions::roles;
-use crate::dataset::{Dataset, Variable, VariablePath};
+use crate::dataset::{Dataset, Dimension, Variable, VariablePath};
 use crate::expr::{AxisMap, Graph, Node, Pick};
 use crate::ops::selection::take::take_variable;
 use crate::source::Sources;
@@ -19,18 +19,31 @@ const YEAR: Instant = 360 * DAY;
 pub(crate) struct Bounds {
     pub name: String,
     pub variable: Arc<Variable>,
+    /// The dimension that runs over a cell's edges.
+    pub vertices: Dimension,
     /// Each cell's first edge, and each cell's second.
     pub edges: [CoordinateLabels; 2],
+}
+
+/// The axis of `bounds` that runs over two edges. CF puts it last, and a transposed dataset has it first.
+fn vertex_axis(coordinate: &Variable, bounds: &Variable) -> Option<usize> {
+    let fits = |&axis: &usize| {
+        let mut others = bounds.shape();
+        let is_named_apart = |dim: &Dimension| dim.name.is_none() || dim.name != bounds.dims[axis].name;
+        others.remove(axis) == 2 && others == coordinate.shape() && coordinate.dims.iter().all(is_named_apart)
+    };
+    [bounds.dims.len().checked_sub(1)?, 0].into_iter().find(fits)
 }
 
 impl Bounds {
     /// The bounds of the coordinate at `path`, if its cells have two edges.
     pub fn read(sources: &Sources, dataset: &Dataset, path: &VariablePath) -> Result<Option<Self>> {
-        let Some(name) = dataset.bounds(path) else { return Ok(None) };
-        let (coordinate, variable) = (&dataset.variables[path], dataset.variables[&name].clone());
-        if variable.dims.last().is_none_or(|dim| dim.len != 2) {
+        let Some(coordinate) = dataset.variables.get(path) else { return Ok(None) };
+        let Some(name) = coordinate.bounds.first().and_then(|name| dataset.resolve(path, name)) else {
             return Ok(None);
-        }
+        };
+        let Some(variable) = dataset.variables.get(&name).cloned() else { return Ok(None) };
+        let Some(vertices) = vertex_axis(coordinate, &variable) else { return Ok(None) };
         // Bounds have the units of time and the calendar of their coordinate, unless they state their own.
         let units = match (coordinate.time_units(), variable.units.text()) {
             (Some(_), None) => coordinate.units.clone(),
@@ -40,12 +53,17 @@ impl Bounds {
         let edge = |at: u64| {
             let Node::Load { .. } = variable.node else { return CoordinateLabels::read(sources, &variable) };
             let mut picks = variable.all();
-            picks[coordinate.dims.len()] = Pick::At(at);
+            picks[vertices] = Pick::At(at);
             let edge = take_variable(&mut Graph::default(), &variable, &picks, None)?;
             CoordinateLabels::read(sources, &Variable { units: units.clone(), ..edge })
         };
         let (Some(first), Some(second)) = (edge(0)?, edge(1)?) else { return Ok(None) };
-        Ok(Some(Self { name: name.to_string(), variable, edges: [first, second] }))
+        Ok(Some(Self {
+            name: name.to_string(),
+            vertices: variable.dims[vertices].clone(),
+            variable,
+            edges: [first, second],
+        }))
     }
 
     pub fn picked(self, map: AxisMap, len: u64) -> Self {

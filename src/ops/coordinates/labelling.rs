@@ -14,7 +14,7 @@ use crate::conventions::{self, cf, roles};
 use crate::dataset::{ARRAY, Dataset, Dimension, Variable, VariablePath};
 use crate::expr::{AxisMap, Dim, GroupTable, Grouper, MOST_GROUPS_IN_CHUNK, Origin, TimeGrouper};
 use crate::ops::Context;
-use crate::source::Sources;
+use crate::source::{Column, Sources};
 use crate::store::Location;
 use crate::time::calendar::Calendar;
 use crate::time::dates::SEASONS;
@@ -32,6 +32,8 @@ pub(crate) struct Labelling {
     pub bounds: Option<Bounds>,
     /// True if a transform says that the positions are evenly spaced.
     pub is_on_grid: bool,
+    /// The most bytes that reading the labels, and searching or grouping them, takes at once.
+    pub working_memory: u64,
 }
 
 /// The dimension, named after the coordinate that has its times: its own, or else the only other coordinate of times
@@ -92,7 +94,7 @@ impl Labelling {
     }
 
     fn new(labels: CoordinateLabels) -> Self {
-        Self { labels, coordinate: None, bounds: None, is_on_grid: false }
+        Self { labels, coordinate: None, bounds: None, is_on_grid: false, working_memory: 0 }
     }
 
     fn of_whole_numbers(values: impl Iterator<Item = Number>, dtype: DType) -> Self {
@@ -119,7 +121,13 @@ impl Labelling {
             _ => None,
         };
         let is_on_grid = dim.axis.is_on_map() && dataset.grid(path).transform.is_some();
-        Ok(Some(Self { labels, coordinate, bounds, is_on_grid }))
+        let held =
+            bounds.iter().flat_map(|bounds| &bounds.edges).chain([&labels]).map(CoordinateLabels::memory).sum::<u64>();
+        let read = coordinate.iter().chain(bounds.iter().map(|bounds| &bounds.variable));
+        let reading = read.map(|variable| Column::reading_memory(sources, variable)).max().unwrap_or(0);
+        // What is worked out from the labels takes about as much again.
+        let working_memory = held + held.max(reading);
+        Ok(Some(Self { labels, coordinate, bounds, is_on_grid, working_memory }))
     }
 
     pub fn picked(self, map: AxisMap, len: u64) -> Self {
@@ -238,7 +246,7 @@ impl Labelling {
             if encoding.is_some() {
                 conventions::edit(&mut old, |attributes| attributes.retain(|key, _| !cf::is_time_units(key)));
             }
-            let new = variable(&old, vec![own, old.dims[1].clone()], &edges)?;
+            let new = variable(&old, vec![own, bounds.vertices.clone()], &edges)?;
             found.extend(new.map(|new| (bounds.name.clone(), Arc::new(new))));
         }
         Ok(found)

@@ -21,7 +21,6 @@ use crate::dataset::{ARRAY, Dataset, Dimension};
 use crate::expr::Pick;
 use crate::ops::coordinates::labels::is_rows_of_characters;
 use crate::ops::{CommandLine, Context, check_dimensions};
-use crate::source::Sources;
 use crate::store::{ancestors, split};
 use crate::time::dates::TimePart;
 
@@ -96,7 +95,7 @@ impl ByLabel {
     /// Looks for the labels once in each folder. A scaled dimension follows the one that it is counted in.
     fn search<'a>(
         &self,
-        sources: &Sources,
+        context: &mut Context,
         target: &ResolvedCriterion,
         datasets: &'a [Dataset],
     ) -> Result<ByFolder<'a>> {
@@ -111,10 +110,12 @@ impl ByLabel {
                     continue;
                 }
                 let auxiliary = target.coordinate.map(|name| Dimension::new(Some(name.to_owned()), dim.len));
-                let Some(labelling) = labelling_along(sources, (dataset, path), auxiliary.as_ref().unwrap_or(dim))?
+                let Some(labelling) =
+                    labelling_along(&context.sources, (dataset, path), auxiliary.as_ref().unwrap_or(dim))?
                 else {
                     continue;
                 };
+                context.record_planning_memory(labelling.working_memory);
                 let middles = labelling.middles();
                 let searched = Searched { labels: &labelling.labels, middles: middles.as_ref() };
                 let outcome = match target.part {
@@ -149,10 +150,10 @@ impl ByLabel {
         // The chosen positions, keyed by the dataset, the variable and the axis.
         let mut chosen = std::collections::BTreeMap::<(usize, usize, usize), Arc<Found>>::new();
         for target in targets {
-            let found = self.search(&context.sources, target, datasets)?;
+            let found = self.search(context, target, datasets)?;
             if found.is_empty() {
                 // What is chosen may lack the dimension, and labels that match nothing are a mistake all the same.
-                self.search(&context.sources, target, inputs)?;
+                self.search(context, target, inputs)?;
             }
             // An array without labels takes them from the nearest array that has them: in a group above or beside, or
             // another operand.
