@@ -1,5 +1,6 @@
 """Joins and appends keep what their inputs mean: places, times, channels and precision."""
 
+import re
 from pathlib import Path
 
 import numcodecs
@@ -207,6 +208,30 @@ def test_parts_of_an_image_go_back_to_their_positions():
     assert "--allow-gaps" in fail("8.zarr", "2.zarr", "p.zarr", "--concat", "x", status=DATA_AT_FAULT)
 
 
+def test_single_planes_are_stacked_by_their_stage_positions():
+    for name, z in (("b1", 10), ("a2", 12), ("c3", 16)):
+        plane = {"PositionZ": [z], "PositionZUnit": ["µm"]}
+        ome_tiff(f"{name}.ome.tif", np.full((4, 4), z), "YX", ["A"], PhysicalSizeZ=2, Plane=plane)
+    assert "z = 14" in fail("*.ome.tif", "o.zarr", "--concat", "z", status=DATA_AT_FAULT)
+    convert("*.ome.tif", "o.zarr", "--concat", "z", "--allow-gaps")
+    assert_array_equal(read("o.zarr/0")[:, 0, 0], [10, 12, np.nan, 16])
+    for name in ("b1", "a2", "a2"):
+        convert(f"{name}.ome.tif", "grown.zarr", "--append", "z")
+    assert_array_equal(read("grown.zarr/0")[:, 0, 0], [10, 12])
+    Path("c3.ome.tif").unlink()
+    convert("*{z:d}.ome.tif", "named.zarr")
+    for out in ("o.zarr", "grown.zarr", "named.zarr"):
+        assert image(out)[1] == [{"scale": [2, 0.5, 0.5], "translation": [10, 0, 0]}]
+
+
+def test_an_alpha_band_is_not_lost_in_a_join():
+    place = rasterio.Affine(10, 0, 500000, 0, -10, 4000000)
+    for name, options in (("a.tif", {"photometric": "RGB", "alpha": "YES"}), ("b.tif", {"photometric": "MINISBLACK"})):
+        with rasterio.open(name, "w", "GTiff", 2, 2, 4, "EPSG:32633", place, "uint8", **options) as file:
+            file.write(np.zeros((4, 2, 2), "u1"))
+    assert "alpha" in fail("a.tif", "b.tif", "o.zarr", "--concat", "time", status=DATA_AT_FAULT)
+
+
 def test_label_images_are_joined_with_their_image():
     for t in range(2):
         convert(ome_tiff("a.ome.tif", np.arange(16).reshape(4, 4) + t, "YX", ["A"]), f"t{t}.zarr")
@@ -353,3 +378,23 @@ def test_mingled_labels_are_sorted():
     convert("0.zarr", "1.zarr", "o.zarr", "--concat", "id")
     assert_array_equal(read("o.zarr/v"), [np.arange(3000), -np.arange(3000)])
     assert read("o.zarr/note").tolist() == [f"s{n}!" for n in range(3000)]
+
+
+@pytest.mark.parametrize("kind", ["times", "other units", "text"])
+def test_long_labels_keep_to_the_least_budget(kind):
+    count = 250_000
+    for n in range(2):
+        labels = np.arange(n * count, (n + 1) * count, dtype="f8")
+        units = {"units": "minutes since 2020-01-01" if n and kind == "other units" else "seconds since 2020-01-01"}
+        coordinate = ("i", [f"s{label:.0f}" for label in labels]) if kind == "text" else ("i", labels, units)
+        saved(f"{n}.nc", xr.Dataset({"v": ("i", labels.astype("f4"))}, {"i": coordinate}))
+    convert("0.nc", "grown.zarr", "--append", "i")
+    code = convert(series("small.nc", [1.0]), "small.zarr")["memory"]["peak"]
+    for job in (["0.nc", "1.nc", "o.zarr", "--concat", "i"], ["1.nc", "grown.zarr", "--append", "i"]):
+        message = fail(*job, "--max-memory", "13MiB", status=COMMAND_AT_FAULT)
+        least = int(re.search(r"--max-memory (\d+)MiB", message)[1])
+        # A debug build's code takes more than the 12 MiB that a budget has for it.
+        peak = convert(*job, "--max-memory", f"{least}MiB")["memory"]["peak"]
+        assert least <= 64 and peak - code < (least - 12) << 20
+    for out in ("o.zarr", "grown.zarr"):
+        assert_array_equal(read(f"{out}/v"), np.arange(2 * count))

@@ -54,6 +54,7 @@ pub(super) fn assemble(
     let mut small = assembly.small_variables(context)?;
     for (place, path) in Vec::from_iter(assembly.join.references.keys().cloned()).into_iter().enumerate() {
         let mut template = assembly.with_shared_attributes(place);
+        assembly.join_band_lists(&mut template);
         let mode = assembly.join.modes[place];
         if matches!(mode, JoinMode::Fixed | JoinMode::Scalar) || template.image_path().is_some() {
             assembly.check_present(place)?;
@@ -175,6 +176,13 @@ impl Assembly<'_> {
         let mut variable = (*self.join.references[place].variable).clone();
         conventions::edit(&mut variable, |attributes| attributes.clone_from(&self.join.attributes[place]));
         variable
+    }
+
+    /// Extends the lists with a value for each band, which all inputs share, if they are joined along their bands.
+    fn join_band_lists(&self, variable: &mut Variable) {
+        let (dims, joined) = (variable.dims.clone(), self.join.axes.axis_in(variable));
+        let positions = || self.order.labelled.iter().flat_map(|run| (0..run.len).map(|i| run.map.at(i))).collect();
+        conventions::bands::follow(variable, &dims, |axis| (Some(axis) == joined).then(positions));
     }
 
     fn missing_variable_error(&self, input: usize, place: usize) -> Error {

@@ -8,14 +8,14 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use super::label::{Direction, Labels, SortedLabels};
 use super::{Axes, VARIABLE_FIELD, pyramid};
-use crate::conventions::roles;
+use crate::conventions::{bands, roles};
 use crate::dataset::{ARRAY, AxisKind, CfEncoding, Dataset, Dimension, Variable, VariablePath};
 use crate::expr::{Node, Source};
 use crate::ops::coordinates::compare::Coordinate;
 use crate::ops::{Context, Rename};
 use crate::region;
-use crate::source::Piece;
 use crate::source::pattern::{FieldValue, Match};
+use crate::source::{Piece, omitted_spacing};
 use crate::store::split;
 use crate::time::calendar::Calendar;
 use crate::time::units::TimeUnits;
@@ -126,10 +126,14 @@ impl AlongJoin {
                 dataset.bounds(label).map(|bounds| unstacked.remove(&bounds));
             }
         }
+        let spacing = len.is_none().then(|| omitted_spacing(dataset, name)).flatten();
         for (path, variable) in &mut dataset.variables {
             let is_wanted = self.0.get(path).copied().unwrap_or_else(|| len.is_none() && !unstacked.contains(path));
             if is_wanted && axes.axis_in(variable).is_none() {
                 spread(variable, name, len.unwrap_or(1));
+                if spacing.is_some() && variable.image_path().is_some() {
+                    Arc::make_mut(variable).dims[0].axis.spacing.clone_from(&spacing);
+                }
             }
             if len.is_none() {
                 roles::retain_coordinates(&mut Arc::make_mut(variable).attributes, |other| other != name);
@@ -200,6 +204,19 @@ pub(crate) fn check_recorded_labels(first: &Variable, other: &Variable, axes: &A
         }
     }
     Ok(())
+}
+
+/// Refuses a variable whose alpha band would no longer hide its own pixels, and only those, once it is joined to `first`.
+pub(super) fn check_alpha(first: &Variable, other: &Variable, axes: &Axes) -> Result<()> {
+    let (alpha, theirs) = (bands::alpha(first), bands::alpha(other));
+    let is_joined = first.subject != other.subject && alpha.is_some_and(|(axis, _)| axes.axis_in(first) == Some(axis));
+    let why = match is_joined {
+        true => "each have an alpha band, and one image has only one",
+        false if alpha != theirs => "do not both have the same alpha band",
+        false => return Ok(()),
+    };
+    let advice = "first turn what it hides into missing values, with --each a --dtype f32";
+    Err(Error::data(format!("{} and {} {why}; {advice}", first.subject, other.subject)))
 }
 
 /// The input's label for each of its positions along the joined dimension. `rank` orders the inputs that have none.

@@ -102,7 +102,7 @@ struct JoinedInput {
     labels: SortedLabels,
     /// What is kept of each of the input's variables, keyed by the index of the variable's reference.
     kept: HashMap<usize, Kept>,
-    channels: pyramid::Channels,
+    images: pyramid::Images,
 }
 
 struct Concatenation<'a> {
@@ -384,6 +384,7 @@ impl<'a> Concatenation<'a> {
             for reference in [reference].into_iter().chain(self.in_cells.get(&(place, cell))) {
                 reference.check(own, dataset, path, self.axes.dimension.as_deref())?;
             }
+            input::check_alpha(&reference.variable, variable, &self.axes)?;
             input::check_recorded_labels(&reference.variable, variable, &self.axes)?;
             if self.axes.axis_in(variable).is_some_and(|axis| variable.dims[axis].len != labels.len()) {
                 return Err(Error::data("its length is not that of its coordinate").at(&variable.subject));
@@ -405,8 +406,8 @@ impl<'a> Concatenation<'a> {
         });
         let name_label =
             self.axes.dimension.as_deref().and_then(field).map(|field| listing.from_names[field][number].clone());
-        let (location, channels) = (dataset.location.clone(), pyramid::channels(dataset));
-        Ok(JoinedInput { location, cell, variable, rank, name_label, labels, kept, channels })
+        let (location, images) = (dataset.location.clone(), pyramid::Images::of(dataset, &self.stacked));
+        Ok(JoinedInput { location, cell, variable, rank, name_label, labels, kept, images })
     }
 
     /// Drops the attributes that this input does not share.

@@ -1,12 +1,13 @@
 //! Joins OME images: each level with the same level of the others, and their axes, positions and channels.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use serde_json::Value;
 use zarr_convert_kernels::dtype::{DType, Number};
 use zarr_convert_kernels::error::{Error, Result};
 
+use super::holes::{Continuity, HoleFinder};
 use super::label::{Label, Labels};
 use super::order::Order;
 use super::{Axes, Concatenation};
@@ -17,22 +18,33 @@ use crate::dataset::{ARRAY, AxisKind, Dataset, Dimension, Spacing, Units, Variab
 use crate::ops::coordinates::values;
 use crate::ops::{Context, DropLevels, Operation};
 use crate::region;
+use crate::source::omitted_spacing;
 use crate::store::Location;
 use crate::time::calendar::Calendar;
 
 /// Pixel sizes are equal within this share.
 const SAME_SIZE: f64 = 1e-5;
 
-/// The settings of each channel, by the path of the image.
-pub(super) type Channels = HashMap<String, Vec<Value>>;
+/// What is kept of an input's images.
+pub(super) struct Images {
+    /// The settings of each channel, by the path of the image.
+    channels: HashMap<String, Vec<Value>>,
+    /// What the input states of its one position along each stacked dimension.
+    stacked: Vec<Option<Spacing>>,
+}
+
+impl Images {
+    pub fn of(dataset: &Dataset, stacked: &[(String, Vec<Label>)]) -> Self {
+        let images = dataset.members().filter_map(|(_, variable)| dataset.groups.get(variable.full_image_path()?));
+        Self {
+            channels: images.map(|image| (image.path.clone(), omero::channels(&image.attributes).to_vec())).collect(),
+            stacked: stacked.iter().map(|(name, _)| omitted_spacing(dataset, name)).collect(),
+        }
+    }
+}
 
 pub(super) fn has_images(dataset: &Dataset) -> bool {
     !dataset.is_array() && dataset.variables.values().any(|variable| variable.image_path().is_some())
-}
-
-pub(super) fn channels(dataset: &Dataset) -> Channels {
-    let images = dataset.members().filter_map(|(_, variable)| dataset.groups.get(variable.full_image_path()?));
-    images.map(|image| (image.path.clone(), omero::channels(&image.attributes).to_vec())).collect()
 }
 
 /// The positions of an image's pixels along a dimension. Lengths are in micrometres and times in seconds, so that
@@ -102,6 +114,7 @@ pub(super) fn as_variable(context: &mut Context, dataset: Dataset, axes: &Axes) 
 /// Makes the joined images' dimensions and documents describe them.
 pub(super) fn describe(context: &mut Context, joined: &mut Dataset, join: &Concatenation, order: &Order) -> Result<()> {
     move_origin(joined, join, order);
+    space_fields(joined, join)?;
     let images = joined.members().filter_map(|(_, variable)| variable.full_image_path().map(str::to_owned));
     for image in Vec::from_iter(images.filter(|_| !joined.is_array())) {
         let Some(mut group) = joined.groups.get(&image).map(|group| (**group).clone()) else { continue };
@@ -159,6 +172,33 @@ fn move_origin(joined: &mut Dataset, join: &Concatenation, order: &Order) {
     }
 }
 
+/// Gives the dimensions that a pattern's fields make the step that every input states, and the first one's position.
+fn space_fields(joined: &mut Dataset, join: &Concatenation) -> Result<()> {
+    let (cells, first) = (join.cells(), &join.inputs[0]);
+    for (field, (name, labels)) in join.stacked.iter().enumerate() {
+        let stated = join.inputs.iter().map(|input| Some((input, input.images.stacked[field].as_ref()?)));
+        let Some(stated) = stated.collect::<Option<Vec<_>>>() else { continue };
+        let (mut spacing, mut starts) = (stated[0].1.clone(), BTreeMap::new());
+        for (input, own) in stated {
+            check_steps([&first.location, &input.location], name, [spacing.step, own.step])?;
+            starts.entry(region::nth(&cells, input.cell)[field]).or_insert(own.start);
+        }
+        // One step cannot describe planes whose numbers skip one.
+        let finder = HoleFinder { name, continuity: Continuity::Regular, allows_gaps: false };
+        finder.between_names(labels)?;
+        let mut starts = starts.into_values();
+        spacing.start = match (starts.next(), starts.next_back()) {
+            // OME's axes ascend, so z counts against a stage that went down.
+            (Some(start), Some(end)) if end < start => -start,
+            (start, _) => start.unwrap_or(0.0),
+        };
+        for variable in joined.variables.values_mut().filter(|variable| variable.image_path().is_some()) {
+            Arc::make_mut(variable).dims[field].axis.spacing = Some(spacing.clone());
+        }
+    }
+    Ok(())
+}
+
 /// The settings and the name of each channel of an image, if the join has made or extended the dimension `name`.
 fn joined_channels<'a>(
     join: &'a Concatenation,
@@ -166,7 +206,7 @@ fn joined_channels<'a>(
     image: &str,
     name: &str,
 ) -> Option<(Vec<Option<&'a Value>>, Vec<String>)> {
-    let channel = |input: usize, position: u64| join.inputs[input].channels.get(image)?.get(position as usize);
+    let channel = |input: usize, position: u64| join.inputs[input].images.channels.get(image)?.get(position as usize);
     let (channels, labels) = if let Some(field) = join.stacked.iter().position(|(stacked, _)| stacked == name) {
         let (labels, cells) = (join.stacked[field].1.clone(), join.cells());
         let mut channels = vec![None; labels.len()];
@@ -195,7 +235,7 @@ fn joined_channels<'a>(
 /// Refuses images with no axis for channels, if each shows another channel.
 fn check_only_channel(join: &Concatenation, image: &str) -> Result<()> {
     let mut named = join.inputs.iter().filter_map(|input| {
-        let name = ome_join::channel_name(input.channels.get(image)?.first()?);
+        let name = ome_join::channel_name(input.images.channels.get(image)?.first()?);
         (!name.is_empty()).then_some((&input.location, name))
     });
     let Some((first, name)) = named.next() else { return Ok(()) };

@@ -11,6 +11,7 @@ use super::gdal::Metadata;
 use super::stack::Stack;
 use crate::conventions::ome_units::Unit;
 use crate::conventions::{cf, omero};
+use crate::dataset::Spacing;
 use crate::source::file::FileTree;
 use crate::store::join;
 use crate::zarr::format::{self, Attributes};
@@ -35,6 +36,11 @@ impl AxisStep {
         // ImageJ escapes what is not ASCII.
         let symbol = symbol.replace("\\u00B5", "µ").replace("\\u00C5", "Å");
         Self { size, unit: size.and(Unit::parse(&symbol)), ..Self::default() }
+    }
+
+    /// The spacing, if the file states a size.
+    pub fn spacing(self) -> Option<Spacing> {
+        Some(Spacing { start: self.start, step: self.size?, unit: self.unit.map(|unit| unit.name.into()) })
     }
 
     /// `origin` is the position, in steps, at which the coordinate is 0.

@@ -25,6 +25,7 @@ use tiff_reader::{Ifd, OpenOptions, ParseBudgets, TiffError, TiffFile};
 use zarr_convert_kernels::error::{Error, Result};
 
 use self::directories::DirectorySource;
+pub(crate) use self::ome_xml::omitted_spacing;
 use self::page::PageFormat;
 use self::sidecars::Sidecars;
 use self::stack::{Page, Stack};

@@ -12,8 +12,22 @@ use super::microscopy::{self, Channel, Image};
 use super::sidecars::Sidecars;
 use super::stack::{Page, Stack};
 use super::{MAX_PAGES, Tiff, gdal, mask, page, stage};
+use crate::dataset::{Dataset, Spacing};
 use crate::region;
 use crate::source::file::{FileTree, InputFile};
+
+/// The attribute that keeps the file's XML.
+const ATTRIBUTE: &str = "ome_xml";
+
+/// The spacing that the OME-XML of a file of one image states along `t` or `z`, if that axis has one position and so is
+/// left out of the image.
+pub(crate) fn omitted_spacing(dataset: &Dataset, name: &str) -> Option<Spacing> {
+    let (axis, length) = [("t", (0, "SizeT")), ("z", (2, "SizeZ"))].into_iter().find(|(own, _)| *own == name)?.1;
+    let document = parse(dataset.groups.get("")?.attributes.get(ATTRIBUTE)?.as_str()?).ok()?;
+    let [image] = Vec::from_iter(children(document.root_element(), "Image"))[..] else { return None };
+    let pixels = children(image, "Pixels").next().filter(|pixels| pixels.attribute(length) == Some("1"))?;
+    stage::steps(image, pixels)[axis].spacing()
+}
 
 pub(super) fn is_ome(description: &str) -> bool {
     description.trim_end().ends_with("OME>")
@@ -126,7 +140,7 @@ pub(super) fn read(tiff: &Tiff, sidecars: &Sidecars, description: &str, allows_g
     for ifds in others.chunk_by(|one, other| tiff.format(one).ok() == tiff.format(other).ok()) {
         images.push(undescribed_image(tiff, ifds)?);
     }
-    microscopy::tree(images, ("ome_xml", &text))
+    microscopy::tree(images, (ATTRIBUTE, &text))
 }
 
 /// Pages that the XML leaves out, as a stack.
