@@ -159,6 +159,9 @@ impl AppendPair {
 
     /// Says how the result differs from the store where both have values.
     fn difference(&self, open: &mut OpenJob) -> Result<Option<String>> {
+        if self.addition.repeated[0].variables.is_empty() {
+            return Ok(None);
+        }
         // A value that does not fit the store is blamed on the first side.
         let [old, new] = self.addition.repeated.clone();
         let arrays = inspect::compare_arrays(open, &[new, old], 0.0)?;

@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 
 use super::{OpenHdf5, damaged};
 
-/// The cache holds the newest collection, and older ones up to this many bytes.
-const CACHED_BYTES: usize = 4 << 20;
+/// The cache holds the newest collection, and older ones up to this many bytes, with their tables.
+const CACHED_BYTES: usize = 1 << 20;
 /// The bytes of a collection's or an object's header, which is padded whatever the size of a length.
 const HEADER_BYTES: usize = 16;
 
@@ -49,7 +49,7 @@ impl GlobalHeap {
         let collection = Arc::new(Collection::read(file, address)?);
         let (mut cached, mut total) = (self.0.lock(), 0);
         cached.retain(|older| {
-            total += older.bytes.len();
+            total += older.bytes.len() + older.objects.capacity() * size_of::<(u32, Range<usize>)>();
             total <= CACHED_BYTES
         });
         cached.push_front(collection.clone());
