@@ -9,7 +9,7 @@ use zarr_convert_kernels::error::{Error, Result};
 pub(crate) use self::pyramid::check_growth;
 use crate::commit::Destination;
 use crate::dataset::Dataset;
-use crate::ops::Context;
+use crate::ops::{Context, check_transforms};
 use crate::output::Layout;
 
 /// Refuses a result that its destination cannot hold truthfully. `destination` is `None` if the result is printed.
@@ -32,6 +32,7 @@ pub(crate) fn check(
         ));
     }
     ome::check(inputs, result)?;
+    check_transforms(&context.sources, result)?;
     parent_groups::check(context, result, &destination.parents)?;
     context.warnings.extend(destination.name_warning());
     Ok(())

@@ -122,6 +122,11 @@ pub(crate) fn has_palette(variable: &Variable) -> bool {
     PALETTE.iter().any(|key| variable.attributes.contains_key(*key))
 }
 
+/// Drops the colours and names of stored values, for values that are stored otherwise.
+pub(crate) fn drop_palette(attributes: &mut Attributes) {
+    attributes.retain(|key, _| !PALETTE.contains(&key.as_str()));
+}
+
 /// Gives a NetCDF variable without `_FillValue` its type's default fill as an undeclared marker. Bytes have none, as
 /// every byte is a likely value.
 pub(super) fn imply_default_fill(variable: &mut Variable) {

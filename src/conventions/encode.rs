@@ -21,7 +21,7 @@ pub(crate) fn encode(dataset: &mut Dataset) {
     }
 }
 
-pub(super) fn encode_variable(variable: &mut Variable) {
+pub(crate) fn encode_variable(variable: &mut Variable) {
     for convention in CONVENTIONS {
         if !convention.is_written(variable) {
             convention.write(variable);

@@ -28,7 +28,7 @@ pub(crate) mod structure;
 
 pub(crate) use self::computed::describe_result;
 pub(crate) use self::decode::{StoredArray, decode_array, decode_tree, imply_default_fills};
-pub(crate) use self::encode::{edit, encode};
+pub(crate) use self::encode::{edit, encode, encode_variable};
 pub(crate) use self::extract::extract;
 pub(crate) use self::labels::adopt_names;
 pub(crate) use self::registry::{TakenRegion, follow_selection, retain_members};

@@ -30,7 +30,7 @@ pub(crate) use metadata::declare_crs::DeclareCrs;
 pub(crate) use metadata::in_nodata::InNodata;
 pub(crate) use metadata::self_contained::make_self_contained;
 pub(crate) use metadata::set_attributes::{History, SetAttribute};
-pub(crate) use metadata::transforms::CorrectTransforms;
+pub(crate) use metadata::transforms::{CorrectTransforms, check_transforms};
 pub(crate) use pyramid::{DescribeImage, DropLevels, LabelledImage, Levels, Pyramid, display_windows};
 pub(crate) use scan::{Answers, Outcome, Scan, answers};
 pub(crate) use selection::by_label::ByLabel;

@@ -159,6 +159,7 @@ impl Encode {
             return self.physical_values(context, place, variable, node, old.dtype);
         }
         cf::drop_encoding(&mut variable.attributes);
+        cf::drop_palette(&mut variable.attributes);
         variable.record_unpacking([&old], true);
         let dtype = context.graph.dtype(node);
         let ((scale, offset), stored) = (old.packing(), variable.encoding.element.dtype().unwrap_or(old.dtype));

@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use zarr_convert_kernels::dtype::{DType, Kind};
-use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::error::{Error, Result};
 
-use crate::conventions::{geo, georeference};
-use crate::dataset::{Affine, Dataset, Dimension, Georeference, VariablePath};
+use crate::conventions::{self, geo, georeference};
+use crate::dataset::{Affine, Dataset, Dimension, Georeference, Notation, VariablePath};
 use crate::ops::coordinates::compare::Coordinate;
 use crate::ops::{Context, Operation, Outcome};
 use crate::source::Sources;
@@ -129,33 +129,45 @@ fn correct(georeference: &mut Georeference, grid: TrueGrid) {
     }
 }
 
+/// For each map that states a transform and has coordinates: its true grid, and whether that is the stated one.
+fn stated_grids(sources: &Sources, dataset: &Dataset) -> Result<Vec<(VariablePath, TrueGrid, bool)>> {
+    let (mut reader, mut maps) = (CentresReader { sources, known: HashMap::new() }, Vec::new());
+    for (path, map) in dataset.members().filter(|(_, map)| map.is_on_map() && geo::has_named_plane(map)) {
+        let (stated, mapping) = (dataset.grid(path).transform, dataset.grid_mapping(path));
+        let is_stated =
+            [Some(&**map), mapping].into_iter().flatten().any(|own| !own.georeference.transforms.is_empty());
+        // A rotated grid has no coordinates of one dimension.
+        if !is_stated || stated.is_some_and(|[_, b, _, d, ..]| b != 0.0 || d != 0.0) {
+            continue;
+        }
+        let (centres, Some(plane)) = (reader.of_map(dataset, path)?, map.plane()) else { continue };
+        let affine = transform(centres, stated);
+        if affine.is_some() || centres.iter().flatten().any(|centres| !centres.is_even) {
+            // GDAL reads the grid mapping's transform, even where the map has one of its own.
+            let of_mapping = mapping.and_then(|mapping| mapping.georeference.affine_in(Notation::Gdal));
+            let is_right = stated.is_some()
+                && [stated, of_mapping].into_iter().all(|own| own.is_none() || transform(centres, own) == own);
+            maps.push((path.clone(), affine.map(|affine| (affine, plane.map(|axis| map.dims[axis].len))), is_right));
+        }
+    }
+    Ok(maps)
+}
+
+/// Refuses a result in which a transform and the coordinates put a map in different places.
+pub(crate) fn check_transforms(sources: &Sources, result: &Dataset) -> Result<()> {
+    match stated_grids(sources, result)?.into_iter().find(|(.., is_right)| !is_right) {
+        Some((path, ..)) => Err(Error::usage("the result's transform would contradict its coordinates")
+            .at(&result.variables[&path].subject)),
+        None => Ok(()),
+    }
+}
+
 /// The operation that corrects the transforms of each input.
 pub(crate) struct CorrectTransforms;
 
 impl Operation for CorrectTransforms {
     fn before_joining(&self, context: &mut Context, mut dataset: Dataset) -> Result<Dataset> {
-        let mut reader = CentresReader { sources: &context.sources, known: HashMap::new() };
-        // For each map that states a transform: its true grid, and whether that is the stated one.
-        let mut maps = Vec::new();
-        for (path, map) in dataset.members().filter(|(_, map)| map.is_on_map() && geo::has_named_plane(map)) {
-            let (stated, mapping) = (dataset.grid(path).transform, dataset.grid_mapping(path));
-            let is_stated =
-                [Some(&**map), mapping].into_iter().flatten().any(|own| !own.georeference.transforms.is_empty());
-            // A rotated grid has no coordinates of one dimension.
-            if !is_stated || stated.is_some_and(|[_, b, _, d, ..]| b != 0.0 || d != 0.0) {
-                continue;
-            }
-            let (centres, Some(plane)) = (reader.of_map(&dataset, path)?, map.plane()) else { continue };
-            let affine = transform(centres, stated);
-            if affine.is_some() || centres.iter().flatten().any(|centres| !centres.is_even) {
-                let is_right = affine.is_some() && affine == stated;
-                maps.push((
-                    path.clone(),
-                    affine.map(|affine| (affine, plane.map(|axis| map.dims[axis].len))),
-                    is_right,
-                ));
-            }
-        }
+        let maps = stated_grids(&context.sources, &dataset)?;
         let mapping_of = |path: &VariablePath| dataset.resolve(path, dataset.grid_mapping_name(path)?);
         let (mut of_mappings, mut of_groups) = (HashMap::new(), HashMap::new());
         for (path, grid, is_right) in &maps {
@@ -172,7 +184,7 @@ impl Operation for CorrectTransforms {
             if let Some(holder) = dataset.variables.get_mut(&path) {
                 let holder = Arc::make_mut(holder);
                 correct(&mut holder.georeference, grid);
-                crate::conventions::edit(holder, |_| ());
+                conventions::encode_variable(holder);
             }
         }
         for (folder, (grid, _)) in of_groups.into_iter().filter(|(_, (_, is_right))| !is_right) {

@@ -55,7 +55,7 @@ pub(crate) fn display_windows(context: &mut Context, dataset: &Dataset) -> Resul
         let sample = graph.take(&whole, &picks)?;
         let stored = graph.add(sample);
         // A viewer shows stored numbers, so they are masked and not unpacked.
-        let values = decode::physical(graph, stored, &CfEncoding { scale: None, offset: None, ..cf.clone() })?;
+        let values = decode::physical(graph, stored, &CfEncoding { scale: None, offset: None, ..cf.masking() })?;
         let lengths = Vec::from_iter(picks.iter().map(|pick| pick.taken().1));
         let quantiles = nodes::finite_quantiles(graph, values, &lengths, channels, &WINDOW_QUANTILES)?;
         let nodes = quantiles.into_iter().map(|id| graph.node(id).clone()).collect();
