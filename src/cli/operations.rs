@@ -93,7 +93,8 @@ pub(super) fn operations(
     if let Some(names) = parsed("--dims", flags.dims.as_ref(), forms::names)? {
         operations.push(Box::new(NameDimensions::new(names)));
     }
-    operations.push(Box::new(CorrectTransforms));
+    let is_copy = flags.select.is_empty() && flags.sel.is_empty() && !flags.computes() && flags.pyramid.is_none();
+    operations.push(Box::new(CorrectTransforms { is_copy }));
     if let Some(wkt) = parsed("--crs", flags.crs.as_ref(), forms::crs)? {
         operations.push(Box::new(DeclareCrs(wkt)));
     }

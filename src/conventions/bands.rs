@@ -1,13 +1,18 @@
 //! Attributes that list one value for each band, as those of a GeoTIFF do: colours, and names on which the bands differ.
 
 use serde_json::Value;
+use zarr_convert_kernels::dtype::Number;
 
+use super::cf;
 use super::encode::edit;
 use crate::dataset::{AxisKind, Dimension, Variable};
 use crate::expr::Pick;
+use crate::zarr::format::Attributes;
 
 /// The attribute with each band's colour, under GDAL's names in lower case.
 const COLOURS: &str = "color_interpretation";
+/// The attribute with the value that each band has where a pixel is missing, which is GDAL's `NODATA_VALUES`.
+pub(crate) const NODATA_COLOUR: &str = "band_nodata_values";
 /// The prefix of a list that stands for an attribute on which the bands differ.
 const PREFIX: &str = "band_";
 
@@ -41,11 +46,52 @@ pub(crate) fn has_colours(variable: &Variable) -> bool {
     colours(variable).iter().any(|colour| !matches!(colour.as_str(), Some("gray" | "undefined" | "palette")))
 }
 
-/// The axis of a variable's bands and the position of its alpha band, if it has one beside others.
-pub(crate) fn alpha(variable: &Variable) -> Option<(usize, u64)> {
-    let colours = colours(variable);
-    let band = colours.iter().position(|colour| colour == "alpha").filter(|_| colours.len() > 1)?;
-    Some((axis(&variable.dims, colours.len())?, band as u64))
+/// The bands that say where a picture is transparent.
+pub(crate) struct Transparency {
+    pub axis: usize,
+    /// A pixel is transparent where each of these bands has its value.
+    pub keys: Vec<(u64, Number)>,
+    /// True if the one key is an alpha band, which is never missing itself.
+    pub is_alpha: bool,
+}
+
+impl Transparency {
+    /// The variable's colour of nodata, or else its alpha band, as in GDAL.
+    pub fn of(variable: &Variable) -> Option<Self> {
+        if let Some(values) = variable.attributes.get(NODATA_COLOUR).and_then(Value::as_array) {
+            let keys =
+                values.iter().zip(0..).map(|(value, band)| Some((band, cf::number(value)?))).collect::<Option<_>>()?;
+            return Some(Self { axis: axis(&variable.dims, values.len())?, keys, is_alpha: false });
+        }
+        let colours = colours(variable);
+        let band = colours.iter().position(|colour| colour == "alpha").filter(|_| colours.len() > 1)?;
+        Some(Self {
+            axis: axis(&variable.dims, colours.len())?,
+            keys: vec![(band as u64, Number::Int(0))],
+            is_alpha: true,
+        })
+    }
+
+    /// The bands that it needs, and that `taken` lacks.
+    pub fn lacking(&self, taken: &[u64]) -> Vec<u64> {
+        self.keys.iter().map(|(band, _)| *band).filter(|band| !taken.contains(band)).collect()
+    }
+}
+
+/// Drops the colour of nodata, which means another thing on fewer bands or other values.
+pub(crate) fn drop_nodata_colour(attributes: &mut Attributes) {
+    attributes.shift_remove(NODATA_COLOUR);
+}
+
+/// Gives a result the colours of `located`, which is its operand as the expression cuts it, if it has those bands.
+pub(super) fn keep_colours(result: &mut Variable, located: &Variable) {
+    let colours = colours(located);
+    let named = |variable: &Variable| axis(&variable.dims, colours.len()).map(|axis| variable.dims[axis].name.clone());
+    if colours.len() > 1 && named(result).is_some() && named(result) == named(located) {
+        // What was transparent is missing by now, and the band has other values.
+        let kept = colours.iter().map(|colour| if colour == "alpha" { "undefined".into() } else { colour.clone() });
+        result.attributes.insert(COLOURS.to_owned(), kept.collect::<Value>());
+    }
 }
 
 /// Makes each list follow a choice of positions. `dims` are the dimensions before it, and `chosen` gives the positions

@@ -49,5 +49,6 @@ pub(crate) fn describe_result<'a>(
         attributes.insert(CELL_METHODS.to_owned(), methods.into());
     }
     result.attributes = attributes;
+    bands::keep_colours(result, located);
     read_meaning(result);
 }

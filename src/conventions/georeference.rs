@@ -89,6 +89,11 @@ pub(crate) fn state_in_array(map: &mut Variable, transform: Option<Affine>, mapp
     });
 }
 
+/// The attribute that holds a transform in this notation.
+pub(crate) fn key_of(notation: Notation) -> &'static str {
+    NOTATIONS[notation as usize].transform
+}
+
 /// A transform as GDAL's attribute holds it.
 pub(crate) fn gdal_text(affine: Affine) -> String {
     GDAL_ORDER.map(|place| format!("{:?}", affine[place])).join(" ")

@@ -36,7 +36,7 @@ fn has_markers(variable: &Variable) -> bool {
 /// Whether anything but a declared marker can make the variable's values missing.
 fn has_more_than_markers(variable: &Variable) -> bool {
     let is_limited = variable.cf.as_ref().is_some_and(|cf| cf.limits() != [None; 2] || cf.validity.mask.is_some());
-    is_limited || bands::alpha(variable).is_some() || cf::has_gdal_marker(&variable.encoding)
+    is_limited || bands::Transparency::of(variable).is_some() || cf::has_gdal_marker(&variable.encoding)
 }
 
 /// Whether a node tests no value but for a marker, and has no group, window, level or reordered operand under it.

@@ -184,7 +184,7 @@ def test_a_cast_does_not_make_an_invalid_value_valid(tmp_path):
     assert_array_equal(load(out).v, [4, nan])
 
 
-@pytest.fixture(params=["alpha", "mask"])
+@pytest.fixture(params=["alpha", "mask", "colour"])
 def picture(request, tmp_path):
     """A file with hidden pixels, and its colours as GDAL masks them."""
     rng = np.random.default_rng(0)
@@ -192,18 +192,20 @@ def picture(request, tmp_path):
     is_shown[:2, :2] = False
     if request.param == "alpha":
         geotiff(tmp_path / "in.tif", np.array([*colours, is_shown * 255], "u1"), photometric="rgb", alpha="yes")
+    elif request.param == "colour":
+        keyed = np.where(is_shown, colours, np.uint8([3, 0, 251])[:, None, None])
+        with rasterio.open(geotiff(tmp_path / "in.tif", keyed, photometric="rgb"), "r+") as file:
+            file.update_tags(NODATA_VALUES="3 0 251")
     else:
         geotiff(tmp_path / "in.tif", colours, is_shown, photometric="rgb")
     with rasterio.open(tmp_path / "in.tif") as file:
         return tmp_path / "in.tif", file.read([1, 2, 3], masked=True)
 
 
-@pytest.mark.parametrize("choice", [["--sel", "band=2"], ["--sel", "band=[3,1,2]"], ["--select", "band=:2"]])
+@pytest.mark.parametrize("choice", [["--sel", "band=2"], ["--sel", "band=[3,1]"], ["--select", "band=:2"]])
 def test_what_is_hidden_stays_hidden_without_its_alpha_band(picture, tmp_path, choice):
     path, colours = picture
-    expected = (
-        colours[{"band=2": 1, "band=[3,1,2]": [2, 0, 1], "band=:2": slice(2)}[choice[1]]].astype("f8").filled(nan)
-    )
+    expected = colours[{"band=2": 1, "band=[3,1]": [2, 0], "band=:2": slice(2)}[choice[1]]].astype("f8").filled(nan)
     convert(path, tmp_path / "out.zarr", *choice)
     assert_array_equal(value(path, "band_data", *choice), expected)
     assert_array_equal(value(tmp_path / "out.zarr", "band_data"), expected)
@@ -280,7 +282,7 @@ def test_coordinates_correct_a_stale_or_broken_transform(tmp_path, change, state
     data.to_dataset(name="v").to_netcdf(tmp_path / "in.nc")
     width, height = float(data.x[1] - data.x[0]), float(data.y[1] - data.y[0])
     expected = [width, 0, float(data.x[0]) - width / 2, 0, height, float(data.y[0]) - height / 2]
-    convert(tmp_path / "in.nc", tmp_path / "group.zarr")
+    convert(tmp_path / "in.nc", tmp_path / "group.zarr", "--select", "x=0:")
     convert(tmp_path / "in.nc/v", tmp_path / "array.zarr")
     assert list(load(tmp_path / "group.zarr", decode_coords="all").v.rio.transform())[:6] == expected
     assert node(tmp_path / "array.zarr").attrs["spatial:transform"] == expected

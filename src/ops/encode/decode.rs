@@ -4,7 +4,7 @@ use zarr_convert_kernels::dtype::{DType, Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{Binary, CastRule, Compare, Event, Fault, Op};
 
-use crate::conventions::bands;
+use crate::conventions::bands::Transparency;
 use crate::dataset::{CfEncoding, Dataset, Dimension, Variable, VariablePath};
 use crate::expr::{AxisMap, Graph, Index, Node, NodeId, axis_of, either, nodes};
 
@@ -121,15 +121,30 @@ fn is_masked(graph: &mut Graph, variable: &Variable, mask: &Variable) -> Result<
     is_zero(graph, flags)
 }
 
-/// A node that is true where a variable's alpha band is 0. That band itself is never missing.
+/// A node that is true where a variable's own bands say that it is transparent.
 fn is_transparent(graph: &mut Graph, variable: &Variable) -> Result<Option<NodeId>> {
-    let Some((axis, band)) = bands::alpha(variable) else { return Ok(None) };
-    let rank = variable.dims.len();
-    let mut change = Vec::from_iter((0..rank as u32).map(|axis| Index::Along(axis, AxisMap::IDENTITY)));
-    change[axis_of(axis, rank) as usize] = Index::At(band);
-    let alpha = graph.reindexed(&variable.node, &change)?;
-    let is_clear = is_zero(graph, alpha)?;
-    let is_colour = (0..variable.dims[axis].len).map(|place| Number::Int((place != band).into()));
-    let is_colour = nodes::table(graph, axis_of(axis, rank), DType::Bool, is_colour)?;
+    let Some(transparency) = Transparency::of(variable) else { return Ok(None) };
+    let is_clear = is_clear(graph, variable, &transparency)?;
+    let (Transparency { axis, keys, .. }, true) = (&transparency, transparency.is_alpha) else {
+        return Ok(Some(is_clear));
+    };
+    let is_colour = (0..variable.dims[*axis].len).map(|place| Number::Int((place != keys[0].0).into()));
+    let is_colour = nodes::table(graph, axis_of(*axis, variable.dims.len()), DType::Bool, is_colour)?;
     nodes::binary(graph, Binary::And, is_clear, is_colour).map(Some)
+}
+
+/// A node that is true, in every band, at the pixels that have each of the keys of `transparency`.
+pub(crate) fn is_clear(graph: &mut Graph, variable: &Variable, transparency: &Transparency) -> Result<NodeId> {
+    let (rank, mut all) = (variable.dims.len(), None);
+    for &(band, key) in &transparency.keys {
+        let mut change = Vec::from_iter((0..rank as u32).map(|axis| Index::Along(axis, AxisMap::IDENTITY)));
+        change[axis_of(transparency.axis, rank) as usize] = Index::At(band);
+        let values = graph.reindexed(&variable.node, &change)?;
+        let values = graph.add(values);
+        let key = Scalar::nearest(graph.dtype(values), key);
+        let is_key = is_marked(graph, values, key.as_slice())?
+            .unwrap_or_else(|| graph.constant(Scalar::from_bits(DType::Bool, 0)));
+        all = Some(all.map_or(Ok(is_key), |others| nodes::binary(graph, Binary::And, others, is_key))?);
+    }
+    Ok(all.unwrap_or_else(|| graph.constant(Scalar::from_bits(DType::Bool, 0))))
 }

@@ -20,7 +20,7 @@ use self::cast::Caster;
 pub(crate) use self::lost_masks::ApplyLostMasks;
 pub(crate) use self::scale::{Pack, Rescale};
 use super::{Context, Operation, Outcome};
-use crate::conventions::{self, cf, ome};
+use crate::conventions::{self, bands, cf, ome};
 use crate::dataset::{AxisKind, CfEncoding, Dataset, Provenance, Variable, VariablePath};
 use crate::expr::{Graph, NodeId, nodes, split_nullable};
 
@@ -147,11 +147,12 @@ impl Encode {
                 stored,
                 &if self.pack.is_some() { old.masking() } else { old.clone() },
             )?;
-            hidden = if is_scaled { decode::is_hidden(&mut context.graph, dataset, place.path)? } else { None };
+            hidden = decode::is_hidden(&mut context.graph, dataset, place.path)?;
             node = decode::with_nan(&mut context.graph, node, hidden)?;
         }
         variable.is_masked = old.physical_type().is_some() && !self.raw;
         variable.provenance = Provenance::Converted;
+        bands::drop_nodata_colour(&mut variable.attributes);
         if self.rescale.is_some() {
             conventions::edit(&mut variable, |attributes| cf::drop_descriptions(attributes, false));
             variable.unpacked = None;

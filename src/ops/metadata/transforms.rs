@@ -163,7 +163,10 @@ pub(crate) fn check_transforms(sources: &Sources, result: &Dataset) -> Result<()
 }
 
 /// The operation that corrects the transforms of each input.
-pub(crate) struct CorrectTransforms;
+pub(crate) struct CorrectTransforms {
+    /// True if the job only copies the grid. A transform that cannot be parsed is then left out, as nothing needs one.
+    pub is_copy: bool,
+}
 
 impl Operation for CorrectTransforms {
     fn before_joining(&self, context: &mut Context, mut dataset: Dataset) -> Result<Dataset> {
@@ -183,6 +186,11 @@ impl Operation for CorrectTransforms {
         for (path, (grid, _)) in holders.filter(|(_, (_, is_right))| !is_right) {
             if let Some(holder) = dataset.variables.get_mut(&path) {
                 let holder = Arc::make_mut(holder);
+                let unreadable = holder.georeference.transforms.iter().find(|own| own.affine.is_err() && self.is_copy);
+                let key = unreadable.map(|own| georeference::key_of(own.notation));
+                let why = "is not six numbers, so it is left out, and the coordinates place the map";
+                context.warnings.extend(key.map(|key| format!("{}: the attribute {key} {why}", holder.subject)));
+                let grid = grid.filter(|_| key.is_none());
                 correct(&mut holder.georeference, grid);
                 conventions::encode_variable(holder);
             }

@@ -2,34 +2,51 @@
 
 use std::sync::Arc;
 
+use zarr_convert_kernels::dtype::{DType, Scalar};
 use zarr_convert_kernels::error::Result;
 
 use super::take::take_variable;
-use crate::conventions::{bands, masks};
-use crate::dataset::{Dataset, Variable, VariablePath};
-use crate::expr::{AxisMap, Graph, Index, Pick, axis_of};
+use crate::conventions::bands::{self, Transparency};
+use crate::conventions::masks;
+use crate::dataset::{CfEncoding, Dataset, Provenance, Variable, VariablePath};
+use crate::expr::{Graph, Pick, nodes};
+use crate::ops::encode::decode;
 use crate::store::{join, split};
 
-/// Adds a mask to `taken` for each variable of `dataset` whose alpha band its `picks` leave out.
+/// Adds a mask to `taken` for each variable of `dataset` whose `picks` leave out a band that its transparency needs.
 pub(super) fn keep_as_masks(
     graph: &mut Graph,
     (dataset, picks): (&Dataset, &[Vec<Pick>]),
     taken: &mut Dataset,
 ) -> Result<()> {
     for ((path, variable), picks) in dataset.variables.iter().zip(picks) {
-        let Some((axis, band)) = bands::alpha(variable).filter(|_| dataset.mask(path).is_none()) else { continue };
-        if bands::positions(picks[axis]).contains(&band) {
+        let Some(transparency) = Transparency::of(variable) else { continue };
+        let (axis, mut picks) = (transparency.axis, picks.clone());
+        if transparency.lacking(&bands::positions(picks[axis])).is_empty() {
             continue;
         }
-        let (mut picks, rank) = (picks.clone(), variable.dims.len());
+        bands::drop_nodata_colour(&mut Arc::make_mut(&mut taken.variables[path]).attributes);
+        // As in GDAL, a mask comes first.
+        if dataset.mask(path).is_some() {
+            continue;
+        }
         // Dimensions without names meet by position, so such a mask repeats for each band.
         if variable.dims[axis].name.is_some() {
-            picks[axis] = Pick::At(band);
+            picks[axis] = Pick::At(0);
         }
-        let mut change = Vec::from_iter((0..rank as u32).map(|axis| Index::Along(axis, AxisMap::IDENTITY)));
-        change[axis_of(axis, rank) as usize] = Index::At(band);
-        let alpha = Variable { node: graph.reindexed(&variable.node, &change)?, pyramid: None, ..(**variable).clone() };
-        let mut mask = take_variable(graph, &alpha, &picks, variable.grid_cut(&picks))?;
+        let is_clear = decode::is_clear(graph, variable, &transparency)?;
+        let [hidden, shown] = [0, 255].map(|flag| graph.constant(Scalar::from_bits(DType::UInt8, flag)));
+        let flags = nodes::select(graph, is_clear, hidden, shown)?;
+        let (node, cf) = (graph.node(flags).clone(), Some(CfEncoding::plain(DType::UInt8, None)));
+        let whole = Variable {
+            node,
+            cf,
+            provenance: Provenance::Converted,
+            has_new_markers: true,
+            pyramid: None,
+            ..(**variable).clone()
+        };
+        let mut mask = take_variable(graph, &whole, &picks, variable.grid_cut(&picks))?;
         masks::make_mask(&mut mask);
         let (folder, own) = split(path);
         let name = if taken.resolve(path, "mask").is_none() { "mask".to_owned() } else { format!("{own}_mask") };

@@ -11,7 +11,7 @@ use super::decode::Unpacking;
 use super::page::{self, PageFormat};
 use super::sidecars::Sidecars;
 use super::stack::Stack;
-use crate::conventions::cf;
+use crate::conventions::{bands, cf};
 use crate::source::file::FileArray;
 use crate::zarr::format::{Attributes, json};
 
@@ -171,6 +171,15 @@ impl Metadata {
     pub fn array(&self, stack: Stack, warnings: &mut Vec<String>) -> Result<FileArray> {
         let (unpacking, mut attributes) = (self.unpacking(&stack.format)?, self.band_items());
         attributes.extend(colours::attribute(&self.colours()));
+        let colour = self.of_file.get("NODATA_VALUES").and_then(Value::as_str).filter(|_| unpacking.is_none());
+        let colour = colour.and_then(|text| {
+            text.split_whitespace().map(|key| number(key).ok().map(json::from_number)).collect::<Option<Vec<_>>>()
+        });
+        attributes.extend(
+            colour
+                .filter(|keys| keys.len() == self.bands.len() && keys.len() > 1)
+                .map(|keys| (bands::NODATA_COLOUR.to_owned(), keys.into())),
+        );
         let mut fill = None;
         if unpacking.is_some() {
             warnings.push("its bands differ in scale, offset or nodata, so they are unpacked to float64".to_owned());

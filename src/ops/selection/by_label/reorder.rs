@@ -98,14 +98,16 @@ pub(super) fn reorder(context: &mut Context, dataset: &Dataset, all: &[Listed]) 
             }
         }
         // The dimension keeps its length, so that the slice updates the transform, the shape and the box.
-        // An alpha band stays until then too, as the slice makes a mask of it.
-        let alpha = bands::alpha(old).filter(|(own, _)| own == axis).map(|(_, band)| i128::from(band));
-        let alpha = alpha.filter(|&band| found.positions.positions().all(|position| i128::from(position) != band));
-        let positions: &Arc<PackedInts> = padded.entry((Arc::as_ptr(found), dim.len, alpha)).or_insert_with(|| {
-            let count = found.positions.len();
-            let position = |i: usize| alpha.filter(|_| i == count).or(found.positions.get(i.min(count - 1)));
-            Arc::new((0..(count + usize::from(alpha.is_some())).max(dim.len as usize)).map(position).collect())
-        });
+        // The bands that make a picture transparent stay until then too, as the slice makes a mask of them.
+        let transparency = bands::Transparency::of(old).filter(|own| own.axis == *axis);
+        let lacking = transparency.map_or(Vec::new(), |own| own.lacking(&Vec::from_iter(found.positions.positions())));
+        let positions: &Arc<PackedInts> =
+            padded.entry((Arc::as_ptr(found), dim.len, lacking.clone())).or_insert_with(|| {
+                let count = found.positions.len();
+                let added = |i: usize| lacking.get(i.checked_sub(count)?).map(|&band| band.into());
+                let position = |i: usize| added(i).or(found.positions.get(i.min(count - 1)));
+                Arc::new((0..(count + lacking.len()).max(dim.len as usize)).map(position).collect())
+            });
         bands::follow(variable, &old.dims, |own| (own == *axis).then(|| Vec::from_iter(positions.positions())));
         variable.node = at_positions(context, &variable.node, axis_of(*axis, old.dims.len()), positions)?;
         variable.dims[*axis].len = positions.len() as u64;
