@@ -47,6 +47,7 @@ pub(crate) fn has_colours(variable: &Variable) -> bool {
 }
 
 /// The bands that say where a picture is transparent.
+#[derive(PartialEq)]
 pub(crate) struct Transparency {
     pub axis: usize,
     /// A pixel is transparent where each of these bands has its value.

@@ -208,11 +208,12 @@ pub(crate) fn check_recorded_labels(first: &Variable, other: &Variable, axes: &A
 
 /// Refuses a variable whose alpha band would no longer hide its own pixels, and only those, once it is joined to `first`.
 pub(super) fn check_alpha(first: &Variable, other: &Variable, axes: &Axes) -> Result<()> {
-    let (alpha, theirs) = (bands::alpha(first), bands::alpha(other));
-    let is_joined = first.subject != other.subject && alpha.is_some_and(|(axis, _)| axes.axis_in(first) == Some(axis));
+    let (alpha, theirs) = (bands::Transparency::of(first), bands::Transparency::of(other));
+    let is_joined =
+        first.subject != other.subject && alpha.as_ref().is_some_and(|alpha| axes.axis_in(first) == Some(alpha.axis));
     let why = match is_joined {
         true => "each have an alpha band, and one image has only one",
-        false if alpha != theirs => "do not both have the same alpha band",
+        false if alpha != theirs => "do not both have the same alpha band or colour of nodata",
         false => return Ok(()),
     };
     let advice = "first turn what it hides into missing values, with --each a --dtype f32";
