@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::registry::Convention;
-use crate::dataset::{AxisKind, Dataset, Dimension, Variable};
+use crate::dataset::{AxisKind, Dataset, Dimension, Provenance, Variable};
 use crate::zarr::format::Attributes;
 
 const KEY: &str = "dimension_labels";
@@ -20,7 +20,14 @@ fn is_recorded(dim: &Dimension) -> bool {
 
 fn attribute(variable: &Variable) -> Option<Value> {
     let entry = |dim: &Dimension| Some((dim.name.clone()?, Value::from(&dim.axis.labels[..])));
-    let entries = Attributes::from_iter(variable.dims.iter().filter(|dim| is_recorded(dim)).filter_map(entry));
+    // A result that is no image has no other place for the names of its channels.
+    let has_channel_names = |dim: &Dimension| {
+        let is_named = dim.axis.labels.len() as u64 == dim.len && dim.axis.labels.iter().any(|name| !name.is_empty());
+        is_named && variable.pyramid.is_none() && variable.provenance == Provenance::Computed
+    };
+    let entries = Attributes::from_iter(
+        variable.dims.iter().filter(|dim| is_recorded(dim) || has_channel_names(dim)).filter_map(entry),
+    );
     (!entries.is_empty() && !variable.is_overview()).then(|| entries.into())
 }
 

@@ -248,6 +248,8 @@ def test_channels_meet_by_name():
     convert("in.ome.tif", "out.zarr", *flat, "--each", "1/flat*a")
     assert read("out.zarr/0")[:, 0, 0].tolist() == [100, 1800, 20]
     assert value("in.ome.tif", *flat, "--select", "c=0", "a/flat")[0, 0] == 100
+    convert("flat.ome.tif", "plain.zarr", "--expr", "flat=a")
+    assert value("in.ome.tif", "plain.zarr", "a/b")[:, 0, 0].tolist() == [100, 1800, 20]
     other = image("other.ome.tif", {"DAPI": 1, "GFP": 1, "Cy5": 1})
     assert "Cy5" in refused("in.ome.tif", other, "-", "--expr", "a/b")
     assert value("in.ome.tif", image("bare.ome.tif", CHANNELS, None, named=False), "max(a/b)") == 1
@@ -340,8 +342,10 @@ def test_a_stored_climatology_goes_back_to_each_time(part, calendar):
     shuffled = normal.isel({part: rng.permutation(normal.sizes[part])})
     inputs = saved("in.nc", data), "-i", "normal=" + saved("normal.nc", shuffled)
     assert_allclose(value(*inputs, "v - normal"), groups - normal)
+    assert_allclose(value(*inputs, "--select", "time=70", "v - normal"), (groups - normal)[70])
+    assert_allclose(value(*inputs, f"mean(v, by='{part}') - normal"), 0, atol=1e-12)
     saved("normal.nc", shuffled[1:])
-    is_lacking = (data.time.dt.__getattribute__(part) == shuffled[part][0]).values
+    is_lacking = (data[f"time.{part}"] == shuffled[part][0]).values
     assert_allclose(value(*inputs, "v - normal"), np.where(is_lacking[:, None], np.nan, groups - normal))
 
 
@@ -405,3 +409,19 @@ def test_a_position_counts_where_both_images_state_one():
     assert not value(second, flat, "--select", "x=2", "a-b").any()
     convert(first, "plain.zarr", "--expr", "flat=a")
     assert not value(second, "plain.zarr", "a-b").any()
+
+
+def test_rows_of_characters_are_names():
+    data = xr.Dataset({"v": ("band", [1.0, 2])}, {"band": ["red", "nir"]})
+    data.to_netcdf("a.nc", engine="scipy"), data.isel(band=[1, 0]).to_netcdf("b.nc", engine="scipy")
+    assert not value("a.nc", "b.nc", "a-b").any()
+    convert("a.nc", "b.nc", "out.zarr", "--concat", "scene")
+    assert read("out.zarr/v").tolist() == [[1, 2], [1, 2]]
+
+
+def test_an_array_is_appended_to_in_its_own_order():
+    one, other = world(), world("2020-01-03")
+    saved("one.nc", one), saved("other.nc", DISGUISES["all"](other))
+    for name in ("one.nc/t", "other.nc/t"):
+        convert(name, "out.zarr", "--append", "time", "--crs", "EPSG:4326")
+    assert_array_equal(read("out.zarr"), xr.concat([one, other], "time").t)

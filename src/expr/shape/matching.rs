@@ -10,12 +10,14 @@ use super::{Dim, Locator, Value, is_named};
 use crate::expr::builder::Term;
 use crate::expr::compile::Compiler;
 use crate::expr::derived;
-use crate::expr::grouping::{self, Grouper, Grouping};
+use crate::expr::grouping::{self, Grouper, Grouping, TimeGrouper};
 use crate::expr::subscript::take;
 use crate::expr::view::{AxisMap, Pick, axis_of};
 
-/// The dimensions that hold a climatology, named after the part of a time that they run over.
-const TIME_PARTS: [&str; 5] = ["month", "season", "dayofyear", "hour", "year"];
+impl TimeGrouper {
+    /// The dimensions that hold a stored climatology, named after the part of a time that they run over.
+    pub const STORED_PARTS: [&str; 5] = ["month", "season", "dayofyear", "hour", "year"];
+}
 
 /// How one axis has the labels of another.
 #[derive(Clone, Debug, PartialEq)]
@@ -49,7 +51,7 @@ pub(super) fn ungroup_climatologies(compiler: &mut Compiler, values: &mut [Value
     let is_time = |dim: &Dim| {
         scope.has_times(dim) || dim.identity().is_some_and(|own| own.direction == Some(AxisDirection::Time))
     };
-    let is_part = |dim: &Dim| TIME_PARTS.contains(&name(dim));
+    let is_part = |dim: &Dim| TimeGrouper::STORED_PARTS.contains(&name(dim));
     for n in 0..values.len() {
         let own = &values[n];
         if values.len() < 2
@@ -147,6 +149,7 @@ pub(in crate::expr) fn match_names(values: &mut [Value]) -> Result<()> {
 
 /// Puts the positions along each dimension in the order of its leader. `places` has each dimension's place in the result.
 pub(super) fn match_orders(compiler: &mut Compiler, values: &mut [Value], places: &[Vec<usize>]) -> Result<()> {
+    match_groups(compiler, values)?;
     let mut labelled = Vec::new();
     for (n, value) in values.iter().enumerate() {
         let labels =
@@ -167,6 +170,30 @@ pub(super) fn match_orders(compiler: &mut Compiler, values: &mut [Value], places
                     values[n] = take(compiler.builder.graph, values[n].clone(), &picks, &[])?;
                 }
                 LabelOrder::Listed(positions) => values[n] = listed(compiler, values[n].clone(), place, &positions)?,
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Puts a stored climatology in the order of one that the expression computes.
+fn match_groups(compiler: &mut Compiler, values: &mut [Value]) -> Result<()> {
+    let dims = values.iter().flat_map(|value| &value.dims);
+    for (grouping, map, len) in
+        Vec::from_iter(dims.filter_map(|dim| dim.grouping.clone().map(|(own, map)| (own, map, dim.len))))
+    {
+        let Grouper::Times(TimeGrouper::Parts { name: part, values: wanted }) = &grouping.grouper else { continue };
+        for value in &mut *values {
+            let is_stored = |dim: &Dim| name(dim) == *part && dim.grouping.is_none() && dim.len > 1 && dim.len >= len;
+            let Some(place) = value.dims.iter().position(is_stored).filter(|_| len > 1) else { continue };
+            // Labels that name no groups are reported when they are compared.
+            let Ok(TimeGrouper::Parts { values: stored, .. }) = compiler.scope.stored_groups(&value.dims[place]) else {
+                continue;
+            };
+            let position =
+                |i| stored.iter().position(|own| Some(own) == wanted.get(map.at(i) as usize)).map(|at| at as u64);
+            if let Some(positions) = (0..len).map(position).collect::<Option<Vec<_>>>() {
+                *value = listed(compiler, value.clone(), place, &positions)?;
             }
         }
     }

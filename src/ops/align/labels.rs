@@ -10,6 +10,7 @@ use super::stored::StoredValues;
 use crate::dataset::{AxisKind, Dataset, Dimension, Spacing, UnitFormula, VariablePath};
 use crate::expr::{AxisMap, LabelOrder};
 use crate::ops::coordinates::compare::Coordinate;
+use crate::ops::coordinates::labels::{CoordinateLabels, is_rows_of_characters};
 use crate::source::Sources;
 use crate::time::dates::{self, Instant};
 
@@ -19,7 +20,7 @@ pub(crate) const TOLERANCE: f64 = 1e-3;
 const NOISE: f64 = 1e-12;
 const TURN: f64 = 360.0;
 
-/// What labels one dimension. Nothing has been read yet.
+/// What labels one dimension. A coordinate is not read until it is compared.
 #[derive(Clone)]
 pub(crate) enum LabelSource {
     Coordinate(StoredValues),
@@ -29,7 +30,7 @@ pub(crate) enum LabelSource {
     },
     /// An OME image's pixel size and position.
     Image(Spacing),
-    /// An image's channel names, or the labels that an array has recorded.
+    /// An image's channel names, the labels that an array has recorded, or rows of characters.
     Names(Arc<[String]>),
 }
 
@@ -40,6 +41,12 @@ impl LabelSource {
             && let Some(found) = dim.name.as_ref().and_then(|name| dataset.resolve(path, name))
         {
             return Ok(Some(Self::Coordinate(StoredValues::at(sources, dataset, &found))));
+        }
+        let named = dim.name.as_ref().and_then(|name| dataset.variables.get(&dataset.resolve(path, name)?));
+        if named.is_some_and(|rows| is_rows_of_characters(rows) && rows.dims[0].len == dim.len)
+            && let Some(CoordinateLabels::Text(names)) = CoordinateLabels::along(sources, dataset, path, dim)?
+        {
+            return Ok(Some(Self::Names(names.into())));
         }
         if dim.axis.labels.iter().any(|label| !label.is_empty()) {
             return Ok(Some(Self::Names(dim.axis.labels.clone())));

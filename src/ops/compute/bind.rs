@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use zarr_convert_kernels::error::{Error, Result, printable};
 
+pub(crate) use super::climatology::follow_selected_time;
 use crate::conventions::extract;
 use crate::dataset::{Binding, Dataset, Role, Variable, VariablePath};
 use crate::expr::{Expression, constant, nearest};

@@ -4,9 +4,14 @@ use std::collections::HashSet;
 
 use zarr_convert_kernels::error::{Error, Result, printable};
 
-use crate::expr::TimeGrouper;
+use crate::dataset::{Dataset, Dimension};
+use crate::expr::{Pick, TimeGrouper};
+use crate::ops::coordinates::labelling::{Labelling, as_times};
 use crate::ops::coordinates::labels::CoordinateLabels;
-use crate::time::dates::{SEASONS, TimePart};
+use crate::ops::coordinates::time_groups;
+use crate::source::Sources;
+use crate::time::calendar::Calendar;
+use crate::time::dates::{Instant, SEASONS, TimePart};
 
 /// The groups along a dimension of `len` positions that is named after a part of a time.
 pub(super) fn groups(name: &str, len: u64, labels: Option<CoordinateLabels>) -> Result<TimeGrouper> {
@@ -52,4 +57,59 @@ pub(super) fn groups(name: &str, len: u64, labels: Option<CoordinateLabels>) -> 
         }
     };
     Ok(TimeGrouper::Parts { name, values: (0..labels.len()).map(value).collect::<Result<_>>()? })
+}
+
+/// The time that `picks` takes from a dataset, if it takes one and drops its dimension.
+fn only_time(sources: &Sources, dataset: &Dataset, picks: &[Vec<Pick>]) -> Result<Option<(Calendar, Option<Instant>)>> {
+    for ((path, variable), picks) in dataset.variables.iter().zip(picks).filter(|((_, own), _)| own.is_data()) {
+        for (dim, pick) in variable.dims.iter().zip(picks) {
+            if let (Pick::At(position), Some(named)) = (*pick, as_times(dataset, path, dim)) {
+                let times =
+                    Labelling::along(sources, (dataset, path), &named, true)?.and_then(Labelling::into_instants);
+                return Ok(times.map(|(calendar, times)| (calendar, times.get(position as usize))));
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// Where a selection leaves one time, takes that time's group from each stored climatology among the datasets.
+pub(crate) fn follow_selected_time(
+    sources: &Sources,
+    datasets: &[Dataset],
+    picks: &mut [Vec<Vec<Pick>>],
+) -> Result<()> {
+    for (n, dataset) in datasets.iter().enumerate().filter(|(_, dataset)| dataset.binding.is_some()) {
+        let Some((path, variable)) = dataset.data_variables().next() else { continue };
+        if variable.dims.iter().any(|dim| as_times(dataset, path, dim).is_some()) {
+            continue;
+        }
+        for dim in &variable.dims {
+            let Some(name) = dim.name.as_deref().filter(|name| TimeGrouper::STORED_PARTS.contains(name)) else {
+                continue;
+            };
+            let has_part = |own: &Dimension| own.name == dim.name;
+            let others = datasets
+                .iter()
+                .zip(&*picks)
+                .filter(|(other, _)| !other.members().any(|(_, own)| own.dims.iter().any(has_part)));
+            let Some(time) = others.filter_map(|(other, picks)| only_time(sources, other, picks).transpose()).next()
+            else {
+                continue;
+            };
+            let ((calendar, time), labels) = (time?, CoordinateLabels::along(sources, dataset, path, dim)?);
+            let group =
+                time_groups::groups(&groups(name, dim.len, labels)?, calendar, &[time].into_iter().collect())?.get(0);
+            let group = group
+                .ok_or_else(|| Error::data(format!("{} lacks the {name} of the selected time", variable.subject)))?;
+            for (own, picks) in dataset.variables.values().zip(&mut picks[n]) {
+                for (_, pick) in
+                    own.dims.iter().zip(picks).filter(|(own, pick)| has_part(own) && **pick == Pick::all(dim.len))
+                {
+                    *pick = Pick::At(group as u64);
+                }
+            }
+        }
+    }
+    Ok(())
 }

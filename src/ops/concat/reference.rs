@@ -9,7 +9,7 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use crate::conventions::cf::flags;
 use crate::conventions::{cf, roles, structure};
-use crate::dataset::{Dataset, Dimension, Notation, Role, Variable, VariablePath};
+use crate::dataset::{ARRAY, Dataset, Dimension, Notation, Role, Variable, VariablePath};
 use crate::expr::{AxisMap, LabelOrder, Pick};
 use crate::ops::align::arrange::{self, Reordering};
 use crate::ops::align::labels::{AxisLabels, LabelSource};
@@ -286,6 +286,20 @@ pub(crate) fn reorient(
             }
         }
         orders.push(own);
+    }
+    // A store that is one array has no coordinates, so those of its addition follow the array.
+    if let Some((place, _, array)) = dataset.variables.get_full(ARRAY) {
+        let of_array = orders[place].clone();
+        let follow = |dim: &Dimension| {
+            let axis =
+                array.dims.iter().position(|own| own.name.is_some() && (&own.name, own.len) == (&dim.name, dim.len));
+            axis.map_or(LabelOrder::Same, |axis| of_array[axis].clone())
+        };
+        for ((_, variable), own) in
+            dataset.variables.iter().zip(&mut orders).filter(|((path, _), _)| !references.contains_key(*path))
+        {
+            *own = variable.dims.iter().map(follow).collect();
+        }
     }
     let (mut dataset, reordering) = arrange::reordered(context, dataset, &orders)?;
     for (path, variable) in &mut dataset.variables {

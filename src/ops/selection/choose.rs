@@ -106,6 +106,7 @@ impl Operation for Choose {
         if let (Some(by_label), Some(targets)) = (&self.by_label, targets) {
             by_label.narrow(context, &targets, (&inputs, &mut chosen), &mut picks)?;
         }
+        bind::follow_selected_time(&context.sources, &chosen, &mut picks)?;
         let mut selected = Vec::new();
         for ((dataset, picks), whole) in chosen.iter().zip(&picks).zip(unselected) {
             selected.push(Dataset { unselected: Some(Arc::new(whole)), ..take(&mut context.graph, dataset, picks)? });
