@@ -5,7 +5,8 @@ use zarr_convert_kernels::error::Result;
 use super::stored::StoredValues;
 use crate::conventions::cf::axes;
 use crate::dataset::{ARRAY, Dataset, Dimension, Variable};
-use crate::expr::{AxisDirection, AxisMap, AxisPair, Index, Node, Source, axis_of};
+use crate::expr::{AxisDirection, AxisMap, AxisPair, Index, Node, Pick, Source, axis_of};
+use crate::region;
 use crate::source::Sources;
 
 /// A coordinate with its name.
@@ -80,24 +81,22 @@ pub(super) fn differ(sources: &Sources, sides: [(&Dataset, Named); 2], pairs: &[
         values[side].reindexed(&change, frame)
     };
     if pairs.iter().any(is_resampled) {
-        return corners_differ([0, 1].map(|side| framed(side)), &pairs);
+        return corners_differ([framed(0)?, framed(1)?], &pairs);
     }
     Ok(framed(0)?.find_difference(&framed(1)?)?.is_some())
 }
 
 /// Whether a corner of the fine grid lies outside the coarse cell that it meets. Views that repeat positions cannot be
 /// read in blocks.
-fn corners_differ(sides: [Result<StoredValues>; 2], pairs: &[&AxisPair]) -> Result<bool> {
-    let [fine, coarse] = sides;
-    let (fine, coarse) = (fine?, coarse?);
+fn corners_differ([fine, coarse]: [StoredValues; 2], pairs: &[&AxisPair]) -> Result<bool> {
     let shape = fine.variable().shape();
-    for corner in crate::region::positions(&vec![0..2; shape.len()]) {
+    for corner in region::positions(&vec![0..2; shape.len()]) {
         // Each side gives its element at the corner, and the next one inwards along each axis, which shows its step.
         let read = |values: &StoredValues, side: usize| {
             let pick = |(axis, &len): (usize, &u64)| {
                 let repeat = pairs.get(axis).map_or(1, |pair| [pair.kept, pair.other][side].map.repeat);
                 let (start, step) = if corner[axis] == 0 { (0, 1) } else { (len.saturating_sub(1), -1) };
-                crate::expr::Pick::Slice {
+                Pick::Slice {
                     map: AxisMap { start, step: step * repeat as i64, repeat: 1 },
                     len: len.div_ceil(repeat).min(2),
                 }

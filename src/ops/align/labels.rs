@@ -106,7 +106,7 @@ impl LabelSource {
 
 pub(super) enum LabelValues {
     /// The elements of a coordinate of this shape, in C order.
-    Stored(Coordinate, Vec<u64>),
+    Stored(Box<Coordinate>, Vec<u64>),
     Spaced {
         spacing: Spacing,
         is_image: bool,

@@ -99,7 +99,7 @@ impl StoredValues {
             unit: self.variable.units.text().filter(|_| self.time.is_none()).map(UnitFormula::parse),
             is_longitude: self.is_longitude,
             is_upwards: self.is_upwards,
-            ..AxisLabels::new(LabelValues::Stored(coordinate, self.variable.shape()))
+            ..AxisLabels::new(LabelValues::Stored(Box::new(coordinate), self.variable.shape()))
         })
     }
 
