@@ -42,7 +42,7 @@ declare_flags! {
         /// Read inputs from a file, one a line; - is stdin
         #[arg(long, value_name = "FILE", help_heading = "Many inputs")]
         pub inputs_from: Vec<PathBuf>,
-        /// Fill with missing values where an input lacks a variable, a pattern a file, or an OME-TIFF a plane
+        /// Fill with missing values where an input lacks a variable, a pattern a file, or a space axis a tile or plane
         #[arg(long, help_heading = "Many inputs")]
         #[effects(Decides(33))]
         pub allow_gaps: bool,

@@ -109,3 +109,28 @@ fn a_big_endian_store_grows() {
     desk.ok("new store --append time");
     assert_eq!(desk.read("store/v").values, [4.0, 26.0, 4.0, 26.0]);
 }
+
+#[test]
+fn a_bit_rounded_store_takes_new_values_whole() {
+    let desk = Desk::new();
+    desk.two_times("store", 0, "v", "--dtype f32 --codec none --zarr-format 3");
+    let mut document = crate::support::metadata(&desk.path("store/v"));
+    let codec = json!({"name": "numcodecs.bitround", "configuration": {"keepbits": 4}});
+    document["codecs"].as_array_mut().unwrap().insert(0, codec);
+    std::fs::write(desk.path("store/v/zarr.json"), document.to_string()).unwrap();
+    let mut group = crate::support::metadata(&desk.path("store"));
+    group.as_object_mut().unwrap().remove("consolidated_metadata");
+    std::fs::write(desk.path("store/zarr.json"), group.to_string()).unwrap();
+    desk.two_times("new", 2, "v+1000", "--dtype f32");
+    desk.ok("new store --append time");
+    desk.ok("new store --append time");
+    assert_eq!(crate::support::numbers(&desk.ok("store/v - --expr float64(a)")), [4.0, 26.0, 1004.0, 1026.0]);
+}
+
+#[test]
+fn the_stores_valid_range_hides_no_new_value() {
+    let desk = Desk::new();
+    desk.two_times("store", 0, "v", "--dtype f32 --attr v@valid_max=30");
+    desk.two_times("new", 2, "v*2", "--dtype f32");
+    desk.refused("new store --append time", 1, "valid range");
+}

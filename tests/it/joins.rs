@@ -203,3 +203,17 @@ fn layout_flags_that_contradict_the_store_are_refused() {
         desk.refused(&format!("feb out --append time --var v {flag}"), 2, "contradicts");
     }
 }
+
+#[test]
+fn a_budget_that_cannot_hold_the_labels_is_refused() {
+    let desk = Desk::new();
+    for group in ["a", "b"] {
+        desk.labelled(
+            group,
+            ["id", "id"],
+            "1",
+            &Vec::from_iter((0..=u16::MAX).map(|n| n.wrapping_mul(n) ^ n.rotate_left(7))),
+        );
+    }
+    desk.refused("a b out --concat id --duplicates first --max-memory 14MiB", 2, "the least that would do");
+}
