@@ -11,7 +11,8 @@ use crate::store::split;
 
 /// One variable as a dataset of its own, with its coordinates and its group.
 pub(crate) fn extract(dataset: &Dataset, path: &VariablePath) -> Result<Dataset> {
-    let mut operand = Dataset::new(dataset.location.clone(), dataset.format);
+    let mut operand =
+        Dataset { file_format: dataset.file_format, ..Dataset::new(dataset.location.clone(), dataset.format) };
     let Some(array) = dataset.get(path)? else { return Ok(operand) };
     let in_role = |variable: &Arc<Variable>, role: Role| match variable.is_data() == role.is_data() {
         true => variable.clone(),

@@ -159,8 +159,8 @@ def test_each_keeps_names_carries_the_rest_and_follows_with_bounds(climate, tmp_
     xr.testing.assert_allclose(new[["t", "rain"]], old[["t", "rain"]].resample(time="MS").mean())
     xr.testing.assert_identical(new.height, old.height)
     assert new.t.attrs == {"units": "K", "cell_methods": "time: mean"}
-    months = np.arange("2001-01", "2001-05", dtype="M8[M]")
-    assert_array_equal(new.time_bnds, np.stack([months[:-1], months[1:]], 1))
+    edges = np.array(["2001-01-10", "2001-02-01", "2001-03-01", "2001-03-21"], "M8[D]")
+    assert_array_equal(new.time_bnds, np.stack([edges[:-1], edges[1:]], 1))
     assert "qc" not in new and ["qc is left out" in warning for warning in report["warnings"]] == [True]
 
 
@@ -205,7 +205,7 @@ def test_groups_that_meet_a_stored_climatology_must_be_its_groups(tmp_path):
         (["--each", "mean(a, axis=('time', 'lat'), every=2)"], "--drop land"),
         (["--each", "mean(a, window=3, every=2)"], "not both"),
         (["--each", "b=a"], "takes none"),
-        (["--expr", "mean(tas, by=tas)"], "labels are whole numbers"),
+        (["--expr", "mean(tas, by=tas)"], "labels that are whole numbers"),
         (["--expr", "quantile(tas, 50)"], "from 0 to 1"),
         (["--expr", "tas + b", "--let", "b=1"], "goes before"),
         (["--let", "1", "--expr", "tas"], "--let takes a name"),

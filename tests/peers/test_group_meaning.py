@@ -6,6 +6,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+import tifffile
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -132,6 +133,9 @@ def test_smoothing_does_not_move_an_image(name, tmp_path):
     (np.save if name == "in.npy" else tifffile.imwrite)(tmp_path / name, values)
     got = np.array(printed(tmp_path / name, "max(a, axis=(-2, -1), window=3, min_count=1)")).squeeze()
     assert_array_equal(got, np.pad(np.ones((3, 3)), 2))
+    if name != "in.npy":
+        row = np.array(printed(tmp_path / name, "max(a, axis=-1, window=3, min_count=1)")).squeeze()[3]
+        assert_array_equal(row, np.pad(np.ones(3), 2))
 
 
 @pytest.mark.parametrize("labels", [np.arange(10), np.array(list("abcdefghij"), "S1")], ids=["numbers", "text"])

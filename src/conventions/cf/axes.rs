@@ -166,8 +166,10 @@ pub(crate) fn identity(dataset: &Dataset, path: &VariablePath, dim: &Dimension) 
         let stated = dataset.coordinate(path, own).ok().flatten().and_then(|coordinate| stated_direction(coordinate));
         own.axis.is_on_map() && matches!(stated.or(own.name.as_deref().and_then(by_name)), Some(Time | Z | Band))
     };
-    let is_placed =
-        (dataset.grid(path).is_stated() || geo::has_named_plane(variable)) && !variable.dims.iter().any(is_other);
+    // A TIFF file has rows and columns, even if nothing names them.
+    let is_picture = dataset.file_format == Some("TIFF") && dim.name.is_none();
+    let is_placed = (dataset.grid(path).is_stated() || geo::has_named_plane(variable) || is_picture)
+        && !variable.dims.iter().any(is_other);
     let by_kind = match dim.axis.kind {
         AxisKind::Channel => Some(Band),
         AxisKind::Y if is_placed => Some(Y),

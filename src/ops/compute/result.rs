@@ -99,7 +99,7 @@ pub(super) fn dataset(
     let coordinates = coordinates.into_iter().map(|(name, coordinate)| (VariablePath::Member(name), coordinate));
     dataset.variables = [(VariablePath::Array, Arc::new(array))].into_iter().chain(coordinates).collect();
     dataset.unreadable.clear();
-    Ok(Dataset { binding: None, format: operands[model].format, ..dataset })
+    Ok(Dataset { binding: None, file_format: None, format: operands[model].format, ..dataset })
 }
 
 /// The encoding of a result before any flag changes it. Codes that are only chosen stay classes, with their marker.
