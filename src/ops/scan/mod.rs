@@ -76,6 +76,9 @@ pub(crate) fn answers(scans: &[Scan], results: impl IntoIterator<Item = Vec<Vec<
         .collect()
 }
 
+/// The type of labels that have been asked for, and their index once they are found.
+type AskedLabels = (DType, Option<Arc<LabelIndex>>);
+
 /// The scans of one job: those that have been answered, and those that the current operation is asking for.
 #[derive(Default)]
 pub(crate) struct Scans {
@@ -83,9 +86,8 @@ pub(crate) struct Scans {
     /// The observers by key. An observer that needs several rounds keeps its state here.
     observers: Mutex<HashMap<String, Arc<dyn Any + Send + Sync>>>,
     asked: Mutex<Vec<Scan>>,
-    /// The type of the labels that have been asked for, and their index once they are found. Each is kept only once,
-    /// as there may be millions.
-    labels: Mutex<HashMap<String, (DType, Option<Arc<LabelIndex>>)>>,
+    /// The labels by key. Each set is kept only once, as it may have millions.
+    labels: Mutex<HashMap<String, AskedLabels>>,
 }
 
 /// The prefix of the key of each range.
