@@ -425,3 +425,15 @@ def test_an_array_is_appended_to_in_its_own_order():
     for name in ("one.nc/t", "other.nc/t"):
         convert(name, "out.zarr", "--append", "time", "--crs", "EPSG:4326")
     assert_array_equal(read("out.zarr"), xr.concat([one, other], "time").t)
+
+
+def test_large_coordinates_are_compared_within_the_budget():
+    plane = np.broadcast_to(np.arange(2500) / 100, (2500, 2500))
+    for day in range(2):
+        coords = {"time": [day], "lat": (("j", "i"), plane.T, NORTH), "lon": (("j", "i"), plane, EAST)}
+        data = xr.Dataset({"v": (("time", "j", "i"), np.ones((1, 2500, 2500), "u1"))}, coords)
+        data.to_zarr(
+            f"{day}.zarr", consolidated=False, encoding={name: {"chunks": (500, 500)} for name in ("lat", "lon")}
+        )
+    convert("0.zarr", "1.zarr", "out.zarr", "--concat", "time", "--max-memory", "96MiB")
+    convert("1.zarr", "0.zarr", "--append", "time", "--max-memory", "96MiB")

@@ -17,7 +17,7 @@ pub(crate) use self::tail::{Tail, tails};
 use super::align::arrange;
 pub(crate) use super::align::arrange::renamed_like;
 use super::concat::input::{check_recorded_labels, spread};
-use super::concat::reference::{Reference, References, is_checked, reorient};
+use super::concat::reference::{self, Reference, References, is_checked, reorient};
 use super::concat::{Axes, Concat, is_same};
 use super::coordinates::compare::Coordinate;
 use super::coordinates::times::TimeEncoding;
@@ -272,8 +272,8 @@ pub(crate) fn addition(
         }
         let is_fixed = axes.axis_in(variable).is_none() && !variable.is_data();
         if is_fixed {
-            fixed_memory += Column::estimated_memory(variable);
-            let reading = Column::estimated_memory(variable) + Column::reading_memory(&context.sources, variable);
+            let (kept, reading) = reference::fixed_memory(&context.sources, variable);
+            fixed_memory += kept;
             context.record_planning_memory(fixed_memory + reading);
         }
         references.insert(path.clone(), Reference::of_store(context, store, path, is_fixed)?);

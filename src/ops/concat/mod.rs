@@ -342,7 +342,7 @@ impl<'a> Concatenation<'a> {
                     *source = context.sources.len() - 1;
                 }
                 if mode == JoinMode::Fixed {
-                    self.fixed_memory += Column::estimated_memory(variable);
+                    self.fixed_memory += reference::fixed_memory(&own.sources, variable).0;
                 }
                 self.references.insert(path.clone(), reference);
                 self.modes.push(mode);
@@ -365,9 +365,7 @@ impl<'a> Concatenation<'a> {
     /// The most memory that [`Self::reduce`] takes for an input, beside what it keeps.
     fn reading_memory(&self, own: &Context, dataset: &Dataset) -> u64 {
         let memory = |(path, variable): (&VariablePath, &Arc<Variable>)| match self.references.get_index_of(path) {
-            Some(place) if self.modes[place] == JoinMode::Fixed => {
-                Column::reading_memory(&own.sources, variable) + Column::estimated_memory(variable)
-            }
+            Some(place) if self.modes[place] == JoinMode::Fixed => reference::fixed_memory(&own.sources, variable).1,
             Some(place) if self.modes[place] == JoinMode::Small => Column::reading_memory(&own.sources, variable),
             _ => 0,
         };

@@ -16,6 +16,7 @@ use crate::ops::align::labels::{AxisLabels, LabelSource};
 use crate::ops::align::stored::{BLOCK, StoredValues};
 use crate::ops::{Context, Meeting, Mismatch, Placement, align};
 use crate::region;
+use crate::source::{Column, Sources};
 use crate::store::split;
 use crate::time::units::TimeUnits;
 
@@ -52,6 +53,20 @@ fn is_container(variable: &Variable) -> bool {
             || structure::is_structure(&variable.attributes))
 }
 
+fn is_loaded(variable: &Variable) -> bool {
+    variable.dims.len() == 1 || region::product(variable.shape()) <= BLOCK
+}
+
+/// The bytes that the reference of a fixed variable keeps, and those that comparing an input with it takes.
+pub(crate) fn fixed_memory(sources: &Sources, variable: &Variable) -> (u64, u64) {
+    let (whole, reading) = (Column::estimated_memory(variable), Column::reading_memory(sources, variable));
+    if is_loaded(variable) {
+        return (whole, whole + reading);
+    }
+    let block = region::product(variable.dims.iter().map(|dim| dim.chunk.min(dim.len))).max(BLOCK);
+    (0, 2 * block * (whole / region::product(variable.shape())) + reading)
+}
+
 fn stored_values(context: &Context, dataset: &Dataset, path: &VariablePath) -> StoredValues {
     let mut stored = StoredValues::at(&context.sources, dataset, path);
     stored.is_coordinate = matches!(dataset.variables[path].role, Role::Coordinate | Role::Bounds);
@@ -65,10 +80,9 @@ impl Reference {
         let (mut placement, mut fixed) = (Placement::of(dataset, path), None);
         if is_fixed && !is_container(&variable) {
             let stored = stored_values(context, dataset, path);
-            let is_small = variable.dims.len() == 1 || region::product(variable.shape()) <= BLOCK;
             // Coordinates are compared in their units, so that equal ones need not both state them.
             placement.units.take_if(|_| stored.is_coordinate);
-            fixed = Some(FixedValues { loaded: is_small.then(|| stored.read()).transpose()?, stored });
+            fixed = Some(FixedValues { loaded: is_loaded(&variable).then(|| stored.read()).transpose()?, stored });
         }
         placement.units.take_if(|_| is_container(&variable));
         let labels = variable.dims.iter().map(|dim| LabelSource::of(&context.sources, dataset, path, dim));
