@@ -18,6 +18,9 @@ pub(super) const KEYS: [&str; 8] =
 pub(super) const TRANSFORMS: &str = "coordinateTransformations";
 /// The group in an image that holds its label images.
 pub(crate) const LABELS: &str = "labels";
+/// The file in which bioformats2raw describes the images, and its name once they are no longer those.
+pub(crate) const XML: &str = "OME/METADATA.ome.xml";
+pub(crate) const SOURCE_XML: &str = "OME/SOURCE.ome.xml";
 
 /// The documents of OME's images, wells and plates.
 pub(super) struct Images;

@@ -105,6 +105,8 @@ pub(crate) struct Context {
     pub computes_apart: bool,
     /// The image being labelled, if the result is to be a label image.
     pub labelled: Option<LabelledImage>,
+    /// The files of the input that take another path in the output.
+    pub renamed_files: HashMap<String, String>,
     /// The method that made each new level of a pyramid, by its path.
     pub methods: HashMap<String, String>,
     /// The range of each channel that `--rescale` has mapped from, by the path of the image.

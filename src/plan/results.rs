@@ -86,7 +86,8 @@ fn precomputed_bytes<'a>(variables: impl Iterator<Item = &'a Variable>, settings
 
 /// The files that are not Zarr in the dataset's groups and in the arrays that it converts, with their new paths.
 fn other_files(context: &Context, dataset: &Dataset, members: &[StoredVariable]) -> Vec<(Location, String)> {
-    let mut files = Vec::from_iter(dataset.files.iter().map(|file| (dataset.location.join(file), file.clone())));
+    let placed = |file: &String| (dataset.location.join(file), context.renamed_files.get(file).unwrap_or(file).clone());
+    let mut files = Vec::from_iter(dataset.files.iter().map(placed));
     for (path, variable) in members.iter().filter(|(_, variable)| variable.provenance != Provenance::Computed) {
         for source in context.graph.sources_of(&variable.node) {
             let Source::Input(source) = source else { continue };

@@ -110,6 +110,12 @@ def plate(tmp_path):
     return path
 
 
+@pytest.mark.parametrize("flags", [["--dtype", "f32"], ["--select", "x=1:"], ["--each", "a*2"]])
+def test_the_xml_of_changed_images_is_set_aside(plate, tmp_path, flags):
+    convert(plate, tmp_path / "out.zarr", *flags)
+    assert [name for name in files(tmp_path / "out.zarr") if name.endswith(".xml")] == ["OME/SOURCE.ome.xml"]
+
+
 def test_a_plate_goes_to_0_5_and_back(plate, tmp_path):
     source = plate
     for zarr_format in [3, 2]:

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use zarr_convert_kernels::error::{Result, printable};
 
 use super::transforms;
-use crate::conventions::{self, crs, geo, georeference, references};
+use crate::conventions::{self, crs, geo, georeference, ome, references};
 use crate::dataset::{ARRAY, Dataset, Provenance};
 use crate::ops::Context;
 use crate::store::split;
@@ -31,6 +31,7 @@ pub(crate) fn make_self_contained(
         references::drop_dangling(&mut dataset.variables[ARRAY], is_beside, was_given);
         return Ok(());
     }
+    set_aside_stale_xml(context, inputs, dataset);
     let before = dataset.clone();
     for (path, variable) in &mut dataset.variables {
         let is_computed = variable.provenance == Provenance::Computed;
@@ -47,6 +48,25 @@ pub(crate) fn make_self_contained(
     }
     conventions::encode(dataset);
     Ok(())
+}
+
+/// Gives OME's XML another name if the images have changed. Readers would take their sizes, type and channels from it,
+/// and what it says of the instrument is still worth keeping.
+fn set_aside_stale_xml(context: &mut Context, inputs: &[Dataset], result: &Dataset) {
+    let images = |dataset: &Dataset| {
+        let full = dataset.variables.values().filter(|variable| variable.is_data());
+        Vec::from_iter(
+            full.filter_map(|variable| Some((variable.full_image_path()?.to_owned(), variable.node.clone()))),
+        )
+    };
+    if inputs.first().is_some_and(|input| input.joined == 0 && images(input) == images(result)) {
+        return;
+    }
+    let stale = result
+        .files
+        .iter()
+        .filter_map(|file| Some((file.clone(), format!("{}{}", file.strip_suffix(ome::XML)?, ome::SOURCE_XML))));
+    context.renamed_files.extend(stale);
 }
 
 /// States the grid of the dataset's one array in its own attributes. With `has_coordinates`, those stay beside it.
