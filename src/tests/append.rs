@@ -90,7 +90,7 @@ fn after_every_fault(names: &[&str], flags: &str, next: impl Fn(&Path, &str, &st
 #[test]
 fn the_same_command_finishes_an_append_after_any_fault() {
     // Without the coordinate, only the append's record keeps the values from being added twice.
-    for (names, flags) in [(&NAMES[..], "--dtype f32"), (&NAMES[..2], "")] {
+    for (names, flags) in [(&NAMES[..], "--each a+0 --dtype u16"), (&NAMES[..2], "")] {
         after_every_fault(names, flags, |folder, line, case| {
             run(folder, line, &Arc::default()).expect(case);
             assert_eq!(checked_length(&folder.join("out"), names, case), NEW, "{case}");
