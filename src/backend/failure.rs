@@ -82,6 +82,10 @@ impl Failure {
                 "{value} lies outside the store's valid range, and would read as missing; \
                  join the two into a new store with --concat"
             ),
+            (Fault::OnFill, _) => format!(
+                "{value} is the store's fill value, which GDAL hides as nodata; accept that with --fill-value {value}, \
+                 or join the two into a new store with --concat"
+            ),
             (Fault::DefaultFill, _) => format!(
                 "{value} is NetCDF's default fill, so it was never written; add --in-nodata {value} to treat it as \
                  missing, or --raw to compute with it"

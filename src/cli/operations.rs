@@ -205,7 +205,8 @@ fn check_names(expressions: &[Expression], is_stored: bool) -> Result<()> {
 
 pub(super) fn fit(flags: &Flags) -> Result<Fit> {
     let Encode { rule, dtype, pack, unpack, nodata, .. } = encode(flags)?;
-    Ok(Fit { rule, dtype, pack, unpack, nodata, has_rounding: flags.rounding.is_some() || flags.numpy })
+    let (has_rounding, has_fill_value) = (flags.rounding.is_some() || flags.numpy, flags.fill_value.is_some());
+    Ok(Fit { rule, dtype, pack, unpack, nodata, has_rounding, has_fill_value })
 }
 
 fn rule(flags: &Flags) -> CastRule {

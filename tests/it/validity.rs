@@ -95,6 +95,19 @@ fn gdal_and_we_agree_on_what_a_fill_value_hides() {
 }
 
 #[test]
+fn an_append_does_not_store_a_value_that_gdal_would_hide() {
+    let desk = Desk::new();
+    for (name, value) in [("first", 1), ("second", 255)] {
+        desk.array(name, &[("t", 1, 1), ("y", 2, 2), ("x", 2, 2)], json!({"proj:code": "EPSG:4326"}), |_| value);
+    }
+    let flags = "out --expr a+0 --dtype u8 --append t";
+    desk.ok(&format!("first {flags}"));
+    desk.refused(&format!("second {flags}"), 1, "--fill-value 255");
+    desk.ok(&format!("second {flags} --fill-value 255"));
+    assert_eq!(desk.values("out"), [[1.0; 4], [255.0; 4]].concat());
+}
+
+#[test]
 fn a_single_array_states_the_grid_that_its_coordinates_gave() {
     let desk = Desk::new();
     desk.stale_map(json!({"grid_mapping": "spatial_ref"}), |_| 1);

@@ -4,10 +4,12 @@ use zarr_convert_kernels::dtype::{DType, Kind, Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{Binary, CastRule, Compare, Event, Fault};
 
+use crate::conventions::geo;
 use crate::dataset::{CfEncoding, Provenance, Variable};
 use crate::expr::{Graph, NodeId, nodes};
 use crate::ops::Pack;
 use crate::ops::encode::decode;
+use crate::zarr::format::Format;
 
 /// What the command says about the encoding of appended values.
 #[derive(Clone, Copy)]
@@ -19,6 +21,8 @@ pub(crate) struct Fit {
     pub nodata: Option<Number>,
     /// True if `--rounding` or `--numpy` says how to round.
     pub has_rounding: bool,
+    /// True if `--fill-value` is given.
+    pub has_fill_value: bool,
 }
 
 impl Fit {
@@ -48,6 +52,21 @@ impl Fit {
             "--append: {subject} is {stored}{packed}, and the command asks for another type or packing; \
              leave out --dtype, --pack and --unpack, or give the store's own"
         )))
+    }
+
+    /// `encoded`, with a fault wherever it holds the fill value that the map `target` has so that GDAL hides nothing. A
+    /// fill value of 0 was not chosen for that.
+    pub(super) fn guard_fill_value(&self, graph: &mut Graph, encoded: Variable, target: &Variable) -> Result<Variable> {
+        let (Some(cf), Some(fill)) = (&target.cf, &target.encoding.fill) else { return Ok(encoded) };
+        let fill = Scalar::from_bytes(cf.dtype, fill);
+        let is_unmarked = cf.dtype.kind() == Kind::Integer && cf.markers().is_empty() && fill.bits() != 0;
+        if self.has_fill_value || !is_unmarked || target.encoding.format != Format::V3 || !geo::is_on_earth(target) {
+            return Ok(encoded);
+        }
+        let values = graph.add(encoded.node.clone());
+        let Some(is_fill) = decode::is_marked(graph, values, &[fill])? else { return Ok(encoded) };
+        let guarded = graph.note(Event::Fault(Fault::OnFill), is_fill, values);
+        Ok(Variable { node: graph.node(guarded).clone(), ..encoded })
     }
 
     fn check_nodata(&self, store: &CfEncoding, subject: &str) -> Result<()> {

@@ -204,7 +204,7 @@ fn encode_for_store(
         fit.check_flags(own, target)?;
     }
     if is_alike && result.time_units(path) == time {
-        return Ok((**own).clone());
+        return fit.guard_fill_value(&mut context.graph, (**own).clone(), target);
     }
     if let Some(cf) = target.cf.as_ref().filter(|_| time.is_none()) {
         // A label is never rounded to fit.
@@ -219,7 +219,9 @@ fn encode_for_store(
             node = fit::guard_valid_range(&mut context.graph, own.numeric()?, (node, cf))?;
         }
         let (node, cf) = (context.graph.node(node).clone(), Some(cf.clone()));
-        return Ok(Variable { node, cf, provenance: Provenance::Converted, has_new_markers: true, ..(**own).clone() });
+        let encoded =
+            Variable { node, cf, provenance: Provenance::Converted, has_new_markers: true, ..(**own).clone() };
+        return fit.guard_fill_value(&mut context.graph, encoded, target);
     }
     let read = Coordinate::read_path(&context.sources, result, path)?;
     context.record_planning_memory(read.column.memory() + Column::reading_memory(&context.sources, own));

@@ -253,9 +253,12 @@ fn is_main(variable: &Variable) -> bool {
 
 /// The data variables of a dataset, less the overviews in its pyramids.
 fn main_variables(input: usize, dataset: &Dataset) -> impl Iterator<Item = InputVariable<'_>> {
-    let label_image = dataset.label_image();
+    let (label_image, is_main_data) = (dataset.label_image(), dataset.main_data_test());
+    let has_data = dataset.data_variables().next().is_some();
     let main = dataset.members().filter(move |(path, variable)| {
-        (variable.is_data() && (path.is_array() || is_main(variable))) || label_image == Some(*path)
+        // A map of classes may be all that a file holds.
+        let is_data = if has_data { is_main_data(variable) } else { variable.role == Role::Classes };
+        (is_data && (path.is_array() || is_main(variable))) || label_image == Some(*path)
     });
     main.map(move |(path, _)| InputVariable { input, path })
 }

@@ -70,13 +70,13 @@ pub(super) fn settle(
             (PendingFill::Marker { unused_fill, .. }, false) => Arc::make_mut(meta).fill = unused_fill.map(bytes),
             (&PendingFill::Unused(first), false) => Arc::make_mut(meta).fill = Some(bytes(first)),
             (&PendingFill::Unused(first), true) => {
-                let (fill, is_unused) = rarest(data.join(path), meta, first)?;
-                Arc::make_mut(meta).fill = Some(bytes(fill));
-                if !is_unused && path == model {
+                let unused = nearest_unused(data.join(path), meta, first)?;
+                Arc::make_mut(meta).fill = Some(bytes(unused.unwrap_or(Scalar::from_bits(first.dtype(), 0))));
+                if unused.is_none() && path == model {
                     let name = if path.is_empty() { "the array".to_owned() } else { printable(path) };
                     attachments.warnings.lock().push(format!(
                         "{name} holds every value of {}, and GDAL takes the fill value that Zarr v3 needs for nodata, so \
-                         it hides {fill}; --zarr-format 2 needs none",
+                         it hides 0; --zarr-format 2 needs none",
                         first.dtype()
                     ));
                 }
@@ -102,25 +102,23 @@ fn holds(folder: Location, meta: &Arc<ArrayMeta>, value: Scalar, sighting: Sight
     Ok(is_held)
 }
 
-/// A value near `first`, which is an end of its type, and whether the stored array lacks it. If the array holds them
-/// all, the value is the rarest of those that were read until that was clear.
-fn rarest(folder: Location, meta: &Arc<ArrayMeta>, first: Scalar) -> Result<(Scalar, bool)> {
+/// The value nearest to `first`, which is an end of its type, that the stored array does not hold.
+fn nearest_unused(folder: Location, meta: &Arc<ArrayMeta>, first: Scalar) -> Result<Option<Scalar>> {
     let (dtype, start) = (first.dtype(), first.number().whole().unwrap_or(0));
-    let mut counts = vec![0u64; MOST_CANDIDATES.min(1 << dtype.bits()) as usize];
-    // A signed type's candidates count up from its least value, and an unsigned type's down from its greatest.
-    let (direction, mut unseen) = (if start < 0 { 1 } else { -1 }, counts.len());
+    let mut is_held = vec![false; MOST_CANDIDATES.min(1 << dtype.bits()) as usize];
+    let mut unseen = is_held.len();
     read_back(folder, meta, |element| {
         let mut bits = [0; 8];
         bits[..element.len()].copy_from_slice(element);
+        // At either end of a type, the bits that differ count the distance.
         let distance = u64::from_le_bytes(bits) ^ first.bits() as u64;
-        if let Some(count) = usize::try_from(distance).ok().and_then(|distance| counts.get_mut(distance)) {
-            unseen -= usize::from(*count == 0);
-            *count += 1;
+        if let Some(is_held) = usize::try_from(distance).ok().and_then(|distance| is_held.get_mut(distance)) {
+            unseen -= usize::from(!std::mem::replace(is_held, true));
         }
         unseen > 0
     })?;
-    let distance = (0..counts.len()).min_by_key(|&distance| counts[distance]).unwrap_or(0);
-    Ok((Scalar::exact(dtype, Number::Int(start + direction * distance as i128)).unwrap_or(first), unseen > 0))
+    let (distance, direction) = (is_held.iter().position(|is_held| !is_held), if start < 0 { 1 } else { -1 });
+    Ok(distance.and_then(|distance| Scalar::exact(dtype, Number::Int(start + direction * distance as i128))))
 }
 
 /// Shows `visit` each element of the stored chunks, up to the end of the chunk in which it gives false.

@@ -148,6 +148,8 @@ pub enum Fault {
     NoMarker,
     /// An integer that cannot become NaN holds NetCDF's default fill.
     DefaultFill,
+    /// A valid value is the fill value that a store was given because it held none.
+    OnFill,
     /// An appended value lies outside the valid range of the store.
     Invalid,
 }
