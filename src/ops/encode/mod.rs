@@ -135,7 +135,7 @@ impl Encode {
                 None => self.physical_values(context, place, variable, stored, dtype),
             };
         }
-        if !is_scaled && !(self.unpack && old.is_packed()) {
+        if !(is_scaled || (self.unpack && old.is_packed())) {
             self.check_unpacked(&variable)?;
             return self.stored_values(context, place.path, variable, stored);
         }
