@@ -3,8 +3,8 @@
 use serde_json::Value;
 use zarr_convert_kernels::dtype::Number;
 
-use super::cf;
 use super::encode::edit;
+use super::{cf, omero};
 use crate::dataset::{AxisKind, Dimension, Variable};
 use crate::expr::Pick;
 use crate::zarr::format::Attributes;
@@ -90,7 +90,7 @@ pub(super) fn keep_colours(result: &mut Variable, located: &Variable) {
     let named = |variable: &Variable| axis(&variable.dims, colours.len()).map(|axis| variable.dims[axis].name.clone());
     if colours.len() > 1 && named(result).is_some() && named(result) == named(located) {
         // What was transparent is missing by now, and the band has other values.
-        let kept = colours.iter().map(|colour| if colour == "alpha" { "undefined".into() } else { colour.clone() });
+        let kept = colours.iter().map(|colour| if colour == "alpha" { omero::OPACITY.into() } else { colour.clone() });
         result.attributes.insert(COLOURS.to_owned(), kept.collect::<Value>());
     }
 }

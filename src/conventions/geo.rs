@@ -6,7 +6,7 @@ use zarr_convert_kernels::error::{Error, Result};
 use super::encode::edit_with_inherited;
 use super::georeference::{GEO_TRANSFORM, is_of_one_grid};
 use super::{crs, multiscales, roles};
-use crate::dataset::{AxisKind, Dimension, Variable};
+use crate::dataset::{AxisKind, Dataset, Dimension, Variable, VariablePath};
 use crate::expr::Pick;
 use crate::zarr::format::{ArrayMeta, Attributes};
 
@@ -146,6 +146,15 @@ pub(crate) fn check_cut(variable: &Variable, picks: &[Pick]) -> Result<()> {
 /// Copies a variable's inherited attributes into its own, so that it can be written without its groups.
 pub(crate) fn adopt_inherited(variable: &mut Variable) {
     edit_with_inherited(variable, |own, inherited| own.extend((*std::mem::take(inherited)).clone()));
+}
+
+/// Whether a coordinate of the variable at `path` holds longitudes, whatever it is called.
+pub(crate) fn has_longitudes(dataset: &Dataset, path: &VariablePath) -> bool {
+    let variable = &dataset.variables[path];
+    let names = roles::coordinate_names(variable.dimension_names(), &variable.attributes);
+    names
+        .filter_map(|name| dataset.variables.get(&dataset.resolve(path, name)?))
+        .any(|found| !found.dims.is_empty() && is_longitude(found))
 }
 
 /// Whether a coordinate holds longitudes, by its units and its names.

@@ -20,11 +20,13 @@ const NAMED_COLOURS: [(&str, &str); 8] = [
 
 /// GDAL's names for the samples of a pixel that state a colour.
 #[rustfmt::skip]
-const SAMPLE_COLOURS: [(&str, &str); 7] = [
+const SAMPLE_COLOURS: [(&str, &str); 8] = [
     ("red", "FF0000"), ("green", "00FF00"), ("blue", "0000FF"), ("cyan", "00FFFF"), ("magenta", "FF00FF"),
-    ("yellow", "FFFF00"), (ALPHA, WHITE),
+    ("yellow", "FFFF00"), (ALPHA, WHITE), (OPACITY, WHITE),
 ];
 pub(crate) const ALPHA: &str = "alpha";
+/// A band that was computed from an alpha band. It is not shown, and hides nothing.
+pub(super) const OPACITY: &str = "opacity";
 
 pub(crate) fn colour_of_sample(name: &str) -> Option<&'static str> {
     SAMPLE_COLOURS.iter().find(|(sample, _)| *sample == name).map(|(_, colour)| *colour)
@@ -73,7 +75,7 @@ pub(crate) fn complete(
     let new = |place: usize| {
         let (label, sample) = (labels.get(place).map_or("", String::as_str), samples.get(place).copied().unwrap_or(""));
         match colour_of_sample(sample) {
-            Some(colour) => channel(sample, colour, limits, sample != ALPHA),
+            Some(colour) => channel(sample, colour, limits, sample != ALPHA && sample != OPACITY),
             None if sample == "gray" => channel(label, WHITE, limits, true),
             None => channel(label, usual_colour(label, place, count), limits, place < PALETTE.len()),
         }

@@ -68,6 +68,11 @@ impl Dataset {
         self.variables.get(path).map(|variable| variable.georeference.grid(mapping)).unwrap_or_default()
     }
 
+    /// The path of the mask of the variable at `path`.
+    pub fn mask_path(&self, path: &VariablePath) -> Option<VariablePath> {
+        self.resolve(path, self.mask(path)?.0)
+    }
+
     /// The mask of the variable at `path`, and its name.
     pub fn mask(&self, path: &VariablePath) -> Option<(&str, &Variable)> {
         let name = self.variables.get(path)?.cf.as_ref()?.validity.mask.as_deref()?;

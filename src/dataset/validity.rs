@@ -12,6 +12,8 @@ pub(crate) struct Validity {
     pub undeclared: Option<Scalar>,
     /// True for a computed integer or bool that can be missing. Until it is encoded, it is held as floats with NaN.
     pub is_nullable: bool,
+    /// True for a mask that `--drop` has named. It stays until the values that it hides are encoded.
+    pub is_dropped_mask: bool,
 }
 
 /// The stored values that an input declares valid. It may give each end alone, both as a pair, or all three.

@@ -10,7 +10,9 @@ use crate::zarr::format::{Attributes, Format, json};
 const MOST_SHOWN: usize = 60;
 
 fn is_storage(key: &str) -> bool {
+    // The values that a range makes missing are compared instead of the range.
     cf::is_encoding(key)
+        || cf::is_valid_range(key)
         || ["_ARRAY_DIMENSIONS", "_Encoding", "_ChunkSizes", "_NCProperties", "dtype"].contains(&key)
         || key.starts_with("_Quantize")
 }

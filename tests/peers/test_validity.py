@@ -355,3 +355,71 @@ def test_a_measure_that_is_given_alone_is_data(model, tmp_path):
     convert(model, tmp_path / "group.zarr", "--var", "area", "--each", "a/1e6", "--dtype", "f32")
     assert_array_equal(read(tmp_path / "array.zarr"), load(model).area.astype("f4"), strict=True)
     assert_array_equal(read(tmp_path / "group.zarr/area"), (load(model).area / 1e6).astype("f4"), strict=True)
+
+
+def test_a_dropped_mask_leaves_its_marks(tmp_path):
+    given = geotiff(tmp_path / "in.tif", np.uint8([[1, 2], [3, 4]]), np.array([[False, True], [True, True]]))
+    assert "--nodata" in fail(given, tmp_path / "out.zarr", "--drop", "mask", status=DATA_AT_FAULT)
+    for flags in [["--nodata", "0"], ["--dtype", "f32"], ["--each", "a*1"]]:
+        convert(given, tmp_path / "out.zarr", "--drop", "mask", "--overwrite", *flags)
+        assert "mask" not in load(tmp_path / "out.zarr")
+        assert_array_equal(load(tmp_path / "out.zarr").band_data, [[nan, 2], [3, 4]])
+
+
+@pytest.mark.parametrize("flags", ["", "--zarr-format 2"])
+def test_in_nodata_and_the_default_fill_are_both_missing(tmp_path, flags):
+    convert(
+        netcdf(tmp_path / "in.nc", np.int16([3, -32767, 5])), tmp_path / "out.zarr", "--in-nodata", 3, *flags.split()
+    )
+    assert_array_equal(load(tmp_path / "out.zarr").v, [nan, nan, 5])
+
+
+@pytest.mark.parametrize(
+    ("opacity", "nodata", "flags", "expected"),
+    [
+        (1, None, "--pyramid 2", 9),
+        (255, 255, "--pyramid 2", 9),
+        (255, None, "--pyramid 2 --downsample min", 9),
+        (255, 0, "--dtype i16 --nodata -1", [[nan, nan], [nan, 9]]),
+        (255, None, "--nodata 0 --out-of-range clamp", [[nan, nan], [nan, 9]]),
+    ],
+)
+def test_an_alpha_band_keeps_hiding_just_what_it_hid(tmp_path, opacity, nodata, flags, expected):
+    bands = np.uint8([[[5, 6], [7, 9]]] * 3 + [[[0, 0], [0, opacity]]])
+    given = geotiff(tmp_path / "in.tif", bands, photometric="rgb", alpha="yes", nodata=nodata)
+    convert(given, tmp_path / "out.zarr", *flags.split())
+    assert_array_equal(value(tmp_path / "out.zarr" / ("1" if "pyramid" in flags else ""), "band_data[0]"), expected)
+
+
+def test_a_map_is_known_by_its_longitudes_and_its_areas_get_room(tmp_path):
+    dims, area = ("yt", "xt"), {"valid_range": [0, 30000]}
+    variables = {"cover": (dims, np.uint8([[10, 10], [10, 90]]), {"cell_measures": "area: area"})}
+    variables["area"] = (dims, np.full((2, 2), 20000, "i2"), area)
+    coords = {"yt": ("yt", [0.0, 1], {"units": "degrees_north"}), "xt": ("xt", [0.0, 1], {"units": "degrees_east"})}
+    convert(save(tmp_path / "in.zarr", variables, coords=coords), tmp_path / "out.zarr", "--pyramid", 2)
+    assert (value(tmp_path / "out.zarr/1", "cover"), value(tmp_path / "out.zarr/1", "area")) == ([[10]], [[80000]])
+
+
+def test_a_single_array_keeps_the_labels_that_line_it_up(tmp_path):
+    coords = {"band": ["red", "nir"], "lat": [-60.0, 0, 10], "lon": [0.0, 1]}
+    data = xr.Dataset({"v": (list(coords), np.arange(12.0).reshape(2, 3, 2))}, coords)
+    data.to_netcdf(tmp_path / "a.nc")
+    data.isel(band=[1, 0], lat=[2, 1, 0]).to_netcdf(tmp_path / "b.nc")
+    convert(tmp_path / "b.nc", tmp_path / "b.zarr", "--expr", "v*1")
+    assert json.loads(succeed(tmp_path / "a.nc", tmp_path / "b.zarr", "-", "--expr", "max(abs(a-b))")) == 0
+
+
+def test_one_stored_time_meets_its_own_month(tmp_path):
+    data = xr.Dataset({"v": ("time", np.arange(90.0))}, {"time": xr.date_range("2020-01-01", periods=90)})
+    data.groupby("time.month").mean().to_netcdf(tmp_path / "normal.nc")
+    data.isel(time=40).expand_dims(x=2).to_netcdf(tmp_path / "one.nc")
+    assert value(tmp_path / "one.nc", "v - n", "-i", f"n={tmp_path}/normal.nc") == [40 - 45] * 2
+
+
+def test_equal_stamps_of_other_periods_do_not_meet(tmp_path):
+    for name, bounds in {"a": [[0, 31], [31, 59]], "b": [[31, 59], [59, 90]]}.items():
+        time = ("time", [31, 59], {"units": "days since 2001-01-01", "bounds": "edges"})
+        save(tmp_path / name, {"v": ("time", [1.0, 2]), "edges": (("time", "nv"), bounds)}, coords={"time": time})
+    command = [tmp_path / "a", tmp_path / "b", "-", "--expr", "a-b"]
+    assert "bounds" in fail(*command, status=DATA_AT_FAULT)
+    assert json.loads(succeed(*command, "--drop", "edges")) == [0, 0]

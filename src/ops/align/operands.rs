@@ -12,8 +12,12 @@ use super::{Meeting, Mismatch, Placement, align, arrange, auxiliary};
 use crate::conventions::cf::flags::FlagMeanings;
 use crate::dataset::{ARRAY, AxisKind, Dataset, Dimension, Spacing, Variable};
 use crate::expr::{Alignment, AxisDirection, AxisMap, AxisPair, Dim, LabelOrder, Locator, Origin};
+use crate::ops::coordinates::labelling::Labelling;
 use crate::source::Sources;
+use crate::time::dates::{Instant, SECOND};
 
+/// Two periods are one if their middles are this close. Some writers end a day a second or a minute early.
+const PERIOD_TOLERANCE: Instant = 60 * SECOND;
 /// The most labels that are kept. A long sum aligns every operand with the first, whose labels are then read once.
 const MOST_CACHED: usize = 16;
 
@@ -154,6 +158,7 @@ impl<'a> Aligner<'a> {
                 Locator::Labels => {
                     for &pair in &axes {
                         on_one_grid.extend(self.check_labels(pair)?.then_some(pair));
+                        self.check_periods(pair)?;
                     }
                 }
                 Locator::Transform if self.check_transforms(&axes)? => on_one_grid = axes,
@@ -249,6 +254,33 @@ impl<'a> Aligner<'a> {
             )),
             false => grid_mismatch(why.to_string()),
         })
+    }
+
+    /// Refuses times that have the same stamps, but bounds that make them other periods.
+    fn check_periods(&self, pair @ AxisPair { len, kept, other }: AxisPair) -> Result<()> {
+        let (Some(own), Some(theirs)) = (self.label_source(kept)?, self.label_source(other)?) else { return Ok(()) };
+        let has_bounds = |origin: Origin| {
+            let (operand, name) = (&self.operands[origin.operand], self.dimension(origin).name.as_deref());
+            name.and_then(|name| operand.bounds(&operand.resolve(ARRAY, name)?)).is_some()
+        };
+        if own.is_one_grid(&theirs) || !has_bounds(kept) || !has_bounds(other) {
+            return Ok(());
+        }
+        let [one, two] = [kept, other].map(|origin| {
+            let labelling =
+                Labelling::along(self.sources, (&self.operands[origin.operand], ARRAY), self.dimension(origin), true)?;
+            Ok::<_, Error>(labelling.and_then(Labelling::into_instants))
+        });
+        let (Some((_, one)), Some((_, two))) = (one?, two?) else { return Ok(()) };
+        let is_apart = |&i: &u64| match (one.get(kept.map.at(i) as usize), two.get(other.map.at(i) as usize)) {
+            (Some(one), Some(two)) => (one - two).abs() > PERIOD_TOLERANCE,
+            _ => false,
+        };
+        let (Some(position), [first, second]) = ((0..len).find(is_apart), self.subjects(pair)) else { return Ok(()) };
+        Err(Error::data(format!(
+            "the times of {first} and {second} have bounds that make them other periods, first at position {position}; \
+             to go by their stamps alone, --drop the bounds"
+        )))
     }
 
     /// Refuses rotated transforms that put pixels in different places. Returns true if both have the same transform.

@@ -194,12 +194,14 @@ impl<'a> Names<'a> {
         }
     }
 
-    /// The variable of `--each`, or the only data variable of all the inputs, where overviews do not count.
+    /// The variable of `--each`, or the only data variable of the inputs, where overviews do not count, nor `-i` beside `IN`.
     fn only_array(&self) -> Option<InputVariable<'a>> {
         if let Some(&each) = self.given.get(super::EACH_NAME) {
             return Some(each);
         }
-        let mut all = self.inputs.iter().enumerate().flat_map(|(input, dataset)| main_variables(input, dataset));
+        let has_unnamed = self.inputs.iter().any(|dataset| dataset.binding.is_none());
+        let inputs = self.inputs.iter().enumerate().filter(|(_, dataset)| dataset.binding.is_none() || !has_unnamed);
+        let mut all = inputs.flat_map(|(input, dataset)| main_variables(input, dataset));
         all.next().filter(|_| all.next().is_none())
     }
 

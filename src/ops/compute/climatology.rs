@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use zarr_convert_kernels::error::{Error, Result, printable};
 
-use crate::dataset::{Dataset, Dimension};
+use crate::conventions::roles;
+use crate::dataset::{Dataset, Dimension, VariablePath};
 use crate::expr::{Pick, TimeGrouper};
 use crate::ops::coordinates::labelling::{Labelling, as_times};
 use crate::ops::coordinates::labels::CoordinateLabels;
@@ -59,7 +60,7 @@ pub(super) fn groups(name: &str, len: u64, labels: Option<CoordinateLabels>) -> 
     Ok(TimeGrouper::Parts { name, values: (0..labels.len()).map(value).collect::<Result<_>>()? })
 }
 
-/// The time that `picks` takes from a dataset, if it takes one and drops its dimension.
+/// The time that `picks` takes from a dataset, if it takes one and drops its dimension, or else its one scalar time.
 fn only_time(sources: &Sources, dataset: &Dataset, picks: &[Vec<Pick>]) -> Result<Option<(Calendar, Option<Instant>)>> {
     for ((path, variable), picks) in dataset.variables.iter().zip(picks).filter(|((_, own), _)| own.is_data()) {
         for (dim, pick) in variable.dims.iter().zip(picks) {
@@ -68,6 +69,17 @@ fn only_time(sources: &Sources, dataset: &Dataset, picks: &[Vec<Pick>]) -> Resul
                     Labelling::along(sources, (dataset, path), &named, true)?.and_then(Labelling::into_instants);
                 return Ok(times.map(|(calendar, times)| (calendar, times.get(position as usize))));
             }
+        }
+        let scalars = roles::describing(&variable.attributes).filter_map(|name| dataset.resolve(path, name));
+        let is_time = |found: &VariablePath| {
+            dataset.variables.get(found).is_some_and(|own| own.dims.is_empty() && own.time_units().is_some())
+        };
+        if let [only] = &Vec::from_iter(scalars.filter(is_time))[..]
+            && variable.dims.iter().all(|dim| as_times(dataset, path, dim).is_none())
+            && let Some(CoordinateLabels::Times(calendar, times)) =
+                CoordinateLabels::read(sources, &dataset.variables[only])?
+        {
+            return Ok(Some((calendar, times.get(0))));
         }
     }
     Ok(None)

@@ -18,6 +18,7 @@ use zarr_convert_kernels::kernel::{Binary, CastRule, Overflow};
 
 use self::cast::Caster;
 pub(crate) use self::lost_masks::ApplyLostMasks;
+pub(super) use self::lost_masks::apply_mask;
 pub(crate) use self::scale::{Pack, Rescale};
 use super::{Context, Operation, Outcome};
 use crate::conventions::{self, bands, cf, ome};
@@ -77,6 +78,7 @@ impl Operation for Encode {
                 dataset.variables[place] =
                     Arc::new(encode.variable(context, dataset, Place { path, is_plate }, variable)?);
             }
+            lost_masks::apply_dropped_masks(&mut context.graph, dataset)?;
             if self.rescale.is_some() {
                 self.rescale_windows(context, dataset)?;
             }
@@ -174,6 +176,19 @@ impl Encode {
                 None => Some(physical),
             }
         });
+        if let Some(cf) = variable
+            .cf
+            .as_mut()
+            .filter(|_| old.has_physical_range() && keeps_range && self.dtype.is_none_or(DType::has_nan))
+        {
+            // The code nearest to a limit is valid, and may unpack to just beyond it.
+            let [least, greatest] = old.limits().map(|code| code.map(|code| code.number().to_f64() * scale + offset));
+            let widened = |end: Option<Number>, code: Option<f64>, outer: fn(f64, f64) -> f64| {
+                Some(Number::Float(outer(end?.to_f64(), code.unwrap_or(f64::NAN))))
+            };
+            let ends = cf.validity.range.ends();
+            cf.validity.range.set([widened(ends[0], least, f64::min), widened(ends[1], greatest, f64::max)]);
+        }
         self.physical_values(context, place, variable, node, dtype)
     }
 

@@ -65,7 +65,10 @@ impl Encode {
         let lost_marker = old.validity.undeclared.filter(|_| new.validity.undeclared.is_none());
         let lost = decode::is_marked(graph, node, lost_marker.as_slice())?;
         let outside = if is_lossless { None } else { decode::is_outside(graph, node, &old)? };
-        let mut unmarked = either(graph, lost, outside);
+        // A new marker may replace the 0 of an alpha band, so it goes to the pixels that the band hides too.
+        let transparent = if are_kept || after.is_empty() { None } else { decode::hidden_by(graph, &variable, None)? };
+        let outside_or_transparent = either(graph, outside, transparent);
+        let mut unmarked = either(graph, lost, outside_or_transparent);
         if unmarked.is_some() && after.is_empty() {
             let kept = decode::is_marked(graph, node, old.validity.undeclared.as_slice())?;
             new.validity.undeclared = new.validity.undeclared.or(Scalar::nan(dtype));
@@ -94,6 +97,9 @@ impl Encode {
             }
         };
         variable.attributes.shift_remove(cf::UNSIGNED);
+        if !keeps_bits {
+            cf::drop_palette(&mut variable.attributes);
+        }
         variable.cf = Some(new);
         self.cast_range(&mut variable, (&old, stored), keeps_bits);
         if let Some(outside) = outside.filter(|_| after.is_empty()) {

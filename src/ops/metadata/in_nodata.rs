@@ -26,6 +26,10 @@ impl InNodata {
             }
         }
         cf.validity.undeclared = cf.validity.undeclared.filter(|fill| !cf.markers().contains(fill));
+        if cf.validity.markers.fill.is_some() {
+            // The attribute that would declare the default fill is taken now, so it is a marker like the others.
+            cf.declare_marker();
+        }
         let variable = Arc::make_mut(variable);
         variable.has_new_markers = cf.validity.markers != variable.numeric()?.validity.markers;
         variable.cf = Some(cf);

@@ -7,8 +7,11 @@ use zarr_convert_kernels::error::{Result, printable};
 use super::transforms;
 use crate::conventions::{self, crs, geo, georeference, ome, references};
 use crate::dataset::{ARRAY, Dataset, Provenance};
-use crate::ops::Context;
+use crate::ops::{Context, CoordinateLabels, is_band};
 use crate::store::split;
+
+/// The most labels of one dimension that an attribute takes.
+const MOST_LABELS: u64 = 100_000;
 
 /// Gives a single array its CRS and transform, and takes out of every attribute the names of arrays that are not there.
 /// `is_beside` tells whether the group that a single array joins has an array of some name.
@@ -28,6 +31,8 @@ pub(crate) fn make_self_contained(
         if !is_placed_by_group && (geo::is_on_earth(array) || dataset.grid(ARRAY).is_stated()) {
             state_grid(context, dataset, has_coordinates)?;
         }
+        record_labels(context, dataset, &is_beside)?;
+        conventions::encode(dataset);
         references::drop_dangling(&mut dataset.variables[ARRAY], is_beside, was_given);
         return Ok(());
     }
@@ -47,6 +52,27 @@ pub(crate) fn make_self_contained(
         }
     }
     conventions::encode(dataset);
+    Ok(())
+}
+
+/// Gives the dataset's one array the labels that it needs to line up with others, and that no transform can state: the
+/// names of its bands, and the uneven coordinates of its map.
+fn record_labels(context: &Context, dataset: &mut Dataset, is_beside: impl Fn(&str) -> bool) -> Result<()> {
+    let array = dataset.variables[ARRAY].clone();
+    let is_unplaced = geo::is_on_earth(&array) && dataset.grid(ARRAY).transform.is_none();
+    for (axis, dim) in
+        array.dims.iter().enumerate().filter(|(_, dim)| dim.axis.labels.is_empty() && dim.len <= MOST_LABELS)
+    {
+        let Some(coordinate) = dataset.coordinate(ARRAY, dim)?.filter(|_| !dim.name.as_deref().is_some_and(&is_beside))
+        else {
+            continue;
+        };
+        let is_needed = if coordinate.cf.is_none() { is_band(dim) } else { is_unplaced && dim.axis.is_on_map() };
+        if is_needed && let Some(labels) = CoordinateLabels::read(&context.sources, coordinate)? {
+            Arc::make_mut(&mut dataset.variables[ARRAY]).dims[axis].axis.labels =
+                (0..labels.len()).map(|i| labels.text(i)).collect();
+        }
+    }
     Ok(())
 }
 

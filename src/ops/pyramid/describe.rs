@@ -32,7 +32,7 @@ impl Operation for DescribeImage {
                 let is_depth = self.sizes.iter().any(|(name, ..)| name == "z");
                 name_dimensions(context, variable, !self.channels.is_empty() && !is_depth);
                 let group = variable.pyramid.as_ref().and_then(|level| dataset.groups.get(&level.image));
-                self.set_sizes(variable);
+                self.set_sizes(variable, dataset.file_format.is_some());
                 has_channels |= variable.is_data()
                     && self.set_channels(variable, group.map_or(&Attributes::new(), |group| &group.attributes))?;
             }
@@ -52,7 +52,8 @@ impl Operation for DescribeImage {
 }
 
 impl DescribeImage {
-    fn set_sizes(&self, variable: &mut Variable) {
+    /// With `is_on_stage` the image's start is a position of the stage, and no offset in pixels.
+    fn set_sizes(&self, variable: &mut Variable, is_on_stage: bool) {
         for dim in &mut variable.dims {
             let Some((_, size, unit)) = self.sizes.iter().find(|(name, ..)| Some(name) == dim.name.as_ref()) else {
                 continue;
@@ -61,6 +62,13 @@ impl DescribeImage {
             let step = size * dim.pyramid.level_zero.as_ref().map_or(1.0, |level_zero| level_zero.factor);
             let start =
                 dim.axis.spacing.as_ref().filter(|old| old.step != 0.0).map_or(0.0, |old| old.start / old.step * step);
+            let on_stage = dim
+                .axis
+                .spacing
+                .as_ref()
+                .filter(|_| is_on_stage)
+                .and_then(|old| Unit::parse(old.unit.as_deref()?)?.convert(old.start, (*unit)?));
+            let start = on_stage.unwrap_or(start);
             dim.axis.spacing = Some(Spacing { start, step, unit: unit.map(|unit| unit.name.into()) });
         }
     }

@@ -4,19 +4,23 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use zarr_convert_kernels::dtype::Kind;
+use zarr_convert_kernels::dtype::{DType, Kind, Scalar};
 use zarr_convert_kernels::error::{Error, Result, printable};
 use zarr_convert_kernels::kernel::Downsample;
 
 use super::recipe::as_stored;
 use super::{LevelRecipe, Levels, Method, halvings, method_for};
 use crate::conventions::multiscales::{self, NewLevel};
-use crate::conventions::{classes, crs, geo, georeference, roles};
-use crate::dataset::{ARRAY, AxisKind, Dataset, Dimension, Provenance, Role, Variable, VariablePath, candidates};
-use crate::expr::{AxisMap, Pick};
+use crate::conventions::{cf, classes, crs, geo, georeference, roles};
+use crate::dataset::{
+    ARRAY, AxisKind, CfEncoding, Dataset, Dimension, Provenance, Role, Variable, VariablePath, candidates,
+};
+use crate::expr::{AxisMap, Graph, Pick};
 use crate::ops::Context;
 use crate::ops::coordinates::labelling::Labelling;
+use crate::ops::encode::decode;
 use crate::ops::metadata::transforms;
+use crate::ops::selection::alpha::colours_as_masks;
 use crate::ops::selection::take::take_blocks;
 use crate::store::{is_array_name, join, split};
 use crate::zarr::Group;
@@ -35,6 +39,7 @@ fn first_map(dataset: &Dataset) -> Option<&VariablePath> {
             .count()
             >= 2;
         has_degrees
+            || geo::has_longitudes(dataset, path)
             || dataset.grid_mapping(path).is_some()
             || dataset.grid(path).crs.is_some()
             || dataset.grid(path).transform.is_some()
@@ -60,7 +65,8 @@ pub(super) fn pyramid(
     levels: Levels,
     method: Option<Downsample>,
 ) -> Result<Dataset> {
-    let full = as_named_group(dataset);
+    let mut full = colours_as_masks(&mut context.graph, &as_named_group(dataset))?;
+    make_room_for_sums(&mut context.graph, &mut full)?;
     let path = first_map(&full).ok_or_else(|| Error::usage("there is no map"))?.clone();
     let (mut described, mut all) = (vec![grid_of(context, &full, &path, [1, 1])?], vec![full]);
     let mut pixel = described[0].transform.map_or([1.0; 2], |[a, b, _, d, e, _]| [b.hypot(e), a.hypot(d)]);
@@ -88,9 +94,8 @@ pub(super) fn pyramid(
     for (number, recipes) in recipes.into_iter().skip(1).enumerate() {
         let place = |number: usize, path: &str| join(&number.to_string(), path);
         for (path, mut recipe) in recipes {
-            if let Some((name, mask)) = all[number].mask(&path)
-                && let Some(found) = all[number].resolve(&path, name)
-            {
+            if let Some(found) = all[number].mask_path(&path) {
+                let mask = &all[number].variables[&found];
                 recipe.mask = Some(as_stored(&mut context.graph, mask, &place(number, &found), &mask.shape())?);
             }
             context.methods.insert(place(number + 1, &path), recipe.method.name());
@@ -142,6 +147,25 @@ fn as_named_group(mut dataset: Dataset) -> Dataset {
         Arc::make_mut(&mut variable.encoding).dimensions.get_or_insert_with(|| vec![None; variable.dims.len()]);
     }
     dataset
+}
+
+/// Makes each cell measure plain floats, unless it is. Every level has the encoding of the first, and sums outgrow
+/// integers, packings and valid ranges.
+fn make_room_for_sums(graph: &mut Graph, dataset: &mut Dataset) -> Result<()> {
+    for measure in dataset.variables.values_mut().filter(|variable| variable.role == Role::CellMeasure) {
+        let has_room = |cf: &CfEncoding| {
+            matches!(cf.dtype, DType::Float32 | DType::Float64) && !cf.is_packed() && cf.limits() == [None; 2]
+        };
+        let Some(old) = measure.cf.clone().filter(|cf| !has_room(cf)) else { continue };
+        let (measure, nan) = (Arc::make_mut(measure), Scalar::nan(DType::Float64));
+        let stored = graph.add(measure.node.clone());
+        let values = decode::physical(graph, stored, &old.masking())?;
+        let values = graph.convert(values, DType::Float64);
+        cf::replace_encoding(measure, Some(CfEncoding::plain(DType::Float64, nan)));
+        (measure.node, measure.provenance, measure.has_new_markers) =
+            (graph.node(values).clone(), Provenance::Converted, true);
+    }
+    Ok(())
 }
 
 /// The grid of the map at `path`. Without a transform, evenly spaced coordinates give one.

@@ -4,6 +4,7 @@ use zarr_convert_kernels::dtype::{DType, Number};
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{Binary, CastRule, Downsample, MOST_MEMBERS, Op, Overflow, Unary};
 
+use crate::conventions::bands::Transparency;
 use crate::conventions::classes::is_classes;
 use crate::dataset::{CfEncoding, Dimension, Variable};
 use crate::expr::derived::{self, WindowedArgument};
@@ -99,6 +100,7 @@ impl LevelRecipe {
     ) -> Result<()> {
         let blocks = Blocks { above: &above.shape, level, factors: &self.factors };
         let node = blocks.values(graph, above.node, hidden, self.method).map_err(|error| error.at(&level.subject))?;
+        let node = blocks.with_alpha(graph, above.node, node, self.method)?;
         level.node = graph.node(node).clone();
         Ok(())
     }
@@ -150,6 +152,25 @@ impl Blocks<'_> {
             (CfEncoding::plain(graph.dtype(present), None), CfEncoding { scale: None, offset: None, ..cf.clone() });
         let encoded = reencode(graph, present, &own, &unpacked, CastRule { overflow, ..CastRule::default() })?;
         Ok(graph.apply(Op::Select(cf.dtype), &[is_empty, nearest, encoded]))
+    }
+
+    /// `values` with an alpha band that hides a block only if it hid all of it. No marker applies to that band.
+    fn with_alpha(&self, graph: &mut Graph, stored: NodeId, values: NodeId, method: Method) -> Result<NodeId> {
+        let alpha = Transparency::of(self.level).filter(|own| own.is_alpha && method != Downsample::Nearest.into());
+        let Some(Transparency { axis, keys, .. }) = alpha else { return Ok(values) };
+        let dtype = graph.dtype(values);
+        let unmarked = &CfEncoding::plain(dtype, None);
+        let mut opacity = self.downsampled(graph, stored, Downsample::Max, unmarked)?;
+        if method == Downsample::Mean.into() {
+            let (mean, one) =
+                (self.downsampled(graph, stored, Downsample::Mean, unmarked)?, graph.number(dtype, Number::Int(1))?);
+            let least = if dtype.has_nan() { mean } else { nodes::binary(graph, Binary::Minimum, opacity, one)? };
+            opacity = nodes::binary(graph, Binary::Maximum, mean, least)?;
+        }
+        let is_alpha = (0..self.level.dims[axis].len).map(|band| Number::Int((band == keys[0].0).into()));
+        let is_alpha = nodes::table(graph, axis_of(axis, self.factors.len()), DType::Bool, is_alpha)?;
+        let opacity = graph.convert(opacity, dtype);
+        Ok(graph.apply(Op::Select(dtype), &[is_alpha, opacity, values]))
     }
 
     fn downsampled(&self, graph: &mut Graph, node: NodeId, method: Downsample, cf: &CfEncoding) -> Result<NodeId> {

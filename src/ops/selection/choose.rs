@@ -96,7 +96,7 @@ impl Operation for Choose {
         }
         let mut picks = match selector {
             Some(selector) => selector.all_picks(context, &chosen, &self.expressions)?,
-            None if targets.is_none() => return Ok(Outcome::Ready(chosen)),
+            None if targets.is_none() && !chosen.iter().any(is_climatology) => return Ok(Outcome::Ready(chosen)),
             None => chosen
                 .iter()
                 .map(|dataset| dataset.variables.values().map(|variable| variable.all()).collect())
@@ -113,4 +113,10 @@ impl Operation for Choose {
         }
         shared.restore(selected).map(Outcome::Ready)
     }
+}
+
+/// Whether an operand has the dimension of a stored climatology, which an operand of one time selects from.
+fn is_climatology(dataset: &Dataset) -> bool {
+    let mut names = dataset.data_variables().flat_map(|(_, variable)| variable.dimension_names());
+    dataset.binding.is_some() && names.any(|name| crate::expr::TimeGrouper::STORED_PARTS.contains(&name))
 }

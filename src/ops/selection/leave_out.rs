@@ -58,6 +58,13 @@ impl Operation for LeaveOut {
             has_matched.fetch_or(!paths.is_empty(), Relaxed);
             gone.extend(paths);
         }
+        let masks =
+            dataset.variables.keys().filter(|path| !gone.contains(*path)).filter_map(|path| dataset.mask_path(path));
+        for mask in Vec::from_iter(masks).into_iter().filter(|mask| gone.remove(mask)) {
+            if let Some(cf) = &mut Arc::make_mut(&mut dataset.variables[&mask]).cf {
+                cf.validity.is_dropped_mask = true;
+            }
+        }
         leave_out(&mut dataset, &gone).map(|()| dataset)
     }
 }

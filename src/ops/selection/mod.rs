@@ -1,6 +1,6 @@
 //! Operations that keep some variables, or some positions of them.
 
-mod alpha;
+pub(super) mod alpha;
 pub(super) mod by_label;
 pub(super) mod by_position;
 pub(super) mod choose;

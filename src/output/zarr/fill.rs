@@ -92,5 +92,11 @@ pub(super) fn choose(
 fn keeps_fill(draft: &Draft) -> bool {
     let variable = draft.variable;
     let is_recoded = variable.provenance == Provenance::Computed || (!draft.is_untouched && variable.has_new_markers);
-    !is_recoded && variable.encoding.fill.is_some() && draft.inputs.iter().all(|input| input.files().is_empty())
+    // A cast to narrower integers may give other elements the fill value.
+    let (old, new) = (variable.encoding.element.dtype(), draft.request.dtype);
+    let is_narrowed = !draft.is_untouched && !new.has_nan() && old.is_some_and(|old| !new.holds(old));
+    !is_recoded
+        && !is_narrowed
+        && variable.encoding.fill.is_some()
+        && draft.inputs.iter().all(|input| input.files().is_empty())
 }

@@ -10,7 +10,7 @@ use super::geokeys::{self, GEO_KEY_DIRECTORY, GeoKeys};
 use super::sidecars::{CrsText, Sidecars};
 use super::stack::Stack;
 use super::{Tiff, gdal, mask, page, plain};
-use crate::conventions::{crs, georeference};
+use crate::conventions::{crs, geo, georeference};
 use crate::dataset::Affine;
 use crate::source::file::{FileArray, FileTree, Inline};
 use crate::store::join;
@@ -198,7 +198,8 @@ fn read_image(tiff: &Tiff, ifd: &Ifd, sidecars: &Sidecars, has_declared_crs: boo
             tree.arrays.push(("x".to_owned(), Ok(centres("x", columns, c, a, is_geographic))));
             tree.arrays.push(("y".to_owned(), Ok(centres("y", rows, f, e, is_geographic))));
         } else {
-            own.extend(attributes(json!({"spatial:dimensions": ["y", "x"], "spatial:transform": affine})));
+            geo::state_dimensions(&mut own, ["y", "x"].map(str::to_owned));
+            own.insert("spatial:transform".to_owned(), affine.to_vec().into());
         }
     }
     // With a transform the map is already rectified, and the control points describe the sensor's image.

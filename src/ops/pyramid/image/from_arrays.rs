@@ -9,10 +9,11 @@ use crate::conventions::ome_axes::AxisType;
 use crate::conventions::ome_units::Unit;
 use crate::conventions::{self, geo, roles};
 use crate::dataset::pyramid::ImageLevel;
-use crate::dataset::{AxisKind, Dataset, Dimension, Spacing, Variable, VariablePath};
+use crate::dataset::{ARRAY, AxisKind, Dataset, Dimension, Spacing, Variable, VariablePath};
 use crate::expr::{AxisMap, Pick};
 use crate::ops::Context;
 use crate::ops::coordinates::labels::CoordinateLabels;
+use crate::ops::encode::apply_mask;
 use crate::ops::pyramid::describe::name_dimensions;
 use crate::ops::selection::take::take;
 use crate::store::{ancestors, join, split};
@@ -24,7 +25,10 @@ const EVENNESS: f64 = 1e-4;
 
 /// Each data variable as an image of one level: the only one at the root, and several each at its own path.
 pub(in crate::ops::pyramid) fn from_arrays(context: &mut Context, dataset: &Dataset) -> Result<Dataset> {
-    let dataset = &ascending(context, dataset)?;
+    let mut dataset = ascending(context, dataset)?;
+    // The mask of a single array is not written.
+    apply_mask(&mut context.graph, &mut dataset, ARRAY)?;
+    let dataset = &dataset;
     let data = Vec::from_iter(dataset.data_variables());
     if data.is_empty() {
         return Err(Error::usage("there is no data variable to make an image of"));

@@ -16,7 +16,8 @@ use crate::conventions::ome_units::Unit;
 use crate::conventions::{self, geo, ome, omero, roles};
 use crate::dataset::pyramid::ImageLevel;
 use crate::dataset::{Dataset, Dimension, Provenance, Spacing, Variable, VariablePath};
-use crate::ops::{ApplyLostMasks, Context, Operation, Outcome};
+use crate::ops::Context;
+use crate::ops::encode::apply_mask;
 use crate::store::join;
 use crate::zarr::Group;
 use crate::zarr::format::KeyEncoding;
@@ -27,20 +28,8 @@ fn apply_masks(context: &mut Context, dataset: &mut Dataset, levels: Option<Leve
         let old = variable.level_zero().and_then(|image| image.old_levels);
         old.is_some_and(|old| !matches!(levels.unwrap_or(Levels::Count(old + 1)), Levels::Count(1)))
     };
-    for place in 0..dataset.variables.len() {
-        let Some((path, image)) = dataset.variables.get_index(place).filter(|(_, image)| gets_levels(image)) else {
-            continue;
-        };
-        let Some((name, mask)) = dataset.mask(path) else { continue };
-        let mut alone = Dataset::new(dataset.location.clone(), dataset.format);
-        alone
-            .variables
-            .extend([(VariablePath::Array, image.clone()), (VariablePath::member(name), Arc::new(mask.clone()))]);
-        if let Outcome::Ready(marked) = ApplyLostMasks.apply(context, vec![alone])? {
-            dataset.variables[place] = marked[0].variables[0].clone();
-        }
-    }
-    Ok(())
+    let images = dataset.variables.iter().filter(|(_, image)| gets_levels(image)).map(|(path, _)| path.clone());
+    Vec::from_iter(images).iter().try_for_each(|path| apply_mask(&mut context.graph, dataset, path))
 }
 
 /// Gives each image whose levels have been taken away its new ones, and its metadata.
