@@ -13,7 +13,7 @@ use super::forms;
 use super::resolve::parsed;
 use crate::api::views::{Options, OutOfRange};
 use crate::expr::{Expression, Selection};
-use crate::ops::append::{Fit, Grow};
+use crate::ops::append::{CheckPacking, Fit, Grow, Orient};
 use crate::ops::{
     ApplyLostMasks, ByLabel, Choose, CommandLine, Compute, CorrectTransforms, DeclareCrs, DescribeImage, DropLevels,
     Each, Encode, History, ImageOrArrays, InNodata, LeaveOut, NameDimensions, Operation, Pack, Pyramid, Rename,
@@ -23,6 +23,13 @@ use crate::store::{is_array_name, without_secrets};
 
 type Operations = Vec<Box<dyn Operation>>;
 
+fn selection(flags: &Flags) -> Result<Option<Selection>> {
+    let regions = (!flags.select.is_empty()).then(|| {
+        Vec::from_iter(flags.select.iter().map(|text| forms::unbracketed(text).trim_end_matches(','))).join(",")
+    });
+    parsed("--select", regions.as_ref(), Selection::parse)
+}
+
 /// The operations that choose variables and regions, and compute on them.
 fn choosing_and_computing(
     flags: &Flags,
@@ -30,10 +37,7 @@ fn choosing_and_computing(
     out: Option<&Path>,
     typed: &CommandLine,
 ) -> Result<Operations> {
-    let regions = (!flags.select.is_empty()).then(|| {
-        Vec::from_iter(flags.select.iter().map(|text| forms::unbracketed(text).trim_end_matches(','))).join(",")
-    });
-    let mut selection = parsed("--select", regions.as_ref(), Selection::parse)?;
+    let mut selection = selection(flags)?;
     let mut by_label =
         (!flags.sel.is_empty()).then(|| ByLabel::parse(&flags.sel, flags.nearest, typed.clone())).transpose()?;
     // Operands on several grids are selected once they have met on the finest.
@@ -107,6 +111,9 @@ pub(super) fn operations(
     if !flags.drop.is_empty() {
         operations.push(Box::new(LeaveOut::new(flags.drop.clone())));
     }
+    if let Some(name) = &flags.append {
+        operations.push(Box::new(Orient { dimension: name.clone(), selection: selection(flags)? }));
+    }
     let is_unnamed = expressions.last().is_some_and(|last| last.name.is_none());
     let arrays = choosing_and_computing(flags, [expressions.clone(), each.clone()], out, typed)?;
     if is_unnamed && each.is_empty() && out.is_some() && flags.append.is_none() && flags.var.is_empty() {
@@ -121,7 +128,11 @@ pub(super) fn operations(
         operations.extend(arrays);
     }
     if !flags.inspects() {
+        let growing_pack = encode.pack.filter(|_| encode.is_growing);
         operations.push(Box::new(encode));
+        if let Some(pack) = growing_pack {
+            operations.push(Box::new(CheckPacking(pack)));
+        }
     }
     let renames = forms::renames(&flags.rename).map_err(|error| error.at("--rename"))?;
     let order = parsed("--transpose", flags.transpose.as_ref(), forms::names)?.map(|order| {

@@ -6,6 +6,7 @@ use zarr_convert_kernels::dtype::DType;
 use zarr_convert_kernels::error::Result;
 
 use super::compile::{Compiler, bind};
+use super::crossing::Reach;
 use super::diagnostic::{self, Locate, Stop, mistake};
 use super::frame::{Frame, Membership};
 use super::grouping::take_or_missing;
@@ -36,7 +37,7 @@ pub(super) fn call(
         (None, rank) if rank == 1 || (rank > 1 && name == "diff") => rank - 1,
         _ => return Err(mistake(span, format!("{name} runs along one axis; name it with axis="))),
     };
-    compiler.runs_along(&value.dims[axis], name);
+    compiler.cross(&value.dims[axis], Reach::Neighbours(name.to_owned()));
     if parameters.len() == 2 {
         return cumulative_sum(compiler, value, axis, name.starts_with("nan")).locate(span);
     }

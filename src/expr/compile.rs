@@ -1,6 +1,6 @@
 //! Walks a tree and builds its typed graph.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::f64::consts;
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{LabelIndex, PackedInts};
 
 use super::builder::{Builder, Term};
+use super::crossing::{Crossing, Reach};
 use super::diagnostic::{Locate, Stop, TextSpan, mistake, nearest};
 use super::functions::{FUNCTIONS, Function, call};
 use super::graph::{Graph, Node, NodeId, Source};
@@ -122,7 +123,8 @@ pub(crate) struct Compiler<'a> {
     pub builder: Builder<'a>,
     pub(super) resample: bool,
     pub(super) scope: &'a dyn Scope,
-    results: HashMap<String, Value>,
+    /// The named results, each with the places of its crossings.
+    results: HashMap<String, (Value, BTreeSet<usize>)>,
     /// Whether the expression being compiled has named an array.
     has_array: bool,
     text: String,
@@ -130,8 +132,9 @@ pub(crate) struct Compiler<'a> {
     pub is_raw: bool,
     /// The axes that the expressions have lined up, for the caller to compare.
     pub alignments: IndexSet<Alignment>,
-    /// By the name of a dimension: a function whose result there depends on the elements before or after.
-    pub running_dimensions: BTreeMap<String, String>,
+    crossings: Vec<Crossing>,
+    /// The places in `crossings` of those that the expression being compiled depends on.
+    crossed: BTreeSet<usize>,
 }
 
 impl<'a> Compiler<'a> {
@@ -145,7 +148,8 @@ impl<'a> Compiler<'a> {
             text: String::new(),
             is_raw: false,
             alignments: IndexSet::new(),
-            running_dimensions: BTreeMap::new(),
+            crossings: Vec::new(),
+            crossed: BTreeSet::new(),
         }
     }
 
@@ -155,9 +159,15 @@ impl<'a> Compiler<'a> {
         Value::new(node, shape.iter().map(|&len| Dim::new(len, None)).collect())
     }
 
-    /// Notes that `function` makes each element from its neighbours along `dim`.
-    pub(super) fn runs_along(&mut self, dim: &Dim, function: &str) {
-        self.running_dimensions.extend(dim.name.clone().map(|name| (name, function.to_owned())));
+    /// Notes that the expression takes elements from other positions along `dim`.
+    pub(super) fn cross(&mut self, dim: &Dim, reach: Reach) {
+        self.crossed.insert(self.crossings.len());
+        self.crossings.push(Crossing { dim: dim.clone(), reach });
+    }
+
+    /// The crossings of the last expression, with those of the earlier ones that it names.
+    pub fn crossings(&self) -> Vec<Crossing> {
+        self.crossed.iter().map(|&place| self.crossings[place].clone()).collect()
     }
 
     pub fn node_of(&mut self, value: &Value) -> Result<NodeId> {
@@ -185,6 +195,7 @@ impl<'a> Compiler<'a> {
     pub fn compile_if_scanned(&mut self, expression: &Expression) -> Result<Option<Value>> {
         let tree = &expression.tree;
         (self.has_array, self.text) = (!expression.is_result, expression.text.clone());
+        self.crossed.clear();
         let value = self.lower(tree).and_then(|value| {
             let id = self.node_of(&value).locate(&tree.span)?;
             if !self.has_array {
@@ -198,7 +209,7 @@ impl<'a> Compiler<'a> {
             Err(Stop::AwaitsLabels) => return Ok(None),
             Err(mistake) => return Err(mistake.underline(&expression.text)),
         };
-        self.results.extend(expression.name.clone().map(|name| (name, value.clone())));
+        self.results.extend(expression.name.clone().map(|name| (name, (value.clone(), self.crossed.clone()))));
         Ok(Some(value))
     }
 
@@ -279,6 +290,8 @@ impl<'a> Compiler<'a> {
 
     fn name(&mut self, name: &str) -> Result<Value> {
         let (scope, earlier) = (self.scope, self.results.get(name).cloned());
+        let (earlier, crossed) = earlier.unzip();
+        self.crossed.extend(crossed.into_iter().flatten());
         if let Some(value) = if earlier.is_some() { earlier } else { scope.lookup(name, self)? } {
             self.has_array = true;
             return Ok(value);

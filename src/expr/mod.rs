@@ -3,6 +3,7 @@
 mod along;
 mod builder;
 mod compile;
+mod crossing;
 pub(crate) mod derived;
 mod diagnostic;
 mod folds;
@@ -29,6 +30,7 @@ mod weighted;
 
 pub(crate) use builder::Builder;
 pub(crate) use compile::{Compiler, CoordinateValues, Scope, constant};
+pub(crate) use crossing::{Crossing, Reach};
 pub(crate) use diagnostic::nearest;
 pub(crate) use folds::{aggregated_parts, reduce_axes, reduced_parts};
 pub(crate) use frame::{Frame, FrameAxis, GroupTable, MOST_GROUPS_IN_CHUNK, Membership};

@@ -8,6 +8,7 @@ use zarr_convert_kernels::kernel::LabelIndex;
 
 use super::builder::Term;
 use super::compile::{Compiler, bind};
+use super::crossing::Reach;
 use super::diagnostic::{self, Locate, Stop, mistake};
 use super::frame::{Frame, GroupTable, Membership};
 use super::grouping::{Grouper, Grouping, TimeGrouper};
@@ -113,7 +114,7 @@ pub(super) fn reduction(
         (_, _, Some(tree)) => {
             window = windows(dims, &sizes(compiler, dims, named, tree)?, &call)?;
             for (dim, _) in dims.iter().zip(&window).filter(|(_, window)| window.is_some_and(|window| window.len > 1)) {
-                compiler.runs_along(dim, "window=");
+                compiler.cross(dim, Reach::Neighbours("window=".to_owned()));
             }
             Some(in_windows(compiler, dims, &window, &call)?)
         }
@@ -123,6 +124,21 @@ pub(super) fn reduction(
         Some(groups) => groups.frame.axes[axis].membership != Membership::Kept,
         None => named.is_none_or(|named| named.contains(&axis)),
     };
+    for (axis, dim) in dims.iter().enumerate().filter(|(axis, _)| is_reduced(*axis)) {
+        let membership = groups.as_ref().map(|groups| &groups.frame.axes[axis].membership);
+        match (membership, call.get("every").map(|tree| &tree.syntax)) {
+            (Some(Membership::Window { .. }), _) => {}
+            (Some(&Membership::Blocks(block)), _) => compiler.cross(dim, Reach::Blocks(block)),
+            (Some(Membership::Listed(_)), Some(Syntax::Text(text))) => {
+                let accumulates = !matches!(statistic, Min | Max | Mean | Quantile | Any | All | Idx { .. });
+                compiler.cross(dim, Reach::Periods { text: text.clone(), accumulates })
+            }
+            _ => compiler.cross(dim, Reach::Whole),
+        }
+        if matches!(statistic, Arg { .. } | Idx { .. }) {
+            compiler.cross(dim, Reach::Order);
+        }
+    }
     let request = ReductionRequest {
         keep_dims: call.flag("keepdims")?,
         ddof: call.get("ddof").map_or(Ok(0), |ddof| compiler.whole_number(ddof))?,

@@ -138,7 +138,7 @@ impl Dim {
     }
 
     /// Whether both have one name, or are one axis under two.
-    pub(super) fn is_one_axis_with(&self, other: &Self) -> bool {
+    pub fn is_one_axis_with(&self, other: &Self) -> bool {
         self.name == other.name
             || matches!((self.identity(), other.identity()), (Some(one), Some(other)) if one.may_be(other))
     }

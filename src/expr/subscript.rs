@@ -4,6 +4,7 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use super::builder::Builder;
 use super::compile::{Compiler, Scope};
+use super::crossing::Reach;
 use super::diagnostic::{Locate, Stop, TextSpan, mistake, nearest};
 use super::graph::Graph;
 use super::parse::{Argument, Selection, Syntax, SyntaxTree};
@@ -38,6 +39,8 @@ struct Subscript {
     /// The dimensions before which `None` puts a new one.
     inserted: Vec<usize>,
     clipped: Vec<usize>,
+    /// The dimensions along which positions are counted.
+    counted: Vec<usize>,
 }
 
 /// What a selection takes.
@@ -54,19 +57,28 @@ pub(crate) fn picks(scope: &dyn Scope, dims: &[Dim], selection: &Selection) -> R
     let items: Vec<_> = selection.items.iter().filter(applies).collect();
     let mut graph = Graph::default();
     match resolve(&mut Compiler::new(Builder::new(&mut graph), scope, false), dims, &items) {
-        Ok(Subscript { picks, inserted, clipped }) if inserted.is_empty() => Ok(Picks { picks, clipped }),
+        Ok(Subscript { picks, inserted, clipped, .. }) if inserted.is_empty() => Ok(Picks { picks, clipped }),
         Ok(_) => Err(Error::usage("None adds an axis, which only --expr can do")),
         Err(stop) => Err(stop.underline(&selection.text)),
     }
 }
 
+/// Applies the subscript of `-i NAME=PATH[SUBSCRIPT]`. Its slices say what the input is, and so cross nothing.
 pub(crate) fn subscript(compiler: &mut Compiler, value: Value, selection: &Selection) -> Result<Value> {
-    let whole = 0..selection.text.len();
-    index(compiler, value, &selection.items, &whole).map_err(|stop| stop.underline(&selection.text))
+    let (whole, items) = (0..selection.text.len(), Vec::from_iter(&selection.items));
+    let taken = resolve(compiler, &value.dims, &items).and_then(|Subscript { picks, inserted, counted, .. }| {
+        for place in counted {
+            let reach = if let Pick::At(_) = picks[place] { Reach::Positions } else { Reach::Order };
+            compiler.cross(&value.dims[place], reach);
+        }
+        take(compiler.builder.graph, value, &picks, &inserted).locate(&whole)
+    });
+    taken.map_err(|stop| stop.underline(&selection.text))
 }
 
 pub(super) fn index(compiler: &mut Compiler, value: Value, items: &[Argument], span: &TextSpan) -> Result<Value, Stop> {
-    let Subscript { picks, inserted, .. } = resolve(compiler, &value.dims, &items.iter().collect::<Vec<_>>())?;
+    let Subscript { picks, inserted, counted, .. } = resolve(compiler, &value.dims, &Vec::from_iter(items))?;
+    counted.into_iter().for_each(|place| compiler.cross(&value.dims[place], Reach::Positions));
     take(compiler.builder.graph, value, &picks, &inserted).locate(span)
 }
 
@@ -90,6 +102,7 @@ fn resolve(compiler: &mut Compiler, dims: &[Dim], items: &[&Argument]) -> Result
         |item: &&&Argument| item.name.is_none() && !matches!(item.value.syntax, Syntax::None | Syntax::Ellipsis);
     let mut skipped = Some(dims.len().saturating_sub(items.iter().filter(takes_place).count()));
     let (mut picks, mut inserted, mut clipped, mut next) = (vec![None; dims.len()], Vec::new(), Vec::new(), 0);
+    let mut counted = Vec::new();
     for Argument { name, value } in items {
         let position = match (name, &value.syntax) {
             (Some(name), _) => position_of(dims, name).locate(&value.span)?,
@@ -111,6 +124,7 @@ fn resolve(compiler: &mut Compiler, dims: &[Dim], items: &[&Argument]) -> Result
         };
         let pick = match &value.syntax {
             Syntax::Slice(parts) if parts[..2].iter().flatten().any(|part| matches!(part.syntax, Syntax::Text(_))) => {
+                counted.extend(parts[2].as_ref().map(|_| position));
                 label_slice(compiler, &dims[position], parts, &value.span)?
             }
             Syntax::Slice(parts) => {
@@ -118,16 +132,22 @@ fn resolve(compiler: &mut Compiler, dims: &[Dim], items: &[&Argument]) -> Result
                 if bounds[..2].iter().flatten().any(|bound| bound.unsigned_abs() > len.into()) {
                     clipped.push(position);
                 }
+                if !matches!(bounds, [None | Some(0), None, None | Some(1)]) {
+                    counted.push(position);
+                }
                 Pick::slice(bounds, len)
             }
-            _ => one_position(compiler, &dims[position], value, name.is_some())?,
+            syntax => {
+                counted.extend((!matches!(syntax, Syntax::Text(_) | Syntax::Name(_))).then_some(position));
+                one_position(compiler, &dims[position], value, name.is_some())?
+            }
         };
         if picks[position].replace(pick).is_some() {
             return Err(mistake(&value.span, "this dimension is already indexed"));
         }
     }
     let picks = picks.into_iter().zip(dims).map(|(pick, dim)| pick.unwrap_or(Pick::all(dim.len))).collect();
-    Ok(Subscript { picks, inserted, clipped })
+    Ok(Subscript { picks, inserted, clipped, counted })
 }
 
 /// A slice's start, stop and step.

@@ -1,16 +1,19 @@
 //! `--append` to a store that exists: compares the result with the store, and turns it into a resize and a region to
 //! write.
 
+mod default_fill;
 mod layout;
 
 use std::sync::Arc;
 
+use zarr_convert_kernels::dtype::Scalar;
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::contents::Contents;
 use super::{Job, OpenJob};
 use crate::check::check_growth;
 use crate::commit::{AppendRecord, Destination, NodeChange, Resize};
+use crate::conventions::cf;
 use crate::dataset::{ARRAY, Dataset, VariablePath};
 use crate::exec::Effort;
 use crate::ops::append::{self, Addition, Tail};
@@ -76,6 +79,8 @@ struct AppendPair {
     /// Committed length along the append axis. After a stopped append it is the least of the arrays' lengths.
     length: u64,
     stopped: Option<Stopped>,
+    /// The markers that the store's variables get with this append.
+    declared: Vec<(VariablePath, Scalar)>,
     addition: Addition,
 }
 
@@ -146,15 +151,20 @@ impl AppendPair {
         if let (Some(array), Some(model)) = (store.variables.get_mut(ARRAY), result.variables.get(ARRAY)) {
             conventions::adopt_names(Arc::make_mut(array), model);
         }
-        let result = append::renamed_like(result, &store)?;
+        let mut result = append::renamed_like(&mut open.context, result, &store)?;
         let axes = append::axes_of(&store, name)?;
+        while append::match_order(&mut open.context, &store, &result, axes.dimension.as_deref())? {
+            let reordered = open.apply(open.inputs.clone())?;
+            result = append::renamed_like(&mut open.context, reordered, &store)?;
+        }
         layout::check(&job.layout, &store, &axes)?;
         let (length, stopped) = committed_state(job, &store, &axes, AppendRecord::unfinished(destination)?)?;
-        let store = append::cut(&mut open.context, store, &axes, length)?;
+        let mut store = append::cut(&mut open.context, store, &axes, length)?;
+        let declared = default_fill::declare(open, &mut store, &result, &axes)?;
         let landed = stopped.as_ref().and_then(|stopped| stopped.landed);
         let addition =
             append::addition(&mut open.context, &store, result.clone(), &axes, &job.concat, job.fit, landed)?;
-        Ok(Self { store, result, axes, length, stopped, addition })
+        Ok(Self { store, result, axes, length, stopped, declared, addition })
     }
 
     /// Says how the result differs from the store where both have values.
@@ -165,14 +175,20 @@ impl AppendPair {
         // A value that does not fit the store is blamed on the first side.
         let [old, new] = self.addition.repeated.clone();
         let arrays = inspect::compare_arrays(open, &[new, old], 0.0)?;
-        Ok(arrays.iter().find(|array| array.differing != Some(0)).map(|array| {
+        let differing = || arrays.iter().filter(|array| array.differing != Some(0));
+        let differs = |path: &VariablePath| differing().any(|array| VariablePath::stored_at(&array.path) == *path);
+        let advice = append::advice_on_repeats(&open.context, &self.store, &self.axes, differs);
+        let advice = advice.map_or(String::new(), |advice| format!("\n{advice}"));
+        Ok(differing().next().map(|array| {
             let [old, new] = self
                 .addition
                 .repeated
                 .each_ref()
                 .map(|side| &side.variables[&VariablePath::stored_at(&array.path)].subject);
             let count = array.differing.map_or("the shapes".to_owned(), |count| format!("{count} values"));
-            format!("{new} and {old} differ in {count} where the store has values already; old values never change")
+            format!(
+                "{new} and {old} differ in {count} where the store has values already; old values never change{advice}"
+            )
         }))
     }
 
@@ -222,11 +238,14 @@ impl AppendPair {
         let mut changes = Vec::new();
         for ((path, before), (_, after)) in nodes(store).zip(nodes(&edited)) {
             let keys = indexmap::IndexSet::<&String>::from_iter(before.keys().chain(after.keys()));
-            let attributes = Vec::from_iter(
+            let mut attributes = Vec::from_iter(
                 keys.into_iter()
                     .filter(|key| before.get(*key) != after.get(*key))
                     .map(|key| (key.clone(), after.get(key).cloned())),
             );
+            for &(_, marker) in self.declared.iter().filter(|(own, _)| **own == *path) {
+                attributes.push((cf::FILL_VALUE.to_owned(), Some(cf::fill_attribute(marker, store.format))));
+            }
             for (key, _) in attributes.iter().filter(|(_, value)| value.is_none()) {
                 open.context.warn(format!("{}: the attribute {key} is removed", store.location.join(path)));
             }

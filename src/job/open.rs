@@ -139,7 +139,6 @@ impl<'a> OpenJob<'a> {
     /// scans.
     fn draft(&mut self, inputs: &[Dataset], destination: Option<&Destination>) -> Result<(Dataset, Vec<Scan>)> {
         loop {
-            self.context.running_dimensions.clear();
             match ops::apply_all(&self.job.operations, &mut self.context, inputs.to_vec())? {
                 Outcome::Ready(datasets) => return Ok((encoded(datasets)?, Vec::new())),
                 Outcome::Needs { scans, draft: Some(draft) } if scans.iter().all(Scan::is_range) => {

@@ -12,7 +12,7 @@ mod pyramid;
 mod scan;
 mod selection;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 
 pub(crate) use align::{Meeting, Mismatch, Placement, align};
 pub(crate) use compute::image_or_arrays::ImageOrArrays;
@@ -96,8 +96,7 @@ pub(crate) struct Context {
     pub warnings: BTreeSet<String>,
     /// True if the result will take the packing of a store that exists, so that none is to be chosen for it.
     pub is_appending: bool,
-    /// By the name of a dimension: a function in the expressions that makes each element from its neighbours there.
-    pub running_dimensions: BTreeMap<String, String>,
+    pub growth: append::Growth,
     pub scans: scan::Scans,
     /// The most bytes that planning has held at once in coordinates that it has freed since.
     pub planning_memory: u64,

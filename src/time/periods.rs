@@ -45,6 +45,28 @@ impl Period {
         })
     }
 
+    /// Whether the edges of the periods depend on the first time that they are counted from.
+    pub fn depends_on_start(&self) -> bool {
+        match self.unit {
+            PeriodUnit::Fixed(len) => DAY % (len * i128::from(self.count)) != 0,
+            _ => self.count > 1,
+        }
+    }
+
+    /// Whether two starts of periods are a whole number of periods apart.
+    pub fn are_in_step(&self, one: Instant, other: Instant, calendar: Calendar) -> bool {
+        let month = |time| {
+            let date = date_of(time, calendar);
+            i128::from(12 * date.year + date.month)
+        };
+        let (distance, unit) = match self.unit {
+            PeriodUnit::Fixed(len) => (other - one, len),
+            PeriodUnit::Week => (other - one, 7 * DAY),
+            PeriodUnit::Months { len, .. } => (month(other) - month(one), len.into()),
+        };
+        distance % (unit * i128::from(self.count)) == 0
+    }
+
     /// The start of each period from the one that holds `first` to the one that holds `last`, and the end of the last
     /// period.
     pub fn edges(&self, first: Instant, last: Instant, calendar: Calendar) -> Result<PackedInts> {

@@ -9,6 +9,7 @@ use crate::dataset::{CfEncoding, Provenance, Variable};
 use crate::expr::{Graph, NodeId, nodes};
 use crate::ops::Pack;
 use crate::ops::encode::decode;
+use crate::time::units::TimeUnits;
 use crate::zarr::format::Format;
 
 /// What the command says about the encoding of appended values.
@@ -92,7 +93,9 @@ impl Fit {
         let is_unpacked = !own.is_packed() && !target.is_packed();
         let are_integers = own.dtype.kind() <= Kind::Integer && target.dtype.kind() == Kind::Integer;
         let never_rounds = is_unpacked && (are_integers || target.dtype.holds(own.dtype));
-        if never_rounds || self.has_rounding || self.dtype == Some(target.dtype) {
+        // Without a range to measure, `--pack auto` chose the scale 1, which says nothing of how the command would round.
+        let is_unmeasured = matches!(self.pack, Some(Pack::Auto | Pack::Symmetric)) && target.packing().0 == 1.0;
+        if never_rounds || self.has_rounding || self.dtype == Some(target.dtype) && !is_unmeasured {
             return Ok(encoded);
         }
         let (given, kept) = (widened(graph, stored, own)?, widened(graph, encoded, target)?);
@@ -137,6 +140,31 @@ pub(super) fn guard_valid_range(
         is_hidden = nodes::binary(graph, Binary::And, is_hidden, is_present)?;
     }
     Ok(graph.note(Event::Fault(Fault::Invalid), is_hidden, encoded))
+}
+
+/// Stored times as `float64` in other units, with NaN for missing ones. `None` if only one side counts months.
+pub(super) fn in_time_units(
+    graph: &mut Graph,
+    (stored, cf): (NodeId, &CfEncoding),
+    (from, to): (TimeUnits, TimeUnits),
+) -> Result<Option<NodeId>> {
+    if from.counts_months != to.counts_months {
+        return Ok(None);
+    }
+    let steps = [(Binary::Multiply, from.step), (Binary::Add, from.epoch - to.epoch), (Binary::Divide, to.step)];
+    // In their greatest common unit the terms are small enough to be exact.
+    let unit = steps.iter().fold(0i128, |mut one, &(_, mut other)| {
+        while other != 0 {
+            (one, other) = (other, one % other);
+        }
+        one.abs()
+    });
+    let mut node = widened(graph, stored, &cf.masking())?;
+    for (op, term) in steps {
+        let term = graph.number(DType::Float64, Number::Float((term / unit.max(1)) as f64))?;
+        node = nodes::binary(graph, op, node, term)?;
+    }
+    Ok(Some(node))
 }
 
 /// Physical values in double precision, with NaN for missing ones.

@@ -233,6 +233,10 @@ impl Labelling<'_> {
 
     fn split(&self, context: &mut Context, known: &Known, new: &SortedLabels, calendar: Calendar) -> Result<Partition> {
         let (old, descends, name) = (&known.labels, known.descends(), self.axes.name());
+        if let (Some(Label::Time(last)), Some(Label::Time(first))) = (known.last(), new.first()) {
+            let store = self.store.location.to_string();
+            context.growth.periods(self.axes).iter().try_for_each(|periods| periods.check(last, first, &store))?;
+        }
         let ends = old.len().checked_sub(1).map(|last| old.nth_least(0)..=old.nth_least(last));
         let (mut partition, mut last, mut next) = (Partition::default(), known.last(), 0);
         for position in 0..new.len() {

@@ -1,7 +1,9 @@
 //! `--append`: what a result adds to a store that exists, in that store's encodings.
 
 mod fit;
+mod growth;
 mod labels;
+mod order;
 mod tail;
 
 use std::collections::BTreeSet;
@@ -12,10 +14,11 @@ use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{CastRule, Event, Op, Overflow};
 
 pub(crate) use self::fit::Fit;
+pub(crate) use self::growth::{CheckPacking, Growth, Periods};
 use self::labels::{Labelling, Partition, Positions};
+pub(crate) use self::order::{Orient, match_order};
 pub(crate) use self::tail::{Tail, tails};
 use super::align::arrange;
-pub(crate) use super::align::arrange::renamed_like;
 use super::concat::input::{check_recorded_labels, spread};
 use super::concat::reference::{self, Reference, References, is_checked, reorient};
 use super::concat::{Axes, Concat, is_same};
@@ -27,9 +30,10 @@ use super::selection::by_label;
 use super::selection::take::take_variable;
 use super::{Context, Operation, Outcome, encode};
 use crate::conventions::cf;
-use crate::dataset::{ARRAY, AxisKind, Dataset, Provenance, Role, Variable, VariablePath};
-use crate::expr::{AxisMap, Graph, Node, NodeId, Pick, axis_of};
+use crate::dataset::{ARRAY, AxisKind, CfEncoding, Dataset, Provenance, Role, Variable, VariablePath};
+use crate::expr::{AxisMap, Graph, Node, NodeId, Pick, Source, axis_of};
 use crate::source::Column;
+use crate::store::split;
 use crate::time::dates;
 use crate::time::units::NOT_A_TIME;
 use crate::zarr::format::Attributes;
@@ -57,19 +61,17 @@ impl Operation for Grow {
                 && axes_of(dataset, &self.0).is_err()
                 && let Some(own) = arrange::only_time_dimension(dataset, &self.0)
             {
-                let function = context.running_dimensions.remove(&own);
-                context.running_dimensions.extend(function.map(|function| (self.0.clone(), function)));
-                *dataset = arrange::renamed(dataset.clone(), [(own, self.0.clone())].into())?;
+                let names = [(own, self.0.clone())].into();
+                context.growth.rename(&names);
+                *dataset = arrange::renamed(dataset.clone(), names)?;
             }
             let advise = |why: &str| format!("{why}; --concat {} gives the inputs one", self.0);
             let axes = axes_of(dataset, &self.0).map_err(|error| error.reword(advise))?;
-            if let Some((name, function)) =
-                context.running_dimensions.iter().find(|(name, _)| Some(*name) == axes.dimension.as_ref())
-            {
-                let why = format!(
-                    "--append: {function} along {name:?} needs the values of earlier runs, and would start afresh in each"
-                );
-                return Err(Error::usage(format!("{why}; append the plain values, and compute from that store")));
+            if let Some(why) = context.growth.along(&axes).and_then(|notes| notes.obstacle.as_ref()) {
+                return Err(Error::usage(format!("--append: {why}")));
+            }
+            if !context.is_appending {
+                order::record(context, dataset, axes.dimension.as_deref())?;
             }
             if dataset.is_array()
                 && !context.is_appending
@@ -90,6 +92,33 @@ impl Operation for Grow {
         }
         Ok(Outcome::Ready(datasets))
     }
+}
+
+/// The result, with the store's names for its dimensions.
+pub(crate) fn renamed_like(context: &mut Context, result: Dataset, store: &Dataset) -> Result<Dataset> {
+    let renamed = arrange::renamed_like(result.clone(), store)?;
+    let pairs = result.data_variables().zip(renamed.data_variables());
+    let dims = pairs.flat_map(|((_, old), (_, new))| old.dims.iter().zip(&new.dims));
+    context.growth.rename(&dims.filter_map(|(old, new)| old.name.clone().zip(new.name.clone())).collect());
+    Ok(renamed)
+}
+
+/// What to do if labels that the store has come with other values, where the job shows a likely cause. `differs` says
+/// whether the variable at a path is among those that differ.
+pub(crate) fn advice_on_repeats(
+    context: &Context,
+    store: &Dataset,
+    axes: &Axes,
+    differs: impl Fn(&VariablePath) -> bool,
+) -> Option<String> {
+    if let Some(periods) = context.growth.periods(axes).first() {
+        return Some(format!("a period of {:?} cannot be completed later: {}", periods.text, growth::WHOLE_PERIODS));
+    }
+    let is_along = |variable: &Variable| variable.dims.len() == 1 && axes.axis_in(variable).is_some();
+    let (path, _) = store.members().find(|(path, own)| is_along(own) && own.time_units().is_some() && differs(path))?;
+    let (name, other) = (axes.name(), split(path).1);
+    (other != name)
+        .then(|| format!("{name} repeats its labels, and {other} does not: to go by that, use --append {other}"))
 }
 
 /// A result, split into what the store already has and what is new.
@@ -140,6 +169,30 @@ fn take_positions(
     Ok(Arc::new(listed))
 }
 
+/// Whether the variable's values can be read while planning.
+fn is_load(variable: &Variable) -> bool {
+    matches!(variable.node, Node::Load { source: Source::Input(_), .. })
+}
+
+fn is_computed(result: &Dataset, path: &VariablePath) -> bool {
+    result.variables.get(path).is_some_and(|variable| !is_load(variable))
+}
+
+/// Refuses a result that has the full level of a pyramid and lacks the lower one at `path`, which is no gap.
+fn check_missing_level(store: &Dataset, result: &Dataset, path: &VariablePath) -> Result<()> {
+    let old = &store.variables[path];
+    let is_above = |(own_path, own): (&VariablePath, &Arc<Variable>)| match old.image_path() {
+        Some(image) => old.is_overview() && own.image_path() == Some(image),
+        None => old.is_scaled() && own.is_data() && split(own_path).1 == split(path).1,
+    };
+    if !store.members().filter(|(path, _)| result.variables.contains_key(*path)).any(is_above) {
+        return Ok(());
+    }
+    let (store, result) = (&store.location, &result.location);
+    let why = format!("--append: {store} is a pyramid, and {result} lacks its level {path:?}");
+    Err(Error::data(format!("{why}; convert that with --pyramid to as many levels first, and append the pyramid")))
+}
+
 /// Gives the result's variables the dimension where the store's have it, and takes it from the others where they do not
 /// change along it.
 fn match_dimension(context: &mut Context, store: &Dataset, result: &mut Dataset, axes: &Axes) -> Result<()> {
@@ -148,7 +201,7 @@ fn match_dimension(context: &mut Context, store: &Dataset, result: &mut Dataset,
         let Some(old) = store.variables.get(path) else { continue };
         match (axes.axis_in(old), axes.axis_in(variable)) {
             (Some(_), None) => spread(variable, name, len),
-            (None, Some(axis)) if len == 1 || (len > 1 && variable.dims.len() == 1) => {
+            (None, Some(axis)) if len == 1 || (len > 1 && variable.dims.len() == 1 && is_load(variable)) => {
                 let is_constant = |values: Coordinate| {
                     let maps = [AxisMap::IDENTITY, AxisMap { step: 0, ..AxisMap::IDENTITY }];
                     values.first_difference(&values, maps, len).is_none()
@@ -223,6 +276,24 @@ fn encode_for_store(
             Variable { node, cf, provenance: Provenance::Converted, has_new_markers: true, ..(**own).clone() };
         return fit.guard_fill_value(&mut context.graph, encoded, target);
     }
+    if let (Some(cf), Some(units), false) = (&target.cf, result.time_units(path).zip(time), is_load(own)) {
+        let (graph, from) = (&mut context.graph, own.numeric()?);
+        let stored = graph.add(own.node.clone());
+        let times = fit::in_time_units(graph, (stored, from), units)?.ok_or_else(|| unfit("a time".to_owned()))?;
+        // A time is never rounded to fit.
+        let (rule, plain) =
+            (CastRule { exact: true, ..fit.rule }, CfEncoding::plain(DType::Float64, Scalar::nan(DType::Float64)));
+        let node = encode::reencode(graph, times, &plain, cf, rule)?;
+        let (node, cf, units) = (graph.node(node).clone(), Some(cf.clone()), target.units.clone());
+        return Ok(Variable {
+            node,
+            cf,
+            units,
+            provenance: Provenance::Converted,
+            has_new_markers: true,
+            ..(**own).clone()
+        });
+    }
     let read = Coordinate::read_path(&context.sources, result, path)?;
     context.record_planning_memory(read.column.memory() + Column::reading_memory(&context.sources, own));
     let element = |i| match (time, target.encoding.element.size()) {
@@ -272,7 +343,7 @@ pub(crate) fn addition(
             )
             .at(&variable.subject));
         }
-        let is_fixed = axes.axis_in(variable).is_none() && !variable.is_data();
+        let is_fixed = axes.axis_in(variable).is_none() && !variable.is_data() && !is_computed(&result, path);
         if is_fixed {
             let (kept, reading) = reference::fixed_memory(&context.sources, variable);
             fixed_memory += kept;
@@ -306,6 +377,9 @@ pub(crate) fn addition(
     for (path, reference) in &references {
         let (old, axis) = (&reference.variable, axes.axis_in(&reference.variable));
         if !result.variables.contains_key(path) {
+            if axis.is_some() {
+                check_missing_level(store, &result, path)?;
+            }
             // A variable that does not grow may have been added to the store since.
             if axis.is_none() || concat.allows_gaps {
                 continue;
@@ -313,7 +387,7 @@ pub(crate) fn addition(
             let why = format!("{} has no {path:?}, unlike {}", result.location, store.location);
             return Err(Error::data(format!("{why}; add --allow-gaps to fill it with missing values there")));
         }
-        if axis.is_none() && !old.is_data() {
+        if axis.is_none() && !old.is_data() && !is_computed(&result, path) {
             continue;
         }
         let new = encode_for_store(context, (&result, store), path, fit)?;

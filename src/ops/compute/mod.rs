@@ -5,6 +5,7 @@ mod block_coordinates;
 mod climatology;
 mod each;
 mod grouped;
+mod growth;
 pub(super) mod image_or_arrays;
 mod label_subscript;
 mod merge;
@@ -120,12 +121,13 @@ impl Compute {
                 dim.references.iter().flatten().any(|origin| shifted.contains(&(origin.operand, origin.axis)))
             };
             let shifted = value.dims.iter().map(is_shifted).collect();
-            evaluated.push((
-                expression,
-                Evaluated { node, is_nullable, dims: value.dims, shifted, operands: used, lineage: value.lineage },
-            ));
+            let result =
+                Evaluated { node, is_nullable, dims: value.dims, shifted, operands: used, lineage: value.lineage };
+            if context.growth.is_followed() {
+                growth::record(&mut context.growth, (&scope, operands), &result, compiler.crossings())?;
+            }
+            evaluated.push((expression, result));
         }
-        context.running_dimensions.append(&mut compiler.running_dimensions);
         let memory = scope.grouping_memory.get();
         context.record_planning_memory(memory);
         Ok(Some(evaluated))

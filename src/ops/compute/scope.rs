@@ -57,7 +57,7 @@ impl<'a> Operands<'a> {
     }
 
     /// The calendar, and the instants that decide which periods a dimension's times belong to.
-    fn times(&self, dim: &Dim) -> Result<(Calendar, PackedInts)> {
+    pub fn times(&self, dim: &Dim) -> Result<(Calendar, PackedInts)> {
         let labelling = Labelling::of_times(self.sources, self.datasets, dim, true)?;
         // Groups that recur are sorted through a list of their runs, once the labels are gone.
         let sorting = dim.len * size_of::<u32>() as u64;

@@ -18,9 +18,7 @@ pub(crate) struct Rename(pub IndexMap<String, String>);
 
 impl Operation for Rename {
     fn apply(&self, context: &mut Context, datasets: Vec<Dataset>) -> Result<Outcome> {
-        let running = std::mem::take(&mut context.running_dimensions).into_iter();
-        context.running_dimensions =
-            running.map(|(name, function)| (self.0.get(&name).cloned().unwrap_or(name), function)).collect();
+        context.growth.rename(&self.0);
         datasets.iter().map(|dataset| self.renamed(dataset)).collect::<Result<_>>().map(Outcome::Ready)
     }
 }

@@ -1,0 +1,59 @@
+//! New integers that hold NetCDF's default fill, for a store that has no marker.
+
+use std::sync::Arc;
+
+use zarr_convert_kernels::dtype::{DType, Kind, Scalar};
+use zarr_convert_kernels::error::{Error, Result};
+
+use crate::dataset::{Dataset, Markers, Variable, VariablePath};
+use crate::expr::nodes;
+use crate::job::OpenJob;
+use crate::ops::concat::Axes;
+use crate::ops::is_marked;
+use crate::plan::Measurement;
+use crate::zarr::format::Format;
+
+fn holds(open: &mut OpenJob, variable: &Variable, value: Scalar) -> Result<bool> {
+    let (graph, shape) = (&mut open.context.graph, variable.shape());
+    let stored = graph.add(variable.node.clone());
+    let Some(is_value) = is_marked(graph, stored, &[value])?.filter(|_| !shape.contains(&0)) else { return Ok(false) };
+    let flags = graph.convert(is_value, DType::Float32);
+    let [_, greatest] = nodes::finite_range(graph, flags, &shape, None)?;
+    let nodes = vec![graph.node(greatest).clone()];
+    let found = open.measure(&[Measurement { subject: variable.subject.clone(), shape: Vec::new(), nodes }])?;
+    Ok(found.iter().flatten().flatten().any(|greatest| greatest.number().to_f64() > 0.0))
+}
+
+/// Gives the store's variables the markers that the result holds without declaring them, as a conversion would, and
+/// returns them. Fails where readers of the store would not all take such a marker for missing.
+pub(super) fn declare(
+    open: &mut OpenJob,
+    store: &mut Dataset,
+    result: &Dataset,
+    axes: &Axes,
+) -> Result<Vec<(VariablePath, Scalar)>> {
+    let mut declared = Vec::new();
+    for (path, new) in result.data_variables() {
+        let Some(old) = store.variables.get_mut(path).filter(|old| axes.axis_in(old).is_some()) else { continue };
+        let (Some(own), Some(cf)) = (&new.cf, &old.cf) else { continue };
+        let is_unmarked = cf.dtype.kind() == Kind::Integer && cf.markers().is_empty();
+        let Some(fill) = own.validity.undeclared.filter(|_| is_unmarked) else { continue };
+        if !holds(open, new, fill)? {
+            continue;
+        }
+        let is_fill = |marker: &Scalar| old.encoding.fill.as_deref() == Some(marker.bytes());
+        let marker = Scalar::exact(cf.dtype, fill.number()).filter(is_fill);
+        match marker.filter(|_| old.encoding.format == Format::V3 && old.encoding.element.dtype() == Some(cf.dtype)) {
+            Some(marker) if !holds(open, old, marker)? => {
+                Arc::make_mut(old).cf.iter_mut().for_each(|cf| cf.validity.markers = Markers::one(Some(marker)));
+                declared.push((path.clone(), marker));
+            }
+            _ => {
+                let why = format!("{} holds NetCDF's default fill {fill}, which means missing", new.subject);
+                let advice = "convert the store first, with --nodata and a value that it does not hold";
+                return Err(Error::data(format!("{why}, and {} has no marker for that; {advice}", old.subject)));
+            }
+        }
+    }
+    Ok(declared)
+}

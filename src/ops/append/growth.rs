@@ -1,0 +1,126 @@
+//! What the operations of a job note for `--append`: where a series of runs would differ from one run on all inputs.
+
+use indexmap::IndexMap;
+use zarr_convert_kernels::error::{Error, Result};
+
+use crate::dataset::Dataset;
+use crate::expr::LabelOrder;
+use crate::ops::concat::Axes;
+use crate::ops::{Context, Operation, Outcome, Pack};
+use crate::time::calendar::Calendar;
+use crate::time::dates::{self, Instant};
+use crate::time::periods::Period;
+
+#[derive(Default)]
+pub(crate) struct Growth {
+    /// The notes on each dimension, by the name that it has in the result.
+    pub(super) notes: IndexMap<String, Notes>,
+    /// The first input that grows, before anything is selected or computed.
+    pub(super) input: Option<Dataset>,
+    /// The orders that give the inputs' dimensions the direction that they had in earlier runs.
+    pub(super) orders: Vec<(String, LabelOrder)>,
+}
+
+#[derive(Default)]
+pub(super) struct Notes {
+    /// Why the result cannot grow along the dimension, and what works.
+    pub obstacle: Option<String>,
+    pub periods: Vec<Periods>,
+    /// The dimension's name in the inputs, if the result depends on its order.
+    pub ordered: Option<String>,
+}
+
+impl Growth {
+    /// True under `--append`.
+    pub fn is_followed(&self) -> bool {
+        self.input.is_some()
+    }
+
+    pub fn forbid(&mut self, dimension: &str, why: String) {
+        self.notes.entry(dimension.to_owned()).or_default().obstacle.get_or_insert(why);
+    }
+
+    pub fn group(&mut self, dimension: &str, periods: Periods) {
+        self.notes.entry(dimension.to_owned()).or_default().periods.push(periods);
+    }
+
+    pub fn depend_on_order(&mut self, dimension: &str) {
+        self.notes.entry(dimension.to_owned()).or_default().ordered = Some(dimension.to_owned());
+    }
+
+    pub(super) fn along(&self, axes: &Axes) -> Option<&Notes> {
+        self.notes.get(axes.dimension.as_ref()?)
+    }
+
+    pub(super) fn periods(&self, axes: &Axes) -> &[Periods] {
+        self.along(axes).map_or(&[], |notes| &notes.periods)
+    }
+
+    /// Makes the notes follow dimensions that get new names.
+    pub fn rename(&mut self, names: &IndexMap<String, String>) {
+        let notes = std::mem::take(&mut self.notes).into_iter();
+        self.notes = notes.map(|(name, notes)| (names.get(&name).cloned().unwrap_or(name), notes)).collect();
+    }
+}
+
+/// The periods that a reduction has cut this run's times into.
+pub(crate) struct Periods {
+    pub text: String,
+    pub period: Period,
+    pub calendar: Calendar,
+    /// The start of the first period.
+    pub start: Instant,
+    /// The first time.
+    pub first: Instant,
+    /// True if the result has one label for each period, and false if it goes back to the times.
+    pub are_labels: bool,
+    /// True if the first period has room for earlier times, whose result this run's would add to. An equal value in the
+    /// store then does not show a repeat.
+    pub may_add: bool,
+}
+
+impl Periods {
+    /// Refuses periods that do not continue those of a store. `last` is its last label, and `first` the result's first.
+    pub(super) fn check(&self, last: Instant, first: Instant, store: &str) -> Result<()> {
+        let continues = match self.are_labels {
+            true if self.may_add && last == self.start => false,
+            true => self.period.are_in_step(last, self.start, self.calendar),
+            // A time with bounds belongs to the period of their middle, and the store's are as far from theirs.
+            false => first <= last || last - (first - self.first) < self.start,
+        };
+        if continues {
+            return Ok(());
+        }
+        let [last, start] = [last, self.start].map(|time| dates::format(time, self.calendar));
+        let why = format!("the periods of {:?} start at {start} here, and do not continue those of {store}", self.text);
+        Err(Error::data(format!("--append: {why}, whose last label is {last}; {WHOLE_PERIODS}")))
+    }
+}
+
+pub(super) const WHOLE_PERIODS: &str =
+    "give each run whole periods, or append the plain values, and compute from that store";
+
+/// Forbids a variable to grow if `--pack` has found no range in it. Its scale is then 1, whatever later values need.
+pub(crate) struct CheckPacking(pub Pack);
+
+impl Operation for CheckPacking {
+    fn apply(&self, context: &mut Context, datasets: Vec<Dataset>) -> Result<Outcome> {
+        let is_chosen = !context.is_appending && !matches!(self.0, Pack::Fixed { .. });
+        for dataset in datasets.iter().filter(|_| is_chosen) {
+            let is_main = dataset.main_data_test();
+            for (path, variable) in dataset.data_variables().filter(|(_, variable)| is_main(variable)) {
+                let has_range = match (context.scans.range(path).as_deref(), self.0) {
+                    (Some(&[(least, greatest)]), Pack::Symmetric) => least.abs().max(greatest.abs()) > 0.0,
+                    (Some(&[(least, greatest)]), _) => least < greatest,
+                    _ => !variable.shape().contains(&0),
+                };
+                for name in variable.dimension_names().filter(|_| !has_range) {
+                    let why = format!("{} has no range of values to choose a packing from", variable.subject);
+                    let advice = "give --pack scale=...,offset=... for all the values to come";
+                    context.growth.forbid(name, format!("{why}, and later runs must keep the first; {advice}"));
+                }
+            }
+        }
+        Ok(Outcome::Ready(datasets))
+    }
+}
