@@ -134,3 +134,48 @@ fn the_stores_valid_range_hides_no_new_value() {
     desk.two_times("new", 2, "v*2", "--dtype f32");
     desk.refused("new store --append time", 1, "valid range");
 }
+
+#[test]
+fn expressions_that_need_other_runs_are_refused() {
+    let desk = Desk::new();
+    desk.two_times("new", 0, "v", "");
+    for (flags, saying) in [
+        ("--expr 'd=v[1:]-v[:-1]'", "by position"),
+        ("--let m=max(v) --expr d=v/m", "reduction along"),
+        ("--expr 'd=mean(v,every=3)'", "whole blocks"),
+        ("--expr d=v*0 --dtype i16 --pack auto", "--pack scale="),
+    ] {
+        desk.refused(&format!("new store --append time {flags}"), 2, saying);
+    }
+    desk.two_times("base", 8, "v", "");
+    desk.ok("new store --append time -i b=base --expr d=v/max(b)");
+}
+
+#[test]
+fn periods_continue_those_of_the_store() {
+    let desk = Desk::new();
+    let command = |input: &str| format!("{input} store --append time --each 'mean(a,every=\"2 days\")'");
+    for (name, start) in [("first", 0), ("between", 3), ("next", 2)] {
+        desk.two_times(name, start, "v", "--attr 'time@units=days since 2020-01-01'");
+    }
+    desk.ok(&command("first"));
+    desk.refused(&command("between"), 1, "whole periods");
+    desk.ok(&command("next"));
+    assert_eq!(desk.values("store/v"), [15.0, 15.0]);
+}
+
+#[test]
+fn a_reversed_axis_is_matched_before_positions_are_counted() {
+    let desk = Desk::new();
+    let (time, x) = (("time", 1, 1), ("x", 3, 3));
+    for (name, day, order) in [("first", 0, [0, 1, 2]), ("reversed", 1, [2, 1, 0])] {
+        write_group(&desk.path(name));
+        desk.array(&format!("{name}/time"), &[time], json!({}), |_| day);
+        desk.array(&format!("{name}/x"), &[x], json!({}), |at| order[at[0]]);
+        desk.array(&format!("{name}/v"), &[time, x], json!({}), |at| 1 + order[at[1]]);
+        desk.ok(&format!("{name} sums --append time --expr 'v=cumsum(v,axis=x)'"));
+        desk.ok(&format!("{name} places --append time --expr 'v=argmax(v,axis=x)'"));
+    }
+    assert_eq!(desk.values("sums/v"), [1.0, 3.0, 6.0, 1.0, 3.0, 6.0]);
+    assert_eq!(desk.values("places/v"), [2.0, 2.0]);
+}

@@ -188,9 +188,13 @@ fn check_missing_level(store: &Dataset, result: &Dataset, path: &VariablePath) -
     if !store.members().filter(|(path, _)| result.variables.contains_key(*path)).any(is_above) {
         return Ok(());
     }
+    Err(missing_level(store, result, path))
+}
+
+fn missing_level(store: &Dataset, result: &Dataset, path: &VariablePath) -> Error {
     let (store, result) = (&store.location, &result.location);
     let why = format!("--append: {store} is a pyramid, and {result} lacks its level {path:?}");
-    Err(Error::data(format!("{why}; convert that with --pyramid to as many levels first, and append the pyramid")))
+    Error::data(format!("{why}; convert that with --pyramid to as many levels first, and append the pyramid"))
 }
 
 /// Gives the result's variables the dimension where the store's have it, and takes it from the others where they do not
@@ -359,6 +363,11 @@ pub(crate) fn addition(
     match_dimension(context, store, &mut result, axes)?;
     let (result, _) = reorient(context, result, &references, axes.dimension.as_deref())?;
     if let Some((_, extra)) = result.members().find(|(path, _)| !references.contains_key(*path)) {
+        if let Some((path, _)) = store.data_variables().find(|(_, variable)| variable.is_scaled())
+            && result.data_variables().all(|(path, _)| !references.contains_key(path))
+        {
+            return Err(missing_level(store, &result, path));
+        }
         return Err(Error::data(format!(
             "{} has nothing to append {} to; leave it out with --drop",
             store.location, extra.subject
