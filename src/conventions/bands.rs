@@ -10,7 +10,7 @@ use crate::expr::Pick;
 use crate::zarr::format::Attributes;
 
 /// The attribute with each band's colour, under GDAL's names in lower case.
-const COLOURS: &str = "color_interpretation";
+pub(super) const COLOURS: &str = "color_interpretation";
 /// The attribute with the value that each band has where a pixel is missing, which is GDAL's `NODATA_VALUES`.
 pub(crate) const NODATA_COLOUR: &str = "band_nodata_values";
 /// The prefix of a list that stands for an attribute on which the bands differ.
@@ -26,7 +26,7 @@ pub(super) fn is_per_band(key: &str, value: &Value) -> bool {
 }
 
 /// The axis that a list of `count` bands runs along. Samples without a name come last.
-fn axis(dims: &[Dimension], count: usize) -> Option<usize> {
+pub(super) fn axis(dims: &[Dimension], count: usize) -> Option<usize> {
     let rank = |dim: &Dimension| match dim.name.as_deref() {
         _ if dim.axis.kind == AxisKind::Channel => Some(3),
         Some("band" | "c" | "s" | "sample") => Some(3),

@@ -1,5 +1,8 @@
 //! Makes masks: flags that are 0 where another variable is missing.
 
+use zarr_convert_kernels::dtype::{Number, Scalar};
+use zarr_convert_kernels::error::Result;
+
 use super::encode::edit;
 use super::roles::{MASK_MEANINGS, is_locating, named_by};
 use crate::dataset::{CfEncoding, Role, Variable};
@@ -23,10 +26,17 @@ pub(crate) fn make_mask(variable: &mut Variable) {
     });
 }
 
+/// The code that a mask has where values are valid.
+pub(crate) fn valid_code(mask: &Variable) -> Result<Scalar> {
+    let (dtype, codes) = (mask.numeric()?.dtype, mask.attributes.get("flag_values"));
+    let stated = codes.and_then(|codes| super::cf::number(codes.get(1)?));
+    Ok(Scalar::exact(dtype, stated.unwrap_or(Number::Int(1))).unwrap_or(Scalar::from_bits(dtype, 1)))
+}
+
 /// Makes the variable called `name` the mask of `variable`.
 pub(crate) fn link_mask(variable: &mut Variable, name: &str) {
     edit(variable, |attributes| {
-        let all = Vec::from_iter(named_by(attributes, &[ANCILLARY]).chain([name])).join(" ");
+        let all = Vec::from_iter(named_by(attributes, &[ANCILLARY]).filter(|own| *own != name).chain([name])).join(" ");
         attributes.insert(ANCILLARY.to_owned(), all.into());
     });
     if let Some(cf) = &mut variable.cf {

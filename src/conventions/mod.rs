@@ -12,6 +12,7 @@ mod extract;
 pub(crate) mod geo;
 pub(crate) mod georeference;
 mod labels;
+pub(crate) mod legend;
 pub(crate) mod masks;
 pub(crate) mod multiscales;
 pub(crate) mod ome;

@@ -125,7 +125,9 @@ impl CfEncoding {
         let has_default_fill = self.validity.undeclared.is_some() && self.dtype.has_nan();
         let is_masked = (self.marks_missing() || has_default_fill) && !self.is_flags && self.dtype != DType::Bool;
         is_masked.then(|| match self.dtype.ordinary() {
-            dtype if dtype.kind() == Kind::Integer => dtype.promote(DType::Float32),
+            dtype if dtype.kind() == Kind::Integer => {
+                self.validity.decoded_type.unwrap_or(dtype.promote(DType::Float32))
+            }
             dtype => dtype,
         })
     }

@@ -1,6 +1,6 @@
 //! Which stored values are missing.
 
-use zarr_convert_kernels::dtype::{Number, Scalar};
+use zarr_convert_kernels::dtype::{DType, Number, Scalar};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Validity {
@@ -12,6 +12,8 @@ pub(crate) struct Validity {
     pub undeclared: Option<Scalar>,
     /// True for a computed integer or bool that can be missing. Until it is encoded, it is held as floats with NaN.
     pub is_nullable: bool,
+    /// The floats that joined integers are decoded to. Their own type may be wider only to make room for a marker.
+    pub decoded_type: Option<DType>,
     /// True for a mask that `--drop` has named. It stays until the values that it hides are encoded.
     pub is_dropped_mask: bool,
 }

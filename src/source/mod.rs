@@ -30,7 +30,7 @@ pub(crate) use open::{OpenOptions, Surroundings, open};
 pub(crate) use packed::Packed;
 pub(crate) use positions::Positions;
 pub(crate) use scratch::Scratch;
-pub(crate) use tiff::omitted_spacing;
+pub(crate) use tiff::{PlanePosition, omitted_position, omitted_spacing};
 pub(crate) use windowed::{ArgumentSource, WindowedSource};
 pub(crate) use zarr::{ZarrSource, open_group, open_member};
 use zarr_convert_kernels::error::{Error, Result};

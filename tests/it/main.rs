@@ -10,6 +10,7 @@ mod files;
 mod grids;
 mod guards;
 mod hdf5;
+mod join_codes;
 mod joins;
 mod meaning;
 mod parts;

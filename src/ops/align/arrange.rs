@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use zarr_convert_kernels::error::{Error, Result};
 
 use crate::conventions::cf::axes;
-use crate::conventions::{georeference, ome};
+use crate::conventions::{bands, georeference, ome};
 use crate::dataset::{AxisKind, Dataset, Georeference, Variable};
 use crate::expr::{AxisDirection, AxisId, AxisMap, LabelOrder, Node, Pick, Source, axis_of};
 use crate::ops::selection::by_label;
@@ -123,6 +123,8 @@ pub(crate) fn reordered(
             reordering.lists.push((variable.node.clone(), along, positions.clone()));
             variable.node = by_label::indexed(context, &variable.node, along, &positions[..])?;
             let image = variable.image_path().map(str::to_owned);
+            let dims = variable.dims.clone();
+            bands::follow(variable, &dims, |own| (own == axis).then(|| positions.to_vec()));
             let dim = &mut variable.dims[axis];
             dim.len = positions.len() as u64;
             dim.axis.labels = positions.iter().map_while(|&at| dim.axis.labels.get(at as usize).cloned()).collect();

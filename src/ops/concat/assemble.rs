@@ -1,6 +1,6 @@
 //! The joined dataset, from what was kept of each input.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use zarr_convert_kernels::dtype::{DType, Number};
@@ -9,16 +9,18 @@ use zarr_convert_kernels::error::{Error, Result};
 use super::holes::{Continuity, Hole, HoleFinder, time_warning};
 use super::input::StoredPiece;
 use super::label::{Label, Labels};
+use super::large::Gaps;
 use super::order::{Order, Ordering};
 use super::reference::Reference;
 use super::small::Elements;
-use super::{Concatenation, JoinMode, JoinedInput, LONG, large, pyramid, small};
-use crate::conventions::georeference;
-use crate::dataset::{Axis, AxisKind, Dataset, Dimension, Georeference, Variable, VariablePath};
+use super::{Concatenation, JoinMode, JoinedInput, LONG, large, pyramid, scalars, small};
+use crate::conventions::masks;
+use crate::dataset::{Axis, AxisKind, Dataset, Dimension, Variable, VariablePath};
 use crate::ops::Context;
 use crate::ops::coordinates::compare::Coordinate;
 use crate::ops::coordinates::times::TimeEncoding;
 use crate::ops::coordinates::values;
+use crate::ops::metadata::transforms;
 use crate::source::{Arrangement, InputRun, InputSet};
 use crate::store::split;
 use crate::time::calendar::Calendar;
@@ -48,6 +50,8 @@ pub(super) fn assemble(
     let calendar = time.map_or(Calendar::ProlepticGregorian, |time| time.calendar);
     let order = ordered(&join, &first, calendar)?;
     context.warnings.extend(time_warning(join.axes.name(), order.labels(&join.inputs), 0, calendar));
+    let links = join.mask_links()?;
+    let mask_places = HashSet::<usize>::from_iter(links.values().map(|link| link.place));
     let mut assembly = Assembly { join, order, calendar, inputs: Arc::new(inputs), first };
     context.record_planning_memory(assembly.memory());
     let mut variables = indexmap::IndexMap::new();
@@ -59,15 +63,22 @@ pub(super) fn assemble(
         if matches!(mode, JoinMode::Fixed | JoinMode::Scalar) || template.image_path().is_some() {
             assembly.check_present(place)?;
         }
-        let variable = match (small.remove(&place), mode) {
+        let mut variable = match (small.remove(&place), mode) {
             (Some(variable), _) => variable,
             (None, JoinMode::Fixed | JoinMode::Scalar) => template,
-            (None, JoinMode::Large) => assembly.large_variable(context, place, &template)?,
+            (None, JoinMode::Large) => {
+                assembly.large_variable(context, place, &template, mask_places.contains(&place))?
+            }
             (None, JoinMode::Small) => {
                 template.dims = assembly.small_dims(&template);
-                assembly.large_variable(context, place, &template)?
+                assembly.large_variable(context, place, &template, false)?
             }
         };
+        if let Some(link) =
+            links.get(&place).filter(|_| variable.cf.as_ref().is_some_and(|cf| cf.validity.mask.is_none()))
+        {
+            masks::link_mask(&mut variable, &link.name);
+        }
         variables.insert(path, Arc::new(variable));
     }
     let Assembly { mut join, order, first, .. } = assembly;
@@ -75,7 +86,10 @@ pub(super) fn assemble(
         variables.values().next().cloned().ok_or_else(|| Error::data("it holds no array").at(&first.location))?;
     let is_listed = matches!(join.inputs[0].labels.labels, Labels::Listed(_));
     let listed = is_listed.then(|| (join.axes.name().to_owned(), Vec::from_iter(order.labels(&join.inputs))));
-    for (name, labels) in join.stacked.iter().chain(&listed) {
+    for (field, (name, labels)) in join.stacked.iter().chain(&listed).enumerate() {
+        if field < join.stacked.len() && scalars::label_field(context, &mut variables, (name, labels.len() as u64))? {
+            continue;
+        }
         context.warnings.extend(time_warning(name, labels.iter().cloned(), 0, Calendar::ProlepticGregorian));
         record_labels(variables.values_mut(), name, labels);
         variables
@@ -100,10 +114,7 @@ pub(super) fn assemble(
         if label_path.is_none() && joined.grid(path).transform.is_some() {
             return Err(Error::usage(format!("--concat: maps are joined along {name:?} only if it has a coordinate")));
         }
-        joined.variables.values_mut().for_each(|variable| Arc::make_mut(variable).georeference.drop_transforms());
-        joined.groups.values_mut().for_each(|group| {
-            georeference::change_group(&mut Arc::make_mut(group).attributes, Georeference::drop_transforms)
-        });
+        transforms::follow_coordinates(&context.sources, &mut joined)?;
     }
     Ok(joined)
 }
@@ -115,6 +126,12 @@ fn ordered(join: &Concatenation, first: &Dataset, calendar: Calendar) -> Result<
     let mut order = ordering.order(&join.inputs).map_err(|error| {
         let advice = match other_time(join, join.axes.label_path(first).as_ref()) {
             _ if join.axes.is_auxiliary => format!("or keep all, in the order given: --drop {name}"),
+            _ if join.inputs[0].name_label.is_some()
+                && join.axes.label_path(first).is_some()
+                && join.axes.len_in(first) == Some(1) =>
+            {
+                format!("or, to go by the inputs' names, call the field something other than {{{name}}}")
+            }
             _ if continuity != Continuity::Free => return error,
             Some(other) => format!("or keep all, and sort them by another time: --concat {other}"),
             None => return error,
@@ -361,7 +378,13 @@ impl Assembly<'_> {
         Ok(variables)
     }
 
-    fn large_variable(&mut self, context: &mut Context, place: usize, template: &Variable) -> Result<Variable> {
+    fn large_variable(
+        &mut self,
+        context: &mut Context,
+        place: usize,
+        template: &Variable,
+        is_mask: bool,
+    ) -> Result<Variable> {
         let (stacked, own_axis) = (self.join.stacked.len(), self.join.axes.axis_in(template));
         let mut arrangement =
             Arrangement { stacked, along: own_axis.map(|axis| axis + stacked), ..Arrangement::default() };
@@ -380,9 +403,17 @@ impl Assembly<'_> {
             (end < len).then_some((cell, end))
         };
         let gap = (0..region::volume(&self.join.cells())).find_map(first_gap);
-        if let Some((cell, position)) = gap.filter(|_| !self.join.concat.allows_gaps) {
+        if let Some((cell, position)) = gap.filter(|_| !self.join.concat.allows_gaps && !is_mask) {
             return Err(self.gap_error(place, cell, position));
         }
+        let gaps = match gap {
+            None => Gaps::None,
+            // An input without a mask hides nothing, and where there is no input the masked variable has a marker.
+            Some(_) if is_mask => Gaps::Filled(masks::valid_code(template)?.number()),
+            Some(_) if pyramid::is_label(template) => Gaps::Filled(Number::Int(0)),
+            Some(_) if pyramid::is_picture(&self.first, template) => Gaps::InPicture,
+            Some(_) => Gaps::Missing,
+        };
         let new = self.join.stacked.iter().map(|(name, labels)| Dimension {
             chunk: 1,
             object: 1,
@@ -396,8 +427,7 @@ impl Assembly<'_> {
                 template.encoding.element.size().unwrap_or(64) as u64,
             );
         }
-        let used =
-            std::collections::HashSet::<usize>::from_iter(arrangement.runs.values().flatten().map(|run| run.input));
+        let used = HashSet::<usize>::from_iter(arrangement.runs.values().flatten().map(|run| run.input));
         let mut stored = Vec::new();
         for (number, input) in self.join.inputs.iter_mut().enumerate().filter(|(number, _)| used.contains(number)) {
             if let Some(StoredPiece { piece, cf, element, time }) =
@@ -408,7 +438,7 @@ impl Assembly<'_> {
             }
         }
         let location = self.first.location.join(&format!("#{}", context.sources.len()));
-        large::variable(context, (location, &self.inputs), template.clone(), dims, arrangement, &stored, gap.is_some())
+        large::variable(context, (location, &self.inputs), template.clone(), dims, arrangement, &stored, gaps)
     }
 }
 

@@ -57,6 +57,11 @@ impl Axes {
                 )));
             }
         }
+        // The inputs' own scalar coordinate says more than their names, so they are sorted by it where that is possible.
+        let is_scalar = |name: &str| first.member(name).is_some_and(|own| own.dims.is_empty());
+        if axes.dimension.is_none() {
+            axes.dimension = axes.stacked.pop_if(|place| is_scalar(&fields[*place])).map(|place| fields[place].clone());
+        }
         let is_named_by_field = axes.dimension.as_deref().is_some_and(is_field) && axes.len_in(first) == Some(1);
         if axes.label_path(first).is_none() && !is_named_by_field {
             axes.sorted_by = axes.auxiliary_time(first);

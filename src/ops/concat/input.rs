@@ -7,6 +7,7 @@ use std::sync::Arc;
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::label::{Direction, Labels, SortedLabels};
+use super::masks::MaskLink;
 use super::{Axes, VARIABLE_FIELD, pyramid};
 use crate::conventions::{bands, roles};
 use crate::dataset::{ARRAY, AxisKind, CfEncoding, Dataset, Dimension, Variable, VariablePath};
@@ -80,16 +81,9 @@ pub(super) fn apply_fields(
     fields: &[String],
     found: &Match,
 ) -> Result<Dataset> {
-    for (place, (field, value)) in fields.iter().zip(&found.values).enumerate() {
-        match value {
-            FieldValue::Text(name) if field == VARIABLE_FIELD => {
-                dataset = name_variable(pyramid::as_variable(context, dataset, axes)?, name)?
-            }
-            // The label from the input's name replaces the input's own scalar coordinate.
-            _ if axes.stacked.contains(&place) => {
-                dataset.variables.retain(|path, variable| **path != **field || !variable.dims.is_empty())
-            }
-            _ => {}
+    for (field, value) in fields.iter().zip(&found.values) {
+        if let (VARIABLE_FIELD, FieldValue::Text(name)) = (field.as_str(), value) {
+            dataset = name_variable(pyramid::as_variable(context, dataset, axes)?, name)?;
         }
     }
     pyramid::with_joinable_levels(context, dataset, axes)
@@ -166,6 +160,9 @@ pub(super) struct Kept {
     /// The values, if they are joined while planning.
     pub values: Option<Arc<Coordinate>>,
     pub stored: Option<StoredPiece>,
+    pub mask: Option<MaskLink>,
+    /// The description of a raster's only band.
+    pub description: Option<String>,
 }
 
 /// Where an input's variable is, and how it is stored.

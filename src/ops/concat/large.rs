@@ -7,10 +7,10 @@ use zarr_convert_kernels::dtype::{DType, Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{CastRule, Isa};
 
-use super::unit_change;
+use super::{integers, unit_change};
 use crate::backend::Program;
 use crate::conventions::cf;
-use crate::dataset::{CfEncoding, Dimension, Variable};
+use crate::dataset::{CfEncoding, Dimension, Validity, Variable};
 use crate::expr::{Graph, Node, NodeId, Source, Tape};
 use crate::ops::Context;
 use crate::ops::coordinates::times::TimeEncoding;
@@ -28,6 +28,18 @@ pub(super) struct InputEncoding<'a> {
     pub cf: Option<CfEncoding>,
     pub element: ElementType,
     pub time: Option<TimeUnits>,
+}
+
+/// What the positions hold that no input has.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Gaps {
+    /// There are no such positions.
+    None,
+    Missing,
+    /// Missing values of a picture. Viewers know NaN, but would show a marker as the brightest value.
+    InPicture,
+    /// A valid value.
+    Filled(Number),
 }
 
 pub(crate) fn is_same(one: &CfEncoding, other: &CfEncoding) -> bool {
@@ -86,17 +98,6 @@ fn set_conversions(
     Ok(())
 }
 
-/// The encoding that joins integers with missing values, if some have 64 bits, which a float would round. It has the
-/// first marker that fits, or else the end of the type's range. A valid value that equals the marker is an error.
-fn wide_integers(all: &[&CfEncoding], has_gaps: bool) -> Option<CfEncoding> {
-    let dtype = all.iter().map(|cf| cf.dtype.ordinary()).reduce(DType::promote)?;
-    let (markers, (least, greatest)) = (Vec::from_iter(all.iter().flat_map(|cf| cf.markers())), dtype.limits()?);
-    let suits = dtype.bits() == 64 && all.iter().all(|cf| !cf.is_packed()) && (has_gaps || !markers.is_empty());
-    let mut numbers =
-        markers.iter().map(|marker| marker.number()).chain([Number::Int(if least < 0 { least } else { greatest })]);
-    suits.then(|| CfEncoding::plain(dtype, numbers.find_map(|number| Scalar::exact(dtype, number))))
-}
-
 /// Makes the joined variable hold plain values of `dtype`. `fill` is what a gap reads as.
 fn retype(
     variable: &mut Variable,
@@ -122,8 +123,9 @@ pub(super) fn variable(
     dims: Vec<Dimension>,
     mut arrangement: Arrangement,
     stored: &[InputEncoding],
-    has_gaps: bool,
+    gaps: Gaps,
 ) -> Result<Variable> {
+    let has_gaps = matches!(gaps, Gaps::Missing | Gaps::InPicture);
     let (mut meta, mut variable) = (values::reshaped(&template.encoding, &dims), Variable { dims, ..template });
     let differs = |encoding: &&InputEncoding| match (&encoding.cf, &variable.cf) {
         // An integer that is one input's default fill may be a value of another.
@@ -157,13 +159,21 @@ pub(super) fn variable(
         }
         (Some(all), _)
             if times.is_none()
-                && let Some(joined) = wide_integers(&all, has_gaps) =>
+                && let Some(joined) = integers::common_encoding(&all, gaps) =>
         {
             set_conversions(&mut arrangement, stored, |cf, _| {
                 program(cf, |graph, node| encode::reencode(graph, node, cf, &joined, exact()))
             })?;
             let marker = joined.markers().first().copied();
+            if let Some(marker) = marker.filter(|_| all.iter().all(|cf| cf.dtype != joined.dtype)) {
+                let (subject, dtype) = (&variable.subject, joined.dtype);
+                context.warn(format!(
+                    "{subject} is joined as {dtype}, with the marker {marker}, which is no input's valid value"
+                ));
+            }
             retype(&mut variable, &mut meta, joined.dtype, marker, marker)?;
+            let mask = variable.numeric()?.validity.mask.clone();
+            variable.cf = Some(CfEncoding { validity: Validity { mask, ..joined.validity }, ..joined });
         }
         (Some(all), other) => {
             let physical = |cf: &&CfEncoding| CfEncoding { is_flags: false, ..(*cf).clone() }.physical_type();
@@ -194,6 +204,9 @@ pub(super) fn variable(
             retype(&mut variable, &mut meta, dtype, missing, missing.filter(|_| is_masked))?;
             variable.record_unpacking(all, false);
         }
+    }
+    if let (Gaps::Filled(number), Some(cf)) = (gaps, &variable.cf) {
+        meta.fill = Scalar::exact(cf.dtype, number).map(|fill| fill.bytes().to_vec());
     }
     variable.encoding = Arc::new(meta);
     let dtype = variable.cf.as_ref().map_or(DType::UInt8, |cf| cf.dtype);

@@ -3,11 +3,15 @@
 
 mod assemble;
 mod axes;
+mod descriptions;
 pub(crate) mod holes;
 pub(crate) mod input;
+mod integers;
 pub(crate) mod label;
 mod large;
+mod masks;
 mod order;
+mod planes;
 pub(crate) mod pyramid;
 mod ranks;
 pub(crate) mod reference;
@@ -29,17 +33,19 @@ use self::holes::HoleFinder;
 use self::input::{AlongJoin, Kept, StoredPiece};
 use self::label::{Label, Labels, SortedLabels};
 pub(crate) use self::large::is_same;
+use self::masks::MaskLink;
+pub(crate) use self::masks::match_masks;
 use self::ranks::InputRanks;
 use self::reference::{Reference, References, is_checked, reorient};
 use super::Context;
 use super::align::arrange::{self, Reordering};
 use super::coordinates::compare::Coordinate;
-use crate::conventions::{cf, ome_join};
+use crate::conventions::{cf, legend, ome_join};
 use crate::dataset::{ARRAY, Dataset, Variable, VariablePath};
 use crate::expr::{Node, Source};
 use crate::region;
 use crate::source::pattern::{FieldValue, Match};
-use crate::source::{Column, InputSet};
+use crate::source::{Column, InputSet, PlanePosition, omitted_position};
 use crate::store::Location;
 use crate::zarr::Group;
 use crate::zarr::format::Attributes;
@@ -103,6 +109,9 @@ struct JoinedInput {
     /// What is kept of each of the input's variables, keyed by the index of the variable's reference.
     kept: HashMap<usize, Kept>,
     images: pyramid::Images,
+    /// Where the input's one plane lies along the joined dimension, and along each stacked one.
+    plane: Option<PlanePosition>,
+    stacked_planes: Vec<Option<PlanePosition>>,
 }
 
 struct Concatenation<'a> {
@@ -119,6 +128,8 @@ struct Concatenation<'a> {
     in_cells: HashMap<(usize, u64), Reference>,
     groups: BTreeMap<String, Arc<Group>>,
     inputs: Vec<JoinedInput>,
+    /// True if the inputs' labels are the positions of their planes, which no image's spacing starts from.
+    has_plane_labels: bool,
     /// The bytes of the values that every input is compared with, and the most that reading one batch takes beside.
     fixed_memory: u64,
     reading_memory: u64,
@@ -270,6 +281,9 @@ impl Concat {
         }
         progress(matches.len())?;
         ranks::settle_labels(&mut all.axes, &mut all.inputs)?;
+        all.has_plane_labels = all.place_planes()?;
+        all.check_named_planes()?;
+        all.check_descriptions()?;
         listing.ranks.check(&all.axes, &all.inputs)?;
         context.warnings.extend(
             (warnings.len() > MOST_WARNINGS)
@@ -294,6 +308,7 @@ impl<'a> Concatenation<'a> {
             in_cells,
             groups,
             inputs,
+            has_plane_labels: false,
             fixed_memory: 0,
             reading_memory: 0,
         }
@@ -333,7 +348,7 @@ impl<'a> Concatenation<'a> {
             if !self.references.contains_key(path) {
                 let is_coordinate = coordinates.get_or_insert_with(|| input::unstacked_paths(dataset)).contains(path);
                 let mode = self.mode(dataset, path, is_coordinate);
-                let mut reference = Reference::new(own, dataset, path, mode == JoinMode::Fixed)?;
+                let mut reference = Reference::new(own, dataset, path, mode == JoinMode::Fixed)?.under(self.concat);
                 if let Node::Load { source: Source::Input(source), .. } =
                     &mut Arc::make_mut(&mut reference.variable).node
                     && matches!(mode, JoinMode::Fixed | JoinMode::Scalar)
@@ -395,7 +410,14 @@ impl<'a> Concatenation<'a> {
             };
             let is_along = matches!(mode, JoinMode::Small | JoinMode::Large);
             let stored = is_along.then(|| StoredPiece::new(own, variable, dataset.time_units(path))).transpose()?;
-            kept.insert(place, Kept { values, stored });
+            let mask = dataset.mask(path).and_then(|(name, _)| {
+                Some(MaskLink {
+                    name: name.to_owned(),
+                    place: self.references.get_index_of(&dataset.resolve(path, name)?)?,
+                })
+            });
+            let description = legend::band_description(dataset, path, variable).map(str::to_owned);
+            kept.insert(place, Kept { values, stored, mask, description });
         }
         let field = |name: &str| listing.fields.iter().position(|field| field == name);
         let variable = field(VARIABLE_FIELD).and_then(|field| match &listing.matches[number].values[field] {
@@ -405,7 +427,9 @@ impl<'a> Concatenation<'a> {
         let name_label =
             self.axes.dimension.as_deref().and_then(field).map(|field| listing.from_names[field][number].clone());
         let (location, images) = (dataset.location.clone(), pyramid::Images::of(dataset, &self.stacked));
-        Ok(JoinedInput { location, cell, variable, rank, name_label, labels, kept, images })
+        let plane = self.axes.dimension.as_ref().and_then(|name| omitted_position(dataset, name));
+        let stacked_planes = self.stacked.iter().map(|(name, _)| omitted_position(dataset, name)).collect();
+        Ok(JoinedInput { location, cell, variable, rank, name_label, labels, kept, images, plane, stacked_planes })
     }
 
     /// Drops the attributes that this input does not share.

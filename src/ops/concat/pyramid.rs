@@ -13,7 +13,7 @@ use super::order::Order;
 use super::{Axes, Concatenation};
 use crate::conventions::ome_axes::{self, AxisType};
 use crate::conventions::ome_units::Unit;
-use crate::conventions::{extract, ome, ome_join, omero};
+use crate::conventions::{classes, extract, geo, ome, ome_join, omero};
 use crate::dataset::{ARRAY, AxisKind, Dataset, Dimension, Spacing, Units, Variable, VariablePath};
 use crate::ops::coordinates::values;
 use crate::ops::{Context, DropLevels, Operation};
@@ -45,6 +45,17 @@ impl Images {
 
 pub(super) fn has_images(dataset: &Dataset) -> bool {
     !dataset.is_array() && dataset.variables.values().any(|variable| variable.image_path().is_some())
+}
+
+/// Whether a variable is a level of a label image, which holds integers, and 0 where nothing is labelled.
+pub(super) fn is_label(variable: &Variable) -> bool {
+    variable.pyramid.as_ref().is_some_and(|level| level.is_label)
+}
+
+/// Whether a variable is an image's intensities, or a lone array that may become those.
+pub(super) fn is_picture(dataset: &Dataset, variable: &Variable) -> bool {
+    let may_be_image = variable.image_path().is_some() || (dataset.is_array() && !geo::is_on_earth(variable));
+    may_be_image && !classes::is_classes(variable)
 }
 
 /// The positions of an image's pixels along a dimension. Lengths are in micrometres and times in seconds, so that
@@ -113,7 +124,9 @@ pub(super) fn as_variable(context: &mut Context, dataset: Dataset, axes: &Axes) 
 
 /// Makes the joined images' dimensions and documents describe them.
 pub(super) fn describe(context: &mut Context, joined: &mut Dataset, join: &Concatenation, order: &Order) -> Result<()> {
-    move_origin(joined, join, order);
+    if !join.has_plane_labels {
+        move_origin(joined, join, order);
+    }
     space_fields(joined, join)?;
     let images = joined.members().filter_map(|(_, variable)| variable.full_image_path().map(str::to_owned));
     for image in Vec::from_iter(images.filter(|_| !joined.is_array())) {

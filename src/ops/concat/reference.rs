@@ -7,9 +7,12 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use zarr_convert_kernels::error::{Error, Result};
 
+use super::Concat;
+use super::descriptions::keeps_band;
 use crate::conventions::cf::flags;
+use crate::conventions::legend::{self, Legend, LegendDifference};
 use crate::conventions::{cf, roles, structure};
-use crate::dataset::{ARRAY, Dataset, Dimension, Notation, Role, Variable, VariablePath};
+use crate::dataset::{ARRAY, Dataset, Dimension, Notation, Role, Spacing, UnitFormula, Variable, VariablePath};
 use crate::expr::{AxisMap, LabelOrder, Pick};
 use crate::ops::align::arrange::{self, Reordering};
 use crate::ops::align::labels::{AxisLabels, LabelSource};
@@ -26,12 +29,15 @@ pub(crate) struct Reference {
     pub variable: Arc<Variable>,
     pub time: Option<TimeUnits>,
     placement: Placement,
+    legend: Legend,
     /// What labels each dimension.
     labels: Vec<Option<LabelSource>>,
     /// The variable's values, if every input must have the same.
     fixed: Option<FixedValues>,
     /// True for a variable of a store that is appended to. A store may have no place for labels that its inputs had.
     is_stored: bool,
+    /// The dimensions that `--pixel-size` names. Along those, an image may lie a part of a pixel aside.
+    sized_dimensions: Vec<String>,
 }
 
 struct FixedValues {
@@ -87,7 +93,13 @@ impl Reference {
         placement.units.take_if(|_| is_container(&variable));
         let labels = variable.dims.iter().map(|dim| LabelSource::of(&context.sources, dataset, path, dim));
         let labels = labels.collect::<Result<_>>()?;
-        Ok(Self { time: dataset.time_units(path), placement, labels, fixed, is_stored: false, variable })
+        let (time, legend) = (dataset.time_units(path), Legend::of(dataset, path));
+        Ok(Self { time, placement, legend, labels, fixed, is_stored: false, sized_dimensions: Vec::new(), variable })
+    }
+
+    /// The reference with the leeway that the command gives.
+    pub fn under(self, concat: &Concat) -> Self {
+        Self { sized_dimensions: concat.sized_dimensions.clone(), ..self }
     }
 
     /// The reference for a variable of a store that is appended to.
@@ -133,29 +145,68 @@ impl Reference {
             let labels = LabelSource::of(&context.sources, dataset, path, dim)?;
             self.check_labels(other, axis, labels, is_joined(dim))?;
         }
+        self.check_legend(dataset, path, dimension)?;
         self.check_values(context, dataset, path, dimension)
     }
 
-    fn describe(&self, mismatch: Mismatch, other: &Variable, name: &str) -> String {
-        let remedy = match (self.is_stored, name) {
+    /// Refuses a variable whose bands or codes stand for other things.
+    fn check_legend(&self, dataset: &Dataset, path: &VariablePath, dimension: Option<&str>) -> Result<()> {
+        let other = &dataset.variables[path];
+        let remedy = |key: &str| self.attribute_remedy(split(path).1).replace("KEY=VALUE", &format!("{key}=..."));
+        let descriptions = [&self.variable, other].map(|side| legend::band_description(dataset, path, side));
+        let what = match (self.legend.difference(&Legend::of(dataset, path), dimension, self.is_stored), descriptions) {
+            (Some(LegendDifference::Attribute(key, how)), _) => {
+                format!("their {key}: {how}\nif their values mean the same, {}", remedy(key))
+            }
+            (Some(LegendDifference::ChannelColours(how)), _) => format!(
+                "the order of their channels' colours: {how}\nchannels are matched by name; first write each again with --channels"
+            ),
+            (Some(LegendDifference::LabelProperty(how)), _) => {
+                format!("what their labels stand for: {how}\nleave the label image out with --drop")
+            }
+            // A join compares descriptions itself, as some of its dimensions may run over bands.
+            (None, [Some(one), Some(two)])
+                if self.is_stored && dimension.is_some_and(keeps_band) && !legend::is_same_band(one, two) =>
+            {
+                format!(
+                    "the description of their band: {one:?} and {two:?}\nif they are one band, {}",
+                    remedy("long_name")
+                )
+            }
+            (None, _) => return Ok(()),
+        };
+        Err(self.differs(other, what))
+    }
+
+    /// How to change an attribute of the variable called `name`.
+    fn attribute_remedy(&self, name: &str) -> String {
+        match (self.is_stored, name) {
             (true, "") => "--attr KEY=VALUE says so".to_owned(),
             (true, _) => format!("--attr '{name}@KEY=VALUE' says so"),
             (false, _) => "first write one again with --attr".to_owned(),
-        };
+        }
+    }
+
+    fn describe(&self, mismatch: Mismatch, other: &Variable, name: &str) -> String {
+        let remedy = self.attribute_remedy(name);
+        let drop = if name.is_empty() { String::new() } else { format!("; to leave it out, add --drop {name:?}") };
         match mismatch {
             Mismatch::Calendars([one, other]) => format!("their calendars: {} and {}", one.name(), other.name()),
             Mismatch::Units => {
                 let shown = |side: &Variable| side.units.text().map_or("none".to_owned(), |text| format!("{text:?}"));
                 let remedy = remedy.replace("KEY=VALUE", "units=...");
-                format!(
-                    "their units: {} and {}\nif they are in one unit, {remedy}",
-                    shown(&self.variable),
-                    shown(other)
-                )
+                let [own, theirs] = [&*self.variable, other].map(|side| side.units.text().map(UnitFormula::parse));
+                let factor =
+                    own.zip(theirs).filter(|(own, _)| own.is_physical()).and_then(|(own, theirs)| theirs.size_in(&own));
+                let remedy = match factor {
+                    Some(factor) => format!(
+                        "the second's values would have to be multiplied by {factor} first{drop}\nif only its attribute is wrong, {remedy}"
+                    ),
+                    None => format!("if they are in one unit, {remedy}"),
+                };
+                format!("their units: {} and {}\n{remedy}", shown(&self.variable), shown(other))
             }
             Mismatch::Flags([one, other]) => {
-                let drop =
-                    if name.is_empty() { String::new() } else { format!("; to leave it out, add --drop {name:?}") };
                 format!("their flag_meanings: {one} against {other}\nif their codes mean the same, {remedy}{drop}")
             }
             Mismatch::Crs([one, other]) => {
@@ -176,7 +227,7 @@ impl Reference {
     fn check_labels(&self, other: &Variable, axis: usize, labels: Option<LabelSource>, is_joined: bool) -> Result<()> {
         let (own, dim) = (&self.variable.dims[axis], &other.dims[axis]);
         let along = dim.name.as_ref().map_or(format!("axis {axis}"), |name| format!("{name:?}"));
-        let remedy = if dim.axis.labels.is_empty() && own.axis.labels.is_empty() {
+        let mut remedy = if dim.axis.labels.is_empty() && own.axis.labels.is_empty() {
             format!("; tiles are for --mosaic\n{ON_ONE_GRID}")
         } else {
             "\nchannels are matched by name; --channels names them anew".to_owned()
@@ -185,7 +236,7 @@ impl Reference {
             (None, None) | (Some(LabelSource::Coordinate(_)), Some(LabelSource::Coordinate(_))) => return Ok(()),
             // Along the joined dimension only the pixel size has to be the same.
             (Some(LabelSource::Image(one)), Some(LabelSource::Image(two))) if is_joined && own.len.min(dim.len) > 1 => {
-                let [one, two] = [one, two].map(|spacing| crate::dataset::Spacing { start: 0.0, ..spacing.clone() });
+                let [one, two] = [one, two].map(|spacing| Spacing { start: 0.0, ..spacing.clone() });
                 (LabelSource::Image(one), LabelSource::Image(two))
             }
             _ if is_joined => return Ok(()),
@@ -199,7 +250,32 @@ impl Reference {
         };
         let (first, second) = (one.read()?, two.read()?);
         let Some(position) = first.first_difference(&second, [AxisMap::IDENTITY; 2], dim.len) else { return Ok(()) };
-        let (noun, first, second) = (one.noun(), first.shown(position), second.shown(position));
+        let (noun, mut first, mut second) = (one.noun(), first.shown(position), second.shown(position));
+        if let (LabelSource::Image(own), LabelSource::Image(theirs)) = (&one, &two) {
+            let moved = LabelSource::Image(Spacing { start: own.start, ..theirs.clone() }).read()?;
+            let is_near = own.unit == theirs.unit
+                && (own.start - theirs.start).abs() < own.step.abs() / 2.0
+                && one.read()?.first_difference(&moved, [AxisMap::IDENTITY; 2], dim.len).is_none();
+            if is_near && dim.name.as_ref().is_some_and(|name| self.sized_dimensions.contains(name)) {
+                return Ok(());
+            }
+            if let Some(name) = dim.name.as_ref().filter(|_| is_near) {
+                let size = format!(
+                    "{name}={}{}",
+                    dim.counted().axis.spacing.as_ref().map_or(own.step, |full| full.step),
+                    own.unit.as_deref().unwrap_or("")
+                );
+                let join = if self.is_stored { "in a new store, --concat with " } else { "" };
+                remedy = format!(
+                    "\nthat is under half a pixel; {join}--pixel-size {size} puts both on the first one's pixels"
+                );
+            } else if is_joined {
+                remedy = "\none step has to describe the joined axis".to_owned();
+            }
+            for (text, spacing) in [(&mut first, own), (&mut second, theirs)] {
+                text.extend(spacing.unit.iter().map(|unit| format!(" {unit}")));
+            }
+        }
         let place = if matches!(one, LabelSource::Transform { .. }) { "where they lie, by " } else { "" };
         Err(self.differs(
             other,

@@ -1,14 +1,20 @@
 //! Scalar coordinates that differ between the inputs. Each gets the dimensions along which it varies.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
-use zarr_convert_kernels::error::Result;
+use indexmap::IndexMap;
+use zarr_convert_kernels::error::{Error, Result};
 
 use super::JoinMode;
 use super::assemble::Assembly;
+use super::input::spread;
+use super::label::{Labels, SortedLabels};
 use super::small::Elements;
-use crate::dataset::{Dataset, Dimension, Role, VariablePath};
+use crate::dataset::{Dataset, Dimension, Role, Variable, VariablePath};
 use crate::expr::AxisMap;
+use crate::ops::Context;
+use crate::ops::coordinates::compare::Coordinate;
 use crate::region;
 use crate::source::InputRun;
 
@@ -21,6 +27,31 @@ pub(super) fn is_scalar(dataset: &Dataset, path: &VariablePath) -> bool {
         1 => dataset.variables.iter().filter(|(_, own)| own.dims.is_empty()).any(is_bounded),
         _ => false,
     }
+}
+
+/// Makes the inputs' own scalar `name`, once it is joined, the coordinate of the `len` positions of the pattern's field
+/// of that name. Returns false if they have none.
+pub(super) fn label_field(
+    context: &Context,
+    variables: &mut IndexMap<VariablePath, Arc<Variable>>,
+    (name, len): (&str, u64),
+) -> Result<bool> {
+    let Some(own) = variables.get(&VariablePath::member(name)).cloned() else { return Ok(false) };
+    if own.dims.is_empty() && len == 1 {
+        let is_own = |path: &VariablePath| **path == *name || own.bounds.iter().any(|bounds| **path == **bounds);
+        variables.iter_mut().filter(|(path, _)| is_own(path)).for_each(|(_, variable)| spread(variable, name, 1));
+        return Ok(true);
+    }
+    if own.dimension_names().eq([name])
+        && let Ok(labels) = SortedLabels::new(Labels::Read(Coordinate::read(&context.sources, &own)?.into(), None))
+        && BTreeSet::from_iter((0..len).map(|position| labels.at(position))).len() as u64 == len
+    {
+        return Ok(true);
+    }
+    Err(Error::data(format!(
+        "the inputs have their own {name:?}, and it does not have one value for each {{{name}}} in their names; \
+         to go by the names, call the field something else"
+    )))
 }
 
 impl Assembly<'_> {

@@ -83,8 +83,8 @@ impl Coordinate {
         let is_marked = match (&self.cf, self.column.number(i)) {
             (Some(cf), Some(stored)) => {
                 let markers = &cf.validity.markers;
-                stored.is_nan()
-                    || markers.fill.iter().chain(&markers.missing).any(|marker| marker.number().same(stored))
+                let mut all = markers.fill.iter().chain(&markers.missing).chain(&cf.validity.undeclared);
+                stored.is_nan() || all.any(|marker| marker.number().same(stored))
             }
             _ => false,
         };
@@ -138,7 +138,14 @@ impl Coordinate {
         (0..len).find(|&i| {
             let [here, there] = maps.map(|map| map.at(i));
             if self.is_missing(here) || other.is_missing(there) {
-                return self.is_missing(here) != other.is_missing(there);
+                // Other writers copy a default fill as it is, and do not declare it.
+                let is_copy = |side: &Self, at, copy: &Self, copy_at| {
+                    let fill = side.cf.as_ref().and_then(|cf| cf.validity.undeclared).map(Scalar::number);
+                    fill.is_some() && side.column.number(at) == fill && copy.column.number(copy_at) == fill
+                };
+                return self.is_missing(here) != other.is_missing(there)
+                    && !is_copy(self, here, other, there)
+                    && !is_copy(other, there, self, here);
             }
             if let (Some((one, own_error)), Some((two, their_error))) = (self.instant(here), other.instant(there)) {
                 return one.abs_diff(two) as f64 > (own_error + their_error).ceil();

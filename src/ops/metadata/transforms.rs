@@ -153,6 +153,26 @@ fn stated_grids(sources: &Sources, dataset: &Dataset) -> Result<Vec<(VariablePat
     Ok(maps)
 }
 
+/// Gives maps that have grown the transform of their coordinates. They get none unless all lie on one even grid.
+pub(in crate::ops) fn follow_coordinates(sources: &Sources, dataset: &mut Dataset) -> Result<()> {
+    let maps = stated_grids(sources, dataset)?;
+    let count = dataset.members().filter(|(_, map)| map.is_on_map()).count();
+    let grid = maps.first().and_then(|(_, grid, _)| *grid);
+    let grid = grid.filter(|_| maps.len() == count && maps.iter().all(|(_, own, _)| *own == grid));
+    let follow = |own: &mut Georeference| match grid.filter(|_| !own.transforms.is_empty()) {
+        Some((affine, shape)) => own.replace(affine, shape),
+        None => own.drop_transforms(),
+    };
+    for variable in dataset.variables.values_mut().map(Arc::make_mut) {
+        follow(&mut variable.georeference);
+        conventions::encode_variable(variable);
+    }
+    for group in dataset.groups.values_mut() {
+        georeference::change_group(&mut Arc::make_mut(group).attributes, follow);
+    }
+    Ok(())
+}
+
 /// Refuses a result in which a transform and the coordinates put a map in different places.
 pub(crate) fn check_transforms(sources: &Sources, result: &Dataset) -> Result<()> {
     match stated_grids(sources, result)?.into_iter().find(|(.., is_right)| !is_right) {

@@ -93,6 +93,15 @@ impl DescribeImage {
             );
             return Err(Error::usage(why));
         }
+        let is_moved =
+            |(name, own): &(&String, &String)| name != own && !name.is_empty() && dim.axis.labels.contains(name);
+        if let Some((name, own)) = self.channels.iter().zip(dim.axis.labels.iter()).find(is_moved) {
+            let (subject, order) = (&variable.subject, dim.axis.labels.join(","));
+            return Err(Error::usage(format!(
+                "--channels would give the channel {own:?} of {subject} the name of its channel {name:?}; give the \
+                 names in its own order, {order:?}, and choose another order with --sel"
+            )));
+        }
         (dim.axis.kind, dim.axis.labels) = (AxisKind::Channel, self.channels[..].into());
         Ok(true)
     }

@@ -25,10 +25,11 @@ use tiff_reader::{Ifd, OpenOptions, ParseBudgets, TiffError, TiffFile};
 use zarr_convert_kernels::error::{Error, Result};
 
 use self::directories::DirectorySource;
-pub(crate) use self::ome_xml::omitted_spacing;
+pub(crate) use self::ome_xml::{omitted_position, omitted_spacing};
 use self::page::PageFormat;
 use self::sidecars::Sidecars;
 use self::stack::{Page, Stack};
+pub(crate) use self::stage::PlanePosition;
 use super::file::{FileTree, InputFile};
 
 const MAX_PAGES: usize = 1_000_000;

@@ -19,14 +19,26 @@ use crate::source::file::{FileTree, InputFile};
 /// The attribute that keeps the file's XML.
 const ATTRIBUTE: &str = "ome_xml";
 
-/// The spacing that the OME-XML of a file of one image states along `t` or `z`, if that axis has one position and so is
-/// left out of the image.
-pub(crate) fn omitted_spacing(dataset: &Dataset, name: &str) -> Option<Spacing> {
+/// What `read` finds in the OME-XML of a file of one image, if its axis `t` or `z` has one position and so is left out
+/// of the image. It is given the image, its pixels and the axis's number.
+fn of_omitted_axis<T>(dataset: &Dataset, name: &str, read: impl Fn(Node, Node, usize) -> Option<T>) -> Option<T> {
     let (axis, length) = [("t", (0, "SizeT")), ("z", (2, "SizeZ"))].into_iter().find(|(own, _)| *own == name)?.1;
     let document = parse(dataset.groups.get("")?.attributes.get(ATTRIBUTE)?.as_str()?).ok()?;
     let [image] = Vec::from_iter(children(document.root_element(), "Image"))[..] else { return None };
     let pixels = children(image, "Pixels").next().filter(|pixels| pixels.attribute(length) == Some("1"))?;
-    stage::steps(image, pixels)[axis].spacing()
+    read(image, pixels, axis)
+}
+
+/// The spacing that a file states along an axis that is left out of its image.
+pub(crate) fn omitted_spacing(dataset: &Dataset, name: &str) -> Option<Spacing> {
+    of_omitted_axis(dataset, name, |image, pixels, axis| stage::steps(image, pixels)[axis].spacing())
+}
+
+/// The position that a file states along an axis that is left out of its image. A plain array has none.
+pub(crate) fn omitted_position(dataset: &Dataset, name: &str) -> Option<stage::PlanePosition> {
+    of_omitted_axis(Some(dataset).filter(|dataset| !dataset.is_array())?, name, |image, pixels, axis| {
+        stage::plane_position(image, pixels, axis == 0)
+    })
 }
 
 pub(super) fn is_ome(description: &str) -> bool {

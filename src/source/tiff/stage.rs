@@ -6,6 +6,16 @@ use roxmltree::Node;
 
 use super::microscopy::AxisStep;
 use super::ome_xml::children;
+use crate::conventions::ome_units::Unit;
+
+/// When or at which height an image's first plane was taken, in seconds or micrometres.
+pub(crate) struct PlanePosition {
+    pub at: f64,
+    /// The step that the file states along that axis.
+    pub step: Option<f64>,
+    /// The date of the acquisition, from which a time counts.
+    pub origin: Option<String>,
+}
 
 fn number(node: Node, name: &str) -> Option<f64> {
     node.attribute(name)?.trim().parse().ok().filter(|number: &f64| number.is_finite())
@@ -14,6 +24,21 @@ fn number(node: Node, name: &str) -> Option<f64> {
 /// A number and its unit, if it has one.
 fn quantity<'a>(node: Node<'a, '_>, name: &str) -> Option<(f64, Option<&'a str>)> {
     Some((number(node, name)?, node.attribute(&*format!("{name}Unit")).filter(|unit| *unit != "reference frame")))
+}
+
+pub(super) fn plane_position(image: Node, pixels: Node, is_time: bool) -> Option<PlanePosition> {
+    let (position, size, usual) =
+        if is_time { ("DeltaT", "TimeIncrement", "s") } else { ("PositionZ", "PhysicalSizeZ", "µm") };
+    let converted = |node, name| {
+        let (number, unit) = quantity(node, name)?;
+        Unit::parse(unit.unwrap_or(usual))?.convert(number, Unit::parse(usual)?)
+    };
+    let date = children(image, "AcquisitionDate").next().and_then(|date| date.text()).filter(|_| is_time);
+    Some(PlanePosition {
+        at: children(pixels, "Plane").filter_map(|plane| converted(plane, position)).reduce(f64::min)?,
+        step: converted(pixels, size).filter(|step| step.is_normal()).map(f64::abs),
+        origin: date.map(str::to_owned),
+    })
 }
 
 /// The steps along time, channel, z, y and x. The image lies where its first plane does. Other planes' positions stay
