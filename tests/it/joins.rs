@@ -140,7 +140,7 @@ fn space_is_neither_interleaved_nor_closed_up() {
     desk.refused("far a --append x", 1, "--allow-gaps");
     desk.ok("far a out --concat x --allow-gaps");
     assert_eq!(desk.read("out/x").values, [10.0, 20.0, 30.0, 40.0, 50.0]);
-    assert_close(&desk.read("out/v").values, &[10.0, 20.0, f64::NAN, 40.0, 50.0], 0.0);
+    assert_eq!(desk.read("out/v").values, [10.0, 20.0, u32::MAX.into(), 40.0, 50.0]);
     [1, 2, 4].into_iter().for_each(|z| desk.row(&format!("p{z}"), &[z]));
     desk.refused("p{z} stack", 1, "no input has z = 3");
 }

@@ -28,8 +28,7 @@ pub fn read(path: &Path) -> Stored {
             }
         };
     }
-    let values =
-        values!(uint8: u8, int16: i16, uint16: u16, int32: i32, int64: i64, uint64: u64, float32: f32, float64: f64);
+    let values = values!(uint8: u8, int16: i16, uint16: u16, int32: i32, uint32: u32, int64: i64, uint64: u64, float32: f32, float64: f64);
     Stored { shape: array.shape().to_vec(), values, attributes: array.attributes().clone() }
 }
 
