@@ -34,6 +34,10 @@ fn an_input_without_a_mask_hides_nothing() {
     desk.ok("b a out --concat depth");
     assert_eq!(desk.read("out/mask").values, [0.0, 1.0, 1.0, 1.0]);
     assert_eq!(metadata(&desk.path("out/v"))["attributes"]["ancillary_variables"], "mask");
+    for name in ["a", "b"] {
+        desk.ok(&format!("{name} store --concat depth --append depth"));
+    }
+    assert_eq!(desk.read("store/mask").values, [0.0, 1.0, 1.0, 1.0]);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 """Joins keep codes as codes, masks as masks, and what bands, planes and scalar coordinates say of themselves."""
 
+from pathlib import Path
+
 import netCDF4
 import numpy as np
 import pytest
@@ -64,8 +66,14 @@ def test_an_input_without_a_mask_is_all_valid(masked, flags):
 def test_an_addition_without_a_mask_is_all_valid():
     first, second = scene(1, mask=CODES == 1), scene(2)
     for name in (first, second):
-        convert(name, "out", "--concat", "time", *APPEND)
+        convert(name, "out", "--concat", "time", *APPEND, "--chunks", "time=3")
     assert_array_equal(read("out/mask") > 0, [CODES == 1, CODES > 0])
+    for _ in range(2):
+        convert(DAYS, "dated", *APPEND)
+        Path(first).unlink(missing_ok=True)
+        scene(3)
+    assert_array_equal(read("dated/mask") > 0, [CODES == 1, CODES > 0, CODES > 0])
+    scene(1, mask=CODES == 1)
     convert(second, "bare", "--concat", "time", *APPEND)
     assert "--concat" in fail(first, "bare", "--concat", "time", *APPEND, status=DATA_AT_FAULT)
 

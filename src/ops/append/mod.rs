@@ -21,7 +21,7 @@ pub(crate) use self::tail::{Tail, tails};
 use super::align::arrange;
 use super::concat::input::{check_recorded_labels, spread};
 use super::concat::reference::{self, Reference, References, is_checked, reorient};
-use super::concat::{Axes, Concat, is_same};
+use super::concat::{Axes, Concat, is_same, match_masks};
 use super::coordinates::compare::Coordinate;
 use super::coordinates::times::TimeEncoding;
 use super::coordinates::values;
@@ -361,7 +361,8 @@ pub(crate) fn addition(
         false => Ok((*result.variables[path]).clone()),
     })?;
     match_dimension(context, store, &mut result, axes)?;
-    let (result, _) = reorient(context, result, &references, axes.dimension.as_deref())?;
+    let (mut result, _) = reorient(context, result, &references, axes.dimension.as_deref())?;
+    match_masks(context, store, &mut result)?;
     if let Some((_, extra)) = result.members().find(|(path, _)| !references.contains_key(*path)) {
         if let Some((path, _)) = store.data_variables().find(|(_, variable)| variable.is_scaled())
             && result.data_variables().all(|(path, _)| !references.contains_key(path))
