@@ -1,8 +1,8 @@
 //! `--append` to a store that exists: compares the result with the store, and turns it into a resize and a region to
 //! write.
 
-mod default_fill;
 mod layout;
+mod markers;
 
 use std::sync::Arc;
 
@@ -160,8 +160,11 @@ impl AppendPair {
         layout::check(&job.layout, &store, &axes)?;
         let (length, stopped) = committed_state(job, &store, &axes, AppendRecord::unfinished(destination)?)?;
         let mut store = append::cut(&mut open.context, store, &axes, length)?;
-        let declared = default_fill::declare(open, &mut store, &result, &axes)?;
+        let declared = markers::declare(open, &mut store, &result, &axes)?;
         let landed = stopped.as_ref().and_then(|stopped| stopped.landed);
+        if let Some(times) = open.context.growth.plane_times_along(&axes) {
+            times.check(&store, landed.unwrap_or(length))?;
+        }
         let addition =
             append::addition(&mut open.context, &store, result.clone(), &axes, &job.concat, job.fit, landed)?;
         Ok(Self { store, result, axes, length, stopped, declared, addition })
@@ -231,6 +234,9 @@ impl AppendPair {
             if let Some(new) = self.result.groups.get(path) {
                 Arc::make_mut(group).attributes = append::shared_attributes(&group.attributes, &new.attributes, false);
             }
+        }
+        if let Some(times) = open.context.growth.plane_times_along(&self.axes) {
+            times.record(&mut edited, self.length + self.addition.fresh_len);
         }
         for operation in &*open.job.operations {
             operation.set_attributes(&mut open.context, &mut edited)?;

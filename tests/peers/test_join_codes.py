@@ -203,3 +203,25 @@ def test_joined_tiles_keep_a_transform(flags):
     convert(scene(1, left=40), scene(2), "out", "--concat", "x", *flags)
     stated = zarr.open_array("out/spatial_ref").attrs["GeoTransform"]
     assert [float(term) for term in stated.split()] == [20 if flags else 0, 10, 0, 40, 0, -10]
+
+
+def test_planes_are_appended_at_their_stated_times():
+    flags = ["--concat", "t", "--append", "t"]
+    planes = [plane(f"p{t}.ome.tif", t + 1, {"DeltaT": 10.2 * t}, TimeIncrement=10) for t in range(4)]
+    convert(planes[0], "out", *flags)
+    convert(planes[1], "out", *flags)
+    for wrong in (planes[1], planes[3]):
+        assert "belongs at 20.2 s" in fail(wrong, "out", *flags, status=DATA_AT_FAULT)
+    convert(*planes[2:], "out", *flags)
+    assert_array_equal(read("out/0")[:, 0, 0], [1, 2, 3, 4])
+    validate_ome("out")
+
+
+@pytest.mark.parametrize("marker", [-9.0, np.nan])
+def test_appended_floats_stay_missing(marker):
+    for day, value, fill in [(0, 5, None), (1, np.nan, marker)]:
+        data = xr.Dataset({"v": (("time", "x"), np.float32([[1, value]]))}, {"time": [day]})
+        data.to_netcdf(f"{day}.nc", encoding={"v": {"_FillValue": fill}})
+        convert(f"{day}.nc", "store", *APPEND)
+    convert("store", "count", "--expr", "n=count(v > 3)")
+    assert load("count").n == 3

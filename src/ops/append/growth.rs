@@ -19,6 +19,8 @@ pub(crate) struct Growth {
     pub(super) input: Option<Dataset>,
     /// The orders that give the inputs' dimensions the direction that they had in earlier runs.
     pub(super) orders: Vec<(String, LabelOrder)>,
+    /// Set if the inputs are single planes that were joined along `t`.
+    pub plane_times: Option<super::PlaneTimes>,
 }
 
 #[derive(Default)]
@@ -31,6 +33,10 @@ pub(super) struct Notes {
 }
 
 impl Growth {
+    pub fn plane_times_along(&self, axes: &Axes) -> Option<&super::PlaneTimes> {
+        self.plane_times.as_ref().filter(|_| axes.name() == "t")
+    }
+
     /// True under `--append`.
     pub fn is_followed(&self) -> bool {
         self.input.is_some()

@@ -4,6 +4,7 @@ mod fit;
 mod growth;
 mod labels;
 mod order;
+mod plane_times;
 mod tail;
 
 use std::collections::BTreeSet;
@@ -17,6 +18,7 @@ pub(crate) use self::fit::Fit;
 pub(crate) use self::growth::{CheckPacking, Growth, Periods};
 use self::labels::{Labelling, Partition, Positions};
 pub(crate) use self::order::{Orient, match_order};
+pub(crate) use self::plane_times::PlaneTimes;
 pub(crate) use self::tail::{Tail, tails};
 use super::align::arrange;
 use super::concat::input::{check_recorded_labels, spread};
@@ -72,6 +74,9 @@ impl Operation for Grow {
             }
             if !context.is_appending {
                 order::record(context, dataset, axes.dimension.as_deref())?;
+                if let (Some(times), Some(len)) = (context.growth.plane_times_along(&axes), axes.len_in(dataset)) {
+                    times.record(dataset, len);
+                }
             }
             if dataset.is_array()
                 && !context.is_appending

@@ -39,6 +39,7 @@ use self::ranks::InputRanks;
 use self::reference::{Reference, References, is_checked, reorient};
 use super::Context;
 use super::align::arrange::{self, Reordering};
+use super::append::PlaneTimes;
 use super::coordinates::compare::Coordinate;
 use crate::conventions::{cf, legend, ome_join};
 use crate::dataset::{ARRAY, Dataset, Variable, VariablePath};
@@ -282,6 +283,9 @@ impl Concat {
         progress(matches.len())?;
         ranks::settle_labels(&mut all.axes, &mut all.inputs)?;
         all.has_plane_labels = all.place_planes()?;
+        if all.axes.name() == "t" {
+            context.growth.plane_times = PlaneTimes::of(all.inputs.iter().map(|input| input.plane.as_ref()));
+        }
         all.check_named_planes()?;
         all.check_descriptions()?;
         listing.ranks.check(&all.axes, &all.inputs)?;

@@ -30,7 +30,7 @@ use crate::zarr::format::{Attributes, json};
 const PROCESS_BYTES: u64 = 12 << 20;
 /// More of the code that may become resident. The system can take those pages back, so room is left for them only from
 /// what a budget has beyond `LEAST_WORKING_BYTES`.
-const CODE_BYTES: u64 = 12 << 20;
+const CODE_BYTES: u64 = 15 << 20;
 const LEAST_WORKING_BYTES: u64 = 7 << 20;
 /// The memory of the runtime, connections and certificates of a client for a remote store.
 const CLIENT_BYTES: u64 = 24 << 20;

@@ -1,4 +1,4 @@
-//! New integers that hold NetCDF's default fill, for a store that has no marker.
+//! New missing values for a store that has no marker: NaN among floats, and NetCDF's default fill among integers.
 
 use std::sync::Arc;
 
@@ -24,6 +24,12 @@ fn holds(open: &mut OpenJob, variable: &Variable, value: Scalar) -> Result<bool>
     Ok(found.iter().flatten().flatten().any(|greatest| greatest.number().to_f64() > 0.0))
 }
 
+fn declare_in(variable: &mut Arc<Variable>, marker: Scalar) {
+    if let Some(cf) = &mut Arc::make_mut(variable).cf {
+        cf.validity.markers = Markers::one(Some(marker));
+    }
+}
+
 /// Gives the store's variables the markers that the result holds without declaring them, as a conversion would, and
 /// returns them. Fails where readers of the store would not all take such a marker for missing.
 pub(super) fn declare(
@@ -36,6 +42,21 @@ pub(super) fn declare(
     for (path, new) in result.data_variables() {
         let Some(old) = store.variables.get_mut(path).filter(|old| axes.axis_in(old).is_some()) else { continue };
         let (Some(own), Some(cf)) = (&new.cf, &old.cf) else { continue };
+        if let Some(nan) = Scalar::nan(cf.dtype).filter(|_| cf.dtype.kind() == Kind::Float && cf.markers().is_empty()) {
+            let mut has_missing = false;
+            for &marker in own.markers().iter().chain(&own.validity.undeclared) {
+                has_missing = has_missing || holds(open, new, marker)?;
+            }
+            if has_missing && old.encoding.format != Format::V3 {
+                let why = format!("{} has missing values, and {} has no marker for them", new.subject, old.subject);
+                return Err(Error::data(format!("{why}; convert the store first, with --nodata nan")));
+            }
+            if has_missing {
+                declare_in(old, nan);
+                declared.push((path.clone(), nan));
+            }
+            continue;
+        }
         let is_unmarked = cf.dtype.kind() == Kind::Integer && cf.markers().is_empty();
         let Some(fill) = own.validity.undeclared.filter(|_| is_unmarked) else { continue };
         if !holds(open, new, fill)? {
@@ -45,7 +66,7 @@ pub(super) fn declare(
         let marker = Scalar::exact(cf.dtype, fill.number()).filter(is_fill);
         match marker.filter(|_| old.encoding.format == Format::V3 && old.encoding.element.dtype() == Some(cf.dtype)) {
             Some(marker) if !holds(open, old, marker)? => {
-                Arc::make_mut(old).cf.iter_mut().for_each(|cf| cf.validity.markers = Markers::one(Some(marker)));
+                declare_in(old, marker);
                 declared.push((path.clone(), marker));
             }
             _ => {
