@@ -30,8 +30,12 @@ use crate::zarr::format::{Attributes, json};
 const PROCESS_BYTES: u64 = 12 << 20;
 /// More of the code that may become resident. The system can take those pages back, so room is left for them only from
 /// what a budget has beyond `LEAST_WORKING_BYTES`.
-const CODE_BYTES: u64 = 15 << 20;
-const LEAST_WORKING_BYTES: u64 = 7 << 20;
+const CODE_BYTES: u64 = 16 << 20;
+const LEAST_WORKING_BYTES: u64 = 4 << 20;
+/// A pass that does not fit beside all that code takes its room in steps of this size.
+const CODE_STEP_BYTES: usize = 2 << 20;
+/// The room for that code in a budget that an error suggests.
+const SUGGESTED_CODE_BYTES: u64 = 12 << 20;
 /// The memory of the runtime, connections and certificates of a client for a remote store.
 const CLIENT_BYTES: u64 = 24 << 20;
 /// The plan's memory for one array, group and pass, beside their attributes, as measured on a plate of 10,000 images.
@@ -104,8 +108,12 @@ pub(super) fn fit_budget(plan: &mut PhysicalPlan, context: &Context, settings: &
     let budget = settings.max_memory.unwrap_or_else(|| if is_small { u64::MAX } else { limits.free_memory() / 2 });
     limits.memory = budget.saturating_sub(fixed);
     let code = limits.memory.saturating_sub(LEAST_WORKING_BYTES).min(CODE_BYTES);
-    let with_code = Limits { memory: limits.memory - code, ..limits.clone() };
-    let schedule = |pass: Pass| schedule_with_spare(pass.clone(), &with_code).or_else(|_| schedule(pass, &limits));
+    let beside = |code: u64| Limits { memory: limits.memory - code, ..limits.clone() };
+    let schedule = |pass: Pass| {
+        let mut rooms = (1..=code).rev().step_by(CODE_STEP_BYTES);
+        let fitted = rooms.find_map(|code| schedule_with_spare(pass.clone(), &beside(code)).ok());
+        fitted.map_or_else(|| schedule(pass, &limits), Ok)
+    };
     let drafts = std::mem::take(&mut plan.passes);
     let mut largest: Option<TooLarge> = None;
     for passes in drafts.into_par_iter().map(schedule).collect::<Vec<_>>() {
@@ -115,11 +123,12 @@ pub(super) fn fit_budget(plan: &mut PhysicalPlan, context: &Context, settings: &
         }
     }
     if let Some(TooLarge { least, pass }) = largest {
-        return Err(too_small(budget, least.max(context.planning_memory).saturating_add(fixed), &pass, &limits));
+        let least = least.max(context.planning_memory).saturating_add(fixed + SUGGESTED_CODE_BYTES);
+        return Err(too_small(budget, least, &pass, &limits));
     }
     let planning = context.planning_memory.saturating_add(fixed);
     if settings.max_memory.is_some() && context.planning_memory > 0 && planning > budget {
-        let (budget, least) = (HumanBytes(budget), planning.div_ceil(1 << 20));
+        let (budget, least) = (HumanBytes(budget), (planning + SUGGESTED_CODE_BYTES).div_ceil(1 << 20));
         let why = format!("{budget} of memory is too little for the inputs' coordinates and labels");
         return Err(Error::usage(format!("{why}; the least that would do is --max-memory {least}MiB")));
     }
