@@ -1,17 +1,40 @@
-//! Coordinate reference systems, read only as far as it takes to know that two are the same.
+//! Coordinate reference systems. A [`Crs`] is read only as far as it takes to know that two are the same. A [`System`]
+//! is understood in full, so that it can be spelled as WKT or as GeoTIFF's keys.
 //!
 //! One CRS has many spellings. Two are the same if their EPSG codes are, or else the numbers that define their
 //! projections. Where neither is known, they must have the same text.
 
+mod citation;
+mod earth;
 mod epsg;
+mod from_wkt;
+#[allow(dead_code)]
+mod geo_keys;
+pub(crate) mod keys;
+mod methods;
 mod parse;
+mod proj_string;
+mod projjson;
+mod system;
+#[cfg(test)]
+mod tests;
+mod to_wkt;
+pub(crate) mod units;
 mod wkt;
 
 use std::fmt;
 
 use zarr_convert_kernels::error::printable;
 
+pub(crate) use self::earth::{Earth, Ellipsoid, meridian_named};
 pub(crate) use self::epsg::{wkt_of_code, wkt_of_text};
+#[allow(unused_imports)]
+pub(crate) use self::geo_keys::{GeoKeyTags, geo_keys};
+pub(crate) use self::methods::{Method, Term};
+pub(crate) use self::proj_string::wkt_of_proj_string;
+pub(crate) use self::projjson::wkt_of_projjson;
+pub(crate) use self::system::{Projection, System};
+pub(crate) use self::to_wkt::with_heights;
 
 /// Each family of projections, and what its name holds in WKT, CF and PROJ strings. The first match counts.
 const FAMILIES: [&[&str]; 14] = [

@@ -1,4 +1,4 @@
-//! GeoTIFF's keys as well-known text. The numbers are those of the OGC's GeoTIFF standard, version 1.1.
+//! GeoTIFF's keys as well-known text.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -7,84 +7,10 @@ use tiff_reader::Ifd;
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::page;
-use super::units::{self, DEGREE, METRE, Unit};
 use crate::crs;
-
-pub(super) const GEO_KEY_DIRECTORY: u16 = 34735;
-const DOUBLE_PARAMETERS: u16 = 34736;
-const ASCII_PARAMETERS: u16 = 34737;
-const USER_DEFINED: u32 = 32767;
-
-const MODEL_TYPE: u16 = 1024;
-const RASTER_TYPE: u16 = 1025;
-const CITATION: u16 = 1026;
-const GEOGRAPHIC_CRS: u16 = 2048;
-const GEOGRAPHIC_CITATION: u16 = 2049;
-const DATUM: u16 = 2050;
-const PRIME_MERIDIAN: u16 = 2051;
-const ELLIPSOID_UNITS: u16 = 2052;
-const ANGULAR_UNITS: u16 = 2054;
-const ELLIPSOID: u16 = 2056;
-const SEMI_MAJOR_AXIS: u16 = 2057;
-const SEMI_MINOR_AXIS: u16 = 2058;
-const INVERSE_FLATTENING: u16 = 2059;
-const AZIMUTH_UNITS: u16 = 2060;
-const PRIME_MERIDIAN_LONGITUDE: u16 = 2061;
-const TO_WGS84: u16 = 2062;
-const PROJECTED_CRS: u16 = 3072;
-const PROJECTED_CITATION: u16 = 3073;
-const PROJECTION: u16 = 3074;
-const METHOD: u16 = 3075;
-const LINEAR_UNITS: u16 = 3076;
-const VERTICAL_CRS: u16 = 4096;
-const VERTICAL_DATUM: u16 = 4098;
-const VERTICAL_UNITS: u16 = 4099;
-
-/// A parameter of a projection: its name in WKT, the keys that writers use for it, and its value without one.
-type Parameter = (&'static str, &'static [u16], f64);
-
-const LATITUDE_KEYS: &[u16] = &[3081, 3085, 3089];
-const LONGITUDE_KEYS: &[u16] = &[3080, 3084, 3088];
-const SCALE_KEYS: &[u16] = &[3092, 3093];
-const ORIGIN_LATITUDE: Parameter = ("latitude_of_origin", LATITUDE_KEYS, 0.0);
-const CENTRAL_MERIDIAN: Parameter = ("central_meridian", LONGITUDE_KEYS, 0.0);
-const CENTRE_LATITUDE: Parameter = ("latitude_of_center", LATITUDE_KEYS, 0.0);
-const CENTRE_LONGITUDE: Parameter = ("longitude_of_center", LONGITUDE_KEYS, 0.0);
-const PARALLEL_1: Parameter = ("standard_parallel_1", &[3078], 0.0);
-const PARALLEL_2: Parameter = ("standard_parallel_2", &[3079], 0.0);
-const SCALE: Parameter = ("scale_factor", SCALE_KEYS, 1.0);
-const OBLIQUE: &[Parameter] =
-    &[CENTRE_LATITUDE, CENTRE_LONGITUDE, ("azimuth", &[3094], 0.0), ("rectified_grid_angle", &[3096], 90.0), SCALE];
-const FALSE_ORIGIN: [Parameter; 2] =
-    [("false_easting", &[3082, 3086, 3090], 0.0), ("false_northing", &[3083, 3087, 3091], 0.0)];
-
-#[rustfmt::skip]
-const METHODS: [(u32, &str, &[Parameter]); 24] = [
-    (1, "Transverse_Mercator", &[ORIGIN_LATITUDE, CENTRAL_MERIDIAN, SCALE]),
-    (3, "Hotine_Oblique_Mercator", OBLIQUE),
-    (7, "Mercator_1SP", &[CENTRAL_MERIDIAN, SCALE]),
-    (8, "Lambert_Conformal_Conic_2SP", &[ORIGIN_LATITUDE, CENTRAL_MERIDIAN, PARALLEL_1, PARALLEL_2]),
-    (9, "Lambert_Conformal_Conic_1SP", &[ORIGIN_LATITUDE, CENTRAL_MERIDIAN, SCALE]),
-    (10, "Lambert_Azimuthal_Equal_Area", &[CENTRE_LATITUDE, CENTRE_LONGITUDE]),
-    (11, "Albers_Conic_Equal_Area", &[CENTRE_LATITUDE, CENTRE_LONGITUDE, PARALLEL_1, PARALLEL_2]),
-    (12, "Azimuthal_Equidistant", &[CENTRE_LATITUDE, CENTRE_LONGITUDE]),
-    (13, "Equidistant_Conic", &[CENTRE_LATITUDE, CENTRE_LONGITUDE, PARALLEL_1, PARALLEL_2]),
-    (14, "Stereographic", &[ORIGIN_LATITUDE, CENTRAL_MERIDIAN, SCALE]),
-    (15, "Polar_Stereographic", &[ORIGIN_LATITUDE, ("central_meridian", &[3095, 3080, 3084, 3088], 0.0), SCALE]),
-    (16, "Oblique_Stereographic", &[ORIGIN_LATITUDE, CENTRAL_MERIDIAN, SCALE]),
-    (17, "Equirectangular", &[ORIGIN_LATITUDE, CENTRAL_MERIDIAN, PARALLEL_1]),
-    (18, "Cassini_Soldner", &[ORIGIN_LATITUDE, CENTRAL_MERIDIAN]),
-    (19, "Gnomonic", &[ORIGIN_LATITUDE, CENTRAL_MERIDIAN]),
-    (20, "Miller_Cylindrical", &[CENTRE_LATITUDE, CENTRE_LONGITUDE]),
-    (21, "Orthographic", &[ORIGIN_LATITUDE, CENTRAL_MERIDIAN]),
-    (22, "Polyconic", &[ORIGIN_LATITUDE, CENTRAL_MERIDIAN]),
-    (23, "Robinson", &[CENTRE_LONGITUDE]),
-    (24, "Sinusoidal", &[CENTRE_LONGITUDE]),
-    (25, "VanDerGrinten", &[CENTRAL_MERIDIAN]),
-    (26, "New_Zealand_Map_Grid", &[ORIGIN_LATITUDE, CENTRAL_MERIDIAN]),
-    (28, "Cylindrical_Equal_Area", &[PARALLEL_1, CENTRAL_MERIDIAN]),
-    (9815, "Hotine_Oblique_Mercator_Azimuth_Center", OBLIQUE),
-];
+pub(super) use crate::crs::keys::GEO_KEY_DIRECTORY;
+use crate::crs::keys::*;
+use crate::crs::units::{self, DEGREE, METRE, Unit};
 
 #[derive(Default)]
 pub(super) struct GeoKeys {
@@ -143,7 +69,7 @@ impl GeoKeys {
     /// The CRS as WKT. `None` if the file has no CRS.
     pub fn wkt(&self) -> Result<Option<String>> {
         let has = |keys: &[u16]| keys.iter().any(|&key| self.code(key).is_some());
-        let esri = self.texts.values().find_map(|text| text.strip_prefix("ESRI PE String = "));
+        let esri = self.texts.values().find_map(|text| text.strip_prefix(WKT_CITATION));
         let horizontal = match (self.code(PROJECTED_CRS), esri) {
             (Some(code), _) if self.code(MODEL_TYPE) != Some(2) => self.in_linear_units(lookup_epsg(code)?)?,
             (None, Some(wkt)) => wkt.to_owned(),
@@ -185,10 +111,14 @@ impl GeoKeys {
         }
         let authority =
             |code: Option<u32>| code.map_or(String::new(), |code| format!(",AUTHORITY[\"EPSG\",\"{code}\"]"));
-        let name = code.map_or("unknown".to_owned(), |code| format!("EPSG:{code}"));
+        let (name, datum_name) =
+            match (self.cited(VERTICAL_CITATION, "VCS Name"), self.cited(VERTICAL_CITATION, "Datum")) {
+                (Some(name), Some(datum)) => (name, datum),
+                _ => (code.map_or("unknown".to_owned(), |code| format!("EPSG:{code}")), "unknown".to_owned()),
+            };
         let axis = if code.is_some_and(units::is_depth) { "\"Depth\",DOWN" } else { "\"Up\",UP" };
         Ok(Some(format!(
-            "VERT_CS[\"{name}\",VERT_DATUM[\"unknown\",2005{}],{},AXIS[{axis}]{}]",
+            "VERT_CS[\"{name}\",VERT_DATUM[\"{datum_name}\",2005{}],{},AXIS[{axis}]{}]",
             authority(datum),
             unit.wkt(),
             authority(code.filter(|_| is_usual))

@@ -17,7 +17,6 @@ mod plain;
 mod sidecars;
 mod stack;
 mod stage;
-mod units;
 
 use std::sync::Arc;
 

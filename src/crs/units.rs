@@ -2,13 +2,13 @@
 
 /// A unit's name, and its size in metres or radians.
 #[derive(Clone, Copy)]
-pub(super) struct Unit {
+pub(crate) struct Unit {
     pub name: &'static str,
     pub size: f64,
 }
 
-pub(super) const METRE: Unit = Unit { name: "metre", size: 1.0 };
-pub(super) const DEGREE: Unit = Unit { name: "degree", size: 0.0174532925199433 };
+pub(crate) const METRE: Unit = Unit { name: "metre", size: 1.0 };
+pub(crate) const DEGREE: Unit = Unit { name: "degree", size: 0.0174532925199433 };
 
 #[rustfmt::skip]
 const LENGTHS: &[(u32, &str, f64)] = &[
@@ -47,6 +47,11 @@ const DEPTHS: &[u32] = &[
 impl Unit {
     pub fn of_length(code: u32) -> Option<Self> {
         LENGTHS.iter().find(|(known, ..)| *known == code).map(|&(_, name, size)| Self { name, size })
+    }
+
+    /// The code of the unit of length that has this size.
+    pub fn length_code(size: f64) -> Option<u32> {
+        LENGTHS.iter().find(|&&(_, name, known)| Self { name, size: known }.has_size(size)).map(|(code, ..)| *code)
     }
 
     pub fn of_angle(code: u32) -> Option<Self> {
@@ -88,6 +93,6 @@ impl Unit {
     }
 }
 
-pub(super) fn is_depth(vertical_crs: u32) -> bool {
+pub(crate) fn is_depth(vertical_crs: u32) -> bool {
     DEPTHS.contains(&vertical_crs)
 }
