@@ -33,7 +33,15 @@ pub(crate) fn check(
     }
     ome::check(inputs, result)?;
     check_transforms(&context.sources, result)?;
-    parent_groups::check(context, result, &destination.parents)?;
-    context.warnings.extend(destination.name_warning());
-    Ok(())
+    parent_groups::check(context, result, &destination.parents)
+}
+
+/// Refuses a result that no file can hold truthfully. Each format has its own limits too.
+pub(crate) fn check_for_file(
+    context: &Context,
+    (inputs, result): (&[Dataset], &Dataset),
+    layout: &Layout,
+) -> Result<()> {
+    layout.check(inputs, result, result.is_converted_group())?;
+    check_transforms(&context.sources, result)
 }

@@ -15,6 +15,7 @@ pub(super) use self::help::short_help;
 use self::help::{EXAMPLES, EXIT};
 use crate::api::views::OutOfRange;
 use crate::ops::concat::Duplicates;
+use crate::output::format_names;
 
 declare_flags! {
     #[derive(Parser)]
@@ -22,7 +23,7 @@ declare_flags! {
     #[command(override_usage = "zarr-convert [OPTIONS] IN... OUT")]
     #[command(disable_help_flag = true, max_term_width = 110, group(clap::ArgGroup::new("computes").multiple(true)))]
     pub(super) struct Flags {
-        /// Zarr stores or NetCDF, HDF5, TIFF or .npy files, or patterns such as 'img_z{z}.tif'; then the store or .zip to write, or - to print the result
+        /// Zarr stores or NetCDF, HDF5, TIFF or .npy files, or patterns such as 'img_z{z}.tif'; then the store or file to write, such as out.zarr, out.nc or 'day_{time:%Y%m%d}.tif', or - to print the result
         #[arg(value_name = "IN... OUT", value_hint = clap::ValueHint::AnyPath)]
         pub paths: Vec<PathBuf>,
 
@@ -133,7 +134,11 @@ declare_flags! {
         #[effects(Decides(15), Stores(6))]
         pub keepbits: Option<u32>,
 
-        /// The output's chunks: 512,512 or time=-1,lat=32 or 8MiB; -1 is the whole axis
+        /// What to write [default: by the ending of OUT: .nc, .tif, .ome.tif, .npy or .csv, and else Zarr]
+        #[arg(long, value_parser = format_names(), ignore_case = true, conflicts_with = "info", help_heading = "Layout")]
+        #[effects(Decides(42), Stores(23))]
+        pub format: Option<String>,
+        /// The output's chunks or tiles: 512,512 or time=-1,lat=32 or 8MiB; -1 is the whole axis
         #[arg(long, value_name = "SHAPE", allow_hyphen_values = true, help_heading = "Layout")]
         #[effects(Decides(16), Stores(7), NeedsOutput)]
         pub chunks: Option<String>,
@@ -141,7 +146,7 @@ declare_flags! {
         #[arg(long, value_name = "SHAPE", allow_hyphen_values = true, help_heading = "Layout")]
         #[effects(Decides(17), Stores(8), NeedsOutput)]
         pub shards: Option<String>,
-        /// none, zstd[:LEVEL], gzip[:LEVEL], blosc[:CNAME[:LEVEL[:SHUFFLE]]], a JSON list, or keep for a file's own
+        /// none, zstd[:LEVEL], gzip[:LEVEL], blosc[:CNAME[:LEVEL[:SHUFFLE]]], a JSON list, or keep for a file's own. NetCDF takes the first three, and TIFF lzw too
         #[arg(long, help_heading = "Layout")]
         #[effects(Decides(18), Stores(9), NeedsOutput)]
         pub codec: Option<String>,
@@ -219,7 +224,7 @@ declare_flags! {
         #[effects(Decides(23))]
         pub crs: Option<String>,
 
-        /// Replace OUT if it is Zarr or an empty folder; OUT may be the input
+        /// Replace OUT if it has the output's format or is empty; OUT may be the input
         #[arg(long, help_heading = "Safety")]
         #[effects(Stores(13))]
         pub overwrite: bool,

@@ -4,6 +4,7 @@ mod findings;
 mod flags;
 mod forms;
 mod operations;
+mod output;
 mod preview;
 mod resolve;
 mod show;
@@ -160,7 +161,7 @@ fn present(flags: &Flags, report: &Report) -> Result<()> {
         Some(result) => print(format!("{result}\n")),
         None if flags.json => print(json(report)?),
         None if flags.dry_run => print(show::report(report)),
-        None if flags.quiet => Ok(()),
+        None if flags.quiet || flags.paths.last().is_some_and(|out| out.as_os_str() == "-") => Ok(()),
         // The output is complete, so a closed stderr is no failure.
         None => io::stderr().write_all(show::report(report).as_bytes()).or(Ok(())),
     }

@@ -13,6 +13,7 @@ use super::forms;
 use super::resolve::parsed;
 use crate::api::views::{Options, OutOfRange};
 use crate::expr::{Expression, Selection};
+use crate::job::FileOutput;
 use crate::ops::append::{CheckPacking, Fit, Grow, Orient};
 use crate::ops::{
     ApplyLostMasks, ByLabel, Choose, CommandLine, Compute, CorrectTransforms, DeclareCrs, DescribeImage, DropLevels,
@@ -85,13 +86,26 @@ fn choosing_and_computing(
     Ok(operations)
 }
 
-/// The operations that the flags ask for. `out` is `None` if the result is printed.
+/// The operations that the flags ask for. `out` is `None` if the result is printed, and `files` is set unless it
+/// is Zarr or JSON.
 pub(super) fn operations(
     flags: &Flags,
     matches: &ArgMatches,
-    out: Option<&Path>,
+    (out, files): (Option<&Path>, Option<&FileOutput>),
     typed: &CommandLine,
 ) -> Result<Operations> {
+    // A printed table has what its file would.
+    let out = out.or(files.map(|_| Path::new("-")));
+    let takes_raw = files.is_some_and(|files| files.format.flag == "npy");
+    if flags.raw
+        && !takes_raw
+        && !flags.inspects()
+        && !flags.computes()
+        && flags.rescale.is_none()
+        && encode(flags)?.pack.is_none()
+    {
+        return Err(Error::usage("--raw is for --expr, --pack and --rescale; a cast keeps stored values anyway"));
+    }
     let [expressions, each] = expressions(flags, matches, out.is_some())?.map(Arc::<[Expression]>::from);
     let (encode, mut operations) = (Encode { is_printed: out.is_none(), ..encode(flags)? }, Operations::new());
     if let Some(names) = parsed("--dims", flags.dims.as_ref(), forms::names)? {
@@ -155,16 +169,17 @@ pub(super) fn operations(
     if flags.history {
         operations.push(Box::new(History::now(typed)));
     }
-    if out.is_some() {
-        let levels = parsed("--pyramid", flags.pyramid.as_ref(), forms::levels)?;
-        operations.push(Box::new(Pyramid {
-            levels,
-            method: flags.downsample.map(Into::into),
-            is_image: flags.describes_image(),
-        }));
+    // A format of one file makes the levels that it can hold, and keeps the mask of a single array.
+    if out.is_some() && files.is_none() {
+        operations.push(Box::new(pyramid(flags)?));
         operations.push(Box::new(ApplyLostMasks));
     }
     Ok(operations)
+}
+
+pub(super) fn pyramid(flags: &Flags) -> Result<Pyramid> {
+    let levels = parsed("--pyramid", flags.pyramid.as_ref(), forms::levels)?;
+    Ok(Pyramid { levels, method: flags.downsample.map(Into::into), is_image: flags.describes_image() })
 }
 
 /// The expressions of `--expr` and of `--each`, each with the `--let` flags that go with them, in the order typed.
@@ -251,9 +266,6 @@ fn encode(flags: &Flags) -> Result<Encode> {
         if let Some(dtype) = not_integer.filter(|_| is_given) {
             return Err(Error::usage(format!("{flag} needs an integer --dtype, not {dtype}")));
         }
-    }
-    if flags.raw && !flags.inspects() && !flags.computes() && pack.is_none() && flags.rescale.is_none() {
-        return Err(Error::usage("--raw is for --expr, --pack and --rescale; a cast keeps stored values anyway"));
     }
     if flags.append.is_some()
         && flags.rescale.as_ref().is_some_and(|text| !matches!(forms::rescale(text), Ok(Rescale::Fixed(..)) | Err(_)))

@@ -8,7 +8,7 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches};
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::flags::{Device, Effect, Flags, deciding_ids, is_given};
-use super::{forms, operations, preview};
+use super::{forms, operations, output, preview};
 use crate::commit::{Safety, Share};
 use crate::dataset::Binding;
 use crate::job::Job;
@@ -126,6 +126,7 @@ fn surroundings(matches: &ArgMatches) -> Surroundings {
 pub(super) fn job(flags: &Flags, matches: &ArgMatches, typed: &CommandLine) -> Result<Job> {
     let (output, paths) = paths(flags)?;
     let inputs = inputs(flags, paths)?;
+    let files = if flags.inspects() { None } else { output::files(flags, output.as_deref())? };
     // Inputs are joined along the dimension of --append, unless the flags make that dimension themselves.
     let dimension = match &flags.concat {
         None if !Effect::MakesDimensions.applies(matches) => flags.append.clone(),
@@ -149,8 +150,9 @@ pub(super) fn job(flags: &Flags, matches: &ArgMatches, typed: &CommandLine) -> R
     }
     let command = command_identity(flags, matches, paths, &inputs);
     flags.preview.as_deref().map(preview::check_path).transpose()?;
-    let surroundings = surroundings(matches);
-    let keeps_codecs = flags.codec.as_ref().is_some_and(|text| text.trim().eq_ignore_ascii_case("keep"));
+    let surroundings = if files.is_some() { Surroundings::Coordinates } else { surroundings(matches) };
+    let keeps_codecs =
+        files.is_none() && flags.codec.as_ref().is_some_and(|text| text.trim().eq_ignore_ascii_case("keep"));
     Ok(Job {
         opener: opener(flags, &inputs, output.as_deref())?,
         inputs,
@@ -175,7 +177,7 @@ pub(super) fn job(flags: &Flags, matches: &ArgMatches, typed: &CommandLine) -> R
                 .map(|(name, ..)| name)
                 .collect(),
         },
-        operations: operations::operations(flags, matches, output.as_deref(), typed)?.into(),
+        operations: operations::operations(flags, matches, (output.as_deref(), files.as_ref()), typed)?.into(),
         output,
         // Parts and --finalize share one command line, and only the latter has a result to draw.
         preview_side: (flags.preview.is_some() && flags.part.is_none()).then_some(preview::SAMPLE_SIDE),
@@ -186,7 +188,7 @@ pub(super) fn job(flags: &Flags, matches: &ArgMatches, typed: &CommandLine) -> R
                 .codec
                 .as_ref()
                 .filter(|_| !keeps_codecs)
-                .map(|text| Pipeline::check_flag(text).map(|()| text.clone()))
+                .map(|text| if files.is_some() { Ok(()) } else { Pipeline::check_flag(text) }.map(|()| text.clone()))
                 .transpose()?,
             format: flags.zarr_format.map(|version| if version == 2 { Format::V2 } else { Format::V3 }),
             fill: parsed("--fill-value", flags.fill_value.as_ref(), str::parse)?,
@@ -198,6 +200,7 @@ pub(super) fn job(flags: &Flags, matches: &ArgMatches, typed: &CommandLine) -> R
         safety: Safety { overwrite: flags.overwrite, resume: flags.resume, fsync: flags.fsync, verify: flags.verify },
         share: parsed("--part", flags.part.as_ref(), |text| forms::part(text, flags.phase))?
             .unwrap_or(if flags.finalize { Share::Finalize } else { Share::Whole }),
+        files,
         command,
         has_history: flags.history,
     })

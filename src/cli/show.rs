@@ -73,6 +73,9 @@ pub(super) fn report(report: &Report) -> String {
     let mut arrays: Vec<_> = report.arrays.iter().collect();
     arrays.sort_by_key(|array| array.counts.is_none_or(|counts| counts.clamped + counts.wrapped == 0));
     let mut text = shortened(arrays.into_iter().map(array_row).collect(), "arrays");
+    if let [first, .., last] = &report.files[..] {
+        text += &format!("{} files, from {first} to {last}\n", report.files.len());
+    }
     let passes = report.passes.iter().zip(1..).map(|(pass, n)| {
         let reads = if pass.reads_per_chunk > 1.005 {
             format!("re-reads each chunk {:.2} times", pass.reads_per_chunk)

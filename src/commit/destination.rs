@@ -18,9 +18,6 @@ pub(super) const LOCK: &str = "lock";
 pub(super) const JOURNALS: &str = "journal";
 pub(super) const PHASES: &str = "phases";
 
-/// The ends of names that promise another format.
-const OTHER_FORMATS: [&str; 7] = [".nc", ".nc4", ".tif", ".tiff", ".h5", ".hdf5", ".npy"];
-
 pub(crate) struct Destination {
     pub out: Location,
     /// The folder that holds the lock and the journals, and on a disk the unfinished output.
@@ -76,13 +73,6 @@ impl Destination {
             }
         }
         Ok(())
-    }
-
-    pub fn name_warning(&self) -> Option<String> {
-        let name = self.out.key.to_lowercase();
-        let end =
-            OTHER_FORMATS.into_iter().find(|end| name.ends_with(end) && !self.output_format().endings.contains(end))?;
-        Some(format!("{} is written as a Zarr store, not as a {end} file", self.out))
     }
 
     /// The format that the output's name asks for.

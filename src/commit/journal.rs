@@ -52,7 +52,7 @@ impl Progress {
 }
 
 /// The progress of each output, by its path.
-pub(super) type Arrays = BTreeMap<String, Progress>;
+pub(crate) type Arrays = BTreeMap<String, Progress>;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Record {
@@ -92,7 +92,8 @@ struct Flushes {
 }
 
 pub(crate) struct Journal {
-    location: Location,
+    /// `None` if no later run can build on this one's objects.
+    location: Option<Location>,
     digest: String,
     started: i64,
     share: Share,
@@ -107,7 +108,7 @@ pub(crate) struct Journal {
 
 impl Journal {
     pub(super) fn new(
-        location: Location,
+        location: Option<Location>,
         identity: &Identity,
         outputs: &[Arc<Output>],
         share: Share,
@@ -161,7 +162,7 @@ impl Journal {
     }
 
     pub fn flush(&self) -> Result<()> {
-        self.write(&self.location, &mut self.flushes.lock(), false)
+        self.location.as_ref().map_or(Ok(()), |location| self.write(location, &mut self.flushes.lock(), false))
     }
 
     /// Syncs the store and then writes the journal, so that another machine can trust all that it records.
@@ -173,7 +174,10 @@ impl Journal {
     pub fn flush_stopped(&self) -> Result<()> {
         // A signal leaves little time, and a sync may take longer.
         self.flush()?;
-        if matches!(self.share, Share::Part { .. }) { self.flush_synced(&self.location) } else { Ok(()) }
+        match (&self.location, self.share) {
+            (Some(location), Share::Part { .. }) => self.flush_synced(location),
+            _ => Ok(()),
+        }
     }
 
     fn write(&self, location: &Location, flushes: &mut Flushes, must_sync: bool) -> Result<()> {
@@ -231,8 +235,10 @@ impl Tracker for Journal {
             progress.tally.add(&finished.tally, 1);
         }
         drop(all);
-        match self.flushes.try_lock() {
-            Some(mut flushes) if Instant::now() >= flushes.next => self.write(&self.location, &mut flushes, false),
+        match (&self.location, self.flushes.try_lock()) {
+            (Some(location), Some(mut flushes)) if Instant::now() >= flushes.next => {
+                self.write(location, &mut flushes, false)
+            }
             _ => Ok(()),
         }
     }

@@ -5,6 +5,7 @@ mod audit;
 mod bucket;
 mod destination;
 mod earlier;
+mod files;
 mod folder;
 mod identity;
 pub(crate) mod journal;
@@ -20,12 +21,13 @@ use std::path::Path;
 
 pub(crate) use append::{AppendOptions, AppendRecord};
 pub(crate) use destination::Destination;
+pub(crate) use files::FileSet;
 pub(crate) use identity::Identity;
 pub(crate) use parents::ParentLocks;
 pub(crate) use phases::PhaseRecords;
 pub(crate) use resize::{NodeChange, Resize};
 pub(crate) use scans::{ScanRecord, scan_location};
-pub(crate) use write::{Safety, Share, Writer};
+pub(crate) use write::{Safety, Share, Writer, run_unrecorded, sightings};
 use zarr_convert_kernels::error::{Error, Result};
 
 use self::journal::Journal;

@@ -97,7 +97,7 @@ impl PhaseRecords {
     /// Records a share that has written no output.
     pub fn finish_scan(&self, transaction: &dyn Transaction, identity: &Identity, share: PhaseShare) -> Result<()> {
         let done = self.record(share);
-        transaction.finish_part(&Journal::new(done.clone(), identity, &[], Share::Whole, None), &done)
+        transaction.finish_part(&Journal::new(Some(done.clone()), identity, &[], Share::Whole, None), &done)
     }
 
     /// The work of all the shares of the first `phases` phases.

@@ -6,13 +6,14 @@ use zarr_convert_kernels::error::{Error, ErrorKind, Result};
 use zarr_convert_kernels::kernel::Tally;
 
 use super::earlier::{self, EarlierWork};
-use super::journal::Journal;
+use super::journal::{Arrays, Journal};
 use super::{Commit, Identity, PhaseRecords, Resize, Transaction};
 use crate::exec::{Effort, Monitor, PhaseShare, Run, RunOutput, Tracker};
 use crate::output::{Attachments, Sighting, WriteMode};
 use crate::plan::{Pass, PhysicalPlan, Purpose};
 use crate::region;
 use crate::report::Report;
+use crate::store::Location;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Safety {
@@ -69,7 +70,7 @@ impl Writer<'_> {
             (Some(phases), Some(share)) => phases.record(share),
             _ => self.transaction.journal(&done_name),
         };
-        let journal = Journal::new(self.transaction.journal(&name), identity, &plan.outputs, self.share, earlier);
+        let journal = Journal::new(Some(self.transaction.journal(&name)), identity, &plan.outputs, self.share, earlier);
         let unvisited = unvisited_counts(&passes, &journal);
         if is_part && self.transaction.shares_keys() {
             // The journal tells --finalize whose objects may be there.
@@ -88,7 +89,7 @@ impl Writer<'_> {
         } else {
             let format = plan.format.as_ref().ok_or_else(|| Error::usage("the plan stores nothing"))?;
             let work_dir = self.transaction.destination().work_dir.clone();
-            let attachments = Attachments { sightings: sightings(plan, &journal), ..plan.attachments() };
+            let attachments = Attachments { sightings: sightings(plan, &journal.snapshot()), ..plan.attachments() };
             let finish = &|| format.finish(&attachments, &data, &work_dir);
             self.transaction.publish(&Commit {
                 identity,
@@ -103,14 +104,7 @@ impl Writer<'_> {
         report.warnings.extend(self.transaction.warnings());
         let arrays = journal.snapshot();
         effort.bytes_written = arrays.values().map(|progress| progress.bytes).sum::<u64>() - written_before;
-        for (array, output) in report.arrays.iter_mut().zip(&plan.outputs) {
-            let progress = arrays.get(&array.path).cloned().unwrap_or_default();
-            let chunks = if is_part { output.chunks_in(&progress.done) } else { output.chunk_count() };
-            (array.chunks_read, array.chunks_written) = (progress.chunks_read, progress.chunks_written);
-            array.chunks_skipped = chunks - progress.chunks_written;
-            array.counts = Some(progress.tally.into());
-            array.max_error = output.is_packed.then_some(progress.tally.max_error);
-        }
+        report_counts(report, plan, &arrays, is_part);
         Ok(())
     }
 
@@ -162,9 +156,41 @@ impl Writer<'_> {
     }
 }
 
+/// Runs a plan whose objects no other run can use, and puts the counts into `report`. Returns the outputs' progress.
+pub(crate) fn run_unrecorded(
+    plan: &mut PhysicalPlan,
+    (identity, data, verify): (&Identity, &Location, bool),
+    monitor: &Monitor,
+    report: &mut Report,
+    effort: &mut Effort,
+) -> Result<Arrays> {
+    let (passes, journal) =
+        (std::mem::take(&mut plan.passes), Journal::new(None, identity, &plan.outputs, Share::Whole, None));
+    let (unvisited, mode) = (unvisited_counts(&passes, &journal), WriteMode { is_atomic: false, verify });
+    let sink = RunOutput { data: data.clone(), tracker: &journal, mode, encoding_advice: None };
+    Run::new(Some(sink), monitor, &passes, report.threads)?.passes(passes, Purpose::Result, effort)?;
+    monitor.check()?;
+    unvisited.iter().for_each(|absent| journal.add_tally(absent.place, &absent.each, absent.count));
+    let arrays = journal.snapshot();
+    effort.bytes_written += arrays.values().map(|progress| progress.bytes).sum::<u64>();
+    report_counts(report, plan, &arrays, false);
+    Ok(arrays)
+}
+
+fn report_counts(report: &mut Report, plan: &PhysicalPlan, arrays: &Arrays, is_part: bool) {
+    for (array, output) in report.arrays.iter_mut().zip(&plan.outputs) {
+        let progress = arrays.get(&array.path).cloned().unwrap_or_default();
+        let chunks = if is_part { output.chunks_in(&progress.done) } else { output.chunk_count() };
+        (array.chunks_read, array.chunks_written) = (progress.chunks_read, progress.chunks_written);
+        array.chunks_skipped = chunks - progress.chunks_written;
+        array.counts = Some(progress.tally.into());
+        array.max_error = output.is_packed.then_some(progress.tally.max_error);
+    }
+}
+
 /// What the run saw of each output's watched value.
-fn sightings<'p>(plan: &'p PhysicalPlan, journal: &Journal) -> HashMap<&'p str, Sighting> {
-    let (arrays, mut sightings) = (journal.snapshot(), HashMap::new());
+pub(crate) fn sightings<'p>(plan: &'p PhysicalPlan, arrays: &Arrays) -> HashMap<&'p str, Sighting> {
+    let mut sightings = HashMap::new();
     for output in plan.outputs.iter().filter(|output| output.watched.is_some()) {
         let progress = arrays.get(&output.path).cloned().unwrap_or_default();
         let has_absent_chunks = progress.chunks_written < output.chunk_count();

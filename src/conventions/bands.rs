@@ -14,7 +14,7 @@ pub(super) const COLOURS: &str = "color_interpretation";
 /// The attribute with the value that each band has where a pixel is missing, which is GDAL's `NODATA_VALUES`.
 pub(crate) const NODATA_COLOUR: &str = "band_nodata_values";
 /// The prefix of a list that stands for an attribute on which the bands differ.
-const PREFIX: &str = "band_";
+pub(super) const PREFIX: &str = "band_";
 
 fn list<'a>(key: &str, value: &'a Value) -> Option<&'a Vec<Value>> {
     value.as_array().filter(|_| key == COLOURS || key.starts_with(PREFIX))

@@ -14,7 +14,7 @@ use crate::dataset::{CfEncoding, Markers, Units, ValidRange, Validity, Variable}
 use crate::zarr::format::{ArrayMeta, Attributes, Format, json};
 
 pub(crate) const FILL_VALUE: &str = "_FillValue";
-const MISSING_VALUE: &str = "missing_value";
+pub(super) const MISSING_VALUE: &str = "missing_value";
 pub(crate) const UNSIGNED: &str = "_Unsigned";
 pub(super) const UNITS: &str = "units";
 pub(super) const CALENDAR: &str = "calendar";
@@ -127,10 +127,8 @@ pub(crate) fn drop_palette(attributes: &mut Attributes) {
     attributes.retain(|key, _| !PALETTE.contains(&key.as_str()));
 }
 
-/// Gives a NetCDF variable without `_FillValue` its type's default fill as an undeclared marker. Bytes have none, as
-/// every byte is a likely value.
-pub(super) fn imply_default_fill(variable: &mut Variable) {
-    let (Some(stored), Some(cf)) = (variable.encoding.element.dtype(), &mut variable.cf) else { return };
+/// The value that is missing in a NetCDF variable without `_FillValue`. Bytes have none, as every byte is a likely value.
+pub(crate) fn default_fill(stored: DType) -> Option<Scalar> {
     let number = match stored {
         DType::Int16 => Number::Int(-32767),
         DType::UInt16 => Number::Int(65535),
@@ -139,9 +137,15 @@ pub(super) fn imply_default_fill(variable: &mut Variable) {
         DType::Int64 => Number::Int(-9223372036854775806),
         DType::UInt64 => Number::Int(18446744073709551614),
         DType::Float32 | DType::Float64 => Number::Float(9.969_209_968_386_869e36),
-        _ => return,
+        _ => return None,
     };
-    let fill = Scalar::nearest(stored, number).map(|fill| Scalar::from_bytes(cf.dtype, fill.bytes()));
+    Scalar::nearest(stored, number)
+}
+
+/// Gives a NetCDF variable without `_FillValue` its type's default fill as an undeclared marker.
+pub(super) fn imply_default_fill(variable: &mut Variable) {
+    let (Some(stored), Some(cf)) = (variable.encoding.element.dtype(), &mut variable.cf) else { return };
+    let fill = default_fill(stored).map(|fill| Scalar::from_bytes(cf.dtype, fill.bytes()));
     cf.validity.undeclared = fill.filter(|fill| cf.validity.markers.fill.is_none() && !cf.markers().contains(fill));
 }
 

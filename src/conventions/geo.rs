@@ -116,6 +116,20 @@ pub(crate) fn is_on_earth(variable: &Variable) -> bool {
         && (is_stated || !own.transforms.is_empty() || has("spatial_ref") || (has("lat") && has("lon")))
 }
 
+/// The attributes of the coordinate along a map's rows or columns. `is_geographic` is `None` if the CRS is not known.
+pub(crate) fn coordinate_attributes(kind: AxisKind, is_geographic: Option<bool>) -> Attributes {
+    let (axis, angle, units, length) = match kind {
+        AxisKind::X => ("X", "longitude", "degrees_east", "projection_x_coordinate"),
+        _ => ("Y", "latitude", "degrees_north", "projection_y_coordinate"),
+    };
+    let described: &[(&str, &str)] = match is_geographic {
+        Some(true) => &[("axis", axis), ("standard_name", angle), ("units", units)],
+        Some(false) => &[("axis", axis), ("standard_name", length)],
+        None => &[("axis", axis)],
+    };
+    described.iter().map(|&(key, text)| (key.to_owned(), text.into())).collect()
+}
+
 /// Names the y and x dimensions under GeoZarr's spatial convention.
 pub(crate) fn state_dimensions(attributes: &mut Attributes, names: [String; 2]) {
     attributes.entry(DIMENSIONS).or_insert(names.to_vec().into());

@@ -94,6 +94,11 @@ pub(crate) fn key_of(notation: Notation) -> &'static str {
     NOTATIONS[notation as usize].transform
 }
 
+/// GDAL's attribute for a transform.
+pub(crate) fn gdal_attribute(affine: Affine) -> (String, Value) {
+    (GEO_TRANSFORM.to_owned(), gdal_text(affine).into())
+}
+
 /// A transform as GDAL's attribute holds it.
 pub(crate) fn gdal_text(affine: Affine) -> String {
     GDAL_ORDER.map(|place| format!("{:?}", affine[place])).join(" ")

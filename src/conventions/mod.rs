@@ -13,14 +13,18 @@ pub(crate) mod geo;
 pub(crate) mod georeference;
 mod labels;
 pub(crate) mod legend;
+pub(crate) mod mappings;
 pub(crate) mod masks;
 pub(crate) mod multiscales;
+#[cfg(feature = "netcdf")]
+pub(crate) mod netcdf;
 pub(crate) mod ome;
 pub(crate) mod ome_axes;
 pub(crate) mod ome_faults;
 pub(crate) mod ome_join;
 pub(crate) mod ome_units;
 pub(crate) mod omero;
+pub(crate) mod raster;
 pub(crate) mod references;
 mod registry;
 pub(crate) mod roles;

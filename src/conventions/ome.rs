@@ -20,6 +20,8 @@ pub(super) const TRANSFORMS: &str = "coordinateTransformations";
 pub(crate) const LABELS: &str = "labels";
 /// The file in which bioformats2raw describes the images, and its name once they are no longer those.
 pub(crate) const XML: &str = "OME/METADATA.ome.xml";
+/// The attribute that holds the XML of an OME-TIFF.
+pub(crate) const XML_ATTRIBUTE: &str = "ome_xml";
 pub(crate) const SOURCE_XML: &str = "OME/SOURCE.ome.xml";
 
 /// The documents of OME's images, wells and plates.
@@ -164,6 +166,11 @@ pub(crate) fn listed_groups(group: &Group) -> impl Iterator<Item = &str> {
 
 pub(crate) fn is_image(attributes: &Attributes) -> bool {
     items(section(attributes).get("multiscales")).iter().any(|item| item.get("datasets").is_some())
+}
+
+/// The name that an image states.
+pub(crate) fn name(attributes: &Attributes) -> Option<&str> {
+    items(section(attributes).get("multiscales")).first()?["name"].as_str().filter(|name| !name.is_empty())
 }
 
 pub(crate) fn is_plate(attributes: &Attributes) -> bool {

@@ -35,6 +35,15 @@ pub(crate) struct Unit {
 }
 
 impl Unit {
+    /// The unit's symbol in OME-XML.
+    pub fn symbol(self) -> &'static str {
+        match UNITS.iter().find(|(name, ..)| *name == self.name).map_or("", |(_, symbols, ..)| symbols[0]) {
+            "um" => "µm",
+            "us" => "µs",
+            symbol => symbol,
+        }
+    }
+
     pub fn parse(text: &str) -> Option<Self> {
         let text = text.trim().replace("metre", "meter");
         let singular = text.strip_suffix('s').filter(|word| word.len() > 2).unwrap_or(&text);

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::ome::{items, items_mut, part_mut, section};
+use crate::dataset::Variable;
 use crate::zarr::format::Attributes;
 
 /// The quantiles that [`set_windows`] takes: the least value, the window's ends, and the greatest.
@@ -46,6 +47,22 @@ pub(crate) fn channel(label: &str, colour: &str, (least, greatest): (f64, f64), 
 
 pub(crate) fn channels(attributes: &Attributes) -> &[Value] {
     items(section(attributes).get("omero").and_then(|omero| omero.get("channels")))
+}
+
+/// The label and the colour that an image or its array states for one of `count` channels.
+pub(crate) fn stated<'a>(
+    image: &'a Attributes,
+    array: &'a Variable,
+    place: usize,
+    count: usize,
+) -> (Option<&'a str>, Option<u32>) {
+    let channel = channels(image).get(place).unwrap_or(&Value::Null);
+    let of_sample = samples(&array.attributes, count).get(place).and_then(|name| colour_of_sample(name));
+    let colour = channel["color"]
+        .as_str()
+        .or(of_sample)
+        .and_then(|text| u32::from_str_radix(text.trim_start_matches('#'), 16).ok());
+    (channel["label"].as_str().or(array.text_attribute("long_name").filter(|_| count == 1)), colour)
 }
 
 fn usual_colour(label: &str, place: usize, count: usize) -> &'static str {

@@ -4,11 +4,11 @@ use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Isa;
 
 use super::open::{OpenJob, Planned, opening};
-use super::{Job, append};
+use super::{Job, append, preview};
 use crate::commit::{self, AppendOptions, Leftover, ParentLocks, PhaseRecords, Safety, Share, Transaction, Writer};
 use crate::exec::{Effort, Monitor, Run};
 use crate::plan::{self, Purpose, Sharing};
-use crate::report::{Report, Sample, print};
+use crate::report::{Report, print};
 
 pub(super) fn run(job: &Job, monitor: &Monitor, effort: &mut Effort) -> Result<Report> {
     let mut driver = Driver::new(job, monitor)?;
@@ -207,12 +207,7 @@ impl<'a> Driver<'a> {
         report.results = plan.printed.iter().map(|printed| (printed.name.clone(), print::to_json(printed))).collect();
         report.result = report.results.last().map(|(_, text)| text.clone());
         report.results.retain(|(name, _)| !name.is_empty());
-        report.sample = plan.sample.map(|sample| Sample {
-            values: sample.floats(),
-            columns: sample.shape().last().map_or(1, |&len| len as usize),
-            channels,
-            title: sample.name,
-        });
+        report.sample = plan.sample.map(|sample| preview::drawn(&sample, sample.name.clone(), channels));
         Ok(report)
     }
 }

@@ -3,9 +3,11 @@
 mod append;
 mod contents;
 mod driver;
+mod files;
 mod index;
 pub(crate) mod inputs;
 mod open;
+mod preview;
 mod rules;
 mod scans;
 
@@ -22,7 +24,7 @@ use crate::exec::{Effort, Monitor};
 use crate::ops::Operation;
 use crate::ops::append::Fit;
 use crate::ops::concat::Concat;
-use crate::output::Layout;
+use crate::output::{FileFlags, FileRegistration, Layout, NamePattern};
 use crate::report::{Bytes, Report, Seconds};
 use crate::source::OpenOptions;
 use crate::store::{Opener, is_url};
@@ -44,6 +46,8 @@ pub struct Job {
     pub(crate) operations: Arc<[Box<dyn Operation>]>,
     /// The path or URL of `OUT`. `None` prints the result.
     pub(crate) output: Option<PathBuf>,
+    /// Set if the output is not Zarr.
+    pub(crate) files: Option<FileOutput>,
     pub(crate) layout: Layout,
     /// The most elements along either side of a preview's sample, if one is wanted.
     pub(crate) preview_side: Option<u64>,
@@ -60,8 +64,15 @@ pub struct Job {
     pub(crate) has_history: bool,
 }
 
+/// An output of one file, or of one for each label.
+pub(crate) struct FileOutput {
+    pub format: &'static FileRegistration,
+    pub pattern: Option<NamePattern>,
+    pub flags: FileFlags,
+}
+
 pub(crate) fn dry_run(job: &Job) -> Result<Report> {
-    in_pool(job, || driver::dry_run(job))
+    in_pool(job, || job.files.as_ref().map_or_else(|| driver::dry_run(job), |output| files::dry_run(job, output)))
 }
 
 /// Does the job on its threads, and adds the times, bytes and memory to its report.
@@ -71,7 +82,10 @@ pub(crate) fn convert(job: &Job, monitor: &Monitor) -> Result<Report> {
         if job.uses_gpu && job.share != Share::Finalize {
             backend::require_gpu()?;
         }
-        let mut report = driver::run(job, monitor, &mut effort)?;
+        let mut report = match &job.files {
+            Some(output) => files::run(job, output, monitor, &mut effort)?,
+            None => driver::run(job, monitor, &mut effort)?,
+        };
         let [read, process, write] =
             [effort.clock.read, effort.clock.process, effort.clock.write].map(|time| time.as_secs_f64());
         report.seconds = Some(Seconds { wall: start.elapsed().as_secs_f64(), read, process, write });

@@ -1,5 +1,8 @@
 //! A job whose inputs are open: applying its operations, measuring values, and planning its result.
 
+use std::path::PathBuf;
+use std::sync::Arc;
+
 use zarr_convert_kernels::dtype::Scalar;
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Isa;
@@ -7,21 +10,19 @@ use zarr_convert_kernels::kernel::Isa;
 use super::contents::Contents;
 use super::inputs::Opening;
 use super::scans::{self, ScanLog};
-use super::{Job, append, rules};
-use crate::check::check;
+use super::{Job, append, preview, rules};
+use crate::check::{check, check_for_file};
 use crate::commit::{Destination, Identity, Resize, Share, Transaction};
 use crate::dataset::Dataset;
 use crate::exec::{Effort, KINDS, Monitor, Run};
 use crate::ops::{self, Context, Outcome, Scan};
+use crate::output::OutputFormat;
 use crate::plan::{self, Extras, InMemory, Measurement, PhysicalPlan, Purpose, Settings, Sharing};
 use crate::report::{Report, SampleChannel};
 use crate::source::{OpenOptions, Surroundings};
 use crate::store::is_array_name;
 use crate::zarr::Document;
 use crate::{backend, conventions};
-
-/// Under `--max-memory` a preview's sample is made smaller, until each of its elements has this many bytes.
-const BYTES_PER_SAMPLE: u64 = 256;
 
 pub(super) struct Planned {
     pub plan: PhysicalPlan,
@@ -218,15 +219,36 @@ impl<'a> OpenJob<'a> {
                 has_sibling(destination, name)
             })?;
         }
-        let most_sampled = job.max_memory.unwrap_or(u64::MAX) / BYTES_PER_SAMPLE;
-        let sample =
-            job.preview_side.map(|side| ops::sample(&mut self.context, &dataset, side, most_sampled)).transpose()?;
+        let sample = preview::sample(self, &dataset)?;
         let (sample, channels) = sample.map_or((None, Vec::new()), |(sample, channels)| (Some(sample), channels));
         // Display windows need the whole of an array, so `--part` skips them.
         let measures_windows = destination.is_some() && !matches!(job.share, Share::Part { .. });
         let windows = if measures_windows { ops::display_windows(&mut self.context, &dataset)? } else { Vec::new() };
         let extras = Extras { sample, windows, ranges: range_scans.iter().map(scans::measurement).collect() };
         Ok(Contents { layout: job.layout.clone(), extras, channels, range_scans, ..Contents::plain(dataset) })
+    }
+
+    /// The checked result, for formats other than Zarr. A single array keeps its coordinates there.
+    pub(super) fn file_result(&mut self) -> Result<Dataset> {
+        let mut result = self.apply(self.inputs.clone())?;
+        check_for_file(&self.context, (&self.inputs, &result), &self.job.layout)?;
+        ops::drop_dangling_names(&mut self.context, (&self.inputs, &mut result));
+        Ok(result)
+    }
+
+    /// Plans the variables that a format of one file stores.
+    pub(super) fn plan_files(
+        &self,
+        format: Arc<dyn OutputFormat>,
+        stored: &Dataset,
+        temp_dir: PathBuf,
+    ) -> Result<Planned> {
+        let settings = Settings { format: Some(format), temp_dir, ..self.settings()? };
+        let plan = plan::plan(&self.context, stored, &Extras::default(), &settings)?;
+        let identity = Identity::new(&self.job.command, self.job.has_history, &plan, self.started)
+            .with_descriptions(&self.inputs, &self.context.sources);
+        let (report, channels, range_scans) = (plan::report(&plan, &settings), Vec::new(), Vec::new());
+        Ok(Planned { plan, report, identity, resize: None, channels, range_scans })
     }
 
     pub(super) fn plan_contents(&self, contents: Contents, transaction: Option<&dyn Transaction>) -> Result<Planned> {

@@ -1,8 +1,16 @@
-//! The formats that a job can write. Each is one module that implements [`OutputFormat`], and one entry in `FORMATS`.
+//! The formats that a job can write. Zarr implements [`OutputFormat`] itself, and the formats of one file share the
+//! implementation in `file`. Each is one module, and one entry in `FORMATS` or `FILE_FORMATS`.
 
 mod array;
+mod choice;
+mod csv;
+mod file;
 mod layout;
+#[cfg(feature = "netcdf")]
+mod netcdf;
+mod npy;
 mod read_back;
+mod tiff;
 mod zarr;
 
 use std::collections::HashMap;
@@ -15,6 +23,8 @@ use zarr_convert_kernels::error::Result;
 use zarr_convert_kernels::kernel::Tally;
 
 pub(crate) use self::array::{ArrayLayout, ArrayMemory, BlockSink, BlockTools, ObjectSink, OutputArray, WriteMode};
+pub(crate) use self::choice::{file_format, format_names};
+pub(crate) use self::file::{FileFlags, FileName, FileOptions, FilePlace, FileRegistration, Files, NamePattern};
 pub(crate) use self::layout::{Layout, Sizing, listed};
 pub(crate) use self::read_back::ReadBack;
 pub(crate) use self::zarr::ZarrArray;
@@ -24,8 +34,22 @@ use crate::source::ChunkSource;
 use crate::store::Location;
 use crate::zarr::format::Format;
 
-/// The formats that the ending of `OUT` chooses. Any other name is a Zarr folder.
+/// The forms of Zarr that the ending of `OUT` chooses. Any other name is a folder.
 const FORMATS: &[&Registration] = &[&zarr::ZIP];
+/// The formats of one file. The first that has the ending of `OUT` is chosen.
+const FILE_FORMATS: &[&FileRegistration] = &[&NETCDF, &tiff::COG, &tiff::OME_TIFF, &tiff::TIFF, &npy::NPY, &csv::CSV];
+
+const NETCDF: FileRegistration = FileRegistration {
+    flag: "netcdf",
+    name: "NetCDF",
+    endings: &[".nc", ".nc4"],
+    sidecars: &[".aux.xml"],
+    recognises: |start| start.starts_with(b"\x89HDF") || start.starts_with(b"CDF"),
+    #[cfg(feature = "netcdf")]
+    arrange: netcdf::arrange,
+    #[cfg(not(feature = "netcdf"))]
+    arrange: |_, _, _| Err(zarr_convert_kernels::error::Error::usage("this build lacks the cargo feature netcdf")),
+};
 
 /// What is known of a format before any input is open.
 pub(crate) struct Registration {
@@ -68,6 +92,11 @@ pub(crate) trait OutputFormat: Send + Sync {
 
     /// Stores the variable at `path` like the array described at `model`, in chunks no longer than it needs.
     fn describe_like(&self, path: &str, variable: &Variable, model: &str) -> Result<Arc<dyn OutputArray>>;
+
+    /// The bytes that the format holds while the passes run, and takes to finish. The arrays have been described.
+    fn memory(&self) -> u64 {
+        0
+    }
 
     /// Completes the output once all its objects are in `data`, and gives the folder or file to publish. A file is
     /// made in `work_dir`.

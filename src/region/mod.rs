@@ -97,3 +97,21 @@ pub(crate) fn strides(shape: &[u64], order: &[usize], item: usize) -> Strides {
 pub(crate) fn c_order(rank: usize) -> Vec<usize> {
     (0..rank).collect()
 }
+
+/// The shape of boxes of at most `elements` elements that follow each other in C order.
+pub(crate) fn slab_shape(shape: &[u64], mut elements: u64) -> Vec<u64> {
+    let mut slab = vec![1; shape.len()];
+    for (extent, &len) in slab.iter_mut().zip(shape).rev() {
+        *extent = len.min(elements).max(1);
+        elements = if *extent < len { 1 } else { elements / *extent };
+    }
+    slab
+}
+
+/// Those boxes of an array of this shape, in order.
+pub(crate) fn slabs(shape: &[u64], elements: u64) -> impl Iterator<Item = Region> + use<> {
+    let (all, slab) = (whole(shape), slab_shape(shape, elements));
+    let grid = covering(&all, &slab);
+    let count = if shape.contains(&0) { 0 } else { volume(&grid) };
+    (0..count).map(move |number| intersection(&cell_region(&nth(&grid, number), &slab), &all))
+}

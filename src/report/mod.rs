@@ -10,6 +10,9 @@ use serde::Serialize;
 pub struct Report {
     /// Each array written.
     pub arrays: Vec<ArrayReport>,
+    /// Each file written, if the output is not Zarr.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<String>,
     /// Time taken.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seconds: Option<Seconds>,
@@ -66,6 +69,7 @@ impl Report {
     pub(crate) fn empty(threads: usize, isa: zarr_convert_kernels::kernel::Isa) -> Self {
         Self {
             arrays: Vec::new(),
+            files: Vec::new(),
             seconds: None,
             bytes: None,
             memory: Memory { planned: 0, peak: None },
@@ -80,6 +84,20 @@ impl Report {
             ptx: None,
             sample: None,
         }
+    }
+
+    /// Adds the report of another plan of the same job.
+    pub(crate) fn add(&mut self, other: Self) {
+        let offset = self.passes.len();
+        let moved =
+            |pass: PassReport| PassReport { needs: pass.needs.iter().map(|place| place + offset).collect(), ..pass };
+        self.passes.extend(other.passes.into_iter().map(moved));
+        self.arrays.extend(other.arrays);
+        self.memory.planned = self.memory.planned.max(other.memory.planned);
+        self.device = if other.device == "cpu" { self.device } else { other.device };
+        self.warnings.extend(other.warnings);
+        self.warnings.sort();
+        self.warnings.dedup();
     }
 }
 
@@ -112,6 +130,21 @@ pub struct ArrayReport {
     /// The method that made a lower level of a pyramid.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub method: Option<String>,
+}
+
+impl ArrayReport {
+    /// Adds the counts of another part of the same array.
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.chunks_read += other.chunks_read;
+        self.chunks_written += other.chunks_written;
+        self.chunks_skipped += other.chunks_skipped;
+        if let (Some(own), Some(other)) = (&mut self.counts, other.counts) {
+            own.clamped += other.clamped;
+            own.wrapped += other.wrapped;
+            own.nodata += other.nodata;
+        }
+        self.max_error = self.max_error.into_iter().chain(other.max_error).reduce(f64::max);
+    }
 }
 
 /// Elements that were not simply converted.

@@ -1,13 +1,15 @@
 //! The values of a coordinate, read while planning.
 
+use std::ops::Range;
+
 use zarr_convert_kernels::dtype::{DType, Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{Buffer, copy_strided};
 
-use super::Sources;
 use super::view::SourceView;
+use super::{ChunkSource, Sources};
 use crate::dataset::Variable;
-use crate::expr::{Node, Source};
+use crate::expr::{AxisMap, Index, Node, Source, axis_of};
 use crate::region;
 use crate::zarr::ChunkReader;
 use crate::zarr::format::ElementType;
@@ -44,30 +46,47 @@ impl Column {
             return Err(Error::usage(format!("{} has more than 2^27 elements, too many for labels", variable.subject)));
         }
         let element = element_of(variable);
-        let (layout, mut column) = (source.layout(), Self { element, bytes: Vec::new(), ends: Vec::new(), len });
-        if let Some(item) = layout.item {
-            column.bytes = vec![0; len as usize * item];
-            let strides = region::strides(&variable.shape(), &region::c_order(all.len()), item);
-            let part = SourceView { source, view, convert: None };
-            part.read_into(&all, &strides, &mut ChunkReader::default(), &mut Buffer::default(), &mut column.bytes)?;
-            return Ok(column);
-        }
-        if variable.dims.len() == 1 {
-            return column.read_strings_in_order(SourceView { source, view, convert: None }).map(|()| column);
-        }
-        let mut strings = vec![Vec::new(); len as usize];
-        let strides = region::strides(&variable.shape(), &region::c_order(all.len()), 1);
-        SourceView { source, view, convert: None }.read_strings_into(
-            &all,
-            &strides,
-            &mut ChunkReader::default(),
-            &mut strings,
-        )?;
-        for string in strings {
-            column.bytes.extend(string);
-            column.ends.push(column.bytes.len());
+        let mut column = Self { element, bytes: Vec::new(), ends: Vec::new(), len };
+        let part = SourceView { source, view, convert: None };
+        match source.layout().item.is_none() && variable.dims.len() == 1 {
+            true => column.read_strings_in_order(part)?,
+            false => column.read_view(part, &all, &variable.shape())?,
         }
         Ok(column)
+    }
+
+    /// Reads a box of a source whose elements are of this type.
+    pub fn of_region(
+        source: &(dyn ChunkSource + 'static),
+        element: ElementType,
+        region: &[Range<u64>],
+    ) -> Result<Self> {
+        let (shape, rank, len) = (region::extents(region), region.len(), region::volume(region));
+        let view = Vec::from_iter((0..rank).map(|axis| Index::Along(axis_of(axis, rank), AxisMap::IDENTITY)));
+        let mut column = Self { element, bytes: Vec::new(), ends: Vec::new(), len };
+        column.read_view(SourceView { source, view: &view, convert: None }, region, &shape).map(|()| column)
+    }
+
+    /// Reads a box of this shape.
+    fn read_view(&mut self, part: SourceView, region: &[Range<u64>], shape: &[u64]) -> Result<()> {
+        let (item, reader) = (part.source.layout().item, &mut ChunkReader::default());
+        let strides = region::strides(shape, &region::c_order(shape.len()), item.unwrap_or(1));
+        if let Some(item) = item {
+            self.bytes = vec![0; self.len as usize * item];
+            return part.read_into(region, &strides, reader, &mut Buffer::default(), &mut self.bytes).map(drop);
+        }
+        let mut strings = vec![Vec::new(); self.len as usize];
+        part.read_strings_into(region, &strides, reader, &mut strings)?;
+        for string in strings {
+            self.bytes.extend(string);
+            self.ends.push(self.bytes.len());
+        }
+        Ok(())
+    }
+
+    /// The bytes of all the elements.
+    pub fn all_bytes(&self) -> &[u8] {
+        &self.bytes
     }
 
     /// Reads a list of strings one chunk at a time.

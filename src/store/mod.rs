@@ -13,6 +13,7 @@ mod probe;
 mod range_reader;
 #[cfg_attr(not(feature = "cloud"), path = "no_remote.rs")]
 mod remote;
+mod stdout;
 mod zip;
 
 use std::fmt;
@@ -29,9 +30,12 @@ pub(crate) use open::Opener;
 pub(crate) use probe::Probe;
 use range_reader::RangeReader;
 use rayon::prelude::*;
+pub(crate) use stdout::stdout;
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Buffer;
 
+/// The memory of the runtime, connections and certificates of a client for a remote store.
+pub(crate) const CLIENT_BYTES: u64 = 24 << 20;
 /// The end of the name of the folder in which a run works.
 pub(crate) const WORK_DIR_SUFFIX: &str = ".zarr-convert";
 /// The end of the name of the file that says how far a run got in publishing.

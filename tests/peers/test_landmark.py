@@ -7,16 +7,19 @@ A flag joins the test as one function in `MAP_STEPS` or `IMAGE_STEPS`, which add
 from dataclasses import dataclass, field
 
 import numpy as np
+import ome_types
 import pyproj
 import pytest
 import rasterio
+import tifffile
 import xarray as xr
 
+from exports import opened, table
 from landmarks import BACKGROUND, BANDS, CLASSES, COLUMNS, IMAGE_FORMATS, MAP_FORMATS, PIXEL, ROWS, Scene, geotiffs
 from stores import gdal_raster, load, node, ome, validate_ome
 from support import convert, succeed
 
-MAP_CHAINS, IMAGE_CHAINS = 400, 100
+MAP_CHAINS, IMAGE_CHAINS, FILE_CHAINS, OME_TIFF_CHAINS = 400, 100, 210, 50
 
 
 @dataclass
@@ -34,6 +37,7 @@ class Job:
     is_monthly: bool = False
     is_coarse: bool = False
     has_levels: bool = False
+    out: str = "out.zarr"
 
     @property
     def band(self):
@@ -118,14 +122,14 @@ def run_chain(job, arguments, steps, rng):
     for step in dict.fromkeys(step for step in steps if rng.random() < 0.4):
         step(job, rng)
     paths = [argument for argument in arguments if not isinstance(argument, str)]
-    command = [*paths, job.folder / "out.zarr", *arguments[len(paths) :], *job.flags]
+    command = [*paths, job.folder / job.out, *arguments[len(paths) :], *job.flags]
     print(*command)
     if rng.random() < 0.15 and not job.has_levels:
         succeed(*command, "--part", "1/2")
         succeed(*command, "--part", "0/2")
         command.append("--finalize")
     convert(*command)
-    return job.folder / "out.zarr"
+    return job.folder / job.out
 
 
 def centroid(values, background, tolerance, coordinates):
@@ -172,7 +176,8 @@ def masked(data, name):
 
 
 def check_group(job, path):
-    data, name = load(path, decode_coords="all"), job.names.get(job.name, job.name)
+    data = (opened if path.suffix == ".nc" else load)(path, decode_coords="all")
+    name = job.names.get(job.name, job.name)
     name = "data" if job.is_array else name
     assert data[name].rio.crs.to_epsg() == job.scene.epsg
     stated = rasterio.Affine.from_gdal(*map(float, data.spatial_ref.GeoTransform.split()))
@@ -215,6 +220,46 @@ def test_a_landmark_stays_on_its_map(tmp_path, seed):
         # GDAL complains of strings in v2, such as the names of bands, whoever wrote them.
         if seed % 3 == 0 and "--transpose" not in job.flags and node(out).metadata.zarr_format == 3:
             np.testing.assert_allclose(gdal_raster(out, f"{name}:0:0")["geoTransform"], stated.to_gdal())
+
+
+def check_bands(job, path):
+    """A COG has the landmark in the band whose name has its time and band, in every level."""
+    name = "data" if job.is_array else job.names.get(job.name, job.name)
+    day = np.datetime64(job.time, "M" if job.is_monthly else "D").astype("M8[D]")
+    for level in [None, *range(len(rasterio.open(path).overviews(1)))]:
+        with rasterio.open(path, overview_level=level) as file, rasterio.open(path) as full:
+            assert file.crs.to_epsg() == job.scene.epsg
+            stored = file.read(masked=True).astype("f8").filled(np.nan)
+            values = stored * np.reshape(full.scales, (-1, 1, 1)) + np.reshape(full.offsets, (-1, 1, 1))
+            own = [n for n, text in enumerate(full.descriptions) if not (text or "").startswith("cover")]
+            transform = full.transform * rasterio.Affine.scale(1 if level is None else 2 << level)
+            weights = check_place(job, xr.DataArray(values[own], {"n": own}, ("n", "y", "x")), transform)
+            band = int(only_label(weights, "n"))
+            assert full.tags(band + 1)[job.names.get("time", "time")] == str(day)
+            assert job.band in full.descriptions[band].split(), name
+            assert set(np.unique(np.delete(values, own, 0))) <= set(CLASSES)
+
+
+def check_table(job, path):
+    rows, time = table(path), job.names.get("time", "time")
+    values = rows.set_index([time, "band", "y", "x"])["data" if job.is_array else job.names.get(job.name, job.name)]
+    values = values.to_xarray().sortby("x").sortby("y", ascending=False)
+    width, height = float(values.x[1] - values.x[0]), float(values.y[1] - values.y[0])
+    corner = rasterio.Affine(width, 0, float(values.x[0]) - width / 2, 0, height, float(values.y[0]) - height / 2)
+    weights = check_place(job, values, corner)
+    day = np.datetime64(job.time, "M" if job.is_monthly else "D")
+    assert (np.datetime64(only_label(weights, time)), only_label(weights, "band")) == (day, job.band)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("seed", range(FILE_CHAINS))
+def test_a_landmark_stays_in_a_file(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    write = MAP_FORMATS[seed // 3 % len(MAP_FORMATS)]
+    out, check = [("out.nc", check_group), ("out.tif", check_bands), ("out.csv", check_table)][seed % 3]
+    job = Job(Scene.random(rng), tmp_path, name="band_data" if write is geotiffs else "v", out=out)
+    steps = [step for step in MAP_STEPS if step is not lay_out and (step is not add_levels or check is check_bands)]
+    check(job, run_chain(job, write(job.scene, tmp_path, rng), steps, rng))
 
 
 def cut_image(job, rng):
@@ -265,3 +310,22 @@ def test_a_landmark_stays_on_its_stage(tmp_path, seed):
         for axis, place, position in zip(PIXEL, found, job.scene.at[2:], strict=True):
             assert place == pytest.approx(position * PIXEL[axis], abs=(scale[axis] - PIXEL[axis]) / 2 + 1e-3)
         assert (only_label(weights, "t"), only_label(weights, "c")) == (job.scene.at[0], job.band)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("seed", range(OME_TIFF_CHAINS))
+def test_a_landmark_stays_in_an_ome_tiff(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    job, steps = Job(Scene.random(rng), tmp_path, out="out.tif"), [step for step in IMAGE_STEPS if step is not lay_out]
+    out = run_chain(job, IMAGE_FORMATS[seed % len(IMAGE_FORMATS)](job.scene, tmp_path, rng), steps, rng)
+    with tifffile.TiffFile(out) as file:
+        pixels = ome_types.from_xml(file.ome_metadata).images[0].pixels
+        shape = (pixels.size_t, pixels.size_c, pixels.size_z, pixels.size_y, pixels.size_x)
+        values = xr.DataArray(file.asarray().reshape(shape), {"c": [c.name for c in pixels.channels]}, list("tczyx"))
+    starts = {axis: getattr(pixels.planes[0], f"position_{axis}") if pixels.planes else 0 for axis in PIXEL}
+    scale = {axis: getattr(pixels, f"physical_size_{axis}") for axis in PIXEL}
+    centres = [xr.DataArray((starts[a] or 0) + scale[a] * np.arange(values.sizes[a]), dims=a) for a in PIXEL]
+    weights, found = centroid(values, job.background, job.tolerance, centres)
+    for axis, place, position in zip(PIXEL, found, job.scene.at[2:], strict=True):
+        assert place == pytest.approx(position * PIXEL[axis], abs=(scale[axis] - PIXEL[axis]) / 2 + 1e-3)
+    assert (only_label(weights, "t"), only_label(weights, "c")) == (job.scene.at[0], job.band)

@@ -114,6 +114,23 @@ impl CoordinateLabels {
         Ok(Some(labels))
     }
 
+    /// The text in rows of characters.
+    pub fn of_rows(sources: &Sources, rows: &Variable) -> Result<Self> {
+        let (column, width) = (Column::read(sources, rows)?, rows.dims[1].len);
+        let row = |row: u64| {
+            let bytes = Vec::from_iter((row * width..(row + 1) * width).map(|i| column.bytes(i)[0]));
+            String::from_utf8_lossy(&bytes).trim_end_matches(['\0', ' ']).to_owned()
+        };
+        Ok(Self::Text((0..rows.dims[0].len).map(row).collect()))
+    }
+
+    /// Exact numbers with no unit.
+    pub fn of_numbers(numbers: impl IntoIterator<Item = Number>) -> Self {
+        let values = NumberList::from_iter(numbers);
+        let dtype = if values.iter().all(|own| matches!(own, Number::Int(_))) { DType::Int64 } else { DType::Float64 };
+        Self::Numbers(Numbers { values, dtype, tolerance: 0.0, unit: None, is_longitude: false })
+    }
+
     /// The values along one dimension of the variable at `path`. `None` if nothing gives any.
     pub fn along(sources: &Sources, dataset: &Dataset, path: &VariablePath, dim: &Dimension) -> Result<Option<Self>> {
         if let Some(coordinate) = dataset.coordinate(path, dim)? {
@@ -121,12 +138,7 @@ impl CoordinateLabels {
         }
         let named = dim.name.as_ref().and_then(|name| dataset.variables.get(&dataset.resolve(path, name)?));
         if let Some(rows) = named.filter(|rows| is_rows_of_characters(rows) && rows.dims[0].len == dim.len) {
-            let (column, width) = (Column::read(sources, rows)?, rows.dims[1].len);
-            let row = |row: u64| {
-                let bytes = Vec::from_iter((row * width..(row + 1) * width).map(|i| column.bytes(i)[0]));
-                String::from_utf8_lossy(&bytes).trim_end_matches(['\0', ' ']).to_owned()
-            };
-            return Ok(Some(Self::Text((0..dim.len).map(row).collect())));
+            return Self::of_rows(sources, rows).map(Some);
         }
         if dim.axis.kind == AxisKind::Channel {
             let labels = &dim.axis.labels[..dim.axis.labels.len().min(dim.len as usize)];

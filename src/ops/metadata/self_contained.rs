@@ -20,8 +20,6 @@ pub(crate) fn make_self_contained(
     (inputs, dataset): (&[Dataset], &mut Dataset),
     is_beside: impl Fn(&str) -> bool,
 ) -> Result<()> {
-    let was_given =
-        |name: &str| inputs.iter().flat_map(|input| input.variables.keys()).any(|path| split(path).1 == name);
     if dataset.is_array() {
         let is_placed_by_group = dataset.grid_mapping_name(ARRAY).is_some_and(&is_beside);
         let array = &dataset.variables[ARRAY];
@@ -33,16 +31,26 @@ pub(crate) fn make_self_contained(
         }
         record_labels(context, dataset, &is_beside)?;
         conventions::encode(dataset);
-        references::drop_dangling(&mut dataset.variables[ARRAY], is_beside, was_given);
+        references::drop_dangling(&mut dataset.variables[ARRAY], is_beside, |name| was_given(inputs, name));
         return Ok(());
     }
     set_aside_stale_xml(context, inputs, dataset);
-    let before = dataset.clone();
+    drop_dangling_names(context, (inputs, dataset));
+    Ok(())
+}
+
+fn was_given(inputs: &[Dataset], name: &str) -> bool {
+    inputs.iter().flat_map(|input| input.variables.keys()).any(|path| split(path).1 == name)
+}
+
+/// Takes out of every attribute the names of arrays that the dataset lacks.
+pub(crate) fn drop_dangling_names(context: &mut Context, (inputs, dataset): (&[Dataset], &mut Dataset)) {
+    let (before, was_given) = (dataset.clone(), |name: &str| was_given(inputs, name));
     for (path, variable) in &mut dataset.variables {
         let is_computed = variable.provenance == Provenance::Computed;
         for (key, name) in references::drop_dangling(variable, |name| before.resolve(path, name).is_some(), was_given) {
             // A result is not expected to bring along what described its operands.
-            if is_computed {
+            if is_computed || before.is_array() {
                 continue;
             }
             context.warn(format!(
@@ -52,7 +60,6 @@ pub(crate) fn make_self_contained(
         }
     }
     conventions::encode(dataset);
-    Ok(())
 }
 
 /// Gives the dataset's one array the labels that it needs to line up with others, and that no transform can state: the

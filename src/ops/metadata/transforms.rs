@@ -7,7 +7,7 @@ use std::sync::Arc;
 use zarr_convert_kernels::dtype::{DType, Kind};
 use zarr_convert_kernels::error::{Error, Result};
 
-use crate::conventions::{self, geo, georeference};
+use crate::conventions::{self, geo, georeference, mappings};
 use crate::dataset::{Affine, Dataset, Dimension, Georeference, Notation, VariablePath};
 use crate::ops::coordinates::compare::Coordinate;
 use crate::ops::{Context, Operation, Outcome};
@@ -30,14 +30,22 @@ struct Centres {
 }
 
 impl Centres {
-    /// `None` if the dimension has no coordinate, or one that is not a position on the map.
-    fn read(sources: &Sources, dataset: &Dataset, path: &VariablePath, dim: &Dimension) -> Result<Option<Self>> {
+    /// `None` if the dimension has no coordinate, or one that is not a position on the map. `radian` is the length on
+    /// the map of that angle, if it is known.
+    fn read(
+        sources: &Sources,
+        dataset: &Dataset,
+        path: &VariablePath,
+        dim: &Dimension,
+        radian: Option<f64>,
+    ) -> Result<Option<Self>> {
         let found =
             dataset.coordinate(path, dim).ok().flatten().filter(|found| dim.len > 0 && found.time_units().is_none());
         let Some((variable, cf)) = found.and_then(|found| Some((found, found.cf.as_ref()?))) else { return Ok(None) };
         let scale = match variable.units.text().unwrap_or("").trim().to_lowercase().as_str() {
             "km" | "kilometer" | "kilometers" | "kilometre" | "kilometres" => 1000.0,
             // A geostationary imager's coordinates are scan angles, and its transform is in metres.
+            units if units.starts_with("rad") && radian.is_some() => radian.unwrap_or(1.0),
             units if units.contains("rad") || units.starts_with("pixel") => return Ok(None),
             _ => 1.0,
         };
@@ -94,7 +102,7 @@ impl CentresReader<'_> {
             let dim = &map.dims[axis];
             let Some(place) = dim.name.as_ref().and_then(|name| dataset.resolve(path, name)) else { continue };
             if !self.known.contains_key(&place) {
-                self.known.insert(place.clone(), Centres::read(self.sources, dataset, path, dim)?);
+                self.known.insert(place.clone(), Centres::read(self.sources, dataset, path, dim, None)?);
             }
             *slot = self.known[&place].filter(|centres| centres.len == dim.len);
         }
@@ -116,6 +124,16 @@ pub(in crate::ops) fn of_coordinates(
     path: &VariablePath,
 ) -> Result<Option<Affine>> {
     Ok(transform(CentresReader { sources, known: HashMap::new() }.of_map(dataset, path)?, None))
+}
+
+/// As [`of_coordinates`], and also from the scan angles of a geostationary imager, which its height turns into metres.
+pub(in crate::ops) fn on_map(sources: &Sources, dataset: &Dataset, path: &VariablePath) -> Result<Option<Affine>> {
+    let (map, mut centres) = (&dataset.variables[path], [None; 2]);
+    let height = dataset.grid_mapping(path).and_then(mappings::satellite_height);
+    for (axis, slot) in map.plane().into_iter().flatten().zip(&mut centres) {
+        *slot = Centres::read(sources, dataset, path, &map.dims[axis], height)?;
+    }
+    Ok(transform(centres, None))
 }
 
 /// A transform with the shape of its grid, or `None` for a grid that no transform describes.

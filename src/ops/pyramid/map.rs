@@ -12,9 +12,7 @@ use super::recipe::as_stored;
 use super::{LevelRecipe, Levels, Method, halvings, method_for};
 use crate::conventions::multiscales::{self, NewLevel};
 use crate::conventions::{cf, classes, crs, geo, georeference, roles};
-use crate::dataset::{
-    ARRAY, AxisKind, CfEncoding, Dataset, Dimension, Provenance, Role, Variable, VariablePath, candidates,
-};
+use crate::dataset::{AxisKind, CfEncoding, Dataset, Dimension, Provenance, Role, Variable, VariablePath, candidates};
 use crate::expr::{AxisMap, Graph, Pick};
 use crate::ops::Context;
 use crate::ops::coordinates::labelling::Labelling;
@@ -22,7 +20,7 @@ use crate::ops::encode::decode;
 use crate::ops::metadata::transforms;
 use crate::ops::selection::alpha::colours_as_masks;
 use crate::ops::selection::take::take_blocks;
-use crate::store::{is_array_name, join, split};
+use crate::store::{join, split};
 use crate::zarr::Group;
 
 const PLANE: [AxisKind; 2] = [AxisKind::Y, AxisKind::X];
@@ -123,17 +121,8 @@ pub(super) fn pyramid(
 }
 
 /// The dataset as a group with a name for every dimension. xarray opens only groups whose dimensions have names.
-fn as_named_group(mut dataset: Dataset) -> Dataset {
-    if let Some(array) = dataset.variables.shift_remove(ARRAY) {
-        let own = split(&array.subject).1.to_owned();
-        let is_free = is_array_name(&own) && !own.contains(['.', ' ']) && dataset.member(&own).is_none();
-        let name = if is_free && array.provenance != Provenance::Computed { own } else { "data".to_owned() };
-        dataset.variables.shift_insert(0, VariablePath::Member(name), array);
-        dataset.groups.clear();
-    }
-    let root =
-        Group { path: String::new(), format: dataset.format, attributes: Default::default(), is_consolidated: false };
-    dataset.groups.entry(String::new()).or_insert_with(|| Arc::new(root));
+fn as_named_group(dataset: Dataset) -> Dataset {
+    let mut dataset = crate::ops::export::as_group(dataset);
     for variable in dataset.variables.values_mut().filter(|variable| variable.dims.iter().any(|dim| dim.name.is_none()))
     {
         let variable = Arc::make_mut(variable);
@@ -183,7 +172,7 @@ fn grid_of(context: &Context, dataset: &Dataset, path: &VariablePath, factors: [
 }
 
 /// The method for the variable at `path`, which follows its role.
-fn method_of(dataset: &Dataset, path: &VariablePath, asked: Option<Downsample>) -> Method {
+pub(super) fn method_of(dataset: &Dataset, path: &VariablePath, asked: Option<Downsample>) -> Method {
     let variable = &dataset.variables[path];
     let is_float = variable
         .cf

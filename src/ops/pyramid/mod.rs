@@ -7,6 +7,7 @@ mod image;
 mod label;
 mod map;
 mod old_levels;
+mod overviews;
 mod preview;
 mod recipe;
 mod windows;
@@ -22,6 +23,7 @@ pub(crate) use self::computed::{check_computed, leave_out_labels, update_image};
 pub(crate) use self::describe::DescribeImage;
 pub(crate) use self::label::LabelledImage;
 pub(crate) use self::old_levels::DropLevels;
+pub(crate) use self::overviews::Overviews;
 pub(crate) use self::preview::preview_level;
 use self::recipe::{LevelRecipe, Method, method_for, method_name};
 pub(crate) use self::windows::display_windows;
@@ -42,6 +44,7 @@ pub(crate) enum Levels {
 }
 
 /// The `--pyramid` operation. It comes last, because a lower level is made from the values as they are stored.
+#[derive(Clone, Copy)]
 pub(crate) struct Pyramid {
     pub levels: Option<Levels>,
     pub method: Option<Downsample>,
@@ -57,7 +60,7 @@ impl Operation for Pyramid {
 
 impl Pyramid {
     fn build(&self, context: &mut Context, mut dataset: Dataset) -> Result<Dataset> {
-        let has_images = !dataset.is_array() && dataset.variables.values().any(|variable| variable.pyramid.is_some());
+        let has_images = has_images(&dataset);
         if let Some(labelled) = context.labelled.clone() {
             dataset = labelled.label_image(context, &dataset, self.levels.is_some())?;
         } else if let Some(levels) = self.levels.filter(|_| !has_images && !self.is_image && map::is_map(&dataset)) {
@@ -77,6 +80,20 @@ impl Pyramid {
         }
         Ok(dataset)
     }
+}
+
+fn has_images(dataset: &Dataset) -> bool {
+    !dataset.is_array() && dataset.variables.values().any(|variable| variable.pyramid.is_some())
+}
+
+/// Whether a dataset has a map and no OME image.
+pub(crate) fn is_map(dataset: &Dataset) -> bool {
+    !has_images(dataset) && map::is_map(dataset)
+}
+
+/// The dataset with each of its plain arrays as an OME image of one level, unless it has images.
+pub(super) fn as_images(context: &mut Context, dataset: Dataset) -> Result<Dataset> {
+    if has_images(&dataset) { Ok(dataset) } else { image::from_arrays(context, &dataset) }
 }
 
 /// Notes for the report which method made each new level of an image.

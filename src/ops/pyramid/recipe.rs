@@ -14,7 +14,7 @@ use crate::region;
 use crate::windowed::Downsampling;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Method {
+pub(in crate::ops) enum Method {
     Plain(Downsample),
     /// The total of a block, for areas and volumes.
     Sum,

@@ -14,6 +14,8 @@ use crate::expr::derived::Observer;
 const MOST_LABELS: u64 = 1 << 24;
 /// Labels may take all of a budget but this, and `FEW_LABELS` fit any budget.
 const OTHER_BYTES: u64 = 32 << 20;
+/// The room for resident code in a budget that an error suggests.
+const CODE_BYTES: u64 = 12 << 20;
 const FEW_LABELS: u64 = 1 << 18;
 /// Once there are too many labels to keep, one in this many is kept, to estimate their number.
 const SAMPLED: u64 = 64;
@@ -95,7 +97,7 @@ impl Observer for DistinctValues {
             "{} of memory is too little for about {} labels; the least that would do is --max-memory {}MiB",
             HumanBytes(budget),
             sampled * SAMPLED,
-            (OTHER_BYTES + most * LabelSet::LABEL_BYTES).div_ceil(1 << 20)
+            (OTHER_BYTES + CODE_BYTES + most * LabelSet::LABEL_BYTES).div_ceil(1 << 20)
         )))
     }
 

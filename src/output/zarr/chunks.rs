@@ -7,7 +7,7 @@ use crate::output::{Layout, Sizing, listed};
 use crate::region::{multiples, product, resized};
 use crate::zarr::format::Format;
 
-pub(super) struct ChunkRequest<'a> {
+pub(in crate::output) struct ChunkRequest<'a> {
     pub flags: &'a Layout,
     pub dims: &'a [Dimension],
     pub item: u64,

@@ -17,6 +17,8 @@ use parking_lot::Mutex;
 use zarr_convert_kernels::error::{Error, Result, printable};
 
 pub(crate) use self::array::ZarrArray;
+#[cfg(feature = "netcdf")]
+pub(super) use self::chunks::ChunkRequest;
 use self::describe::Described;
 use self::pending_fill::PendingFill;
 use super::{

@@ -24,6 +24,7 @@ use crate::ops::Context;
 use crate::output::listed;
 use crate::region;
 use crate::source::Sources;
+use crate::store::CLIENT_BYTES;
 use crate::zarr::format::{Attributes, json};
 
 /// The memory of the program's code and libraries, and the main thread.
@@ -36,8 +37,6 @@ const LEAST_WORKING_BYTES: u64 = 4 << 20;
 const CODE_STEP_BYTES: usize = 2 << 20;
 /// The room for that code in a budget that an error suggests.
 const SUGGESTED_CODE_BYTES: u64 = 12 << 20;
-/// The memory of the runtime, connections and certificates of a client for a remote store.
-const CLIENT_BYTES: u64 = 24 << 20;
 /// The plan's memory for one array, group and pass, beside their attributes, as measured on a plate of 10,000 images.
 const ARRAY_BYTES: u64 = 16 << 10;
 const GROUP_BYTES: u64 = 8 << 10;
@@ -92,6 +91,7 @@ fn fixed_memory(plan: &PhysicalPlan, context: &Context, settings: &Settings, is_
         + u64::from(is_remote) * CLIENT_BYTES
         + settings.input_memory
         + plan.precomputed_bytes
+        + settings.format.as_ref().map_or(0, |format| format.memory())
         + NODE_BYTES * context.graph.len() as u64
         + context.graph.table_memory()
         + context.sources.iter().map(|source| source.table_memory()).sum::<u64>()

@@ -11,7 +11,7 @@ use super::sidecars::{CrsText, Sidecars};
 use super::stack::Stack;
 use super::{Tiff, gdal, mask, page, plain};
 use crate::conventions::{crs, geo, georeference};
-use crate::dataset::Affine;
+use crate::dataset::{Affine, AxisKind};
 use crate::source::file::{FileArray, FileTree, Inline};
 use crate::store::join;
 use crate::zarr::format::{Attributes, ElementType};
@@ -118,15 +118,9 @@ impl Placement {
 
 fn centres(name: &str, len: u64, start: f64, step: f64, is_geographic: Option<bool>) -> FileArray {
     let values = move || (0..len).flat_map(|i| (start + step * (i as f64 + 0.5)).to_le_bytes()).collect();
-    let axis = name.to_uppercase();
-    let described = match (is_geographic, name) {
-        (Some(true), "x") => json!({"axis": axis, "standard_name": "longitude", "units": "degrees_east"}),
-        (Some(true), _) => json!({"axis": axis, "standard_name": "latitude", "units": "degrees_north"}),
-        (Some(false), _) => json!({"axis": axis, "standard_name": format!("projection_{name}_coordinate")}),
-        (None, _) => json!({"axis": axis}),
-    };
+    let described = geo::coordinate_attributes(if name == "x" { AxisKind::X } else { AxisKind::Y }, is_geographic);
     FileArray::inline(vec![len], ElementType::Number(DType::Float64), Inline::Bytes(Box::new(values)))
-        .named(&[name], attributes(described))
+        .named(&[name], described)
 }
 
 /// The bands' labels: the descriptions if each band has its own, or else numbers from 1.

@@ -17,7 +17,7 @@ use crate::region;
 use crate::source::file::{FileTree, InputFile};
 
 /// The attribute that keeps the file's XML.
-const ATTRIBUTE: &str = "ome_xml";
+const ATTRIBUTE: &str = crate::conventions::ome::XML_ATTRIBUTE;
 
 /// What `read` finds in the OME-XML of a file of one image, if its axis `t` or `z` has one position and so is left out
 /// of the image. It is given the image, its pixels and the axis's number.

@@ -59,6 +59,20 @@ impl ElementType {
         if let Self::Fixed(Fixed::Time { delta: false, unit, scale }) = *self { Some((unit, scale)) } else { None }
     }
 
+    /// As [`Self::datetime_unit`], and for `timedelta64` too.
+    pub fn time_unit(&self) -> Option<(&'static str, u64)> {
+        if let Self::Fixed(Fixed::Time { unit, scale, .. }) = *self { Some((unit, scale)) } else { None }
+    }
+
+    /// The length of NumPy's `S`.
+    pub fn bytes_len(&self) -> Option<usize> {
+        if let Self::Fixed(Fixed::Bytes(len)) = *self { Some(len) } else { None }
+    }
+
+    pub fn is_text(&self) -> bool {
+        self.stored_text("").is_some()
+    }
+
     /// The bytes of one element in memory.
     pub fn size(&self) -> Option<usize> {
         match self {

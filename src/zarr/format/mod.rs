@@ -23,6 +23,7 @@ pub(crate) use meta::{ArrayMeta, check_extension};
 pub(crate) use numpy_type::NumpyType;
 pub(crate) use pipeline::Pipeline;
 pub(crate) use sharding::Sharding;
+pub(crate) use type_names::numpy_name;
 
 /// A JSON object that keeps its keys in order.
 pub(crate) type Attributes = serde_json::Map<String, serde_json::Value>;

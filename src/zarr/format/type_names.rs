@@ -193,3 +193,8 @@ pub(super) fn is_in_zarr_python(element: &ElementType, format: Format) -> bool {
         _ => !element.is_opaque(),
     }
 }
+
+/// NumPy's name for a little-endian type that has no fields.
+pub(crate) fn numpy_name(element: &ElementType) -> Option<String> {
+    write_v2(element, &ByteOrder::Little).ok()?.as_str().map(str::to_owned)
+}

@@ -1,0 +1,84 @@
+//! Turns a result into what a format other than Zarr can hold, with its meaning unchanged.
+
+mod coordinates;
+mod image;
+mod parts;
+mod plain;
+mod raster;
+mod table;
+
+use std::sync::Arc;
+
+use zarr_convert_kernels::error::{Error, Result};
+
+pub(crate) use self::coordinates::{labels, listed, name_dimensions, with_coordinates, with_grid_mappings};
+pub(crate) use self::image::{Image, images};
+pub(crate) use self::parts::{by_variable, cut, labels_named};
+pub(crate) use self::plain::{Missing, plain_array};
+pub(crate) use self::raster::{Raster, raster};
+pub(crate) use self::table::{Table, TableColumn, table};
+pub(crate) use super::pyramid::is_map;
+use super::{Context, DropLevels, Operation, Outcome};
+use crate::dataset::{ARRAY, Dataset, Provenance, Role, Variable, VariablePath};
+use crate::store::{is_array_name, split};
+use crate::zarr::Group;
+
+/// The name of an array that has none of its own.
+pub(crate) const UNNAMED: &str = "data";
+
+/// The dataset as a group. A single array becomes a member beside its coordinates.
+pub(crate) fn as_group(mut dataset: Dataset) -> Dataset {
+    if let Some(mut array) = dataset.variables.shift_remove(ARRAY) {
+        let own = split(&array.subject).1.to_owned();
+        let is_free = is_array_name(&own) && !own.contains(['.', ' ']) && dataset.member(&own).is_none();
+        let mut name = if is_free && array.provenance != Provenance::Computed { own } else { UNNAMED.to_owned() };
+        while dataset.member(&name).is_some() {
+            name.push('_');
+        }
+        Arc::make_mut(&mut array).pyramid = None;
+        dataset.variables.shift_insert(0, VariablePath::Member(name), array);
+        dataset.groups.clear();
+    }
+    let root =
+        Group { path: String::new(), format: dataset.format, attributes: Default::default(), is_consolidated: false };
+    dataset.groups.entry(String::new()).or_insert_with(|| Arc::new(root));
+    dataset
+}
+
+/// Applies an operation that needs no scan to one dataset.
+pub(crate) fn applied(operation: &dyn Operation, context: &mut Context, dataset: Dataset) -> Result<Dataset> {
+    match operation.apply(context, vec![dataset])? {
+        Outcome::Ready(mut datasets) if datasets.len() == 1 => Ok(datasets.remove(0)),
+        _ => Err(Error::usage("the result cannot be arranged without reading its values")),
+    }
+}
+
+/// The dataset as a group, without the lower levels of its pyramids.
+pub(crate) fn full_level(context: &mut Context, dataset: Dataset) -> Result<Dataset> {
+    applied(&DropLevels { with_labels: true, with_maps: true }, context, Dataset { binding: None, ..as_group(dataset) })
+}
+
+/// The variables that a file is written for, as against those that describe them.
+fn main_variables(dataset: &Dataset) -> Vec<(&VariablePath, &Arc<Variable>)> {
+    let tests: [fn(&Variable) -> bool; 3] = [
+        |own| matches!(own.role, Role::Data | Role::Classes) || (own.role == Role::Other && !own.dims.is_empty()),
+        |own| own.is_data() || own.role == Role::Mask,
+        |own| own.role == Role::Other,
+    ];
+    let passing = |test: fn(&Variable) -> bool| Vec::from_iter(dataset.members().filter(|(_, own)| test(own)));
+    tests.into_iter().map(passing).find(|found| !found.is_empty()).unwrap_or_default()
+}
+
+/// The dataset with only these variables, and no groups to describe them.
+fn only(dataset: &Dataset, variables: impl IntoIterator<Item = (VariablePath, Arc<Variable>)>) -> Dataset {
+    Dataset { variables: variables.into_iter().collect(), files: Vec::new(), ..dataset.clone() }
+}
+
+/// `variable` with its dimensions in this order.
+fn transposed(context: &mut Context, variable: &Variable, order: &[usize]) -> Result<Variable> {
+    let dims = order.iter().map(|&axis| variable.dims[axis].clone()).collect();
+    Ok(Variable { node: context.graph.transpose(&variable.node, order)?, dims, ..variable.clone() })
+}
+
+/// The advice for variables that cannot share a file.
+const SEPARATE: &str = "choose with --var or --drop, or write a file for each with {var} in OUT";

@@ -1,0 +1,165 @@
+"""NetCDF files show what the Zarr store of the same job shows, and ncdump, CDO and GDAL open them."""
+
+import json
+
+import h5py
+import netCDF4
+import numpy as np
+import pandas as pd
+import pytest
+import rasterio
+import xarray as xr
+import zarr
+from numpy.testing import assert_allclose, assert_array_equal
+
+from exports import cube, opened, tool
+from stores import CUBE, FIXTURES, SCENE, gdal, load, save
+from support import COMMAND_AT_FAULT, DATA_AT_FAULT, convert, fail, write
+
+pytestmark = [pytest.mark.usefixtures("in_own_folder"), pytest.mark.filterwarnings("ignore")]
+FILES = FIXTURES / "files"
+
+
+def assert_shows_the_store(source, *flags, **options):
+    convert(source, "out.zarr", *flags)
+    convert(source, "out.nc", *flags, "--verify")
+    got, expected = opened("out.nc", **options), load("out.zarr", **options)
+    for data in (got, expected):
+        for owner in (data, *data.variables.values()):
+            owner.attrs = {key: np.asarray(value).tolist() for key, value in owner.attrs.items()}
+    xr.testing.assert_identical(got, expected)
+    tool("ncdump", "out.nc")
+    return got
+
+
+@pytest.mark.parametrize("source", [CUBE, SCENE, *(FILES / name for name in ["classic.nc", "cube.nc", "scene.tif"])])
+@pytest.mark.parametrize(
+    "flags", [[], ["--each", "a * 2"], ["--dtype", "i16", "--pack", "auto"], ["--codec", "none", "--chunks", "1KiB"]]
+)
+def test_the_file_shows_what_the_store_shows(source, flags):
+    assert_shows_the_store(source, *flags)
+    tool("cdo", "-s", "sinfon", "out.nc")
+    gdal("gdalmdiminfo", "out.nc")
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_every_type_and_kind_of_attribute(zarr_format):
+    numbers = {name: ("n", np.arange(3, dtype=name)) for name in ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f8"]}
+    others = {
+        "flag": ("n", [True, False, True]),
+        "names": (("n", "m"), np.array([["å", ""], ["b c", "d"], ["e", "f"]])),
+        "objects": ("n", np.array(["x", "", "ζ"], object)),
+        "codes": ("n", np.array([b"ab", b"c", b""])),
+        "one": ((), 1.5),
+        "word": ((), "alone"),
+        "span": ("n", pd.to_timedelta([1, 2, None], "h")),
+        "when": ("n", pd.to_datetime(["2001-01-01", None, "2001-01-03"])),
+        "empty": (("none", "n"), np.zeros((0, 3))),
+        "m": (("n", "m"), np.ones((3, 2))),
+    }
+    attrs = {"text": "né", "blank": "", "big": 2**40, "list": [1.5, 2], "words": ["a", "b"], "long": "x" * 70_000}
+    save("in.zarr", numbers | others, attrs=attrs, zarr_format=zarr_format)
+    got = assert_shows_the_store("in.zarr")
+    assert {name: got[name].dtype for name in numbers} == {name: np.dtype(name) for name in numbers}
+
+
+def test_storage_and_an_unlimited_time():
+    cube().to_zarr("in.zarr")
+    convert("in.zarr", "out.nc", "--chunks", "time=2,lat=100")
+    with netCDF4.Dataset("out.nc", "a") as file:
+        assert [name for name, dim in file.dimensions.items() if dim.isunlimited()] == ["time"]
+        filters = file["t"].filters()
+        assert (file["t"].chunking(), filters["shuffle"], filters["complevel"]) == ([2, 6, 8], True, 1)
+        file["t"][5], file["time"][5] = 7, 5
+    assert_array_equal(opened("out.nc").t, [*cube().t.values, np.full((6, 8), 7)])
+    means = tool("cdo", "-s", "outputf,%.4f", "-fldmax", "-seltimestep,1/5", "out.nc").split()
+    assert_allclose(np.float64(means), cube().t.max(("lat", "lon")), atol=1e-4)
+
+
+@pytest.mark.parametrize("codec", ["gzip:1", "gzip:9", "zstd"])
+def test_large_chunks_of_noise(codec):
+    data = cube(times=3, rows=300, columns=400)
+    data.to_zarr("in.zarr")
+    convert("in.zarr", "out.nc", "--codec", codec, "--chunks", "time=2,lat=300,lon=400")
+    xr.testing.assert_identical(opened("out.nc"), data)
+    convert("in.zarr", "one.nc", "--codec", codec, "--chunks", "time=2,lat=300,lon=400", "--threads", 1)
+    with open("out.nc", "rb") as one, open("one.nc", "rb") as other:
+        assert one.read() == other.read()
+
+
+def test_groups_share_the_dimensions_above_them():
+    data = cube()
+    tree = xr.DataTree.from_dict({"/": data, "/a": data * 2, "/a/b": xr.Dataset({"v": ("k", [1, 2])}, {"k": [5, 6]})})
+    tree.to_zarr("in.zarr")
+    convert("in.zarr", "out.nc")
+    xr.testing.assert_identical(xr.open_datatree("out.nc").load(), xr.open_datatree("in.zarr", engine="zarr").load())
+
+
+@pytest.mark.parametrize(("dtype", "value"), [("u2", 65535), ("i2", -32767), ("u1", 255), ("f4", 9.96921e36)])
+def test_a_valid_value_at_the_default_fill_stays_valid(dtype, value):
+    values = np.array([0, 1, value], dtype)
+    write("in.zarr", values, dims=["x"])
+    convert("in.zarr", "out.nc")
+    read = netCDF4.Dataset("out.nc")["data"][:]
+    assert not np.ma.is_masked(read) and read.dtype == dtype
+    assert_array_equal(read, values)
+
+
+def test_a_type_with_no_free_value_is_refused():
+    write("in.zarr", np.arange(65536, dtype="u2"), dims=["x"])
+    assert "--dtype" in fail("in.zarr", "out.nc", status=DATA_AT_FAULT)
+
+
+def test_markers_and_ranges_have_the_stored_type():
+    attrs = {"valid_range": [0, 100], "missing_value": -5, "_FillValue": -9, "flag_values": [1], "scale_factor": 2}
+    write("in.zarr", np.int16([1, -5, -9, 101]), dims=["x"], attributes=attrs)
+    convert("in.zarr", "out.nc")
+    variable = netCDF4.Dataset("out.nc")["data"]
+    assert {key: variable.getncattr(key).dtype.name for key in attrs} == dict.fromkeys(attrs, "int16") | {
+        "scale_factor": "float64"
+    }
+    assert variable[:].tolist() == [2, None, None, None]
+
+
+def test_absent_chunks_read_as_they_did():
+    for name, fill, attrs in [("marked", -9, {"_FillValue": -9}), ("plain", 7, {})]:
+        array = zarr.create_array(name, shape=(4,), chunks=(2,), dtype="i2", fill_value=fill, attributes=attrs)
+        array[:2] = 1
+        convert(name, f"{name}.nc")
+        assert h5py.File(f"{name}.nc")[name][:].tolist() == [1, 1, fill, fill]
+
+
+def test_numpys_times_become_cfs():
+    times = np.array(["2020-01-01T06", "NaT"], "M8[s]")
+    write("in.zarr", times, dims=["n"])
+    convert("in.zarr", "out.nc")
+    assert_array_equal(opened("out.nc")["data"], times)
+
+
+@pytest.mark.parametrize("through", ["", "array.zarr"])
+def test_a_single_array_keeps_its_place(through):
+    source = FILES / "scene.tif"
+    if through:
+        convert(source, through, "--expr", "a[0]")
+    convert(through or source, "out.nc", "--expr", "a" if through else "a[0]")
+    with rasterio.open(source) as expected:
+        seen = json.loads(gdal("gdalmdiminfo", "out.nc"))["arrays"]["data"]
+        assert rasterio.CRS.from_wkt(seen["srs"]["wkt"]) == expected.crs
+        with rasterio.open("NETCDF:out.nc:data") as got:
+            assert got.transform.almost_equals(expected.transform) and got.crs == expected.crs
+            assert_array_equal(got.read(1, masked=True).filled(0), expected.read(1, masked=True).filled(0))
+
+
+def test_a_pyramid_is_a_group_for_each_level():
+    convert(SCENE, "out.nc", "--pyramid", 2)
+    convert(SCENE, "out.zarr", "--pyramid", 2)
+    xr.testing.assert_equal(opened("out.nc", group="1"), load("out.zarr/1"))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "flags", "saying"),
+    [("f2", [], "--dtype f32"), ("c8", [], "real(a)"), ("f4", ["--codec", "blosc"], "gzip"), ("f4", ["--shards", "2"], "Zarr")],
+)
+def test_what_netcdf_lacks_is_refused(dtype, flags, saying):
+    write("in.zarr", np.ones(4, dtype))
+    assert saying in fail("in.zarr", "out.nc", *flags, status=COMMAND_AT_FAULT)
