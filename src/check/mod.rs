@@ -42,6 +42,6 @@ pub(crate) fn check_for_file(
     (inputs, result): (&[Dataset], &Dataset),
     layout: &Layout,
 ) -> Result<()> {
-    layout.check(inputs, result, result.is_converted_group())?;
+    layout.check(inputs, result, false)?;
     check_transforms(&context.sources, result)
 }

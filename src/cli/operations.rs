@@ -35,7 +35,7 @@ fn selection(flags: &Flags) -> Result<Option<Selection>> {
 fn choosing_and_computing(
     flags: &Flags,
     [expressions, each]: [Arc<[Expression]>; 2],
-    out: Option<&Path>,
+    (out, is_exported): (Option<&Path>, bool),
     typed: &CommandLine,
 ) -> Result<Operations> {
     let mut selection = selection(flags)?;
@@ -78,6 +78,7 @@ fn choosing_and_computing(
             compute: compute(each, false),
             variables: flags.var.clone(),
             is_printed: out.is_none(),
+            is_exported,
         }));
     }
     if is_selected_later {
@@ -129,9 +130,9 @@ pub(super) fn operations(
         operations.push(Box::new(Orient { dimension: name.clone(), selection: selection(flags)? }));
     }
     let is_unnamed = expressions.last().is_some_and(|last| last.name.is_none());
-    let arrays = choosing_and_computing(flags, [expressions.clone(), each.clone()], out, typed)?;
+    let arrays = choosing_and_computing(flags, [expressions.clone(), each.clone()], (out, files.is_some()), typed)?;
     if is_unnamed && each.is_empty() && out.is_some() && flags.append.is_none() && flags.var.is_empty() {
-        let image = choosing_and_computing(flags, [each, expressions.clone()], out, typed)?;
+        let image = choosing_and_computing(flags, [each, expressions.clone()], (out, false), typed)?;
         operations.push(Box::new(ImageOrArrays {
             image,
             arrays,

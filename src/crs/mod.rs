@@ -8,7 +8,6 @@ mod citation;
 mod earth;
 mod epsg;
 mod from_wkt;
-#[allow(dead_code)]
 mod geo_keys;
 pub(crate) mod keys;
 mod methods;
@@ -28,7 +27,6 @@ use zarr_convert_kernels::error::printable;
 
 pub(crate) use self::earth::{Earth, Ellipsoid, meridian_named};
 pub(crate) use self::epsg::{wkt_of_code, wkt_of_text};
-#[allow(unused_imports)]
 pub(crate) use self::geo_keys::{GeoKeyTags, geo_keys};
 pub(crate) use self::methods::{Method, Term};
 pub(crate) use self::proj_string::wkt_of_proj_string;
@@ -82,6 +80,8 @@ struct Definition {
     latitudes: Vec<f64>,
     false_origin: Vec<f64>,
     semi_major_axis: Option<f64>,
+    /// The metres in one unit of a projection's coordinates.
+    length_unit: Option<f64>,
 }
 
 /// What a datum's name says. Formats abbreviate it in many ways, but keep its year.
@@ -169,6 +169,11 @@ impl Definition {
 impl Crs {
     pub fn code(&self) -> Option<u32> {
         self.code
+    }
+
+    /// The metres in one unit of the coordinates, which are metres unless the CRS says otherwise.
+    pub fn length_unit(&self) -> f64 {
+        self.definition.as_ref().and_then(|own| own.length_unit).filter(|unit| unit.is_normal()).unwrap_or(1.0)
     }
 
     pub fn is_geographic(&self) -> bool {

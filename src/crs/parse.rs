@@ -46,6 +46,9 @@ impl Crs {
         let method = crs.find(&["PROJECTION", "METHOD"]).first().map(|method| method.name());
         let mut definition = method.map_or_else(Definition::default, Definition::projected);
         definition.semi_major_axis = crs.find(&["SPHEROID", "ELLIPSOID"]).first().and_then(|shape| shape.number());
+        let holders = std::iter::once(crs).chain(crs.children.iter().filter(|child| child.is(&["AXIS"])));
+        let unit = holders.flat_map(|holder| &holder.children).find(|child| child.is(&["UNIT", "LENGTHUNIT"]));
+        definition.length_unit = unit.filter(|_| crs.is(&PROJECTED)).and_then(Wkt::number);
         definition.datum = crs.find(&["DATUM", "ENSEMBLE"]).first().and_then(|datum| Datum::named(datum.name()));
         let parameters =
             crs.find(&["PARAMETER"]).into_iter().map(|parameter| Some((parameter.name(), parameter.number()?)));
@@ -103,6 +106,9 @@ impl Crs {
             "ob_tran" => return Self::rotated(numbers()),
             method => Definition::projected(method),
         };
+        let named = [("km", 1000.0), ("ft", 0.3048), ("us-ft", 1200.0 / 3937.0)].into_iter();
+        let named = named.filter(|(name, _)| Some(*name) == setting("units")).map(|(_, metres)| metres);
+        definition.length_unit = named.chain(setting("to_meter").and_then(|text| text.parse().ok())).next();
         let ellipsoid = setting("ellps").or(setting("datum")).unwrap_or("");
         definition.semi_major_axis =
             ELLIPSOIDS.iter().find(|(names, _)| names.contains(&ellipsoid)).map(|(_, axis)| *axis);

@@ -27,18 +27,22 @@ impl Layout {
     pub fn check(&self, inputs: &[Dataset], result: &Dataset, converts_group: bool) -> Result<()> {
         let datasets = &Vec::from_iter(inputs.iter().chain([result]));
         for (flag, sizing) in self.sizings() {
-            match sizing {
-                Sizing::Named(named) => check_dimensions(flag, named.iter().map(|(name, _)| name.as_str()), datasets)?,
-                Sizing::Extents(extents) if converts_group && extents != &[None] => {
-                    let (mut data, count) =
-                        (datasets.iter().flat_map(|dataset| dataset.data_variables()), extents.len());
-                    if !data.any(|(_, variable)| variable.dims.len() == count) {
-                        return Err(Error::usage(format!(
-                            "{flag} has {count} extents, and no data variable has that many dimensions"
-                        )));
-                    }
-                }
-                _ => {}
+            if let Sizing::Named(named) = sizing {
+                check_dimensions(flag, named.iter().map(|(name, _)| name.as_str()), datasets)?;
+            }
+        }
+        if converts_group { self.check_positions(datasets) } else { Ok(()) }
+    }
+
+    /// Refuses extents by position that fit no data variable of these groups.
+    pub(super) fn check_positions(&self, datasets: &[&Dataset]) -> Result<()> {
+        for (flag, sizing) in self.sizings() {
+            let Sizing::Extents(extents) = sizing else { continue };
+            let (mut data, count) = (datasets.iter().flat_map(|dataset| dataset.data_variables()), extents.len());
+            if extents != &[None] && !data.any(|(_, variable)| variable.dims.len() == count) {
+                return Err(Error::usage(format!(
+                    "{flag} has {count} extents, and no data variable has that many dimensions"
+                )));
             }
         }
         Ok(())

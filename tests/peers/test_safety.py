@@ -113,16 +113,6 @@ def test_a_signal_stops_the_run_and_resume_does_only_the_rest(stop, tmp_path):
     assert np.array_equal(zarr.open_array(tmp_path / "out")[...], values)
 
 
-@pytest.fixture
-def tiny_disk(tmp_path):
-    disk = tmp_path / "disk"
-    disk.mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=128k", "tmpfs", disk], capture_output=True).returncode:
-        pytest.skip("mounting a file system needs root")
-    yield disk
-    subprocess.run(["umount", disk], check=True)
-
-
 def test_a_full_disk_keeps_the_old_data_and_resumes(store, tiny_disk):
     zarr.create_array(tiny_disk / "out", data=np.arange(3))
     old, args = files(tiny_disk / "out"), [store, tiny_disk / "out", "--dtype", "f32", "--overwrite"]

@@ -146,11 +146,14 @@ def test_one_bands_marker_stays_valid_in_another():
 
 
 def assert_same_crs(got, expected):
+    """Names and the order of axes may differ. The place of a point may not."""
     got = pyproj.CRS(got.to_wkt(version="WKT2_2019"))
-    if got.equals(expected, ignore_axis_order=True):
-        return
-    # Names may differ. The numbers that place a pixel may not.
-    assert got.to_dict() == expected.to_dict()
+    if not got.equals(expected, ignore_axis_order=True):
+        point = (10, 20) if expected.is_geographic else (300_000, 200_000)
+        target = "EPSG:4326" if expected.ellipsoid.semi_major_metre > 6e6 else expected.geodetic_crs
+        found, wanted = (pyproj.Transformer.from_crs(crs, target, always_xy=True).transform(*point) for crs in (got, expected))
+        assert np.isfinite(wanted).all()
+        assert_allclose(found, wanted, atol=1e-7, rtol=0)
 
 
 def map_in(mapping):
@@ -169,6 +172,15 @@ def test_a_crs_in_wkt_is_kept(text):
 def test_a_grid_mapping_is_kept(mapping):
     convert(map_in(mapping), "out.tif")
     assert_same_crs(rasterio.open("out.tif").crs, pyproj.CRS.from_cf(mapping))
+
+
+@pytest.mark.parametrize(("crs", "scale"), [("+proj=laea +units=km", 1), ("+proj=laea +units=m", 1000)])
+def test_kilometres_become_the_unit_of_the_crs(crs, scale):
+    grid = {name: (name, sign * np.array([10.0, 20]), {"units": "km"}) for name, sign in [("y", -1), ("x", 1)]}
+    mapping = {"crs_wkt": pyproj.CRS(crs).to_wkt()}
+    variables = {"v": (("y", "x"), np.ones((2, 2)), {"grid_mapping": "crs"}), "crs": ((), 0, mapping)}
+    convert(save("in.zarr", variables, coords=grid), "out.tif")
+    assert rasterio.open("out.tif").xy(1, 1) == (20 * scale, -20 * scale)
 
 
 def test_scan_angles_become_metres():

@@ -38,7 +38,9 @@ def assert_shows_the_store(source, *flags, **options):
 )
 def test_the_file_shows_what_the_store_shows(source, flags):
     assert_shows_the_store(source, *flags)
-    tool("cdo", "-s", "sinfon", "out.nc")
+    # CDO reads no coordinate of strings, whoever wrote it.
+    if source.name != "scene.tif":
+        tool("cdo", "-s", "sinfon", "out.nc")
     gdal("gdalmdiminfo", "out.nc")
 
 
@@ -85,6 +87,14 @@ def test_large_chunks_of_noise(codec):
     convert("in.zarr", "one.nc", "--codec", codec, "--chunks", "time=2,lat=300,lon=400", "--threads", 1)
     with open("out.nc", "rb") as one, open("one.nc", "rb") as other:
         assert one.read() == other.read()
+
+
+@pytest.mark.parametrize("codec", ["gzip", "none"])
+def test_times_need_not_come_first(codec):
+    data = cube().transpose("lat", "time", "lon").expand_dims(issued=pd.date_range("2020", periods=3), axis=2)
+    data.to_zarr("in.zarr")
+    convert("in.zarr", "out.nc", "--chunks", "4,2,2,3", "--codec", codec, "--verify")
+    xr.testing.assert_identical(opened("out.nc"), data)
 
 
 def test_groups_share_the_dimensions_above_them():

@@ -87,7 +87,7 @@ def test_a_plain_array_is_put_in_omes_order(dtype):
     convert("in.zarr", "out.tif", "--channels", "a,b,c", "--pixel-size", "z=1um,y=300nm,x=300nm")
     pixels = described("out.tif").images[0].pixels
     assert ([channel.name for channel in pixels.channels], pixels.size_z) == (["a", "b", "c"], 4)
-    assert pixels.physical_size_x_quantity.to("nm").magnitude == pytest.approx(300)
+    assert (pixels.physical_size_x, pixels.physical_size_x_unit.value) == (300, "nm")
     assert_array_equal(levels("out.tif")[0], values)
 
 

@@ -30,6 +30,8 @@ pub(crate) struct Each {
     pub variables: Vec<String>,
     /// True if the results are printed, so that they need not be an image or a pyramid.
     pub is_printed: bool,
+    /// True if the output is not Zarr, so that an image may be reduced to a plain array.
+    pub is_exported: bool,
 }
 
 /// What the expression does to a dimension.
@@ -68,7 +70,7 @@ impl Operation for Each {
         }
         context.computes_apart = true;
         let (mut result, mut changes, mut replaced) = (dataset.clone(), DimensionChanges::new(), HashSet::new());
-        let (mut regridded, mut guides) = (Vec::new(), Vec::<Guide>::new());
+        let (mut regridded, mut measured, mut guides) = (Vec::new(), Vec::new(), Vec::<Guide>::new());
         for path in self.variables(&dataset)? {
             let part = self.compute(context, &dataset, path, &named).map_err(|error| error.at(printable(path)))?;
             let Some(VariableResult { dataset: part, changed, evaluated, operands, band }) = part else {
@@ -94,6 +96,10 @@ impl Operation for Each {
             };
             if self.is_printed {
                 // Only the values are wanted.
+            } else if let Some(image) =
+                old.full_image_path().filter(|image| self.is_exported && !pyramid::stays_image(&result, path, image))
+            {
+                measured.push((path.clone(), image));
             } else if let Some(image) = old.full_image_path() {
                 pyramid::update_image(&mut result, path, old, (&evaluated.dims, &evaluated.lineage), band.as_deref())
                     .map_err(|error| error.at(&old.subject))?;
@@ -117,6 +123,7 @@ impl Operation for Each {
         pyramid::leave_out_labels(context, &mut result, &regridded)?;
         self.leave_out_operands(context, &mut result, &changes, &replaced)?;
         update_stale(context, (&dataset, &mut result), &changes, &replaced, &guides)?;
+        pyramid::dissolve_images(&mut result, &measured);
         Ok(Outcome::Ready(vec![result]))
     }
 }

@@ -43,7 +43,9 @@ impl Centres {
             dataset.coordinate(path, dim).ok().flatten().filter(|found| dim.len > 0 && found.time_units().is_none());
         let Some((variable, cf)) = found.and_then(|found| Some((found, found.cf.as_ref()?))) else { return Ok(None) };
         let scale = match variable.units.text().unwrap_or("").trim().to_lowercase().as_str() {
-            "km" | "kilometer" | "kilometers" | "kilometre" | "kilometres" => 1000.0,
+            "km" | "kilometer" | "kilometers" | "kilometre" | "kilometres" => {
+                1000.0 / dataset.grid(path).crs.map_or(1.0, |crs| crs.length_unit())
+            }
             // A geostationary imager's coordinates are scan angles, and its transform is in metres.
             units if units.starts_with("rad") && radian.is_some() => radian.unwrap_or(1.0),
             units if units.contains("rad") || units.starts_with("pixel") => return Ok(None),

@@ -9,6 +9,7 @@ use crate::dataset::pyramid::ImageLevel;
 use crate::dataset::{AxisKind, Dataset, Variable, VariablePath};
 use crate::expr::{Dim, Lineage};
 use crate::ops::Context;
+use crate::ops::export::UNNAMED;
 use crate::store::{ancestors, join, relative};
 
 /// Updates an OME image's metadata for a computed level 0. `dataset` has the result at `path` already. `band` is the
@@ -42,6 +43,33 @@ pub(crate) fn update_image(
     let needs_windows = level.needs_windows || lineage.is_new_quantity;
     new.pyramid = Some(ImageLevel { needs_windows, old_levels: level.old_levels.or(Some(0)), ..level.clone() });
     Ok(())
+}
+
+/// Whether the result at `path` has dimensions that the image can have.
+pub(crate) fn stays_image(dataset: &Dataset, path: &VariablePath, image: &str) -> bool {
+    dataset
+        .groups
+        .get(image)
+        .is_none_or(|group| ome_axes::are_image_dimensions(&group.attributes, &dataset.variables[path].dims))
+}
+
+/// Makes plain arrays of the results at these paths, which are measurements of their images. Label images are left out.
+pub(crate) fn dissolve_images(dataset: &mut Dataset, measured: &[(VariablePath, &str)]) {
+    let labels = std::collections::HashSet::<_>::from_iter(measured.iter().map(|(_, image)| join(image, ome::LABELS)));
+    let is_kept = |path: &str| !ancestors(path).any(|folder| labels.contains(folder));
+    let images = std::collections::HashMap::<_, _>::from_iter(measured.iter().map(|(path, image)| (path, *image)));
+    let plain = |(path, variable): (VariablePath, Arc<Variable>)| match images.get(&path) {
+        Some(image) => {
+            (VariablePath::Member(join(image, UNNAMED)), Arc::new(Variable { pyramid: None, ..(*variable).clone() }))
+        }
+        None => (path, variable),
+    };
+    dataset.variables =
+        std::mem::take(&mut dataset.variables).into_iter().filter(|(path, _)| is_kept(path)).map(plain).collect();
+    dataset.groups.retain(|path, _| is_kept(path));
+    for group in dataset.groups.values_mut().filter(|_| !measured.is_empty()) {
+        ome::drop_all(&mut Arc::make_mut(group).attributes);
+    }
 }
 
 /// Refuses or warns of an expression on a lower level that is not made again. `changes_grid` is true if the result has

@@ -19,7 +19,7 @@ use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Downsample;
 
 pub(crate) use self::checks::{FIXED_AXES, FixedNames, check_images, is_plate};
-pub(crate) use self::computed::{check_computed, leave_out_labels, update_image};
+pub(crate) use self::computed::{check_computed, dissolve_images, leave_out_labels, stays_image, update_image};
 pub(crate) use self::describe::DescribeImage;
 pub(crate) use self::label::LabelledImage;
 pub(crate) use self::old_levels::DropLevels;

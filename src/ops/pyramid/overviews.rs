@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use zarr_convert_kernels::dtype::Kind;
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Downsample;
 
@@ -31,7 +32,12 @@ impl Overviews {
         paths: &[VariablePath],
         asked: Option<Downsample>,
     ) -> Vec<(VariablePath, Method)> {
-        paths.iter().map(|path| (path.clone(), map::method_of(dataset, path, asked))).collect()
+        // Complex values have no other method, and a COG has overviews without being asked for them.
+        let is_complex = |path: &VariablePath| {
+            dataset.variables[path].cf.as_ref().is_some_and(|cf| cf.dtype.kind() == Kind::Complex)
+        };
+        let method = |path| map::method_of(dataset, path, asked.or(is_complex(path).then_some(Downsample::Nearest)));
+        paths.iter().map(|path| (path.clone(), method(path))).collect()
     }
 
     pub(in crate::ops) fn image_methods(image: &Variable, asked: Option<Downsample>) -> Method {

@@ -113,6 +113,11 @@ pub(super) trait FileFormat: Send + Sync {
     /// Decides how a variable is stored, or refuses it.
     fn storage(&self, request: &StorageRequest) -> Result<Storage>;
 
+    /// Whether a chunk may be longer than its array.
+    fn pads_chunks(&self) -> bool {
+        false
+    }
+
     /// A value that the format must know whether the variable holds.
     fn watched(&self, _request: &StorageRequest) -> Option<Scalar> {
         None
@@ -228,7 +233,10 @@ impl OutputFormat for Files {
 
     fn describe_like(&self, path: &str, variable: &Variable, model: &str) -> Result<Arc<dyn OutputArray>> {
         let storage = self.arrays.lock().get(model).map(|model| model.0.storage.clone());
-        let storage = storage.ok_or_else(|| Error::usage(format!("{} is not stored", printable(model))))?;
+        let mut storage = storage.ok_or_else(|| Error::usage(format!("{} is not stored", printable(model))))?;
+        for (extent, dim) in storage.chunks.iter_mut().zip(&variable.dims).filter(|_| !self.format.pads_chunks()) {
+            *extent = dim.len.clamp(1, *extent);
+        }
         self.add_array(path, variable, storage)
     }
 

@@ -30,6 +30,7 @@ const INDEX_BYTES: u64 = 400;
 pub(super) fn arrange(context: &mut Context, dataset: Dataset, options: &FileOptions) -> Result<Arranged> {
     let dataset = export::applied(&options.flags.pyramid, context, dataset)?;
     let mut dataset = export::as_group(dataset);
+    options.layout.check_positions(&[&dataset])?;
     export::name_dimensions(&mut dataset);
     let dataset = export::with_coordinates(context, dataset)?;
     let mut dataset = export::with_grid_mappings(context, dataset)?;

@@ -120,6 +120,12 @@ impl Model {
             }
         }
         for ((path, variable), dimensions) in dataset.variables.iter().zip(along) {
+            // Most tools take only one unlimited dimension in a variable.
+            let unlimited =
+                Vec::from_iter(dimensions.iter().copied().filter(|&own| model.dimensions[own].is_unlimited));
+            for &later in unlimited.iter().skip(1) {
+                model.dimensions[later].is_unlimited = model.dimensions[later].len == 0;
+            }
             model
                 .variables
                 .push(NcVariable::of(path, variable, dimensions).map_err(|error| error.at(printable(path)))?);

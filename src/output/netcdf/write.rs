@@ -14,6 +14,7 @@ use crate::conventions::cf::{self, FILL_VALUE};
 use crate::conventions::netcdf::TypedValue;
 use crate::output::file::{ArrayPart, ChunkEncoding, Compression, FileContents, FileWriter, Filter, Target};
 use crate::region::{self, Coords};
+use crate::source::Column;
 use crate::store::split;
 use crate::zarr::format::ElementType;
 
@@ -155,7 +156,11 @@ impl Model {
             None => builder,
         };
         let name = if shadows { format!("{NOT_COORDINATE}{own_name}") } else { own_name.to_owned() };
-        let dataset = builder.create(&name).map_err(library_error)?;
+        let dataset = match is_string(element) && dimensions.is_empty() {
+            true => group.write_vlen_strings_nd(&name, &[&texts(&array.read(&[])?)?.concat()], &[]),
+            false => builder.create(&name),
+        };
+        let dataset = dataset.map_err(library_error)?;
         if self.is_coordinate(number) {
             dataset.set_scale(Some(own_name)).map_err(library_error)?;
         }
@@ -170,9 +175,15 @@ impl Model {
                     .verifies
                     .then(|| (dataset.name().to_owned(), chunk.clone(), xxhash_rust::xxh3::xxh3_64(encoded))),
             );
+            // By its coordinates, a last chunk would lengthen an unlimited dimension. The library numbers chunks with
+            // that dimension as the slowest.
+            let mut axes = Vec::from_iter(0..chunk.len());
+            axes.sort_by_key(|&axis| !dimensions[axis].is_unlimited);
+            let number =
+                axes.iter().fold(0, |number, &axis| number * dimensions[axis].len.div_ceil(chunks[axis]) + chunk[axis]);
             match storage.encoding {
-                ChunkEncoding::RAW => dataset.write_chunk_at(&chunk, encoded),
-                _ => dataset.write_chunk_raw_at(&chunk, encoded, 0),
+                ChunkEncoding::RAW => dataset.write_chunk(number, encoded),
+                _ => dataset.write_chunk_raw(number, encoded, 0),
             }
             .map_err(library_error)
         };
@@ -215,13 +226,14 @@ fn filters(encoding: ChunkEncoding) -> Option<FilterPipeline> {
     Some(all)
 }
 
+fn texts(column: &Column) -> Result<Vec<String>> {
+    let texts = (0..column.len()).map(|i| column.text(i).filter(|text| !text.contains('\0'))).collect::<Option<_>>();
+    texts.ok_or_else(|| Error::data("NetCDF's strings are UTF-8 with no NUL; leave it out with --drop"))
+}
+
 fn write_strings(dataset: &H5Dataset, array: &ArrayPart) -> Result<()> {
-    for slab in array.slabs(SLAB_ELEMENTS) {
-        let column = array.read(&slab)?;
-        let texts =
-            (0..column.len()).map(|i| column.text(i).filter(|text| !text.contains('\0'))).collect::<Option<Vec<_>>>();
-        let texts =
-            texts.ok_or_else(|| Error::data("NetCDF's strings are UTF-8 with no NUL; leave it out with --drop"))?;
+    for slab in array.slabs(SLAB_ELEMENTS).filter(|slab| !slab.is_empty()) {
+        let texts = texts(&array.read(&slab)?)?;
         let (starts, texts) =
             (Vec::from_iter(slab.iter().map(|range| range.start)), Vec::from_iter(texts.iter().map(String::as_str)));
         dataset.write_vlen_strings_slice_nd(&starts, &region::extents(&slab), &texts).map_err(library_error)?;

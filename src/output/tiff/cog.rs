@@ -10,6 +10,7 @@ use super::gdal::{self, Metadata};
 use super::tiles::{Colours, IS_MASK, IS_OVERVIEW, SUBFILE_TYPE, Tiling, page_tags, tiles_in};
 use crate::conventions::raster::{self, BAND_DATA, BandAttributes, ControlPoints};
 use crate::conventions::{mappings, roles};
+use crate::crs::keys::{ASCII_PARAMETERS, DOUBLE_PARAMETERS, GEO_KEY_DIRECTORY};
 use crate::crs::{GeoKeyTags, geo_keys};
 use crate::dataset::{Affine, Dataset, Role, Variable, VariablePath};
 use crate::ops::export::{self, Raster, UNNAMED};
@@ -22,7 +23,6 @@ use crate::region;
 const PIXEL_SCALE: u16 = 33550;
 const TIE_POINTS: u16 = 33922;
 const TRANSFORMATION: u16 = 34264;
-const GEO_KEYS: [u16; 3] = [34735, 34736, 34737];
 const RPC_COEFFICIENTS: u16 = 50844;
 
 pub(super) fn arrange(context: &mut Context, dataset: Dataset, options: &FileOptions) -> Result<Arranged> {
@@ -53,6 +53,10 @@ impl FileFormat for Cog {
         self.tiling.storage(request, self.tile, self.raster.mask.as_deref() == Some(request.path))
     }
 
+    fn pads_chunks(&self) -> bool {
+        true
+    }
+
     fn writer(&self, context: &Context, dataset: &Dataset) -> Result<Box<dyn FileWriter>> {
         let paths = &self.raster.bands;
         let count: u64 = paths.iter().map(|path| region::volume(&band_grid(&dataset.variables[path]))).sum();
@@ -77,9 +81,9 @@ impl FileFormat for Cog {
         let mut tags = place_tags(self.raster.transform, raster::control_points(dataset, &paths[0]), is_point);
         if self.raster.wkt.is_some() || is_point {
             let GeoKeyTags { directory, doubles, ascii } = geo_keys(self.raster.wkt.as_deref(), is_point)?;
-            tags.insert(GEO_KEYS[0], Tag::Shorts(directory));
-            tags.extend((!doubles.is_empty()).then_some((GEO_KEYS[1], Tag::Doubles(doubles))));
-            tags.extend((!ascii.is_empty()).then_some((GEO_KEYS[2], Tag::Text(ascii))));
+            tags.insert(GEO_KEY_DIRECTORY, Tag::Shorts(directory));
+            tags.extend((!doubles.is_empty()).then_some((DOUBLE_PARAMETERS, Tag::Doubles(doubles))));
+            tags.extend((!ascii.is_empty()).then_some((ASCII_PARAMETERS, Tag::Text(ascii))));
         }
         metadata.add_to(&mut tags);
         let row_axis = |path: &VariablePath| dataset.variables[path].plane().map_or(0, |[y, _]| y);

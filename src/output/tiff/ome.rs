@@ -52,6 +52,10 @@ impl FileFormat for OmeTiff {
         self.tiling.storage(request, self.tiling.tile(request.variable)?, false)
     }
 
+    fn pads_chunks(&self) -> bool {
+        true
+    }
+
     fn writer(&self, context: &Context, dataset: &Dataset) -> Result<Box<dyn FileWriter>> {
         let xml = ome_xml::document(context, dataset, &self.images)?;
         let describe = |image: &Image| {
