@@ -2,6 +2,7 @@
 
 mod append;
 mod audit;
+mod batch_records;
 mod bucket;
 mod destination;
 mod earlier;
@@ -21,7 +22,7 @@ use std::path::Path;
 
 pub(crate) use append::{AppendOptions, AppendRecord};
 pub(crate) use destination::Destination;
-pub(crate) use files::FileSet;
+pub(crate) use files::{Batch, FileSet};
 pub(crate) use identity::Identity;
 pub(crate) use parents::ParentLocks;
 pub(crate) use phases::PhaseRecords;

@@ -9,7 +9,7 @@ mod pass;
 mod phases;
 mod planner;
 mod results;
-mod schedule;
+pub(crate) mod schedule;
 mod summary;
 
 use std::collections::{BTreeSet, HashMap};

@@ -203,6 +203,11 @@ pub(crate) trait Store: Send + Sync {
     /// Starts an object, replacing any other. With `atomic`, it appears whole or not at all.
     fn create(&self, key: &str, atomic: bool) -> Result<Box<dyn Sink>>;
 
+    /// As `create`, for a file that is a whole output. Nothing stays of an earlier try that was killed.
+    fn create_output(&self, key: &str) -> Result<Box<dyn Sink>> {
+        self.create(key, false)
+    }
+
     /// Removes an object if it is there.
     fn remove(&self, key: &str) -> Result<()>;
 

@@ -32,10 +32,10 @@ fn run(folder: &Path, line: &str, faults: &Arc<Faults>) -> Result<Report, Error>
     crate::convert(&job, &Monitor::default())
 }
 
-/// The least `--max-memory`, in KiB, that a refusal names for this command line.
+/// The least `--max-memory`, in KiB, that this command line runs in: what a refusal names, less its room for code.
 fn least_memory(folder: &Path, line: &str) -> usize {
     let refusal = run(folder, &format!("{line} --max-memory 1KiB"), &Arc::default()).unwrap_err().to_string();
     let named =
         refusal.split_once("--max-memory ").and_then(|(_, rest)| rest.split_once("MiB")?.0.parse::<usize>().ok());
-    named.expect(&refusal) * 1024
+    named.expect(&refusal) * 1024 - (crate::plan::schedule::SUGGESTED_CODE_BYTES >> 10) as usize
 }

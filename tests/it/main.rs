@@ -6,6 +6,7 @@ mod appends;
 mod architecture;
 mod command;
 mod cube;
+mod exports;
 mod files;
 mod grids;
 mod guards;

@@ -62,11 +62,12 @@ fn a_dataset_of_one_variable_is_an_operand() {
 }
 
 #[test]
-fn another_writers_files_stay_behind_and_a_misleading_name_is_warned_of() {
+fn another_writers_files_stay_behind() {
     let desk = Desk::new();
     super::support::write_group(&desk.path("group"));
     desk.row("group/v", &[1, 2]);
     fs::write(desk.path("group/zarr.0123.partial"), "{").unwrap();
-    assert!(desk.report("group out.TIF")["warnings"][0].as_str().unwrap().contains("Zarr"));
+    desk.ok("group out.TIF --format zarr");
+    assert!(desk.path("out.TIF/v/zarr.json").exists());
     assert!(!desk.path("out.TIF/zarr.0123.partial").exists());
 }

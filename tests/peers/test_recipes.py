@@ -80,6 +80,14 @@ def test_the_netcdf_file(out):
     xr.testing.assert_equal(load(out / "winters.zarr").t2m, winters)
 
 
+def test_the_files_to_hand_on(out):
+    daily, scene = xr.load_dataset(FIXTURES / "files/daily.nc"), load(SCENE)
+    xr.testing.assert_equal(xr.load_dataset(out / "tas_2021.nc"), daily[["tas"]].sel(time="2021"))
+    with rioxarray.open_rasterio(out / "ndvi.tif") as ndvi:
+        assert_allclose(ndvi[0], (scene.nir - scene.red) / (scene.nir + scene.red), rtol=1e-6)
+    assert_array_equal(tifffile.imread(out / "mip.ome.tif"), tifffile.imread(FIXTURES / "files/cells.ome.tif").max(1))
+
+
 def test_the_geotiff_and_the_ome_tiff(out):
     with rioxarray.open_rasterio(FIXTURES / "files/scene.tif", masked=True) as scene:
         red, nir = scene.sel(x=slice(500050, 500150), y=slice(4599950, 4599850)).values
@@ -93,7 +101,7 @@ def test_the_geotiff_and_the_ome_tiff(out):
     "page",
     [
         f"docs/{name}.md"
-        for name in ["guide", "command", "datasets", "expressions", "formats", "many-inputs", "selections"]
+        for name in ["guide", "command", "datasets", "expressions", "formats", "many-inputs", "outputs", "selections"]
     ],
 )
 def test_the_manuals_examples_print_what_it_shows(tmp_path, page):

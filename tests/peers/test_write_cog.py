@@ -90,7 +90,9 @@ def test_what_a_geotiff_says_is_kept(count, edit, profile):
 
 
 def test_control_points_are_kept():
-    points = [GroundControlPoint(row, col, 10 + col / 100, 50 - row / 100, 2) for row, col in [(0, 0), (5, 90), (60, 7)]]
+    points = [
+        GroundControlPoint(row, col, 10 + col / 100, 50 - row / 100, 2) for row, col in [(0, 0), (5, 90), (60, 7)]
+    ]
     convert(geotiff(noise(), gcps=points, transform=None, crs="EPSG:4326"), "out.tif")
     got, crs = rasterio.open("out.tif").gcps
     assert crs.to_epsg() == 4326
@@ -101,7 +103,9 @@ def test_the_default_layout():
     convert(geotiff(noise(shape=(1100, 2100)), nodata=0), "out.tif")
     validate_cog("out.tif")
     info = json.loads(gdal("gdalinfo", "-json", "out.tif"))
-    assert {"LAYOUT": "COG", "COMPRESSION": "DEFLATE", "PREDICTOR": "2"}.items() <= info["metadata"]["IMAGE_STRUCTURE"].items()
+    assert {"LAYOUT": "COG", "COMPRESSION": "DEFLATE", "PREDICTOR": "2"}.items() <= info["metadata"][
+        "IMAGE_STRUCTURE"
+    ].items()
     assert info["bands"][0]["block"] == [512, 512]
     assert [level["size"] for level in info["bands"][0]["overviews"]] == [[1050, 550], [525, 275], [263, 138]]
 
@@ -151,7 +155,9 @@ def assert_same_crs(got, expected):
     if not got.equals(expected, ignore_axis_order=True):
         point = (10, 20) if expected.is_geographic else (300_000, 200_000)
         target = "EPSG:4326" if expected.ellipsoid.semi_major_metre > 6e6 else expected.geodetic_crs
-        found, wanted = (pyproj.Transformer.from_crs(crs, target, always_xy=True).transform(*point) for crs in (got, expected))
+        found, wanted = (
+            pyproj.Transformer.from_crs(crs, target, always_xy=True).transform(*point) for crs in (got, expected)
+        )
         assert np.isfinite(wanted).all()
         assert_allclose(found, wanted, atol=1e-7, rtol=0)
 
@@ -217,4 +223,6 @@ def test_masks_that_differ_between_bands_need_a_marker():
     expected = [rasterio.open(f"s_{n}.tif").read_masks(1) for n in (1, 2)]
     assert_array_equal(rasterio.open("out.tif").read_masks(), expected)
     assert_array_equal([rasterio.open(f"out_{n}.tif").read_masks(1) for n in (1, 2)], expected)
-    xr.testing.assert_equal(xr.open_dataarray("out_1.tif", engine="rasterio"), xr.open_dataarray("s_1.tif", engine="rasterio"))
+    xr.testing.assert_equal(
+        xr.open_dataarray("out_1.tif", engine="rasterio"), xr.open_dataarray("s_1.tif", engine="rasterio")
+    )

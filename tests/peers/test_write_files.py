@@ -42,7 +42,12 @@ def test_each_format_has_a_file_for_each_day(data):
         convert("in.zarr", f"{{time:%y%b%d_%j}}.{ending}", "--expr", "d=t - mean(t, axis='time')")
     expected, name = (data.t - data.t.mean("time", skipna=False)).sel(time="2021-01-02"), "21Jan02_002"
     north_up = rasterio.open(f"{name}.tif").read(1)[::-1]
-    for got in [opened(f"{name}.nc").d[0], north_up, np.load(f"{name}.npy"), table(f"{name}.csv").d.values.reshape(6, 8)]:
+    for got in [
+        opened(f"{name}.nc").d[0],
+        north_up,
+        np.load(f"{name}.npy"),
+        table(f"{name}.csv").d.values.reshape(6, 8),
+    ]:
         np.testing.assert_allclose(got, expected, atol=1e-4)
 
 
@@ -89,7 +94,7 @@ def test_only_a_file_of_the_format_is_replaced(data):
     Path("notes.tif").write_text("notes")
     assert "never replaced" in fail("in.zarr", "notes.tif", "--overwrite", status=COMMAND_AT_FAULT)
     convert("in.zarr", "out.tif")
-    Path("out.tif.aux.xml").write_text('<PAMDataset><GeoTransform>0,1,0,0,0,1</GeoTransform></PAMDataset>')
+    Path("out.tif.aux.xml").write_text("<PAMDataset><GeoTransform>0,1,0,0,0,1</GeoTransform></PAMDataset>")
     assert "--overwrite" in fail("in.zarr", "out.tif", status=COMMAND_AT_FAULT)
     convert("in.zarr", "out.tif", "--overwrite")
     assert rasterio.open("out.tif").res == (0.25, 0.5)
@@ -192,3 +197,17 @@ def test_files_go_to_a_bucket_whole(tmp_path):
         for flags in (["--part", "0/2"], ["--part", "1/2"], ["--finalize"]):
             bucket.convert("in.zarr", bucket.url("days/{time:%d}.nc"), *flags)
         assert sorted(files(bucket / "days")) == ["01.nc", "02.nc", "30.nc", "31.nc"]
+
+
+def test_the_next_run_aborts_a_killed_upload(tmp_path):
+    cube(times=6, rows=900, columns=1000).to_zarr("in.zarr")
+    (temporary := tmp_path / "tmp").mkdir()
+    with new_bucket(tmp_path / "server") as bucket:
+        command, env = ["in.zarr", bucket.url("o/out.nc")], bucket.env | {"TMPDIR": str(temporary)}
+        process = subprocess.Popen([BINARY, *command], env=env)
+        bucket.proxy.fault = lambda request: (process.kill() or 500) if "partNumber=2" in request.target else None
+        assert process.wait() < 0 and not (bucket / "o/out.nc").exists()
+        bucket.heal()
+        convert(*command, env=env)
+        assert len(bucket.asked("DELETE", "uploadId=")) == 1
+        assert list(files(bucket / "o")) == ["out.nc"] and not os.listdir(temporary)

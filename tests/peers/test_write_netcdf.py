@@ -168,7 +168,12 @@ def test_a_pyramid_is_a_group_for_each_level():
 
 @pytest.mark.parametrize(
     ("dtype", "flags", "saying"),
-    [("f2", [], "--dtype f32"), ("c8", [], "real(a)"), ("f4", ["--codec", "blosc"], "gzip"), ("f4", ["--shards", "2"], "Zarr")],
+    [
+        ("f2", [], "--dtype f32"),
+        ("c8", [], "real(a)"),
+        ("f4", ["--codec", "blosc"], "gzip"),
+        ("f4", ["--shards", "2"], "Zarr"),
+    ],
 )
 def test_what_netcdf_lacks_is_refused(dtype, flags, saying):
     write("in.zarr", np.ones(4, dtype))

@@ -44,9 +44,22 @@ def test_sizes_channels_and_positions_are_kept():
     convert("store.zarr", "out.ome.tif", "--pyramid", 2, "--downsample", "max", "--chunks", "32,16", "--verify")
     (image,) = described("out.ome.tif").images
     pixels = image.pixels
-    assert (image.name, pixels.physical_size_x, pixels.physical_size_y, pixels.physical_size_z) == ("Embryo & yolk", 0.5, 0.25, 2)
-    assert (pixels.physical_size_x_unit.value, pixels.time_increment, pixels.time_increment_unit.value) == ("µm", 30, "s")
-    assert [(c.name, c.color.as_hex()) for c in pixels.channels] == [("DAPI", "#00f"), ("Grün", "#0f0"), ("RFP", "#f00")]
+    assert (image.name, pixels.physical_size_x, pixels.physical_size_y, pixels.physical_size_z) == (
+        "Embryo & yolk",
+        0.5,
+        0.25,
+        2,
+    )
+    assert (pixels.physical_size_x_unit.value, pixels.time_increment, pixels.time_increment_unit.value) == (
+        "µm",
+        30,
+        "s",
+    )
+    assert [(c.name, c.color.as_hex()) for c in pixels.channels] == [
+        ("DAPI", "#00f"),
+        ("Grün", "#0f0"),
+        ("RFP", "#f00"),
+    ]
     assert {(plane.position_x, plane.position_y) for plane in pixels.planes} == {(100, -7)}
     full, half = levels("out.ome.tif")
     assert_array_equal(full, STACK)
@@ -66,7 +79,9 @@ def test_an_image_keeps_its_levels_and_labels():
     convert(IMAGE, "out.tif")
     images, stored = described("out.tif").images, arrays(IMAGE)
     assert len(levels("out.tif")) == len(ome(IMAGE)["multiscales"][0]["datasets"])
-    assert [image.name for image in images[1:]] == [path[:-2] for path in stored if path.startswith("labels") and path.endswith("/0")]
+    assert [image.name for image in images[1:]] == [
+        path[:-2] for path in stored if path.startswith("labels") and path.endswith("/0")
+    ]
     for series, path in enumerate(["0", *(f"{image.name}/0" for image in images[1:])]):
         own = levels("out.tif", series)
         assert_array_equal(own[0], stored[path][...].squeeze())
@@ -113,7 +128,11 @@ def test_markers_packing_and_uneven_positions_are_kept():
 def test_a_file_for_each_time_and_channel():
     convert(acquisition(), "t{t:03d}/{c}.ome.tif")
     pixels = described("t030/Grün.ome.tif").images[0].pixels
-    assert (pixels.channels[0].name, pixels.channels[0].color.as_hex(), pixels.planes[0].delta_t) == ("Grün", "#0f0", 30)
+    assert (pixels.channels[0].name, pixels.channels[0].color.as_hex(), pixels.planes[0].delta_t) == (
+        "Grün",
+        "#0f0",
+        30,
+    )
     assert_array_equal(levels("t030/Grün.ome.tif")[0], STACK[1, 1])
 
 

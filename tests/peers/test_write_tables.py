@@ -35,14 +35,20 @@ def test_rows_are_those_of_xarray():
     convert("in.zarr", "out.csv")
     got = table("out.csv", parse_dates=["time"], dtype={"t": "f4"})
     assert list(got.columns[:3]) == ["time", "lat", "lon"] and list(got.columns[-2:]) == ["land", "t"]
-    pd.testing.assert_frame_equal(got, data.to_dataframe().reset_index()[got.columns], check_dtype=False, check_exact=True)
+    pd.testing.assert_frame_equal(
+        got, data.to_dataframe().reset_index()[got.columns], check_dtype=False, check_exact=True
+    )
     assert succeed("in.zarr", "-", "--format", "csv") == Path("out.csv").read_text()
 
 
 def test_values_are_physical_and_missing_ones_empty():
     big = 2**60 + 1
     variables = {
-        "packed": ("n", np.int16([1, -9, 500]), {"scale_factor": 0.25, "add_offset": 1, "missing_value": -9, "valid_max": 99}),
+        "packed": (
+            "n",
+            np.int16([1, -9, 500]),
+            {"scale_factor": 0.25, "add_offset": 1, "missing_value": -9, "valid_max": 99},
+        ),
         "wide": ("n", np.int64([big, 3, -1]), {"missing_value": -1, "ancillary_variables": "mask"}),
         "mask": ("n", np.uint8([1, 0, 1]), {"flag_values": [0, 1], "flag_meanings": "nodata valid"}),
     }

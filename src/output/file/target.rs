@@ -31,7 +31,7 @@ impl Target<'_> {
     }
 
     pub fn stream(&self) -> Result<FileStream<'_>> {
-        let sink = self.published.blame(self.location.store.create(&self.location.key, false))?;
+        let sink = self.published.blame(self.location.store.create_output(&self.location.key))?;
         Ok(FileStream { target: self, sink, batch: Vec::new(), len: 0, digest: self.verifies.then(Xxh3::new) })
     }
 

@@ -36,7 +36,7 @@ const LEAST_WORKING_BYTES: u64 = 4 << 20;
 /// A pass that does not fit beside all that code takes its room in steps of this size.
 const CODE_STEP_BYTES: usize = 2 << 20;
 /// The room for that code in a budget that an error suggests.
-const SUGGESTED_CODE_BYTES: u64 = 12 << 20;
+pub(crate) const SUGGESTED_CODE_BYTES: u64 = 12 << 20;
 /// The plan's memory for one array, group and pass, beside their attributes, as measured on a plate of 10,000 images.
 const ARRAY_BYTES: u64 = 16 << 10;
 const GROUP_BYTES: u64 = 8 << 10;

@@ -253,6 +253,12 @@ impl Store for Remote {
         Ok(Box::new(Upload::new(self.clone(), self.bucket.clone().ok_or_else(read_only)?, path(key)?)))
     }
 
+    fn create_output(&self, key: &str) -> Result<Box<dyn Sink>> {
+        let (upload, (folder, name)) =
+            (Upload::new(self.clone(), self.bucket.clone().ok_or_else(read_only)?, path(key)?), super::split(key));
+        Ok(Box::new(upload.noted_at(join(folder, &format!(".{name}.upload{}", super::WORK_DIR_SUFFIX)))))
+    }
+
     fn remove(&self, key: &str) -> Result<()> {
         self.remove_each(&[key.to_owned()])
     }

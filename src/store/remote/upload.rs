@@ -9,13 +9,15 @@ use object_store::path::Path;
 use object_store::{MultipartId, PutOptions, PutPayload};
 use tokio::task::JoinHandle;
 use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::Buffer;
 
 use super::connect::BucketClient;
 use super::failure::RequestFailure;
 use super::retry::within;
 use super::{PATIENCE, Remote};
-use crate::store::Sink;
+use crate::store::{ByteRange, Probe, Sink, Store};
 
+const MOST_ID_BYTES: u64 = 4096;
 const FIRST_PART_BYTES: u64 = 8 << 20;
 /// The number of parts after which their size doubles. S3 takes 10,000 parts, and the object's size is not known ahead.
 const PARTS_OF_ONE_SIZE: u64 = 1000;
@@ -38,6 +40,8 @@ pub(super) struct Upload {
     path: Path,
     /// The multipart upload's id, set from the first part until the object is complete.
     id: Option<MultipartId>,
+    /// The key of an object that holds that id meanwhile, so that the next upload can abort one that was killed.
+    note: Option<String>,
     /// The part being filled, its length and its place.
     buffers: Vec<Bytes>,
     len: u64,
@@ -57,6 +61,7 @@ impl Upload {
             bucket,
             path,
             id: None,
+            note: None,
             buffers,
             len: 0,
             place: 0,
@@ -65,6 +70,39 @@ impl Upload {
             sending: None,
             sent,
         }
+    }
+
+    pub fn noted_at(mut self, key: String) -> Self {
+        self.note = Some(key);
+        self
+    }
+
+    /// Aborts a multipart upload, whose parts would be kept and charged for. A failure changes nothing for this run.
+    fn abort(&self, id: &MultipartId) {
+        self.remote.runtime.block_on(within(PATIENCE, self.bucket.abort_multipart(&self.path, id))).ok();
+    }
+
+    fn start_parts(&mut self) -> Result<MultipartId> {
+        let (remote, mut earlier) = (&self.remote, Buffer::default());
+        if let Some(note) = &self.note
+            && let Probe::Found(_) = remote.probe(note, ByteRange::Whole { limit: MOST_ID_BYTES }, &mut earlier)?
+        {
+            self.abort(&String::from_utf8_lossy(&earlier).into_owned());
+        }
+        let id = remote.runtime.block_on(remote.retried(PATIENCE, || self.bucket.create_multipart(&self.path)))?;
+        self.id = Some(id.clone());
+        // Azure has no ids, and drops old parts by itself.
+        self.note.take_if(|_| id.is_empty());
+        if let Some(note) = &self.note {
+            let mut sink = remote.create(note, true)?;
+            sink.write(id.as_bytes()).and_then(|()| sink.finish(&[]))?;
+        }
+        Ok(id)
+    }
+
+    /// Removes the note of an upload that has ended. One that may not be removed does no harm.
+    fn remove_note(&self) {
+        self.note.as_ref().map(|note| self.remote.remove(note));
     }
 
     fn await_part(&mut self) -> Result<()> {
@@ -79,9 +117,8 @@ impl Upload {
         let (remote, bucket, path) = (self.remote.clone(), self.bucket.clone(), self.path.clone());
         let id = match &self.id {
             Some(id) => id.clone(),
-            None => remote.runtime.block_on(remote.retried(PATIENCE, || bucket.create_multipart(&path)))?,
+            None => self.start_parts()?,
         };
-        self.id = Some(id.clone());
         let payload = PutPayload::from_iter(buffers);
         self.sending = Some(self.remote.runtime.spawn(async move {
             remote.retried(time_for(&payload), || bucket.put_part(&path, &id, place, payload.clone())).await
@@ -141,19 +178,20 @@ impl Sink for Upload {
         // Joining the parts of a large object takes S3 minutes.
         remote.runtime.block_on(remote.retried(20 * PATIENCE, complete))?;
         self.id = None;
+        self.remove_note();
         Ok(())
     }
 }
 
 impl Drop for Upload {
-    /// Aborts an unfinished upload, whose parts would be kept and charged for. It tries once, as the run has already
-    /// failed.
+    /// Aborts an unfinished upload. It tries once, as the run has already failed.
     fn drop(&mut self) {
         if let Some(sending) = &self.sending {
             sending.abort();
         }
         if let Some(id) = &self.id {
-            self.remote.runtime.block_on(within(PATIENCE, self.bucket.abort_multipart(&self.path, id))).ok();
+            self.abort(id);
+            self.remove_note();
         }
     }
 }
