@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::encode::{edit, edit_with_inherited};
 use super::georeference::{GEO_TRANSFORM, NOT_AFFINE};
+use super::position::PositionUnit;
 use super::{cf, multiscales, roles};
 use crate::crs::{
     Crs, Earth, Ellipsoid, Method, Projection, System, Term, meridian_named, with_heights, wkt_of_code,
@@ -73,14 +74,14 @@ fn stated_wkt(dataset: &Dataset, path: &VariablePath) -> Option<String> {
     texts.find_map(wkt_of_text).or_else(|| wkt_of_code(code?))
 }
 
-/// The metres in a unit of a map's x coordinate. `None` for a unit such as feet or scan angles.
+/// The metres in a unit of a map's x coordinate. `None` for a unit that is no length, such as a scan angle.
 fn coordinate_unit(dataset: &Dataset, path: &VariablePath) -> Option<f64> {
     let map = dataset.variables.get(path)?;
     let x = map.plane().and_then(|[_, x]| dataset.coordinate(path, &map.dims[x]).ok()?);
-    match x.and_then(|x| x.units.text()).unwrap_or("").trim().to_lowercase().trim_end_matches('s') {
-        "" | "m" | "meter" | "metre" => Some(1.0),
-        "km" | "kilometer" | "kilometre" => Some(1000.0),
-        _ => None,
+    match x.map_or(PositionUnit::Unstated, |x| PositionUnit::of(x)) {
+        PositionUnit::Unstated => Some(1.0),
+        PositionUnit::Length(metres) => Some(metres),
+        PositionUnit::Angle(_) | PositionUnit::Other => None,
     }
 }
 
@@ -94,8 +95,9 @@ pub(crate) fn built_wkt(attributes: &Attributes, unit: Option<f64>) -> Option<St
         Value::String(text) => wkt_of_proj_string(text)?,
         _ => wkt_of_projjson(value.get("projjson").unwrap_or(value))?,
     };
-    // Coordinates in kilometres give a transform in metres, which a CRS in kilometres would misplace.
-    (unit != Some(1000.0) || !wkt.contains("\"kilometre\"")).then_some(wkt)
+    // A transform is in the unit that was read with the CRS, so WKT in another would misplace it.
+    let [read, built] = [from_value(value), Crs::from_text(&wkt)].map(|crs| crs.map_or(1.0, |crs| crs.length_unit()));
+    (unit.is_none_or(|metres| metres == 1.0) || (read / built - 1.0).abs() < 1e-9).then_some(wkt)
 }
 
 /// CF's parameters of projections, but for `standard_parallel`, which may be two.

@@ -24,6 +24,7 @@ pub(crate) mod ome_faults;
 pub(crate) mod ome_join;
 pub(crate) mod ome_units;
 pub(crate) mod omero;
+pub(crate) mod position;
 pub(crate) mod raster;
 pub(crate) mod references;
 mod registry;

@@ -82,6 +82,8 @@ struct Definition {
     semi_major_axis: Option<f64>,
     /// The metres in one unit of a projection's coordinates.
     length_unit: Option<f64>,
+    /// The radians in one unit of longitude and latitude.
+    angle_unit: Option<f64>,
 }
 
 /// What a datum's name says. Formats abbreviate it in many ways, but keep its year.

@@ -36,6 +36,12 @@ impl Crs {
         Self { code: Some(code), definition, ..Self::default() }
     }
 
+    /// The degrees in one unit of the coordinates. `None` unless they are known to be angles, rotated ones included.
+    pub fn angle_unit(&self) -> Option<f64> {
+        let stated = self.definition.as_ref().and_then(|own| own.angle_unit).filter(|unit| unit.is_normal());
+        (self.is_geographic() || self.pole.is_some()).then(|| stated.map_or(1.0, f64::to_degrees))
+    }
+
     fn from_wkt(text: &str) -> Option<Self> {
         const PROJECTED: [&str; 3] = ["PROJCS", "PROJCRS", "PROJECTEDCRS"];
         const GEOGRAPHIC: [&str; 5] = ["GEOGCS", "GEOGCRS", "GEOGRAPHICCRS", "GEODCRS", "GEODETICCRS"];
@@ -46,9 +52,11 @@ impl Crs {
         let method = crs.find(&["PROJECTION", "METHOD"]).first().map(|method| method.name());
         let mut definition = method.map_or_else(Definition::default, Definition::projected);
         definition.semi_major_axis = crs.find(&["SPHEROID", "ELLIPSOID"]).first().and_then(|shape| shape.number());
+        let units = &["UNIT", if crs.is(&PROJECTED) { "LENGTHUNIT" } else { "ANGLEUNIT" }];
         let holders = std::iter::once(crs).chain(crs.children.iter().filter(|child| child.is(&["AXIS"])));
-        let unit = holders.flat_map(|holder| &holder.children).find(|child| child.is(&["UNIT", "LENGTHUNIT"]));
-        definition.length_unit = unit.filter(|_| crs.is(&PROJECTED)).and_then(Wkt::number);
+        let unit = holders.flat_map(|holder| &holder.children).find(|child| child.is(units));
+        *(if crs.is(&PROJECTED) { &mut definition.length_unit } else { &mut definition.angle_unit }) =
+            unit.and_then(Wkt::number);
         definition.datum = crs.find(&["DATUM", "ENSEMBLE"]).first().and_then(|datum| Datum::named(datum.name()));
         let parameters =
             crs.find(&["PARAMETER"]).into_iter().map(|parameter| Some((parameter.name(), parameter.number()?)));

@@ -49,6 +49,10 @@ impl Unit {
         LENGTHS.iter().find(|(known, ..)| *known == code).map(|&(_, name, size)| Self { name, size })
     }
 
+    pub fn lengths() -> impl Iterator<Item = Self> {
+        LENGTHS.iter().map(|&(_, name, size)| Self { name, size })
+    }
+
     /// The code of the unit of length that has this size.
     pub fn length_code(size: f64) -> Option<u32> {
         LENGTHS.iter().find(|&&(_, name, known)| Self { name, size: known }.has_size(size)).map(|(code, ..)| *code)

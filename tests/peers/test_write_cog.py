@@ -189,6 +189,62 @@ def test_kilometres_become_the_unit_of_the_crs(crs, scale):
     assert rasterio.open("out.tif").xy(1, 1) == (20 * scale, -20 * scale)
 
 
+def map_of_units(mapping, units, x=(10.0, 20.0), y=(-10.0, -20.0)):
+    grid = {"y": ("y", list(y), {"units": units[0]}), "x": ("x", list(x), {"units": units[-1]})}
+    variables = {"v": (("y", "x"), [[1.0, 2], [3, 4]], {"grid_mapping": "crs"}), "crs": ((), 0, mapping)}
+    return save("in.zarr", variables, coords=grid)
+
+
+@pytest.mark.parametrize(
+    ("crs", "units", "own"),
+    [
+        ("EPSG:2263", "m", "+units=m"),
+        ("EPSG:2263", "feet", "+units=us-ft"),
+        ("EPSG:32633", "ft", "+units=ft"),
+        ("EPSG:32633", "US_survey_foot", "+units=us-ft"),
+        ("EPSG:32633", "100km", "+to_meter=100000"),
+        ("EPSG:32633", "1000 m", "+units=km"),
+    ],
+)
+@pytest.mark.parametrize("as_parameters", [False, True])
+def test_any_length_becomes_the_unit_of_the_crs(crs, units, own, as_parameters):
+    own = pyproj.CRS(" ".join([*(part for part in pyproj.CRS(crs).to_proj4().split() if "units" not in part), own]))
+    mapping = {"crs_wkt": pyproj.CRS(crs).to_wkt()}
+    if as_parameters and units != "feet":
+        mapping = {key: value for key, value in pyproj.CRS(crs).to_cf().items() if "wkt" not in key}
+        to_own = pyproj.CRS(crs).axis_info[0].unit_conversion_factor / own.axis_info[0].unit_conversion_factor
+        mapping["false_easting"] *= to_own
+    convert(map_of_units(mapping, [units], x=(3.0, 4.0), y=(21.0, 20.0)), "out.tif")
+    with rasterio.open("out.tif") as file:
+        got = pyproj.Transformer.from_crs(file.crs, own, always_xy=True).transform(*file.xy(1, 1))
+    assert_allclose(got, (4, 20), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("units", "place"),
+    [(["degrees_south", "degrees_west"], (-0.2, 0.2)), (["radians"], np.degrees([0.2, -0.2]))],
+)
+def test_any_angle_becomes_degrees_east_and_north(units, place):
+    convert(map_of_units({"crs_wkt": pyproj.CRS(4326).to_wkt()}, units, (0.1, 0.2), (-0.1, -0.2)), "out.tif")
+    with rasterio.open("out.tif") as file:
+        assert next(file.sample([place])) == 4 and file.transform.a > 0 > file.transform.e
+        assert_allclose(file.xy(*file.index(*place)), place)
+
+
+@pytest.mark.parametrize(("code", "units"), [(32633, "degrees"), (4326, "m"), (32633, "furlongs")])
+def test_a_unit_that_the_crs_cannot_have_is_refused(code, units):
+    source = map_of_units({"crs_wkt": pyproj.CRS(code).to_wkt()}, [units])
+    assert f'"y" is in "{units}"' in fail(source, "out.tif", status=COMMAND_AT_FAULT)
+
+
+@pytest.mark.parametrize("crs", ["EPSG:32633", "EPSG:2222", "EPSG:2263"])
+def test_gdals_netcdf_is_north_up_and_in_the_unit_of_its_transform(crs):
+    gdal("gdal_translate", "-q", geotiff(noise("i2"), crs=crs), "in.nc")
+    convert("in.nc", "out.tif")
+    assert rasterio.open("out.tif").transform.almost_equals(UTM)
+    assert_array_equal(rasterio.open("out.tif").read(), noise("i2"))
+
+
 def test_scan_angles_become_metres():
     height = 35786023.0
     mapping = {"grid_mapping_name": "geostationary", "perspective_point_height": height, "sweep_angle_axis": "x"}
@@ -202,7 +258,7 @@ def test_scan_angles_become_metres():
 @pytest.mark.parametrize(
     ("change", "flags", "saying"),
     [
-        (lambda data: data.assign_coords(lat=data.lat.copy(data=[1, 2, 4, 8, 16, 32.0])), [], "NetCDF"),
+        (lambda data: data.assign_coords(lat=data.lat.copy(data=[1, 2, 4, 8, 16, 32.0])), [], '"lat" is not'),
         (lambda data: data.assign(series=data.t.mean(("lat", "lon"))), [], "{var}"),
         (lambda data: data, ["--chunks", "100,100"], "112,112"),
         (lambda data: data, ["--chunks", "time=2"], "rows and columns"),

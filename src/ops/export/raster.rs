@@ -97,17 +97,24 @@ fn band_paths(dataset: &Dataset) -> Result<Vec<VariablePath>> {
     Ok(main.into_iter().map(|(path, _)| path.clone()).collect())
 }
 
-/// Reverses the rows of a map that only its coordinates place, if those run northwards. Many readers assume that order.
+/// Makes the rows run southwards and the columns eastwards, as many readers assume. A stated transform keeps its
+/// directions, but for NetCDF's, which GDAL turns too.
 fn north_up(context: &mut Context, dataset: Dataset, path: &VariablePath) -> Result<Dataset> {
-    let ascends = |[.., height, _]: Affine| height > 0.0;
-    if dataset.grid(path).transform.is_some()
-        || !transforms::on_map(&context.sources, &dataset, path)?.is_some_and(ascends)
-    {
+    let (stated, is_netcdf) =
+        (dataset.grid(path).transform, dataset.file_format.is_some_and(|name| name.starts_with("NetCDF")));
+    let own = transforms::on_map(&context.sources, &dataset, path)?.filter(|_| stated.is_none() || is_netcdf);
+    let map = &dataset.variables[path];
+    let (Some([width, 0.0, _, 0.0, height, _]), Some([y, x])) = (own.and(stated.or(own)), map.plane()) else {
+        return Ok(dataset);
+    };
+    let turned = Vec::from_iter([(y, height > 0.0), (x, width < 0.0)].into_iter().filter(|(_, is_turned)| *is_turned));
+    if turned.is_empty() {
         return Ok(dataset);
     }
-    let map = &dataset.variables[path];
-    let rows = map.plane().map(|[y, _]| &map.dims[y]);
-    let pick = |dim: &Dimension| match rows.is_some_and(|rows| (&rows.name, rows.len) == (&dim.name, dim.len)) {
+    let is_turned = |dim: &Dimension| {
+        turned.iter().any(|&(axis, _)| (&map.dims[axis].name, map.dims[axis].len) == (&dim.name, dim.len))
+    };
+    let pick = |dim: &Dimension| match is_turned(dim) {
         true => Pick::Slice { map: AxisMap { start: dim.len - 1, step: -1, ..AxisMap::IDENTITY }, len: dim.len },
         false => Pick::all(dim.len),
     };
@@ -141,8 +148,9 @@ fn placement(context: &Context, dataset: &Dataset, bands: &[VariablePath]) -> Re
     let is_placed =
         geo::is_on_earth(map) && (map.dims.iter().any(has_positions) || !axes::auxiliary(dataset, path).is_empty());
     if transform.is_none() && is_placed && axes::control_points(dataset, path).is_empty() {
-        let why = format!("a GeoTIFF has evenly spaced pixels, and the coordinates of {} give none", map.subject);
-        return Err(Error::usage(format!("{why}; write NetCDF, which keeps them")));
+        let why = transforms::why_none(&context.sources, dataset, path)?;
+        let why = format!("a GeoTIFF cannot place {}: {why}\nNetCDF keeps any coordinates", map.subject);
+        return Err(Error::usage(why));
     }
     let is_in_degrees = map.plane().is_some_and(|plane| {
         plane.iter().all(|&axis| {

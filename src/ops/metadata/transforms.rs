@@ -7,8 +7,10 @@ use std::sync::Arc;
 use zarr_convert_kernels::dtype::{DType, Kind};
 use zarr_convert_kernels::error::{Error, Result};
 
+use crate::conventions::cf::axes;
+use crate::conventions::position::PositionUnit;
 use crate::conventions::{self, geo, georeference, mappings};
-use crate::dataset::{Affine, Dataset, Dimension, Georeference, Notation, VariablePath};
+use crate::dataset::{Affine, Dataset, Dimension, Georeference, Notation, Variable, VariablePath};
 use crate::ops::coordinates::compare::Coordinate;
 use crate::ops::{Context, Operation, Outcome};
 use crate::source::Sources;
@@ -17,7 +19,7 @@ use crate::store::split;
 /// A coordinate is where a transform puts it if it is within this share of a pixel.
 const TOLERANCE: f64 = 1e-2;
 
-/// What the coordinate of a map's dimension says of its pixels, in the units of the CRS.
+/// What the coordinate of a map's dimension says of its pixels.
 #[derive(Clone, Copy)]
 struct Centres {
     first: f64,
@@ -27,11 +29,32 @@ struct Centres {
     is_even: bool,
     /// How far storing them may have moved the values.
     rounding: f64,
+    /// What turns these numbers into the unit of the CRS. `None` if nothing does.
+    factor: Option<f64>,
+    /// True for a unit that is unknown, or that writers state whatever the CRS is, as GDAL does with metres.
+    may_be_mislabelled: bool,
+}
+
+/// What turns a coordinate of the map at `path` into the unit of its CRS. `radian` is the metres on the map in that
+/// angle, if they are known.
+fn factor(dataset: &Dataset, path: &VariablePath, coordinate: &Variable, radian: Option<f64>) -> Option<f64> {
+    let crs = dataset.grid(path).crs.filter(|crs| crs.is_geographic_if_known().is_some() || crs.angle_unit().is_some());
+    let is_lon_or_lat = || coordinate.dimension_names().any(|name| axes::lon_or_lat(name, coordinate).is_some());
+    match (PositionUnit::of(coordinate), crs, radian) {
+        // A geostationary imager's coordinates are scan angles.
+        (PositionUnit::Angle(degrees), Some(crs), Some(radian)) if !is_lon_or_lat() => {
+            PositionUnit::Length(degrees / 1f64.to_degrees() * radian).factor_to(&crs)
+        }
+        (unit, Some(crs), _) => unit.factor_to(&crs),
+        (PositionUnit::Angle(degrees), None, _) => (degrees.abs() == 1.0 || is_lon_or_lat()).then_some(degrees),
+        (PositionUnit::Length(metres @ 1000.0..), None, _) => Some(metres),
+        (_, None, _) => Some(1.0),
+    }
 }
 
 impl Centres {
-    /// `None` if the dimension has no coordinate, or one that is not a position on the map. `radian` is the length on
-    /// the map of that angle, if it is known.
+    /// `None` if the dimension has no coordinate, or one that is not a position on the map. `radian` is as in
+    /// [`factor`].
     fn read(
         sources: &Sources,
         dataset: &Dataset,
@@ -42,19 +65,11 @@ impl Centres {
         let found =
             dataset.coordinate(path, dim).ok().flatten().filter(|found| dim.len > 0 && found.time_units().is_none());
         let Some((variable, cf)) = found.and_then(|found| Some((found, found.cf.as_ref()?))) else { return Ok(None) };
-        let scale = match variable.units.text().unwrap_or("").trim().to_lowercase().as_str() {
-            "km" | "kilometer" | "kilometers" | "kilometre" | "kilometres" => {
-                1000.0 / dataset.grid(path).crs.map_or(1.0, |crs| crs.length_unit())
-            }
-            // A geostationary imager's coordinates are scan angles, and its transform is in metres.
-            units if units.starts_with("rad") && radian.is_some() => radian.unwrap_or(1.0),
-            units if units.contains("rad") || units.starts_with("pixel") => return Ok(None),
-            _ => 1.0,
-        };
+        if variable.units.text().is_some_and(|units| units.trim().to_lowercase().starts_with("pixel")) {
+            return Ok(None);
+        }
         let values = Coordinate::read(sources, variable)?;
-        let at = |i: u64| {
-            values.number(i).filter(|_| !values.is_missing(i)).map_or(f64::NAN, |value| value.to_f64() * scale)
-        };
+        let at = |i: u64| values.number(i).filter(|_| !values.is_missing(i)).map_or(f64::NAN, |value| value.to_f64());
         let (first, last) = (at(0), at(dim.len - 1));
         let step = (dim.len > 1).then(|| (last - first) / (dim.len - 1) as f64);
         let is_index =
@@ -63,11 +78,25 @@ impl Centres {
             return Ok(None);
         }
         let precision = if cf.dtype == DType::Float32 { f32::EPSILON.into() } else { f64::EPSILON };
-        let rounding = first.abs().max(last.abs()) * precision * 2.0 + cf.step().unwrap_or(0.0) * scale;
-        let mut centres = Self { first, step, len: dim.len, is_even: true, rounding };
+        let rounding = first.abs().max(last.abs()) * precision * 2.0 + cf.step().unwrap_or(0.0);
+        let (factor, unit) = (factor(dataset, path, variable, radian), PositionUnit::of(variable));
+        let may_be_mislabelled =
+            matches!(unit, PositionUnit::Length(1.0) | PositionUnit::Angle(1.0) | PositionUnit::Other);
+        let mut centres = Self { first, step, len: dim.len, is_even: true, rounding, factor, may_be_mislabelled };
         centres.is_even =
             step.is_none_or(|step| (0..dim.len).all(|i| centres.is_near(at(i), first + step * i as f64, step)));
         Ok(Some(centres))
+    }
+
+    /// The centres in the unit of the CRS. A `stated` size of pixels that their own numbers have shows them to be in it.
+    fn converted(self, stated: Option<(f64, f64)>) -> Option<Self> {
+        let is_in_crs = stated.is_some_and(|(size, corner)| match self.step {
+            Some(step) => (step.abs() / size.abs() - 1.0).abs() < TOLERANCE,
+            None => self.fit((size, corner)),
+        });
+        let factor = if is_in_crs && self.may_be_mislabelled { 1.0 } else { self.factor? };
+        let (step, rounding) = (self.step.map(|step| step * factor), self.rounding * factor.abs());
+        Some(Self { first: self.first * factor, step, rounding, ..self })
     }
 
     fn is_near(&self, one: f64, other: f64, step: f64) -> bool {
@@ -113,7 +142,10 @@ impl CentresReader<'_> {
 }
 
 fn transform([y, x]: [Option<Centres>; 2], stated: Option<Affine>) -> Option<Affine> {
-    let along = |centres: Option<Centres>, stated| centres.map_or(stated, |centres| centres.placement(stated));
+    let along = |centres: Option<Centres>, stated| match centres.and_then(|centres| centres.converted(stated)) {
+        Some(centres) => centres.placement(stated),
+        None => stated,
+    };
     let (height, top) = along(y, stated.map(|[.., e, f]| (e, f)))?;
     let (width, left) = along(x, stated.map(|[a, _, c, ..]| (a, c)))?;
     Some([width, 0.0, left, 0.0, height, top])
@@ -136,6 +168,31 @@ pub(in crate::ops) fn on_map(sources: &Sources, dataset: &Dataset, path: &Variab
         *slot = Centres::read(sources, dataset, path, &map.dims[axis], height)?;
     }
     Ok(transform(centres, None))
+}
+
+/// Why [`on_map`] gives no transform, and what would give one.
+pub(in crate::ops) fn why_none(sources: &Sources, dataset: &Dataset, path: &VariablePath) -> Result<String> {
+    const REGRID: &str = "add --resolution to regrid it";
+    let (map, height) = (&dataset.variables[path], dataset.grid_mapping(path).and_then(mappings::satellite_height));
+    for dim in map.plane().into_iter().flatten().map(|axis| &map.dims[axis]) {
+        let (name, coordinate) =
+            (dim.name.as_deref().unwrap_or_default(), dataset.coordinate(path, dim).ok().flatten());
+        return Ok(match Centres::read(sources, dataset, path, dim, height)? {
+            Some(Centres { factor: None, .. }) => {
+                let units = coordinate.and_then(|own| own.units.text()).unwrap_or_default();
+                let crs = dataset.grid(path).crs.map_or("a CRS".to_owned(), |crs| format!("the CRS {crs}"));
+                format!("{name:?} is in {units:?}, which is no unit of {crs}; correct one with --crs or --attr")
+            }
+            Some(Centres { is_even: false, .. }) => format!("{name:?} is not evenly spaced; {REGRID}"),
+            Some(Centres { step: None, .. }) => format!("{name:?} has one position, and so no size of a pixel"),
+            Some(_) => continue,
+            None => match axes::auxiliary(dataset, path).iter().find(|(_, own)| own.dims.len() > 1) {
+                Some((curved, _)) => format!("{curved:?} varies along both rows and columns; {REGRID}"),
+                None => format!("{name:?} has no coordinate of positions"),
+            },
+        });
+    }
+    Ok("it has no rows and columns".to_owned())
 }
 
 /// A transform with the shape of its grid, or `None` for a grid that no transform describes.
