@@ -16,6 +16,9 @@
 #![warn(missing_docs)]
 #![warn(clippy::undocumented_unsafe_blocks)]
 
+// Only the NetCDF writer uses some shared parts. The default build finds the code that nothing uses.
+#![cfg_attr(not(feature = "netcdf"), allow(dead_code))]
+
 #[cfg(not(all(unix, target_endian = "little", target_pointer_width = "64")))]
 compile_error!("zarr-convert needs a 64-bit little-endian Unix system");
 

@@ -11,7 +11,9 @@ use std::sync::Arc;
 
 use zarr_convert_kernels::error::{Error, Result};
 
-pub(crate) use self::coordinates::{labels, listed, name_dimensions, with_coordinates, with_grid_mappings};
+pub(crate) use self::coordinates::{labels, listed, name_dimensions};
+#[cfg(feature = "netcdf")]
+pub(crate) use self::coordinates::{with_coordinates, with_grid_mappings};
 pub(crate) use self::image::{Image, images};
 pub(crate) use self::parts::{by_variable, cut, labels_named};
 pub(crate) use self::plain::{Missing, plain_array};

@@ -36,7 +36,6 @@ impl Target<'_> {
     }
 
     /// Has `write` make the file at a path, and uploads it if its place is a bucket.
-    #[cfg_attr(not(feature = "netcdf"), allow(dead_code))]
     pub fn write_by_path(&self, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
         if let Some(path) = self.location.path() {
             path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
