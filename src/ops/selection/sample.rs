@@ -21,14 +21,18 @@ const MOST_CHANNELS: usize = 6;
 
 /// The physical values, as `float64`, of one plane with north at the top: the first, or the middle one of an image's
 /// stack. The sample has at most `side` elements each way and about `most` in all, and its subject is a title. An
-/// image's sample has a first dimension for the channels that are returned with it.
+/// image's sample has a first dimension for the channels that are returned with it. With `reads_output` the values are
+/// read back from the job's output, and else they are computed.
 pub(crate) fn sample(
     context: &mut Context,
     dataset: &Dataset,
     side: u64,
     most: u64,
+    reads_output: bool,
 ) -> Result<(Variable, Vec<SampleChannel>)> {
-    let (path, variable) = preview_level(&context.graph, dataset, drawable(&context.graph, dataset)?, side);
+    let full = drawable(&context.graph, dataset)?;
+    let level = preview_level(&context.graph, dataset, full, side);
+    let (path, variable) = if reads_output || !is_new_overview(&context.graph, level.1) { level } else { full };
     let (cf, shape) = (variable.numeric()?, variable.shape());
     let (leading, plane) = variable.dims.split_at(shape.len() - 2);
     let image = variable.image_path().filter(|_| !dataset.is_array()).and_then(|image| dataset.groups.get(image));
@@ -65,7 +69,7 @@ pub(crate) fn sample(
         picks.push(Pick::Slice { map: AxisMap { start, step, repeat: 1 }, len });
     }
     let graph = &mut context.graph;
-    let stored = derived::output(graph, path, cf.dtype, &shape);
+    let stored = if reads_output { derived::output(graph, path, cf.dtype, &shape) } else { variable.node.clone() };
     let stored = graph.add(stored);
     let mut node = decode::physical(graph, stored, &cf.masking())?;
     if graph.dtype(node).kind() == Kind::Complex {
