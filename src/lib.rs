@@ -15,7 +15,6 @@
 
 #![warn(missing_docs)]
 #![warn(clippy::undocumented_unsafe_blocks)]
-
 // Only the NetCDF writer uses some shared parts. The default build finds the code that nothing uses.
 #![cfg_attr(not(feature = "netcdf"), allow(dead_code))]
 

@@ -39,7 +39,7 @@ pub(super) fn files(flags: &Flags, out: Option<&Path>) -> Result<Option<FileOutp
     }
     let missing = match () {
         () if flags.raw && !flags.computes() => Missing::Stored,
-        () if flags.nodata.is_some() => Missing::Marked,
+        () if flags.nodata.is_some() => Missing::Marked { is_typed: flags.dtype.is_some() },
         () if flags.dtype.is_some() => Missing::Typed,
         () => Missing::Decoded,
     };

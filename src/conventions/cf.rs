@@ -20,13 +20,14 @@ pub(super) const UNITS: &str = "units";
 pub(super) const CALENDAR: &str = "calendar";
 const VALID: [&str; 3] = ["valid_min", "valid_max", "valid_range"];
 pub(crate) const ACTUAL_RANGE: &str = "actual_range";
-const PACKING: [&str; 2] = ["scale_factor", "add_offset"];
+pub(super) const PACKING: [&str; 2] = ["scale_factor", "add_offset"];
 
 /// The attributes that give each stored value a colour or a name.
 const PALETTE: [&str; 2] = ["color_table", "category_names"];
 
 /// The attributes that say which quantity an array holds. They stay true of a selection, a mean or an extreme.
-const QUANTITY: [&str; 6] = [UNITS, "unit", CALENDAR, "standard_name", "long_name", "units_metadata"];
+const QUANTITY: [&str; 7] =
+    [UNITS, "unit", CALENDAR, "standard_name", "long_name", "units_metadata", super::raster::PHOTOMETRIC];
 /// The other attributes that describe an array's values. They are untrue of any result computed from those values.
 #[rustfmt::skip]
 const DESCRIPTIONS: [&str; 9] = [

@@ -9,6 +9,7 @@ use crate::dataset::{Role, Variable};
 pub(crate) fn is_classes(variable: &Variable) -> bool {
     matches!(variable.role, Role::Classes | Role::Mask)
         || variable.cf.as_ref().is_some_and(|cf| cf.is_flags || cf.dtype == DType::Bool)
+        || variable.text_attribute("dtype") == Some("bool")
         || cf::has_palette(variable)
 }
 

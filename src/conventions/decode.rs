@@ -131,6 +131,7 @@ fn variable(
         node: Node::load(Source::Input(array.source), dtype, &meta.shape),
         dims: (0..meta.shape.len()).map(dimension).collect(),
         attributes: meta.attributes.clone(),
+        attribute_types: Arc::default(),
         inherited: inherited.into(),
         subject: array.subject.as_str().into(),
         role,

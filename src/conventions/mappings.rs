@@ -2,8 +2,8 @@
 
 use super::crs::GDAL_CRS;
 use super::encode::edit;
-use super::{cf, roles};
-use crate::dataset::{Dataset, Role, USUAL_GRID_MAPPINGS, Variable, VariablePath};
+use super::{cf, georeference, roles};
+use crate::dataset::{Affine, Dataset, Role, USUAL_GRID_MAPPINGS, Variable, VariablePath};
 use crate::store::split;
 
 /// The height of a geostationary satellite, in metres.
@@ -36,4 +36,10 @@ pub(crate) fn refer_to(map: &mut Variable, mapping: &str) {
         own.insert(roles::GRID_MAPPING.to_owned(), mapping.into());
         roles::add_coordinate(own, mapping);
     });
+}
+
+/// Gives a grid mapping that has no CRS a transform. GDAL reads one only beside WKT, which may be empty, and whose name
+/// it takes in any case. rioxarray would fail on empty WKT, and looks only for the name in lower case.
+pub(crate) fn state_without_crs(mapping: &mut Variable, transform: Affine) {
+    edit(mapping, |own| own.extend([georeference::gdal_attribute(transform), ("CRS_WKT".to_owned(), "".into())]));
 }

@@ -7,6 +7,7 @@ pub(crate) mod classes;
 mod computed;
 pub(crate) mod crs;
 mod decode;
+pub(crate) mod durations;
 mod encode;
 mod extract;
 pub(crate) mod geo;

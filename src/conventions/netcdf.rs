@@ -3,9 +3,10 @@
 use serde_json::Value;
 use zarr_convert_kernels::dtype::{DType, Kind, Number, Scalar};
 
-use super::cf::{self, ACTUAL_RANGE, CALENDAR, FILL_VALUE, MISSING_VALUE, UNITS, UNSIGNED};
+use super::cf::{self, ACTUAL_RANGE, CALENDAR, FILL_VALUE, MISSING_VALUE, PACKING, UNITS, UNSIGNED};
+use super::durations::TIME_UNITS;
 use super::raster::as_text;
-use crate::dataset::Variable;
+use crate::dataset::{AttributeTypes, Variable};
 use crate::time::units::step_of;
 use crate::zarr::format::{Attributes, ElementType, json};
 
@@ -19,19 +20,20 @@ pub(crate) enum TypedValue {
 /// The attributes that Zarr or HDF5 use for an array's structure, and that would be untrue in another file.
 const STRUCTURE: [&str; 4] = ["_ARRAY_DIMENSIONS", "_NCProperties", "_Netcdf4Dimid", "_Netcdf4Coordinates"];
 
-/// NumPy's units of time, and CF's names for them.
-#[rustfmt::skip]
-const TIME_UNITS: [(&str, &str); 7] = [
-    ("D", "days"), ("h", "hours"), ("m", "minutes"), ("s", "seconds"), ("ms", "milliseconds"), ("us", "microseconds"),
-    ("ns", "nanoseconds"),
-];
-
 fn exactly(dtype: DType, numbers: &[Number]) -> Option<Vec<Scalar>> {
     numbers.iter().map(|&number| Scalar::exact(dtype, number)).collect()
 }
 
-/// `preferred` is the type of the numbers if it holds them all.
-fn typed(value: &Value, preferred: Option<DType>) -> TypedValue {
+/// The type that an attribute had in its file, if it is unchanged and NetCDF has that type.
+fn stated_type(types: &AttributeTypes, key: &str, value: &Value) -> Option<DType> {
+    types.of(key, value).filter(|dtype| match dtype.kind() {
+        Kind::Integer => dtype.bits() >= 8,
+        _ => matches!(dtype, DType::Float32 | DType::Float64),
+    })
+}
+
+/// Numbers get the first of the `preferred` types that holds them all.
+fn typed(value: &Value, preferred: impl IntoIterator<Item = DType>) -> TypedValue {
     let value = &json::expanded(value).unwrap_or_else(|| value.clone());
     let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
     if let Some(numbers) = items.iter().map(json::number).collect::<Option<Vec<_>>>().filter(|own| !own.is_empty()) {
@@ -48,9 +50,10 @@ fn typed(value: &Value, preferred: Option<DType>) -> TypedValue {
     }
 }
 
-pub(crate) fn group_attributes(attributes: &Attributes) -> Vec<(String, TypedValue)> {
+pub(crate) fn group_attributes(attributes: &Attributes, types: Option<&AttributeTypes>) -> Vec<(String, TypedValue)> {
     let own = attributes.iter().filter(|(key, _)| !STRUCTURE.contains(&key.as_str()));
-    own.map(|(key, value)| (key.clone(), typed(value, None))).collect()
+    own.map(|(key, value)| (key.clone(), typed(value, types.and_then(|types| stated_type(types, key, value)))))
+        .collect()
 }
 
 /// The attributes by which xarray knows the types that NetCDF stores as integers. `None` for a time with no name in CF.
@@ -73,6 +76,9 @@ pub(crate) fn variable_attributes(variable: &Variable, element: &ElementType) ->
     let is_replaced = |key: &str| {
         key == FILL_VALUE || (key == MISSING_VALUE && stored.is_some()) || of_type.iter().any(|(own, _)| *own == key)
     };
+    let stated = |key: &str| stated_type(&variable.attribute_types, key, variable.attributes.get(key)?);
+    // Readers unpack to the type of the scale and the offset, so an input's packing keeps its type.
+    let is_input_packing = PACKING.iter().all(|key| !variable.attributes.contains_key(*key) || stated(key).is_some());
     let mut all = Vec::new();
     for (key, value) in
         variable.attributes.iter().filter(|(key, _)| !STRUCTURE.contains(&key.as_str()) && !is_replaced(key))
@@ -84,7 +90,7 @@ pub(crate) fn variable_attributes(variable: &Variable, element: &ElementType) ->
             // The type of a range says whether it is in physical values.
             _ if cf::is_valid_range(key) => stored.filter(|_| cf.is_some_and(|cf| !cf.has_physical_range())),
             UNSIGNED => None,
-            _ if cf::is_encoding(key) => Some(DType::Float64),
+            _ if cf::is_encoding(key) => stated(key).filter(|_| is_input_packing).or(Some(DType::Float64)),
             _ => None,
         };
         let value = match (preferred, value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)) {
@@ -93,7 +99,19 @@ pub(crate) fn variable_attributes(variable: &Variable, element: &ElementType) ->
                 let nearest = items.iter().map(|item| Scalar::nearest(dtype, cf::number(item)?)).collect::<Option<_>>();
                 nearest.map_or_else(|| typed(value, None), TypedValue::Numbers)
             }
-            _ => typed(value, preferred),
+            (Some(dtype), items)
+                if stated(key).is_none() && cf.is_some_and(|cf| cf.dtype != dtype) && preferred == stored =>
+            {
+                // Under `_Unsigned`, a value is spelled in the stored type, by its bits.
+                let as_stored = |item: &Value| {
+                    let number = json::number(item)?;
+                    let own = Scalar::exact(dtype, number).or(Scalar::exact(cf?.dtype, number))?;
+                    Some(Scalar::from_bytes(dtype, own.bytes()))
+                };
+                let numbers = items.iter().map(as_stored).collect::<Option<Vec<_>>>().filter(|own| !own.is_empty());
+                numbers.map_or_else(|| typed(value, None), TypedValue::Numbers)
+            }
+            _ => typed(value, preferred.into_iter().chain(stated(key))),
         };
         all.push((key.clone(), value));
     }

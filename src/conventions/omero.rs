@@ -9,6 +9,11 @@ use crate::zarr::format::Attributes;
 /// The quantiles that [`set_windows`] takes: the least value, the window's ends, and the greatest.
 pub(crate) const WINDOW_QUANTILES: [f64; 4] = [0.0, 0.001, 0.999, 1.0];
 
+/// The key under which a channel keeps these attributes of OME-XML, for which `omero` has no keys.
+pub(crate) const LIGHT: &str = "light";
+pub(crate) const LIGHT_KEYS: [&str; 5] =
+    ["ExcitationWavelength", "ExcitationWavelengthUnit", "EmissionWavelength", "EmissionWavelengthUnit", "Fluor"];
+
 const WHITE: &str = "FFFFFF";
 /// Default channel colours, which stay distinguishable when they are blended.
 const PALETTE: [&str; 6] = ["00FF00", "FF00FF", "00FFFF", "FFFF00", "FF0000", "0000FF"];
@@ -63,6 +68,12 @@ pub(crate) fn stated<'a>(
         .or(of_sample)
         .and_then(|text| u32::from_str_radix(text.trim_start_matches('#'), 16).ok());
     (channel["label"].as_str().or(array.text_attribute("long_name").filter(|_| count == 1)), colour)
+}
+
+/// The dye and the wavelengths that an image states for one channel, as attributes of OME-XML.
+pub(crate) fn light(image: &Attributes, place: usize) -> impl Iterator<Item = (&'static str, &str)> {
+    let light = &channels(image).get(place).unwrap_or(&Value::Null)[LIGHT];
+    LIGHT_KEYS.into_iter().filter_map(|key| Some((key, light[key].as_str()?)))
 }
 
 fn usual_colour(label: &str, place: usize, count: usize) -> &'static str {

@@ -15,6 +15,21 @@ const PALETTE: &str = "color_table";
 const DESCRIPTION: &str = "long_name";
 const REGISTRATION: &str = "AREA_OR_POINT";
 const NODATA_VALUES: &str = "NODATA_VALUES";
+/// The attribute, and its value, of a picture that gets darker as its values rise.
+pub(crate) const PHOTOMETRIC: &str = "photometric_interpretation";
+pub(crate) const MIN_IS_WHITE: &str = "min_is_white";
+/// The attribute with GDAL's metadata outside the default domain: an object of items for each domain.
+pub(crate) const DOMAINS: &str = "gdal_domains";
+/// TIFF's tags of text about a file, each with GDAL's name for it.
+#[rustfmt::skip]
+pub(crate) const TEXT_TAGS: [(u16, &str); 9] = [
+    (269, "TIFFTAG_DOCUMENTNAME"), (270, "TIFFTAG_IMAGEDESCRIPTION"), (305, "TIFFTAG_SOFTWARE"),
+    (306, "TIFFTAG_DATETIME"), (315, "TIFFTAG_ARTIST"), (316, "TIFFTAG_HOSTCOMPUTER"), (33432, "TIFFTAG_COPYRIGHT"),
+    (50908, "TIFF_RSID"), (50909, "GEO_METADATA"),
+];
+/// The tags of the pixels in a unit of paper, and the tag of that unit.
+pub(crate) const RESOLUTION_TAGS: [(u16, &str); 2] = [(282, "TIFFTAG_XRESOLUTION"), (283, "TIFFTAG_YRESOLUTION")];
+pub(crate) const RESOLUTION_UNIT_TAG: (u16, &str) = (296, "TIFFTAG_RESOLUTIONUNIT");
 
 /// What is stated of one band.
 #[derive(Default)]
@@ -59,6 +74,7 @@ pub(crate) fn band(variable: &Variable, position: &[u64], has_palette_tag: bool)
         match key {
             _ if value.is_null() => {}
             PALETTE if has_palette_tag => {}
+            PHOTOMETRIC if value == MIN_IS_WHITE => {}
             DESCRIPTION => band.long_name = Some(as_text(value)),
             cf::UNITS => band.units = Some(as_text(value)),
             COLOURS if listed.is_some() => band.colour = Some(as_text(value)),
@@ -75,6 +91,27 @@ pub(crate) fn file_items(group: &Attributes, first: &Variable) -> Vec<(String, S
     let colour = first.attributes.get(NODATA_COLOUR).and_then(Value::as_array);
     items.extend(colour.map(|values| (NODATA_VALUES.to_owned(), Vec::from_iter(values.iter().map(as_text)).join(" "))));
     items
+}
+
+/// The attributes that stay true beside a scalar's physical value as text.
+pub(crate) fn scalar_items(scalar: &Variable) -> impl Iterator<Item = (&str, String)> {
+    let is_date = scalar.time_units().is_some();
+    let kept = scalar.attributes.iter().filter(move |(key, _)| !(is_in_tags(key) || (is_date && *key == cf::UNITS)));
+    kept.map(|(key, value)| (key.as_str(), as_text(value)))
+}
+
+/// Whether a variable is shown darker as its values rise.
+pub(crate) fn is_white_at_zero(variable: &Variable) -> bool {
+    variable.text_attribute(PHOTOMETRIC) == Some(MIN_IS_WHITE)
+}
+
+/// The domain, name and text of each item in the text of the attribute [`DOMAINS`].
+pub(crate) fn domain_items(text: &str) -> Option<Vec<[String; 3]>> {
+    let mut all = Vec::new();
+    for (domain, items) in serde_json::from_str::<Attributes>(text).ok()? {
+        all.extend(items.as_object()?.iter().map(|(name, value)| [domain.clone(), name.clone(), as_text(value)]));
+    }
+    Some(all)
 }
 
 /// Whether each value is a sample at its pixel's centre, and not of its area.

@@ -1,5 +1,6 @@
 //! A lazy dataset: variables, coordinates, attributes and subgroups. Nothing here reads a chunk.
 
+mod attribute_types;
 mod axis;
 mod cf_encoding;
 mod chunk_grid;
@@ -15,6 +16,7 @@ mod variable;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub(crate) use attribute_types::AttributeTypes;
 pub(crate) use axis::{Axis, AxisKind, Spacing};
 pub(crate) use cf_encoding::CfEncoding;
 pub(crate) use chunk_grid::{ChunkGrid, Edges};
@@ -48,6 +50,8 @@ pub(crate) struct Dataset {
     pub file_format: Option<&'static str>,
     /// The groups by path. The root's path is empty.
     pub groups: BTreeMap<String, Arc<Group>>,
+    /// The types of the groups' attributes, by path, where the input is a file.
+    pub attribute_types: Arc<BTreeMap<String, AttributeTypes>>,
     pub variables: IndexMap<VariablePath, Arc<Variable>>,
     /// Arrays whose metadata cannot be used, which matters only if they are wanted.
     pub unreadable: BTreeMap<VariablePath, Error>,
@@ -82,6 +86,7 @@ impl Dataset {
             format,
             file_format: None,
             groups,
+            attribute_types: Arc::default(),
             variables,
             unreadable,
             files,

@@ -6,7 +6,7 @@ use zarr_convert_kernels::dtype::Number;
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::pyramid::{DimensionLevels, ImageLevel};
-use super::{Axis, AxisKind, CfEncoding, Georeference, GridCut, Notation, Role, Units};
+use super::{AttributeTypes, Axis, AxisKind, CfEncoding, Georeference, GridCut, Notation, Role, Units};
 use crate::expr::{AxisMap, Node, Pick};
 use crate::time::units::TimeUnits;
 use crate::zarr::format::{ArrayMeta, Attributes};
@@ -20,6 +20,8 @@ pub(crate) struct Dimension {
     pub chunk: u64,
     pub object: u64,
     pub pyramid: DimensionLevels,
+    /// True if the dimension can grow in its NetCDF file.
+    pub is_unlimited: bool,
 }
 
 impl Dimension {
@@ -32,6 +34,7 @@ impl Dimension {
             chunk: len.max(1),
             object: len.max(1),
             pyramid: DimensionLevels::default(),
+            is_unlimited: false,
         }
     }
 
@@ -47,6 +50,7 @@ impl Dimension {
             chunk,
             object,
             pyramid: self.pyramid.unscaled(),
+            is_unlimited: self.is_unlimited,
         }
     }
 }
@@ -80,6 +84,7 @@ pub(crate) struct Variable {
     /// The attributes as the input spells them. Where a typed field disagrees, the field wins, and
     /// `conventions::encode` rewrites the attribute.
     pub attributes: Attributes,
+    pub attribute_types: Arc<AttributeTypes>,
     /// The GeoZarr attributes that the variable inherits from its groups in the input, and does not override.
     pub inherited: Arc<Attributes>,
     /// The variable's name in messages: the inputs that it comes from.

@@ -11,6 +11,7 @@ use super::file::{
     Arranged, ArrayPart, ChunkEncoding, FileContents, FileFormat, FileOptions, FileRegistration, FileWriter, Storage,
     StorageRequest, Target, slabs,
 };
+use crate::conventions::durations;
 use crate::dataset::Dataset;
 use crate::ops::export::{self, Table, TableColumn};
 use crate::ops::{Context, Coordinate};
@@ -91,7 +92,7 @@ impl FileWriter for CsvFile {
         let columns = self.table.columns.iter().map(read).collect::<Result<Vec<_>>>()?;
         let (mut stream, mut header) = (target.stream()?, Vec::new());
         for column in &self.table.columns {
-            push_text(&mut header, &column.name);
+            push_text(&mut header, &heading(column));
             header.push(b',');
         }
         end_row(&mut header, 0);
@@ -104,6 +105,14 @@ impl FileWriter for CsvFile {
             }
         }
         stream.finish()
+    }
+}
+
+/// A column's name, with the unit of a count of time that is written neither as a date nor as a duration.
+fn heading(column: &TableColumn) -> String {
+    match durations::bare_unit(&column.variable) {
+        Some(unit) => format!("{} ({unit})", column.name),
+        None => column.name.clone(),
     }
 }
 
@@ -149,6 +158,8 @@ struct ColumnReader<'a> {
     axes: Vec<usize>,
     /// The unit that every time of the column is written to. pandas takes the format of all from the first.
     time_unit: i128,
+    /// The nanoseconds that the numbers count, if they stand for durations.
+    duration_step: Option<i128>,
 }
 
 impl<'a> ColumnReader<'a> {
@@ -167,7 +178,7 @@ impl<'a> ColumnReader<'a> {
                 }
             }
         }
-        Ok(Self { column, values, hidden, axes, time_unit })
+        Ok(Self { column, values, hidden, axes, time_unit, duration_step: durations::step(variable) })
     }
 
     fn cells(&self, slab: &Region) -> Result<Cells> {
@@ -197,6 +208,13 @@ impl<'a> ColumnReader<'a> {
             let time = values.time_at(i).ok_or_else(|| Error::data("a number is too large to be a time"))?;
             let date = dates::format(time - time.rem_euclid(DAY), units.calendar);
             text.extend_from_slice(iso_time(&date, time, self.time_unit).as_bytes());
+        } else if let (Some(step), Some(count)) = (self.duration_step, values.number(i)) {
+            if count != NOT_A_TIME && !count.is_nan() {
+                let span = count
+                    .whole()
+                    .map_or((count.to_f64() * step as f64).round() as i128, |own| own.saturating_mul(step));
+                push_duration(text, span)?;
+            }
         } else if let (Some(cf), Some(number)) = (&values.cf, values.number(i)) {
             push_number(text, if cf.is_packed() { DType::Float64 } else { cf.dtype }, number)?;
         } else if let Some((unit, scale)) = element.time_unit() {
@@ -204,9 +222,7 @@ impl<'a> ColumnReader<'a> {
             let step = step_of(unit).ok_or_else(|| Error::data(format!("CSV cannot hold {}", element.name())))?;
             if let Some(span) = count.whole().filter(|_| count != NOT_A_TIME).map(|count| count * step * scale as i128)
             {
-                let fraction = format!(".{:09}", span.abs() % SECOND);
-                let fraction = fraction.trim_end_matches('0').trim_end_matches('.');
-                write!(text, "{}PT{}{fraction}S", if span < 0 { "-" } else { "" }, span.abs() / SECOND)?;
+                push_duration(text, span)?;
             }
         } else {
             push_text(text, &values.column.text(i).ok_or_else(|| Error::data("its text is not UTF-8"))?);
@@ -235,6 +251,13 @@ fn iso_time(date: &str, time: Instant, unit: i128) -> String {
         SECOND => clock,
         _ => format!("{clock}.{:01$}", fraction / unit, 9 - unit.ilog10() as usize),
     }
+}
+
+/// Writes a span of nanoseconds in ISO 8601.
+fn push_duration(text: &mut Vec<u8>, span: i128) -> Result<()> {
+    let (sign, span) = (if span < 0 { "-" } else { "" }, span.saturating_abs());
+    let fraction = format!(".{:09}", span % SECOND);
+    Ok(write!(text, "{sign}PT{}{}S", span / SECOND, fraction.trim_end_matches('0').trim_end_matches('.'))?)
 }
 
 /// Writes the fewest digits that give the value back in its type.

@@ -42,7 +42,7 @@ const FILE_FORMATS: &[&FileRegistration] = &[&NETCDF, &tiff::COG, &tiff::OME_TIF
 const NETCDF: FileRegistration = FileRegistration {
     flag: "netcdf",
     name: "NetCDF",
-    endings: &[".nc", ".nc4"],
+    endings: &[".nc", ".nc4", ".cdf", ".netcdf"],
     sidecars: &[".aux.xml"],
     recognises: |start| start.starts_with(b"\x89HDF") || start.starts_with(b"CDF"),
     #[cfg(feature = "netcdf")]

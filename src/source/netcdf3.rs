@@ -8,6 +8,7 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use super::file::{FileArray, FileTree, InputFile, Manifest};
 use crate::conventions::cf;
+use crate::dataset::AttributeTypes;
 use crate::region;
 use crate::zarr::format::{Attributes, NumpyType};
 
@@ -28,6 +29,7 @@ struct VariableHeader {
     name: String,
     dimensions: Vec<usize>,
     attributes: Attributes,
+    types: AttributeTypes,
     stored: NumpyType,
     start: u64,
 }
@@ -73,7 +75,7 @@ impl HeaderReader<'_> {
         NumpyType::parse(&Value::from(*code))
     }
 
-    fn attributes(&mut self) -> Result<Attributes> {
+    fn attributes(&mut self) -> Result<(Attributes, AttributeTypes)> {
         let attribute = |header: &mut Self| {
             let (name, stored, count) = (header.name()?, header.stored_type()?, header.count()?);
             let mut bytes = header.bytes(count.saturating_mul(stored.element.size().unwrap_or(1) as u64))?;
@@ -82,9 +84,13 @@ impl HeaderReader<'_> {
                 Some(dtype) => cf::numbers_attribute(dtype, &bytes),
                 None => String::from_utf8_lossy(&bytes).replace('\0', "").into(),
             };
-            Ok((name, value))
+            Ok((name, value, stored.element.dtype()))
         };
-        Ok(self.list(ATTRIBUTE_LIST, attribute)?.into_iter().collect())
+        let all = self.list(ATTRIBUTE_LIST, attribute)?;
+        let attributes = all.iter().map(|(name, value, _)| (name.clone(), value.clone())).collect();
+        let types =
+            AttributeTypes::new(&attributes, all.iter().filter_map(|(name, _, dtype)| Some((&**name, (*dtype)?))));
+        Ok((attributes, types))
     }
 
     fn variable(&mut self, dimension_count: usize, offset_width: u64) -> Result<VariableHeader> {
@@ -93,10 +99,10 @@ impl HeaderReader<'_> {
         if rank > 1024 || dimensions.iter().any(|&id| id >= dimension_count) {
             return Err(damaged("a variable has an unknown dimension"));
         }
-        let (attributes, stored) = (self.attributes()?, self.stored_type()?);
+        let ((attributes, types), stored) = (self.attributes()?, self.stored_type()?);
         // The stated size is skipped: it is wrong past 4 GiB, and follows from the shape.
         self.count()?;
-        Ok(VariableHeader { name, dimensions, attributes, stored, start: self.number(offset_width)? })
+        Ok(VariableHeader { name, dimensions, attributes, types, stored, start: self.number(offset_width)? })
     }
 }
 
@@ -105,7 +111,7 @@ pub(super) fn read(file: &Arc<InputFile>) -> Result<FileTree> {
     let mut header = HeaderReader { file, at: 4, width: if version == 5 { 8 } else { 4 } };
     let stated_records = header.count()?;
     let dimensions = header.list(DIMENSION_LIST, |header| Ok((header.name()?, header.count()?)))?;
-    let attributes = header.attributes()?;
+    let (attributes, types) = header.attributes()?;
     let variables =
         header.list(VARIABLE_LIST, |header| header.variable(dimensions.len(), if version == 1 { 4 } else { 8 }))?;
     if variables.iter().map(|variable| &variable.name).collect::<HashSet<_>>().len() < variables.len() {
@@ -130,12 +136,15 @@ pub(super) fn read(file: &Arc<InputFile>) -> Result<FileTree> {
     };
 
     let mut tree = FileTree { groups: vec![(String::new(), attributes)], ..FileTree::default() };
+    tree.attribute_types.insert(String::new(), types);
     for variable in variables {
         let record_bytes = has_records(&&variable).then_some(record_bytes);
         let (names, mut shape): (Vec<_>, Vec<_>) = variable.dimensions.iter().map(|&id| dimensions[id].clone()).unzip();
         if record_bytes.is_some() {
             shape[0] = records;
+            tree.unlimited.insert(variable.name.clone(), vec![0]);
         }
+        tree.attribute_types.insert(variable.name.clone(), variable.types);
         let manifest = Manifest::contiguous(
             file,
             variable.stored,

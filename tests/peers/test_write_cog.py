@@ -6,7 +6,9 @@ import numpy as np
 import pyproj
 import pytest
 import rasterio
+import tifffile
 import xarray as xr
+import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 from rasterio.control import GroundControlPoint
 from rasterio.enums import ColorInterp
@@ -14,7 +16,7 @@ from rasterio.enums import ColorInterp
 from crs_cases import CF_MAPPINGS, EPSG_CODES, PROJ_STRINGS
 from exports import assert_same_raster, cube, validate_cog
 from stores import gdal, save
-from support import COMMAND_AT_FAULT, DATA_AT_FAULT, convert, fail
+from support import COMMAND_AT_FAULT, DATA_AT_FAULT, convert, fail, write
 
 pytestmark = [pytest.mark.usefixtures("in_own_folder"), pytest.mark.filterwarnings("ignore")]
 UTM = rasterio.Affine(10, 0, 399960, 0, -10, 5400000)
@@ -282,3 +284,88 @@ def test_masks_that_differ_between_bands_need_a_marker():
     xr.testing.assert_equal(
         xr.open_dataarray("out_1.tif", engine="rasterio"), xr.open_dataarray("s_1.tif", engine="rasterio")
     )
+
+
+def test_white_at_zero_stays_so():
+    convert(geotiff(noise("u1"), photometric="MINISWHITE"), "store.zarr")
+    convert("in.tif", "middle.nc")
+    for source in ["in.tif", "store.zarr", "middle.nc"]:
+        convert(source, "out.tif", "--chunks", "32,32", "--overwrite")
+        assert {page.photometric for page in tifffile.TiffFile("out.tif").pages} == {tifffile.PHOTOMETRIC.MINISWHITE}
+        assert_array_equal(tifffile.imread("out.tif"), noise("u1")[0])
+
+
+def test_tags_and_domains_are_kept():
+    tags = {
+        "TIFFTAG_DATETIME": "2020:01:02 03:04:05",
+        "TIFFTAG_ARTIST": "Zoë",
+        "TIFFTAG_COPYRIGHT": "A & B",
+        "TIFFTAG_IMAGEDESCRIPTION": "A scene",
+        "TIFFTAG_XRESOLUTION": "300",
+        "TIFFTAG_YRESOLUTION": "72.5",
+        "TIFFTAG_RESOLUTIONUNIT": "2",
+    }
+
+    def edit(file):
+        file.update_tags(**tags)
+        file.update_tags(ns="IMAGERY", CLOUDCOVER="3", SATELLITEID="<1>")
+        for band in (1, 2):
+            file.update_tags(band, ns="IMAGERY", CENTRAL_WAVELENGTH_UM=f"0.{band}")
+
+    assert_round_trip(geotiff(noise("u2", 2), edit))
+    with rasterio.open("back.tif") as got, rasterio.open("in.tif") as expected:
+        for band in range(3):
+            assert got.tags(band, ns="IMAGERY") == expected.tags(band, ns="IMAGERY") != {}
+    assert tifffile.TiffFile("back.tif").pages[0].tags["DateTime"].value == tags["TIFFTAG_DATETIME"]
+
+
+@pytest.mark.parametrize(("out", "name"), [("out.tif", "out.tif"), ("{var}.tif", "t.tif")])
+def test_scalars_become_metadata(out, name):
+    cube().assign(gain=((), 0.1, {"units": "m"}), note="calm").to_netcdf("in.nc")
+    convert("in.nc", out)
+    with rasterio.open(name) as file:
+        assert file.tags().items() >= {"gain": "0.1", "gain#units": "m", "note": "calm"}.items()
+    cube().assign(title=1).to_netcdf("taken.nc")
+    assert "--rename" in fail("taken.nc", "taken.tif", status=COMMAND_AT_FAULT)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "M8[D]", "m8[h]"])
+def test_a_map_of_bools_or_times(dtype):
+    values = np.tile([[0, 1], [1, 1]], (3, 4)).astype(dtype)
+    field = cube().t[0].drop_vars("time").drop_attrs(deep=False).copy(data=values)
+    field = field.assign_coords(lon=field.lon.copy(data=0.5 * np.arange(8)))
+    field.to_netcdf("in.nc")
+    convert("in.nc", "out.tif")
+    stored = xr.load_dataset("in.nc", decode_cf=False).t
+    with rasterio.open("out.tif") as file:
+        assert_array_equal(file.read(1)[::-1], stored)
+        assert (file.crs, file.units[0]) == ("EPSG:4326", stored.attrs.get("units"))
+    convert("in.nc", "levels.zarr", "--pyramid", 2)
+    lower = xr.open_zarr("levels.zarr", group="1").t
+    assert_array_equal(lower, np.ones((3, 4), bool) if dtype == "bool" else field[::2, ::2])
+
+
+def test_a_missing_date_is_nodata():
+    dates = np.arange(48).reshape(6, 8).astype("M8[D]")
+    dates[0, 0] = "NaT"
+    cube().t[0].drop_vars("time").drop_attrs(deep=False).copy(data=dates).to_netcdf("in.nc")
+    convert("in.nc", "out.tif")
+    with rasterio.open("out.tif") as file:
+        assert_array_equal(file.read_masks(1)[::-1] == 0, np.isnat(dates))
+
+
+def test_a_map_of_numpy_dates_names_the_way_out():
+    cube().drop_vars("t").to_zarr("in.zarr")
+    write("in.zarr/when", np.arange(48).reshape(6, 8).astype("M8[D]"), dims=["lat", "lon"])
+    zarr.consolidate_metadata("in.zarr")
+    assert "write NetCDF" in fail("in.zarr", "out.tif", status=COMMAND_AT_FAULT)
+    convert("in.zarr", "middle.nc")
+    convert("middle.nc", "out.tif")
+
+
+def test_a_plain_picture_keeps_its_mask():
+    source = geotiff(noise("u1"), lambda file: file.write_mask(noise()[0] > 50), crs=None, transform=None)
+    convert(source, "out.tif")
+    with rasterio.open("out.tif") as got, rasterio.open(source) as expected:
+        assert_array_equal(got.read(), expected.read())
+        assert_array_equal(got.read_masks(), expected.read_masks())

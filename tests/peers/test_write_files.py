@@ -211,3 +211,20 @@ def test_the_next_run_aborts_a_killed_upload(tmp_path):
         convert(*command, env=env)
         assert len(bucket.asked("DELETE", "uploadId=")) == 1
         assert list(files(bucket / "o")) == ["out.nc"] and not os.listdir(temporary)
+
+
+@pytest.mark.parametrize("out", ["o.nc", "o.tif", "o.ome.tif", "o.csv", "o.npy", "{time:%Y}.nc"])
+@pytest.mark.parametrize("flags", [[], ["--each", "a * 2"]])
+def test_the_preview_is_that_of_a_store(out, flags):
+    cube().to_netcdf("in.nc")
+    convert("in.nc", "store.zarr", "--preview", "store.png", *flags)
+    convert("in.nc", out, "--preview", "file.png", *flags)
+    assert Path("file.png").read_bytes() == Path("store.png").read_bytes()
+
+
+def test_no_ending_of_another_format_becomes_a_store():
+    cube().to_netcdf("in.nc")
+    for name, magic in [("o.cdf", b"\x89HDF"), ("o.geotiff", b"II*\0")]:
+        convert("in.nc", name)
+        assert Path(name).read_bytes().startswith(magic)
+    assert "- prints JSON" in fail("in.nc", "o.json", status=COMMAND_AT_FAULT)

@@ -178,3 +178,83 @@ def test_a_pyramid_is_a_group_for_each_level():
 def test_what_netcdf_lacks_is_refused(dtype, flags, saying):
     write("in.zarr", np.ones(4, dtype))
     assert saying in fail("in.zarr", "out.nc", *flags, status=COMMAND_AT_FAULT)
+
+
+def attribute_types(path):
+    with netCDF4.Dataset(path) as file:
+        owners = {"": file, **file.variables}
+        return {(name, key): repr(own.getncattr(key)) for name, own in owners.items() for key in own.ncattrs()}
+
+
+def packed_file(kind="NETCDF4"):
+    f4, i2 = np.float32, np.int16
+    described = {
+        "p": {"scale_factor": f4(0.01), "add_offset": f4(273.15), "valid_range": i2([-5, 3000]), "level": np.int8(3)},
+        "physical": {"scale_factor": f4(0.5), "valid_range": f4([0.1, 20]), "actual_range": f4([0.5, 1.5])},
+        "wide": {"scale_factor": 0.5, "add_offset": 1.0, "missing_value": i2(-8)},
+    }
+    with netCDF4.Dataset("in.nc", "w", format=kind) as file:
+        file.dx = f4(0.3)
+        file.createDimension("counter", None)
+        file.createDimension("time", 3)
+        for name, attributes in described.items():
+            variable = file.createVariable(name, "i2", ("counter", "time"))
+            variable[:] = [[1, 2, 3], [4, 5, 6]]
+            variable.setncatts(attributes)
+    return "in.nc"
+
+
+@pytest.mark.parametrize("kind", ["NETCDF4", "NETCDF3_CLASSIC"])
+@pytest.mark.parametrize("flags", [[], ["--select", "counter=0:2"], ["--chunks", "1,2"]])
+def test_attributes_keep_their_types_and_dimensions_stay_unlimited(kind, flags):
+    convert(packed_file(kind), "out.nc", *flags)
+    assert attribute_types("out.nc") == attribute_types("in.nc")
+    got = opened("out.nc")
+    xr.testing.assert_identical(got, opened("in.nc"))
+    assert (got.p.dtype, got.wide.dtype, got.encoding["unlimited_dims"]) == ("f4", "f8", {"counter"})
+
+
+def test_a_join_keeps_the_packing_and_a_new_packing_is_double():
+    convert(packed_file(), "in.nc", "joined.nc", "--concat", "counter", "--var", "p")
+    joined = opened("joined.nc")
+    assert (joined.p.dtype, joined.encoding["unlimited_dims"]) == ("f4", {"counter"})
+    convert("in.nc", "out.nc", "--var", "p", "--dtype", "i16", "--pack", "auto")
+    assert opened("out.nc").p.dtype == "f8"
+
+
+def test_a_range_under_unsigned_has_the_stored_type():
+    write("in.zarr", np.int8([1, -6, -2]), dims=["x"], attributes={"_Unsigned": "true", "valid_range": [0, 250]})
+    convert("in.zarr", "out.nc")
+    variable = netCDF4.Dataset("out.nc")["data"]
+    assert variable.valid_range.dtype == "i1" and variable[:].tolist() == [1, 250, None]
+
+
+@pytest.mark.parametrize("dtype", ["i8", "u8"])
+def test_wide_integers_with_the_default_fill_stay_exact(dtype):
+    values = np.array([2**60 + 1, netCDF4.default_fillvals[dtype]], dtype)
+    with netCDF4.Dataset("in.nc", "w") as file:
+        file.createDimension("x", 2)
+        file.createVariable("id", dtype, ("x",))[:] = values
+    convert("in.nc", "out.nc")
+    assert opened("out.nc").id.values.tolist() == values.tolist()
+    assert netCDF4.Dataset("out.nc")["id"][:].tolist() == [2**60 + 1, None]
+    write("in.zarr", values, dims=["x"])
+    assert f"--in-nodata {values[1]}" in fail("in.zarr", "valid.nc", status=DATA_AT_FAULT)
+    for flags, second in [(["--in-nodata", values[1]], None), (["--nodata", 0], values[1])]:
+        convert("in.zarr", "valid.nc", "--overwrite", *flags)
+        assert netCDF4.Dataset("valid.nc")["data"][:].tolist() == [2**60 + 1, second]
+
+
+@pytest.mark.parametrize("source", ["in.tif", "in.zarr"])
+def test_a_rotated_map_with_no_crs_is_placed(source):
+    transform, values = rasterio.Affine(10, 2, 100, 3, -10, 500), np.arange(12, dtype="u1").reshape(3, 4)
+    with rasterio.open("in.tif", "w", "GTiff", 4, 3, 1, dtype="uint8", transform=transform) as file:
+        file.write(values, 1)
+    placed = {"spatial:transform": list(transform)[:6], "spatial:dimensions": ["y", "x"]}
+    write("in.zarr", values, dims=["y", "x"], attributes=placed)
+    convert(source, "out.nc")
+    convert("out.nc", "back.tif")
+    for name in ["out.nc", "back.tif"]:
+        with rasterio.open(name) as file:
+            assert (file.transform, file.crs) == (transform, None)
+            assert_array_equal(file.read(1), values)

@@ -139,3 +139,22 @@ def test_a_file_for_each_time_and_channel():
 @pytest.mark.parametrize(("shape", "dtype", "saying"), [((4, 4), "i8", "--dtype"), ((4,), "u1", "NetCDF")])
 def test_what_ome_tiff_lacks_is_refused(shape, dtype, saying):
     assert saying in fail(write("in.zarr", np.ones(shape, dtype)), "out.tif", status=COMMAND_AT_FAULT)
+
+
+@pytest.mark.parametrize("kind", [{}, {"ome": True}, {"imagej": True}])
+def test_white_at_zero_stays_so(kind):
+    tifffile.imwrite("in.tif", STACK[0, 0], photometric="miniswhite", **kind)
+    convert("in.tif", "store.zarr")
+    for source in ["in.tif", "store.zarr"]:
+        convert(source, "out.ome.tif", "--overwrite")
+        assert tifffile.TiffFile("out.ome.tif").pages[0].photometric == tifffile.PHOTOMETRIC.MINISWHITE
+        assert_array_equal(levels("out.ome.tif")[0], STACK[0, 0])
+
+
+def test_wavelengths_follow_their_channels():
+    channels = {"EmissionWavelength": [450.0, 520.0, 610.5], "ExcitationWavelength": [405.0, 488.0, 561.0]}
+    tifffile.imwrite("in.ome.tif", STACK, ome=True, metadata={"axes": "TCZYX", "Channel": channels})
+    convert("in.ome.tif", "store.zarr")
+    convert("store.zarr", "out.ome.tif", "--select", "c=1:3")
+    got = described("out.ome.tif").images[0].pixels.channels
+    assert [(own.excitation_wavelength, own.emission_wavelength) for own in got] == [(488, 520), (561, 610.5)]

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 from exports import cube, table
 from stores import FIXTURES, save
-from support import COMMAND_AT_FAULT, DATA_AT_FAULT, assert_same, convert, fail, succeed, write
+from support import COMMAND_AT_FAULT, DATA_AT_FAULT, assert_same, convert, fail, read, succeed, write
 
 pytestmark = [pytest.mark.usefixtures("in_own_folder"), pytest.mark.filterwarnings("ignore")]
 
@@ -120,3 +120,42 @@ def test_npy_refuses_what_it_could_not_describe():
     assert "--nodata" in fail("in.zarr", "out.npy", "--dtype", "i32", status=DATA_AT_FAULT)
     assert "--unpack" in fail("in.zarr", "out.npy", "--dtype", "u8", "--pack", "auto", status=COMMAND_AT_FAULT)
     assert "{var}" in fail(save("two.zarr", {"a": ("x", [1]), "b": ("x", [2])}), "out.npy", status=COMMAND_AT_FAULT)
+
+
+def test_counts_of_time_say_their_unit():
+    months = ("time", [0, 1], {"units": "months since 2000-01-01"})
+    variables = {"lag": ("time", [1.5, 2], {"units": "days"}), "wait": ("time", pd.to_timedelta(["6h", None]))}
+    xr.Dataset(variables, {"time": months}).to_netcdf("in.nc")
+    lines = succeed("in.nc", "-", "--format", "csv").splitlines()
+    assert lines == ["time (months since 2000-01-01),lag (days),wait", "0,1.5,PT21600S", "1,2.0,"]
+
+
+@pytest.mark.parametrize(("flags", "hidden"), [([], np.nan), (["--nodata", 9], 9), (["--raw"], 1)])
+def test_npy_hides_what_alpha_hides(flags, hidden):
+    pixels = np.uint8([[[1, 2]]] * 3 + [[[0, 255]]])
+    colours = {"color_interpretation": ["red", "green", "blue", "alpha"]}
+    convert(write("in.zarr", pixels, dims=["band", "y", "x"], attributes=colours), "out.npy", *flags)
+    assert_array_equal(np.load("out.npy"), [[[hidden, 2]]] * 3 + [[[0, 255]]])
+
+
+@pytest.mark.parametrize(("flags", "dtype"), [([], "f8"), (["--dtype", "f32"], "f4"), (["--unpack"], "f8")])
+def test_nodata_stands_among_the_physical_values_of_npy(flags, dtype):
+    packed = {"scale_factor": 0.5, "add_offset": 10, "missing_value": -9, "valid_max": 99}
+    convert(write("in.zarr", np.int16([1, -9, 500]), dims=["n"], attributes=packed), "out.npy", "--nodata", -1, *flags)
+    assert_same(np.load("out.npy"), np.array([10.5, -1, -1], dtype))
+    write("taken.zarr", np.int16([-22]), dims=["n"], attributes=packed)
+    assert "--nodata" in fail("taken.zarr", "taken.npy", "--nodata", -1, *flags, status=DATA_AT_FAULT)
+
+
+@pytest.mark.parametrize("ending", ["npy", "csv"])
+def test_each_hint_for_an_image_with_labels_works(ending):
+    image = FIXTURES / "image.ome.zarr"
+    said = fail(image, f"out.{ending}", status=COMMAND_AT_FAULT)
+    assert all(hint in said for hint in ["--drop labels,", "{var} in OUT", "IN/0"]) and "--var" not in said
+    convert(image, f"dropped.{ending}", "--drop", "labels")
+    convert(image, f"{{var}}.{ending}")
+    for path, name in [("0", "0"), ("labels/nuclei/0", "labels_nuclei")]:
+        convert(image / path, f"alone.{ending}", "--overwrite")
+        for file in [f"{name}.{ending}", f"alone.{ending}"]:
+            got = np.load(file) if ending == "npy" else table(file).iloc[:, -1]
+            assert_array_equal(np.ravel(got), read(image / path).ravel())

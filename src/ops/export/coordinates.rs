@@ -150,8 +150,11 @@ pub(crate) fn with_coordinates(context: &mut Context, dataset: Dataset) -> Resul
 pub(crate) fn with_grid_mappings(context: &mut Context, dataset: Dataset) -> Result<Dataset> {
     let (mut result, mut made) = (dataset.clone(), HashMap::new());
     for (path, map) in dataset.members().filter(|(path, map)| map.is_on_map() && dataset.grid_mapping(path).is_none()) {
-        let Some(wkt) = crs::wkt(&dataset, path) else { continue };
-        let (folder, mut attributes) = (split(path).0, crs::grid_mapping_attributes(&wkt));
+        let of_crs = crs::wkt(&dataset, path).map(|wkt| crs::grid_mapping_attributes(&wkt));
+        if of_crs.is_none() && super::rotation::bare_rotation(&dataset, path).is_none() {
+            continue;
+        }
+        let (folder, mut attributes) = (split(path).0, of_crs.unwrap_or_default());
         attributes.extend(dataset.grid(path).transform.map(georeference::gdal_attribute));
         let key = (folder, serde_json::Value::from(attributes.clone()).to_string());
         if !made.contains_key(&key) {

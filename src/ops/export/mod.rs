@@ -5,6 +5,7 @@ mod image;
 mod parts;
 mod plain;
 mod raster;
+mod rotation;
 mod table;
 
 use std::sync::Arc;
@@ -17,12 +18,15 @@ pub(crate) use self::coordinates::{with_coordinates, with_grid_mappings};
 pub(crate) use self::image::{Image, images};
 pub(crate) use self::parts::{by_variable, cut, labels_named};
 pub(crate) use self::plain::{Missing, plain_array};
-pub(crate) use self::raster::{Raster, raster};
+pub(crate) use self::raster::{Raster, is_masked_picture, raster};
+#[cfg(feature = "netcdf")]
+pub(crate) use self::rotation::with_rotations;
 pub(crate) use self::table::{Table, TableColumn, table};
 pub(crate) use super::pyramid::is_map;
 use super::{Context, DropLevels, Operation, Outcome};
+use crate::conventions::{mappings, ome};
 use crate::dataset::{ARRAY, Dataset, Provenance, Role, Variable, VariablePath};
-use crate::store::{is_array_name, split};
+use crate::store::{is_array_name, relative, split};
 use crate::zarr::Group;
 
 /// The name of an array that has none of its own.
@@ -71,6 +75,18 @@ fn main_variables(dataset: &Dataset) -> Vec<(&VariablePath, &Arc<Variable>)> {
     tests.into_iter().map(passing).find(|found| !found.is_empty()).unwrap_or_default()
 }
 
+/// The variables of one value that are neither main variables nor describe one.
+pub(crate) fn scalars(dataset: &Dataset) -> Vec<(&VariablePath, &Arc<Variable>)> {
+    let main = main_variables(dataset);
+    let is_scalar = |(path, own): &(&VariablePath, &Arc<Variable>)| {
+        own.dims.is_empty()
+            && own.role == Role::Other
+            && !mappings::is_mapping(dataset, path)
+            && main.iter().all(|(other, _)| other != path)
+    };
+    dataset.members().filter(is_scalar).collect()
+}
+
 /// The dataset with only these variables, and no groups to describe them.
 fn only(dataset: &Dataset, variables: impl IntoIterator<Item = (VariablePath, Arc<Variable>)>) -> Dataset {
     Dataset { variables: variables.into_iter().collect(), files: Vec::new(), ..dataset.clone() }
@@ -84,3 +100,13 @@ fn transposed(context: &mut Context, variable: &Variable, order: &[usize]) -> Re
 
 /// The advice for variables that cannot share a file.
 const SEPARATE: &str = "choose with --var or --drop, or write a file for each with {var} in OUT";
+
+/// The advice for this dataset's variables, which cannot share a file. `--var` and `--drop` take no image apart.
+fn ways_to_separate(dataset: &Dataset) -> String {
+    let images = Vec::from_iter(dataset.members().filter_map(|(path, own)| Some((path, own.image_path()?))));
+    let Some((first, _)) = images.first() else { return SEPARATE.to_owned() };
+    let is_labelled =
+        images.len() > 1 && images.iter().all(|(_, image)| image.is_empty() || relative(image, ome::LABELS).is_some());
+    let without_labels = if is_labelled { "leave out the label images with --drop labels, " } else { "" };
+    format!("{without_labels}write a file for each with {{var}} in OUT, or give one as IN, as in IN/{first}")
+}

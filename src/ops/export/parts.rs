@@ -6,18 +6,28 @@ use std::sync::Arc;
 use zarr_convert_kernels::dtype::Number;
 use zarr_convert_kernels::error::{Error, Result};
 
-use super::{coordinates, main_variables};
+use super::{coordinates, main_variables, scalars};
+use crate::conventions::ome;
 use crate::dataset::{Dataset, Dimension, Variable, VariablePath};
 use crate::expr::{AxisMap, Pick};
-use crate::ops::selection::keep::keep;
+use crate::ops::selection::keep::keep_paths;
 use crate::ops::selection::take::take;
 use crate::ops::{Context, CoordinateLabels};
 
-/// Each main variable's name, and a dataset of it and all that it depends on.
+/// Each main variable's name, and a dataset of it with all that it depends on, and the scalars, which get no files.
 pub(crate) fn by_variable(dataset: &Dataset) -> Result<Vec<(String, Dataset)>> {
+    let scalars = Vec::from_iter(scalars(dataset).into_iter().map(|(path, _)| path.clone()));
     let alone = |(path, variable): (&VariablePath, &Arc<Variable>)| {
         let name = variable.image_path().filter(|image| !image.is_empty()).unwrap_or(path);
-        Ok((name.to_owned(), keep(dataset.clone(), &[globset::escape(path)])?))
+        let mut alone =
+            keep_paths(dataset.clone(), [path].into_iter().chain(&scalars).cloned().collect(), |_, _| Ok(()))?;
+        // A label image leaves the image that it labels behind.
+        for group in alone.groups.values_mut() {
+            if ome::is_image(&group.attributes) && variable.image_path().is_some_and(|own| own != group.path) {
+                ome::drop_all(&mut Arc::make_mut(group).attributes);
+            }
+        }
+        Ok((name.to_owned(), alone))
     };
     main_variables(dataset).into_iter().map(alone).collect()
 }

@@ -6,10 +6,10 @@ use zarr_convert_kernels::dtype::{DType, Kind, Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Op;
 
-use super::{SEPARATE, full_level, main_variables, name_dimensions, only, transposed};
+use super::{SEPARATE, full_level, main_variables, name_dimensions, only, transposed, ways_to_separate};
 use crate::conventions::bands::Transparency;
 use crate::conventions::cf::axes;
-use crate::conventions::{self, crs, geo, mappings, raster};
+use crate::conventions::{self, crs, durations, geo, mappings, raster};
 use crate::dataset::{Affine, CfEncoding, Dataset, Dimension, Markers, Provenance, Role, Variable, VariablePath};
 use crate::expr::{AxisMap, Graph, Pick, either, nodes};
 use crate::ops::encode::{apply_mask, decode};
@@ -67,6 +67,12 @@ pub(crate) fn raster(
     Ok((Raster { bands, mask, transform, wkt, levels }, dataset, stored))
 }
 
+/// Whether a dataset is one plain picture with a mask of all its bands, which a COG keeps and an OME-TIFF cannot.
+pub(crate) fn is_masked_picture(dataset: &Dataset) -> bool {
+    let [(path, picture)] = main_variables(dataset)[..] else { return false };
+    picture.image_path().is_none() && shared_mask(dataset, std::slice::from_ref(path), &[]).is_some()
+}
+
 fn band_paths(dataset: &Dataset) -> Result<Vec<VariablePath>> {
     let main = main_variables(dataset);
     let is_map = |variable: &Variable| variable.plane().is_some() && variable.cf.is_some();
@@ -78,21 +84,30 @@ fn band_paths(dataset: &Dataset) -> Result<Vec<VariablePath>> {
     };
     let maps = || main.iter().filter(|(_, own)| is_map(own));
     let Some(&(first_path, first)) = maps().find(|(_, own)| geo::is_on_earth(own)).or(maps().next()) else {
-        return Err(Error::usage(
-            "a TIFF holds rows and columns of numbers, and the result has none; write CSV or NetCDF",
-        ));
+        let other = main.iter().find(|(_, own)| own.cf.is_none());
+        let why = other.map_or("the result has none".to_owned(), |(path, own)| {
+            format!("{path:?} holds {}", own.encoding.element.name())
+        });
+        return Err(Error::usage(format!("a TIFF holds rows and columns of numbers, and {why}; write CSV or NetCDF")));
     };
     for (path, variable) in &main {
-        let why = if !is_map(variable) || plane(path, variable) != plane(first_path, first) {
+        let why = if variable.cf.is_none() {
+            format!("{path:?} holds {}, not numbers", variable.encoding.element.name())
+        } else if !is_map(variable) || plane(path, variable) != plane(first_path, first) {
             format!("{path:?} does not have the rows and columns of {first_path:?}")
         } else if main.len() > 1 && Transparency::of(variable).is_some() {
             format!("what is transparent in {path:?} would hide the other variables")
+        } else if raster::is_white_at_zero(variable) != raster::is_white_at_zero(first) {
+            format!("only one of {path:?} and {first_path:?} is white at 0")
         } else if variable.shape().contains(&0) {
             return Err(Error::usage(format!("{path:?} is empty, which a TIFF cannot be")));
         } else {
             continue;
         };
-        return Err(Error::usage(format!("the bands of a GeoTIFF share one grid, and {why}; {SEPARATE}")));
+        return Err(Error::usage(format!(
+            "the bands of a GeoTIFF share one grid, and {why}; {}",
+            ways_to_separate(dataset)
+        )));
     }
     Ok(main.into_iter().map(|(path, _)| path.clone()).collect())
 }
@@ -242,6 +257,7 @@ fn shared_encoding(all: &[&CfEncoding]) -> Option<(DType, Option<Scalar>)> {
 
 /// Gives the variables one type, and one marker in place of all that makes their values missing.
 pub(super) fn share_encoding(graph: &mut Graph, dataset: &mut Dataset, paths: &[VariablePath]) -> Result<()> {
+    paths.iter().for_each(|path| durations::declare_not_a_time(&mut dataset.variables[path]));
     let all = paths.iter().map(|path| dataset.variables[path].numeric()).collect::<Result<Vec<_>>>()?;
     let (dtype, marker) = shared_encoding(&all).ok_or_else(|| {
         let why =

@@ -7,7 +7,7 @@ use zarr_convert_kernels::dtype::{DType, Number};
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::coordinates::{coordinate_of, name_dimensions, with_coordinates};
-use super::{SEPARATE, UNNAMED, full_level, main_variables, only, transposed};
+use super::{UNNAMED, full_level, main_variables, only, transposed, ways_to_separate};
 use crate::conventions::{mappings, roles};
 use crate::dataset::{CfEncoding, Dataset, Provenance, Role, Variable, VariablePath};
 use crate::ops::coordinates::labels::is_rows_of_characters;
@@ -64,9 +64,11 @@ pub(crate) fn table(context: &mut Context, dataset: Dataset) -> Result<(Table, D
         axes.is_some_and(|axes| axes.len() == variable.dims.len())
     };
     if let Some((path, other)) = main.iter().find(|(path, own)| !fits(path, own)) {
-        let [one, other] = [first, other].map(|own| Vec::from_iter(own.dimension_names()));
-        let why = format!("{first_path:?} runs along {one:?} and {path:?} along {other:?}, so they are no one table");
-        return Err(Error::usage(format!("{why}; {SEPARATE}")));
+        let sized =
+            |dim: &crate::dataset::Dimension| format!("{}={}", dim.name.as_deref().unwrap_or_default(), dim.len);
+        let [one, other] = [first, other].map(|own| Vec::from_iter(own.dims.iter().map(sized)).join(", "));
+        let why = format!("{first_path:?} runs along ({one}) and {path:?} along ({other}), so they are no one table");
+        return Err(Error::usage(format!("{why}; {}", ways_to_separate(&dataset))));
     }
     let mut chosen = IndexMap::<VariablePath, (String, Arc<Variable>)>::new();
     for (dim, name) in first.dims.iter().zip(&dimensions) {

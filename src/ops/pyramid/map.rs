@@ -28,6 +28,13 @@ const PLANE: [AxisKind; 2] = [AxisKind::Y, AxisKind::X];
 /// The recipes of one level, by the path of the variable within the level.
 type Recipes = IndexMap<VariablePath, LevelRecipe>;
 
+/// The test for the variables that lie on a dataset's map. Where there is no data, numbers that stand for bools, dates
+/// or durations do.
+fn on_map(dataset: &Dataset) -> impl Fn(&Variable) -> bool + use<> {
+    let has_data = dataset.data_variables().next().is_some();
+    move |own| own.is_on_map() || (!has_data && own.role == Role::Other && own.cf.is_some() && own.plane().is_some())
+}
+
 /// The path of the first data variable, or else flags, with a grid mapping, a CRS, a transform, or latitude and longitude.
 fn first_map(dataset: &Dataset) -> Option<&VariablePath> {
     let is_placed = |path: &VariablePath, variable: &Variable| {
@@ -42,9 +49,10 @@ fn first_map(dataset: &Dataset) -> Option<&VariablePath> {
             || dataset.grid(path).crs.is_some()
             || dataset.grid(path).transform.is_some()
     };
+    let is_on_map = on_map(dataset);
     let maps = dataset
         .members()
-        .filter(|(path, variable)| variable.is_on_map() && plane(variable).is_some() && is_placed(path, variable));
+        .filter(|(path, variable)| is_on_map(variable) && plane(variable).is_some() && is_placed(path, variable));
     maps.min_by_key(|(_, variable)| variable.role != Role::Data).map(|(path, _)| path)
 }
 
@@ -211,7 +219,8 @@ fn coarser_dataset(
     method: Option<Downsample>,
 ) -> Result<(Dataset, Recipes)> {
     let (mut by_name, mut coordinates) = (HashMap::new(), HashMap::new());
-    for (path, variable) in above.variables.iter().filter(|(_, variable)| variable.is_on_map()) {
+    let is_on_map = on_map(above);
+    for (path, variable) in above.variables.iter().filter(|(_, variable)| is_on_map(variable)) {
         for (dim, factor) in plane(variable).into_iter().flatten().zip(factors).filter(|(_, factor)| *factor > 1) {
             let Some(name) = dim.name.as_deref() else { continue };
             by_name.insert(name, factor);

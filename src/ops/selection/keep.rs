@@ -24,7 +24,7 @@ pub(crate) fn keep_any(dataset: Dataset, patterns: &[String]) -> Result<Dataset>
 
 /// Keeps the variables that match, and what they depend on. With no patterns everything is kept, so an unreadable array
 /// is an error.
-pub(crate) fn keep(mut dataset: Dataset, patterns: &[String]) -> Result<Dataset> {
+pub(crate) fn keep(dataset: Dataset, patterns: &[String]) -> Result<Dataset> {
     if patterns.is_empty() {
         let unreadable =
             if dataset.is_array() { dataset.unreadable.get(ARRAY) } else { dataset.unreadable.values().next() };
@@ -39,6 +39,15 @@ pub(crate) fn keep(mut dataset: Dataset, patterns: &[String]) -> Result<Dataset>
         }
         pending.extend(found);
     }
+    keep_paths(dataset, pending, |dataset, kept| check_images(dataset, "--var", |path| kept.contains(path)))
+}
+
+/// Keeps the variables at `pending` and what they depend on, if `check` accepts all their paths.
+pub(crate) fn keep_paths(
+    mut dataset: Dataset,
+    mut pending: Vec<VariablePath>,
+    check: impl Fn(&Dataset, &HashSet<VariablePath>) -> Result<()>,
+) -> Result<Dataset> {
     let mut kept = HashSet::new();
     let mut dimensions = HashSet::new();
     while !pending.is_empty() {
@@ -54,7 +63,7 @@ pub(crate) fn keep(mut dataset: Dataset, patterns: &[String]) -> Result<Dataset>
             .filter(|(path, variable)| !kept.contains(*path) && structure::is_needed_along(variable, &dimensions));
         pending.extend(needed.map(|(path, _)| path.clone()));
     }
-    check_images(&dataset, "--var", |path| kept.contains(path))?;
+    check(&dataset, &kept)?;
     let folders: HashSet<&str> = kept.iter().flat_map(|path| ancestors(path)).collect();
     dataset.variables.retain(|path, _| kept.contains(path));
     dataset.unreadable.clear();

@@ -33,7 +33,7 @@ pub(super) fn arrange(context: &mut Context, dataset: Dataset, options: &FileOpt
     options.layout.check_positions(&[&dataset])?;
     export::name_dimensions(&mut dataset);
     let dataset = export::with_coordinates(context, dataset)?;
-    let mut dataset = export::with_grid_mappings(context, dataset)?;
+    let mut dataset = export::with_grid_mappings(context, dataset).map(export::with_rotations)?;
     conventions::encode(&mut dataset);
     let compression = Compression::from_flag(options.layout.codec.as_deref(), DEFLATE_LEVEL, "NetCDF")?;
     let format = NetCdf { layout: options.layout.clone(), compression, variables: dataset.variables.len() as u64 };

@@ -74,7 +74,10 @@ impl Model {
             dataset.variables.keys().map(|path| split(path).0).chain(dataset.groups.keys().map(String::as_str));
         let mut model = Self { groups: Vec::new(), dimensions: Vec::new(), variables: Vec::new() };
         for path in std::collections::BTreeSet::from_iter(folders.flat_map(ancestors)) {
-            let attributes = dataset.groups.get(path).map(|group| netcdf::group_attributes(&group.attributes));
+            let attributes = dataset
+                .groups
+                .get(path)
+                .map(|group| netcdf::group_attributes(&group.attributes, dataset.attribute_types.get(path)));
             attributes.iter().flatten().try_for_each(|(key, _)| check_name(key, "attribute"))?;
             model.groups.push((path.to_owned(), attributes.unwrap_or_default()));
         }
@@ -119,10 +122,17 @@ impl Model {
                 along[number].push(found);
             }
         }
+        let mut is_stated = vec![false; model.dimensions.len()];
+        for (variable, dimensions) in dataset.variables.values().zip(&along) {
+            for (_, &own) in variable.dims.iter().zip(dimensions).filter(|(dim, _)| dim.is_unlimited) {
+                (is_stated[own], model.dimensions[own].is_unlimited) = (true, true);
+            }
+        }
         for ((path, variable), dimensions) in dataset.variables.iter().zip(along) {
-            // Most tools take only one unlimited dimension in a variable.
-            let unlimited =
+            // Most tools take only one unlimited dimension in a variable. The input's own comes before a time.
+            let mut unlimited =
                 Vec::from_iter(dimensions.iter().copied().filter(|&own| model.dimensions[own].is_unlimited));
+            unlimited.sort_by_key(|&own| !is_stated[own]);
             for &later in unlimited.iter().skip(1) {
                 model.dimensions[later].is_unlimited = model.dimensions[later].len == 0;
             }

@@ -247,6 +247,18 @@ fn marker(variable: &NcVariable, array: &ArrayPart) -> Result<Option<Scalar>> {
     if variable.marker.is_some() || array.sighting.is_held != Some(true) {
         return Ok(variable.marker);
     }
+    // xarray reads integers that have a marker as floats, which round those of 64 bits.
+    if let (DType::Int64 | DType::UInt64, [], Some(default)) = (dtype, &variable.others[..], cf::default_fill(dtype)) {
+        match variable.undeclared {
+            Some(own) if own == default => return Ok(None),
+            Some(_) => {}
+            None => {
+                let why = format!("it holds {default}, which NetCDF's readers take for missing");
+                let ways = format!("add --in-nodata {default} if it is missing, or name another marker with --nodata");
+                return Err(Error::data(format!("{why}; {ways}")));
+            }
+        }
+    }
     if let Some(own) = variable.undeclared.or(variable.others.first().copied()).or(Scalar::nan(dtype)) {
         return Ok(Some(own));
     }

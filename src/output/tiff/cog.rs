@@ -72,13 +72,19 @@ impl FileFormat for Cog {
             let described = describe_bands(context, dataset, path, (paths.len() > 1, palette.is_some()))?;
             bands.extend(described.into_iter().map(|band| (&dataset.variables[path], band)));
         }
-        let colours = Colours { names: bands.iter().map(|(_, band)| band.colour.clone()).collect(), palette };
+        let colours = Colours {
+            names: bands.iter().map(|(_, band)| band.colour.clone()).collect(),
+            palette,
+            is_white_at_zero: raster::is_white_at_zero(first),
+        };
         let (mut metadata, is_point) = (Metadata::default(), raster::is_point(group, first));
-        metadata.add_file_items(&raster::file_items(group, first));
+        let mut tags = place_tags(self.raster.transform, raster::control_points(dataset, &paths[0]), is_point);
+        let mut items = raster::file_items(group, first);
+        add_scalars(context, dataset, &mut items)?;
+        metadata.add_file_items(&items, &mut tags);
         for (number, (variable, band)) in bands.iter().enumerate() {
             metadata.add_band(number, variable, band, colours.implied(number));
         }
-        let mut tags = place_tags(self.raster.transform, raster::control_points(dataset, &paths[0]), is_point);
         if self.raster.wkt.is_some() || is_point {
             let GeoKeyTags { directory, doubles, ascii } = geo_keys(self.raster.wkt.as_deref(), is_point)?;
             tags.insert(GEO_KEY_DIRECTORY, Tag::Shorts(directory));
@@ -94,6 +100,22 @@ impl FileFormat for Cog {
     fn memory(&self, chunks: u64, chunk_bytes: u64) -> u64 {
         Tiling::memory(chunks, chunk_bytes)
     }
+}
+
+/// Adds each variable of one value to the items of the file, with its attributes as `name#attribute`.
+fn add_scalars(context: &Context, dataset: &Dataset, items: &mut Vec<(String, String)>) -> Result<()> {
+    for (path, scalar) in export::scalars(dataset) {
+        let refuse = |why: &str| Error::usage(format!("a GeoTIFF keeps {path:?} as metadata, and {why}"));
+        if items.iter().any(|(name, _)| name.eq_ignore_ascii_case(path)) {
+            return Err(refuse("that name is taken; give it another with --rename, or leave it out with --drop"));
+        }
+        let Some((_, value)) = export::listed(&context.sources, scalar)? else {
+            return Err(refuse("its value is no text; leave it out with --drop, or write NetCDF"));
+        };
+        items.push((path.to_string(), value.text(0)));
+        items.extend(raster::scalar_items(scalar).map(|(key, text)| (format!("{path}#{key}"), text)));
+    }
+    Ok(())
 }
 
 /// The position of each band along a variable's dimensions, with 0 along the rows and columns.
@@ -209,7 +231,7 @@ impl FileWriter for CogFile {
             (0..*levels).map(level).collect::<Result<Vec<Vec<_>>>>()
         };
         let (images, masks) = (arrays(bands)?, arrays(mask.as_slice())?);
-        let of_mask = Colours { names: vec![None], palette: None };
+        let of_mask = Colours { names: vec![None], ..Colours::default() };
         let mut pages = Vec::new();
         // GDAL's order: the full image, its mask, the overviews, and theirs.
         let mut listed = Vec::from_iter(

@@ -18,6 +18,8 @@ pub(super) enum Tag {
     Text(String),
     Shorts(Vec<u16>),
     Long(u32),
+    /// A numerator and a denominator.
+    Ratio([u32; 2]),
     Doubles(Vec<f64>),
 }
 
@@ -71,6 +73,7 @@ fn field(tag: &Tag) -> Field {
         Tag::Text(text) => (2, text.len() as u64 + 1, text.bytes().chain([0]).collect()),
         Tag::Shorts(values) => (3, values.len() as u64, values.iter().flat_map(|own| own.to_le_bytes()).collect()),
         Tag::Long(value) => (4, 1, value.to_le_bytes().to_vec()),
+        Tag::Ratio(terms) => (5, 1, terms.iter().flat_map(|own| own.to_le_bytes()).collect()),
         Tag::Doubles(values) => (12, values.len() as u64, values.iter().flat_map(|own| own.to_le_bytes()).collect()),
     }
 }

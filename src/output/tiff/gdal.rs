@@ -14,21 +14,37 @@ const GDAL_NODATA: u16 = 42113;
 pub(super) struct Metadata(String);
 
 impl Metadata {
-    fn item(&mut self, name: &str, band: Option<usize>, role: Option<&str>, value: &str) {
+    /// `kind` has the item's role or its domain.
+    fn item(&mut self, name: &str, band: Option<usize>, kind: Option<(&str, &str)>, value: &str) {
         let band = band.map_or(String::new(), |band| format!(" sample=\"{band}\""));
-        let role = role.map_or(String::new(), |role| format!(" role=\"{role}\""));
+        let kind = kind.map_or(String::new(), |(key, text)| format!(" {key}=\"{}\"", escaped(text)));
         // GDAL undoes the escapes of a value twice.
         let value = value.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;");
-        self.0 += &format!("  <Item name=\"{}\"{band}{role}>{}</Item>\n", escaped(name), escaped(&value));
+        self.0 += &format!("  <Item name=\"{}\"{band}{kind}>{}</Item>\n", escaped(name), escaped(&value));
     }
 
-    pub fn add_file_items(&mut self, items: &[(String, String)]) {
-        items.iter().for_each(|(name, value)| self.item(name, None, None, value));
+    fn add_item(&mut self, name: &str, band: Option<usize>, value: &str) {
+        match (name == raster::DOMAINS).then(|| raster::domain_items(value)).flatten() {
+            Some(items) => {
+                items.iter().for_each(|[domain, name, text]| self.item(name, band, Some(("domain", domain)), text));
+            }
+            None => self.item(name, band, None, value),
+        }
+    }
+
+    /// Adds the items of a file. Those that TIFF has tags for go to `tags`.
+    pub fn add_file_items(&mut self, items: &[(String, String)], tags: &mut Tags) {
+        for (name, value) in items {
+            match super::descriptive::tag(name, value) {
+                Some(tag) => tags.extend([tag]),
+                None => self.add_item(name, None, value),
+            }
+        }
     }
 
     /// `implied` is the colour that the band has without an item for it.
     pub fn add_band(&mut self, band: usize, variable: &Variable, attributes: &BandAttributes, implied: &str) {
-        attributes.items.iter().for_each(|(name, value)| self.item(name, Some(band), None, value));
+        attributes.items.iter().for_each(|(name, value)| self.add_item(name, Some(band), value));
         let packing = variable.cf.as_ref().filter(|cf| cf.is_packed()).map(|cf| cf.packing());
         let roles = [
             ("offset", packing.map(|(_, offset)| format!("{offset:?}"))),
@@ -38,7 +54,7 @@ impl Metadata {
             ("colorinterp", attributes.colour.clone().filter(|colour| colour != implied)),
         ];
         for (role, value) in roles.into_iter().filter_map(|(role, value)| Some((role, value?))) {
-            self.item(&role.to_uppercase(), Some(band), Some(role), &value);
+            self.item(&role.to_uppercase(), Some(band), Some(("role", role)), &value);
         }
     }
 

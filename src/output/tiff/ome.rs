@@ -73,7 +73,11 @@ impl FileFormat for OmeTiff {
                 band.colour.take_if(|_| samples == 1);
                 bands.push(band);
             }
-            let colours = Colours { names: bands.iter().map(|band| band.colour.clone()).collect(), palette };
+            let colours = Colours {
+                names: bands.iter().map(|band| band.colour.clone()).collect(),
+                palette,
+                is_white_at_zero: raster::is_white_at_zero(variable),
+            };
             for (number, band) in bands.iter().enumerate() {
                 metadata.add_band(number, variable, band, colours.implied(number));
             }

@@ -159,6 +159,7 @@ fn pixels(dataset: &Dataset, image: &Image, number: usize, first_page: &mut u64)
             xml.extend(label.filter(|label| !label.is_empty()).map(|label| format!(" Name=\"{}\"", escaped(label))));
             xml.extend(colour.map(|rgb| format!(" Color=\"{}\"", (rgb << 8 | 0xff) as i32)));
         }
+        xml.extend(omero::light(&group, channel).map(|(key, text)| format!(" {key}=\"{}\"", escaped(text))));
         xml += "/>";
     }
     let planes = region::product(counts);

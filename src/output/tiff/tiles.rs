@@ -138,6 +138,8 @@ pub(super) struct Colours {
     /// GDAL's name for the colour of each sample, where it has one.
     pub names: Vec<Option<String>>,
     pub palette: Option<Vec<[u8; 3]>>,
+    /// True if grey gets darker as the values rise.
+    pub is_white_at_zero: bool,
 }
 
 impl Colours {
@@ -173,7 +175,7 @@ pub(super) fn page_tags(array: &ArrayPart, y: usize, colours: &Colours) -> Resul
         (true, ..) => (4, 1),
         (_, true, _) => (2, 3),
         (.., Some(_)) => (3, 1),
-        _ => (1, 1),
+        _ => (u16::from(!colours.is_white_at_zero), 1),
     };
     let compression = match storage.encoding.compression {
         Compression::None => 1,

@@ -1,5 +1,6 @@
 //! From the arrays and groups that a format describes to a dataset, with the layout that an output of it gets.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use zarr_convert_kernels::dtype::Scalar;
@@ -8,10 +9,10 @@ use zarr_convert_kernels::error::{Error, ErrorKind, Result};
 use super::array::ManifestSource;
 use super::{Gaps, Inline, InputFile, Manifest};
 use crate::conventions::{StoredArray, cf, decode_array, decode_tree, extract};
-use crate::dataset::{Dataset, VariablePath};
+use crate::dataset::{AttributeTypes, Dataset, VariablePath};
 use crate::region;
 use crate::source::Sources;
-use crate::store::{is_array_name, relative};
+use crate::store::{is_array_name, join, relative};
 use crate::zarr::Group;
 use crate::zarr::format::{ArrayMeta, Attributes, ElementType, Format, Pipeline};
 
@@ -141,6 +142,10 @@ pub(in crate::source) struct FileTree {
     pub groups: Vec<(String, Attributes)>,
     /// The arrays by path. One that cannot be read has the reason in its place.
     pub arrays: Vec<(String, Result<FileArray>)>,
+    /// The types of the attributes of arrays and groups, by path.
+    pub attribute_types: HashMap<String, AttributeTypes>,
+    /// The unlimited axes of NetCDF's variables, by path.
+    pub unlimited: HashMap<String, Vec<usize>>,
     pub warnings: Vec<String>,
     /// The files beside this one that describe its arrays. A change to one is a change to every array.
     pub sidecars: Vec<Arc<InputFile>>,
@@ -220,6 +225,18 @@ impl FileTree {
             [only] if self.groups.is_empty() => decode_array(&mut dataset, only, None, Attributes::new()),
             _ => decode_tree(&mut dataset, self.groups.into_iter().filter_map(group).collect(), &stored),
         }
+        for (path, variable) in &mut dataset.variables {
+            let (full, variable) = (join(root, path), Arc::make_mut(variable));
+            variable.attribute_types = Arc::new(self.attribute_types.remove(&full).unwrap_or_default());
+            for axis in self.unlimited.remove(&full).unwrap_or_default() {
+                variable.dims[axis].is_unlimited = true;
+            }
+        }
+        let of_group = |path: &String| {
+            let full = if path.is_empty() { root.to_owned() } else { join(root, path) };
+            Some((path.clone(), self.attribute_types.remove(&full)?))
+        };
+        dataset.attribute_types = Arc::new(dataset.groups.keys().filter_map(of_group).collect());
         if is_array {
             dataset =
                 Dataset { location: file.location.join(inside), ..extract(&dataset, &VariablePath::member(inside))? };

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::types::numpy_type;
 use crate::conventions::cf;
+use crate::dataset::AttributeTypes;
 use crate::zarr::format::Attributes;
 
 /// The attributes that hold the structure of the file, which the dimension names replace.
@@ -34,6 +35,12 @@ pub(super) fn to_json(attributes: &[Attribute], is_scale: bool, path: &str, warn
         }
     }
     converted
+}
+
+/// The types of those of `converted` that are plain numbers.
+pub(super) fn types(attributes: &[Attribute], converted: &Attributes) -> AttributeTypes {
+    let dtype = |attribute: &Attribute| numpy_type(&attribute.datatype).ok()?.element.dtype();
+    AttributeTypes::new(converted, attributes.iter().filter_map(|own| Some((&*own.name, dtype(own)?))))
 }
 
 fn value(attribute: &Attribute) -> Option<Value> {

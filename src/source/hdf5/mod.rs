@@ -174,8 +174,9 @@ impl GroupWalker<'_> {
                 "groups nest more than {MAX_GROUP_DEPTH} deep, or hold more than a million members"
             )));
         }
-        let attributes = attributes::to_json(attributes, false, path, &mut self.tree.warnings);
-        self.tree.groups.push((path.to_owned(), attributes));
+        let converted = attributes::to_json(attributes, false, path, &mut self.tree.warnings);
+        self.tree.attribute_types.insert(path.to_owned(), attributes::types(attributes, &converted));
+        self.tree.groups.push((path.to_owned(), converted));
         let mut groups = Vec::new();
         for (name, link) in self.links.of(group.address).map_err(library_error)?.iter() {
             if name.is_empty() || name.contains('/') {
@@ -271,9 +272,14 @@ pub(super) fn read(file: &Arc<InputFile>) -> Result<(&'static str, FileTree)> {
         let array = chunks::array(&opened, &member.dataset, shape).map(|array| {
             let mut attributes: Attributes =
                 attributes::to_json(&member.attributes, member.is_scale(), &member.path, &mut tree.warnings);
+            tree.attribute_types.insert(member.path.clone(), attributes::types(&member.attributes, &attributes));
             attributes.extend(array.attributes.clone());
             FileArray { dimensions: dimension_names(member, &scales), attributes, ..array }
         });
+        if is_netcdf {
+            let is_unlimited = |axis: &usize| member.dataset.max_shape.get(*axis) == Some(&u64::MAX);
+            tree.unlimited.insert(member.path.clone(), (0..scales.len()).filter(is_unlimited).collect());
+        }
         tree.arrays.push((member.path.clone(), array));
     }
     Ok((if is_netcdf { "NetCDF-4" } else { "HDF5" }, tree))

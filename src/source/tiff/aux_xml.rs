@@ -64,6 +64,20 @@ fn items(node: Node, domain: &'static str) -> Attributes {
     domains(node, domain).flat_map(|list| children(list, "MDI")).filter_map(item).collect()
 }
 
+/// The items of a file or a band in all domains.
+fn all_items(node: Node) -> Attributes {
+    let mut all = items(node, "");
+    for list in children(node, "Metadata") {
+        let Some(domain) = field(list, "domain") else { continue };
+        for item in children(list, "MDI") {
+            if let Some(name) = field(item, "key") {
+                super::gdal::add_to_domain(&mut all, domain, name, item.text().unwrap_or(""));
+            }
+        }
+    }
+    all
+}
+
 fn nodata(band: Node) -> Result<Option<Number>> {
     // GDAL adds the bytes of a number that its digits do not give exactly.
     let hex = children(band, "NoDataValue").next().and_then(|node| field(node, "le_hex_equiv"));
@@ -112,7 +126,7 @@ fn band(node: Node) -> Result<Band> {
         nodata: nodata(node)?,
         description: field(node, "Description").map(str::to_owned),
         colour: field(node, "ColorInterp").map(colours::of_name).filter(|name| name != colours::UNDEFINED),
-        items: items(node, ""),
+        items: all_items(node),
         packing: match (float_field(node, "Scale")?, float_field(node, "Offset")?) {
             (None, None) => None,
             (scale, offset) => Some((scale.unwrap_or(1.0), offset.unwrap_or(0.0))),
@@ -152,7 +166,7 @@ impl AuxXml {
         let document = Document::parse(text).map_err(|error| Error::data(format!("it is not XML: {error}")))?;
         let (root, mut aux) = (document.root_element(), Self::default());
         let crs = |text: &str| CrsText { text: text.to_owned(), file: name.to_owned() };
-        (aux.crs, aux.items, aux.rpcs) = (field(root, "SRS").map(crs), items(root, ""), rpcs(root));
+        (aux.crs, aux.items, aux.rpcs) = (field(root, "SRS").map(crs), all_items(root), rpcs(root));
         if let Some(text) = field(root, "GeoTransform") {
             let terms = text.split(',').map(float).collect::<Result<Vec<_>>>()?;
             let [c, a, b, f, d, e] = terms[..] else { return Err(Error::data("its GeoTransform is not six numbers")) };

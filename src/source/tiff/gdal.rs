@@ -11,7 +11,7 @@ use super::decode::Unpacking;
 use super::page::{self, PageFormat};
 use super::sidecars::Sidecars;
 use super::stack::Stack;
-use crate::conventions::{bands, cf};
+use crate::conventions::{bands, cf, raster};
 use crate::source::file::FileArray;
 use crate::zarr::format::{Attributes, json};
 
@@ -21,6 +21,27 @@ const GDAL_NODATA: u16 = 42113;
 #[rustfmt::skip]
 const RESERVED: [&str; 8] =
     ["_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned", "valid_range", "valid_min", "valid_max"];
+/// The domains of metadata that describe a file's own layout, or that are read as its placement.
+const OWN_DOMAINS: [&str; 5] = ["IMAGE_STRUCTURE", "TILING_SCHEME", "SUBDATASETS", "DERIVED_SUBDATASETS", "RPC"];
+
+/// Adds an item of a domain other than the default one to the items of a file or a band.
+pub(super) fn add_to_domain(items: &mut Attributes, domain: &str, name: &str, text: &str) {
+    if OWN_DOMAINS.iter().any(|own| own.eq_ignore_ascii_case(domain)) {
+        return;
+    }
+    if let Value::Object(domains) = items.entry(raster::DOMAINS).or_insert_with(|| json!({})) {
+        domains.entry(domain).or_insert_with(|| json!({}))[name] = text.into();
+    }
+}
+
+/// Overrides `items` with `others`, also within their domains.
+fn override_items(items: &mut Attributes, mut others: Attributes) {
+    let domains = others.shift_remove(raster::DOMAINS).and_then(|own| raster::domain_items(&raster::as_text(&own)));
+    for [domain, name, text] in domains.unwrap_or_default() {
+        add_to_domain(items, &domain, &name, &text);
+    }
+    items.extend(others);
+}
 
 /// What is stated of one band.
 #[derive(Clone, Default)]
@@ -43,13 +64,14 @@ impl Band {
         self.packing = other.packing.or(self.packing);
         self.description = other.description.or(self.description.take());
         self.colour = other.colour.or(self.colour.take());
-        self.items.extend(other.items);
+        override_items(&mut self.items, other.items);
     }
 }
 
 pub(super) struct Metadata {
     pub bands: Vec<Band>,
     pub of_file: Attributes,
+    is_white_at_zero: bool,
 }
 
 impl Metadata {
@@ -57,7 +79,7 @@ impl Metadata {
     pub fn of(ifd: &Ifd, sidecars: &Sidecars) -> Result<Self> {
         let mut metadata = Self::of_tags(ifd)?;
         if ifd.index == Some(0) {
-            metadata.of_file.extend(sidecars.aux_xml.items.clone());
+            override_items(&mut metadata.of_file, sidecars.aux_xml.items.clone());
             for (number, band) in &sidecars.aux_xml.bands {
                 if let Some(own) = metadata.bands.get_mut(*number) {
                     own.override_with(band.clone());
@@ -75,9 +97,7 @@ impl Metadata {
             page::text(ifd, GDAL_METADATA).filter(|text| !text.is_empty()).unwrap_or("<GDALMetadata/>"),
         );
         let xml = xml.map_err(|error| Error::data(format!("its GDAL metadata is not XML: {error}")))?;
-        for item in
-            xml.root_element().children().filter(|item| item.has_tag_name("Item") && !item.has_attribute("domain"))
-        {
+        for item in xml.root_element().children().filter(|item| item.has_tag_name("Item")) {
             // GDAL escapes each value twice.
             let entities = [("&lt;", "<"), ("&gt;", ">"), ("&quot;", "\""), ("&amp;", "&")];
             let text = entities
@@ -85,6 +105,10 @@ impl Metadata {
                 .fold(item.text().unwrap_or("").to_owned(), |text, (entity, plain)| text.replace(entity, plain));
             let band = item.attribute("sample").and_then(|band| bands.get_mut(band.parse::<usize>().ok()?));
             let name = item.attribute("name").unwrap_or("");
+            if let Some(domain) = item.attribute("domain").filter(|domain| !domain.is_empty()) {
+                add_to_domain(band.map_or(&mut of_file, |band| &mut band.items), domain, name, &text);
+                continue;
+            }
             match (band, item.attribute("role")) {
                 (Some(band), Some("scale")) => band.packing = Some((number(&text)?.to_f64(), band.packing().1)),
                 (Some(band), Some("offset")) => band.packing = Some((band.packing().0, number(&text)?.to_f64())),
@@ -98,7 +122,13 @@ impl Metadata {
         if let (palette @ [_, ..], [band, ..]) = (&page::palette(ifd)[..], &mut bands[..]) {
             band.items.insert("color_table".to_owned(), json!(palette));
         }
-        Ok(Self { bands, of_file })
+        let is_white_at_zero = ifd.photometric_interpretation() == Some(page::PHOTOMETRIC_WHITE_IS_ZERO);
+        Ok(Self { bands, of_file, is_white_at_zero })
+    }
+
+    /// The attribute of a picture that gets darker as its values rise.
+    pub fn photometric_attribute(&self) -> Option<(String, Value)> {
+        self.is_white_at_zero.then(|| (raster::PHOTOMETRIC.to_owned(), raster::MIN_IS_WHITE.into()))
     }
 
     pub fn colours(&self) -> Vec<String> {
@@ -171,6 +201,7 @@ impl Metadata {
     pub fn array(&self, stack: Stack, warnings: &mut Vec<String>) -> Result<FileArray> {
         let (unpacking, mut attributes) = (self.unpacking(&stack.format)?, self.band_items());
         attributes.extend(colours::attribute(&self.colours()));
+        attributes.extend(self.photometric_attribute());
         let colour = self.of_file.get("NODATA_VALUES").and_then(Value::as_str).filter(|_| unpacking.is_none());
         let colour = colour.and_then(|text| {
             text.split_whitespace().map(|key| number(key).ok().map(json::from_number)).collect::<Option<Vec<_>>>()

@@ -9,7 +9,7 @@ use super::aux_xml::AuxXml;
 use super::geokeys::{self, GEO_KEY_DIRECTORY, GeoKeys};
 use super::sidecars::{CrsText, Sidecars};
 use super::stack::Stack;
-use super::{Tiff, gdal, mask, page, plain};
+use super::{Tiff, descriptive, gdal, mask, page, plain};
 use crate::conventions::{crs, geo, georeference};
 use crate::dataset::{Affine, AxisKind};
 use crate::source::file::{FileArray, FileTree, Inline};
@@ -211,7 +211,8 @@ fn read_image(tiff: &Tiff, ifd: &Ifd, sidecars: &Sidecars, has_declared_crs: boo
         own.insert("ancillary_variables".to_owned(), "mask".into());
     }
     tree.arrays.push(("band_data".to_owned(), Ok(array.named(names, own))));
-    let mut of_file = metadata.of_file;
+    let mut of_file = descriptive::items(ifd);
+    of_file.extend(metadata.of_file);
     of_file.insert("AREA_OR_POINT".to_owned(), if keys.is_point() { "Point" } else { "Area" }.into());
     tree.groups.push((String::new(), of_file));
     Ok(tree)

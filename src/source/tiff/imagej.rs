@@ -67,6 +67,7 @@ pub(super) fn read(tiff: &Tiff, sidecars: &Sidecars, description: &str) -> Resul
     let channel = |place: usize| Channel {
         label: labels.get(place * strides[1] as usize).filter(|_| channels > 1).map(|item| label(tiff, item)),
         rgb: None,
+        light: Default::default(),
         lookup_table: tables.get(place).map_or_else(|| page::palette(tiff.first()), |item| lookup_table(item)),
     };
     let image = Image {

@@ -66,6 +66,8 @@ pub(super) struct Channel {
     pub rgb: Option<u32>,
     /// The colour in which each level is shown, from the darkest level up. Empty if the file has none.
     pub lookup_table: Vec<[u8; 3]>,
+    /// The dye and the wavelengths, under their names in OME-XML.
+    pub light: Attributes,
 }
 
 impl Channel {
@@ -79,6 +81,9 @@ impl Channel {
         let mut entry = omero::channel(self.label.as_deref().unwrap_or(""), &colour, limits, sample != omero::ALPHA);
         if !is_ramp(&self.lookup_table) {
             entry["color_table"] = json!(self.lookup_table);
+        }
+        if !self.light.is_empty() {
+            entry[omero::LIGHT] = self.light.clone().into();
         }
         entry
     }
@@ -172,6 +177,8 @@ impl Image {
         attributes.extend(units.map(|units| ("units".to_owned(), units)));
         let samples = Vec::from_iter(metadata.colours().into_iter().cycle().take(lengths[1] as usize));
         attributes.extend(colours::attribute(&samples));
+        // A table's values need not rise with the stored ones.
+        attributes.extend(metadata.photometric_attribute().filter(|_| !matches!(unpacking, Some(Unpacking::Table(_)))));
         let limits = match (&unpacking, stack.format.stored.element.dtype().and_then(DType::limits)) {
             (Some(Unpacking::Table(values)), _) => {
                 let finite = values.iter().filter(|value| value.is_finite());
@@ -181,8 +188,12 @@ impl Image {
         };
         let multiscale = json!({"name": name.unwrap_or_default(), "axes": Vec::from_iter(kept.iter().map(axis)), "datasets": [level]});
         let mut described = json!({"multiscales": [multiscale]});
-        let is_stated =
-            |channel: &Channel| channel.label.is_some() || channel.rgb.is_some() || !channel.lookup_table.is_empty();
+        let is_stated = |channel: &Channel| {
+            channel.label.is_some()
+                || channel.rgb.is_some()
+                || !channel.lookup_table.is_empty()
+                || !channel.light.is_empty()
+        };
         if channels.iter().any(is_stated) || colours::are_stated(&samples) {
             let entry = |(place, sample): (usize, &String)| {
                 let mut channel = channels.get(place).cloned().unwrap_or_default();

@@ -4,6 +4,7 @@ mod aux_xml;
 mod calibration;
 mod colours;
 mod decode;
+mod descriptive;
 mod directories;
 mod gdal;
 mod geokeys;

@@ -236,7 +236,10 @@ fn image(node: Node, files: &mut Files, sidecars: &Sidecars, described: &mut Has
                 .map(|name| if format.samples > 1 { format!("{name} {sample}") } else { name.to_owned() })
         };
         let lookup_table = if counts[1] == 1 { &palette[..] } else { &[] };
-        let sample = |sample| Channel { label: label(sample), rgb, lookup_table: lookup_table.to_vec() };
+        let stated = |key: &str| Some((key.to_owned(), node.attribute(key)?.into()));
+        let light = || crate::conventions::omero::LIGHT_KEYS.into_iter().filter_map(stated).collect();
+        let sample =
+            |sample| Channel { label: label(sample), rgb, lookup_table: lookup_table.to_vec(), light: light() };
         Vec::from_iter((0..format.samples).map(sample))
     };
     Ok(Image {

@@ -19,7 +19,7 @@ const JPEG_TABLES: u16 = 347;
 const IMAGE_DEPTH: u16 = 32997;
 const TILE_DEPTH: u16 = 32998;
 const LERC_PARAMETERS: u16 = 50674;
-const PHOTOMETRIC_WHITE_IS_ZERO: u16 = 0;
+pub(super) const PHOTOMETRIC_WHITE_IS_ZERO: u16 = 0;
 const PHOTOMETRIC_YCBCR: u16 = 6;
 /// A strip with no compression that is larger than this is read a few rows at a time.
 const SLAB_BYTES: u64 = 1 << 20;

@@ -9,7 +9,7 @@ use crate::conventions::ome_axes::AxisType;
 use crate::conventions::ome_units::Unit;
 use crate::conventions::{self, geo, roles};
 use crate::dataset::pyramid::ImageLevel;
-use crate::dataset::{ARRAY, AxisKind, Dataset, Dimension, Spacing, Variable, VariablePath};
+use crate::dataset::{ARRAY, AxisKind, Dataset, Dimension, Role, Spacing, Variable, VariablePath};
 use crate::expr::{AxisMap, Pick};
 use crate::ops::Context;
 use crate::ops::coordinates::labels::CoordinateLabels;
@@ -31,7 +31,7 @@ pub(in crate::ops::pyramid) fn from_arrays(context: &mut Context, dataset: &Data
     let dataset = &dataset;
     let data = Vec::from_iter(dataset.data_variables());
     if data.is_empty() {
-        return Err(Error::usage("there is no data variable to make an image of"));
+        return Err(no_data(dataset));
     }
     let mut images =
         Dataset { file_format: dataset.file_format, ..Dataset::new(dataset.location.clone(), dataset.format) };
@@ -82,6 +82,21 @@ pub(in crate::ops::pyramid) fn from_arrays(context: &mut Context, dataset: &Data
         add_groups(&mut images, dataset, split(new).0);
     }
     Ok(images)
+}
+
+/// The error for a dataset with no data variable, which names an array that looks like an image.
+fn no_data(dataset: &Dataset) -> Error {
+    let is_like_image = |own: &Variable| own.dims.len() >= 2 && matches!(own.role, Role::Other | Role::Classes);
+    Error::usage(match dataset.members().find(|(_, own)| is_like_image(own)) {
+        Some((path, own)) if own.cf.is_some() => format!(
+            "{path:?} holds bools, flags or times, and is on no map; for an image of its stored numbers, give IN/{path} as IN"
+        ),
+        Some((path, own)) => format!(
+            "{path:?} holds {}, and a TIFF or a pyramid only numbers; write NetCDF, which stores times as numbers, and convert that",
+            own.encoding.element.name()
+        ),
+        None => "there is no data variable to make an image of".to_owned(),
+    })
 }
 
 /// Adds the group at `path` and those above it, with the attributes that `old` has there.
