@@ -38,6 +38,7 @@ mod ops;
 mod output;
 mod plan;
 mod region;
+mod regrid;
 mod report;
 mod source;
 mod store;

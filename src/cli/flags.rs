@@ -16,6 +16,8 @@ use self::help::{EXAMPLES, EXIT};
 use crate::api::views::OutOfRange;
 use crate::ops::concat::Duplicates;
 use crate::output::format_names;
+use crate::regrid::Method;
+use crate::source::regridded::Merge;
 
 declare_flags! {
     #[derive(Parser)]
@@ -23,7 +25,7 @@ declare_flags! {
     #[command(override_usage = "zarr-convert [OPTIONS] IN... OUT")]
     #[command(disable_help_flag = true, max_term_width = 110, group(clap::ArgGroup::new("computes").multiple(true)))]
     pub(super) struct Flags {
-        /// Zarr stores or NetCDF, HDF5, TIFF or .npy files, or patterns such as 'img_z{z}.tif'; then the store or file to write, such as out.zarr, out.nc or 'day_{time:%Y%m%d}.tif', or - to print the result
+        /// Zarr stores, NetCDF, HDF5, TIFF or .npy files, STAC items, or patterns such as 'img_z{z}.tif'; then the store or file to write, such as out.zarr, out.nc or 'day_{time:%Y%m%d}.tif', or - to print the result
         #[arg(value_name = "IN... OUT", value_hint = clap::ValueHint::AnyPath)]
         pub paths: Vec<PathBuf>,
 
@@ -51,6 +53,34 @@ declare_flags! {
         #[arg(long, value_name = "WHICH", ignore_case = true, help_heading = "Many inputs")]
         #[effects(Decides(34))]
         pub duplicates: Option<Duplicates>,
+        /// Let a STAC document lead to assets under this folder or URL, outside its own folder; may repeat
+        #[arg(long, value_name = "PREFIX", help_heading = "Many inputs")]
+        pub follow: Vec<String>,
+
+        /// Put the inputs on the grid of this store or file
+        #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::AnyPath, help_heading = "Grids")]
+        #[effects(Decides(43), ReadsCoordinates)]
+        pub like: Option<PathBuf>,
+        /// Reproject to this CRS: EPSG:N, WKT, a file of WKT, or a PROJ string
+        #[arg(long, value_name = "CRS", allow_hyphen_values = true, help_heading = "Grids")]
+        #[effects(Decides(44), ReadsCoordinates)]
+        pub to_crs: Option<String>,
+        /// The size of the new pixels, in the CRS's unit [default: the finest input's]
+        #[arg(long, value_name = "R|RX,RY", allow_hyphen_values = true, help_heading = "Grids")]
+        #[effects(Decides(45), ReadsCoordinates)]
+        pub resolution: Option<String>,
+        /// The edges of the new grid, in the CRS's unit [default: round all the inputs]
+        #[arg(long, value_name = "W,S,E,N", allow_hyphen_values = true, help_heading = "Grids")]
+        #[effects(Decides(46), ReadsCoordinates)]
+        pub bounds: Option<String>,
+        /// How values get to the new grid, which alone is the finest input's [default: nearest for what may be classes, else bilinear, or mean to coarser pixels]
+        #[arg(long, value_name = "METHOD", ignore_case = true, help_heading = "Grids")]
+        #[effects(Decides(7), ReadsCoordinates)]
+        pub resample: Option<Method>,
+        /// Join the inputs in space, and take this value where they overlap
+        #[arg(long, value_name = "WHICH", ignore_case = true, help_heading = "Grids")]
+        #[effects(Decides(47), ReadsCoordinates)]
+        pub mosaic: Option<Merge>,
 
         /// The output's type, such as u8, i16, f32, bf16, complex64, int4 or float8_e4m3fn
         #[arg(long, value_name = "TYPE", help_heading = "Types")]
@@ -90,10 +120,6 @@ declare_flags! {
         #[arg(short, long, value_name = "NAME=PATH", requires = "computes", help_heading = "Expressions")]
         #[effects(Decides(6))]
         pub input: Vec<String>,
-        /// Let operands on grids of whole-number ratio meet on the finest
-        #[arg(long, value_name = "METHOD", ignore_case = true, requires = "computes", help_heading = "Expressions")]
-        #[effects(Decides(7))]
-        pub resample: Option<Resample>,
         /// Work on stored values, with no unpacking and no masking
         #[arg(long, conflicts_with_all = ["unpack", "in_nodata"], help_heading = "Expressions")]
         #[effects(Decides(8))]
@@ -219,7 +245,7 @@ declare_flags! {
         #[arg(long, help_heading = "Metadata")]
         #[effects(Decides(31), Stores(11))]
         pub history: bool,
-        /// Declare the inputs' CRS, as EPSG:N, WKT, a file of WKT, or none; nothing is reprojected
+        /// Declare the inputs' CRS, as for --to-crs, or none; nothing is reprojected
         #[arg(long, help_heading = "Metadata")]
         #[effects(Decides(23))]
         pub crs: Option<String>,
@@ -364,11 +390,6 @@ impl Flags {
 pub(super) enum Device {
     Cpu,
     Cuda,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub(super) enum Resample {
-    Nearest,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

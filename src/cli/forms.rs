@@ -58,7 +58,7 @@ pub(super) fn sizing(text: &str, may_be_none: bool) -> Result<Sizing> {
     Ok(Sizing::Named(named))
 }
 
-fn finite(text: &str) -> Result<f64> {
+pub(super) fn finite(text: &str) -> Result<f64> {
     Some(text.parse::<Number>()?.to_f64())
         .filter(|value| value.is_finite())
         .ok_or_else(|| Error::usage(format!("{text:?} is not finite")))
@@ -172,8 +172,11 @@ pub(super) fn crs(text: &str) -> Result<Option<String>> {
         return Ok(None);
     }
     let from_file = std::path::Path::new(text).is_file().then(|| std::fs::read_to_string(text)).transpose()?;
-    let wkt = crate::crs::wkt_of_text(from_file.as_deref().unwrap_or(text));
-    let why = "give a known EPSG:N, WKT, a file of WKT, or none; `gdalsrsinfo -o wkt` prints the WKT of any CRS";
+    let text = from_file.as_deref().unwrap_or(text);
+    let wkt =
+        crate::crs::wkt_of_text(text).or_else(|| crate::crs::wkt_of_proj_string(text.trim_start_matches('\u{feff}')));
+    let why =
+        "give a known EPSG:N, WKT, a PROJ string, or a file of one; `gdalsrsinfo -o wkt` prints the WKT of any CRS";
     wkt.map(Some).ok_or_else(|| Error::usage(why))
 }
 

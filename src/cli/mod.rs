@@ -3,6 +3,7 @@
 mod findings;
 mod flags;
 mod forms;
+mod grids;
 mod operations;
 mod output;
 mod preview;

@@ -16,13 +16,29 @@ use crate::expr::{Expression, Selection};
 use crate::job::FileOutput;
 use crate::ops::append::{CheckPacking, Fit, Grow, Orient};
 use crate::ops::{
-    ApplyLostMasks, ByLabel, Choose, CommandLine, Compute, CorrectTransforms, DeclareCrs, DescribeImage, DropLevels,
-    Each, Encode, History, ImageOrArrays, InNodata, LeaveOut, NameDimensions, Operation, Pack, Pyramid, Rename,
-    Rescale, SetAttribute, Transpose,
+    ApplyLostMasks, BeforeRegridding, ByLabel, Choose, CommandLine, Compute, CorrectTransforms, DeclareCrs,
+    DescribeImage, DropLevels, Each, Encode, History, ImageOrArrays, InNodata, LeaveOut, NameDimensions, Operation,
+    Pack, Pyramid, Rename, Rescale, SetAttribute, Transpose,
 };
 use crate::store::{is_array_name, without_secrets};
 
 type Operations = Vec<Box<dyn Operation>>;
+
+/// How inputs on different grids meet.
+#[derive(Clone, Copy)]
+pub(super) struct Gridding {
+    /// True if expressions stretch their operands by whole numbers.
+    pub stretches: bool,
+    /// True if the inputs are moved to one grid as they are opened.
+    pub moves: bool,
+}
+
+impl Gridding {
+    /// An operation that describes the inputs as they are stored.
+    fn on_inputs(self, operation: impl Operation + 'static) -> Box<dyn Operation> {
+        if self.moves { Box::new(BeforeRegridding(Box::new(operation))) } else { Box::new(operation) }
+    }
+}
 
 fn selection(flags: &Flags) -> Result<Option<Selection>> {
     let regions = (!flags.select.is_empty()).then(|| {
@@ -36,6 +52,7 @@ fn choosing_and_computing(
     flags: &Flags,
     [expressions, each]: [Arc<[Expression]>; 2],
     (out, is_exported): (Option<&Path>, bool),
+    gridding: Gridding,
     typed: &CommandLine,
 ) -> Result<Operations> {
     let mut selection = selection(flags)?;
@@ -43,8 +60,8 @@ fn choosing_and_computing(
         (!flags.sel.is_empty()).then(|| ByLabel::parse(&flags.sel, flags.nearest, typed.clone())).transpose()?;
     // Operands on several grids are selected once they have met on the finest.
     let later = Choose {
-        selection: selection.take_if(|_| flags.resample.is_some()),
-        by_label: by_label.take_if(|_| flags.resample.is_some()),
+        selection: selection.take_if(|_| gridding.stretches),
+        by_label: by_label.take_if(|_| gridding.stretches),
         ..Choose::default()
     };
     let is_selected_later = later.selection.is_some() || later.by_label.is_some();
@@ -66,9 +83,9 @@ fn choosing_and_computing(
         out: out.map_or("-".to_owned(), |out| without_secrets(&out.to_string_lossy())),
     }));
     if !in_nodata.is_empty() {
-        operations.push(Box::new(InNodata(in_nodata)));
+        operations.push(gridding.on_inputs(InNodata(in_nodata)));
     }
-    let (rule, resample, raw) = (rule(flags), flags.resample.is_some(), flags.raw);
+    let (rule, resample, raw) = (rule(flags), gridding.stretches, flags.raw);
     let compute = |expressions, is_printed| Compute { expressions, rule, resample, raw, is_printed, is_selected_later };
     if !expressions.is_empty() {
         operations.push(Box::new(compute(expressions, out.is_none())));
@@ -93,6 +110,7 @@ pub(super) fn operations(
     flags: &Flags,
     matches: &ArgMatches,
     (out, files): (Option<&Path>, Option<&FileOutput>),
+    gridding: Gridding,
     typed: &CommandLine,
 ) -> Result<Operations> {
     // A printed table has what its file would.
@@ -115,12 +133,17 @@ pub(super) fn operations(
     let is_copy = flags.select.is_empty() && flags.sel.is_empty() && !flags.computes() && flags.pyramid.is_none();
     operations.push(Box::new(CorrectTransforms { is_copy }));
     if let Some(wkt) = parsed("--crs", flags.crs.as_ref(), forms::crs)? {
-        operations.push(Box::new(DeclareCrs(wkt)));
+        operations.push(gridding.on_inputs(DeclareCrs(wkt)));
     }
     if flags.describes_image() {
         let sizes = parsed("--pixel-size", flags.pixel_size.as_ref(), forms::pixel_sizes)?.unwrap_or_default();
         let channels =
             flags.channels.iter().flat_map(|text| text.split(',')).map(|name| name.trim().to_owned()).collect();
+        let is_of_plane = |(name, ..): &(String, _, _)| gridding.moves && ["y", "x"].contains(&name.as_str());
+        let (of_plane, sizes): (Vec<_>, Vec<_>) = sizes.into_iter().partition(is_of_plane);
+        if !of_plane.is_empty() {
+            operations.push(gridding.on_inputs(DescribeImage { sizes: of_plane, channels: Vec::new() }));
+        }
         operations.push(Box::new(DescribeImage { sizes, channels }));
     }
     if !flags.drop.is_empty() {
@@ -130,9 +153,10 @@ pub(super) fn operations(
         operations.push(Box::new(Orient { dimension: name.clone(), selection: selection(flags)? }));
     }
     let is_unnamed = expressions.last().is_some_and(|last| last.name.is_none());
-    let arrays = choosing_and_computing(flags, [expressions.clone(), each.clone()], (out, files.is_some()), typed)?;
+    let arrays =
+        choosing_and_computing(flags, [expressions.clone(), each.clone()], (out, files.is_some()), gridding, typed)?;
     if is_unnamed && each.is_empty() && out.is_some() && flags.append.is_none() && flags.var.is_empty() {
-        let image = choosing_and_computing(flags, [each, expressions.clone()], (out, false), typed)?;
+        let image = choosing_and_computing(flags, [each, expressions.clone()], (out, false), gridding, typed)?;
         operations.push(Box::new(ImageOrArrays {
             image,
             arrays,

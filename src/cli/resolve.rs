@@ -8,7 +8,8 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches};
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::flags::{Device, Effect, Flags, deciding_ids, is_given};
-use super::{forms, operations, output, preview};
+use super::operations::Gridding;
+use super::{forms, grids, operations, output, preview};
 use crate::commit::{Safety, Share};
 use crate::dataset::Binding;
 use crate::job::Job;
@@ -51,7 +52,8 @@ fn opener(flags: &Flags, inputs: &[Input], output: Option<&Path>) -> Result<Open
         (_, true) => Credentials::Instance,
         _ => Credentials::Environment,
     };
-    let paths = || inputs.iter().map(|input| input.path.as_path());
+    let others = flags.like.as_deref().into_iter().chain(flags.follow.iter().map(Path::new));
+    let paths = || inputs.iter().map(|input| input.path.as_path()).chain(others.clone());
     let of_inputs =
         StoreAccess::parse(credentials, &flags.in_option, paths()).map_err(|error| error.at("--in-option"))?;
     let of_output =
@@ -132,9 +134,9 @@ pub(super) fn job(flags: &Flags, matches: &ArgMatches, typed: &CommandLine) -> R
         None if !Effect::MakesDimensions.applies(matches) => flags.append.clone(),
         dimension => dimension.clone(),
     };
-    if inputs.len() > 1 && !flags.computes() && !flags.inspects() && dimension.is_none() {
+    if inputs.len() > 1 && !flags.computes() && !flags.inspects() && dimension.is_none() && flags.mosaic.is_none() {
         return Err(Error::usage(format!(
-            "{} inputs need an --expr that combines them, or --concat DIM to join them; a path with spaces needs quotes",
+            "{} inputs need an --expr that combines them, or --concat DIM or --mosaic first to join them; a path with spaces needs quotes",
             inputs.len()
         )));
     }
@@ -153,9 +155,16 @@ pub(super) fn job(flags: &Flags, matches: &ArgMatches, typed: &CommandLine) -> R
     let surroundings = if files.is_some() { Surroundings::Coordinates } else { surroundings(matches) };
     let keeps_codecs =
         files.is_none() && flags.codec.as_ref().is_some_and(|text| text.trim().eq_ignore_ascii_case("keep"));
+    let regrid = grids::regrid(flags, &inputs)?;
+    let gridding = Gridding {
+        stretches: grids::stretches_operands(flags, &inputs),
+        moves: regrid.as_ref().is_some_and(|own| !own.is_optional),
+    };
     Ok(Job {
         opener: opener(flags, &inputs, output.as_deref())?,
         inputs,
+        regrid,
+        follow: flags.follow.clone(),
         opening: OpenOptions {
             surroundings,
             keeps_codecs,
@@ -177,7 +186,8 @@ pub(super) fn job(flags: &Flags, matches: &ArgMatches, typed: &CommandLine) -> R
                 .map(|(name, ..)| name)
                 .collect(),
         },
-        operations: operations::operations(flags, matches, (output.as_deref(), files.as_ref()), typed)?.into(),
+        operations: operations::operations(flags, matches, (output.as_deref(), files.as_ref()), gridding, typed)?
+            .into(),
         output,
         // Parts and --finalize share one command line, and only the latter has a result to draw.
         preview_side: (flags.preview.is_some() && flags.part.is_none()).then_some(preview::SAMPLE_SIDE),

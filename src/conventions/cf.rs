@@ -2,6 +2,7 @@
 
 pub(crate) mod axes;
 pub(crate) mod flags;
+pub(crate) mod projection;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;

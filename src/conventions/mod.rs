@@ -29,6 +29,7 @@ pub(crate) mod position;
 pub(crate) mod raster;
 pub(crate) mod references;
 mod registry;
+pub(crate) mod regridded;
 pub(crate) mod roles;
 pub(crate) mod space;
 pub(crate) mod structure;

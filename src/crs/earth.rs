@@ -64,7 +64,7 @@ const DATUM_ALIASES: [(&str, u32); 13] = [
     ("ordnancesurveyofgreatbritain1936", 4277), ("gda94", 4283), ("gda1994", 4283), ("ed50", 4230),
 ];
 
-fn datum_key(name: &str) -> String {
+pub(super) fn datum_key(name: &str) -> String {
     letters(&name.trim_start_matches("D_").replace('+', "plus")).replace("datum", "").replace("ensemble", "")
 }
 
@@ -101,6 +101,16 @@ impl Ellipsoid {
     pub fn parallel_of_scale(&self, scale: f64) -> f64 {
         let squared_eccentricity = 1.0 - (self.minor() / self.major).powi(2);
         ((1.0 - scale * scale) / (1.0 - scale * scale * squared_eccentricity)).sqrt().asin().to_degrees()
+    }
+
+    /// Whether this is the ellipsoid of a classical survey, which is placed to fit one region. Spheres and the
+    /// ellipsoids of satellites are centred on the Earth's mass.
+    pub(super) fn is_of_a_survey(&self) -> bool {
+        let is_listed = |&(_, name, major, inverse): &(&str, &str, f64, f64)| {
+            Self::new(name, major, inverse).is_some_and(|listed| self.is_near(&listed, 0.5))
+        };
+        let is_far = (self.major - ELLIPSOIDS[0].2).abs() > 150.0;
+        self.inverse_flattening != 0.0 && (is_far || ELLIPSOIDS[2..].iter().any(is_listed))
     }
 
     /// Whether both axes agree to within `tolerance` metres.

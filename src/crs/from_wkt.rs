@@ -80,6 +80,34 @@ pub(super) fn directions(crs: &Wkt) -> Vec<String> {
     found
 }
 
+/// The horizontal part of any WKT: also of a compound CRS, a rotated pole, or one that GDAL defines by a PROJ string.
+pub(super) fn of_text(text: &str) -> Option<Horizontal> {
+    let whole = Wkt::parse(text)?;
+    let crs = match whole.is(&["COMPD_CS", "COMPOUNDCRS"]) {
+        true => whole.children.first()?,
+        false => &whole,
+    };
+    let of_proj_string = || {
+        let extension = crs.child(&["EXTENSION"]).filter(|extension| extension.name() == "PROJ4")?;
+        of_text(&super::wkt_of_proj_string(extension.values.get(1)?)?)
+    };
+    horizontal(crs).or_else(|| rotated(crs, text)).or_else(of_proj_string)
+}
+
+/// A rotated pole in WKT 2, by the convention of CF, GRIB or PROJ.
+fn rotated(crs: &Wkt, text: &str) -> Option<Horizontal> {
+    crs.child(&["DERIVINGCONVERSION"])?;
+    let pole = super::Crs::from_text(text)?.pole?;
+    let values = [Term::Latitude, Term::Longitude, Term::GridAngle].into_iter().zip(pole).collect();
+    // GRIB's angle of rotation has the other sign, and writers disagree on it.
+    if pole[2] != 0.0 && letters(text).contains("axisrotation") {
+        return None;
+    }
+    let conversion = Some(Conversion::Known(Projection::new(Method::RotatedPole, values)?));
+    let (earth, unit) = (earth(crs.child(GEOGRAPHIC)?)?, axis_unit(crs)?);
+    Some(Horizontal { name: crs.name().to_owned(), code: None, earth, conversion, unit, odd_axes: Vec::new() })
+}
+
 pub(super) fn horizontal(crs: &Wkt) -> Option<Horizontal> {
     if crs.is(&["BOUNDCRS"]) {
         return bound(crs);

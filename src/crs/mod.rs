@@ -5,6 +5,7 @@
 //! projections. Where neither is known, they must have the same text.
 
 mod citation;
+mod datum;
 mod earth;
 mod epsg;
 mod from_wkt;
@@ -13,6 +14,7 @@ pub(crate) mod keys;
 mod methods;
 mod parse;
 mod proj_string;
+mod projector;
 mod projjson;
 mod system;
 #[cfg(test)]
@@ -30,6 +32,7 @@ pub(crate) use self::epsg::{wkt_of_code, wkt_of_text};
 pub(crate) use self::geo_keys::{GeoKeyTags, geo_keys};
 pub(crate) use self::methods::{Method, Term};
 pub(crate) use self::proj_string::wkt_of_proj_string;
+pub(crate) use self::projector::{NOWHERE, Point, Projector, Transformer};
 pub(crate) use self::projjson::wkt_of_projjson;
 pub(crate) use self::system::{Projection, System};
 pub(crate) use self::to_wkt::with_heights;

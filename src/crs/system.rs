@@ -1,6 +1,7 @@
 //! A horizontal CRS that is understood in full. Angles are in degrees and lengths in metres.
 
 use super::earth::Earth;
+use super::from_wkt::{self, Conversion};
 use super::methods::{Method, Term};
 
 #[derive(Clone, Debug)]
@@ -15,8 +16,21 @@ pub(crate) struct System {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Projection {
-    pub(super) method: Method,
+    pub method: Method,
     values: Vec<(Term, f64)>,
+}
+
+impl System {
+    /// `None` unless the WKT is understood in full, and its axes run east and north.
+    pub fn of_wkt(text: &str) -> Option<Self> {
+        let crs = from_wkt::of_text(text).filter(|crs| crs.odd_axes.is_empty())?;
+        let projection = match crs.conversion {
+            None => None,
+            Some(Conversion::Known(projection)) => Some(projection),
+            Some(Conversion::Other(..)) => return None,
+        };
+        Some(Self { name: crs.name, earth: crs.earth, projection, unit: crs.unit })
+    }
 }
 
 impl Projection {
@@ -55,7 +69,7 @@ impl Projection {
         Self::new(Method::TransverseMercator, values).filter(|_| zone.fract() == 0.0 && (1.0..=60.0).contains(&zone))
     }
 
-    pub(super) fn value(&self, term: Term) -> f64 {
+    pub fn value(&self, term: Term) -> f64 {
         value_of(&self.values, term)
     }
 

@@ -16,7 +16,6 @@ impl AttributeTypes {
     }
 
     /// The type of an attribute that still has its file's value.
-    #[cfg_attr(not(feature = "netcdf"), allow(dead_code))]
     pub fn of(&self, key: &str, value: &Value) -> Option<DType> {
         self.0.iter().find(|(own, stated, _)| own == key && stated == value).map(|(.., dtype)| *dtype)
     }

@@ -252,7 +252,7 @@ pub(super) fn broadcast(compiler: &mut Compiler, mut values: Vec<Value>) -> Resu
             let divides = may_stretch && dim.len > 0 && dims[place].len.is_multiple_of(dim.len);
             if dim.len != dims[place].len && !(divides && compiler.resample) {
                 let hint = match (divides, may_stretch) {
-                    (true, _) => "; --resample nearest puts them on the finer grid, and --like will on any",
+                    (true, _) => "; --resample nearest puts them on the finer grid, and --like on any",
                     (_, false) if compiler.resample => {
                         "; --resample stretches no bands, and only the last two dimensions of a smaller operand without names"
                     }

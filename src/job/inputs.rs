@@ -1,18 +1,20 @@
 //! Finds and opens a job's inputs, and joins those that `--concat` or a pattern's fields make one.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rayon::prelude::*;
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::index::HeaderIndex;
 use crate::dataset::{Binding, Dataset};
 use crate::exec::{Monitor, PhaseShare, share_of};
 use crate::ops::concat::{Concat, Open, VARIABLE_FIELD};
+use crate::ops::regrid::Regrid;
 use crate::ops::{Context, Operation};
 use crate::source::pattern::{FieldValue, Match, Pattern};
-use crate::source::{self, Headers, OpenOptions, Surroundings};
+use crate::source::{self, Headers, OpenOptions, Surroundings, stac};
 use crate::store::{Location, Opener, without_secrets};
 
 /// Fewer files than this are opened by every part.
@@ -30,6 +32,9 @@ pub(crate) struct Opening<'a> {
     pub opener: &'a Opener,
     pub options: OpenOptions,
     pub concat: &'a Concat,
+    pub regrid: Option<&'a Regrid>,
+    /// The prefixes outside its own folder to which a document may lead.
+    pub follow: &'a [String],
     pub operations: &'a Arc<[Box<dyn Operation>]>,
     /// The output. No pattern matches it, and no link of an input may lead into it.
     pub out: Option<&'a Location>,
@@ -41,11 +46,12 @@ pub(crate) struct Opening<'a> {
 }
 
 /// Inputs that become one dataset.
-struct Batch {
-    fields: Vec<String>,
-    matches: Vec<Match>,
-    binding: Option<Binding>,
-    is_joined: bool,
+#[derive(Clone)]
+pub(super) struct Batch {
+    pub fields: Vec<String>,
+    pub matches: Vec<Match>,
+    pub binding: Option<Binding>,
+    pub is_joined: bool,
 }
 
 impl Batch {
@@ -58,7 +64,12 @@ impl Opening<'_> {
     /// Opens the inputs. Also returns whether so many files are joined that indexing them is a phase.
     pub fn open(&self, context: &mut Context, inputs: &[Input]) -> Result<(Vec<Dataset>, bool)> {
         let (mut datasets, batches) = (Vec::new(), self.batches(inputs)?);
-        let has_index = batches.iter().any(Batch::has_index);
+        if let Some(flags) = self.regrid
+            && let Some(datasets) = self.open_regridded(context, flags, &batches)?
+        {
+            return Ok((datasets, false));
+        }
+        let has_index = self.regrid.is_none() && batches.iter().any(Batch::has_index);
         for batch in batches {
             let index = self.index_of(&batch).map(HeaderIndex::open).transpose()?;
             let Batch { fields, matches, binding, is_joined } = batch;
@@ -85,7 +96,7 @@ impl Opening<'_> {
 
     /// Opens one share of the files, and stores what that read. False if the job has no such phase.
     pub fn write_index(&self, inputs: &[Input], PhaseShare { index, count, .. }: PhaseShare) -> Result<bool> {
-        let batches = self.batches(inputs)?;
+        let batches = if self.regrid.is_some() { Vec::new() } else { self.batches(inputs)? };
         for (batch, folder) in batches.iter().filter_map(|batch| Some((batch, self.index_of(batch)?))) {
             let (own, headers) =
                 (share_of(batch.matches.len() as u64, (index, count), 0), Arc::new(Headers::recording()));
@@ -111,24 +122,33 @@ impl Opening<'_> {
         self.out.and_then(Location::path)
     }
 
-    /// Groups the inputs into batches. Under `--concat` all the inputs without a name are one batch. Otherwise each
-    /// input is a batch, and so is a pattern with fields.
+    /// Groups the inputs into batches. Under `--concat` or `--mosaic` all the inputs without a name are one batch.
+    /// Otherwise each input is a batch, and so is a pattern with fields, or a STAC document.
     fn batches(&self, inputs: &[Input]) -> Result<Vec<Batch>> {
         let (mut batches, has_dimension) = (Vec::<Batch>::new(), self.concat.dimension.is_some());
+        let merges = self.regrid.is_some_and(|flags| flags.merge.is_some());
         for (number, Input { path, binding }) in inputs.iter().enumerate() {
             let pattern = Pattern::parse(path)?;
-            let (fields, matches) = match &pattern {
+            let (mut fields, mut matches) = match &pattern {
                 Some(pattern) => (pattern.fields.clone(), self.without_output(pattern.expand(self.opener)?, path)?),
-                None => (Vec::new(), vec![Match { path: path.clone(), values: Vec::new() }]),
+                None => (Vec::new(), vec![Match { path: path.clone(), values: Vec::new(), asset: None }]),
             };
+            if fields.is_empty() && matches.iter().all(|found| stac::is_document(&found.path)) {
+                let assets = matches.par_iter().map(|found| stac::read(self.opener, &found.path, self.follow));
+                matches = assets.collect::<Result<Vec<_>>>()?.concat();
+                fields = stac::FIELDS.map(str::to_owned).into();
+            }
             let is_apart = binding.is_some() || (self.concat.spares_last && number + 1 == inputs.len());
             let is_joined = !fields.is_empty() || (has_dimension && (!is_apart || pattern.is_some()));
-            match batches.first_mut().filter(|first| has_dimension && !is_apart && first.binding.is_none()) {
+            match batches.first_mut().filter(|first| (has_dimension || merges) && !is_apart && first.binding.is_none())
+            {
                 Some(first) if first.fields == fields => first.matches.extend(matches),
                 Some(_) => {
-                    return Err(Error::usage("patterns that --concat joins need the same fields, in the same order"));
+                    return Err(Error::usage("patterns that are joined need the same fields, in the same order"));
                 }
-                None if is_joined => batches.push(Batch { fields, matches, binding: binding.clone(), is_joined }),
+                None if is_joined || merges => {
+                    batches.push(Batch { fields, matches, binding: binding.clone(), is_joined })
+                }
                 None if binding.is_some() && matches.len() > 1 => {
                     return Err(Error::usage(format!(
                         "-i: its pattern matches {} inputs; add --concat DIM to join them",
@@ -159,7 +179,7 @@ impl Opening<'_> {
     }
 
     /// Leaves out the inputs whose `{var}` no flag wants. They may be on another grid, as a scene's other bands are.
-    fn wanted_matches(&self, fields: &[String], mut matches: Vec<Match>) -> Result<Vec<Match>> {
+    pub(super) fn wanted_matches(&self, fields: &[String], mut matches: Vec<Match>) -> Result<Vec<Match>> {
         let Some(field) = fields.iter().position(|field| field == VARIABLE_FIELD) else { return Ok(matches) };
         let name = |found: &Match| match &found.values[field] {
             FieldValue::Text(name) => Some(name.clone()),
@@ -170,7 +190,7 @@ impl Opening<'_> {
         })?;
         self.operations.iter().try_for_each(|operation| operation.narrow_names(&mut names))?;
         matches.retain(|found| name(found).is_some_and(|name| names.contains(&name)));
-        Ok(matches)
+        matches.iter().find_map(|found| found.asset.as_ref()?.refusal.clone()).map_or(Ok(matches), Err)
     }
 
     fn join(
@@ -182,26 +202,40 @@ impl Opening<'_> {
         progress: impl Fn(usize) -> Result<()>,
     ) -> Result<Dataset> {
         let matches = self.wanted_matches(fields, matches)?;
+        let (open, total) = (self.opener_of(&matches, headers, true), matches.len());
+        self.concat
+            .join(context, fields, matches, open, |done| progress(done).and_then(|()| self.monitor.opened(done, total)))
+    }
+
+    /// What opens one of `matches` on its own, and applies the operations that come before a join.
+    pub(super) fn opener_of<'m>(
+        &self,
+        matches: impl IntoIterator<Item = &'m Match>,
+        headers: Option<Arc<Headers>>,
+        is_joined: bool,
+    ) -> Open {
+        let assets = matches.into_iter().filter_map(|found| Some((found.path.clone(), found.asset.clone()?)));
+        let assets = HashMap::<_, _>::from_iter(assets);
         let (opener, operations, replaced) = (self.opener.clone(), self.operations.clone(), self.replaced());
         let (options, out) = (
             OpenOptions { surroundings: Surroundings::Coordinates, names_axes: self.concat.names_axes, ..self.options },
-            self.out.cloned(),
+            self.out.cloned().filter(|_| is_joined),
         );
-        let open: Open = Arc::new(move |path| {
+        Arc::new(move |path| {
             let mut context = Context::default();
-            let dataset =
+            let mut dataset =
                 source::open(&mut context.sources, &opener, path, replaced.clone(), options, headers.as_ref())?;
             if let Some(out) = out.as_ref().filter(|out| dataset.location.is_within(out)) {
                 let why = "is among the inputs that are joined; to add to a store, use --append";
                 return Err(Error::usage(format!("the output {out} {why}")));
             }
+            if let Some(asset) = assets.get(path) {
+                dataset = asset.describe(dataset)?;
+            }
             let dataset = operations
                 .iter()
                 .try_fold(dataset, |dataset, operation| operation.before_joining(&mut context, dataset))?;
             Ok((context, dataset))
-        });
-        let total = matches.len();
-        self.concat
-            .join(context, fields, matches, open, |done| progress(done).and_then(|()| self.monitor.opened(done, total)))
+        })
     }
 }

@@ -8,6 +8,7 @@ mod index;
 pub(crate) mod inputs;
 mod open;
 mod preview;
+mod regrid;
 mod rules;
 mod scans;
 
@@ -24,6 +25,7 @@ use crate::exec::{Effort, Monitor};
 use crate::ops::Operation;
 use crate::ops::append::Fit;
 use crate::ops::concat::Concat;
+use crate::ops::regrid::Regrid;
 use crate::output::{FileFlags, FileRegistration, Layout, NamePattern};
 use crate::report::{Bytes, Report, Seconds};
 use crate::source::OpenOptions;
@@ -38,6 +40,10 @@ pub struct Job {
     pub(crate) inputs: Vec<Input>,
     pub(crate) opening: OpenOptions,
     pub(crate) concat: Concat,
+    /// Set if the inputs are put on another grid.
+    pub(crate) regrid: Option<Regrid>,
+    /// The prefixes of `--follow`.
+    pub(crate) follow: Vec<String>,
     /// The dimension or coordinate of `--append`.
     pub(crate) append: Option<String>,
     /// How appended values are cast.

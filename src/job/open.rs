@@ -61,6 +61,8 @@ pub(super) fn opening<'a>(job: &'a Job, destination: Option<&'a Destination>, mo
         opener: &job.opener,
         options: OpenOptions { surroundings, ..job.opening },
         concat: &job.concat,
+        regrid: job.regrid.as_ref(),
+        follow: &job.follow,
         operations: &job.operations,
         out: destination.map(|destination| &destination.out),
         index,

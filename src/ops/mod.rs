@@ -10,10 +10,12 @@ mod encode;
 pub(crate) mod export;
 mod metadata;
 mod pyramid;
+pub(crate) mod regrid;
 mod scan;
 mod selection;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
 pub(crate) use align::{Meeting, Mismatch, Placement, align};
 pub(crate) use compute::image_or_arrays::ImageOrArrays;
@@ -39,11 +41,12 @@ pub(crate) use selection::by_position::check_dimensions;
 pub(crate) use selection::choose::Choose;
 pub(crate) use selection::leave_out::LeaveOut;
 pub(crate) use selection::sample::sample;
-use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::error::{Error, Result};
 
 use crate::dataset::Dataset;
 use crate::expr::Graph;
 use crate::source::Sources;
+use crate::source::regridded::Caches;
 
 /// One step from a job's inputs to its result. After the last, one dataset is left.
 pub(crate) trait Operation: Send + Sync {
@@ -62,6 +65,27 @@ pub(crate) trait Operation: Send + Sync {
     /// Applies the operation to the attributes of a store that is appended to.
     fn set_attributes(&self, _context: &mut Context, _store: &mut Dataset) -> Result<()> {
         Ok(())
+    }
+}
+
+/// An operation that describes the inputs, and would be untrue of them once they are on another grid.
+pub(crate) struct BeforeRegridding(pub Box<dyn Operation>);
+
+impl Operation for BeforeRegridding {
+    fn apply(&self, _: &mut Context, datasets: Vec<Dataset>) -> Result<Outcome> {
+        Ok(Outcome::Ready(datasets))
+    }
+
+    fn before_joining(&self, context: &mut Context, dataset: Dataset) -> Result<Dataset> {
+        applied(&*self.0, context, dataset)
+    }
+}
+
+/// Applies an operation that needs no scan to one dataset.
+pub(crate) fn applied(operation: &dyn Operation, context: &mut Context, dataset: Dataset) -> Result<Dataset> {
+    match operation.apply(context, vec![dataset])? {
+        Outcome::Ready(mut datasets) if datasets.len() == 1 => Ok(datasets.remove(0)),
+        _ => Err(Error::usage("the result cannot be arranged without reading its values")),
     }
 }
 
@@ -109,6 +133,10 @@ pub(crate) struct Context {
     pub renamed_files: HashMap<String, String>,
     /// The method that made each new level of a pyramid, by its path.
     pub methods: HashMap<String, String>,
+    /// The methods that move each variable to another grid, by its name.
+    pub resampling: BTreeMap<String, String>,
+    /// What the sources on a new grid keep between tiles. It gets the memory that the passes leave.
+    pub caches: Option<Arc<Caches>>,
     /// The range of each channel that `--rescale` has mapped from, by the path of the image.
     pub rescaled: HashMap<String, Vec<(f64, f64)>>,
 }

@@ -12,7 +12,7 @@ mod results;
 pub(crate) mod schedule;
 mod summary;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -119,6 +119,8 @@ pub(crate) struct PhysicalPlan {
     pub warnings: BTreeSet<String>,
     /// The method that makes each lower level, by its path.
     methods: HashMap<String, String>,
+    /// The method that moves each variable to another grid, by its name.
+    resampling: BTreeMap<String, String>,
 }
 
 impl PhysicalPlan {
@@ -146,6 +148,7 @@ pub(crate) fn plan(context: &Context, dataset: &Dataset, extras: &Extras, settin
         format: settings.format.clone(),
         warnings: context.warnings.clone(),
         methods: context.methods.clone(),
+        resampling: context.resampling.clone(),
         ..PhysicalPlan::default()
     };
     let mut planner = Planner::new(context, settings);

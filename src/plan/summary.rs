@@ -53,11 +53,12 @@ pub(crate) fn report(plan: &PhysicalPlan, settings: &Settings) -> Report {
             chunks_skipped: output.chunk_count().saturating_sub(written),
             counts: None,
             max_error: None,
-            method: plan.methods.get(&output.path).cloned(),
+            method: plan.methods.get(&output.path).or(plan.resampling.get(&output.path)).cloned(),
         }
     });
     Report {
         arrays: arrays.collect(),
+        resampling: plan.resampling.clone(),
         memory: Memory { planned: plan.memory, peak: None },
         device: if plan.passes.iter().any(Pass::is_on_gpu) { "cuda" } else { "cpu" },
         warnings: plan.warnings.iter().cloned().collect(),

@@ -2,6 +2,8 @@
 
 pub(crate) mod print;
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 /// The figures of one run. It serialises to what `--json` prints; a plan's has no measured figures.
@@ -13,6 +15,9 @@ pub struct Report {
     /// Each file written, if the output is not Zarr.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<String>,
+    /// The method that moved each variable of the inputs to another grid, by its name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub resampling: BTreeMap<String, String>,
     /// Time taken.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seconds: Option<Seconds>,
@@ -70,6 +75,7 @@ impl Report {
         Self {
             arrays: Vec::new(),
             files: Vec::new(),
+            resampling: BTreeMap::new(),
             seconds: None,
             bytes: None,
             memory: Memory { planned: 0, peak: None },
@@ -93,6 +99,7 @@ impl Report {
             |pass: PassReport| PassReport { needs: pass.needs.iter().map(|place| place + offset).collect(), ..pass };
         self.passes.extend(other.passes.into_iter().map(moved));
         self.arrays.extend(other.arrays);
+        self.resampling.extend(other.resampling);
         self.memory.planned = self.memory.planned.max(other.memory.planned);
         self.device = if other.device == "cpu" { self.device } else { other.device };
         self.warnings.extend(other.warnings);
@@ -127,7 +134,7 @@ pub struct ArrayReport {
     /// The largest error that packing made.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_error: Option<f64>,
-    /// The method that made a lower level of a pyramid.
+    /// The method that made a lower level of a pyramid, or moved the array to another grid.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub method: Option<String>,
 }

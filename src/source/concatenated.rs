@@ -19,8 +19,8 @@ use crate::zarr::ChunkReader;
 use crate::zarr::format::ArrayMeta;
 
 /// The most inputs that are held open, and the memory that each takes.
-const MOST_OPEN: usize = 128;
-const OPEN_BYTES: u64 = 192 << 10;
+pub(crate) const MOST_OPEN: usize = 128;
+pub(crate) const OPEN_BYTES: u64 = 192 << 10;
 /// The memory that is kept for each variable of each input.
 const PIECE_BYTES: u64 = 1 << 10;
 /// Where inputs are chunked in different ways, a chunk that covers theirs is cut down to this size.
@@ -245,6 +245,7 @@ impl Concatenated {
                 .saturating_add(OPEN_BYTES)
                 .saturating_mul(count.min(MOST_OPEN as u64))
                 .saturating_add(count * PIECE_BYTES),
+            work: pieces().map(|piece| piece.cost.work).fold(1.0, f64::max),
         };
         Self { location, meta, inputs, arrangement, layout, cost, is_mingled }
     }

@@ -13,7 +13,9 @@ mod packed;
 pub(crate) mod pattern;
 mod positions;
 mod rectilinear;
+pub(crate) mod regridded;
 mod scratch;
+pub(crate) mod stac;
 mod tiff;
 mod view;
 mod windowed;
@@ -123,6 +125,14 @@ pub(crate) struct ReadCost {
     pub decode_memory: u64,
     /// The bytes that the source keeps for all workers, until [`ChunkSource::release`].
     pub cache_memory: u64,
+    /// The bytes that are decoded or computed for each byte of a chunk.
+    pub work: f64,
+}
+
+impl ReadCost {
+    /// The cost of chunks that lie decoded in memory.
+    pub const IN_MEMORY: Self =
+        Self { medium: Medium::Cache, is_raw: true, decode_memory: 0, cache_memory: 0, work: 1.0 };
 }
 
 /// How an array of another format than Zarr is stored in its file.

@@ -2,11 +2,13 @@
 
 use std::cmp::Ordering;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rayon::prelude::*;
 use regex::Regex;
 use zarr_convert_kernels::error::{Error, Result};
 
+use super::stac::Asset;
 use crate::store::{Depth, Opener, is_stray, is_url, join, without_secrets};
 use crate::time::calendar::{Calendar, Date};
 use crate::time::dates::{DAY, HOUR, Instant, MINUTE, SECOND};
@@ -28,6 +30,8 @@ pub(crate) struct Match {
     pub path: PathBuf,
     /// One value for each field of the pattern.
     pub values: Vec<FieldValue>,
+    /// What a STAC item says of the input, if it is an asset.
+    pub asset: Option<Arc<Asset>>,
 }
 
 /// A field's place, and the letter of its part of a date.
@@ -164,11 +168,11 @@ impl Pattern {
         let mut matches = Vec::new();
         for (path, texts) in found {
             let values = (0..self.fields.len()).map(|field| self.value(field, &texts)).collect::<Result<Option<_>>>();
-            matches.extend(
-                values
-                    .map_err(|error| error.at(without_secrets(&path)))?
-                    .map(|values| Match { path: (path + &self.query).into(), values }),
-            );
+            matches.extend(values.map_err(|error| error.at(without_secrets(&path)))?.map(|values| Match {
+                path: (path + &self.query).into(),
+                values,
+                asset: None,
+            }));
         }
         if matches.is_empty() { Err(Error::data("nothing matches this pattern").at(&self.typed)) } else { Ok(matches) }
     }

@@ -3,7 +3,7 @@
 use zarr_convert_kernels::error::Result;
 use zarr_convert_kernels::kernel::Buffer;
 
-use super::{ChunkLayout, ChunkSource, Medium, ReadCost};
+use super::{ChunkLayout, ChunkSource, ReadCost};
 use crate::dataset::Edges;
 use crate::zarr::ChunkReader;
 
@@ -32,7 +32,7 @@ impl ChunkSource for Positions {
     }
 
     fn read_cost(&self) -> ReadCost {
-        ReadCost { medium: Medium::Cache, is_raw: true, decode_memory: 0, cache_memory: 0 }
+        ReadCost::IN_MEMORY
     }
 
     fn fetch(&self, _: &[u64], _: &mut ChunkReader, _: &mut Buffer) -> Result<bool> {

@@ -164,7 +164,7 @@ impl ChunkSource for Scratch {
             None if self.is_cached => Medium::Cache,
             None => Medium::SpillDisk,
         };
-        ReadCost { medium, is_raw: true, decode_memory: 0, cache_memory: 0 }
+        ReadCost { medium, is_raw: true, decode_memory: 0, cache_memory: 0, work: 1.0 }
     }
 
     fn fetch(&self, chunk: &[u64], _reader: &mut ChunkReader, out: &mut Buffer) -> Result<bool> {

@@ -31,7 +31,7 @@ pub(super) struct ChunkOverlap {
 
 impl ChunkOverlap {
     /// Where the overlap starts in a buffer that holds `whole`.
-    fn start_in(&self, whole: &[Range<u64>], strides: &[isize]) -> usize {
+    pub fn start_in(&self, whole: &[Range<u64>], strides: &[isize]) -> usize {
         self.region
             .iter()
             .zip(whole)

@@ -186,12 +186,12 @@ impl ChunkSource for WindowedSource {
     }
 
     fn read_cost(&self) -> ReadCost {
-        let mut cost = ReadCost { medium: Medium::Cache, is_raw: false, decode_memory: 0, cache_memory: 0 };
+        let mut cost = ReadCost { medium: Medium::Cache, is_raw: false, decode_memory: 0, cache_memory: 0, work: 1.0 };
         // While windows are copied, the tile's own buffer holds each decoded chunk of an argument.
         let lent = if self.tiling.is_chunkwise { 0 } else { self.layout.chunk_bytes() };
         for ArgumentSource { source, .. } in &self.args {
             let own = source.read_cost();
-            cost.medium = cost.medium.max(own.medium);
+            (cost.medium, cost.work) = (cost.medium.max(own.medium), cost.work.max(own.work));
             let decoded = source.layout().chunk_bytes().saturating_sub(lent);
             cost.decode_memory = cost.decode_memory.max(own.decode_memory.saturating_add(decoded));
             cost.cache_memory = cost.cache_memory.saturating_add(own.cache_memory);

@@ -36,6 +36,7 @@ impl ZarrSource {
             is_raw,
             decode_memory: if is_raw { 0 } else { buffers.into_iter().fold(0, u64::saturating_add) },
             cache_memory: Array::cache_memory(meta),
+            work: 1.0,
         }
     }
 }

@@ -27,7 +27,7 @@ impl ChunkSource for Uneven {
     }
 
     fn read_cost(&self) -> ReadCost {
-        ReadCost { medium: Medium::Files, is_raw: true, decode_memory: 0, cache_memory: 0 }
+        ReadCost { medium: Medium::Files, is_raw: true, decode_memory: 0, cache_memory: 0, work: 1.0 }
     }
 
     fn fetch(&self, _: &[u64], _: &mut ChunkReader, _: &mut Buffer) -> Result<bool> {

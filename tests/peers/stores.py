@@ -1,6 +1,7 @@
 """The fixture stores, and what xarray, GDAL and ome-zarr-models see in a store."""
 
 import json
+import os
 import subprocess
 import warnings
 from pathlib import Path
@@ -53,7 +54,12 @@ def files(path):
 
 def gdal(program, *args):
     """What one of GDAL's programs prints. It may not complain."""
-    done = subprocess.run([program, *map(str, args)], check=False, capture_output=True, text=True, timeout=120)
+    env = None
+    # .ci/run has a second GDAL for the NetCDF driver.
+    if (prefix := os.environ.get("GDAL_WITH_NETCDF")) and any(str(arg).endswith(".nc") for arg in args):
+        program, env = f"{prefix}/bin/{program}", os.environ | {"PROJ_DATA": f"{prefix}/share/proj"}
+    command = [program, *map(str, args)]
+    done = subprocess.run(command, check=False, capture_output=True, text=True, timeout=120, env=env)
     assert done.returncode == 0 and "ERROR" not in done.stderr, done.stderr
     return done.stdout
 

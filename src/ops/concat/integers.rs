@@ -31,7 +31,7 @@ fn usual_marker(dtype: DType) -> Option<Number> {
 
 /// The encoding for inputs that hold unpacked integers, if some may be missing. Its marker is valid in no input, if
 /// need be in a wider type. 64 bits have none, so they take the first marker, and a valid value on it is an error.
-pub(super) fn common_encoding(all: &[&CfEncoding], gaps: Gaps) -> Option<CfEncoding> {
+pub(in crate::ops) fn common_encoding(all: &[&CfEncoding], gaps: Gaps) -> Option<CfEncoding> {
     let dtype = all.iter().map(|cf| cf.dtype.ordinary()).reduce(DType::promote)?;
     let is_marked = all.iter().any(|cf| cf.marks_missing());
     let has_gaps = matches!(gaps, Gaps::Missing | Gaps::InPicture);

@@ -32,7 +32,7 @@ pub(super) struct InputEncoding<'a> {
 
 /// What the positions hold that no input has.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Gaps {
+pub(in crate::ops) enum Gaps {
     /// There are no such positions.
     None,
     Missing,
@@ -67,7 +67,7 @@ fn conversion(
     })
 }
 
-fn exact() -> CastRule {
+pub(in crate::ops) fn exact() -> CastRule {
     CastRule { exact: true, ..CastRule::default() }
 }
 
@@ -99,7 +99,7 @@ fn set_conversions(
 }
 
 /// Makes the joined variable hold plain values of `dtype`. `fill` is what a gap reads as.
-fn retype(
+pub(in crate::ops) fn retype(
     variable: &mut Variable,
     meta: &mut ArrayMeta,
     dtype: DType,

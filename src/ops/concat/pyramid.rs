@@ -48,7 +48,7 @@ pub(super) fn has_images(dataset: &Dataset) -> bool {
 }
 
 /// Whether a variable is a level of a label image, which holds integers, and 0 where nothing is labelled.
-pub(super) fn is_label(variable: &Variable) -> bool {
+pub(in crate::ops) fn is_label(variable: &Variable) -> bool {
     variable.pyramid.as_ref().is_some_and(|level| level.is_label)
 }
 

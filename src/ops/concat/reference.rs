@@ -23,7 +23,7 @@ use crate::source::{Column, Sources};
 use crate::store::split;
 use crate::time::units::TimeUnits;
 
-const ON_ONE_GRID: &str = "regrid one first, as --like will do, or write each to a store of its own";
+const ON_ONE_GRID: &str = "to put them on one grid, add --like with one of them, or --mosaic first";
 
 pub(crate) struct Reference {
     pub variable: Arc<Variable>,

@@ -104,7 +104,7 @@ fn is_zero(graph: &mut Graph, node: Node) -> Result<NodeId> {
     nodes::compare(graph, Compare::Equal, values, zero)
 }
 
-fn is_masked(graph: &mut Graph, variable: &Variable, mask: &Variable) -> Result<NodeId> {
+pub(crate) fn is_masked(graph: &mut Graph, variable: &Variable, mask: &Variable) -> Result<NodeId> {
     let dims = &variable.dims;
     let index = |own: &Dimension| {
         let place = dims.iter().position(|dim| dim.name == own.name && dim.len == own.len)?;

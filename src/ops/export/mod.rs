@@ -10,7 +10,7 @@ mod table;
 
 use std::sync::Arc;
 
-use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::error::Result;
 
 pub(crate) use self::coordinates::{labels, listed, name_dimensions};
 #[cfg(feature = "netcdf")]
@@ -23,7 +23,7 @@ pub(crate) use self::raster::{Raster, is_masked_picture, raster};
 pub(crate) use self::rotation::with_rotations;
 pub(crate) use self::table::{Table, TableColumn, table};
 pub(crate) use super::pyramid::is_map;
-use super::{Context, DropLevels, Operation, Outcome};
+use super::{Context, DropLevels, applied};
 use crate::conventions::{mappings, ome};
 use crate::dataset::{ARRAY, Dataset, Provenance, Role, Variable, VariablePath};
 use crate::store::{is_array_name, relative, split};
@@ -49,14 +49,6 @@ pub(crate) fn as_group(mut dataset: Dataset) -> Dataset {
         Group { path: String::new(), format: dataset.format, attributes: Default::default(), is_consolidated: false };
     dataset.groups.entry(String::new()).or_insert_with(|| Arc::new(root));
     dataset
-}
-
-/// Applies an operation that needs no scan to one dataset.
-pub(crate) fn applied(operation: &dyn Operation, context: &mut Context, dataset: Dataset) -> Result<Dataset> {
-    match operation.apply(context, vec![dataset])? {
-        Outcome::Ready(mut datasets) if datasets.len() == 1 => Ok(datasets.remove(0)),
-        _ => Err(Error::usage("the result cannot be arranged without reading its values")),
-    }
 }
 
 /// The dataset as a group, without the lower levels of its pyramids.

@@ -37,7 +37,12 @@ struct Centres {
 
 /// What turns a coordinate of the map at `path` into the unit of its CRS. `radian` is the metres on the map in that
 /// angle, if they are known.
-fn factor(dataset: &Dataset, path: &VariablePath, coordinate: &Variable, radian: Option<f64>) -> Option<f64> {
+pub(in crate::ops) fn factor(
+    dataset: &Dataset,
+    path: &VariablePath,
+    coordinate: &Variable,
+    radian: Option<f64>,
+) -> Option<f64> {
     let crs = dataset.grid(path).crs.filter(|crs| crs.is_geographic_if_known().is_some() || crs.angle_unit().is_some());
     let is_lon_or_lat = || coordinate.dimension_names().any(|name| axes::lon_or_lat(name, coordinate).is_some());
     match (PositionUnit::of(coordinate), crs, radian) {

@@ -67,7 +67,10 @@ impl Operation for Choose {
     fn apply(&self, context: &mut Context, inputs: Vec<Dataset>) -> Result<Outcome> {
         let selector =
             self.selection.as_ref().map(|selection| PositionSelector::new(selection, &inputs)).transpose()?;
-        let targets = self.by_label.as_ref().map(|by_label| by_label.targets(&inputs)).transpose()?;
+        let split =
+            self.by_label.as_ref().map(|by_label| by_label.split_degrees(&context.sources, &inputs)).transpose()?;
+        let (labels, degrees) = split.unzip();
+        let targets = labels.as_ref().map(|by_label| by_label.targets(&inputs)).transpose()?;
         if !self.variables.is_empty()
             && (!self.expressions.is_empty() || inputs.iter().any(|input| input.is_array() && input.binding.is_none()))
         {
@@ -103,7 +106,10 @@ impl Operation for Choose {
                 .collect(),
         };
         let unselected = chosen.clone();
-        if let (Some(by_label), Some(targets)) = (&self.by_label, targets) {
+        if let Some(degrees) = degrees.flatten() {
+            degrees.narrow(&context.sources, &chosen, &mut picks)?;
+        }
+        if let (Some(by_label), Some(targets)) = (&labels, targets) {
             by_label.narrow(context, &targets, (&inputs, &mut chosen), &mut picks)?;
         }
         bind::follow_selected_time(&context.sources, &chosen, &mut picks)?;

@@ -198,7 +198,7 @@ impl ChunkSource for SpooledArray {
     fn read_cost(&self) -> ReadCost {
         let (is_raw, memory) = (self.0.layout.is_raw, self.memory(self.0.grid().chunk_bytes()));
         let decode_memory = if is_raw { 0 } else { memory.encoded + memory.decoding };
-        ReadCost { medium: Medium::Files, is_raw, decode_memory, cache_memory: 0 }
+        ReadCost { medium: Medium::Files, is_raw, decode_memory, cache_memory: 0, work: 1.0 }
     }
 
     fn fetch(&self, chunk: &[u64], reader: &mut ChunkReader, out: &mut Buffer) -> Result<bool> {

@@ -28,12 +28,13 @@ const FILE_BYTES: u64 = 6 << 20;
 const INDEX_BYTES: u64 = 400;
 
 pub(super) fn arrange(context: &mut Context, dataset: Dataset, options: &FileOptions) -> Result<Arranged> {
-    let dataset = export::applied(&options.flags.pyramid, context, dataset)?;
+    let dataset = crate::ops::applied(&options.flags.pyramid, context, dataset)?;
     let mut dataset = export::as_group(dataset);
     options.layout.check_positions(&[&dataset])?;
     export::name_dimensions(&mut dataset);
     let dataset = export::with_coordinates(context, dataset)?;
     let mut dataset = export::with_grid_mappings(context, dataset).map(export::with_rotations)?;
+    conventions::netcdf::complete_grid_mappings(&mut dataset);
     conventions::encode(&mut dataset);
     let compression = Compression::from_flag(options.layout.codec.as_deref(), DEFLATE_LEVEL, "NetCDF")?;
     let format = NetCdf { layout: options.layout.clone(), compression, variables: dataset.variables.len() as u64 };

@@ -58,7 +58,7 @@ fn chunk_cost(operand: &PassOperand) -> f64 {
         Medium::Cache => CACHED_COST,
         Medium::SpillDisk => SEEK_COST,
     };
-    operand.chunk_bytes() as f64 * if operand.cost.is_raw { RAW_COST } else { 1.0 } + finding
+    operand.chunk_bytes() as f64 * operand.cost.work * if operand.cost.is_raw { RAW_COST } else { 1.0 } + finding
 }
 
 pub(super) fn total_time(passes: &[Pass]) -> f64 {

@@ -94,6 +94,7 @@ fn fixed_memory(plan: &PhysicalPlan, context: &Context, settings: &Settings, is_
         + settings.format.as_ref().map_or(0, |format| format.memory())
         + NODE_BYTES * context.graph.len() as u64
         + context.graph.table_memory()
+        + context.caches.as_ref().map_or(0, |caches| caches.fixed_memory())
         + context.sources.iter().map(|source| source.table_memory()).sum::<u64>()
         + listings.chain(scratches).chain(shown).sum::<u64>()
 }
@@ -134,6 +135,9 @@ pub(super) fn fit_budget(plan: &mut PhysicalPlan, context: &Context, settings: &
     }
     let largest = plan.passes.iter().map(|pass| pass.schedule.memory).max().unwrap_or(0);
     plan.memory = budget.min(fixed + code + largest).max(fixed + largest).max(planning);
+    if let Some(caches) = &context.caches {
+        plan.memory += caches.grant(budget.saturating_sub(plan.memory));
+    }
     Ok(())
 }
 

@@ -159,6 +159,7 @@ impl ChunkSource for ManifestSource {
             is_raw: !manifest.is_chunked,
             decode_memory: buffers.into_iter().fold(0, u64::saturating_add),
             cache_memory: if manifest.is_chunked { entries.saturating_mul(ENTRY_BYTES) } else { 0 },
+            work: 1.0,
         }
     }
 

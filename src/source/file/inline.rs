@@ -51,7 +51,13 @@ impl ChunkSource for InlineSource {
     }
 
     fn read_cost(&self) -> ReadCost {
-        ReadCost { medium: Medium::Cache, is_raw: true, decode_memory: self.layout.chunk_bytes(), cache_memory: 0 }
+        ReadCost {
+            medium: Medium::Cache,
+            is_raw: true,
+            decode_memory: self.layout.chunk_bytes(),
+            cache_memory: 0,
+            work: 1.0,
+        }
     }
 
     fn fetch(&self, _: &[u64], _: &mut ChunkReader, _: &mut Buffer) -> Result<bool> {

@@ -9,7 +9,7 @@ use super::ome_xml::children;
 use crate::conventions::ome_units::Unit;
 
 /// When or at which height an image's first plane was taken, in seconds or micrometres.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct PlanePosition {
     pub at: f64,
     /// The step that the file states along that axis.

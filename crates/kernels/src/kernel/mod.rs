@@ -25,6 +25,7 @@ pub mod math;
 mod op;
 mod packed_ints;
 mod prefix_sum;
+pub mod resample;
 pub mod shuffle;
 mod strided;
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! `--sel`: works out which positions labels stand for in each variable.
 
 mod criterion;
+mod degrees;
 mod find;
 mod longitude;
 mod reorder;
@@ -24,6 +25,7 @@ use crate::ops::{CommandLine, Context, check_dimensions};
 use crate::store::{ancestors, split};
 use crate::time::dates::TimePart;
 
+#[derive(Clone)]
 pub(crate) struct ByLabel {
     criteria: Vec<Criterion>,
     takes_nearest: bool,

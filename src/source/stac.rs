@@ -1,0 +1,237 @@
+//! A STAC Item or ItemCollection as a list of inputs: one for each asset of each item.
+
+use std::collections::HashMap;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::Value;
+use url::Url;
+use zarr_convert_kernels::dtype::{Number, Scalar};
+use zarr_convert_kernels::error::{Error, Result, printable};
+
+use super::pattern::{FieldValue, Match};
+use crate::conventions::{self, cf};
+use crate::dataset::{Dataset, Markers, Units};
+use crate::store::{Opener, is_url, without_secrets};
+use crate::time::calendar::Calendar;
+use crate::time::dates::{self, DAY, Instant};
+use crate::zarr::strip_metadata_name;
+
+/// The fields that the assets' labels stand for, as if a pattern had found them.
+pub(crate) const FIELDS: [&str; 2] = ["var", "time"];
+const MOST_BYTES: u64 = 1 << 30;
+/// The roles, and the parts of media types, of the assets that hold no measurements.
+const OTHER_ROLES: [&str; 3] = ["thumbnail", "overview", "metadata"];
+const OTHER_TYPES: [&str; 6] = ["xml", "json", "text/", "image/png", "image/jpeg", "pdf"];
+
+/// What an item says of one of its assets.
+pub(crate) struct Asset {
+    /// The error for using the asset, if it lies where the command does not allow the document to lead.
+    pub refusal: Option<Error>,
+    /// The day on which the item was taken, by the sun at its place.
+    solar_day: i128,
+    /// The scale, offset, nodata and unit of each band, where the item states them.
+    bands: Vec<[Value; 4]>,
+}
+
+/// Whether a path is that of a JSON document, and not a store's own metadata.
+pub(crate) fn is_document(path: &Path) -> bool {
+    let text = path.to_string_lossy().to_lowercase();
+    let name = if is_url(path) { text.split('?').next().unwrap_or_default() } else { &text };
+    [".json", ".geojson"].iter().any(|end| name.ends_with(end)) && strip_metadata_name(path) == path && !path.is_dir()
+}
+
+/// The assets of the document at `path`. `follow` has the prefixes outside its folder to which it may lead.
+pub(crate) fn read(opener: &Opener, path: &Path, follow: &[String]) -> Result<Vec<Match>> {
+    let location = opener.input(path, None)?;
+    let matches = || {
+        let bytes = location.get(MOST_BYTES)?.ok_or_else(|| Error::data("not found"))?;
+        let document: Value = serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes))
+            .map_err(|error| Error::data(format!("this is not JSON in UTF-8: {error}")))?;
+        let items = match (document["type"].as_str(), &document["features"], &document) {
+            (Some("Feature"), ..) if document["assets"].is_object() => std::slice::from_ref(&document),
+            (Some("FeatureCollection"), Value::Array(items), _) | (None, _, Value::Array(items)) => items,
+            _ => return Err(Error::data("this JSON is not a STAC Item or ItemCollection")),
+        };
+        let (links, mut matches) = (Links::new(path, follow)?, Vec::new());
+        for (number, item) in items.iter().enumerate() {
+            let name = item["id"].as_str().map_or(number.to_string(), |id| format!("{:?}", printable(id).to_string()));
+            add_assets(item, &links, &mut matches).map_err(|error| error.at(format!("item {name}")))?;
+        }
+        if matches.is_empty() { Err(Error::data("it has no item with an asset of data")) } else { Ok(matches) }
+    };
+    location.blame(matches())
+}
+
+fn add_assets(item: &Value, links: &Links, matches: &mut Vec<Match>) -> Result<()> {
+    let properties = &item["properties"];
+    let stated = ["datetime", "start_datetime"].iter().find_map(|key| properties[key].as_str());
+    let time = stated.and_then(|text| dates::parse_period(text, Calendar::ProlepticGregorian));
+    let time = time.ok_or_else(|| Error::data("it has no datetime, as in 2021-06-01T10:30:00Z"))?.start;
+    let solar_day = (time + (longitude(item).unwrap_or(0.0) / 360.0 * DAY as f64) as i128).div_euclid(DAY);
+    for (name, asset) in item["assets"].as_object().into_iter().flatten().filter(|(_, asset)| holds_data(asset)) {
+        let href = asset["href"].as_str().ok_or_else(|| Error::data(format!("its asset {name:?} has no href")))?;
+        let (path, refusal) = links.resolve(href);
+        // STAC 1.1 lists `bands`, and what they share stands in the asset or in the item.
+        let listed =
+            ["raster:bands", "bands"].iter().find_map(|key| asset[key].as_array().filter(|own| !own.is_empty()));
+        let band = |band: &Value| {
+            ["scale", "offset", "nodata", "unit"].map(|key| {
+                let stated =
+                    [band, asset, properties].into_iter().flat_map(|own| [&own[key], &own[format!("raster:{key}")]]);
+                { stated }.find(|value| !value.is_null()).cloned().unwrap_or_default()
+            })
+        };
+        let bands = listed.map_or(std::slice::from_ref(&Value::Null), Vec::as_slice).iter().map(band).collect();
+        let values = vec![FieldValue::Text(name.clone()), FieldValue::Date(time)];
+        matches.push(Match { path, values, asset: Some(Arc::new(Asset { refusal, solar_day, bands })) });
+    }
+    Ok(())
+}
+
+fn holds_data(asset: &Value) -> bool {
+    let roles = Vec::from_iter(asset["roles"].as_array().into_iter().flatten().filter_map(Value::as_str));
+    let media = asset["type"].as_str().unwrap_or_default().to_lowercase();
+    (roles.contains(&"data") || !roles.iter().any(|role| OTHER_ROLES.contains(role)))
+        && !OTHER_TYPES.iter().any(|part| media.contains(part))
+}
+
+/// The longitude of an item's middle, by its box or else by the first point of its geometry.
+fn longitude(item: &Value) -> Option<f64> {
+    let Some(corners) = item["bbox"].as_array() else {
+        let mut nested = std::iter::successors(Some(&item["geometry"]["coordinates"]), |own| own.get(0));
+        return nested.find_map(Value::as_f64);
+    };
+    let (west, east) = (corners.first()?.as_f64()?, corners.get(corners.len() / 2)?.as_f64()?);
+    Some(west + (east - west).rem_euclid(360.0) / 2.0)
+}
+
+/// Gives the items of each solar day the time of the first of them, so that they are merged.
+pub(crate) fn merge_days(matches: &mut [Match]) {
+    let mut firsts = HashMap::<i128, Instant>::new();
+    let day_and_time = |found: &Match| match found.values.last()? {
+        FieldValue::Date(time) => Some((found.asset.as_ref()?.solar_day, *time)),
+        FieldValue::Text(_) => None,
+    };
+    for (day, time) in matches.iter().filter_map(day_and_time) {
+        firsts.entry(day).and_modify(|first| *first = time.min(*first)).or_insert(time);
+    }
+    for found in matches {
+        if let Some((day, _)) = day_and_time(found) {
+            found.values[1] = FieldValue::Date(firsts[&day]);
+        }
+    }
+}
+
+impl Asset {
+    /// Gives the asset's data the scale, offset, nodata and unit that its item states.
+    pub fn describe(&self, mut dataset: Dataset) -> Result<Dataset> {
+        let fault = |why: &str| Error::data(format!("its STAC item {why}")).at(&dataset.location);
+        if self.bands.iter().any(|band| *band != self.bands[0]) {
+            return Err(fault(
+                "gives its bands different scales, offsets, nodata or units, and a variable has one of each",
+            ));
+        }
+        let [scale, offset, nodata, unit] = &self.bands[0];
+        let number = |value: &Value, key: &str| match value {
+            Value::Null => Ok(None),
+            _ => cf::number(value).map(Some).ok_or_else(|| fault(&format!("has a {key} that is not a number"))),
+        };
+        let (packing, nodata) = ([number(scale, "scale")?, number(offset, "offset")?], number(nodata, "nodata")?);
+        let [scale, offset] = packing.map(|term| term.map(Number::to_f64));
+        for variable in dataset.variables.values_mut().filter(|variable| variable.is_on_map()).map(Arc::make_mut) {
+            let Some(cf) = variable.cf.as_mut().filter(|_| variable.role != crate::dataset::Role::Mask) else {
+                continue;
+            };
+            if scale.is_some_and(|scale| scale != 1.0) || offset.is_some_and(|offset| offset != 0.0) {
+                (cf.scale, cf.offset) = (scale.or(cf.scale), offset.or(cf.offset));
+            }
+            let marker = nodata.and_then(|number| Scalar::nearest(cf.dtype, number));
+            if let Some(marker) = marker.filter(|marker| !cf.markers().contains(marker)) {
+                cf.validity.markers = Markers { fill: Some(marker), missing: cf.markers() };
+                variable.has_new_markers = true;
+            }
+            if let Some(unit) = unit.as_str() {
+                variable.units = Units::new(Some(unit), None);
+            }
+            conventions::encode_variable(variable);
+        }
+        Ok(dataset)
+    }
+}
+
+/// Where a document may lead: into its own folder, and under each prefix of `--follow`.
+struct Links {
+    folder: Url,
+    allowed: Vec<Url>,
+}
+
+/// A path or a URL as a URL, with no `..` and on a disk no link left in it.
+fn normal(text: &Path) -> Option<Url> {
+    if is_url(text) {
+        let url = Url::parse(text.to_str()?).ok()?;
+        return if url.scheme() == "file" { normal(&url.to_file_path().ok()?) } else { Some(url) };
+    }
+    let whole = std::path::absolute(text).ok()?;
+    let (real, rest) =
+        whole.ancestors().find_map(|above| Some((above.canonicalize().ok()?, whole.strip_prefix(above).ok()?)))?;
+    rest.components().all(|part| matches!(part, Component::Normal(_))).then_some(())?;
+    Url::from_file_path(real.join(rest).components().as_path()).ok()
+}
+
+fn shown(url: &Url) -> String {
+    url.to_file_path()
+        .ok()
+        .filter(|_| url.scheme() == "file")
+        .map_or(url.to_string(), |path| path.display().to_string())
+}
+
+impl Links {
+    fn new(document: &Path, follow: &[String]) -> Result<Self> {
+        let folder = match is_url(document) {
+            true => normal(document).and_then(|url| url.join(".").ok()),
+            false => normal(&Path::new(".").join(document).with_file_name(""))
+                .and_then(|url| Url::parse(&format!("{}/", url.as_str().trim_end_matches('/'))).ok()),
+        };
+        let folder = folder.ok_or_else(|| Error::data("its folder cannot be found"))?;
+        let prefix = |text: &String| {
+            normal(Path::new(text.trim()))
+                .ok_or_else(|| Error::usage("--follow takes a folder, or the start of a URL such as s3://bucket/"))
+        };
+        Ok(Self { allowed: follow.iter().map(prefix).chain([Ok(folder.clone())]).collect::<Result<_>>()?, folder })
+    }
+
+    /// The path or URL that `href` stands for, and the error for using it, if that is not allowed.
+    fn resolve(&self, href: &str) -> (PathBuf, Option<Error>) {
+        let target = match self.folder.to_file_path() {
+            Ok(folder) if self.folder.scheme() == "file" && !is_url(Path::new(href)) => normal(&folder.join(href)),
+            _ => self.folder.join(href).ok().and_then(|url| normal(Path::new(url.as_str()))),
+        };
+        let Some(target) = target else {
+            let why = format!("the href {:?} leads nowhere", printable(&without_secrets(href)).to_string());
+            return (PathBuf::from(href), Some(Error::data(why)));
+        };
+        // An encoded slash or dot would be decoded only after this check.
+        let path = percent_encoding::percent_decode_str(target.path()).decode_utf8_lossy();
+        let is_under = |prefix: &Url| {
+            let start = percent_encoding::percent_decode_str(prefix.path()).decode_utf8_lossy();
+            let rest = path.strip_prefix(start.trim_end_matches('/'));
+            (prefix.scheme(), prefix.host(), prefix.port()) == (target.scheme(), target.host(), target.port())
+                && rest.is_some_and(|rest| {
+                    (rest.is_empty() || rest.starts_with('/')) && rest.split('/').all(|part| part != "..")
+                })
+        };
+        let refusal = (!self.allowed.iter().any(is_under)).then(|| {
+            let prefix = target.join(if target.scheme() == "file" { "." } else { "/" }).unwrap_or(target.clone());
+            let [asset, prefix] = [&target, &prefix].map(|url| printable(&without_secrets(&shown(url))).to_string());
+            let flag = shlex::try_quote(&prefix).unwrap_or_default();
+            Error::usage(format!(
+                "the asset {asset} lies outside the folder of its STAC document; to read it, add --follow {flag}"
+            ))
+        });
+        // A bucket's keys are typed as they are, and a web server's as URLs.
+        let is_bucket = !matches!(target.scheme(), "file" | "http" | "https");
+        let typed = if is_bucket { format!("{}{path}", &target[..url::Position::BeforePath]) } else { shown(&target) };
+        (typed.into(), refusal)
+    }
+}
