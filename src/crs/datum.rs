@@ -17,7 +17,7 @@ struct Table {
     /// The code that stands for each geographic CRS's datum.
     same: HashMap<u32, u32>,
     names: HashMap<&'static str, u32>,
-    /// The shifts from one datum to another, the best first.
+    /// The shifts from one datum to another, the widest first.
     shifts: HashMap<(u32, u32), Vec<Helmert>>,
 }
 
@@ -32,8 +32,10 @@ impl Table {
                 "same" => drop(table.same.insert(code(1), code(2))),
                 "name" => drop(table.names.insert(words[1], code(2))),
                 "shift" => table.shifts.entry((code(1), code(2))).or_default().push(Helmert {
-                    area: std::array::from_fn(|place| number(3 + place)),
-                    terms: std::array::from_fn(|place| number(7 + place)),
+                    accuracy: number(3),
+                    is_offshore: code(4) == 1,
+                    area: std::array::from_fn(|place| number(5 + place)),
+                    terms: std::array::from_fn(|place| number(9 + place)),
                 }),
                 _ => {}
             }
@@ -55,6 +57,9 @@ impl Table {
 /// A position vector transformation.
 #[derive(Clone)]
 struct Helmert {
+    /// In metres.
+    accuracy: f64,
+    is_offshore: bool,
     /// The west, south, east and north of the area of use, in degrees.
     area: [f64; 4],
     /// Translations in metres, rotations in seconds of arc, and the change of scale in parts per million.
@@ -62,13 +67,10 @@ struct Helmert {
 }
 
 impl Helmert {
-    fn width(&self) -> f64 {
-        let [west, _, east, _] = self.area;
-        if east > west { east - west } else { east - west + 360.0 }
-    }
-
     fn covers(&self, [lon, lat]: Point) -> bool {
-        (self.area[1]..=self.area[3]).contains(&lat) && (lon - self.area[0]).rem_euclid(360.0) <= self.width()
+        let [west, south, east, north] = self.area;
+        let width = if east > west { east - west } else { east - west + 360.0 };
+        (south..=north).contains(&lat) && (lon - west).rem_euclid(360.0) <= width
     }
 
     fn apply(&self, [x, y, z]: [f64; 3], is_reversed: bool) -> [f64; 3] {
@@ -93,9 +95,12 @@ struct Leg {
 impl Leg {
     /// The shift for a point. Outside every area it is the widest one, which is nearer the truth than none.
     fn at(&self, point: Point) -> Option<&Helmert> {
-        let size = |shift: &Helmert| shift.width() * (shift.area[3] - shift.area[1]);
-        let widest = || self.choices.iter().rev().max_by(|one, other| size(one).total_cmp(&size(other)));
-        self.choices.iter().find(|shift| shift.covers(point)).or_else(widest)
+        let is_better = |own: &Helmert, wider: &Helmert| {
+            !own.is_offshore
+                && (own.accuracy < wider.accuracy || (own.accuracy == wider.accuracy && own.area != wider.area))
+        };
+        let covering = self.choices.iter().filter(|shift| shift.covers(point));
+        covering.reduce(|best, own| if is_better(own, best) { own } else { best }).or(self.choices.first())
     }
 }
 
@@ -108,7 +113,7 @@ pub(super) struct DatumShift {
 /// The legs from a datum to WGS 84. `None` if they are not known.
 fn to_wgs_84(earth: &Earth, is_centred: bool) -> Option<Vec<Leg>> {
     if let Some(terms) = earth.shift {
-        let choices = vec![Helmert { area: [-180.0, -90.0, 180.0, 90.0], terms }];
+        let choices = vec![Helmert { accuracy: 0.0, is_offshore: false, area: [-180.0, -90.0, 180.0, 90.0], terms }];
         return Some(vec![Leg { choices, is_reversed: false }]);
     }
     if earth.code == Some(WGS_84) {

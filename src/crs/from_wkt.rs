@@ -235,6 +235,14 @@ fn variant(method: Method, name: &str, mut values: Vec<(Term, f64)>) -> Option<P
             values.retain(|(term, _)| *term != Term::Parallel1);
             Projection::new(Method::Lambert1, values)
         }
+        // ESRI's grid is not turned, so its angle is the azimuth.
+        "hotineobliquemercatorazimuthcenter" | "hotineobliquemercatorazimuthnaturalorigin"
+            if values.iter().all(|(term, _)| *term != Term::GridAngle) =>
+        {
+            values.push((Term::GridAngle, value_of(&values, Term::Azimuth)));
+            Projection::new(method, values)
+        }
+        "behrmann" if parallel != 30.0 => None,
         "stereographicnorthpole" if parallel < 0.0 => None,
         "stereographicsouthpole" if parallel > 0.0 => None,
         _ => Projection::new(method, values),

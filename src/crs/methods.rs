@@ -177,7 +177,8 @@ const SPELLINGS: [(Method, Spelling); 32] = [
 
 /// Names in WKT 1 that GeoTIFF's table lacks, most of them ESRI's.
 #[rustfmt::skip]
-const ALIASES: [(&str, Method); 12] = [
+const ALIASES: [(&str, Method); 14] = [
+    ("behrmann", Method::CylindricalEqualArea), ("hotineobliquemercatorazimuthnaturalorigin", Method::HotineA),
     ("albers", Method::Albers), ("cassini", Method::Cassini), ("doublestereographic", Method::ObliqueStereographic),
     ("gausskruger", Method::TransverseMercator), ("lambertconformalconic", Method::Lambert2),
     ("mercator", Method::MercatorB), ("mercator2sp", Method::MercatorB),

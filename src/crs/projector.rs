@@ -209,7 +209,10 @@ impl Projector {
                     let along = ((back[0] - own[0] + 180.0).rem_euclid(360.0) - 180.0) * lat.to_radians().cos();
                     along.hypot(back[1] - lat) < ROUND_TRIP_DEGREES
                 };
-                if !OVERLAPPING.contains(name) || is_true() { point } else { NOWHERE }
+                // The transverse Mercator's series diverges towards the two points that lie at infinity.
+                let from_meridian = (own[0].to_radians() - plane.longitude_of_origin()).sin() * lat.to_radians().cos();
+                let is_sure = !OVERLAPPING.contains(name) && (*name != "tmerc" || from_meridian.abs() < 0.6);
+                if is_sure || is_true() { point } else { NOWHERE }
             }
         };
         point.map(|value| value / self.unit)

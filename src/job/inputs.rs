@@ -36,8 +36,10 @@ pub(crate) struct Opening<'a> {
     /// The prefixes outside its own folder to which a document may lead.
     pub follow: &'a [String],
     pub operations: &'a Arc<[Box<dyn Operation>]>,
-    /// The output. No pattern matches it, and no link of an input may lead into it.
+    /// The output, if it is a store. No pattern matches it, and no link of an input may lead into it.
     pub out: Option<&'a Location>,
+    /// The output, if it is one file. No pattern matches that either.
+    pub out_file: Option<Location>,
     /// Where the parts of a job in phases keep the index of many files.
     pub index: Option<Location>,
     /// The command, which tells this job's index from others.
@@ -168,7 +170,7 @@ impl Opening<'_> {
 
     /// Drops the output from the matches: a second run of `'*.zarr' all.zarr` must not read the first one's result.
     fn without_output(&self, mut matches: Vec<Match>, pattern: &Path) -> Result<Vec<Match>> {
-        let Some(out) = self.out else { return Ok(matches) };
+        let Some(out) = self.out.or(self.out_file.as_ref()) else { return Ok(matches) };
         let name = crate::store::split(&out.key).1;
         let is_output = |path: &Path| self.opener.input(path, None).is_ok_and(|input| input.is_within(out));
         matches.retain(|found| !found.path.to_string_lossy().contains(name) || !is_output(&found.path));

@@ -65,6 +65,8 @@ pub(super) fn opening<'a>(job: &'a Job, destination: Option<&'a Destination>, mo
         follow: &job.follow,
         operations: &job.operations,
         out: destination.map(|destination| &destination.out),
+        // An output that cannot be opened has been refused by now.
+        out_file: job.output.as_ref().filter(|_| job.files.is_some()).and_then(|out| job.opener.output(out).ok()),
         index,
         command: &job.command,
         monitor,

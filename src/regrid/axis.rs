@@ -157,6 +157,11 @@ impl GridAxis {
         self.period.is_some()
     }
 
+    /// Whether the axis goes more than once round the Earth, and so shows some places twice.
+    pub fn overlaps_itself(&self) -> bool {
+        self.turn_in_pixels().is_some_and(|turn| turn < self.len as f64 - TURN_TOLERANCE)
+    }
+
     /// The number of pixels that are not repeats of others.
     pub(super) fn distinct(&self) -> u64 {
         self.period.unwrap_or(self.len)

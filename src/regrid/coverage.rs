@@ -24,6 +24,21 @@ pub(super) fn signed_area(polygon: &[Point]) -> f64 {
     edges(polygon).map(|(from, to)| (polygon[0][0] - from[0].midpoint(to[0])) * (to[1] - from[1])).sum()
 }
 
+/// The share of a row's area above `t` of its height is `t + t * (1 - t) * (bend + twist * (1 - 2 * t))`.
+#[derive(Default)]
+pub(super) struct RowProfile {
+    bend: f64,
+    twist: f64,
+}
+
+impl RowProfile {
+    /// The profile of a row of latitudes, from their sines at its top, middle and bottom, and its height in radians.
+    pub fn of_sines([top, middle, bottom]: [f64; 3], height: f64) -> Self {
+        let bend = if top == bottom { 0.0 } else { 4.0 * (middle - top) / (bottom - top) - 2.0 };
+        Self { bend, twist: -height * height / 12.0 }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Rasteriser {
     /// How the covered share changes from each pixel to the next in its row.
@@ -33,13 +48,12 @@ pub(super) struct Rasteriser {
 impl Rasteriser {
     /// Hands `visit` each of `pixels` that the polygon overlaps, in C order, with the share that it covers.
     ///
-    /// In a row of latitudes, area is not even from top to bottom. The share of a row above `t` of its height is taken
-    /// to be `t + bend(row) * t * (1 - t)`.
+    /// In a row of latitudes, area is not even from top to bottom. `profile` says how it lies in each row.
     pub fn cover(
         &mut self,
         polygon: &[Point],
         pixels: &PixelBox,
-        bend: impl Fn(i64) -> f64,
+        profile: impl Fn(i64) -> RowProfile,
         mut visit: impl FnMut([i64; 2], f64),
     ) {
         let ([width, height], [left, top]) = (sides(pixels), [pixels[0].start, pixels[1].start]);
@@ -55,7 +69,7 @@ impl Rasteriser {
                 let ends = [upper[1].max(row as f64), lower[1].min(row as f64 + 1.0)];
                 let ends = ends.map(|y| [upper[0] - left as f64 + (y - upper[1]) * slope, y - row as f64]);
                 let changes = &mut self.changes[(row - top) as usize * (width + 1)..][..width + 1];
-                add_piece(changes, ends, sense, bend(row));
+                add_piece(changes, ends, sense, profile(row));
             }
         }
         let area = signed_area(polygon);
@@ -73,8 +87,9 @@ impl Rasteriser {
 }
 
 /// Adds a downward piece of an edge within one row. Everything to its right is covered by its height.
-fn add_piece(changes: &mut [f64], [upper, lower]: [Point; 2], sense: f64, bend: f64) {
-    let (measure, width) = (|t: f64| t + bend * t * (1.0 - t), (changes.len() - 1) as f64);
+fn add_piece(changes: &mut [f64], [upper, lower]: [Point; 2], sense: f64, RowProfile { bend, twist }: RowProfile) {
+    let measure = |t: f64| t + t * (1.0 - t) * (bend + twist * (1.0 - 2.0 * t));
+    let width = (changes.len() - 1) as f64;
     let (west, east, sense) = if upper[0] <= lower[0] { (upper, lower, sense) } else { (lower, upper, -sense) };
     let mut from = west;
     while from[0] < width {
@@ -86,7 +101,8 @@ fn add_piece(changes: &mut [f64], [upper, lower]: [Point; 2], sense: f64, bend: 
         let (height, rise) = (measure(to[1]) - measure(from[1]), to[1] - from[1]);
         let mut beyond = height;
         if column >= 0.0 {
-            beyond = (from[0].midpoint(to[0]) - column) * height - bend * (to[0] - from[0]) * rise * rise / 6.0;
+            let curvature = bend + twist * (3.0 - 3.0 * (from[1] + to[1]));
+            beyond = (from[0].midpoint(to[0]) - column) * height - curvature * (to[0] - from[0]) * rise * rise / 6.0;
             changes[column as usize] += sense * (height - beyond);
         }
         changes[(column + 1.0) as usize] += sense * beyond;

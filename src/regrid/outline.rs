@@ -5,7 +5,7 @@ use super::{PixelGrid, turns_towards};
 use crate::crs::Point;
 
 /// A piece of an edge is a parabola if it leaves its chord by less than this, in pixels and as a share of the chord.
-const FLATNESS: f64 = 2e-3;
+const FLATNESS: f64 = 2.5e-4;
 const MOST_HALVINGS: u32 = 30;
 const MOST_POINTS: usize = 1 << 13;
 /// A cell that has no outline is quartered this many times, and the pieces that still have none are left out.
@@ -129,7 +129,7 @@ impl Tracer {
             ((off[0] * chord[0] + off[1] * chord[1]) / length, (off[1] * chord[0] - off[0] * chord[1]) / length);
         let outside = |axis: usize| (-start[axis].max(end[axis])).max(start[axis].min(end[axis]) - self.size[axis]);
         let away = outside(1).max(if self.turn.is_some() { 0.0 } else { outside(0) }).max(0.0);
-        let tolerance = FLATNESS * length.min(1.0) + 1e-5 * length + 1e-9 + 0.01 * (away - length).max(0.0);
+        let tolerance = FLATNESS * length.min(1.0) + 2e-6 * length + 1e-9 + 0.01 * (away - length).max(0.0);
         let is_on_pole = |point: Point| self.poles.into_iter().flatten().any(|pole| (point[1] - pole).abs() < 1e-5);
         if [start, middle, end].into_iter().all(is_on_pole) {
             points.push(end);

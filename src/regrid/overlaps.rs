@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use zarr_convert_kernels::kernel::resample::Overlaps;
 
-use super::coverage::{Rasteriser, reach, signed_area};
+use super::coverage::{Rasteriser, RowProfile, reach, signed_area};
 use super::lattice::{interpolate, squares};
 use super::outline::Tracer;
 use super::resampler::{Attempt, WINDOW_PIXELS, Weights};
@@ -335,16 +335,22 @@ impl<'a> Cover<'a> {
                 }
                 known.1
             };
-            let bend = |row| match self.angles.map(|[_, y]| sines(y, row)) {
-                Some([top, middle, bottom]) if top != bottom => 4.0 * (middle - top) / (bottom - top) - 2.0,
-                _ => 0.0,
+            let profile = |row: i64| {
+                let [_, y] = self.angles?;
+                let height = (y.edge(row as f64 + 1.0) - y.edge(row as f64)) / y.pole? * std::f64::consts::FRAC_PI_2;
+                Some(RowProfile::of_sines(sines(y, row), height))
             };
             let area = |[column, row]: [i64; 2]| {
                 let [x, y] = self.angles?;
                 let ([top, _, bottom], width) = (sines(y, row), x.edge(column as f64 + 1.0) - x.edge(column as f64));
                 Some(((bottom - top) * width / y.pole? * std::f64::consts::FRAC_PI_2).abs())
             };
-            self.rasteriser.cover(&self.moved, &pixels, bend, |cell, share| visit(cell, share, area(cell)));
+            self.rasteriser.cover(
+                &self.moved,
+                &pixels,
+                |row| profile(row).unwrap_or_default(),
+                |cell, share| visit(cell, share, area(cell)),
+            );
         }
     }
 }

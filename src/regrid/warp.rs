@@ -169,8 +169,11 @@ impl Warp {
             let ends = |pick: fn(f64, f64) -> f64| samples.iter().map(|sample| sample[axis]).fold(f64::NAN, pick);
             let range = (ends(f64::min) - margin).floor() as i64..(ends(f64::max) + margin).ceil() as i64;
             // A target that has a column twice shows the source in both.
-            let repeats = self.target.axes().filter(|_| axis == 0).and_then(|[x, _]| x.turn_in_pixels());
-            if repeats.is_some_and(|turn| turn < self.target.size[0] as f64 - 0.5) { all[0].clone() } else { range }
+            if axis == 0 && self.target.axes().is_some_and(|[x, _]| x.overlaps_itself()) {
+                all[0].clone()
+            } else {
+                range
+            }
         };
         common(&all, &[along(0), along(1)])
     }

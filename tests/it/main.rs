@@ -18,6 +18,7 @@ mod parts;
 mod plans;
 mod pyramids;
 mod reader;
+mod regrid;
 mod selections;
 mod support;
 mod tiff;

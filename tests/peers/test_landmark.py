@@ -5,6 +5,7 @@ A flag joins the test as one function in `MAP_STEPS` or `IMAGE_STEPS`, which add
 """
 
 from dataclasses import dataclass, field
+from itertools import product
 
 import numpy as np
 import ome_types
@@ -15,11 +16,24 @@ import tifffile
 import xarray as xr
 
 from exports import opened, table
-from landmarks import BACKGROUND, BANDS, CLASSES, COLUMNS, IMAGE_FORMATS, MAP_FORMATS, PIXEL, ROWS, Scene, geotiffs
+from landmarks import (
+    BACKGROUND,
+    BANDS,
+    CLASSES,
+    COLUMNS,
+    IMAGE_FORMATS,
+    MAP_FORMATS,
+    PIXEL,
+    ROWS,
+    Scene,
+    geotiffs,
+    marked,
+)
 from stores import gdal_raster, load, node, ome, validate_ome
-from support import convert, succeed
+from support import convert, run, succeed
 
 MAP_CHAINS, IMAGE_CHAINS, FILE_CHAINS, OME_TIFF_CHAINS = 400, 100, 210, 50
+REGRID_CHAINS = 150
 
 
 @dataclass
@@ -124,6 +138,11 @@ def run_chain(job, arguments, steps, rng):
     paths = [argument for argument in arguments if not isinstance(argument, str)]
     command = [*paths, job.folder / job.out, *arguments[len(paths) :], *job.flags]
     print(*command)
+    # The bands of a COG share one type and one marker, which the job may have to name.
+    if job.out == "out.tif" and (refusal := run(*command).stderr):
+        command += ["--dtype", "f64"] * ("add --dtype f64" in refusal and "--dtype" not in job.flags)
+        command += ["--nodata", "-9999"] * ("name one with --nodata" in refusal)
+        (job.folder / job.out).unlink(missing_ok=True)
     if rng.random() < 0.15 and not job.has_levels:
         succeed(*command, "--part", "1/2")
         succeed(*command, "--part", "0/2")
@@ -157,6 +176,7 @@ def check_place(job, values, transform):
     weights, found = centroid(values, job.background, job.tolerance, (x, y))
     # A pixel of a coarser grid holds the landmark, and one of the scene's own grid is centred on it.
     reach = (abs(transform.a) - job.scene.transform.a) / 2 + job.scene.transform.a * 1e-3
+    reach *= 1.2 if isinstance(job.scene, MovedScene) else 1
     np.testing.assert_allclose(found, job.scene.centre(*job.scene.at[2:]), atol=reach, rtol=0)
     column, row = ~transform * job.scene.centre(6, 6)
     assert values.isel(y=int(row), x=int(column)).isnull().all(), "missing values became numbers"
@@ -186,7 +206,7 @@ def check_group(job, path):
     assert only_label(weights, job.names.get("time", "time")) == day
     assert only_label(weights, "band") in (job.band, job.band.encode())
     if "cover" in data:
-        assert set(np.unique(data.cover)) <= set(CLASSES)
+        assert set(np.unique(data.cover.fillna(CLASSES[0]))) <= set(CLASSES)
     return name, stated
 
 
@@ -237,7 +257,7 @@ def check_bands(job, path):
             band = int(only_label(weights, "n"))
             assert full.tags(band + 1)[job.names.get("time", "time")] == str(day)
             assert job.band in full.descriptions[band].split(), name
-            assert set(np.unique(np.delete(values, own, 0))) <= set(CLASSES)
+            assert set(np.unique(np.nan_to_num(np.delete(values, own, 0), nan=CLASSES[0]))) <= set(CLASSES)
 
 
 def check_table(job, path):
@@ -260,6 +280,43 @@ def test_a_landmark_stays_in_a_file(tmp_path, seed):
     job = Job(Scene.random(rng), tmp_path, name="band_data" if write is geotiffs else "v", out=out)
     steps = [step for step in MAP_STEPS if step is not lay_out and (step is not add_levels or check is check_bands)]
     check(job, run_chain(job, write(job.scene, tmp_path, rng), steps, rng))
+
+
+@dataclass
+class MovedScene(Scene):
+    """A scene as it lies in the CRS `epsg`, on a grid that does not line up with its own."""
+
+    own: Scene = None
+    transform = rasterio.Affine.scale(0)
+
+    def centre(self, row, column):
+        return pyproj.Transformer.from_crs(self.own.epsg, self.epsg, always_xy=True).transform(
+            *self.own.centre(row, column)
+        )
+
+
+def tiles(scene, folder, rng):
+    """The scene in four stores that overlap."""
+    data = marked(scene, rng)
+    for number, (y, x) in enumerate(product([slice(19), slice(17, None)], [slice(20), slice(20, None)])):
+        data.isel(y=y, x=x).to_zarr(folder / f"{number}.zarr")
+    return [folder / "*.zarr", "--mosaic", rng.choice(["first", "last", "mean", "median", "min", "max"])]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("seed", range(REGRID_CHAINS))
+def test_a_landmark_moves_to_another_grid(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    scene, write = Scene.random(rng), [*MAP_FORMATS, tiles][seed // 3 % (len(MAP_FORMATS) + 1)]
+    moved = MovedScene(int(rng.choice([3857, 4326, 6933, scene.epsg])), scene.at, scene)
+    out, check = [("out.zarr", check_group), ("out.nc", check_group), ("out.tif", check_bands)][seed % 3]
+    job = Job(moved, tmp_path, name="band_data" if write is geotiffs else "v", out=out)
+    pixel = 0.4 * np.abs(np.subtract(moved.centre(17, 17), moved.centre(18, 18))).min()
+    method = rng.choice(["nearest", "bilinear", "mean", "max"])
+    job.flags += ["--to-crs", f"EPSG:{moved.epsg}", "--resolution", pixel, "--resample", method]
+    steps = [cut_time_and_bands, flip, compute, encode, arrange, *[lay_out] * (out == "out.zarr")]
+    path = run_chain(job, write(scene, tmp_path, rng), steps, rng)
+    (check_array if job.is_array and out == "out.zarr" else check)(job, path)
 
 
 def cut_image(job, rng):

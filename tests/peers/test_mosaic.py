@@ -28,7 +28,7 @@ def scenes(name="{}.tif", seed=0):
     for number, (row, column) in enumerate(CORNERS):
         values = waves((300, 300), "u2", seed + number)
         values[np.random.default_rng(number).random(values.shape) < 0.2] = 0
-        write_tiff(name.format(number), values, UTM * Affine.translation(column, row), nodata=0)
+        write_tiff(name.format(number), values, UTM @ Affine.translation(column, row), nodata=0)
         layers[number, row : row + 300, column : column + 300] = np.where(values, values, np.nan)
     return layers
 
@@ -45,7 +45,7 @@ def test_a_value_beats_a_missing_one(rule):
         want = getattr(np, f"nan{rule}")(layers, 0) if want is None else want
     got = regridded("*.tif", "--mosaic", rule).band_data
     np.testing.assert_array_equal(got, np.round(want))
-    assert got.encoding["dtype"] == "u2" and (got.x[0], got.y[0]) == UTM * (0.5, 0.5)
+    assert got.encoding["dtype"] == "u2" and (got.x[0], got.y[0]) == UTM @ (0.5, 0.5)
     np.testing.assert_array_equal(
         regridded("*.tif", "--mosaic", rule, "--dtype", "f64").band_data.astype("f4"), want.astype("f4")
     )
@@ -54,7 +54,7 @@ def test_a_value_beats_a_missing_one(rule):
 def test_what_no_input_covers_is_not_stored_and_what_lies_outside_is_not_read():
     for number in range(2):
         write_tiff(
-            f"{number}.tif", waves((64, 64)), UTM * Affine.translation(*[number * 200_000] * 2), compress="deflate"
+            f"{number}.tif", waves((64, 64)), UTM @ Affine.translation(*[number * 200_000] * 2), compress="deflate"
         )
     assert convert("*.tif", "out.zarr", "--mosaic", "first")["arrays"][0]["chunks_written"] <= 2
     # The pixels of the second are spoilt, and its header is whole.
@@ -74,7 +74,7 @@ def test_tiles_are_reprojected_without_seams(method):
     write_tiff("whole.tiff", whole)
     for row, column in np.ndindex(3, 3):
         part = whole[30 * row :, 40 * column :][:30, :40]
-        write_tiff(f"{row}{column}.tif", part, UTM * Affine.translation(40 * column, 30 * row))
+        write_tiff(f"{row}{column}.tif", part, UTM @ Affine.translation(40 * column, 30 * row))
     flags = ["--to-crs", "EPSG:3035", "--resolution", 47, "--resample", method]
     xr.testing.assert_equal(regridded("*.tif", "--mosaic", "first", *flags), regridded("whole.tiff", *flags))
 
@@ -157,9 +157,9 @@ def test_stage_tiles_are_placed_by_their_positions():
 
 def item(name, time, column, values, folder="."):
     """A STAC item with a band of 30 m, classes of 60 m, and assets that must not be opened."""
-    place = UTM * Affine.translation(column, 0)
+    place = UTM @ Affine.translation(column, 0)
     write_tiff(f"{folder}/{name}_red.tif", np.full((4, 4), values, "u2"), place)
-    write_tiff(f"{folder}/{name}_scl.tif", np.array([[4, 9], [4, 4]], "u1"), place * Affine.scale(2))
+    write_tiff(f"{folder}/{name}_scl.tif", np.array([[4, 9], [4, 4]], "u1"), place @ Affine.scale(2))
     assets = {
         "red": {"href": f"{folder}/{name}_red.tif", "raster:bands": [{"scale": 0.5, "offset": -1, "nodata": 0}]},
         "scl": {
@@ -217,3 +217,24 @@ def test_a_document_leads_out_of_its_folder_only_under_follow(href, tmp_path):
         message = fail("catalogue/items.json", "out.zarr", "--var", "red", *flags, status=COMMAND_AT_FAULT)
     prefix = message.split("--follow ")[1].strip()
     assert regridded("catalogue/items.json", "--var", "red", "--follow", prefix).red.max() == 4
+
+
+def test_a_second_run_does_not_take_the_first_ones_file_for_a_tile():
+    layers = scenes()
+    for _ in range(2):
+        convert("*.tif", "out.tif", "--mosaic", "mean", "--dtype", "f32", "--overwrite")
+    assert read_tiff("out.tif")[50, 50] == pytest.approx(np.nanmean(layers[:, 50, 50]))
+    os.remove("0.tif")
+    convert("*.tif", "out.tif", "--mosaic", "first", "--overwrite")
+    assert read_tiff("out.tif").shape == (680, 720)
+
+
+def test_ten_thousand_tiles_fit_in_256_mib():
+    write_tiff("first.tiff", np.full((64, 64), 7, "u2"), nodata=0)
+    content, corner = Path("first.tiff").read_bytes(), np.array([UTM.c, UTM.f]).tobytes()
+    for row, column in np.ndindex(100, 100):
+        place = np.array(UTM @ (64 * column, 64 * row)).tobytes()
+        Path(f"{row}_{column}.tif").write_bytes(content.replace(corner, place))
+    report = convert("*.tif", "out.zarr", "--mosaic", "first", "--max-memory", "256MiB")
+    assert report["memory"]["peak"] <= 256 << 20
+    np.testing.assert_array_equal(zarr.open_array("out.zarr/band_data")[...], np.full((6400, 6400), 7))

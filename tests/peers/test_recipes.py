@@ -114,6 +114,18 @@ def test_the_manuals_examples_print_what_it_shows(tmp_path, page):
         subprocess.run([sys.executable, "-c", script], cwd=folder, env=os.environ | places, check=True, timeout=300)
 
 
+def test_the_jobs_that_change_the_grid(out):
+    clear = rioxarray.open_rasterio(out / "clear.tif", masked=True)[0]
+    crop = np.arange(7)
+    fields = (900 + 600 * crop) / (4100 + 200 * crop)
+    assert clear.rio.crs == 32632 and clear.rio.resolution() == (60, -60)
+    assert_allclose([clear.min(), clear.max()], [fields[0], fields[-1]], rtol=1e-5)
+    bias = xr.load_dataset(out / "bias.nc").bias.sel(lat=slice(60, 40), lon=slice(0, 30))
+    assert_allclose(bias, 3 * np.exp(-((bias.lat - 46) ** 2 * 3 + (bias.lon - 20) ** 2) / 200) - 1, atol=0.1)
+    heights = load(out / "dem.zarr/0", decode_coords="all").band_data
+    assert heights.rio.crs == 3857 and 0.7 < heights.notnull().mean() < 0.76
+
+
 def test_the_satellite_scene(out):
     nir, red = load(SCENE).nir, load(SCENE).red
     ndvi, indices = (nir - red) / (nir + red), load(out / "indices.zarr")

@@ -307,7 +307,7 @@ def test_operands_on_different_grids_meet():
 def test_bands_of_two_sizes_share_a_run():
     fine, coarse = waves((40, 40), "u2"), waves((20, 20), "u2", seed=1)
     write_tiff("s_red.tif", fine)
-    write_tiff("s_swir.tif", coarse, UTM * Affine.scale(2))
+    write_tiff("s_swir.tif", coarse, UTM @ Affine.scale(2))
     stretched = coarse.repeat(2, 0).repeat(2, 1).astype("f8")
     expressions = ["--resample", "nearest", "--expr", "both=red+swir", "--expr", "half=swir/2"]
     for inputs in (["s_{var}.tif"], ["-i", "red=s_red.tif", "-i", "swir=s_swir.tif"]):
@@ -345,7 +345,7 @@ def test_degrees_select_the_box_that_covers_them():
     holed()
     got = regridded("in.tif", "--sel", "lat=46.92..46.94,lon=15.03..15.05")
     lon, lat = np.meshgrid(np.linspace(15.03, 15.05, 99), np.linspace(46.92, 46.94, 99))
-    columns, rows = ~UTM * pyproj.Transformer.from_crs(4326, 32633, always_xy=True).transform(lon, lat)
+    columns, rows = ~UTM @ pyproj.Transformer.from_crs(4326, 32633, always_xy=True).transform(lon, lat)
     box = [slice(int(own.min()), int(own.max()) + 1) for own in (rows, columns)]
     np.testing.assert_array_equal(got.band_data, read_tiff("in.tif")[*box])
     value = json.loads(succeed("in.tif", "-", "--expr", "a", "--sel", "lat=46.92,lon=15.03", "--nearest"))

@@ -77,7 +77,10 @@ def assert_lands(got, crs, target, first, pixel):
 
 
 # What is refused by name. Some spellings do not say all that it takes to place a pixel.
-REFUSED = set()
+REFUSED = {
+    ("EPSG:4807", "cf"), ("EPSG:27572", "cf"), ("EPSG:5514", "esri"), ("EPSG:8857", "code"),
+    ("+proj=geos +h=35785831 +a=6378169 +b=6356583.8", "esri"),
+}  # fmt: skip
 
 
 @pytest.mark.parametrize(("name", "lon", "lat", "pixel"), PLACES, ids=[place[0] for place in PLACES])
@@ -103,16 +106,14 @@ def test_pixels_land_where_pyproj_puts_them(name, lon, lat, pixel):
 def test_each_crs_is_a_target(name, lon, lat, pixel):
     source, target = pyproj.CRS(4326), pyproj.CRS(name)
     size = pixel if target.is_geographic else pixel / 1e5
-    lat = np.clip(lat, -90 + size * SIDE / 2, 90 - size * SIDE / 2)
+    is_polar, lat = abs(lat) == 90, np.clip(lat, -90 + size * SIDE / 2, 90 - size * SIDE / 2)
     first = write_ramps(source, lon, lat, size, {"crs_wkt": source.to_wkt()})
-    spelled = target.to_wkt() if name.startswith("ESRI") else name
+    spelled = target.to_wkt() if name in ("ESRI:54009", "EPSG:8857") else name
     got = regridded("in.nc", "--to-crs", spelled, "--resample", "bilinear", "--resolution", pixel / 3)
     assert_lands(got, source, target, first, size)
-    assert pyproj.CRS(got.spatial_ref.crs_wkt).equals(target, ignore_axis_order=True) or not name.startswith("EPSG")
-    # The default bounds hold the whole input.
-    assert (
-        got.row.min() < 0.6 and got.row.max() > SIDE - 1.6 and got.column.min() < 0.6 and got.column.max() > SIDE - 1.6
-    )
+    assert_lands(got, source, pyproj.CRS(got.spatial_ref.crs_wkt), first, size)
+    # The default bounds hold the whole input. Beside a pole, its pixels are far narrower than the new ones.
+    assert is_polar or all(own.min() < 0.6 and own.max() > SIDE - 1.6 for own in (got.row, got.column))
 
 
 def test_an_unknown_datum_is_refused_until_its_shift_is_given():

@@ -80,14 +80,16 @@ pub(super) fn grid(
         // Rows run from north to south, unless the model's own run the other way.
         let is_falling = own.map_or(axis == 1 && space.crs.is_some(), |own| own[axis].step() < 0.0);
         let is_exact = flags.bounds.is_some() || (flags.like.is_some() && own.is_some());
+        // No part of a source pixel may be cut off, however large the new ones are.
+        let snap = SNAP * default_size.map_or(1.0, |own| (own[axis] / step).min(1.0));
         if !is_exact {
             let kept =
                 own.map(|own| &own[axis]).filter(|own| flags.resolution.is_none() && own.is_even(Anchor::Centres));
             let anchor = kept.map_or(0.0, |own| own.coordinate(0.0, Anchor::Centres));
             let lines = |edge: f64| (edge - anchor) / step;
-            let is_round = axis == 0 && turn.is_some_and(|turn| high - low >= turn - SNAP * step);
+            let is_round = axis == 0 && turn.is_some_and(|turn| high - low >= turn - snap * step);
             let (first, last) =
-                (if is_round { lines(low).round() } else { (lines(low) + SNAP).floor() }, (lines(high) - SNAP).ceil());
+                (if is_round { lines(low).round() } else { (lines(low) + snap).floor() }, (lines(high) - snap).ceil());
             (low, high) = (anchor + first * step, anchor + last * step);
             if let Some(turn) = turn.filter(|turn| axis == 0 && (is_round || high - low > *turn)) {
                 high = low + turn;
@@ -96,7 +98,7 @@ pub(super) fn grid(
                 (low, high) = (low.max(-pole), high.min(pole));
             }
         }
-        let len = ((high - low) / step - SNAP).ceil().max(1.0);
+        let len = ((high - low) / step - snap).ceil().max(1.0);
         // The north and the west are kept where the pixels do not fill the bounds exactly.
         let low = if axis == 1 && space.crs.is_some() { high - len * step } else { low };
         match (is_falling, axis == 1 && space.crs.is_some()) {

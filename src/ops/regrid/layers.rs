@@ -135,6 +135,11 @@ impl<'a> Route<'a> {
                 "--resample sum keeps the total of a mosaic only if its inputs' pixels line up; regrid each apart, and add them",
             ));
         }
+        if flags.method == Some(Method::Sum) && target.axes().is_some_and(|[x, _]| x.overlaps_itself()) {
+            let why =
+                "the new grid goes more than once round the Earth, so --resample sum would count some places twice";
+            return Err(Error::usage(format!("{why}; give a --resolution that divides the circle")));
+        }
         let covers = |resamplers: &[Arc<Resampler>]| {
             let boxes = Vec::from_iter(resamplers.iter().filter_map(|own| own.warp.covered_box()));
             fill_box(&resamplers[0].warp.target.all(), &boxes)

@@ -8,6 +8,7 @@ mod downsample;
 mod exact;
 mod fold;
 mod memory;
+mod resample;
 
 use super::{Isa, Kernel, Op, Tally};
 use crate::dtype::{DType, Number, Scalar};
