@@ -1,14 +1,12 @@
 //! Attributes in the types that NetCDF has. JSON has only one kind of number, and NetCDF no structures.
 
-use std::sync::Arc;
-
 use serde_json::Value;
 use zarr_convert_kernels::dtype::{DType, Kind, Number, Scalar};
 
 use super::cf::{self, ACTUAL_RANGE, CALENDAR, FILL_VALUE, MISSING_VALUE, PACKING, UNITS, UNSIGNED};
 use super::durations::TIME_UNITS;
 use super::raster::as_text;
-use crate::dataset::{AttributeTypes, Dataset, Units, Variable};
+use crate::dataset::{AttributeTypes, Variable};
 use crate::time::units::step_of;
 use crate::zarr::format::{Attributes, ElementType, json};
 
@@ -127,36 +125,4 @@ pub(crate) fn variable_attributes(variable: &Variable, element: &ElementType) ->
     }
     all.extend(of_type.into_iter().map(|(key, text)| (key.to_owned(), TypedValue::Text(text))));
     Some(all)
-}
-
-/// Adds CF's parameters to each grid mapping that has only WKT, and the unit to its coordinates. CDO reads no WKT, and
-/// without them takes a map for a plane in which all pixels weigh the same.
-pub(crate) fn complete_grid_mappings(dataset: &mut Dataset) {
-    let maps = dataset.members().filter(|(_, map)| map.is_on_map());
-    for path in Vec::from_iter(maps.map(|(path, _)| path.clone())) {
-        let mapping = dataset.grid_mapping_name(&path).and_then(|name| dataset.resolve(&path, name));
-        let is_bare = |mapping: &_| {
-            dataset.variables.get(mapping).is_some_and(|own| !own.attributes.contains_key("grid_mapping_name"))
-        };
-        let parameters = || cf::projection::parameters(&super::crs::wkt(dataset, &path)?);
-        let Some((mapping, parameters)) = mapping.filter(is_bare).and_then(|own| Some((own, parameters()?))) else {
-            continue;
-        };
-        let (grid, map) = (dataset.grid(&path), dataset.variables[&path].clone());
-        super::edit(Arc::make_mut(&mut dataset.variables[&mapping]), |own| {
-            for (key, value) in parameters {
-                own.entry(key).or_insert(value);
-            }
-        });
-        let Some(crs) = grid.crs.filter(|crs| crs.is_geographic_if_known() == Some(false)) else { continue };
-        for dim in map.dims.iter().filter(|dim| dim.axis.is_on_map()) {
-            let place = dim.name.as_ref().and_then(|name| dataset.resolve(&path, name));
-            if let Some(coordinate) =
-                place.and_then(|place| dataset.variables.get_mut(&place)).filter(|own| own.units.text().is_none())
-            {
-                Arc::make_mut(coordinate).units =
-                    Units::new(Some(&cf::projection::length_unit(crs.length_unit())), None);
-            }
-        }
-    }
 }

@@ -10,8 +10,8 @@ use zarr_convert_kernels::kernel::{Binary, Fold};
 
 use super::difference::{Compared, difference};
 use super::{Findings, attributes, each_input, stats};
-use crate::conventions::cf;
 use crate::conventions::cf::flags::{self, FlagMeanings};
+use crate::conventions::{cf, mappings};
 use crate::dataset::{Dataset, Variable, VariablePath};
 use crate::exec::Monitor;
 use crate::expr::{AxisMap, Graph, Index, Node, NodeId, Source, axis_of, nodes};
@@ -59,7 +59,9 @@ pub(crate) fn compare(job: &Job, tolerance: f64, monitor: &Monitor) -> Result<Ve
             let join = if inputs.len() > 2 { "; --concat DIM joins all but the last" } else { "" };
             return Err(Error::usage(format!("--compare takes two inputs, and these are {}{join}", inputs.len())));
         }
-        let sides = [open.apply(inputs[..1].to_vec())?, open.apply(inputs[1..].to_vec())?];
+        let mut sides = [open.apply(inputs[..1].to_vec())?, open.apply(inputs[1..].to_vec())?];
+        // CF's parameters only repeat what a grid mapping's WKT says.
+        sides.iter_mut().for_each(mappings::add_cf_parameters);
         let mut differences = compare_groups(&sides);
         if sides[0].is_array() != sides[1].is_array() {
             differences =

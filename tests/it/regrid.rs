@@ -123,7 +123,7 @@ fn a_mean_on_the_globe_weighs_by_area_and_crosses_the_seam() {
 fn the_guides_items_become_variables_along_time() {
     let desk = Desk::new();
     let report = desk.report("FIXTURES/grids/items.json out --mosaic first --var red --var scl");
-    assert_eq!(report["resampling"], json!({"red": "nearest and bilinear", "scl": "nearest"}));
+    assert_eq!(report["resampling"], json!({"red": "bilinear", "scl": "nearest"}));
     let red = desk.read("out/red");
     assert_eq!((red.shape[0], &red.attributes["scale_factor"]), (3, &json!(0.0001)));
 

@@ -347,7 +347,7 @@ def test_degrees_select_the_box_that_covers_them():
     lon, lat = np.meshgrid(np.linspace(15.03, 15.05, 99), np.linspace(46.92, 46.94, 99))
     columns, rows = ~UTM @ pyproj.Transformer.from_crs(4326, 32633, always_xy=True).transform(lon, lat)
     box = [slice(int(own.min()), int(own.max()) + 1) for own in (rows, columns)]
-    np.testing.assert_array_equal(got.band_data, read_tiff("in.tif")[*box])
+    np.testing.assert_array_equal(got.band_data, read_tiff("in.tif")[tuple(box)])
     value = json.loads(succeed("in.tif", "-", "--expr", "a", "--sel", "lat=46.92,lon=15.03", "--nearest"))
     assert np.float32(value) == read_tiff("in.tif")[int(rows[0, 0]), int(columns[0, 0])]
     assert "no pixel" in run("in.tif", "far.zarr", "--sel", "lat=0..1").stderr

@@ -34,7 +34,7 @@ pub(super) fn arrange(context: &mut Context, dataset: Dataset, options: &FileOpt
     export::name_dimensions(&mut dataset);
     let dataset = export::with_coordinates(context, dataset)?;
     let mut dataset = export::with_grid_mappings(context, dataset).map(export::with_rotations)?;
-    conventions::netcdf::complete_grid_mappings(&mut dataset);
+    conventions::mappings::add_cf_parameters(&mut dataset);
     conventions::encode(&mut dataset);
     let compression = Compression::from_flag(options.layout.codec.as_deref(), DEFLATE_LEVEL, "NetCDF")?;
     let format = NetCdf { layout: options.layout.clone(), compression, variables: dataset.variables.len() as u64 };

@@ -32,6 +32,8 @@ fn bits(values: &[f64]) -> Vec<u64> {
 #[test]
 fn points_are_interpolated_alike_at_every_instruction_set() {
     let (values, corners) = (field(), [[-3.1, 2.2], [60.7, 9.3], [4.9, 70.1], [68.7, 77.2]]);
+    // No point lies half-way between two pixels, where rounding decides which is the nearest.
+    let corners = corners.map(|corner| corner.map(|place| place + 0.000_39));
     let plain = |pixel: usize| {
         let (across, down) = ((pixel % 100) as f64 / 128.0, (pixel / 100) as f64 / 128.0);
         let [x, y] = [0, 1].map(|axis| {
