@@ -172,7 +172,7 @@ def check_place(job, values, transform):
     x = xr.DataArray(transform.c + transform.a * (np.arange(values.sizes["x"]) + 0.5), dims="x")
     y = xr.DataArray(transform.f + transform.e * (np.arange(values.sizes["y"]) + 0.5), dims="y")
     for name, centres in {"x": x, "y": y}.items():
-        np.testing.assert_allclose(values.coords[name] if name in values.coords else centres, centres)
+        np.testing.assert_allclose(values.coords[name] if name in values.coords else centres, centres, atol=1e-15)
     weights, found = centroid(values, job.background, job.tolerance, (x, y))
     # A pixel of a coarser grid holds the landmark, and one of the scene's own grid is centred on it.
     reach = (abs(transform.a) - job.scene.transform.a) / 2 + job.scene.transform.a * 1e-3

@@ -190,13 +190,24 @@ fn column_sums<T: Sample>(
     len: usize,
     (rows, weights): (&[u32], &[f64]),
 ) -> ([f64; LANES], [f64; LANES]) {
+    let row_at = |row: u32| &values[row as usize * width..][..len];
+    // Most columns have no missing value. The tests for one take thrice as long as the sums, and change no bit there.
+    let (mut sums, mut total) = ([0.0; LANES], 0.0);
+    for (&row, &weight) in rows.iter().zip(weights) {
+        for (sum, value) in sums.iter_mut().zip(row_at(row)) {
+            *sum += T::load(value).into() * weight;
+        }
+        total += weight;
+    }
+    if !sums.iter().fold(false, |any, sum: &f64| any | sum.is_nan()) {
+        return (sums, [total; LANES]);
+    }
     let (mut sums, mut totals) = ([0.0; LANES], [0.0; LANES]);
     for (&row, &weight) in rows.iter().zip(weights) {
-        let row = &values[row as usize * width..][..len];
-        for lane in 0..len {
-            let value: f64 = T::load(&row[lane]).into();
-            sums[lane] += if value.is_nan() { 0.0 } else { value * weight };
-            totals[lane] += if value.is_nan() { 0.0 } else { weight };
+        for (lane, value) in row_at(row).iter().enumerate() {
+            let value: f64 = T::load(value).into();
+            sums[lane] += if value.is_nan() { 0.0 } else { value } * weight;
+            totals[lane] += f64::from(u8::from(!value.is_nan())) * weight;
         }
     }
     (sums, totals)
