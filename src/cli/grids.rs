@@ -1,6 +1,6 @@
 //! From the flags for grids to what the inputs are regridded by.
 
-use zarr_convert_kernels::dtype::{DType, Kind};
+use zarr_convert_kernels::dtype::{DType, Kind, Rounding};
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::flags::Flags;
@@ -45,6 +45,11 @@ pub(super) fn regrid(flags: &Flags, inputs: &[Input]) -> Result<Option<Regrid>> 
             .then(|| dtype.filter(|dtype| *dtype == DType::Float64).unwrap_or(DType::Float32))
             .filter(|_| !flags.raw),
         unpacks: flags.unpack,
+        strict_flag: flags
+            .exact
+            .then_some("--exact")
+            .or(flags.rounding.filter(|own| *own != Rounding::default()).map(|_| "--rounding")),
+        casts_to_integers: flags.dtype.is_some() && dtype.is_none(),
         nodata: flags.nodata.as_ref().and_then(|text| text.parse().ok()),
     };
     let is_asked = regrid.like.is_some() || regrid.amends_grid() || regrid.merge.is_some() || regrid.method.is_some();
@@ -58,9 +63,8 @@ fn numbers(text: &str) -> Result<Vec<f64>> {
 }
 
 fn resolution(text: &str) -> Result<[f64; 2]> {
-    let why = || {
-        Error::usage("give one size or two, in the unit of the CRS and with a point for decimals, as in 30 or 0.25,0.5")
-    };
+    let why =
+        || Error::usage("give one plain number or two, in the unit of the CRS or the image, as in 30 or 0.25,0.5");
     match numbers(text).map_err(|_| why())?[..] {
         [side] if side > 0.0 => Ok([side; 2]),
         // A transform's height is negative.

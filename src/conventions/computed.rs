@@ -7,7 +7,7 @@ use crate::dataset::Variable;
 use crate::expr::Lineage;
 use crate::zarr::format::Attributes;
 
-const CELL_METHODS: &str = "cell_methods";
+pub(super) const CELL_METHODS: &str = "cell_methods";
 
 fn encoded(variable: &Variable) -> Attributes {
     let mut variable = variable.clone();

@@ -1,7 +1,8 @@
 //! The attributes of maps that move to another grid: those that become untrue, and those that describe the new one.
 
 use super::cf::{self, projection};
-use super::encode::edit_with_inherited;
+use super::computed::CELL_METHODS;
+use super::encode::{edit, edit_with_inherited};
 use super::{bands, crs, geo, georeference, roles};
 use crate::dataset::{Affine, AxisKind, Variable};
 use crate::zarr::format::Attributes;
@@ -44,6 +45,29 @@ pub(crate) fn refer_to_grid(map: &mut Variable, mapping: Option<&str>, coordinat
     });
 }
 
+/// The last statistic over a cell's area that a map's `cell_methods` names, such as `sum`.
+pub(crate) fn area_statistic(map: &Variable) -> Option<&str> {
+    let plane = map.plane().map(|axes| axes.map(|axis| map.dims[axis].name.as_deref()));
+    let (mut names, mut found) = (Vec::new(), None);
+    for word in map.text_attribute(CELL_METHODS)?.split_whitespace() {
+        if let Some(name) = word.strip_suffix(':') {
+            names.push(Some(name));
+            continue;
+        }
+        if names.contains(&Some("area")) || plane.is_some_and(|plane| plane.iter().all(|own| names.contains(own))) {
+            found = Some(word);
+        }
+        names.clear();
+    }
+    found
+}
+
+/// Adds a statistic over the new cells to a map's `cell_methods`.
+pub(crate) fn add_area_statistic(map: &mut Variable, statistic: &str) {
+    let methods = format!("{} area: {statistic}", map.text_attribute(CELL_METHODS).unwrap_or_default());
+    edit(map, |own| own.insert(CELL_METHODS.to_owned(), methods.trim().into()));
+}
+
 /// The attributes of a grid mapping that GDAL, rioxarray and CDO all read.
 pub(crate) fn mapping_attributes(wkt: Option<&str>, transform: Option<Affine>) -> Attributes {
     let of_crs = |wkt| projection::parameters(wkt).into_iter().flatten().chain(crs::grid_mapping_attributes(wkt));
@@ -76,14 +100,17 @@ pub(crate) fn coordinate_attributes(kind: AxisKind, measure: &Measure) -> Attrib
 }
 
 /// Whether a variable is the component of a vector along one of its grid's own axes, by CF, cfgrib, WRF or ROMS.
-pub(crate) fn is_along_grid_axis(variable: &Variable) -> bool {
+pub(crate) fn is_along_grid_axis(name: &str, variable: &Variable) -> bool {
     let text = |key: &str| variable.text_attribute(key).unwrap_or_default().to_lowercase();
     let (standard_name, description) = (text("standard_name"), text("description") + &text("long_name"));
     let is_of_cf =
         standard_name.split('_').any(|word| matches!(word, "x" | "y")) && !standard_name.contains("coordinate");
     let is_relative = variable.attributes.get("GRIB_uvRelativeToGrid").is_some_and(|flag| flag == 1);
-    let short_name = text("GRIB_shortName");
-    let is_wind = ["u", "v", "ugust", "vgust"].contains(&short_name.trim_start_matches(char::is_numeric));
+    let is_wind = [text("GRIB_shortName"), name.to_lowercase()]
+        .iter()
+        .any(|name| ["u", "v", "ugust", "vgust", "ugrd", "vgrd"].contains(&name.trim_matches(char::is_numeric)))
+        || ["eastward", "northward"].iter().any(|word| standard_name.contains(word))
+        || description.contains("component of");
     #[rustfmt::skip]
     const DESCRIPTIONS: [&str; 8] = [
         "x-wind", "y-wind", "u at 10 m", "v at 10 m", "u-momentum", "v-momentum", "along i-axis", "along j-axis",

@@ -108,6 +108,8 @@ impl Leg {
 pub(super) struct DatumShift {
     ellipsoids: [Ellipsoid; 2],
     legs: Vec<Leg>,
+    /// The way through WGS 84, for points outside the areas of a direct leg.
+    detour: Option<Vec<Leg>>,
 }
 
 /// The legs from a datum to WGS 84. `None` if they are not known.
@@ -138,14 +140,14 @@ impl DatumShift {
             return Ok(None);
         }
         let codes = [from, to].map(|earth| TABLE.code_of(earth).filter(|_| earth.shift.is_none()));
-        let legs = match codes {
-            [Some(one), Some(other)] if one == other => Vec::new(),
-            [Some(one), Some(other)] if let Some(direct) = TABLE.leg(one, other) => vec![direct],
-            _ => {
-                let [there, back] = [0, 1].map(|side| to_wgs_84(sides[side].0, sides[side].1).ok_or(side));
-                let reversed = |leg: Leg| Leg { is_reversed: !leg.is_reversed, ..leg };
-                there?.into_iter().chain(back?.into_iter().map(reversed)).collect()
-            }
+        let [there, back] = [0, 1].map(|side| to_wgs_84(sides[side].0, sides[side].1).ok_or(side));
+        let reversed = |leg: Leg| Leg { is_reversed: !leg.is_reversed, ..leg };
+        let by_wgs_84 =
+            there.and_then(|there| Ok(Vec::from_iter(there.into_iter().chain(back?.into_iter().map(reversed)))));
+        let (legs, detour) = match codes {
+            [Some(one), Some(other)] if one == other => (Vec::new(), None),
+            [Some(one), Some(other)] if let Some(direct) = TABLE.leg(one, other) => (vec![direct], by_wgs_84.ok()),
+            _ => (by_wgs_84?, None),
         };
         // A sphere's latitudes are those of WGS 84, as models and MODIS have them.
         let wgs_84 = Ellipsoid::named("WGS84");
@@ -155,11 +157,13 @@ impl DatumShift {
         });
         let is_idle = legs.iter().flat_map(|leg| &leg.choices).all(|shift| shift.terms == [0.0; 7]);
         let is_needed = !legs.is_empty() && !(is_idle && ellipsoids[0].is_near(&ellipsoids[1], 0.01));
-        Ok(is_needed.then_some(Self { ellipsoids, legs }))
+        Ok(is_needed.then_some(Self { ellipsoids, legs, detour }))
     }
 
     pub fn apply(&self, point: Point) -> Point {
-        let shifted = self.legs.iter().fold(geocentric(&self.ellipsoids[0], point), |position, leg| {
+        let is_outside = || !self.legs[0].choices.iter().any(|shift| shift.covers(point));
+        let legs = self.detour.as_ref().filter(|_| is_outside()).unwrap_or(&self.legs);
+        let shifted = legs.iter().fold(geocentric(&self.ellipsoids[0], point), |position, leg| {
             leg.at(point).map_or(position, |shift| shift.apply(position, leg.is_reversed))
         });
         geodetic(&self.ellipsoids[1], shifted)

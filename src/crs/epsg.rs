@@ -55,6 +55,8 @@ fn polar_latitude(text: &str) -> Option<f64> {
 /// The WKT of `EPSG:N`, or the text itself if it is WKT.
 pub(crate) fn wkt_of_text(text: &str) -> Option<String> {
     let text = text.trim_start_matches('\u{feff}').trim();
+    // Maps always have their longitudes along x, so the order of axes, in which the two differ, does not matter.
+    let text = if text.eq_ignore_ascii_case("OGC:CRS84") { "EPSG:4326" } else { text };
     match text.to_ascii_lowercase().strip_prefix("epsg:") {
         Some(code) => wkt_of_code(code.trim().parse().ok()?),
         None => Wkt::parse(text)

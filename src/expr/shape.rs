@@ -260,7 +260,7 @@ pub(super) fn broadcast(compiler: &mut Compiler, mut values: Vec<Value>) -> Resu
                         .identity()
                         .is_some_and(|own| matches!(own.direction, Some(AxisDirection::X | AxisDirection::Y))) =>
                     {
-                        "; regrid one first, as --like will do"
+                        "; put them on one grid with --like"
                     }
                     _ => "",
                 };

@@ -1,6 +1,6 @@
 //! Opens a job's inputs on the new grid, and merges those that `--mosaic` makes one.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -47,6 +47,10 @@ impl Opening<'_> {
             return Ok(None);
         }
         let survey = survey?;
+        if flags.merge.is_some() && !survey.images.is_empty() {
+            let tiles = batches.iter().map(|batch| with_series_apart(batch, &survey)).collect::<Result<Vec<_>>>()?;
+            return self.open_regridded(context, flags, &tiles);
+        }
         let mut labels = survey.labels.iter().copied();
         let mosaics =
             batches.iter().map(|batch| self.mosaics(flags, batch, &mut labels)).collect::<Result<Vec<_>>>()?;
@@ -130,6 +134,27 @@ impl Opening<'_> {
         let open: Open = Arc::new(move |path| regridder.open(&members[path].0, members[path].1.as_deref()));
         self.concat.join(context, fields, matches, open, |done| self.monitor.opened(done, total))
     }
+}
+
+/// The batch with an input for each image of a series, as which a microscope saves the tiles of one scan.
+fn with_series_apart(batch: &Batch, survey: &Survey) -> Result<Batch> {
+    let mut matches = Vec::new();
+    for found in &batch.matches {
+        let Some(images) = survey.images.get(&found.path) else {
+            matches.push(found.clone());
+            continue;
+        };
+        let Ok(numbers) = images.iter().map(|image| image.parse()).collect::<Result<BTreeSet<u64>, _>>() else {
+            let why = format!(
+                "holds several images, such as {:?}; give --mosaic the paths of its tiles",
+                images.first().map_or("", |own| own)
+            );
+            return Err(Error::usage(why).at(crate::store::without_secrets(&found.path.to_string_lossy())));
+        };
+        matches
+            .extend(numbers.iter().map(|number| Match { path: found.path.join(number.to_string()), ..found.clone() }));
+    }
+    Ok(Batch { matches, ..batch.clone() })
 }
 
 /// A dataset that was opened on its own, as one of the job's.

@@ -115,6 +115,20 @@ impl GridAxis {
         Some(Self { len: len as u64, centres, edges, noise, turn: None, period: None, pole: None })
     }
 
+    /// The first pixel after which the centres leap, with no stated edge between them: a step of over four times
+    /// those on both its sides.
+    pub fn hole(&self) -> Option<u64> {
+        let Ticks::Listed(centres) = &self.centres else { return None };
+        let is_hole = |&(i, own): &(usize, &[f64])| {
+            let [before, step, after] = [0, 1, 2].map(|at| (own[at + 1] - own[at]).abs());
+            let widths = [1, 2].map(|at| (self.edge((i + at + 1) as f64) - self.edge((i + at) as f64)).abs());
+            let is_halfway =
+                (widths[0] - before.midpoint(step)).abs() + (widths[1] - step.midpoint(after)).abs() < 1e-3 * step;
+            step > 4.0 * before.max(after) && is_halfway
+        };
+        centres.windows(4).enumerate().find(is_hole).map(|(i, _)| i as u64 + 1)
+    }
+
     /// Makes the axis one whose coordinates repeat after `turn`.
     pub(super) fn round_the_earth(&mut self, turn: f64) {
         self.turn = Some(turn);

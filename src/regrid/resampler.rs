@@ -33,6 +33,18 @@ impl Method {
         format!("{self:?}").to_lowercase()
     }
 
+    /// What CF's `cell_methods` calls the result.
+    pub fn statistic(self) -> &'static str {
+        match self {
+            Self::Nearest | Self::Bilinear | Self::Cubic => "point",
+            Self::Mean => "mean",
+            Self::Sum => "sum",
+            Self::Min => "minimum",
+            Self::Max => "maximum",
+            Self::Mode => "mode",
+        }
+    }
+
     /// How the method reduces the pixels that overlap. `None` if it takes the value at a point.
     pub fn of_areas(self) -> Option<AreaMethod> {
         match self {

@@ -15,6 +15,7 @@ use crate::dataset::{Dataset, Markers, Units};
 use crate::store::{Opener, is_url, without_secrets};
 use crate::time::calendar::Calendar;
 use crate::time::dates::{self, DAY, Instant};
+use crate::zarr::format::Attributes;
 use crate::zarr::strip_metadata_name;
 
 /// The fields that the assets' labels stand for, as if a pattern had found them.
@@ -28,8 +29,10 @@ const OTHER_TYPES: [&str; 6] = ["xml", "json", "text/", "image/png", "image/jpeg
 pub(crate) struct Asset {
     /// The error for using the asset, if it lies where the command does not allow the document to lead.
     pub refusal: Option<Error>,
-    /// The day on which the item was taken, by the sun at its place.
-    solar_day: i128,
+    /// The longitude of the item's middle, from -180 to 180.
+    longitude: f64,
+    /// CF's attributes for the asset's classes or bit fields.
+    flags: Attributes,
     /// The scale, offset, nodata and unit of each band, where the item states them.
     bands: Vec<[Value; 4]>,
 }
@@ -68,8 +71,12 @@ fn add_assets(item: &Value, links: &Links, matches: &mut Vec<Match>) -> Result<(
     let stated = ["datetime", "start_datetime"].iter().find_map(|key| properties[key].as_str());
     let time = stated.and_then(|text| dates::parse_period(text, Calendar::ProlepticGregorian));
     let time = time.ok_or_else(|| Error::data("it has no datetime, as in 2021-06-01T10:30:00Z"))?.start;
-    let solar_day = (time + (longitude(item).unwrap_or(0.0) / 360.0 * DAY as f64) as i128).div_euclid(DAY);
+    let longitude = (longitude(item).unwrap_or(0.0) + 180.0).rem_euclid(360.0) - 180.0;
     for (name, asset) in item["assets"].as_object().into_iter().flatten().filter(|(_, asset)| holds_data(asset)) {
+        // Earth Search lists each band a second time, as the JPEG 2000 file that it was made from.
+        if name.strip_suffix("-jp2").is_some_and(|twin| item["assets"][twin].is_object()) {
+            continue;
+        }
         let href = asset["href"].as_str().ok_or_else(|| Error::data(format!("its asset {name:?} has no href")))?;
         let (path, refusal) = links.resolve(href);
         // STAC 1.1 lists `bands`, and what they share stands in the asset or in the item.
@@ -82,11 +89,41 @@ fn add_assets(item: &Value, links: &Links, matches: &mut Vec<Match>) -> Result<(
                 { stated }.find(|value| !value.is_null()).cloned().unwrap_or_default()
             })
         };
-        let bands = listed.map_or(std::slice::from_ref(&Value::Null), Vec::as_slice).iter().map(band).collect();
+        let listed = listed.map_or(std::slice::from_ref(&Value::Null), Vec::as_slice);
+        let (mut bands, flags) = (Vec::from_iter(listed.iter().map(band)), flag_attributes([asset, &listed[0]]));
+        // Such files have had the offset taken off already, though the item still lists it (earth-search issue 9).
+        if properties["earthsearch:boa_offset_applied"] == true {
+            bands.iter_mut().filter(|band| band[1] == -0.1).for_each(|band| band[1] = Value::Null);
+        }
         let values = vec![FieldValue::Text(name.clone()), FieldValue::Date(time)];
-        matches.push(Match { path, values, asset: Some(Arc::new(Asset { refusal, solar_day, bands })) });
+        matches.push(Match { path, values, asset: Some(Arc::new(Asset { refusal, longitude, flags, bands })) });
     }
     Ok(())
+}
+
+/// The classification extension, as the first of `owners` that has it states it, in CF's terms.
+fn flag_attributes(owners: [&Value; 2]) -> Attributes {
+    let listed = |key: &str| owners.iter().find_map(|owner| owner[key].as_array()).into_iter().flatten();
+    let word = |named: &Value| {
+        let text = ["name", "description"].iter().find_map(|key| named[key].as_str()).unwrap_or("unnamed");
+        Vec::from_iter(text.split(|letter: char| !letter.is_alphanumeric()).filter(|part| !part.is_empty())).join("_")
+    };
+    let (mut values, mut masks, mut meanings) = (Vec::new(), Vec::new(), Vec::new());
+    for field in listed("classification:bitfields") {
+        let bits = ["offset", "length"].map(|key| field[key].as_u64().filter(|&count| count < 32));
+        for class in field["classes"].as_array().into_iter().flatten() {
+            let ([Some(offset), Some(length)], Some(value)) = (bits, class["value"].as_i64()) else { continue };
+            values.push(value << offset);
+            masks.push(((1_i64 << length) - 1) << offset);
+            meanings.push(format!("{}_{}", word(field), word(class)));
+        }
+    }
+    for class in listed("classification:classes").filter(|_| masks.is_empty()) {
+        let Some(value) = class["value"].as_i64() else { continue };
+        values.push(value);
+        meanings.push(word(class));
+    }
+    cf::flags::attributes(values, masks, &meanings)
 }
 
 fn holds_data(asset: &Value) -> bool {
@@ -109,8 +146,14 @@ fn longitude(item: &Value) -> Option<f64> {
 /// Gives the items of each solar day the time of the first of them, so that they are merged.
 pub(crate) fn merge_days(matches: &mut [Match]) {
     let mut firsts = HashMap::<i128, Instant>::new();
+    // Items that lie only round the antimeridian are all on its western side's date.
+    let is_in_pacific = matches.iter().filter_map(|found| found.asset.as_ref()).all(|own| own.longitude.abs() > 90.0);
+    let solar_day = |time: Instant, asset: &Asset| {
+        let east = if is_in_pacific { asset.longitude.rem_euclid(360.0) } else { asset.longitude };
+        (time + (east / 360.0 * DAY as f64) as i128).div_euclid(DAY)
+    };
     let day_and_time = |found: &Match| match found.values.last()? {
-        FieldValue::Date(time) => Some((found.asset.as_ref()?.solar_day, *time)),
+        FieldValue::Date(time) => Some((solar_day(*time, found.asset.as_ref()?), *time)),
         FieldValue::Text(_) => None,
     };
     for (day, time) in matches.iter().filter_map(day_and_time) {
@@ -124,7 +167,7 @@ pub(crate) fn merge_days(matches: &mut [Match]) {
 }
 
 impl Asset {
-    /// Gives the asset's data the scale, offset, nodata and unit that its item states.
+    /// Gives the asset's data the scale, offset, nodata, unit and classes that its item states.
     pub fn describe(&self, mut dataset: Dataset) -> Result<Dataset> {
         let fault = |why: &str| Error::data(format!("its STAC item {why}")).at(&dataset.location);
         if self.bands.iter().any(|band| *band != self.bands[0]) {
@@ -144,8 +187,15 @@ impl Asset {
                 continue;
             };
             if scale.is_some_and(|scale| scale != 1.0) || offset.is_some_and(|offset| offset != 0.0) {
+                let (own, stated) = (cf.packing(), (scale.unwrap_or(cf.packing().0), offset.unwrap_or(cf.packing().1)));
+                if own != (1.0, 0.0)
+                    && [own.0 - stated.0, own.1 - stated.1].iter().any(|apart| apart.abs() > 1e-3 * own.0.abs())
+                {
+                    return Err(fault(&format!("gives the scale and offset {stated:?}, and the file itself {own:?}")));
+                }
                 (cf.scale, cf.offset) = (scale.or(cf.scale), offset.or(cf.offset));
             }
+            cf.is_flags |= !self.flags.is_empty();
             let marker = nodata.and_then(|number| Scalar::nearest(cf.dtype, number));
             if let Some(marker) = marker.filter(|marker| !cf.markers().contains(marker)) {
                 cf.validity.markers = Markers { fill: Some(marker), missing: cf.markers() };
@@ -154,7 +204,8 @@ impl Asset {
             if let Some(unit) = unit.as_str() {
                 variable.units = Units::new(Some(unit), None);
             }
-            conventions::encode_variable(variable);
+            let has_flags = variable.attributes.keys().any(|key| cf::flags::is_flag_attribute(key));
+            conventions::edit(variable, |own| own.extend(self.flags.clone().into_iter().filter(|_| !has_flags)));
         }
         Ok(dataset)
     }

@@ -118,6 +118,28 @@ def test_inputs_that_mean_other_things_are_refused():
     assert '"band"' in fail("a.tif", "b.tif", "out.zarr", "--mosaic", "first", status=DATA_AT_FAULT)
 
 
+def test_other_bands_and_heights_are_not_merged():
+    for name, height in (("B04", 2), ("B08", 10)):
+        write_tiff(f"{name}.tif", np.ones((4, 4), "u2"), UTM)
+        with rasterio.open(f"{name}.tif", "r+") as file:
+            file.descriptions = [name]
+        lon_lat(np.arange(4.0), np.arange(4.0)).assign_coords(height=((), height, {"units": "m"})).to_netcdf(
+            f"{name}.nc"
+        )
+    assert "different bands" in fail("*.tif", "out.zarr", "--mosaic", "first", status=DATA_AT_FAULT)
+    assert "--concat height" in fail("*.nc", "out.zarr", "--mosaic", "first", status=DATA_AT_FAULT)
+
+
+def test_exact_and_rounding_govern_new_values():
+    for value in (15, 16):
+        write_tiff(f"{value}.tif", np.full((4, 4), value, "u2"), UTM)
+    assert "--dtype" in fail("*.tif", "out.zarr", "--mosaic", "mean", "--exact", status=COMMAND_AT_FAULT)
+    assert "15.5" in fail("*.tif", "out.zarr", "--mosaic", "mean", "--exact", "--dtype", "u16", status=DATA_AT_FAULT)
+    assert (
+        regridded("*.tif", "--mosaic", "mean", "--rounding", "towards-zero", "--dtype", "u16").band_data == 15
+    ).all()
+
+
 def test_inputs_that_are_stored_differently_are_merged_by_their_values():
     write_tiff("a.tif", np.array([[255, 1]], "u1"), nodata=255)
     write_tiff("b.tif", np.array([[255, -1, 0]], "i2"), nodata=-1)
@@ -129,6 +151,7 @@ def test_inputs_that_are_stored_differently_are_merged_by_their_values():
 
 def test_stage_tiles_are_placed_by_their_positions():
     whole = waves((2, 60, 80), "u2")
+    series = tifffile.TiffWriter("series.tiff", ome=True)
     for row, column in np.ndindex(2, 2):
         plane = {"PositionY": [100 + 12.5 * row] * 2, "PositionX": [-40 + 17.5 * column] * 2}
         plane |= {"PositionYUnit": ["µm"] * 2, "PositionXUnit": ["µm"] * 2}
@@ -140,6 +163,10 @@ def test_stage_tiles_are_placed_by_their_positions():
             "Plane": plane,
         }
         tifffile.imwrite(f"{row}{column}.ome.tif", whole[:, 25 * row :, 35 * column :][:, :35, :45], metadata=metadata)
+        series.write(whole[:, 25 * row :, 35 * column :][:, :35, :45], metadata=metadata)
+    series.close()
+    convert("series.tiff", "series.zarr", "--mosaic", "first")
+    np.testing.assert_array_equal(zarr.open_array("series.zarr/0")[...], whole, strict=True)
     convert("*.ome.tif", "out.zarr", "--mosaic", "mean", "--pyramid", 2)
     np.testing.assert_array_equal(zarr.open_array("out.zarr/0")[...], whole, strict=True)
     validate_ome(Path("out.zarr"))
@@ -147,9 +174,7 @@ def test_stage_tiles_are_placed_by_their_positions():
     scale, translation = described["multiscales"][0]["datasets"][0]["coordinateTransformations"]
     assert scale["scale"][1:] == [0.5, 0.5] and translation["translation"][1:] == [100, -40]
     assert [channel["label"] for channel in described["omero"]["channels"]] == ["DAPI", "GFP"]
-    convert(
-        "00.ome.tif", "coarse.zarr", "--resolution", 2.5, "--bounds", "-40.25,99.75,-17.75,117.25", "--dtype", "f32"
-    )
+    convert("00.ome.tif", "coarse.zarr", "--resolution", 2.5, "--dtype", "f32")
     np.testing.assert_allclose(
         zarr.open_array("coarse.zarr/0")[...], whole[:, :35, :45].reshape(2, 7, 5, 9, 5).mean((2, 4)), rtol=1e-6
     )
@@ -203,6 +228,25 @@ def test_stac_items_of_one_solar_day_are_merged():
     np.testing.assert_array_equal(read_tiff("clear.tif")[[0, 3]], [[9, 9, np.nan, np.nan] * 2, [9] * 8])
     Path("one.json").write_text(json.dumps(item("a", times[0], 0, 10)))
     assert regridded("one.json", "--var", "red").red.values.tolist() == [[[4] * 4] * 4]
+
+
+def test_items_as_earth_search_and_landsat_write_them():
+    items = [item("a", "2021-06-01T23:00:00Z", 0, 1000), item("b", "2021-06-01T23:00:10Z", 4, 2000)]
+    cloud = {"name": "cloud", "offset": 3, "length": 1, "classes": [{"value": 1, "name": "high confidence"}]}
+    for own, west in zip(items, (179, -180), strict=True):
+        own["bbox"] = [west, 46, west + 1, 47]
+        own["properties"]["earthsearch:boa_offset_applied"] = west > 0
+        own["assets"]["red"]["raster:bands"] = [{"scale": 1e-4, "offset": -0.1}]
+        own["assets"]["red-jp2"] = own["assets"].pop("unused")
+        own["assets"]["scl"] |= {"bands": [{"unit": "bit index"}], "classification:bitfields": [cloud]}
+    write_items("items.json", items)
+    got = regridded("items.json", "--mosaic", "first", "--resample", "bilinear")
+    np.testing.assert_allclose(got.red, np.full((1, 4, 8), 0.1), rtol=1e-6)
+    assert set(np.unique(got.scl)) == {4, 9}
+    assert (got.scl.flag_masks, got.scl.flag_meanings) == ([8], "cloud_high_confidence")
+    with rasterio.open("a_red.tif", "r+") as file:
+        file.scales = [2]
+    assert "the file itself" in fail("items.json", "other.zarr", "--mosaic", "first", status=DATA_AT_FAULT)
 
 
 @pytest.mark.parametrize("href", ["../data", "{root}/data", "file://{root}/data", "link"])

@@ -326,6 +326,8 @@ def test_what_cannot_move_is_refused_by_name():
         "in.nc", "out.zarr", "--resolution", 5, "--drop", "zonal", status=COMMAND_AT_FAULT
     )
     assert "--drop zonal" in fail("in.nc", "out.zarr", "--resolution", 5, "--drop", "u", status=COMMAND_AT_FAULT)
+    data.assign(U10=data.t.assign_attrs(GRIB_uvRelativeToGrid=1)).to_netcdf("grib.nc")
+    assert "axis of its grid" in fail("grib.nc", "out.zarr", "--resolution", 5, "--var", "U10", status=COMMAND_AT_FAULT)
     assert list(regridded("in.nc", "--resolution", 5, "--var", "t").data_vars) == ["t"]
     holed()
     message = fail("in.tif", "big.zarr", "--resolution", 0.00025, status=COMMAND_AT_FAULT)
@@ -357,3 +359,56 @@ def test_degrees_select_the_box_that_covers_them():
     got = regridded("in.nc", "--sel", "lat=30..60,lon=-10..40")
     counts = [((abs(data.lat - 45) < 15) & (abs(data.lon - 15) < 25)).sum() for data in (got, mesh)]
     assert got.t.size < mesh.t.size / 10 and counts[0] == counts[1] > 20
+
+
+def test_totals_extremes_bearings_and_codes_keep_their_meaning():
+    data = lon_lat(np.arange(40) + 0.5, np.arange(20) + 0.5)
+    draw = lambda *values: np.random.default_rng(7).choice(values, (20, 40))  # noqa: E731
+    for name, values, attributes in [
+        ("people", draw(1, 500), {"units": "1", "cell_methods": "time: mean area: sum where land"}),
+        ("peak", draw(1.0, 2, 3), {"units": "m", "cell_methods": "lat: lon: maximum"}),
+        ("whence", draw(1.0, 359), {"units": "degree", "standard_name": "wind_from_direction"}),
+        ("soil", draw(1.0, 7), {"standard_name": "soil_type"}),
+    ]:
+        data[name] = ("lat", "lon"), values, attributes
+    data.to_netcdf("in.nc")
+    got, blocks = regridded("in.nc", "--resolution", 2), data.coarsen(lat=2, lon=2)
+    np.testing.assert_allclose(got.people, blocks.sum().people)
+    np.testing.assert_array_equal(got.peak, blocks.max().peak)
+    assert set(np.unique(got.whence)) == {1, 359} and set(np.unique(got.soil)) == {1, 7}
+    assert got.people.cell_methods == data.people.cell_methods
+    got = regridded("in.nc", "--resolution", 2, "--resample", "max")
+    assert (got.t.cell_methods, got.peak.cell_methods) == ("area: maximum", "lat: lon: maximum")
+    assert got.people.cell_methods == "time: mean area: sum where land area: maximum"
+
+
+def test_a_rotated_poles_mean_is_cdos_once_its_edges_are_drawn_finely():
+    pole = {"grid_north_pole_latitude": 39.25, "grid_north_pole_longitude": -162.0}
+    values = 280 + 10 * np.random.default_rng(3).random((20, 24))
+    for name, split in (("in.nc", 1), ("fine.nc", 16)):
+        axes = {
+            dim: (dim, (np.arange(count * split) + 0.5) * 0.5 / split - 4, {"standard_name": full, "units": "degrees"})
+            for dim, full, count in (("rlat", "grid_latitude", 20), ("rlon", "grid_longitude", 24))
+        }
+        field = ("rlat", "rlon"), np.kron(values, np.ones((split, split))), {"grid_mapping": "pole", "units": "K"}
+        mapping = (), 0, {"grid_mapping_name": "rotated_latitude_longitude"} | pole
+        xr.Dataset({"t": field, "pole": mapping}, axes).to_netcdf(name)
+    lon_lat(np.arange(15, 26.0), np.arange(49, 55.0)).to_netcdf("grid.nc")
+    got = regridded("in.nc", "--like", "grid.nc", "--resample", "mean")
+    np.testing.assert_allclose(got.t, cdo("remapcon,grid.nc", "fine.nc").t, rtol=1e-6)
+
+
+def test_a_map_is_placed_by_what_its_coordinates_mean():
+    turned_globe().to_netcdf("mesh.nc")
+    numbered = turned_globe().rename(lon="TLONG", lat="TLAT").rename(i="lon", j="lat")
+    numbered.assign_coords(lon=np.arange(60), lat=np.arange(30)).to_netcdf("numbered.nc")
+    data = lon_lat(np.arange(40) + 0.5, np.arange(20) + 0.5)
+    data.to_netcdf("grid.nc")
+    np.testing.assert_array_equal(
+        *(regridded(name, "--like", "grid.nc").t.values for name in ("mesh.nc", "numbered.nc"))
+    )
+    data.assign(t=data.t.T.drop_attrs(deep=False)).to_netcdf("columns.nc")
+    got = regridded("columns.nc", "--resolution", 2, "--resample", "sum").t
+    np.testing.assert_allclose(got.transpose("lat", "lon"), data.t.coarsen(lat=2, lon=2).sum(), rtol=1e-6)
+    data.isel(lon=[*range(10), *range(30, 40)]).to_netcdf("holed.nc")
+    assert "hole after position 9" in fail("holed.nc", "far.zarr", "--like", "grid.nc", status=DATA_AT_FAULT)

@@ -125,3 +125,21 @@ def test_an_unknown_datum_is_refused_until_its_shift_is_given():
     first = write_ramps(shifted, 9, 50, 10, {"crs_wkt": pyproj.CRS(bare).to_wkt()})
     got = regridded("in.nc", "--crs", shifted.srs, "--to-crs", "EPSG:4326", "--resample", "bilinear")
     assert_lands(got, shifted, "EPSG:4326", first, 10)
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "lon", "lat"),
+    [
+        (28355, 7855, 147, -37),
+        (7855, 3577, 147, -37),
+        (20255, 7855, 149.1, -35.3),
+        (9000, 6318, -100, 40),
+        (23032, 25832, 9, 56),
+    ],
+)
+def test_shifts_between_two_datums_of_a_region_are_made(source, target, lon, lat):
+    source, pixel = pyproj.CRS(source), 5e-6 if source == 9000 else 0.5
+    first = write_ramps(source, lon, lat, pixel, {"crs_wkt": source.to_wkt()})
+    assert_lands(
+        regridded("in.nc", "--to-crs", f"EPSG:{target}", "--resample", "bilinear"), source, target, first, pixel
+    )

@@ -31,7 +31,9 @@ def assert_shows_the_store(source, *flags, **options):
     # CDO reads no WKT, so the file also has CF's parameters, and the unit of the map's coordinates.
     if "spatial_ref" in expected.variables and "grid_mapping_name" not in expected.spatial_ref.attrs:
         by_pyproj = pyproj.CRS(expected.spatial_ref.attrs["crs_wkt"]).to_cf()
-        expected.spatial_ref.attrs |= {key: by_pyproj[key] for key in got.spatial_ref.attrs.keys() - expected.spatial_ref.attrs}
+        expected.spatial_ref.attrs |= {
+            key: by_pyproj[key] for key in got.spatial_ref.attrs.keys() - expected.spatial_ref.attrs
+        }
         expected.x.attrs["units"] = expected.y.attrs["units"] = "m"
     xr.testing.assert_identical(got, expected)
     tool("ncdump", "out.nc")

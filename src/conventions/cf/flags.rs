@@ -7,6 +7,7 @@ use serde_json::Value;
 use zarr_convert_kernels::error::printable;
 
 use crate::dataset::Variable;
+use crate::zarr::format::Attributes;
 
 const VALUES: &str = "flag_values";
 const MASKS: &str = "flag_masks";
@@ -18,6 +19,13 @@ pub(crate) struct FlagMeanings(BTreeSet<(String, String)>);
 
 pub(crate) fn is_flag_attribute(key: &str) -> bool {
     [VALUES, MASKS, MEANINGS].contains(&key)
+}
+
+/// The attributes that state these flags. A list that is empty is left out.
+pub(crate) fn attributes(values: Vec<i64>, masks: Vec<i64>, meanings: &[String]) -> Attributes {
+    let lists = [(VALUES, values), (MASKS, masks)].into_iter().filter(|(_, list)| !list.is_empty());
+    let meanings = (!meanings.is_empty()).then(|| (MEANINGS, meanings.join(" ").into()));
+    lists.map(|(key, list)| (key, list.into())).chain(meanings).map(|(key, value)| (key.to_owned(), value)).collect()
 }
 
 /// The items of a list, or the words of a text. Writers use both forms for each of the three attributes.

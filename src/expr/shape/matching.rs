@@ -135,7 +135,7 @@ pub(in crate::expr) fn match_names(values: &mut [Value]) -> Result<()> {
             let staggered = if one.point.is_empty() { theirs } else { own };
             return Err(Error::usage(format!(
                 "{theirs:?} and {own:?} are different points of a staggered grid, and would multiply out\n\
-                 average one to the other's points, as in (u[{staggered}=1:] + u[{staggered}=:-1]) / 2, or regrid it first, as --like will do"
+                 average one to the other's points, as in (u[{staggered}=1:] + u[{staggered}=:-1]) / 2, or put them on one grid with --like"
             )));
         } else {
             return Err(Error::usage(format!(

@@ -196,7 +196,7 @@ impl<'a> Aligner<'a> {
         match align(&one, &other, Meeting::WHOLE) {
             Err(Mismatch::Crs([own, theirs])) => Err(Error::data(format!(
                 "{first} has the CRS {own} and {second} has {theirs}, so their pixels are in different places; \
-                 reproject one first, as --like will do. If they have one CRS, --crs names it"
+                 put them on one grid with --like or --to-crs. If they have one CRS, --crs names it"
             ))),
             Err(Mismatch::ControlPoints) => {
                 Err(grid_mismatch(format!("the control points of {first} and {second} differ")))
@@ -249,7 +249,7 @@ impl<'a> Aligner<'a> {
                 "{why}; labels are matched by name, so take single ones by subscript, as in a[0]/b[1]"
             )),
             false if matches!(one, LabelSource::Image(_)) => Error::data(format!(
-                "{why}, so the images are not on one grid; regrid one first, as --like will do. \
+                "{why}, so the images are not on one grid; add --like with one of them. \
                  To use one wherever it lies, write it as a plain array first, with --expr NAME=a"
             )),
             false => grid_mismatch(why.to_string()),
@@ -381,6 +381,6 @@ pub(crate) fn with_names_of(dims: &[Dim], operands: &[Dataset]) -> Result<Option
 
 fn grid_mismatch(why: String) -> Error {
     Error::data(format!(
-        "{why}, so the operands are not on one grid; regrid one first, as --like will do, or subscript them to the part that they share"
+        "{why}, so the operands are not on one grid; add --like with one of them, or subscript them to the part that they share"
     ))
 }

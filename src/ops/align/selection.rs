@@ -199,7 +199,7 @@ impl SharedAxes {
             {
                 return Err(Error::data(format!(
                     "the selection takes 1 position along {name:?} from {} and {} from {}, so they are not on one grid; \
-                     regrid one first, as --like will do",
+                     put them on one grid with --like",
                     short.location,
                     len(long),
                     long.location

@@ -17,7 +17,7 @@ use crate::zarr::Group;
 pub(super) fn merge(sources: &Sources, results: &[(Option<&str>, Dataset)], is_printed: bool) -> Result<Dataset> {
     let clash = |name: &str| {
         Error::usage(format!(
-            "the results differ along {name:?}, so they cannot share a group; compute them in separate runs"
+            "the results differ along {name:?}, so they cannot share a group; compute them in separate runs, or put maps on one grid with --resample"
         ))
     };
     let first = &results[0].1;

@@ -200,14 +200,16 @@ pub(crate) fn time_warning(
         }
     }
     let (middle, mut seen) = (steps.values().sum::<u64>().checked_sub(1)? / 2, 0);
-    let (&usual, _) = steps.iter().find(|(_, count)| {
+    let (&usual, &count) = steps.iter().find(|(_, count)| {
         seen += **count;
         seen > middle
     })?;
     let slack = if usual >= 28 * DAY { 3 * DAY } else { usual / 100 };
     let is_hole = |step: i128| step > usual + usual / 2;
     let is_uneven = |&step: &i128| (step - usual).abs() > slack && !is_hole(step);
-    if steps.keys().any(is_uneven) || !steps.keys().any(|&step| is_hole(step)) {
+    // One short step beside a far longer one, as between two scenes of a pass and the next pass, is no rhythm.
+    let is_chance = count == 1 && steps.keys().any(|&step| step > 100 * usual);
+    if is_chance || steps.keys().any(is_uneven) || !steps.keys().any(|&step| is_hole(step)) {
         return None;
     }
     let mut holes = pairs().skip(from).filter(|[before, after]| is_hole((after - before).abs()));

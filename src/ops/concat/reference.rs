@@ -129,7 +129,14 @@ impl Reference {
             Vec::from_iter(variable.dims.iter().map(shown)).join(", ")
         };
         if shape(own) != shape(other) {
-            return Err(self.differs(other, format!("their dimensions: ({}) and ({})", shape(own), shape(other))));
+            let differs_on_map = own.dims.iter().zip(&other.dims).any(|(own, theirs)| {
+                own.len != theirs.len
+                    && matches!(own.name.as_deref(), Some("x" | "y" | "lon" | "lat" | "longitude" | "latitude"))
+            });
+            let remedy = if differs_on_map { format!("\n{ON_ONE_GRID}") } else { String::new() };
+            return Err(
+                self.differs(other, format!("their dimensions: ({}) and ({}){remedy}", shape(own), shape(other)))
+            );
         }
         // Inputs that are joined along a map lie side by side, so their transforms differ.
         let plane = own.plane().filter(|axes| axes.iter().all(|&axis| !is_joined(&own.dims[axis])));

@@ -49,6 +49,9 @@ pub(super) fn assemble(regridder: &Regridder, gathered: Gathered, name: Option<&
         regridder.has_overlap.fetch_or(!first.maps.is_empty(), Relaxed);
         return Ok((context, dataset));
     }
+    if let Some(error) = first.maps.values().find_map(|located| located.as_ref().err()).filter(|_| maps.is_empty()) {
+        return Err(error.clone());
+    }
     let (origins, warps) = (Arc::new(origins), Warps::default());
     let mut assembly = Assembly { regridder, first: &first, context, origins, warps, wanted: Vec::new() };
     let gone = assembly.drop_old_grid(&mut dataset, &differing);
@@ -186,6 +189,7 @@ impl Assembly<'_> {
         let target = &regridder.target;
         let auxiliary = if old.role == Role::Coordinate { &[][..] } else { &target.auxiliary };
         regridded::refer_to_grid(&mut variable, target.mapping.as_deref(), auxiliary, target.skew());
+        route.statistic.iter().for_each(|statistic| regridded::add_area_statistic(&mut variable, statistic));
         let mut moved = Vec::new();
         if route.coding.absence == Absence::Mask {
             let band = variable.dims[..planes.len()].iter().position(is_band).filter(|_| !stacked.has_band_masks);
@@ -224,12 +228,13 @@ impl Assembly<'_> {
         if from != to
             && flags.floats.is_none()
             && !flags.unpacks
+            && !(flags.casts_to_integers && flags.strict_flag.is_some())
             && flags.nodata.is_none()
             && !route.methods.contains(&Method::Sum)
         {
             let (subject, marker) = (&old.subject, route.coding.stored_gap);
             self.context.warn(match stacked.encodings.len() {
-                1 if !from.has_nan() => format!("{subject} has no marker for pixels without a value, so it becomes {to}, with {marker} there; --in-nodata V keeps {from}"),
+                1 if !from.has_nan() => format!("{subject} has no marker for pixels that no input may cover, so it becomes {to}, with {marker} there; --in-nodata V keeps {from}"),
                 1 => format!("{subject} is resampled as {to}"),
                 _ => format!("{subject} and the other inputs differ in type, packing or markers, so they are merged as {to}"),
             });

@@ -63,7 +63,8 @@ impl Coding {
         let inputs = &stacked.encodings;
         let (is_packed, has_alpha) =
             (inputs.iter().any(CfEncoding::is_packed), Transparency::of(variable).is_some_and(|own| own.is_alpha));
-        let wants_floats = flags.floats.is_some() || (flags.unpacks && is_packed);
+        let is_rounded_later = flags.strict_flag.is_some() && flags.casts_to_integers && !is_packed;
+        let wants_floats = flags.floats.is_some() || (flags.unpacks && is_packed) || is_rounded_later;
         let stored = if demands.sums || (demands.makes_new_values && wants_floats) {
             None
         } else {
@@ -74,7 +75,7 @@ impl Coding {
             cf.dtype.ordinary() == cf.dtype || (demands.only_picks && *absence != Absence::Mask)
         }) else {
             let physical = |cf: &CfEncoding| match cf.masking().physical_type().unwrap_or(cf.dtype.ordinary()) {
-                _ if demands.sums && cf.dtype.kind() <= Kind::Integer => DType::Float64,
+                _ if (demands.sums || is_rounded_later) && cf.dtype.kind() <= Kind::Integer => DType::Float64,
                 dtype => dtype.promote(flags.floats.unwrap_or(DType::Float32)),
             };
             let dtype = inputs.iter().map(physical).reduce(DType::promote).unwrap_or(DType::Float64);

@@ -58,21 +58,21 @@ pub(super) fn suits(flags: &Regrid, model: &PixelGrid, grids: &[&PixelGrid]) -> 
     Ok((0..4).all(|side| (own[side] - all[side]).abs() <= SNAP * [x, y][side % 2].step().abs()))
 }
 
-/// The grid that the flags ask for. `model` has the pixels that it gets by default, and `unit` is the size in `space`
-/// of the unit that the flags are in.
+/// The grid that the flags ask for. `model` has the pixels that it gets by default, and `unit` is set for an image, to the
+/// size in `space` of the unit that the flags are in. An image's new pixels start at its corner, as a stage has no round places.
 pub(super) fn grid(
     flags: &Regrid,
     space: Arc<Space>,
     (model, default_size): (&PixelGrid, Option<[f64; 2]>),
     grids: &[&PixelGrid],
-    unit: f64,
+    unit: Option<f64>,
 ) -> Result<PixelGrid> {
-    let size = flags.resolution.map(|size| size.map(|side| side * unit)).or(default_size);
+    let size = flags.resolution.map(|size| size.map(|side| side * unit.unwrap_or(1.0))).or(default_size);
     let size = size.ok_or_else(|| Error::usage(format!("no input lies on the map of {space}")))?;
     let own = model.axes().filter(|_| model.space.link_to(&space).is_ok_and(|link| link.is_identity()));
     let (turn, pole) = (space.circumference(), space.angle_unit().map(|degrees| 90.0 / degrees));
     let extent = match flags.bounds {
-        Some(bounds) => checked_bounds(bounds.map(|edge| edge * unit), &space, size)?,
+        Some(bounds) => checked_bounds(bounds.map(|edge| edge * unit.unwrap_or(1.0)), &space, size)?,
         None => union(grids, &space)?,
     };
     let along = |axis: usize| {
@@ -83,8 +83,9 @@ pub(super) fn grid(
         // No part of a source pixel may be cut off, however large the new ones are.
         let snap = SNAP * default_size.map_or(1.0, |own| (own[axis] / step).min(1.0));
         if !is_exact {
-            let kept =
-                own.map(|own| &own[axis]).filter(|own| flags.resolution.is_none() && own.is_even(Anchor::Centres));
+            let kept = own
+                .map(|own| &own[axis])
+                .filter(|own| (flags.resolution.is_none() || unit.is_some()) && own.is_even(Anchor::Centres));
             let anchor = kept.map_or(0.0, |own| own.coordinate(0.0, Anchor::Centres));
             let lines = |edge: f64| (edge - anchor) / step;
             let is_round = axis == 0 && turn.is_some_and(|turn| high - low >= turn - snap * step);
@@ -114,7 +115,7 @@ pub(super) fn grid(
             "the new grid would have {width:.0} by {height:.0} pixels, and the limits are 10^12 in all and 10^8 a side"
         );
         return Err(Error::usage(format!(
-            "{why}; --resolution and --bounds are in the unit of {space}, which is {unit}"
+            "{why}; --resolution and --bounds are in the unit of {space}, which is {unit}; if that is as meant, give smaller --bounds"
         )));
     }
     Ok(PixelGrid::of_axes(space, [columns, rows].map(|(corner, step, len)| GridAxis::even(corner, step, len as u64))))

@@ -9,15 +9,18 @@ use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::resample::Quantiser;
 
 use super::coding::{Absence, Coding, Demands};
+use super::locate::lon_or_lat;
 use super::mosaic::Stacked;
 use super::{Regridder, values};
 use crate::conventions::{classes, geo, regridded};
 use crate::dataset::{Role, Variable, VariablePath};
+use crate::expr::AxisDirection::X;
 use crate::expr::{AxisMap, Index, axis_of};
 use crate::ops::concat::large::is_same;
 use crate::regrid::{Method, PixelBox, PixelGrid, Resampler, Warp, common_lattice, fill_box, pixel_count};
 use crate::source::ChunkSource;
 use crate::source::regridded::{Layer, Load, Merge, Recipe, Regridded, Values};
+use crate::store::split;
 
 /// `mean` is the default where a pixel's side grows by this factor or more.
 const GROWTH: f64 = 1.5 - 1e-6;
@@ -76,11 +79,17 @@ pub(super) struct Route<'a> {
     merge: Merge,
     pub coding: Arc<Coding>,
     pub methods: BTreeSet<Method>,
+    /// What the variable's `cell_methods` gains.
+    pub statistic: Option<&'static str>,
 }
 
 /// The method for a variable. `is_main` is false for one that only describes other data, as areas do.
-fn method(asked: Option<Method>, (variable, is_main): (&Variable, bool), warp: &Warp) -> Method {
+fn method(asked: Option<Method>, (path, variable, is_main): (&VariablePath, &Variable, bool), warp: &Warp) -> Method {
     let is_on_earth = warp.source.space.crs.is_some() || geo::is_on_earth(variable);
+    let statistic = regridded::area_statistic(variable);
+    let stated = [Method::Sum, Method::Min, Method::Max, Method::Mode]
+        .into_iter()
+        .find(|own| statistic == Some(own.statistic()));
     match asked.filter(|method| is_main || !matches!(method, Method::Sum | Method::Min | Method::Max | Method::Mode)) {
         _ if classes::is_classes(variable) => {
             if asked.is_some_and(|own| own.of_areas().is_some()) {
@@ -90,13 +99,24 @@ fn method(asked: Option<Method>, (variable, is_main): (&Variable, bool), warp: &
             }
         }
         _ if variable.role == Role::CellMeasure && (!is_main || asked.is_none()) => Method::Sum,
-        _ if variable.role == Role::Other || geo::is_longitude(variable) => Method::Nearest,
+        _ if variable.role == Role::Other || lon_or_lat(path, variable) == Some(X) || classes::is_bearing(variable) => {
+            Method::Nearest
+        }
         Some(asked) if is_main || !classes::may_be_classes(variable) => asked,
         _ if variable.cf.as_ref().is_some_and(|cf| cf.dtype.kind() == Kind::Complex) => Method::Nearest,
+        _ if let Some(stated) = stated => stated,
         _ if is_on_earth && classes::may_be_classes(variable) => Method::Nearest,
-        _ if warp.scale >= GROWTH => Method::Mean,
+        _ if warp.scale >= GROWTH && statistic != Some("point") => Method::Mean,
         _ => Method::Bilinear,
     }
+}
+
+/// The statistic that a variable's `cell_methods` must gain to stay true under the method that was asked for.
+fn new_statistic(asked: Method, variable: &Variable) -> Option<&'static str> {
+    let (old, new) = (regridded::area_statistic(variable), asked.statistic());
+    // Means and values at points both stand for the field itself, as do values that state nothing.
+    let is_field = matches!((old, new), (None | Some("mean"), "mean" | "point"));
+    (!is_field && old != Some(new) && !classes::is_classes(variable)).then_some(new)
 }
 
 impl<'a> Route<'a> {
@@ -109,7 +129,7 @@ impl<'a> Route<'a> {
         let (flags, target, grids) =
             (&regridder.flags, &regridder.target.grid, stacked.layers.iter().map(|(_, grid)| grid));
         let direct = warps.of(grids.clone(), target)?;
-        if regridded::is_along_grid_axis(variable) && direct.iter().any(|warp| warp.turns_axes()) {
+        if regridded::is_along_grid_axis(split(path).1, variable) && direct.iter().any(|warp| warp.turns_axes()) {
             return Err(Error::usage(
                 "it runs along an axis of its grid, and the new grid's axes run otherwise; turn it east and north first, or leave it out with --drop",
             ));
@@ -121,23 +141,25 @@ impl<'a> Route<'a> {
             Some(lattice) => (warps.of(grids, lattice)?, warps.of([lattice].into_iter(), target)?.pop()),
             None => (direct.clone(), None),
         };
-        let mut resampler = |warp: &Arc<Warp>| warps.resampler(warp, method(flags.method, (variable, is_main), warp));
+        let mut resampler =
+            |warp: &Arc<Warp>| warps.resampler(warp, method(flags.method, (path, variable, is_main), warp));
         let (resamplers, onward) = (Vec::from_iter(first.iter().map(&mut resampler)), last.as_ref().map(resampler));
         let methods = BTreeSet::from_iter(
             resamplers.iter().chain(&onward).filter(|own| !own.warp.lines_up).map(|own| own.method),
         );
+        let is_code = classes::is_classes(variable) || classes::is_bearing(variable);
         let merge = match flags.merge.filter(|_| direct.len() > 1) {
-            Some(Merge::Mean | Merge::Median) if classes::is_classes(variable) => Merge::First,
+            Some(Merge::Mean | Merge::Median) if is_code => Merge::First,
             merge => merge.unwrap_or(Merge::First),
         };
-        if methods.contains(&Method::Sum) && direct.len() > 1 && onward.is_none() && flags.method == Some(Method::Sum) {
+        let keeps_total = methods.contains(&Method::Sum);
+        if keeps_total && is_main && direct.len() > 1 && onward.is_none() {
             return Err(Error::usage(
                 "--resample sum keeps the total of a mosaic only if its inputs' pixels line up; regrid each apart, and add them",
             ));
         }
-        if flags.method == Some(Method::Sum) && target.axes().is_some_and(|[x, _]| x.overlaps_itself()) {
-            let why =
-                "the new grid goes more than once round the Earth, so --resample sum would count some places twice";
+        if keeps_total && target.axes().is_some_and(|[x, _]| x.overlaps_itself()) {
+            let why = "the new grid goes more than once round the Earth, so its sums would count some places twice";
             return Err(Error::usage(format!("{why}; give a --resolution that divides the circle")));
         }
         let covers = |resamplers: &[Arc<Resampler>]| {
@@ -156,11 +178,22 @@ impl<'a> Route<'a> {
         if coding.cf.dtype.kind() == Kind::Complex && !demands.only_picks {
             return Err(Error::usage("complex values take only --resample nearest, and --mosaic first or last"));
         }
+        if let Some(flag) =
+            flags.strict_flag.filter(|_| demands.makes_new_values && coding.cf.dtype.kind() == Kind::Integer)
+        {
+            let remedy = if coding.cf.is_packed() { "--unpack" } else { "a --dtype" };
+            return Err(Error::usage(format!(
+                "its new values would be rounded to the nearest {}, whatever {flag} says; add {remedy}",
+                coding.cf.dtype
+            )));
+        }
         let footprints = match onward {
             Some(_) => direct.iter().map(|warp| (warp.footprint(), 0)).collect(),
             None => resamplers.iter().map(|own| own.footprint.clone()).zip(0..).collect(),
         };
-        Ok(Self { regridder, path, stacked, resamplers, onward, footprints, merge, coding, methods })
+        let is_applied = |asked: &Method| method(Some(*asked), (path, variable, is_main), &direct[0]) == *asked;
+        let statistic = flags.method.filter(is_applied).and_then(|asked| new_statistic(asked, variable));
+        Ok(Self { statistic, regridder, path, stacked, resamplers, onward, footprints, merge, coding, methods })
     }
 
     pub fn has_overlap(&self) -> bool {

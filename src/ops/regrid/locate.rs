@@ -156,7 +156,13 @@ impl Locator {
         }
         let rectilinear = self.rectilinear(map, stated.clone());
         let is_usable = matches!(&rectilinear, Ok(Some(own)) if own.grid.space.projector.is_some());
-        let Some([lon, lat]) = map.longitudes_and_latitudes().filter(|_| !is_usable) else { return rectilinear };
+        // Coordinates with no more than the names `lon` and `lat` may only number a curvilinear grid's cells.
+        let is_bare = |own: &VariablePath| dataset.variables[own].units.text().is_none();
+        let may_count =
+            !grid.is_stated() && matches!(&rectilinear, Ok(Some(own)) if own.coordinates.iter().all(is_bare));
+        let is_better =
+            |[lon, _]: &[VariablePath; 2]| !is_usable || (may_count && dataset.variables[lon].dims.len() > 1);
+        let Some([lon, lat]) = map.longitudes_and_latitudes().filter(is_better) else { return rectilinear };
         let (space, [lons, lats]) =
             (stated.filter(|own| own.is_in_degrees()), [&lon, &lat].map(|own| &*dataset.variables[own]));
         let space = space.unwrap_or_else(|| self.degrees());
@@ -302,8 +308,14 @@ impl Map<'_> {
         } else {
             "has one position, and so no size of a pixel"
         };
-        GridAxis::of_centres(centres, bounds.as_chunks().0, noise, turn)
-            .ok_or_else(|| Error::data(format!("its coordinate {:?} {why}", split(path).1)))
+        let fault = |why: &str| Error::data(format!("its coordinate {:?} {why}", split(path).1));
+        let axis = GridAxis::of_centres(centres, bounds.as_chunks().0, noise, turn).ok_or_else(|| fault(why))?;
+        match axis.hole() {
+            Some(after) => Err(fault(&format!(
+                "has a hole after position {after}; write each side on its own with --select, and --mosaic those"
+            ))),
+            None => Ok(axis),
+        }
     }
 
     /// The auxiliary coordinates that hold longitudes and latitudes, or else the only such arrays on its dimensions.

@@ -57,6 +57,10 @@ pub(crate) struct Regrid {
     /// True if that holds for packed variables in any case.
     pub unpacks: bool,
     pub nodata: Option<Number>,
+    /// `--exact` or `--rounding`, which the rounding of new values would not obey.
+    pub strict_flag: Option<&'static str>,
+    /// True if `--dtype` names integers, to which the result is cast later.
+    pub casts_to_integers: bool,
 }
 
 impl Regrid {

@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use rayon::prelude::*;
-use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::error::{Error, Result, printable};
 
 use super::Regridder;
 use super::inputs::OpenInput;
 use super::locate::{Located, is_same_dimension};
 use super::values;
 use crate::conventions::bands::Transparency;
-use crate::conventions::legend::Legend;
+use crate::conventions::legend::{self, Legend};
 use crate::conventions::{cf, mappings, ome, ome_join};
 use crate::dataset::{CfEncoding, Dimension, Role, Variable, VariablePath};
 use crate::expr::{Node, Source};
@@ -160,9 +160,13 @@ fn compare(first: &OpenInput, other: &OpenInput) -> Result<Vec<VariablePath>> {
                 (_, Some(theirs)) => are_equal((&one.sources, variable), (&two.sources, theirs))?,
                 (_, None) => false,
             };
+            // Scenes of other dates and names make one mosaic, but other heights or wavelengths do not.
+            let is_level = variable.units.text().is_some_and(|units| !units.starts_with("deg"))
+                && variable.time_units().is_none()
+                && variable.role == Role::Coordinate;
             match is_shared {
                 true => {}
-                false if variable.dims.is_empty() && !variable.is_data() => differing.push(path.clone()),
+                false if variable.dims.is_empty() && !variable.is_data() && !is_level => differing.push(path.clone()),
                 false if variable.role == Role::Coordinate && two.dataset.variables.contains_key(path) => {
                     return Err(differ(format!(
                         "differ in {path:?}; to keep them apart along it, add --concat {}",
@@ -188,14 +192,21 @@ fn compare(first: &OpenInput, other: &OpenInput) -> Result<Vec<VariablePath>> {
             _ if is_label(one) => {
                 "are label images, whose numbers would stand for several objects; add --drop labels".to_owned()
             }
-            _ if !is_stated(one, located) || !is_stated(two, theirs) => "do not both state a position".to_owned(),
+            _ if !is_stated(two, theirs) => {
+                return Err(Error::data(format!("--mosaic: {} states no stage position", other.dataset.location)));
+            }
             _ if own_dims.len() != their_dims.len()
                 || !own_dims.iter().zip(&their_dims).all(|(own, theirs)| are_alike(own, theirs)) =>
             {
-                format!(
-                    "differ in the other dimensions of {}: their names, lengths, channels or positions",
-                    described(path)
-                )
+                let [own, theirs] =
+                    [&own_dims, &their_dims].map(|dims| Vec::from_iter(dims.iter().map(|dim| shown(dim))).join("; "));
+                format!("differ in the other dimensions of {}: ({own}) and ({theirs})", described(path))
+            }
+            _ if let [Some(own), Some(theirs)] = [(first, one), (other, two)]
+                .map(|(input, map)| legend::band_description(&input.dataset, path, map))
+                && !legend::is_same_band(own, theirs) =>
+            {
+                format!("hold different bands, {own:?} and {theirs:?}; a {{var}} in a pattern keeps them apart")
             }
             _ if !one.units.is_same(&two.units) => {
                 format!(
@@ -226,6 +237,17 @@ fn compare(first: &OpenInput, other: &OpenInput) -> Result<Vec<VariablePath>> {
 
 fn described(path: &VariablePath) -> String {
     if path.is_array() { "their array".to_owned() } else { format!("{path:?}") }
+}
+
+/// A dimension's name and length, with its channels or positions.
+fn shown(dim: &Dimension) -> String {
+    let spacing = dim
+        .axis
+        .spacing
+        .as_ref()
+        .map(|own| format!("from {} by {} {}", own.start, own.step, own.unit.as_deref().unwrap_or("")));
+    let labels = spacing.unwrap_or_else(|| printable(&dim.axis.labels.join(", ")).to_string());
+    format!("{} {} {labels}", dim.name.as_deref().unwrap_or(""), dim.len).trim().to_owned()
 }
 
 /// Whether two dimensions have the same name, length, labels and positions.

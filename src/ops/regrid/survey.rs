@@ -1,6 +1,6 @@
 //! A first look at every input: its grids, from which the new one follows, and the labels by which it is merged.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,6 +11,7 @@ use zarr_convert_kernels::error::{Error, Result};
 use super::inputs::{Inputs, OpenInput};
 use crate::dataset::VariablePath;
 use crate::ops::concat::BATCH;
+use crate::ops::concat::pyramid::is_label;
 use crate::ops::{CoordinateLabels, Operation};
 use crate::regrid::PixelGrid;
 use crate::source::omitted_position;
@@ -28,6 +29,8 @@ pub(crate) struct Survey {
     pub(super) grids: Vec<Sighting>,
     /// For each input in turn, a digest of its labels along the dimension of `--concat`. `None` if it has none.
     pub labels: Vec<Option<u128>>,
+    /// The inputs that hold several OME images, each with the paths of those.
+    pub images: HashMap<PathBuf, BTreeSet<String>>,
     has_other_inputs: bool,
 }
 
@@ -43,12 +46,19 @@ impl Survey {
         let look = |path: &&Path| {
             let input = inputs.get(path)?;
             let labels = dimension.map(|name| labels(&input, name)).transpose()?.flatten();
-            Ok((used_grids(&input, path, operations)?, labels))
+            let pictures = input.dataset.variables.values().filter(|own| !is_label(own));
+            let images = BTreeSet::from_iter(pictures.filter_map(|own| own.image_path()).map(str::to_owned));
+            Ok((
+                used_grids(&input, path, operations)?,
+                labels,
+                (images.len() > 1).then(|| (path.to_path_buf(), images)),
+            ))
         };
         for batch in paths.chunks(BATCH) {
             progress(survey.labels.len())?;
             for outcome in batch.par_iter().map(look).collect::<Vec<Result<_>>>() {
-                let (grids, labels) = outcome?;
+                let (grids, labels, images) = outcome?;
+                survey.images.extend(images);
                 survey.has_other_inputs |= grids.is_empty();
                 survey.grids.extend(grids.into_iter().filter(|own| seen.insert(own.grid.fingerprint)));
                 survey.labels.push(labels);

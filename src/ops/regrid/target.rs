@@ -84,7 +84,7 @@ impl Target {
         if lattice::suits(flags, &model.located.grid, &grids)? {
             return Self::copied(&model);
         }
-        let (unit, size) = (model.spacing().and_then(micrometres).unwrap_or(1.0), finest.map(|(_, size)| size));
+        let (unit, size) = (model.spacing().map(|own| micrometres(own).unwrap_or(1.0)), finest.map(|(_, size)| size));
         Self::built(&model, Arc::new(lattice::grid(flags, space, (&model.located.grid, size), &grids, unit)?))
     }
 

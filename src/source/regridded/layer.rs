@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 use zarr_convert_kernels::dtype::{DType, Scalar};
-use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::resample::{Overlaps, Partial, Precision, Window};
-use zarr_convert_kernels::kernel::{Buffer, Isa, copy_strided, fill};
+use zarr_convert_kernels::kernel::{Buffer, Fault, Isa, copy_strided, fill};
 
 use super::caches::{Caches, Held};
 use crate::backend::{Machine, Program, Strided};
@@ -124,7 +124,11 @@ impl Values {
             let to = &mut [Strided { bytes: &mut out[..], offset, strides: strides.clone() }];
             reading.machine.store(program, &lengths, &inputs, to, &mut program.tallies())?.map_err(|failure| {
                 let location = self.loads.iter().find_map(|load| load.source.input());
-                failure.error().at(location.map_or(String::new(), |(location, _)| location.to_string()))
+                let error = match (failure.fault, failure.values.last()) {
+                    (Fault::Inexact, Some(value)) => Error::data(format!("{value} would change in the floats that this method works in; only --resample nearest and --mosaic first or last keep it")),
+                    _ => failure.error(),
+                };
+                error.at(location.map_or(String::new(), |(location, _)| location.to_string()))
             })?;
         }
         Ok(())

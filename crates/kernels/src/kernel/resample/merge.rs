@@ -102,7 +102,7 @@ impl Stack {
     /// Adds the values of the elements from `start` on.
     pub fn add(&mut self, precision: Precision, start: usize, layer: &[u8]) {
         with_precision!(precision, |T| self
-            .add_values(start, all_items::<T>(layer).iter().map(|own| T::load(own).into())));
+            .add_values(start, all_items::<T>(layer).iter().map(|own| Into::<f64>::into(T::load(own)))));
     }
 
     fn add_values(&mut self, start: usize, values: impl Iterator<Item = f64>) {
