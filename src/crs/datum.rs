@@ -156,8 +156,8 @@ impl DatumShift {
             _ => earth.ellipsoid.clone(),
         });
         let is_idle = legs.iter().flat_map(|leg| &leg.choices).all(|shift| shift.terms == [0.0; 7]);
-        let is_needed = !legs.is_empty() && !(is_idle && ellipsoids[0].is_near(&ellipsoids[1], 0.01));
-        Ok(is_needed.then_some(Self { ellipsoids, legs, detour }))
+        let is_needless = legs.is_empty() || (is_idle && ellipsoids[0].is_near(&ellipsoids[1], 0.01));
+        Ok((!is_needless).then_some(Self { ellipsoids, legs, detour }))
     }
 
     pub fn apply(&self, point: Point) -> Point {
