@@ -40,6 +40,7 @@ mod plan;
 mod region;
 mod regrid;
 mod report;
+mod shapes;
 mod source;
 mod store;
 #[cfg(test)]

@@ -82,6 +82,15 @@ declare_flags! {
         #[effects(Decides(47), ReadsCoordinates)]
         pub mosaic: Option<Merge>,
 
+        /// Cut to the box of these polygons, and make the pixels outside them missing: GeoJSON, Shapefile or GeoPackage
+        #[arg(long, value_name = "SHAPES", value_hint = clap::ValueHint::FilePath, help_heading = "Shapes")]
+        #[effects(Decides(48), ReadsCoordinates)]
+        pub clip: Option<PathBuf>,
+        /// Take the values at these points: a CSV file with lon and lat or x and y, or a file of shapes
+        #[arg(long, value_name = "TABLE", value_hint = clap::ValueHint::FilePath, help_heading = "Shapes")]
+        #[effects(Decides(49), ReadsCoordinates)]
+        pub points: Option<PathBuf>,
+
         /// The output's type, such as u8, i16, f32, bf16, complex64, int4 or float8_e4m3fn
         #[arg(long, value_name = "TYPE", help_heading = "Types")]
         #[effects(Decides(0), Stores(0))]
@@ -410,5 +419,13 @@ impl From<DownsampleMethod> for Downsample {
             DownsampleMethod::Min => Self::Min,
             DownsampleMethod::Max => Self::Max,
         }
+    }
+}
+
+impl Flags {
+    /// Whether a flag other than `--resample` asks for a new grid.
+    pub fn names_grid(&self) -> bool {
+        let is_amended = self.to_crs.is_some() || self.resolution.is_some() || self.bounds.is_some();
+        is_amended || self.like.is_some() || self.mosaic.is_some()
     }
 }

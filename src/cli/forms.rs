@@ -147,6 +147,13 @@ pub(super) fn part(text: &str, phase: Option<usize>) -> Result<Share> {
 
 /// Parses `NAME=PATH` or `NAME=PATH[SUBSCRIPT]`. Brackets belong to the path where such a path exists.
 pub(super) fn named_input(text: &str) -> Result<Input> {
+    let (name, path, subscript) = named_path(text)?;
+    let subscript = subscript.map(Selection::parse).transpose()?.map(Into::into);
+    Ok(Input { path, binding: Some(Binding { name: name.to_owned(), subscript, is_band: false }) })
+}
+
+/// The name, the path and the text between the brackets of `NAME=PATH[...]`.
+pub(super) fn named_path(text: &str) -> Result<(&str, PathBuf, Option<&str>)> {
     let (name, path) = text
         .split_once('=')
         .filter(|(name, _)| !name.trim().is_empty() && !name.contains("://"))
@@ -157,13 +164,10 @@ pub(super) fn named_input(text: &str) -> Result<Input> {
         _ => PathBuf::from(path),
     };
     let (path, subscript) = match path.strip_suffix(']').and_then(|rest| rest.rsplit_once('[')) {
-        Some((before, inside)) if !Path::exists(&expanded(path)) => (before, Some(Selection::parse(inside)?.into())),
+        Some((before, inside)) if !Path::exists(&expanded(path)) => (before, Some(inside)),
         _ => (path, None),
     };
-    Ok(Input {
-        path: expanded(path),
-        binding: Some(Binding { name: name.trim().to_owned(), subscript, is_band: false }),
-    })
+    Ok((name.trim(), expanded(path), subscript))
 }
 
 /// The WKT for `--crs`, or `None` for `none`.

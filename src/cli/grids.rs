@@ -6,27 +6,26 @@ use zarr_convert_kernels::error::{Error, Result};
 use super::flags::Flags;
 use super::forms;
 use super::resolve::parsed;
+use super::shapes::Shapes;
 use crate::job::inputs::Input;
 use crate::ops::regrid::Regrid;
 use crate::regrid::Method;
 use crate::source::stac;
 
 /// Whether `--resample` may be met by stretching operands by whole numbers, which needs no coordinates.
-pub(super) fn stretches_operands(flags: &Flags, inputs: &[Input]) -> bool {
-    let names_grid =
-        flags.like.is_some() || flags.to_crs.is_some() || flags.resolution.is_some() || flags.bounds.is_some();
+pub(super) fn stretches_operands(flags: &Flags, inputs: &[Input], has_shapes: bool) -> bool {
     let has_variables =
         |input: &Input| input.path.to_string_lossy().contains("{var}") || stac::is_document(&input.path);
     flags.resample == Some(Method::Nearest)
         && flags.computes()
-        && !names_grid
-        && flags.mosaic.is_none()
+        && !flags.names_grid()
+        && !has_shapes
         && !inputs.iter().any(has_variables)
 }
 
 /// `None` if the inputs stay on their grids.
-pub(super) fn regrid(flags: &Flags, inputs: &[Input]) -> Result<Option<Regrid>> {
-    let is_optional = stretches_operands(flags, inputs);
+pub(super) fn regrid(flags: &Flags, inputs: &[Input], shapes: &Shapes) -> Result<Option<Regrid>> {
+    let is_optional = stretches_operands(flags, inputs, shapes.digest.is_some());
     // A wrong --dtype or --nodata is reported where the result is encoded.
     let dtype =
         flags.dtype.as_ref().and_then(|text| text.parse::<DType>().ok()).filter(|dtype| dtype.kind() == Kind::Float);
@@ -38,7 +37,8 @@ pub(super) fn regrid(flags: &Flags, inputs: &[Input]) -> Result<Option<Regrid>> 
         })?,
         resolution: parsed("--resolution", flags.resolution.as_ref(), resolution)?,
         bounds: parsed("--bounds", flags.bounds.as_ref(), bounds)?,
-        method: flags.resample,
+        method: flags.resample.filter(|_| flags.points.is_none() || flags.names_grid()),
+        clip: shapes.clip.clone(),
         merge: flags.mosaic,
         is_optional,
         floats: wants_floats
@@ -52,7 +52,7 @@ pub(super) fn regrid(flags: &Flags, inputs: &[Input]) -> Result<Option<Regrid>> 
         casts_to_integers: flags.dtype.is_some() && dtype.is_none(),
         nodata: flags.nodata.as_ref().and_then(|text| text.parse().ok()),
     };
-    let is_asked = regrid.like.is_some() || regrid.amends_grid() || regrid.merge.is_some() || regrid.method.is_some();
+    let is_asked = flags.names_grid() || regrid.method.is_some() || regrid.clip.is_some();
     // Several results may each have operands of one size, and must still share a grid.
     Ok(Some(regrid).filter(|_| is_asked && (!is_optional || flags.expr.len() > 1)))
 }

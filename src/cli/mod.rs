@@ -8,6 +8,7 @@ mod operations;
 mod output;
 mod preview;
 mod resolve;
+mod shapes;
 mod show;
 mod watch;
 

@@ -11,15 +11,18 @@ use zarr_convert_kernels::kernel::CastRule;
 use super::flags::Flags;
 use super::forms;
 use super::resolve::parsed;
+use super::shapes::Shapes;
 use crate::api::views::{Options, OutOfRange};
 use crate::expr::{Expression, Selection};
 use crate::job::FileOutput;
 use crate::ops::append::{CheckPacking, Fit, Grow, Orient};
+use crate::ops::shapes::{SamplePoints, ShapeOperands};
 use crate::ops::{
     ApplyLostMasks, BeforeRegridding, ByLabel, Choose, CommandLine, Compute, CorrectTransforms, DeclareCrs,
     DescribeImage, DropLevels, Each, Encode, History, ImageOrArrays, InNodata, LeaveOut, NameDimensions, Operation,
     Pack, Pyramid, Rename, Rescale, SetAttribute, Transpose,
 };
+use crate::regrid::Method;
 use crate::store::{is_array_name, without_secrets};
 
 type Operations = Vec<Box<dyn Operation>>;
@@ -47,6 +50,11 @@ fn selection(flags: &Flags) -> Result<Option<Selection>> {
     parsed("--select", regions.as_ref(), Selection::parse)
 }
 
+fn in_nodata(flags: &Flags) -> Result<InNodata> {
+    let markers = flags.in_nodata.iter().map(|text| text.parse()).collect::<Result<Vec<_>>>();
+    markers.map(InNodata).map_err(|error| error.at("--in-nodata"))
+}
+
 /// The operations that choose variables and regions, and compute on them.
 fn choosing_and_computing(
     flags: &Flags,
@@ -65,8 +73,6 @@ fn choosing_and_computing(
         ..Choose::default()
     };
     let is_selected_later = later.selection.is_some() || later.by_label.is_some();
-    let in_nodata = flags.in_nodata.iter().map(|text| text.parse()).collect::<Result<Vec<_>>>();
-    let in_nodata = in_nodata.map_err(|error| error.at("--in-nodata"))?;
     let mut operations = Operations::new();
     if expressions.is_empty() && (flags.pyramid.is_some() || flags.describes_image() || !each.is_empty()) {
         operations.push(Box::new(DropLevels {
@@ -82,8 +88,8 @@ fn choosing_and_computing(
         by_label,
         out: out.map_or("-".to_owned(), |out| without_secrets(&out.to_string_lossy())),
     }));
-    if !in_nodata.is_empty() {
-        operations.push(gridding.on_inputs(InNodata(in_nodata)));
+    if !flags.in_nodata.is_empty() && flags.points.is_none() {
+        operations.push(gridding.on_inputs(in_nodata(flags)?));
     }
     let (rule, resample, raw) = (rule(flags), gridding.stretches, flags.raw);
     let compute = |expressions, is_printed| Compute { expressions, rule, resample, raw, is_printed, is_selected_later };
@@ -110,7 +116,7 @@ pub(super) fn operations(
     flags: &Flags,
     matches: &ArgMatches,
     (out, files): (Option<&Path>, Option<&FileOutput>),
-    gridding: Gridding,
+    (gridding, shapes): (Gridding, Shapes),
     typed: &CommandLine,
 ) -> Result<Operations> {
     // A printed table has what its file would.
@@ -151,6 +157,20 @@ pub(super) fn operations(
     }
     if let Some(name) = &flags.append {
         operations.push(Box::new(Orient { dimension: name.clone(), selection: selection(flags)? }));
+    }
+    if let Some(points) = shapes.points {
+        if !flags.in_nodata.is_empty() {
+            operations.push(gridding.on_inputs(in_nodata(flags)?));
+        }
+        let is_smooth = matches!(flags.resample, Some(Method::Bilinear | Method::Cubic));
+        operations.push(Box::new(SamplePoints { points, interpolates: is_smooth }));
+    }
+    if !shapes.named.is_empty() {
+        let names = expressions.iter().chain(&*each).flat_map(Expression::names).map(str::to_owned);
+        operations.push(Box::new(ShapeOperands {
+            named: shapes.named,
+            used: flags.var.iter().cloned().chain(names).collect(),
+        }));
     }
     let is_unnamed = expressions.last().is_some_and(|last| last.name.is_none());
     let arrays =

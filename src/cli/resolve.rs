@@ -9,7 +9,8 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use super::flags::{Device, Effect, Flags, deciding_ids, is_given};
 use super::operations::Gridding;
-use super::{forms, grids, operations, output, preview};
+use super::shapes::Shapes;
+use super::{forms, grids, operations, output, preview, shapes};
 use crate::commit::{Safety, Share};
 use crate::dataset::Binding;
 use crate::job::Job;
@@ -52,7 +53,8 @@ fn opener(flags: &Flags, inputs: &[Input], output: Option<&Path>) -> Result<Open
         (_, true) => Credentials::Instance,
         _ => Credentials::Environment,
     };
-    let others = flags.like.as_deref().into_iter().chain(flags.follow.iter().map(Path::new));
+    let named = shapes::paths(flags);
+    let others = flags.like.iter().chain(&named).map(PathBuf::as_path).chain(flags.follow.iter().map(Path::new));
     let paths = || inputs.iter().map(|input| input.path.as_path()).chain(others.clone());
     let of_inputs =
         StoreAccess::parse(credentials, &flags.in_option, paths()).map_err(|error| error.at("--in-option"))?;
@@ -77,15 +79,23 @@ fn paths(flags: &Flags) -> Result<(Option<PathBuf>, &[PathBuf])> {
     }))
 }
 
-/// All the inputs: `paths`, then those listed by `--inputs-from`, then those named by `-i`.
-fn inputs(flags: &Flags, paths: &[PathBuf]) -> Result<Vec<Input>> {
+/// The inputs without names: `paths`, then those listed by `--inputs-from`.
+fn unnamed_inputs(flags: &Flags, paths: &[PathBuf]) -> Result<Vec<Input>> {
     let mut inputs: Vec<Input> = paths.iter().map(|path| Input { path: path.clone(), binding: None }).collect();
     for file in &flags.inputs_from {
         let paths = forms::listed_paths(file).map_err(|error| error.at(format!("--inputs-from {}", file.display())))?;
         inputs.extend(paths.into_iter().map(|path| Input { path, binding: None }));
     }
+    Ok(inputs)
+}
+
+/// Adds the arrays that `-i` names.
+fn with_named(mut inputs: Vec<Input>, shapes: &Shapes) -> Result<Vec<Input>> {
     let mut names = HashSet::new();
-    for text in &flags.input {
+    if let Some((name, _)) = shapes.named.iter().find(|(name, _)| !names.insert(name.clone())) {
+        return Err(Error::usage(format!("-i names {name:?} twice")));
+    }
+    for text in &shapes.arrays {
         let input = forms::named_input(text).map_err(|error| error.at("-i"))?;
         if let Some(Binding { name, .. }) = input.binding.as_ref().filter(|binding| !names.insert(binding.name.clone()))
         {
@@ -97,7 +107,12 @@ fn inputs(flags: &Flags, paths: &[PathBuf]) -> Result<Vec<Input>> {
 }
 
 /// The text by which a journal recognises its job: the deciding flags as typed, and the inputs' names.
-fn command_identity(flags: &Flags, matches: &ArgMatches, paths: &[PathBuf], inputs: &[Input]) -> String {
+fn command_identity(
+    flags: &Flags,
+    matches: &ArgMatches,
+    paths: &[PathBuf],
+    (inputs, shapes): (&[Input], Option<u128>),
+) -> String {
     // The command is stored, and a token may be renewed between two runs of one job.
     let public = |text: &OsStr| without_secrets(&text.to_string_lossy());
     let raw = |id| (id, matches.get_raw(id).into_iter().flatten().map(public).collect::<Vec<_>>());
@@ -110,6 +125,7 @@ fn command_identity(flags: &Flags, matches: &ArgMatches, paths: &[PathBuf], inpu
         let listed = Vec::from_iter(inputs.iter().map(|input| public(input.path.as_os_str())));
         Some(format!("{:x}", xxhash_rust::xxh3::xxh3_128(listed.join("\n").as_bytes())))
     }));
+    names.extend(shapes.map(|digest| Some(format!("{digest:x}"))));
     let deciding = Vec::from_iter(deciding_ids().filter(|id| is_given(matches, id)).map(raw));
     serde_json::json!([deciding, names]).to_string()
 }
@@ -127,7 +143,10 @@ fn surroundings(matches: &ArgMatches) -> Surroundings {
 
 pub(super) fn job(flags: &Flags, matches: &ArgMatches, typed: &CommandLine) -> Result<Job> {
     let (output, paths) = paths(flags)?;
-    let inputs = inputs(flags, paths)?;
+    let inputs = unnamed_inputs(flags, paths)?;
+    let opener = opener(flags, &inputs, output.as_deref())?;
+    let shapes = shapes::read(flags, &opener)?;
+    let inputs = with_named(inputs, &shapes)?;
     let files = if flags.inspects() { None } else { output::files(flags, output.as_deref())? };
     // Inputs are joined along the dimension of --append, unless the flags make that dimension themselves.
     let dimension = match &flags.concat {
@@ -150,18 +169,18 @@ pub(super) fn job(flags: &Flags, matches: &ArgMatches, typed: &CommandLine) -> R
     if flags.emit_ptx.is_some() && !uses_gpu {
         return Err(Error::usage("--emit-ptx writes the GPU's kernels, so it needs --device cuda"));
     }
-    let command = command_identity(flags, matches, paths, &inputs);
+    let command = command_identity(flags, matches, paths, (&inputs, shapes.digest));
     flags.preview.as_deref().map(preview::check_path).transpose()?;
     let surroundings = if files.is_some() { Surroundings::Coordinates } else { surroundings(matches) };
     let keeps_codecs =
         files.is_none() && flags.codec.as_ref().is_some_and(|text| text.trim().eq_ignore_ascii_case("keep"));
-    let regrid = grids::regrid(flags, &inputs)?;
+    let regrid = grids::regrid(flags, &inputs, &shapes)?;
     let gridding = Gridding {
-        stretches: grids::stretches_operands(flags, &inputs),
+        stretches: grids::stretches_operands(flags, &inputs, shapes.digest.is_some()),
         moves: regrid.as_ref().is_some_and(|own| !own.is_optional),
     };
     Ok(Job {
-        opener: opener(flags, &inputs, output.as_deref())?,
+        opener,
         inputs,
         regrid,
         follow: flags.follow.clone(),
@@ -186,8 +205,14 @@ pub(super) fn job(flags: &Flags, matches: &ArgMatches, typed: &CommandLine) -> R
                 .map(|(name, ..)| name)
                 .collect(),
         },
-        operations: operations::operations(flags, matches, (output.as_deref(), files.as_ref()), gridding, typed)?
-            .into(),
+        operations: operations::operations(
+            flags,
+            matches,
+            (output.as_deref(), files.as_ref()),
+            (gridding, shapes),
+            typed,
+        )?
+        .into(),
         output,
         // Parts and --finalize share one command line, and only the latter has a result to draw.
         preview_side: (flags.preview.is_some() && flags.part.is_none()).then_some(preview::SAMPLE_SIDE),

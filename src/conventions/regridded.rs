@@ -27,6 +27,11 @@ pub(crate) fn forget_grid(attributes: &mut Attributes) {
     });
 }
 
+/// Drops all of a map's attributes but those that say where it lies.
+pub(crate) fn keep_only_place(attributes: &mut Attributes) {
+    attributes.retain(|key, _| roles::is_locating(key));
+}
+
 /// Makes a map refer to the new grid's mapping and auxiliary coordinates, and to nothing of the old grid.
 pub(crate) fn refer_to_grid(map: &mut Variable, mapping: Option<&str>, coordinates: &[String], skew: Option<Affine>) {
     let names = map.plane().and_then(|axes| Some([map.dims[axes[0]].name.clone()?, map.dims[axes[1]].name.clone()?]));

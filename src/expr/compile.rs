@@ -23,7 +23,10 @@ use super::reductions::REDUCTIONS;
 use super::shape::{Alignment, Dim, LabelOrder, Origin, Value, broadcast, check_codes};
 use super::subscript::{LabelQuery, index, position_of};
 use super::view::Pick;
+use super::zonal::Map;
 use super::{along, missing};
+use crate::regrid::PixelGrid;
+use crate::shapes::Features;
 
 /// What the names in an expression stand for.
 pub(crate) trait Scope {
@@ -81,6 +84,16 @@ pub(crate) trait Scope {
     }
 
     fn coordinate_values(&self, _dim: &Dim) -> Result<CoordinateValues> {
+        Err(no_coordinates())
+    }
+
+    /// The polygons that a name stands for, if it is that of a file of them.
+    fn features(&self, _name: &str) -> Option<Arc<Features>> {
+        None
+    }
+
+    /// How `node` is gathered for the polygons of this name, which have met it on these dimensions, and their grid.
+    fn map_of(&self, _graph: &Graph, _node: NodeId, _polygons: (&str, &[Dim])) -> Result<(Map, Arc<PixelGrid>)> {
         Err(no_coordinates())
     }
 

@@ -89,11 +89,13 @@ pub(crate) struct WindowedArgument {
     pub shape: Vec<u64>,
     /// The chunks of the argument's temporary data, if it is computed. By default they follow its inputs' chunks.
     pub chunks: Option<Vec<u64>>,
+    /// True if each window is computed as it is read, which suits an operation that reads an element once at most.
+    pub is_fused: bool,
 }
 
 impl WindowedArgument {
     pub fn new(node: NodeId, shape: Vec<u64>) -> Self {
-        Self { node, shape, chunks: None }
+        Self { node, shape, chunks: None, is_fused: false }
     }
 }
 
@@ -153,6 +155,7 @@ impl Derived {
             Self::Taken { positions: list, .. } | Self::Table { bits: list, .. } => {
                 vec![(Arc::as_ptr(list).addr(), list.memory())]
             }
+            Self::Windowed { op, .. } => op.0.table().into_iter().collect(),
             _ => Vec::new(),
         }
     }
@@ -194,8 +197,12 @@ pub(crate) fn output(graph: &mut Graph, path: &str, dtype: DType, shape: &[u64])
 
 /// A load of all of a windowed operation's result. An argument that is no plain load is computed into temporary data.
 pub(crate) fn windowed(graph: &mut Graph, op: impl Windowed, args: Vec<WindowedArgument>) -> Node {
+    shared_windowed(graph, Arc::new(op), args)
+}
+
+pub(super) fn shared_windowed(graph: &mut Graph, op: Arc<dyn Windowed>, args: Vec<WindowedArgument>) -> Node {
     let (dtype, shape) = (op.dtype(), op.shape().to_vec());
-    Node::load(graph.derive(Derived::Windowed { op: Identical(Arc::new(op)), args }), dtype, &shape)
+    Node::load(graph.derive(Derived::Windowed { op: Identical(op), args }), dtype, &shape)
 }
 
 fn along(graph: &mut Graph, derived: Derived, dtype: DType, axis: AxisId, len: u64) -> NodeId {

@@ -41,6 +41,8 @@ pub(crate) enum Grouper {
         operand: Box<Value>,
         index: Arc<LabelIndex>,
         dtype: DType,
+        /// The text that stands for each label, in their order.
+        names: Option<Arc<[String]>>,
     },
 }
 
@@ -69,8 +71,8 @@ impl Grouping {
         match (&self.grouper, &other.grouper) {
             (Grouper::Blocks(own), Grouper::Blocks(theirs)) => own == theirs,
             (Grouper::Times(own), Grouper::Times(theirs)) => own == theirs,
-            (Grouper::Labels { index: own, .. }, Grouper::Labels { index: theirs, .. }) => {
-                Arc::ptr_eq(own, theirs) || own.labels().eq(theirs.labels())
+            (Grouper::Labels { index: own, names, .. }, Grouper::Labels { index: theirs, names: their_names, .. }) => {
+                Arc::ptr_eq(own, theirs) || (own.labels().eq(theirs.labels()) && names == their_names)
             }
             _ => false,
         }

@@ -27,6 +27,7 @@ mod subscript;
 mod tape;
 mod view;
 mod weighted;
+pub(crate) mod zonal;
 
 pub(crate) use builder::Builder;
 pub(crate) use compile::{Compiler, CoordinateValues, Scope, constant};

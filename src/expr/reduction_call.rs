@@ -15,6 +15,7 @@ use super::grouping::{Grouper, Grouping, TimeGrouper};
 use super::parse::{Argument, Syntax, SyntaxTree};
 use super::reductions::{Groups, ReductionRequest, Statistic, reduce};
 use super::shape::{AxisDirection, Dim, Value, broadcast, match_names};
+use super::zonal::{self, Zones};
 use super::{positional, weighted};
 
 /// A call's arguments, by the names of its parameters.
@@ -72,8 +73,17 @@ pub(super) fn reduction(
         let pairwise = if statistic == Min { "minimum" } else { "maximum" };
         return Err(mistake(&value.span, format!("write axis= to reduce an axis, or {pairwise}(a, b) to compare")));
     }
+    let features = call.get("by").and_then(|tree| match &tree.syntax {
+        Syntax::Name(name) => Some((tree, name, compiler.scope.features(name)?)),
+        _ => None,
+    });
+    let by = call.get("by").filter(|_| features.is_none());
     let clashes = [("every", "by"), ("every", "window"), ("by", "window"), ("window", "weights"), ("weights", "ddof")];
-    if let Some((one, other)) = clashes.into_iter().find(|(one, other)| call.get(one).and(call.get(other)).is_some()) {
+    if let Some((one, other)) = clashes
+        .into_iter()
+        .skip(usize::from(features.is_some()))
+        .find(|(one, other)| call.get(one).and(call.get(other)).is_some())
+    {
         return Err(mistake(span, format!("one reduction takes {one}= or {other}=, and not both")));
     }
     if let Some(tree) = call.get("center").or(call.get("min_count")).filter(|_| call.get("window").is_none()) {
@@ -81,10 +91,15 @@ pub(super) fn reduction(
     }
 
     let mut values = vec![compiler.lower(call.get("a").unwrap_or(&arguments[0].value))?];
-    let by_operand = call.get("by").filter(|tree| !matches!(tree.syntax, Syntax::Text(_)));
+    let by_operand = by.filter(|tree| !matches!(tree.syntax, Syntax::Text(_)));
     let mut labels = by_operand.map(|tree| Labels::new(compiler, tree)).transpose()?;
     values.extend(call.get("weights").map(|tree| compiler.lower(tree)).transpose()?);
     values.extend(labels.as_ref().map(|labels| labels.operand.clone()));
+    let zones = features.map(|(tree, name, features)| {
+        compiler.lower(tree).map(|operand| Zones { name: name.clone(), features, operand })
+    });
+    let zones = zones.transpose()?;
+    values.extend(zones.as_ref().map(|zones| zones.operand.clone()));
     if values.len() > 1 {
         // The labels are found again among the broadcast dimensions by their names.
         match_names(&mut values).locate(span)?;
@@ -105,7 +120,7 @@ pub(super) fn reduction(
     }
     let named = call.get("axis").map(|_| &axes[..]);
     let mut window: Vec<Option<Window>> = Vec::new();
-    let groups = match (labels, call.get("every").or(call.get("by")), call.get("window")) {
+    let groups = match (labels, call.get("every").or(by), call.get("window")) {
         (Some(labels), ..) => Some(labels.groups(compiler, values.pop().as_ref(), &axes).locate(span)?),
         (_, Some(SyntaxTree { syntax: Syntax::Text(text), span }), _) => {
             Some(by_time(compiler, dims, named, text, call.get("every").is_some()).locate(span)?)
@@ -122,7 +137,7 @@ pub(super) fn reduction(
     };
     let is_reduced = |axis: usize| match &groups {
         Some(groups) => groups.frame.axes[axis].membership != Membership::Kept,
-        None => named.is_none_or(|named| named.contains(&axis)),
+        None => named.map_or(zones.is_none(), |named| named.contains(&axis)),
     };
     for (axis, dim) in dims.iter().enumerate().filter(|(axis, _)| is_reduced(*axis)) {
         let membership = groups.as_ref().map(|groups| &groups.frame.axes[axis].membership);
@@ -150,6 +165,10 @@ pub(super) fn reduction(
         ..ReductionRequest::new(statistic, skip_nan, (0..dims.len()).map(is_reduced).collect())
     };
     let value = values.remove(0);
+    if let Some(zones) = zones {
+        let weights = call.get("weights").map(|_| values.remove(0));
+        return zonal::reduce(compiler, (value, weights), zones, &request).locate(span);
+    }
     match (statistic, values.pop()) {
         (_, Some(weights)) => weighted::reduce(compiler, value, weights, &request),
         (Arg { greatest }, _) => {
@@ -349,7 +368,8 @@ impl Labels {
         Arc::make_mut(&mut groups.frame).labels = Some((first, index.clone()));
         groups.labels = Some(compiler.node_of(&met)?);
         let (len, original) = (index.count(), own.clone());
-        let grouping = Grouping { grouper: Grouper::Labels { operand: Box::new(operand), index, dtype }, original };
+        let grouping =
+            Grouping { grouper: Grouper::Labels { operand: Box::new(operand), index, dtype, names: None }, original };
         groups.dims[first] = Some(grouping.dimension(len, Some(new_dimension_name(&kept, &name)?)));
         Ok(groups)
     }

@@ -68,7 +68,7 @@ impl Opening<'_> {
                 true => self.join_mosaics(context, &regridder, &batch.fields, mosaics)?,
                 false => adopted(context, regridder.open(&mosaics[0].1, None)?),
             };
-            datasets.push(Dataset { binding: batch.binding.clone(), ..dataset });
+            datasets.push(Dataset { binding: batch.binding.clone(), ..regridder.crop(context, dataset)? });
         }
         regridder.finish(context).map(|()| Some(datasets))
     }

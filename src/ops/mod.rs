@@ -13,6 +13,7 @@ mod pyramid;
 pub(crate) mod regrid;
 mod scan;
 mod selection;
+pub(crate) mod shapes;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -123,6 +124,8 @@ pub(crate) struct Context {
     pub is_appending: bool,
     pub growth: append::Growth,
     pub scans: scan::Scans,
+    /// The polygons that `-i` names.
+    pub features: HashMap<String, Arc<crate::shapes::Features>>,
     /// The most bytes that planning has held at once in coordinates that it has freed since.
     pub planning_memory: u64,
     /// True if the computed variables share no operands worth one pass, as under `--each`.

@@ -194,6 +194,15 @@ impl GridAxis {
         self.edges.position(coordinate)
     }
 
+    /// Like [`Self::unwrapped_position`], but true at the centres if `anchor` says so.
+    pub(super) fn place(&self, coordinate: f64, anchor: Anchor) -> f64 {
+        if anchor == Anchor::Centres {
+            self.centres.position(coordinate) + 0.5
+        } else {
+            self.edges.position(coordinate)
+        }
+    }
+
     /// The pixels in one turn, were the axis to go on so far.
     pub(super) fn turn_in_pixels(&self) -> Option<f64> {
         let [west, east] =

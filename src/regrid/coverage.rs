@@ -20,7 +20,7 @@ fn edges(polygon: &[Point]) -> impl Iterator<Item = (Point, Point)> {
 }
 
 /// A polygon's area in pixels. Its sign tells which way the corners go round.
-pub(super) fn signed_area(polygon: &[Point]) -> f64 {
+pub(crate) fn signed_area(polygon: &[Point]) -> f64 {
     edges(polygon).map(|(from, to)| (polygon[0][0] - from[0].midpoint(to[0])) * (to[1] - from[1])).sum()
 }
 
@@ -54,6 +54,17 @@ impl Rasteriser {
         polygon: &[Point],
         pixels: &PixelBox,
         profile: impl Fn(i64) -> RowProfile,
+        visit: impl FnMut([i64; 2], f64),
+    ) {
+        self.cover_rings(&[polygon], pixels, profile, visit);
+    }
+
+    /// Like [`Self::cover`], for a polygon of several parts, whose holes turn the other way.
+    pub fn cover_rings(
+        &mut self,
+        rings: &[impl AsRef<[Point]>],
+        pixels: &PixelBox,
+        profile: impl Fn(i64) -> RowProfile,
         mut visit: impl FnMut([i64; 2], f64),
     ) {
         let ([width, height], [left, top]) = (sides(pixels), [pixels[0].start, pixels[1].start]);
@@ -62,7 +73,7 @@ impl Rasteriser {
         }
         self.changes.clear();
         self.changes.resize((width + 1) * height, 0.0);
-        for (from, to) in edges(polygon).filter(|(from, to)| from[1] != to[1]) {
+        for (from, to) in rings.iter().flat_map(|ring| edges(ring.as_ref())).filter(|(from, to)| from[1] != to[1]) {
             let (sense, upper, lower) = if from[1] < to[1] { (1.0, from, to) } else { (-1.0, to, from) };
             let slope = (lower[0] - upper[0]) / (lower[1] - upper[1]);
             for row in (upper[1].floor() as i64).max(top)..(lower[1].ceil() as i64).min(pixels[1].end) {
@@ -72,7 +83,7 @@ impl Rasteriser {
                 add_piece(changes, ends, sense, profile(row));
             }
         }
-        let area = signed_area(polygon);
+        let area: f64 = rings.iter().map(|ring| signed_area(ring.as_ref())).sum();
         let (sense, least) = (area.signum(), (SLIVER * area.abs().min(1.0)).max(1e-13));
         for (row, changes) in (top..).zip(self.changes.chunks_exact(width + 1)) {
             let mut share = 0.0;

@@ -6,11 +6,13 @@
 mod axis;
 mod coverage;
 mod extent;
+mod features;
 mod grid;
 mod lattice;
 mod mesh;
 mod outline;
 mod overlaps;
+mod polygons;
 mod resampler;
 mod separable;
 mod space;
@@ -23,9 +25,12 @@ mod warp;
 use std::ops::Range;
 
 pub(crate) use self::axis::{Anchor, GridAxis};
+pub(crate) use self::coverage::signed_area;
 pub(crate) use self::extent::{common_lattice, covering_box, extent_in, pixel_size_in};
+pub(crate) use self::features::{Coverage, LONGEST_BLOCK, Run, Weighting};
 pub(crate) use self::grid::{Geometry, PixelGrid};
 pub(crate) use self::mesh::Mesh;
+pub(crate) use self::polygons::{Outlines, Ring};
 pub(crate) use self::resampler::{Method, Resampler, STEP_BYTES, Step, WINDOW_PIXELS, Weights};
 pub(crate) use self::space::Space;
 pub(crate) use self::warp::{Warp, fill_box};

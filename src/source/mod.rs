@@ -1,5 +1,6 @@
 //! Sources of chunks, and the opening of inputs.
 
+mod burned;
 mod column;
 mod concatenated;
 mod file;
@@ -23,6 +24,7 @@ mod zarr;
 
 use std::sync::{Arc, Weak};
 
+pub(crate) use burned::{Burned, Drawing};
 pub(crate) use column::Column;
 pub(crate) use concatenated::{Arrangement, Concatenated, InputRun, InputSet, Piece};
 pub(crate) use file::{Headers, Inline, InputFile};
@@ -33,7 +35,7 @@ pub(crate) use packed::Packed;
 pub(crate) use positions::Positions;
 pub(crate) use scratch::Scratch;
 pub(crate) use tiff::{PlanePosition, omitted_position, omitted_spacing};
-pub(crate) use windowed::{ArgumentSource, WindowedSource};
+pub(crate) use windowed::{ArgumentSource, Formula, WindowedSource};
 pub(crate) use zarr::{ZarrSource, open_group, open_member};
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Buffer;

@@ -13,6 +13,7 @@ use zarr_convert_kernels::kernel::{Buffer, fill};
 
 use super::view::SourceView;
 use super::{ChunkLayout, ChunkSource, Medium, ReadCost, Subscriber};
+use crate::backend::{Machine, Program, Strided};
 use crate::dataset::Edges;
 use crate::expr::{AxisMap, Index, View, axis_of};
 use crate::region::{self, Coords, Region, Strides};
@@ -24,9 +25,68 @@ pub(crate) struct ArgumentSource {
     pub source: Arc<dyn ChunkSource>,
     pub view: View,
     pub shape: Vec<u64>,
+    /// Set if the argument is computed as it is read. `source` is then its first load.
+    pub formula: Option<Formula>,
+}
+
+pub(crate) struct Formula {
+    pub loads: Vec<(Arc<dyn ChunkSource>, View)>,
+    pub program: Program,
+    /// The bytes of one element of the result.
+    pub item: usize,
 }
 
 impl ArgumentSource {
+    fn item(&self) -> usize {
+        self.formula.as_ref().map_or(self.source.layout().fill.len(), |formula| formula.item)
+    }
+
+    fn sources(&self) -> impl Iterator<Item = &Arc<dyn ChunkSource>> {
+        let others = self.formula.iter().flat_map(|formula| &formula.loads[1..]);
+        std::iter::once(&self.source).chain(others.map(|(source, _)| source))
+    }
+
+    /// Puts a window in `out` at these strides. `decoded` holds one chunk at a time. Returns the number of stored chunks.
+    fn read(
+        &self,
+        (region, strides): (&[Range<u64>], &Strides),
+        reader: &mut ChunkReader,
+        decoded: &mut Buffer,
+        out: &mut [u8],
+    ) -> Result<u64> {
+        let mut copy = |source: &Arc<dyn ChunkSource>, view: &View, strides: &Strides, out: &mut [u8]| {
+            let chunks = SourceView { source: &**source, view, convert: None }
+                .read_into(region, strides, reader, decoded, out)?;
+            reader.input_chunks += if source.input().is_some() { chunks } else { 0 };
+            Ok(chunks)
+        };
+        let Some(Formula { loads, program, .. }) = &self.formula else {
+            return copy(&self.source, &self.view, strides, out);
+        };
+        let (extents, mut loaded, mut chunks) = (region::extents(region), Vec::new(), 0);
+        for (source, view) in loads {
+            let (item, mut buffer) = (source.layout().fill.len(), Buffer::default());
+            buffer.resize(region::volume(region) as usize * item)?;
+            let strides = region::strides(&extents, &self.order(), item);
+            chunks += copy(source, view, &strides, &mut buffer)?;
+            loaded.push((buffer, strides));
+        }
+        let inputs = Vec::from_iter(loaded.iter().map(|(bytes, strides)| Strided {
+            bytes: &bytes[..],
+            offset: 0,
+            strides: strides.clone(),
+        }));
+        let (lengths, to) = (
+            Vec::from_iter(extents.iter().map(|&len| len as usize)),
+            &mut [Strided { bytes: out, offset: 0, strides: strides.clone() }],
+        );
+        Machine::default().store(program, &lengths, &inputs, to, &mut program.tallies())?.map_err(|mut failure| {
+            failure.position.iter_mut().zip(region).for_each(|(at, range)| *at += range.start);
+            self.source.input().iter().fold(failure.error(), |error, (location, _)| error.at(location))
+        })?;
+        Ok(chunks)
+    }
+
     fn is_whole_source(&self) -> bool {
         let rank = self.shape.len();
         let whole = |(axis, &len): (usize, &u64)| Index::along(axis_of(axis, rank), AxisMap::IDENTITY, len);
@@ -138,16 +198,15 @@ impl WindowedSource {
     ) -> Result<bool> {
         let tile = self.tile(chunk);
         let windows = self.op.windows(&tile);
-        let item = |window: &ArgumentWindow| self.args[window.argument].source.layout().fill.len();
+        let item = |window: &ArgumentWindow| self.args[window.argument].item();
         let size = |window: &ArgumentWindow| region::volume(&window.region) as usize * item(window);
         buffer.resize(windows.iter().map(size).sum())?;
         let (mut start, mut stored, mut copies) = (0, 0, SmallVec::<[(Range<usize>, Strides, Vec<usize>); 1]>::new());
         for window in &windows {
             let (arg, place) = (&self.args[window.argument], start..start + size(window));
-            let (part, order) = (SourceView { source: &*arg.source, view: &arg.view, convert: None }, arg.order());
+            let order = arg.order();
             let strides = region::strides(&region::extents(&window.region), &order, item(window));
-            let chunks = part.read_into(&window.region, &strides, reader, out, &mut buffer[place.clone()])?;
-            reader.input_chunks += if arg.source.input().is_some() { chunks } else { 0 };
+            let chunks = arg.read((&window.region, &strides), reader, out, &mut buffer[place.clone()])?;
             (start, stored) = (place.end, stored + chunks);
             copies.push((place, strides, order));
         }
@@ -189,7 +248,7 @@ impl ChunkSource for WindowedSource {
         let mut cost = ReadCost { medium: Medium::Cache, is_raw: false, decode_memory: 0, cache_memory: 0, work: 1.0 };
         // While windows are copied, the tile's own buffer holds each decoded chunk of an argument.
         let lent = if self.tiling.is_chunkwise { 0 } else { self.layout.chunk_bytes() };
-        for ArgumentSource { source, .. } in &self.args {
+        for source in self.inner() {
             let own = source.read_cost();
             (cost.medium, cost.work) = (cost.medium.max(own.medium), cost.work.max(own.work));
             let decoded = source.layout().chunk_bytes().saturating_sub(lent);
@@ -197,6 +256,13 @@ impl ChunkSource for WindowedSource {
             cost.cache_memory = cost.cache_memory.saturating_add(own.cache_memory);
         }
         let copied = if self.tiling.is_chunkwise { 0 } else { self.tiling.window_bytes };
+        // A formula holds a window of each of its loads too.
+        let loaded = |arg: &ArgumentSource| {
+            arg.sources().filter(|_| arg.formula.is_some()).map(|own| own.layout().fill.len() as u64).sum::<u64>()
+        };
+        let items = self.args.iter().map(|arg| arg.item() as u64).sum::<u64>().max(1);
+        let copied =
+            copied.saturating_add((copied / items).saturating_mul(self.args.iter().map(loaded).max().unwrap_or(0)));
         cost.decode_memory = cost.decode_memory.saturating_add(copied).saturating_add(self.tiling.working_bytes);
         cost
     }
@@ -222,11 +288,11 @@ impl ChunkSource for WindowedSource {
     }
 
     fn inner(&self) -> Vec<&Arc<dyn ChunkSource>> {
-        self.args.iter().map(|arg| &arg.source).collect()
+        self.args.iter().flat_map(ArgumentSource::sources).collect()
     }
 
     fn release(&self) {
-        self.args.iter().for_each(|arg| arg.source.release());
+        self.inner().iter().for_each(|source| source.release());
     }
 }
 

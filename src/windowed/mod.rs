@@ -2,6 +2,7 @@
 //! implements [`Windowed`], and `expr::derived::windowed` puts it in the graph.
 
 mod downsample;
+mod gather;
 mod splice;
 
 use std::any::Any;
@@ -12,6 +13,7 @@ use zarr_convert_kernels::dtype::DType;
 use zarr_convert_kernels::error::Result;
 
 pub(crate) use self::downsample::Downsampling;
+pub(crate) use self::gather::{Gather, Summary};
 pub(crate) use self::splice::Splice;
 use crate::region::{Coords, Region, Strides};
 
@@ -30,6 +32,11 @@ pub(crate) trait Windowed: Any + Send + Sync {
 
     /// Computes every element of `tile`. `windows` holds the values of [`Self::windows`], in their order.
     fn compute(&self, windows: &[Patch<&[u8]>], tile: Patch<&mut [u8]>) -> Result<()>;
+
+    /// The address and the bytes of a table that the operation keeps in memory. Operations may share one.
+    fn table(&self) -> Option<(usize, u64)> {
+        None
+    }
 
     /// For an operation that only copies: the argument whose inputs and arithmetic stand for the result's in reports.
     fn copied_argument(&self) -> Option<usize> {

@@ -92,6 +92,7 @@ impl TailParts<'_> {
         // The new rows use the store's chunks, so that a chunk of the tail reads no temporary data that it has no use
         // for.
         let fresh = WindowedArgument {
+            is_fused: false,
             node: graph.add(new.node.clone()),
             shape: new.shape(),
             chunks: Some(meta.chunks.clone()),

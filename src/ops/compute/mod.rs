@@ -101,7 +101,7 @@ impl Compute {
                 by_source.entry(source).or_default().push(operand);
             }
         }
-        let scope = Operands::new(&context.sources, &context.scans, operands, self.raw);
+        let scope = Operands::new((&context.sources, &context.scans, &context.features), operands, self.raw);
         let mut compiler = Compiler::new(Builder { graph: &mut context.graph, rule: self.rule }, &scope, self.resample);
         let mut evaluated = Vec::new();
         for expression in &*self.expressions {

@@ -11,6 +11,7 @@ use zarr_convert_kernels::kernel::{LabelIndex, PackedInts};
 use super::{climatology, label_subscript, operand};
 use crate::conventions::cf::axes;
 use crate::dataset::{ARRAY, Dataset, Variable};
+use crate::expr::zonal::Map;
 use crate::expr::{
     self, AxisMap, Compiler, CoordinateValues, Dim, Graph, Grouper, LabelOrder, LabelQuery, LabelUnits, Locator,
     NodeId, Origin, Pick, Scope, TimeGrouper, Value,
@@ -22,6 +23,9 @@ use crate::ops::coordinates::labels::CoordinateLabels;
 use crate::ops::coordinates::times::TimeEncoding;
 use crate::ops::coordinates::{names, time_groups};
 use crate::ops::scan::Scans;
+use crate::ops::shapes;
+use crate::regrid::PixelGrid;
+use crate::shapes::Features;
 use crate::source::Sources;
 use crate::time::calendar::Calendar;
 use crate::time::dates::Instant;
@@ -29,6 +33,7 @@ use crate::time::dates::Instant;
 pub(super) struct Operands<'a> {
     sources: &'a Sources,
     scans: &'a Scans,
+    features: &'a HashMap<String, Arc<Features>>,
     datasets: &'a [Dataset],
     pub aligner: Aligner<'a>,
     by_name: HashMap<&'a str, usize>,
@@ -39,11 +44,16 @@ pub(super) struct Operands<'a> {
 }
 
 impl<'a> Operands<'a> {
-    pub fn new(sources: &'a Sources, scans: &'a Scans, datasets: &'a [Dataset], raw: bool) -> Self {
+    pub fn new(
+        (sources, scans, features): (&'a Sources, &'a Scans, &'a HashMap<String, Arc<Features>>),
+        datasets: &'a [Dataset],
+        raw: bool,
+    ) -> Self {
         let name = |(n, dataset): (usize, &'a Dataset)| Some((dataset.binding.as_ref()?.name.as_str(), n));
         Self {
             sources,
             scans,
+            features,
             datasets,
             aligner: Aligner::new(sources, datasets),
             by_name: datasets.iter().enumerate().filter_map(name).collect(),
@@ -199,6 +209,15 @@ impl Scope for Operands<'_> {
                 "this axis has no coordinate of numbers or times; argmin and argmax give the position",
             )),
         }
+    }
+
+    fn features(&self, name: &str) -> Option<Arc<Features>> {
+        self.features.get(name).filter(|_| self.by_name.contains_key(name)).cloned()
+    }
+
+    fn map_of(&self, graph: &Graph, node: NodeId, (name, dims): (&str, &[Dim])) -> Result<(Map, Arc<PixelGrid>)> {
+        let operand = self.by_name[name];
+        shapes::map_under(self.sources, (graph, node, dims), (operand, &self.datasets[operand]))
     }
 
     fn distinct(&self, graph: &mut Graph, node: NodeId, shape: &[u64], text: &str) -> Result<Option<Arc<LabelIndex>>> {

@@ -76,6 +76,7 @@ impl Labelling {
             Grouper::Times(TimeGrouper::Parts { values, .. }) => {
                 Some(Self::of_whole_numbers(values.iter().map(|&value| Number::Int(value.into())), DType::Int64))
             }
+            Grouper::Labels { names: Some(names), .. } => Some(Self::new(CoordinateLabels::Text(names.to_vec()))),
             Grouper::Labels { index, dtype, .. } => Some(Self::of_whole_numbers(index.labels(), *dtype)),
         };
         Ok(all.map(|all| all.picked(*map, dim.len)))

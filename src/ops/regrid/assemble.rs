@@ -54,7 +54,7 @@ pub(super) fn assemble(regridder: &Regridder, gathered: Gathered, name: Option<&
     }
     let (origins, warps) = (Arc::new(origins), Warps::default());
     let mut assembly = Assembly { regridder, first: &first, context, origins, warps, wanted: Vec::new() };
-    let gone = assembly.drop_old_grid(&mut dataset, &differing);
+    let gone = drop_old_grid(&mut assembly.context, &first, &mut dataset, &differing);
     let mut folders = BTreeSet::new();
     for (path, stacked) in &maps {
         let reported = name.filter(|_| maps.len() == 1).unwrap_or(path);
@@ -94,57 +94,10 @@ fn is_in_place(regridder: &Regridder, input: &OpenInput) -> bool {
             located.grid.fingerprint == target.grid.fingerprint && names == target.dims.each_ref().map(|dim| &dim.name)
         })
     }) && regridder.dataset_count == 1
+        && regridder.clip.is_none()
 }
 
 impl Assembly<'_> {
-    /// Takes out all that lies on an old grid or describes one. Returns the paths that will not come back.
-    fn drop_old_grid(&mut self, dataset: &mut Dataset, differing: &HashSet<VariablePath>) -> HashSet<VariablePath> {
-        let (first, mut gone) = (self.first, differing.clone());
-        let masks = HashSet::<_>::from_iter(first.maps.keys().filter_map(|path| first.dataset.mask_path(path)));
-        let placing = HashSet::<_>::from_iter(first.maps.values().flatten().flat_map(|located| &located.coordinates));
-        for (path, variable) in &first.dataset.variables {
-            let is_describing =
-                matches!(variable.role, Role::Coordinate | Role::Bounds | Role::Structure) || placing.contains(path);
-            let fault = match first.maps.get(path) {
-                _ if masks.contains(path) || mappings::is_mapping(&first.dataset, path) => None,
-                Some(Ok(_)) if variable.cf.is_some() => {
-                    dataset.variables.shift_remove(path);
-                    continue;
-                }
-                Some(Err(error)) => Some(error.clone()),
-                _ if !is_on_grid(first, path, variable) => continue,
-                None if is_describing || lon_or_lat(path, variable).is_some() => None,
-                _ => {
-                    let why =
-                        "it is not a map of numbers, and so has no values on the new grid; leave it out with --drop";
-                    Some(Error::usage(format!("{why} {}", split(path).1)).at(&variable.subject))
-                }
-            };
-            let is_of_dimension = variable.dimension_names().eq([split(path).1]) || variable.role != Role::Coordinate;
-            if fault.is_none()
-                && !is_of_dimension
-                && !placing.contains(path)
-                && !variable.dims.is_empty()
-                && lon_or_lat(path, variable).is_none()
-            {
-                self.context.warn(format!("the coordinate {path:?} labels the old grid, so it is left out"));
-            }
-            dataset.unreadable.extend(fault.map(|error| (path.clone(), error)));
-            gone.insert(path.clone());
-        }
-        dataset.variables.retain(|path, _| !gone.contains(path));
-        for (path, variable) in &mut dataset.variables {
-            roles::drop_links(variable, |name| is_gone(&gone, split(path).0, name));
-        }
-        let folders = HashSet::<&str>::from_iter(first.maps.keys().flat_map(|path| ancestors(split(path).0)));
-        for (folder, group) in dataset.groups.iter_mut().filter(|(folder, _)| folders.contains(folder.as_str())) {
-            let attributes = &mut Arc::make_mut(group).attributes;
-            regridded::forget_grid(attributes);
-            roles::drop_references(attributes, |name| is_gone(&gone, folder, name));
-        }
-        gone
-    }
-
     /// Puts the new grid's coordinates in the group at `folder`.
     fn add_grid(&mut self, dataset: &mut Dataset, folder: &str) -> Result<()> {
         let target = &self.regridder.target;
@@ -301,6 +254,58 @@ impl Assembly<'_> {
     }
 }
 
-fn is_gone(gone: &HashSet<VariablePath>, folder: &str, name: &str) -> bool {
+/// Takes out all that lies on an old grid or describes one. Returns the paths that will not come back.
+pub(in crate::ops) fn drop_old_grid(
+    context: &mut Context,
+    first: &OpenInput,
+    dataset: &mut Dataset,
+    differing: &HashSet<VariablePath>,
+) -> HashSet<VariablePath> {
+    let mut gone = differing.clone();
+    let masks = HashSet::<_>::from_iter(first.maps.keys().filter_map(|path| first.dataset.mask_path(path)));
+    let placing = HashSet::<_>::from_iter(first.maps.values().flatten().flat_map(|located| &located.coordinates));
+    for (path, variable) in &first.dataset.variables {
+        let is_describing =
+            matches!(variable.role, Role::Coordinate | Role::Bounds | Role::Structure) || placing.contains(path);
+        let fault = match first.maps.get(path) {
+            _ if masks.contains(path) || mappings::is_mapping(&first.dataset, path) => None,
+            Some(Ok(_)) if variable.cf.is_some() => {
+                dataset.variables.shift_remove(path);
+                continue;
+            }
+            Some(Err(error)) => Some(error.clone()),
+            _ if !is_on_grid(first, path, variable) => continue,
+            None if is_describing || lon_or_lat(path, variable).is_some() => None,
+            _ => {
+                let why = "it is not a map of numbers, and so has no values on the new grid; leave it out with --drop";
+                Some(Error::usage(format!("{why} {}", split(path).1)).at(&variable.subject))
+            }
+        };
+        let is_of_dimension = variable.dimension_names().eq([split(path).1]) || variable.role != Role::Coordinate;
+        if fault.is_none()
+            && !is_of_dimension
+            && !placing.contains(path)
+            && !variable.dims.is_empty()
+            && lon_or_lat(path, variable).is_none()
+        {
+            context.warn(format!("the coordinate {path:?} labels the old grid, so it is left out"));
+        }
+        dataset.unreadable.extend(fault.map(|error| (path.clone(), error)));
+        gone.insert(path.clone());
+    }
+    dataset.variables.retain(|path, _| !gone.contains(path));
+    for (path, variable) in &mut dataset.variables {
+        roles::drop_links(variable, |name| is_gone(&gone, split(path).0, name));
+    }
+    let folders = HashSet::<&str>::from_iter(first.maps.keys().flat_map(|path| ancestors(split(path).0)));
+    for (folder, group) in dataset.groups.iter_mut().filter(|(folder, _)| folders.contains(folder.as_str())) {
+        let attributes = &mut Arc::make_mut(group).attributes;
+        regridded::forget_grid(attributes);
+        roles::drop_references(attributes, |name| is_gone(&gone, folder, name));
+    }
+    gone
+}
+
+pub(in crate::ops) fn is_gone(gone: &HashSet<VariablePath>, folder: &str, name: &str) -> bool {
     candidates(folder, name).any(|path| gone.contains(&path))
 }

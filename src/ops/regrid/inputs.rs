@@ -16,7 +16,7 @@ use crate::ops::{Context, DropLevels, applied};
 use crate::source::Sources;
 use crate::source::regridded::{MOST_OPEN, OPEN_BYTES};
 
-pub(super) struct OpenInput {
+pub(in crate::ops) struct OpenInput {
     pub sources: Sources,
     /// The input without the lower levels of its pyramids.
     pub dataset: Dataset,

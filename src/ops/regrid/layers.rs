@@ -172,7 +172,9 @@ impl<'a> Route<'a> {
             makes_new_values: methods.iter().any(|own| own.makes_new_values())
                 || matches!(merge, Merge::Mean | Merge::Median),
             sums: methods.contains(&Method::Sum),
-            has_gaps: !covers(&resamplers) || (onward.is_some() && !covers(onward.as_slice())),
+            has_gaps: regridder.clip.as_ref().is_some_and(|clip| clip.drawing.is_some())
+                || !covers(&resamplers)
+                || (onward.is_some() && !covers(onward.as_slice())),
         };
         let coding = Arc::new(Coding::choose(flags, variable, stacked, &demands));
         if coding.cf.dtype.kind() == Kind::Complex && !demands.only_picks {
@@ -246,6 +248,7 @@ impl<'a> Route<'a> {
             quantiser,
             allows_gaps: self.coding.absence != Absence::Never,
             inputs,
+            clip: self.regridder.clip.as_ref().and_then(|clip| clip.drawing.clone()),
         };
         let mut wanted = 0;
         if let Some(onward) = &self.onward {
@@ -255,6 +258,7 @@ impl<'a> Route<'a> {
                 layers: std::mem::take(&mut recipe.layers),
                 footprints: self.resamplers.iter().map(|own| own.footprint.clone()).zip(0..).collect(),
                 quantiser: None,
+                clip: None,
                 allows_gaps: true,
                 inputs: recipe.inputs.clone(),
                 ..recipe

@@ -20,7 +20,7 @@ use crate::regrid::{GridAxis, Mesh, PixelGrid, Space};
 use crate::source::Sources;
 use crate::store::split;
 
-pub(super) const NO_MAP: &str = "no input says where its pixels lie: a map needs a transform, coordinates of its rows \
+pub(in crate::ops) const NO_MAP: &str = "no input says where its pixels lie: a map needs a transform, coordinates of its rows \
     and columns, or longitudes and latitudes, and an image a pixel size\nto stretch plain arrays by whole numbers, use \
     --resample nearest with an --expr";
 /// Images are placed in this unit, whichever they state.
@@ -62,7 +62,7 @@ pub(super) fn is_same_dimension(one: &Dimension, other: &Dimension) -> bool {
 }
 
 /// The micrometres in the unit of an image's pixels, if that is a length.
-pub(super) fn micrometres(spacing: &Spacing) -> Option<f64> {
+pub(in crate::ops) fn micrometres(spacing: &Spacing) -> Option<f64> {
     let unit = Unit::parse(spacing.unit.as_deref()?).filter(|unit| unit.quantity == Quantity::Length)?;
     unit.convert(1.0, Unit::parse(STAGE_UNIT)?)
 }

@@ -2,6 +2,7 @@
 //! opened, so that all later steps see maps that line up.
 
 mod assemble;
+mod clip;
 mod coding;
 mod inputs;
 mod lattice;
@@ -22,13 +23,18 @@ use parking_lot::Mutex;
 use zarr_convert_kernels::dtype::{DType, Number};
 use zarr_convert_kernels::error::{Error, Result};
 
+pub(super) use self::assemble::{drop_old_grid, is_gone};
+use self::clip::Clip;
 pub(crate) use self::inputs::Inputs;
+pub(super) use self::inputs::OpenInput;
 pub(crate) use self::mosaic::graft;
+pub(super) use self::mosaic::moved_maps;
 pub(crate) use self::survey::Survey;
 use self::target::Target;
 use super::Context;
 use crate::dataset::Dataset;
 use crate::regrid::Method;
+use crate::shapes::Features;
 use crate::source::regridded::{Caches, Merge};
 
 /// The caches take no more than this for the sake of many variables or times, and the weights no more than that.
@@ -50,6 +56,7 @@ pub(crate) struct Regrid {
     pub bounds: Option<[f64; 4]>,
     pub method: Option<Method>,
     pub merge: Option<Merge>,
+    pub clip: Option<Arc<Features>>,
     /// True if operands that are not maps, or are on one grid already, are left to the expression.
     pub is_optional: bool,
     /// Set if new values are not to be rounded to their variable's type, to the least type that they get.
@@ -79,6 +86,7 @@ pub(crate) struct Regridder {
     flags: Regrid,
     inputs: Arc<Inputs>,
     target: Target,
+    clip: Option<Clip>,
     caches: Arc<Caches>,
     /// The numbers of inputs, and of the datasets that they become.
     input_count: u64,
@@ -98,13 +106,28 @@ impl Regridder {
         [input_count, dataset_count]: [u64; 2],
     ) -> Result<Self> {
         let target = Target::choose(&flags, &inputs, survey, like)?;
+        let names_grid = flags.like.is_some() || flags.amends_grid() || flags.method.is_some() || flags.merge.is_some();
+        if !names_grid && survey.grids.len() > 1 {
+            return Err(Error::usage(
+                "--clip: the maps lie on several grids; choose with --var, or add --resample to put them on one",
+            ));
+        }
+        let clip = flags.clip.as_ref().map(|features| Clip::new(features, &target.grid)).transpose()?;
         let (caches, methods, has_maps, has_overlap) = Default::default();
-        Ok(Self { flags, inputs, target, caches, input_count, dataset_count, methods, has_maps, has_overlap })
+        Ok(Self { flags, inputs, target, clip, caches, input_count, dataset_count, methods, has_maps, has_overlap })
     }
 
     /// The inputs at `paths` as one dataset on the new grid. `name` is what a pattern calls its variable.
     pub fn open(&self, paths: &[PathBuf], name: Option<&str>) -> Result<(Context, Dataset)> {
         assemble::assemble(self, mosaic::gather(self, paths)?, name)
+    }
+
+    /// Cuts a dataset on the new grid to the box of `--clip`.
+    pub fn crop(&self, context: &mut Context, dataset: Dataset) -> Result<Dataset> {
+        match &self.clip {
+            Some(clip) => clip.crop(context, dataset, &self.target),
+            None => Ok(dataset),
+        }
     }
 
     /// Tells the caches what the variables of one dataset could use, and what is held for them.
@@ -113,7 +136,10 @@ impl Regridder {
         let shared = all.saturating_mul(self.dataset_count).min(SHARED_CHUNK_BYTES);
         self.caches.want(largest.min(MOST_CHUNK_BYTES).max(shared), weight_bytes.min(MOST_WEIGHT_BYTES));
         let layers = LAYER_BYTES * self.input_count * layers_of_each;
-        let fixed = self.inputs.memory(self.input_count) + self.target.grid.memory() + layers;
+        let fixed = self.inputs.memory(self.input_count)
+            + self.target.grid.memory()
+            + layers
+            + self.flags.clip.as_ref().map_or(0, |own| own.memory());
         self.caches.set_fixed_memory(fixed.max(self.caches.fixed_memory()));
     }
 

@@ -58,7 +58,7 @@ pub(super) struct Gathered {
 }
 
 /// The maps that are moved: all that have a place and hold numbers, but for the masks of others.
-fn moved_maps(input: &OpenInput) -> impl Iterator<Item = (&VariablePath, &Located)> {
+pub(in crate::ops) fn moved_maps(input: &OpenInput) -> impl Iterator<Item = (&VariablePath, &Located)> {
     let masks = HashSet::<_>::from_iter(input.maps.keys().filter_map(|path| input.dataset.mask_path(path)));
     let located = input.maps.iter().filter_map(|(path, located)| Some((path, located.as_ref().ok()?)));
     located.filter(move |(path, _)| input.dataset.variables[*path].cf.is_some() && !masks.contains(*path))

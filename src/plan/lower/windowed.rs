@@ -6,9 +6,10 @@ use indexmap::{IndexMap, IndexSet};
 use zarr_convert_kernels::error::Result;
 
 use super::{PassBuilder, domain_of};
+use crate::backend::Program;
 use crate::expr::derived::{Derived, WindowedArgument};
-use crate::expr::{AxisMap, Index, Node, NodeId, Source, View, axis_of};
-use crate::source::{ArgumentSource, ChunkSource, WindowedSource};
+use crate::expr::{AxisMap, Index, Node, NodeId, Source, Tape, View, axis_of};
+use crate::source::{ArgumentSource, ChunkSource, Formula, WindowedSource};
 use crate::windowed::Windowed;
 
 impl PassBuilder<'_> {
@@ -17,7 +18,7 @@ impl PassBuilder<'_> {
         let mut by_layout = IndexMap::<_, IndexSet<NodeId>>::new();
         for &load in loads {
             let Some(Derived::Windowed { args, .. }) = self.graph.derived_of(self.graph.node(load)) else { continue };
-            for arg in args.iter().filter(|arg| self.as_view(arg).is_none()) {
+            for arg in args.iter().filter(|arg| self.as_view(arg).is_none() && !arg.is_fused) {
                 by_layout.entry((arg.shape.clone(), arg.chunks.clone())).or_default().insert(arg.node);
             }
         }
@@ -34,6 +35,10 @@ impl PassBuilder<'_> {
     ) -> Result<Arc<dyn ChunkSource>> {
         let mut resolved = Vec::new();
         for arg in args {
+            if let Some(fused) = self.fused(arg)? {
+                resolved.push(fused);
+                continue;
+            }
             let (source, view) = match self.as_view(arg) {
                 Some((source, view)) => (self.resolve(source)?, view),
                 None => {
@@ -42,9 +47,30 @@ impl PassBuilder<'_> {
                     (self.resolve(stored[0])?, arg.shape.iter().enumerate().map(whole).collect())
                 }
             };
-            resolved.push(ArgumentSource { source, view, shape: arg.shape.clone() });
+            resolved.push(ArgumentSource { source, view, shape: arg.shape.clone(), formula: None });
         }
         Ok(WindowedSource::new(op, resolved, self.catalog.precomputed_budget.clone()))
+    }
+
+    /// An argument that is computed window by window. `None` unless it asks for that, and its loads can be read so.
+    fn fused(&mut self, arg: &WindowedArgument) -> Result<Option<ArgumentSource>> {
+        if !arg.is_fused || self.as_view(arg).is_some() {
+            return Ok(None);
+        }
+        let roots = self.after_reductions(&[arg.node], &domain_of(&arg.shape))?;
+        let (tape, leaves) = Tape::compile(&self.graph, &roots);
+        let views = leaves.iter().map(|&leaf| self.as_view(&WindowedArgument::new(leaf, Vec::new())));
+        let Some(views) = views.collect::<Option<Vec<_>>>() else { return Ok(None) };
+        let loads =
+            views.into_iter().map(|(source, view)| Ok((self.resolve(source)?, view))).collect::<Result<Vec<_>>>()?;
+        let Some((source, view)) = loads.first().cloned() else { return Ok(None) };
+        let (program, item) = (Program::new(tape, self.settings.isa)?, self.graph.dtype(arg.node).size());
+        Ok(Some(ArgumentSource {
+            source,
+            view,
+            shape: arg.shape.clone(),
+            formula: Some(Formula { loads, program, item }),
+        }))
     }
 
     /// The source and view of an argument whose windows can be read where they are stored.

@@ -20,7 +20,7 @@ use self::index::{LayerIndex, cells_of};
 pub(crate) use self::layer::{Layer, Load, Values};
 pub(crate) use self::sizes::InputCost;
 pub(crate) use super::concatenated::{MOST_OPEN, OPEN_BYTES};
-use super::{ChunkLayout, ChunkSource, InputFile, ReadCost};
+use super::{ChunkLayout, ChunkSource, Drawing, InputFile, ReadCost};
 use crate::dataset::Edges;
 use crate::region::{self, Coords};
 use crate::regrid::{PixelBox, PixelGrid};
@@ -57,6 +57,8 @@ pub(crate) struct Recipe {
     /// False if the stored values have no way to say that one is missing.
     pub allows_gaps: bool,
     pub inputs: InputCost,
+    /// The polygons outside which no pixel has a value.
+    pub clip: Option<Arc<Drawing>>,
 }
 
 /// What a regridded variable is made from, for the checks that tell whether it has changed.

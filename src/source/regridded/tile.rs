@@ -78,6 +78,12 @@ pub(super) fn compute(
     if recipe.merge == Merge::Last {
         layers.reverse();
     }
+    let (width, mut is_held) = (sides(&tile.pixels)[0], Vec::new());
+    if let Some(clip) = &recipe.clip {
+        is_held.resize(pixel_count(&tile.pixels), false);
+        clip.draw(&tile.pixels, |_, row, columns| is_held[row * width..][columns].fill(true));
+        layers.retain(|_| is_held.contains(&true));
+    }
     if layers.is_empty() && recipe.allows_gaps {
         return Ok(false);
     }
@@ -112,6 +118,15 @@ pub(super) fn compute(
         }
     }
     workspace.canvas = floats;
+    for (row, is_held) in tile.all_rows(&tile.pixels).zip(is_held.chunks(width).cycle()) {
+        let mut start = row.start;
+        for run in is_held.chunk_by(|one, next| one == next) {
+            if !run[0] {
+                fill(&mut out[bytes(&(start..start + run.len()), stored_item)], &source.layout.fill);
+            }
+            start += run.len();
+        }
+    }
     if !recipe.allows_gaps && (has_gaps || painted < pixel_count(&tile.pixels)) {
         return Err(Error::data(
             "the new grid reaches past the input's edge, and its type has no marker for that; give one with --in-nodata",

@@ -78,7 +78,7 @@ impl Guide {
         may_merge: bool,
     ) -> Result<Option<(Node, Vec<Dimension>)>> {
         let variable = &dataset.variables[path];
-        let scope = Operands::new(&context.sources, &context.scans, &self.operands, false);
+        let scope = Operands::new((&context.sources, &context.scans, &context.features), &self.operands, false);
         let compiler = &mut Compiler::new(Builder::new(&mut context.graph), &scope, false);
         let mut value = Value::new(node, variable.dims.iter().map(|dim| Dim::new(dim.len, None)).collect());
         let mut dims = variable.dims.clone();
