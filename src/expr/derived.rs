@@ -264,6 +264,8 @@ pub(crate) struct AggregateKey {
     pub frame: Arc<Frame>,
     pub labels: Option<NodeId>,
     pub view: View,
+    /// The table of a lookup, as a pass reads only one.
+    table: Option<NodeId>,
     /// A representative method, which decides what shares a pass: folds and sizes share one, and so do quantiles.
     pub method: Method,
 }
@@ -271,12 +273,13 @@ pub(crate) struct AggregateKey {
 impl AggregateKey {
     pub(crate) fn of(graph: &Graph, id: NodeId) -> Option<Self> {
         let Node::Load { source: Source::Derived(number), view, .. } = graph.node(id) else { return None };
-        let Derived::Aggregate(Aggregate { method, frame, labels, .. }) = graph.derived(*number) else { return None };
+        let Derived::Aggregate(Aggregate { method, arg, frame, labels }) = graph.derived(*number) else { return None };
         let method = match method {
             Method::Fold(_) | Method::Size { .. } => Method::Size { least: 0 },
             Method::Quantile(_) => Method::Quantile(Quantile::new(0.5, false, 0)),
             other => other.clone(),
         };
-        Some(Self { frame: frame.clone(), labels: *labels, view: view.clone(), method })
+        let table = matches!(method, Method::Lookup(_)).then_some(*arg);
+        Some(Self { frame: frame.clone(), labels: *labels, view: view.clone(), table, method })
     }
 }

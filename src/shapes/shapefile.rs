@@ -33,6 +33,9 @@ pub(super) fn read(files: &mut ShapeFiles, path: &Path) -> Result<Layer> {
         reader.map_err(damaged)?.iter_shapes().map(|shape| shape.map(geometry)).collect::<Result<Vec<_>, _>>();
     let geometries = geometries.map_err(damaged)?;
     let encoding = code_page.and_then(|name| DynEncoding::from_name(text(&name).ok()?.trim()));
+    // GDAL writes Latin-1 by default, and says so only by the mark for Windows' own code page in the header.
+    let encoding = encoding
+        .or_else(|| DynEncoding::from_name("1252").filter(|_| records.iter().any(|own| own.get(29) == Some(&0x57))));
     let table = records.map(|records| table(&records, encoding, geometries.len())).transpose()?;
     Ok(Layer { space, geometries, table: table.unwrap_or_default() })
 }

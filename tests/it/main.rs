@@ -20,6 +20,7 @@ mod pyramids;
 mod reader;
 mod regrid;
 mod selections;
+mod shapes;
 mod support;
 mod tiff;
 mod validity;

@@ -21,7 +21,7 @@ const PLACES: [(&str, [f64; 2], f64); 6] = [
 
 impl Desk {
     /// Writes a group of one map `v`, in UTM zone 33 with pixels of 10 m, whose marker is 0.
-    fn map(&self, name: &str, [left, top]: [u32; 2], rows: &[&[u16]]) {
+    pub(crate) fn map(&self, name: &str, [left, top]: [u32; 2], rows: &[&[u16]]) {
         write_group(&self.path(name));
         let transform = json!([10, 0, 500_000 + left, 0, -10, 5_000_000 + top]);
         let attributes =
@@ -32,7 +32,7 @@ impl Desk {
     }
 
     /// The values of `v` after a job, as floats.
-    fn moved(&self, inputs: &str, flags: &str) -> Vec<f64> {
+    pub(crate) fn moved(&self, inputs: &str, flags: &str) -> Vec<f64> {
         self.ok(&format!("{inputs} out {flags} --dtype f64 --nodata nan --overwrite"));
         self.read("out/v").values
     }

@@ -17,7 +17,9 @@ pytestmark = [pytest.mark.usefixtures("in_own_folder"), pytest.mark.filterwarnin
 
 
 def globe(**encoding):
-    data = lon_lat(np.arange(0, 360, 2.5), np.linspace(90, -90, 73), 280 + 10 * np.random.default_rng(0).random((5, 73, 144)))
+    data = lon_lat(
+        np.arange(0, 360, 2.5), np.linspace(90, -90, 73), 280 + 10 * np.random.default_rng(0).random((5, 73, 144))
+    )
     data = data.assign_coords(time=pd.date_range("2020-01-01", periods=5))
     data.to_zarr("in.zarr", encoding={"t": {"chunks": (2, 20, 30)} | encoding})
     return xr.load_dataset("in.zarr", engine="zarr")
@@ -30,7 +32,10 @@ def test_values_are_xarrays(encoding):
     table.loc[:1] = [[-1, 90], [358.9, -90]]
     table.to_csv("points.csv", index=False)
     round_the_seam = xr.concat([data, data.isel(lon=[0]).assign_coords(lon=[360])], "lon").t
-    places = {"lon": xr.DataArray(table.lon.values % 360, dims="point"), "lat": xr.DataArray(table.lat.values, dims="point")}
+    places = {
+        "lon": xr.DataArray(table.lon.values % 360, dims="point"),
+        "lat": xr.DataArray(table.lat.values, dims="point"),
+    }
     got = regridded("in.zarr", "--points", "points.csv")
     np.testing.assert_array_equal(got.t, round_the_seam.sel(places, method="nearest"))
     np.testing.assert_array_equal(got.t.lon, table.lon)
@@ -49,7 +54,17 @@ def test_a_projected_map_and_a_point_outside(name, nodata):
     pd.DataFrame({"name": list("abcd"), "lon": lon, "lat": lat}).to_csv("degrees.csv", index=False)
     pd.DataFrame({"name": list("abcd"), "x": x, "y": y}).to_csv("metres.csv", index=False)
     if not name.endswith(".csv"):
-        gdal("ogr2ogr", "-a_srs", "EPSG:4326", "-oo", "X_POSSIBLE_NAMES=lon", "-oo", "Y_POSSIBLE_NAMES=lat", name, "degrees.csv")
+        gdal(
+            "ogr2ogr",
+            "-a_srs",
+            "EPSG:4326",
+            "-oo",
+            "X_POSSIBLE_NAMES=lon",
+            "-oo",
+            "Y_POSSIBLE_NAMES=lat",
+            name,
+            "degrees.csv",
+        )
     got = regridded("in.tif", "--points", name).band_data
     with rasterio.open("in.tif") as file:
         want = [*file.sample(zip(x[:3], y[:3], strict=True)), [np.nan] * 2]

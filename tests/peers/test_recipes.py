@@ -191,3 +191,12 @@ def test_the_readmes_first_example_computes_ndvi(tmp_path):
     written = [path.parent for path in tmp_path.rglob("zarr.json") if "ndvi" in path.parent.name]
     (ndvi,) = [path for path in written if hasattr(node(path), "shape")]
     assert_allclose(read(ndvi)[0, :4], [0.778, -0.600, np.nan, 0.060], atol=0.0005)
+
+
+def test_the_tables_of_places(out):
+    tas = xr.load_dataset(FIXTURES / "files/daily.nc").tas
+    monthly = tas.resample(time="MS").mean()
+    table = pd.read_csv(out / "countries.csv").query("country == 'Westland'")
+    assert_allclose(table.tas, (1950 * monthly[:, 1, 0] + 450 * monthly[:, 1, 1]) / 2400, rtol=1e-6)
+    table = pd.read_csv(out / "stations.csv").query("name == 'Pass'")
+    assert_allclose(table.tas, tas.interp(lon=100.2, lat=-60.1), rtol=1e-6)

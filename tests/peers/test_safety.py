@@ -55,7 +55,9 @@ def kill_case(kind, folder):
     if kind == "staged":
         zarr.create_array(folder / "in", data=noise((60, 200, 200)), chunks=(1, 200, 200), compressors=None)
         args = ["in", "out", "--chunks", "60,50,50", "--dtype", "f32", "--max-memory"]
-        args.append(re.search(r"--max-memory (\d+MiB)", run(*args, "1KiB", cwd=folder).stderr)[1])
+        suggested = int(re.search(r"--max-memory (\d+)MiB", run(*args, "1KiB", cwd=folder).stderr)[1])
+        # A suggested budget has 12 MiB for resident code, which a pass would take rather than spill.
+        args.append(f"{suggested - 12}MiB")
         assert "stage" in succeed(*args, "--dry-run", cwd=folder).stdout
         return args, "out"
     if kind == "group":

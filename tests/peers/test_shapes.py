@@ -50,7 +50,9 @@ def test_statistics_are_exactextracts(options):
     write_geojson("zones.json", polygons, 32633)
     names = {"mean": "mean", "sum": "sum", "var": "variance", "std": "stdev", "min": "min", "max": "max"}
     want = extracted(values, BOUNDS, polygons, [*names.values(), "values"])
-    got = zonal("in.tif", "zones.json[id]", *(f"nan{name}(a, by=zone)" for name in [*names, "median"]), "count(a, by=zone)")
+    got = zonal(
+        "in.tif", "zones.json[id]", *(f"nan{name}(a, by=zone)" for name in [*names, "median"]), "count(a, by=zone)"
+    )
     for own, name in zip(got, names.values(), strict=False):
         np.testing.assert_allclose(own, want[name], rtol=1e-6, atol=1e-6, err_msg=name)
     np.testing.assert_allclose(got[-2], want["values"].map(np.median))
@@ -67,9 +69,15 @@ def test_weights_and_formulas_and_missing_values():
         "in.tif", "zones.json", "nanmean(a, by=zone, weights=w)", "nanmean(sqrt(a) - w + nanmean(a), by=zone)",
         "mean(a, by=zone)", "a - nanmean(a, by=zone)", flags=["-i", "w=people.tif"],
     )  # fmt: skip
-    np.testing.assert_allclose(weighted, extracted(values, BOUNDS, polygons, "weighted_mean", people).iloc[:, 0], rtol=1e-6)
-    np.testing.assert_allclose(formula, extracted(values**0.5 - people + np.nanmean(values), BOUNDS, polygons, "mean")["mean"], atol=1e-4)
-    np.testing.assert_array_equal(strict.isnull(), extracted(np.isnan(values) * 1.0, BOUNDS, polygons, "max")["max"] == 1)
+    np.testing.assert_allclose(
+        weighted, extracted(values, BOUNDS, polygons, "weighted_mean", people).iloc[:, 0], rtol=1e-6
+    )
+    np.testing.assert_allclose(
+        formula, extracted(values**0.5 - people + np.nanmean(values), BOUNDS, polygons, "mean")["mean"], atol=1e-4
+    )
+    np.testing.assert_array_equal(
+        strict.isnull(), extracted(np.isnan(values) * 1.0, BOUNDS, polygons, "max")["max"] == 1
+    )
     burned = rasterio.features.rasterize(zip(polygons, range(60), strict=True), SHAPE, -1, transform=UTM, dtype="i4")
     means = np.append(extracted(values, BOUNDS, polygons, "mean")["mean"], np.nan)
     np.testing.assert_allclose(anomaly, values - means[burned], atol=1e-3)
@@ -88,19 +96,35 @@ def test_the_globe_is_weighed_by_area_across_both_seams(west):
     wide = np.tile(np.arange(180), 3)
     found = extracted(np.tile(values[0], 3), (west - 360, -90, west + 720, 90), polygons, ["cell_id", "coverage"])
     cells = [(own // 540, wide[own % 540]) for own in found.cell_id]
-    weights = [share * np.cos(np.radians(data.lat.values[rows])) for share, (rows, _) in zip(found.coverage, cells, strict=True)]
+    weights = [
+        share * np.cos(np.radians(data.lat.values[rows]))
+        for share, (rows, _) in zip(found.coverage, cells, strict=True)
+    ]
     members = [values[:, rows, columns] for rows, columns in cells]
     means = np.transpose([own @ weight / weight.sum() for own, weight in zip(members, weights, strict=True)])
-    np.testing.assert_allclose(regridded("in.zarr", "-i", "zone=zones.json", "--each", "mean(a, by=zone)").t, means, rtol=1e-6)
+    np.testing.assert_allclose(
+        regridded("in.zarr", "-i", "zone=zones.json", "--each", "mean(a, by=zone)").t, means, rtol=1e-6
+    )
     cut = zonal("in.zarr", "zones.json", "mean(t, by=zone)", flags=["--select", "time=3:50"])[0]
     np.testing.assert_allclose(cut, means[3:50], rtol=1e-6)
-    monthly = zonal("in.zarr", "zones.json", *(f"{name}(t, by=zone, every='month')" for name in ["mean", "std", "max", "median"]))
+    monthly = zonal(
+        "in.zarr", "zones.json", *(f"{name}(t, by=zone, every='month')" for name in ["mean", "std", "max", "median"])
+    )
     for month, days in enumerate([slice(0, 31), slice(31, 60), slice(60, 70)]):
-        spreads = [np.cov(own[days].ravel(), aweights=np.tile(weight, len(own[days])), ddof=0) for own, weight in zip(members, weights, strict=True)]
-        want = [means[days].mean(0), np.sqrt(spreads), *([pick(own[days]) for own in members] for pick in (np.max, np.median))]
+        spreads = [
+            np.cov(own[days].ravel(), aweights=np.tile(weight, len(own[days])), ddof=0)
+            for own, weight in zip(members, weights, strict=True)
+        ]
+        want = [
+            means[days].mean(0),
+            np.sqrt(spreads),
+            *([pick(own[days]) for own in members] for pick in (np.max, np.median)),
+        ]
         np.testing.assert_allclose([own[month] for own in monthly], want, rtol=1e-6)
     assert monthly[0].dims == ("time", "zone") and monthly[0].cell_methods == "time: area: mean"
-    np.testing.assert_allclose(zonal("in.zarr", "zones.json", "mean(t, by=zone, axis='time')")[0], means.mean(0), rtol=1e-6)
+    np.testing.assert_allclose(
+        zonal("in.zarr", "zones.json", "mean(t, by=zone, axis='time')")[0], means.mean(0), rtol=1e-6
+    )
 
 
 @pytest.mark.parametrize(("name", "crs"), [("a.shp", 32633), ("a.shp", 4326), ("a.gpkg", 3035), ("a.geojson", 4326)])
@@ -108,9 +132,21 @@ def test_each_format_in_any_crs(name, crs):
     values, polygons = scene(), random_polygons(BOUNDS, 30, 20)
     names = [f"Sankt Pölten {number}" for number in range(20)]
     write_geojson("zones.json", polygons, 32633, name=names)
-    gdal("ogr2ogr", "-t_srs", f"EPSG:{crs}", "-dim", "XYZ", "-lco", "ENCODING=CP1252" if crs == 32633 else "COORDINATE_PRECISION=13", name, "zones.json")
+    gdal(
+        "ogr2ogr",
+        "-t_srs",
+        f"EPSG:{crs}",
+        "-dim",
+        "XYZ",
+        "-lco",
+        "ENCODING=CP1252" if crs == 32633 else "COORDINATE_PRECISION=13",
+        name,
+        "zones.json",
+    )
     got = zonal("in.tif", f"{name}[name]", "nanmean(a, by=zone)")[0]
-    np.testing.assert_allclose(got, extracted(values, BOUNDS, polygons, "mean")["mean"], rtol=1e-6 if crs == 32633 else 3e-5)
+    np.testing.assert_allclose(
+        got, extracted(values, BOUNDS, polygons, "mean")["mean"], rtol=1e-6 if crs == 32633 else 3e-5
+    )
     assert got.zone.values.tolist() == names
 
 
@@ -162,7 +198,9 @@ def test_a_clip_is_gdals(dtype, nodata):
     want = np.where(rasterio.features.geometry_mask(polygons, SHAPE, UTM), np.nan, values)
     with rasterio.open("in.tif") as whole, rasterio.open("out.tif") as cut:
         window = rasterio.features.geometry_window(whole, polygons)
-        assert cut.transform == whole.window_transform(window) and (cut.dtypes == whole.dtypes or dtype == "u2" and nodata is None)
+        assert cut.transform == whole.window_transform(window) and (
+            cut.dtypes == whole.dtypes or dtype == "u2" and nodata is None
+        )
     np.testing.assert_array_equal(read_tiff("out.tif"), want[window.toslices()])
 
 

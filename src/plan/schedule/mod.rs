@@ -31,7 +31,7 @@ use crate::zarr::format::{Attributes, json};
 const PROCESS_BYTES: u64 = 12 << 20;
 /// More of the code that may become resident. The system can take those pages back, so room is left for them only from
 /// what a budget has beyond `LEAST_WORKING_BYTES`.
-const CODE_BYTES: u64 = 16 << 20;
+const CODE_BYTES: u64 = 20 << 20;
 const LEAST_WORKING_BYTES: u64 = 4 << 20;
 /// A pass that does not fit beside all that code takes its room in steps of this size.
 const CODE_STEP_BYTES: usize = 2 << 20;

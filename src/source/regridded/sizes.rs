@@ -11,6 +11,8 @@ const TILE_SIDE: u64 = 512;
 const WINDOW_SIDE: f64 = 2048.0;
 /// A tile with many planes shrinks to this side before it takes fewer of them.
 const LEAST_SIDE: u64 = 16;
+/// Chunks with a shorter side than this are too many to be tiles.
+const LEAST_CLIPPED_SIDE: u64 = 8;
 const TILE_ELEMENTS: u64 = 1 << 21;
 /// The most elements in the windows that are read at once.
 pub(super) const READ_ELEMENTS: u64 = 1 << 19;
@@ -65,7 +67,13 @@ impl Recipe {
             Coords::from_iter(self.planes.iter().zip(&self.inputs.chunk).map(|(len, chunk)| *len.min(chunk).max(&1)));
         let most = TILE_ELEMENTS * 16 / self.merging_bytes(depth).max(16);
         let mut side = 1 << ((WINDOW_SIDE / self.scale()) as u64).clamp(1, TILE_SIDE).ilog2();
-        let sides = |side: u64| [self.target.size[1], self.target.size[0]].map(|len| len.clamp(1, side));
+        // Under a clip a tile is no larger than a chunk, so that those outside it are not read.
+        let is_copy =
+            self.clip.is_some() && self.layers.iter().all(|layer| layer.resampler.warp.offset == Some([0, 0]));
+        let chunk =
+            self.inputs.chunk.last_chunk::<2>().filter(|own| is_copy && own[0].min(own[1]) >= LEAST_CLIPPED_SIDE);
+        let limits = [0, 1].map(|axis| self.target.size[1 - axis].min(chunk.map_or(u64::MAX, |own| own[axis])));
+        let sides = |side: u64| limits.map(|len| len.clamp(1, side));
         while side > LEAST_SIDE && region::product(planes.iter().copied().chain(sides(side))) > most {
             side /= 2;
         }
