@@ -36,9 +36,9 @@ pub(super) fn read(flags: &Flags, opener: &Opener) -> Result<Shapes> {
             shapes.arrays.push(text.clone());
             continue;
         }
-        if !flags.computes() || flags.points.is_some() {
+        if flags.points.is_some() {
             return Err(Error::usage(format!(
-                "-i {name}: polygons are an operand of --expr or --each on a map; to cut to them, use --clip"
+                "-i {name}: polygons need a map, and --points leaves none; to cut to them, use --clip"
             )));
         }
         let property = property.map(|own| own.trim().trim_matches(['"', '\'']));

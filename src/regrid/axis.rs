@@ -194,8 +194,15 @@ impl GridAxis {
         self.edges.position(coordinate)
     }
 
-    /// Like [`Self::unwrapped_position`], but true at the centres if `anchor` says so.
+    /// The position of a coordinate, were the axis to repeat every [`Self::turn_in_pixels`]. It is true at the centres if
+    /// `anchor` says so.
     pub(super) fn place(&self, coordinate: f64, anchor: Anchor) -> f64 {
+        let shift = turns_towards(coordinate, self.middle(), self.turn);
+        let repeats = self.turn.filter(|_| shift != 0.0).and_then(|turn| Some(shift / turn * self.turn_in_pixels()?));
+        self.place_nearby(coordinate + shift, anchor) - repeats.unwrap_or(0.0) * self.step().signum()
+    }
+
+    fn place_nearby(&self, coordinate: f64, anchor: Anchor) -> f64 {
         if anchor == Anchor::Centres {
             self.centres.position(coordinate) + 0.5
         } else {

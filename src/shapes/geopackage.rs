@@ -36,7 +36,7 @@ pub(super) fn read(file: &Path, wanted: Option<&str>, digest: &mut Xxh3) -> Resu
     digest.update(wkt.as_deref().unwrap_or_default().as_bytes());
     let mut layer = Layer { space: space_of(wkt)?, geometries: Vec::new(), table: Table::default() };
     let mut query = database.prepare(&format!("select * from \"{}\"", name.replace('"', "\"\""))).map_err(damaged)?;
-    let columns = Vec::from_iter(query.column_names().into_iter().map(str::to_owned));
+    let columns = Vec::from_iter(query.column_names().map(str::to_owned));
     let mut rows = query.query([]).map_err(damaged)?;
     while let Some(row) = rows.next().map_err(damaged)? {
         let mut found = Some(Geometry::Empty);

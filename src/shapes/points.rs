@@ -13,6 +13,8 @@ pub(crate) struct Points {
     pub file: String,
     /// `None` for places in the CRS of whichever grid they are on.
     pub space: Option<Arc<Space>>,
+    /// True if the table says that its x and y are in metres.
+    pub is_in_metres: bool,
     pub places: Vec<Point>,
     pub columns: IndexMap<String, Column>,
 }
@@ -29,7 +31,8 @@ impl Points {
             Err(Error::data(format!("feature {number} is a {}, and not one point", printable(&kind))))
         };
         let places = layer.geometries.into_iter().enumerate().map(place).collect::<Result<_>>()?;
-        let mut points = Self { file, space: Some(layer.space), places, columns: layer.table.columns };
+        let mut points =
+            Self { file, space: Some(layer.space), is_in_metres: false, places, columns: layer.table.columns };
         // A file that was made from a table still has the columns of its coordinates.
         let axes = points.axis_names();
         points.columns.retain(|name, _| !axes.contains(&name.as_str()));

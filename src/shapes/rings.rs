@@ -23,7 +23,10 @@ pub(super) fn oriented(rings: Vec<(Ring, bool)>, turn: Option<f64>) -> Vec<Ring>
             continue;
         }
         if let Some(turn) = turn {
-            let has_crossed = unwrap(&mut ring, turn);
+            // Four corners make a box either way round the Earth. One that turns as the formats ask is taken as it stands.
+            let is_plain =
+                if is_hole && has_shell { shell.is_none() } else { ring.len() == 4 && signed_area(&ring) < 0.0 };
+            let has_crossed = !is_plain && unwrap(&mut ring, turn);
             let middle = ring.iter().map(|corner| corner[0]).sum::<f64>() / ring.len() as f64;
             match shell {
                 // A hole goes where its outer ring has gone.
@@ -31,6 +34,7 @@ pub(super) fn oriented(rings: Vec<(Ring, bool)>, turn: Option<f64>) -> Vec<Ring>
                     let shift = f64::round((shell - middle) / turn) * turn;
                     ring.iter_mut().for_each(|corner| corner[0] += shift);
                 }
+                _ if is_hole && has_shell => {}
                 _ => shell = has_crossed.then_some(middle),
             }
         }
@@ -43,11 +47,12 @@ pub(super) fn oriented(rings: Vec<(Ring, bool)>, turn: Option<f64>) -> Vec<Ring>
     all
 }
 
-/// Takes an edge that leaps over three quarters of the way round the Earth the short way. True if there is one.
+/// Takes an edge that leaps over 300 degrees the short way. True if there is one.
 fn unwrap(ring: &mut Ring, turn: f64) -> bool {
     // A box that nearly spans the map is meant so, and any ring may run from one end of the map to the other.
     let longest = if ring.len() == 4 { turn * 358.0 / 360.0 } else { turn * (1.0 - 1e-8) };
-    let leap = |step: f64| if step.abs() > 0.75 * turn && step.abs() < longest { -turn.copysign(step) } else { 0.0 };
+    let leap =
+        |step: f64| if step.abs() > turn * 300.0 / 360.0 && step.abs() < longest { -turn.copysign(step) } else { 0.0 };
     let (first, mut last, mut shift, mut has_crossed) = (ring[0], ring[0][0], 0.0, false);
     for corner in ring.iter_mut() {
         shift += leap(corner[0] - last);

@@ -42,7 +42,8 @@ pub(super) fn read(files: &mut ShapeFiles, path: &Path) -> Result<Layer> {
 
 fn geometry(shape: Shape) -> Geometry {
     fn rings<P: HasXY>(rings: &[PolygonRing<P>]) -> Geometry {
-        let corners = |ring: &PolygonRing<P>| ring.points().iter().map(|own| [own.x(), own.y()]).collect();
+        // A Shapefile's rings turn the other way than GeoJSON's.
+        let corners = |ring: &PolygonRing<P>| ring.points().iter().rev().map(|own| [own.x(), own.y()]).collect();
         Geometry::Rings(rings.iter().map(|ring| (corners(ring), matches!(ring, PolygonRing::Inner(_)))).collect())
     }
     match shape {
@@ -58,15 +59,34 @@ fn geometry(shape: Shape) -> Geometry {
     }
 }
 
+/// The table with its fields of long integers declared as text, and their places. They would be read as floats.
+fn with_long_integers_as_text(bytes: &[u8]) -> (Vec<u8>, Vec<usize>) {
+    let (mut bytes, mut places) = (bytes.to_vec(), Vec::new());
+    // Each field has 32 bytes, with its type at 11, its width at 16 and its decimals at 17.
+    for (place, field) in
+        bytes.as_chunks_mut::<32>().0.iter_mut().skip(1).take_while(|field| field[0] != b'\r').enumerate()
+    {
+        if field[11] == b'N' && field[16] > 15 && field[17] == 0 {
+            field[11] = b'C';
+            places.push(place);
+        }
+    }
+    (bytes, places)
+}
+
 fn table(bytes: &[u8], encoding: Option<DynEncoding>, count: usize) -> Result<Table> {
     let builder = encoding.into_iter().fold(dbase::ReaderBuilder::new(), dbase::ReaderBuilder::with_encoding);
+    let (bytes, long_integers) = with_long_integers_as_text(bytes);
     let mut reader = builder.build(Cursor::new(bytes)).map_err(damaged)?;
     let names = Vec::from_iter(reader.fields().iter().map(|field| field.name().to_owned()));
     let (mut table, mut rows) = (Table::default(), 0);
     for record in reader.iter_records() {
         let record = record.map_err(damaged)?;
-        for name in &names {
+        for (place, name) in names.iter().enumerate() {
             let (cell, is_text) = match record.get(name) {
+                Some(FieldValue::Character(Some(text))) if long_integers.contains(&place) => {
+                    (text.trim_matches([' ', '*']).to_owned(), false)
+                }
                 Some(FieldValue::Character(Some(text)) | FieldValue::Memo(text)) => (text.clone(), true),
                 Some(FieldValue::Numeric(Some(number)) | FieldValue::Currency(number) | FieldValue::Double(number)) => {
                     (number.to_string(), false)

@@ -13,6 +13,9 @@ const SEPARATORS: [u8; 4] = *b",;\t|";
 /// The header is among this many first rows. Those above it are a title.
 const MOST_TITLE_ROWS: usize = 100;
 const IN_DEGREES: [&[&str]; 2] = [&["lon", "longitude", "long", "lng"], &["lat", "latitude"]];
+#[rustfmt::skip]
+const DEGREE_WORDS: &[&str] = &["deg", "degree", "degrees", "dd", "decimal", "e", "east", "n", "north", "wgs", "84", "wgs84", "epsg", "4326"];
+const METRE_WORDS: &[&str] = &["m", "metre", "metres", "meter", "meters"];
 const ON_GRID: [&[&str]; 2] = [&["x"], &["y"]];
 
 /// The columns that have each of two names. A unit may follow a name, as in `Lat (deg)`.
@@ -56,6 +59,18 @@ pub(super) fn read(file: String, text: &str) -> Result<Points> {
         Some((&[x], &[y])) => [x, y],
         _ => return Err(Error::data("several of its columns are named for one coordinate")),
     };
+    let units = axes.map(|place| header[place].split_once(['(', '[']).map_or("", |(_, unit)| unit).to_lowercase());
+    let known = if space.is_some() { DEGREE_WORDS } else { METRE_WORDS };
+    for (place, unit) in axes.iter().zip(&units) {
+        if !unit.split(|letter: char| !letter.is_alphanumeric()).all(|word| word.is_empty() || known.contains(&word)) {
+            let wanted = if space.is_some() { "degrees east and north" } else { "the map's own unit" };
+            return Err(Error::data(format!(
+                "its column {:?} must be in {wanted}; convert it, and remove that unit",
+                &header[*place]
+            )));
+        }
+    }
+    let is_in_metres = space.is_none() && units.iter().any(|unit| !unit.is_empty());
     let (mut columns, mut places) = (Vec::from_iter(header.iter().map(|_| Column::default())), Vec::new());
     let (mut row, mut has_commas) = (StringRecord::new(), false);
     while reader.read_record(&mut row).map_err(|error| Error::data(error.to_string()))? {
@@ -71,15 +86,16 @@ pub(super) fn read(file: String, text: &str) -> Result<Points> {
         }
         let mut number = |place: usize| {
             let (name, cell) = (printable(&header[place]), row.get(place).unwrap_or_default());
-            if space.is_none() && separator == b',' && may_be_grouped(cell, ',') {
-                return Err(fault(format!("the comma in the {name} {cell:?} may mark decimals or thousands")));
+            if space.is_none() && may_be_grouped(cell, if separator == b';' { '.' } else { ',' }) {
+                return Err(fault(format!("the mark in the {name} {cell:?} may be for decimals or for thousands")));
             }
             has_commas |= cell.contains(',');
             let number =
                 cell.parse().ok().filter(|own: &f64| own.is_finite()).or_else(|| with_point(cell)?.parse().ok());
             number.ok_or_else(|| fault(format!("its {name} is {cell:?}, and not a number such as -33.92")))
         };
-        places.push([number(axes[0])?, number(axes[1])?]);
+        let is_placed = axes.iter().any(|&place| row.get(place).is_some_and(|cell| !cell.is_empty()));
+        places.push(if is_placed { [number(axes[0])?, number(axes[1])?] } else { [f64::NAN; 2] });
         for (place, column) in columns.iter_mut().enumerate().filter(|(place, _)| !axes.contains(place)) {
             column.push(row.get(place).unwrap_or_default(), false);
         }
@@ -94,15 +110,15 @@ pub(super) fn read(file: String, text: &str) -> Result<Points> {
             return Err(Error::data(format!("two of its columns are called {name:?}")));
         }
     }
-    Points { file, space, places, columns: named }.checked()
+    Points { file, space, is_in_metres, places, columns: named }.checked()
 }
 
 /// A column with points for its decimal commas. One whose marks may mean two things stays the text that it is.
 fn as_typed(column: Column, has_commas: bool) -> Column {
     let is_ambiguous = column.cells().any(|cell| may_be_grouped(cell, if has_commas { '.' } else { ',' }));
     let is_number = |cell: &str| cell.is_empty() || with_point(cell).is_some();
-    if !is_ambiguous && !(column.cells().any(|cell| cell.contains([',', '\u{2212}'])) && column.cells().all(is_number))
-    {
+    let has_marks = column.cells().any(|cell| cell.contains([',', '\u{2212}'])) && column.cells().all(is_number);
+    if !is_ambiguous && !has_marks {
         return column;
     }
     let mut typed = Column::default();

@@ -56,7 +56,7 @@ fn a_clip_and_an_operand_go_by_the_centres() {
     desk.polygons(&[&[[11, 1], [33, 1], [11, 19]]]);
     assert_close(&desk.moved("in", "--clip zones.json"), &[3.0, NAN, NAN, 7.0, 9.0, NAN], 0.0);
     assert_close(&desk.moved("in", "-i zone=zones.json --each a+zone"), &[NAN, 3.0, NAN, NAN, NAN, 7.0, 9.0, NAN], 0.0);
-    desk.refused("in other -i zone=zones.json", 2, "--clip");
+    desk.refused("in other -i zone=zones.json --each mean(a[::-1],by=zone)", 2, "subscript");
 }
 
 #[test]

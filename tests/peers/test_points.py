@@ -11,7 +11,7 @@ import xarray as xr
 
 from maps import UTM, lon_lat, regridded, waves, write_tiff
 from stores import gdal
-from support import COMMAND_AT_FAULT, DATA_AT_FAULT, convert, fail
+from support import DATA_AT_FAULT, convert, fail
 
 pytestmark = [pytest.mark.usefixtures("in_own_folder"), pytest.mark.filterwarnings("ignore")]
 
@@ -101,6 +101,9 @@ def test_a_table_means_the_same_however_it_was_saved(text):
         ("lon,lat\n15,02,46,94\n", "line 2"),
         ("lon,lat\n15.02,46.94\n15.02,\n", "line 3"),
         ('x,y\n"500,100",5200000\n', "thousands"),
+        ("x;y\n500.100;5200000\n", "thousands"),
+        ("x (km),y (km)\n500,5200\n", "own unit"),
+        ("lon [degrees_west],lat\n15,47\n", "degrees east"),
         ("east,north\n1,2\n", "no row names"),
         ("lon,longitude,lat\n1,1,1\n", "several"),
     ],
@@ -112,6 +115,14 @@ def test_a_doubtful_table_is_refused(text, words):
 
 
 def test_a_column_does_not_replace_a_variable():
-    globe()
-    Path("points.csv").write_text("lon,lat,time\n1,1,noon\n")
-    assert "rename" in fail("in.zarr", "out.csv", "--points", "points.csv", status=COMMAND_AT_FAULT)
+    data = globe()
+    Path("points.csv").write_text("lon,lat,time,t,rain (mm/d)\n1,1,noon,7,2\n,,night,8,3\n")
+    got = regridded("in.zarr", "--points", "points.csv").t
+    np.testing.assert_array_equal(got.T, [data.t.sel(lon=0, lat=0), [np.nan] * 5])
+    assert set(got.coords) == {"time", "lon", "lat", "point_time", "point_t", "rain_(mm_d)"}
+
+
+def test_x_and_y_are_in_one_crs():
+    Path("points.csv").write_text("x,y\n500100,5200000\n")
+    maps = [write_tiff(f"{zone}.tif", waves((9, 9)), crs=f"EPSG:326{zone}") for zone in (33, 34)]
+    assert "lon and lat" in fail(*maps, "out.csv", "--points", "points.csv", "--expr", "a - b", status=DATA_AT_FAULT)

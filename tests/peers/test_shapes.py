@@ -223,3 +223,44 @@ def test_the_bits_do_not_depend_on_how_the_job_is_run():
     results = [zonal("in.tif", "zones.json", "nanstd(a, by=zone)", flags=flags)[0] for flags in ways]
     for other in results[1:]:
         xr.testing.assert_identical(other, results[0])
+
+
+def test_ten_thousand_fields_fit_in_128_mib():
+    write_tiff("in.tif", np.ones((3500, 3500), "u2"), tiled=True)
+    centres = np.random.default_rng(0).uniform(
+        (UTM.c + 600, UTM.f - 104000), (UTM.c + 104000, UTM.f - 600), (10_000, 2)
+    )
+    fields = shapely.buffer(shapely.points(centres), 500, quad_segs=3)
+    write_geojson("zones.json", fields, 32633)
+    report = convert(
+        "in.tif", "out.zarr", "-i", "zone=zones.json", "--each", "sum(a, by=zone)", "--max-memory", "128MiB"
+    )
+    np.testing.assert_allclose(xr.open_zarr("out.zarr").band_data, shapely.area(fields) / 900, rtol=1e-6)
+    assert report["memory"]["peak"] <= 128 << 20
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("last", [357, 300])
+def test_uneven_longitudes_repeat_after_360_degrees(last, order):
+    lons = np.r_[np.arange(0, 180.0), np.arange(180, last + 1, 3)][::order]
+    lon_lat(lons, np.arange(4.0), np.tile(lons, (4, 1))).to_netcdf("in.nc")
+    write_geojson("zones.json", [shapely.box(west, 1, west + 21, 2) for west in (-91.5, 268.5, -40.5)])
+    np.testing.assert_allclose(
+        zonal("in.nc", "zones.json", "mean(t, by=zone)")[0], [279, 279, 330 if last > 340 else np.nan]
+    )
+
+
+def test_wide_boxes_long_ids_and_selections_with_gaps():
+    lon_lat(np.arange(5, 360, 10.0), np.arange(5, 60, 10.0), np.ones((6, 36))).to_netcdf("in.nc")
+    ids = [617700169958293503, 617700169958293505]
+    gdal(
+        "ogr2ogr",
+        "a.shp",
+        write_geojson("a.json", [shapely.box(-170, 0, 170, 10), shapely.box(10, 0, 320, 10)], id=ids),
+    )
+    for name in ("a.json", "a.shp"):
+        got = zonal("in.nc", f"{name}[id]", "sum(t, by=zone)")[0]
+        assert got.values.tolist() == [34, 31] and got.zone.values.tolist() == list(map(str, ids))
+    assert zonal("in.nc", "a.json", "sum(t, by=zone)", flags=["--sel", "lon=-30..30"])[0].values.tolist() == [6, 2]
+    flags = ["-i", "zone=a.json", "--each", "sum(a, by=zone)", "--sel", "lat=[5,15,35]"]
+    assert "skips rows" in fail("in.nc", "out.csv", *flags, status=COMMAND_AT_FAULT)

@@ -11,6 +11,9 @@ use crate::ops::Context;
 use crate::ops::coordinates::labelling::{Labelling, new_dimension};
 use crate::ops::coordinates::values;
 
+/// A longer chunk of periods would not fit a small budget.
+const MOST_PERIODS_IN_CHUNK: u64 = 1 << 17;
+
 /// How far the centre of each block lies from its first element, in an operand's positions.
 pub(super) fn centre_offset(dim: &Dim, operand: usize) -> f64 {
     let Some((grouping, _)) = &dim.grouping else { return 0.0 };
@@ -39,7 +42,8 @@ pub(super) fn dimension(operands: &[Dataset], model: usize, dim: &Dim) -> Dimens
             // A chunk spans the same share of the axis, so that maps stay maps and series stay series.
             let old = dimension(operands, model, &grouping.original[0]);
             let share = |extent: u64| {
-                (u128::from(extent.min(old.len)) * u128::from(dim.len)).div_ceil(old.len.max(1).into()).max(1) as u64
+                let share = (u128::from(extent.min(old.len)) * u128::from(dim.len)).div_ceil(old.len.max(1).into());
+                (share as u64).clamp(1, MOST_PERIODS_IN_CHUNK)
             };
             Dimension {
                 chunk: share(old.chunk),

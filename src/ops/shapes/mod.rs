@@ -10,7 +10,7 @@ use zarr_convert_kernels::error::{Error, Result};
 pub(crate) use self::operand::ShapeOperands;
 pub(crate) use self::points::SamplePoints;
 use super::regrid::locate::Locator;
-use crate::dataset::{ARRAY, Dataset};
+use crate::dataset::{ARRAY, Dataset, Edges};
 use crate::expr::derived::Derived;
 use crate::expr::zonal::Map;
 use crate::expr::{AxisMap, Dim, Graph, Index, Node, NodeId, Source, axis_of};
@@ -23,22 +23,44 @@ const BLOCK_ELEMENTS: u64 = 1 << 18;
 /// The side of a block, and its length along other axes, where no input's chunks decide them.
 const USUAL_SIDE: u64 = 512;
 
-/// The positions along an axis at which a load's chunks start.
-fn chunk_starts(sources: &Sources, graph: &Graph, node: NodeId, (axis, len): (u32, u64)) -> Option<Vec<u64>> {
-    let Node::Load { source, view, .. } = graph.node(node) else { return None };
+/// For each position of a load along an axis, that in its input. That input's length and chunks along it come first.
+fn positions<'a>(
+    sources: &'a Sources,
+    graph: &'a Graph,
+    node: &Node,
+    (axis, len): (u32, u64),
+) -> Option<(u64, &'a Edges, Vec<u64>)> {
+    let Node::Load { source, view, .. } = node else { return None };
     let (own, map) = view.iter().enumerate().find_map(|(own, index)| match index {
         Index::Along(along, map) if *along == axis => Some((own, *map)),
         _ => None,
     })?;
-    let (mut source, mut lists) = (*source, Vec::new());
+    let (mut source, mut positions) = (*source, Vec::from_iter((0..len).map(|at| map.at(at))));
     while let Source::Derived(number) = source {
-        let Derived::Taken { arg, axis, positions } = graph.derived(number) else { return None };
-        lists.extend((*axis == own).then_some(positions));
+        let Derived::Taken { arg, axis, positions: list } = graph.derived(number) else { return None };
+        positions.iter_mut().filter(|_| *axis == own).for_each(|at| *at = list.at(*at as usize));
         source = if let Node::Load { source, .. } = graph.node(*arg) { *source } else { return None };
     }
-    let edges = if let Source::Input(number) = source { &sources[number].layout().chunks[own] } else { return None };
-    let chunk = |at: u64| edges.chunk_at(lists.iter().fold(map.at(at), |at, list| list.at(at as usize)));
-    Some((0..len).filter(|&at| at == 0 || chunk(at) != chunk(at - 1)).collect())
+    let layout = if let Source::Input(number) = source { sources[number].layout() } else { return None };
+    Some((layout.shape[own], &layout.chunks[own], positions))
+}
+
+/// The positions along an axis at which a load's chunks start.
+fn chunk_starts(sources: &Sources, graph: &Graph, node: NodeId, along: (u32, u64)) -> Option<Vec<u64>> {
+    let (_, edges, positions) = positions(sources, graph, graph.node(node), along)?;
+    let chunk = |at: u64| edges.chunk_at(positions[at as usize]);
+    Some((0..along.1).filter(|&at| at == 0 || chunk(at) != chunk(at - 1)).collect())
+}
+
+/// Whether a selection has left out rows or columns between others, whose pixels would then seem larger than they are.
+fn has_gaps(sources: &Sources, graph: &Graph, polygons: &Dataset) -> bool {
+    let array = &polygons.variables[ARRAY];
+    let along = |(axis, len)| positions(sources, graph, &array.node, (axis_of(axis, array.dims.len()), len));
+    array.shape().into_iter().enumerate().filter_map(along).any(|(len, _, positions)| {
+        // The last column of a global grid is next to its first.
+        let is_next = |step: u64| step == 1 || (step == len - 1 && positions.len() > 2);
+        positions.windows(2).any(|pair| !is_next(pair[0].abs_diff(pair[1])))
+    })
 }
 
 /// A node's blocks, which follow the chunks of the input that has the most of its axes.
@@ -93,6 +115,9 @@ pub(super) fn map_under(
     (graph, node, dims): (&Graph, NodeId, &[Dim]),
     (operand, polygons): (usize, &Dataset),
 ) -> Result<(Map, Arc<PixelGrid>)> {
+    if has_gaps(sources, graph, polygons) {
+        return Err(Error::usage("the selection skips rows or columns, and polygons need a map without gaps"));
+    }
     let located = Locator::default().maps(sources, polygons).shift_remove(ARRAY).transpose()?;
     let located =
         located.ok_or_else(|| Error::usage("the selection leaves the polygons no map with rows and columns"))?;
@@ -107,5 +132,11 @@ pub(super) fn map_under(
             "the polygons lie on the first input's grid, and these values on another; add --like",
         ));
     };
+    if [columns, rows].iter().flat_map(|&axis| dims[axis].references).flatten().any(|own| own.map != AxisMap::IDENTITY)
+    {
+        return Err(Error::usage(
+            "a subscript has moved the values from under the polygons; use --select or --sel, which cut both",
+        ));
+    }
     Ok((map_of(sources, (graph, node), dims.iter().map(|dim| dim.len).collect(), [columns, rows]), located.grid))
 }

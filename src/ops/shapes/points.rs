@@ -18,7 +18,7 @@ use crate::ops::encode::decode;
 use crate::ops::regrid::locate::{Located, Locator, NO_MAP, micrometres};
 use crate::ops::regrid::{OpenInput, drop_old_grid, is_gone, moved_maps};
 use crate::ops::{Context, DropLevels, Operation, Outcome, applied, pyramid};
-use crate::regrid::{Anchor, Coverage, PixelGrid};
+use crate::regrid::{Anchor, Coverage, PixelGrid, Space};
 use crate::shapes::{Points, Values};
 use crate::store::{is_array_name, join, split};
 
@@ -38,10 +38,21 @@ type Coverages = HashMap<(u128, [Vec<u64>; 2], bool), Arc<Coverage>>;
 
 impl Operation for SamplePoints {
     fn apply(&self, context: &mut Context, inputs: Vec<Dataset>) -> Result<Outcome> {
-        let (mut sampled, mut outside) = (Vec::new(), Vec::new());
+        let (mut sampled, mut outside, mut first_space) = (Vec::new(), Vec::new(), None);
         for input in inputs {
             let dataset = applied(&DropLevels { with_labels: true, with_maps: true }, context, input.clone())?;
             let maps = Locator::default().maps(&context.sources, &dataset);
+            for space in maps.values().flatten().map(|own| &own.grid.space).filter(|_| self.points.space.is_none()) {
+                let first: &Arc<Space> = first_space.get_or_insert_with(|| space.clone());
+                let why = match first.link_to(space).is_ok_and(|link| link.is_identity()) {
+                    false => format!("its x and y may be in {first} or in {space}; give lon and lat"),
+                    true if self.points.is_in_metres && space.length_unit() != Some(1.0) => {
+                        format!("its x and y are in metres, and the map in {}", space.unit_name())
+                    }
+                    true => continue,
+                };
+                return Err(Error::data(why).at(&self.points.file));
+            }
             let open = OpenInput { sources: context.sources.clone(), dataset, maps, warnings: Vec::new() };
             sampled.push(if open.maps.is_empty() { input } else { self.sample(context, &open, &mut outside)? });
         }
@@ -94,13 +105,7 @@ impl SamplePoints {
         let (mut dataset, mut coverages, mut grids) = (input.dataset.clone(), Coverages::new(), HashSet::new());
         let (gone, mut folders, mut images) =
             (drop_old_grid(context, input, &mut dataset, &HashSet::new()), BTreeSet::new(), Vec::new());
-        let names = Vec::from_iter(
-            self.points
-                .axis_names()
-                .into_iter()
-                .chain(self.points.columns.keys().map(String::as_str))
-                .map(str::to_owned),
-        );
+        let names = self.names(context, &input.dataset, &gone);
         for (path, located) in moved_maps(input) {
             let old = &*input.dataset.variables[path];
             if grids.insert(located.grid.fingerprint) {
@@ -139,15 +144,10 @@ impl SamplePoints {
             folders.iter().flat_map(|folder| names.iter().zip(&coordinates).map(move |own| (folder, own)))
         {
             let path = VariablePath::Member(join(folder, name));
-            let is_dimension =
-                name == DIMENSION || dataset.variables.values().all(|own| own.dimension_names().all(|own| own != name));
             dataset.unreadable.remove(&path);
-            if !is_array_name(name) || !is_dimension || dataset.variables.insert(path, coordinate.clone()).is_some() {
-                let why = format!(
-                    "its column {name:?} cannot be a coordinate of {} under that name; rename it",
-                    input.dataset.location
-                );
-                return Err(Error::usage(why).at(&self.points.file));
+            if let Some(other) = dataset.variables.insert(path, coordinate.clone()) {
+                let why = format!("the points have a coordinate of this name; leave it out with --drop {name}");
+                return Err(Error::usage(why).at(&other.subject));
             }
         }
         let order = Vec::from_iter(input.dataset.variables.keys());
@@ -156,6 +156,28 @@ impl SamplePoints {
         });
         pyramid::dissolve_images(&mut dataset, &images);
         Ok(dataset)
+    }
+
+    /// The names of the points' coordinates. A column whose own is taken, or cannot be an array's, gets another.
+    fn names(&self, context: &mut Context, input: &Dataset, gone: &HashSet<VariablePath>) -> Vec<String> {
+        let kept = || input.variables.iter().filter(|(path, _)| !gone.contains(*path));
+        let is_taken = |name: &str| {
+            kept().any(|(path, own)| split(path).1 == name || own.dimension_names().any(|own| own == name))
+        };
+        let mut names = Vec::from(self.points.axis_names().map(str::to_owned));
+        for column in self.points.columns.keys() {
+            // Attributes list the names of coordinates between spaces.
+            let mut name = column
+                .replace(|letter: char| letter.is_whitespace() || letter.is_control() || "/\\:".contains(letter), "_");
+            while !is_array_name(&name) || name.starts_with("__") || is_taken(&name) || names.contains(&name) {
+                name = format!("{DIMENSION}_{name}");
+            }
+            if name != *column {
+                context.warn(format!("the column {column:?} of {} is called {name:?} in the result", self.points.file));
+            }
+            names.push(name);
+        }
+        names
     }
 
     fn dimension(&self) -> Dimension {
