@@ -124,8 +124,7 @@ pub(crate) struct Context {
     pub is_appending: bool,
     pub growth: append::Growth,
     pub scans: scan::Scans,
-    /// The polygons that `-i` names.
-    pub features: HashMap<String, Arc<crate::shapes::Features>>,
+    pub features: shapes::NamedFeatures,
     /// The most bytes that planning has held at once in coordinates that it has freed since.
     pub planning_memory: u64,
     /// True if the computed variables share no operands worth one pass, as under `--each`.

@@ -14,6 +14,9 @@ use crate::regrid::{Coverage, Run};
 /// The most elements in a tile, unless one run needs more, and the empty slots that are never worth a second read.
 const TILE_ELEMENTS: u64 = 1 << 21;
 const FREE_SLOTS: usize = 1 << 14;
+/// A small piece that is summed in many planes has its pixels listed, as the ends of short runs are hard to predict.
+const LISTED_PLANES: usize = 4;
+const MOST_LISTED: usize = 2048;
 
 /// What is made of each piece.
 #[derive(Clone, Copy, PartialEq)]
@@ -187,6 +190,19 @@ fn float<const N: usize>(bytes: &[u8]) -> f64 {
     if N == 4 { bytemuck::pod_read_unaligned::<f32>(bytes).into() } else { bytemuck::pod_read_unaligned(bytes) }
 }
 
+type Summarise = fn(Summary, &[Run], Plane, Option<Plane>) -> [f64; 3];
+type ListedSum = fn(&[(isize, f64)], Plane) -> f64;
+
+/// The sum of the values at these distances from the block's corner, each times its weight.
+fn listed_sum<const N: usize>(pixels: &[(isize, f64)], values: Plane) -> f64 {
+    let term = |&(distance, weight): &(isize, f64)| {
+        float::<N>(&values.bytes[(values.corner + distance) as usize..][..N]) * weight
+    };
+    let (fours, rest) = pixels.as_chunks::<4>();
+    let sums = fours.iter().fold([0.0; 4], |sums, four| [0, 1, 2, 3].map(|lane| sums[lane] + term(&four[lane])));
+    rest.iter().fold((sums[0] + sums[1]) + (sums[2] + sums[3]), |sum, own| sum + term(own))
+}
+
 /// The parts of a summary for the piece with these runs.
 fn summarise<const N: usize>(summary: Summary, runs: &[Run], values: Plane, weights: Option<Plane>) -> [f64; 3] {
     let (skip_nan, spread) = match summary {
@@ -238,8 +254,10 @@ impl Windowed for Gather {
         let pixels = |batch: &Batch| if let Batch::Within { window, .. } = batch { region::volume(window) } else { 0 };
         let item = self.inputs.iter().map(|dtype| dtype.size() as u64).sum();
         let planes = self.tile[1..self.tile.len() - 1].iter().copied();
+        let working_bytes =
+            region::product(planes.clone()).saturating_mul(2 * size_of::<(usize, Plane, Plane)>() as u64);
         let window_bytes = region::product(planes.chain([self.batches.iter().map(pixels).max().unwrap_or(0), item]));
-        Tiling { tile: self.tile.clone(), window_bytes, working_bytes: 0, is_chunkwise: false, preserves_fill: false }
+        Tiling { tile: self.tile.clone(), window_bytes, working_bytes, is_chunkwise: false, preserves_fill: false }
     }
 
     fn windows(&self, tile: &[Range<u64>]) -> ArgumentWindows {
@@ -254,40 +272,61 @@ impl Windowed for Gather {
         zarr_convert_kernels::kernel::fill(tile.bytes, nothing.bytes());
         let Batch::Within { block, members, window } = self.batch(tile.region) else { return Ok(()) };
         let (corner, block) = &self.coverage.blocks[*block];
+        let (before, mut targets) = (planes.len(), Vec::new());
         for position in region::positions(&planes) {
-            let plane = |patch: &'_ Patch<&'_ [u8]>| {
-                let (before, strides) = (planes.len(), patch.strides);
+            let [Some(values), weights] = [0, 1].map(|argument| {
+                let &Patch { bytes, strides, .. } = windows.get(argument)?;
                 let along = (0..before).map(|axis| (position[axis] - planes[axis].start) as isize * strides[axis]);
                 let within =
                     [0, 1].map(|axis| -((window[axis].start - corner[axis]) as isize) * strides[before + axis]);
-                (along.chain(within).sum(), [strides[before], strides[before + 1]])
-            };
-            let [values, weights] = [0, 1].map(|argument| {
-                windows.get(argument).map(|patch| Plane {
-                    bytes: patch.bytes,
-                    corner: plane(patch).0,
-                    strides: plane(patch).1,
+                Some(Plane {
+                    bytes,
+                    corner: along.chain(within).sum(),
+                    strides: [strides[before], strides[before + 1]],
                 })
-            });
-            let Some(values) = values else { continue };
+            }) else {
+                continue;
+            };
             let along = |axis: usize| {
                 (position[axis] + self.lead[axis] - tile.region[axis + 1].start) as usize
                     * tile.strides[axis + 1] as usize
             };
-            let mut slots = ((0..planes.len()).map(along).sum::<usize>()..).step_by(tile.strides[last] as usize);
-            if self.summary == Summary::Pixels {
+            targets.push(((0..before).map(along).sum::<usize>(), values, weights));
+        }
+        let step = tile.strides[last] as usize;
+        if self.summary == Summary::Pixels {
+            for (first, values, _) in targets {
                 let starts =
                     |&run: &Run| (values.start(run)..).step_by(values.strides[1] as usize).take(run.len.into());
-                for (from, to) in block.runs[members.clone()].iter().flat_map(starts).zip(&mut slots) {
+                for (from, to) in block.runs[members.clone()].iter().flat_map(starts).zip((first..).step_by(step)) {
                     tile.bytes[to..][..item].copy_from_slice(&values.bytes[from..][..item]);
                 }
-                continue;
             }
-            let summarise = if self.inputs[0] == DType::Float32 { summarise::<4> } else { summarise::<8> };
-            for (piece, slot) in members.clone().zip(slots) {
-                let parts = summarise(self.summary, &block.runs[block.runs_of(piece)], values, weights);
+            return Ok(());
+        }
+        let is_single = self.inputs[0] == DType::Float32;
+        let (summarise, listed_sum): (Summarise, ListedSum) =
+            if is_single { (summarise::<4>, listed_sum::<4>) } else { (summarise::<8>, listed_sum::<8>) };
+        let is_plain_sum = matches!(self.summary, Summary::Moments { spread: false, .. }) && windows.len() == 1;
+        let mut listed = Vec::new();
+        for (slot, runs) in members.clone().map(|piece| &block.runs[block.runs_of(piece)]).enumerate() {
+            listed.clear();
+            let pixels = runs.iter().map(|run| usize::from(run.len)).sum::<usize>();
+            if is_plain_sum && targets.len() >= LISTED_PLANES && pixels <= MOST_LISTED {
+                let plane = Plane { corner: 0, ..targets[0].1 };
+                for &run in runs {
+                    let starts = (plane.start(run)..).step_by(plane.strides[1] as usize).take(run.len.into());
+                    listed.extend(starts.map(|start| (start as isize, f64::from(run.weight.abs()))));
+                }
+            }
+            let weight: f64 = listed.iter().map(|(_, weight)| weight).sum();
+            for &(first, values, weights) in &targets {
+                let sum = if listed.is_empty() { f64::NAN } else { listed_sum(&listed, values) };
+                let parts =
+                    if sum.is_nan() { summarise(self.summary, runs, values, weights) } else { [sum, weight, 0.0] };
                 for (place, part) in parts.iter().enumerate().take(self.summary.parts() as usize) {
-                    tile.bytes[slot + place * tile.strides[0] as usize..][..8].copy_from_slice(&part.to_le_bytes());
+                    tile.bytes[first + slot * step + place * tile.strides[0] as usize..][..8]
+                        .copy_from_slice(&part.to_le_bytes());
                 }
             }
         }

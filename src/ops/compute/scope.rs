@@ -23,7 +23,7 @@ use crate::ops::coordinates::labels::CoordinateLabels;
 use crate::ops::coordinates::times::TimeEncoding;
 use crate::ops::coordinates::{names, time_groups};
 use crate::ops::scan::Scans;
-use crate::ops::shapes;
+use crate::ops::shapes::{self, NamedFeatures};
 use crate::regrid::PixelGrid;
 use crate::shapes::Features;
 use crate::source::Sources;
@@ -33,7 +33,7 @@ use crate::time::dates::Instant;
 pub(super) struct Operands<'a> {
     sources: &'a Sources,
     scans: &'a Scans,
-    features: &'a HashMap<String, Arc<Features>>,
+    features: &'a NamedFeatures,
     datasets: &'a [Dataset],
     pub aligner: Aligner<'a>,
     by_name: HashMap<&'a str, usize>,
@@ -45,7 +45,7 @@ pub(super) struct Operands<'a> {
 
 impl<'a> Operands<'a> {
     pub fn new(
-        (sources, scans, features): (&'a Sources, &'a Scans, &'a HashMap<String, Arc<Features>>),
+        (sources, scans, features): (&'a Sources, &'a Scans, &'a NamedFeatures),
         datasets: &'a [Dataset],
         raw: bool,
     ) -> Self {
@@ -212,12 +212,12 @@ impl Scope for Operands<'_> {
     }
 
     fn features(&self, name: &str) -> Option<Arc<Features>> {
-        self.features.get(name).filter(|_| self.by_name.contains_key(name)).cloned()
+        self.features.get(name).filter(|_| self.by_name.contains_key(name)).map(|(features, _)| features.clone())
     }
 
     fn map_of(&self, graph: &Graph, node: NodeId, (name, dims): (&str, &[Dim])) -> Result<(Map, Arc<PixelGrid>)> {
         let operand = self.by_name[name];
-        shapes::map_under(self.sources, (graph, node, dims), (operand, &self.datasets[operand]))
+        shapes::map_under(self.sources, (graph, node, dims), (operand, &self.datasets[operand], &self.features[name].1))
     }
 
     fn distinct(&self, graph: &mut Graph, node: NodeId, shape: &[u64], text: &str) -> Result<Option<Arc<LabelIndex>>> {

@@ -3,6 +3,7 @@
 mod operand;
 mod points;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use zarr_convert_kernels::error::{Error, Result};
@@ -14,7 +15,8 @@ use crate::dataset::{ARRAY, Dataset, Edges};
 use crate::expr::derived::Derived;
 use crate::expr::zonal::Map;
 use crate::expr::{AxisMap, Dim, Graph, Index, Node, NodeId, Source, axis_of};
-use crate::regrid::{LONGEST_BLOCK, PixelGrid};
+use crate::regrid::{Anchor, LONGEST_BLOCK, PixelGrid};
+use crate::shapes::Features;
 use crate::source::Sources;
 
 /// Blocks are widened until they have this many rows where chunks are strips, and so many elements where they are small.
@@ -23,13 +25,16 @@ const BLOCK_ELEMENTS: u64 = 1 << 18;
 /// The side of a block, and its length along other axes, where no input's chunks decide them.
 const USUAL_SIDE: u64 = 512;
 
-/// For each position of a load along an axis, that in its input. That input's length and chunks along it come first.
+/// The polygons that `-i` names, each with the grid that they were put on.
+pub(crate) type NamedFeatures = HashMap<String, (Arc<Features>, Arc<PixelGrid>)>;
+
+/// For each position of a load along an axis, that in its input. That input's chunks along it come first.
 fn positions<'a>(
     sources: &'a Sources,
     graph: &'a Graph,
     node: &Node,
     (axis, len): (u32, u64),
-) -> Option<(u64, &'a Edges, Vec<u64>)> {
+) -> Option<(&'a Edges, Vec<u64>)> {
     let Node::Load { source, view, .. } = node else { return None };
     let (own, map) = view.iter().enumerate().find_map(|(own, index)| match index {
         Index::Along(along, map) if *along == axis => Some((own, *map)),
@@ -42,25 +47,26 @@ fn positions<'a>(
         source = if let Node::Load { source, .. } = graph.node(*arg) { *source } else { return None };
     }
     let layout = if let Source::Input(number) = source { sources[number].layout() } else { return None };
-    Some((layout.shape[own], &layout.chunks[own], positions))
+    Some((&layout.chunks[own], positions))
 }
 
 /// The positions along an axis at which a load's chunks start.
 fn chunk_starts(sources: &Sources, graph: &Graph, node: NodeId, along: (u32, u64)) -> Option<Vec<u64>> {
-    let (_, edges, positions) = positions(sources, graph, graph.node(node), along)?;
+    let (edges, positions) = positions(sources, graph, graph.node(node), along)?;
     let chunk = |at: u64| edges.chunk_at(positions[at as usize]);
     Some((0..along.1).filter(|&at| at == 0 || chunk(at) != chunk(at - 1)).collect())
 }
 
 /// Whether a selection has left out rows or columns between others, whose pixels would then seem larger than they are.
-fn has_gaps(sources: &Sources, graph: &Graph, polygons: &Dataset) -> bool {
-    let array = &polygons.variables[ARRAY];
-    let along = |(axis, len)| positions(sources, graph, &array.node, (axis_of(axis, array.dims.len()), len));
-    array.shape().into_iter().enumerate().filter_map(along).any(|(len, _, positions)| {
+fn has_gaps(cut: &PixelGrid, whole: &PixelGrid) -> bool {
+    let along = |axis: usize| {
+        let centre = |at: u64| [0, 1].map(|own| if own == axis { at as f64 + 0.5 } else { 0.5 });
+        let place = |at: u64| whole.to_pixel(cut.to_world(centre(at), Anchor::Centres), Anchor::Centres)[axis];
         // The last column of a global grid is next to its first.
-        let is_next = |step: u64| step == 1 || (step == len - 1 && positions.len() > 2);
-        positions.windows(2).any(|pair| !is_next(pair[0].abs_diff(pair[1])))
-    })
+        let seam = whole.period().filter(|_| axis == 0).map_or(f64::INFINITY, |period| period as f64 - 1.5);
+        (1..cut.size[axis]).any(|at| (1.5..seam).contains(&(place(at) - place(at - 1)).abs()))
+    };
+    cut.fingerprint != whole.fingerprint && (along(0) || along(1))
 }
 
 /// A node's blocks, which follow the chunks of the input that has the most of its axes.
@@ -109,18 +115,19 @@ fn map_of(sources: &Sources, (graph, node): (&Graph, NodeId), shape: Vec<u64>, p
     Map { shape, plane, starts }
 }
 
-/// The map of a node on `dims`, and the grid of the polygons that it has met there, which are the operand of this number.
+/// The map of a node on `dims`, and the grid of the polygons that it has met there, which are the operand of this
+/// number. `whole` is their grid before any selection.
 pub(super) fn map_under(
     sources: &Sources,
     (graph, node, dims): (&Graph, NodeId, &[Dim]),
-    (operand, polygons): (usize, &Dataset),
+    (operand, polygons, whole): (usize, &Dataset, &PixelGrid),
 ) -> Result<(Map, Arc<PixelGrid>)> {
-    if has_gaps(sources, graph, polygons) {
-        return Err(Error::usage("the selection skips rows or columns, and polygons need a map without gaps"));
-    }
     let located = Locator::default().maps(sources, polygons).shift_remove(ARRAY).transpose()?;
     let located =
         located.ok_or_else(|| Error::usage("the selection leaves the polygons no map with rows and columns"))?;
+    if has_gaps(&located.grid, whole) {
+        return Err(Error::usage("the selection skips rows or columns, and polygons need a map without gaps"));
+    }
     let place = |axis: usize| {
         let is_own = |dim: &Dim| {
             dim.origins.iter().any(|own| (own.operand, own.axis, own.map) == (operand, axis, AxisMap::IDENTITY))
