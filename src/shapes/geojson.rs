@@ -39,7 +39,8 @@ pub(super) fn is_plain(text: &str) -> bool {
         let first = object.features.iter().flatten().next().and_then(|first| parse::<Object>(first.get()).ok());
         object.assets.is_some() || first.is_some_and(|first| first.assets.is_some())
     };
-    !text.trim_start().starts_with('[') && !(text.contains("\"assets\"") && parse(text).is_ok_and(has_assets))
+    let is_list = text.trim_start().starts_with('[');
+    !(is_list || (text.contains("\"assets\"") && parse(text).is_ok_and(has_assets)))
 }
 
 pub(super) fn read(text: &str) -> Result<Layer> {
