@@ -62,8 +62,7 @@ fn space(crs: Option<&Value>) -> Result<Arc<Space>> {
 }
 
 fn add(layer: &mut Layer, feature: &Object) -> Result<()> {
-    let own = if feature.kind == "Feature" { feature.geometry.as_deref() } else { Some(feature) };
-    layer.geometries.push(own.map_or(Ok(Geometry::Empty), geometry)?);
+    layer.geometries.push(geometry(feature.geometry.as_deref().unwrap_or(feature))?);
     let properties = feature.properties.iter().flatten().map(|(name, value)| (name.as_str(), value));
     for (name, value) in properties.chain(feature.id.iter().map(|id| ("id", id))) {
         match value {
@@ -95,7 +94,7 @@ fn geometry(object: &Object) -> Result<Geometry> {
     };
     let text = object.coordinates.map_or("[]", RawValue::get);
     Ok(match &*object.kind {
-        "GeometryCollection" => {
+        _ if object.geometries.is_some() => {
             Geometry::of_parts(object.geometries.iter().flatten().map(geometry).collect::<Result<Vec<_>>>()?)
         }
         _ if !text.bytes().any(|byte| byte.is_ascii_digit()) => Geometry::Empty,

@@ -84,6 +84,12 @@ pub(super) fn read(file: String, text: &str) -> Result<Points> {
                     .to_owned(),
             ));
         }
+        if row
+            .get(0)
+            .is_some_and(|cell| ["total", "totals", "sum"].contains(&&*cell.trim_end_matches(':').to_lowercase()))
+        {
+            return Err(fault("this looks like a row of totals, and not a point; remove it".to_owned()));
+        }
         let mut number = |place: usize| {
             let (name, cell) = (printable(&header[place]), row.get(place).unwrap_or_default());
             if space.is_none() && may_be_grouped(cell, if separator == b';' { '.' } else { ',' }) {

@@ -12,6 +12,7 @@ import ome_types
 import pyproj
 import pytest
 import rasterio
+import shapely
 import tifffile
 import xarray as xr
 
@@ -22,6 +23,7 @@ from landmarks import (
     CLASSES,
     COLUMNS,
     IMAGE_FORMATS,
+    LANDMARK,
     MAP_FORMATS,
     PIXEL,
     ROWS,
@@ -29,11 +31,12 @@ from landmarks import (
     geotiffs,
     marked,
 )
+from polygons import write_geojson
 from stores import gdal_raster, load, node, ome, validate_ome
 from support import convert, run, succeed
 
 MAP_CHAINS, IMAGE_CHAINS, FILE_CHAINS, OME_TIFF_CHAINS = 400, 100, 210, 50
-REGRID_CHAINS = 150
+REGRID_CHAINS, SHAPE_CHAINS = 150, 42
 
 
 @dataclass
@@ -317,6 +320,26 @@ def test_a_landmark_moves_to_another_grid(tmp_path, seed):
     steps = [cut_time_and_bands, flip, compute, encode, arrange, *[lay_out] * (out == "out.zarr")]
     path = run_chain(job, write(scene, tmp_path, rng), steps, rng)
     (check_array if job.is_array and out == "out.zarr" else check)(job, path)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("seed", range(SHAPE_CHAINS))
+def test_a_landmark_is_under_its_shapes(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    scene, write = Scene.random(rng), [*MAP_FORMATS, tiles][seed // 3 % (len(MAP_FORMATS) + 1)]
+    out, check = [("out.zarr", check_group), ("out.nc", check_group), ("out.tif", check_bands)][seed % 3]
+    job = Job(scene, tmp_path, name="band_data" if write is geotiffs else "v", out=out)
+    in_degrees, arguments = MovedScene(4326, scene.at, scene).centre, write(scene, tmp_path, rng)
+    outline = shapely.Polygon([in_degrees(*corner) for corner in [(-3, -3), (-3, 24), (20, 36), (33, 20), (24, -3)]])
+    shapes = write_geojson(tmp_path / "shapes.json", [outline])
+    (tmp_path / "points.csv").write_text("lon,lat\n{},{}\n".format(*in_degrees(*scene.at[2:])))
+    for flags in (["--points", tmp_path / "points.csv"], ["-i", f"zone={shapes}", "--each", "nanmax(a, by=zone)"]):
+        convert(*arguments, tmp_path / "table", "--overwrite", *flags)
+        found = load(tmp_path / "table")[job.name]
+        assert found.sel(time=job.time, band=job.band).item() == LANDMARK and (found == LANDMARK).sum() == 1
+    job.flags += ["--clip", shapes]
+    path = run_chain(job, arguments, [cut_time_and_bands, encode, arrange, *[lay_out] * (out == "out.zarr")], rng)
+    check(job, path)
 
 
 def cut_image(job, rng):

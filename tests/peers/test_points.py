@@ -104,6 +104,7 @@ def test_a_table_means_the_same_however_it_was_saved(text):
         ("x;y\n500.100;5200000\n", "thousands"),
         ("x (km),y (km)\n500,5200\n", "own unit"),
         ("lon [degrees_west],lat\n15,47\n", "degrees east"),
+        ("name,lon,lat\na,15.02,46.94\nTotal,15.02,46.94\n", "totals"),
         ("east,north\n1,2\n", "no row names"),
         ("lon,longitude,lat\n1,1,1\n", "several"),
     ],

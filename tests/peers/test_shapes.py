@@ -1,6 +1,7 @@
 """Reductions over polygons are exactextract's, and clips are GDAL's."""
 
 import os
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -167,6 +168,7 @@ def test_odd_polygons_and_labels():
     boxes = [shapely.box(x, y, x + 60, y + 60), shapely.box(x + 30, y, x + 90, y + 60)]
     polygons = [bow, None, shapely.Polygon(), *boxes, shapely.MultiPolygon(boxes), bow]
     write_geojson("zones.json", polygons, 32633, name=["bow", "null", "empty", "007", "007", "both", None])
+    Path("zones.json").write_text(Path("zones.json").read_text().replace('"Feature"', '"feature"'))
     got = zonal("in.tif", "zones.json[name]", "sum(a, by=zone)")[0]
     assert got.zone.values.tolist() == ["bow", "null", "empty", "007", "both"]
     np.testing.assert_allclose(got, [50, np.nan, np.nan, 6, 6])
