@@ -10,7 +10,7 @@ use super::builder::Term;
 use super::compile::{Compiler, bind};
 use super::crossing::Reach;
 use super::diagnostic::{self, Locate, Stop, mistake};
-use super::frame::{Frame, GroupTable, Membership};
+use super::frame::{GroupTable, Membership};
 use super::grouping::{Grouper, Grouping, TimeGrouper};
 use super::parse::{Argument, Syntax, SyntaxTree};
 use super::reductions::{Groups, ReductionRequest, Statistic, reduce};
@@ -216,11 +216,6 @@ fn sizes(
     Ok(sizes)
 }
 
-fn groups(dims: &[Dim], memberships: impl IntoIterator<Item = Membership>, min_count: u64) -> Groups {
-    let frame = Arc::new(Frame::new(dims.iter().map(|dim| dim.len), memberships));
-    Groups { frame, labels: None, dims: vec![None; dims.len()], min_count }
-}
-
 fn in_blocks(dims: &[Dim], sizes: &[Option<u64>]) -> Groups {
     // Blocks of one element change nothing, so their dimension keeps its coordinate.
     let dimension = |(dim, size): (&Dim, &Option<u64>)| {
@@ -229,7 +224,7 @@ fn in_blocks(dims: &[Dim], sizes: &[Option<u64>]) -> Groups {
         Some(grouping.dimension(dim.len.div_ceil(block), dim.name.clone()))
     };
     let memberships = sizes.iter().map(|size| size.map_or(Membership::Kept, Membership::Blocks));
-    Groups { dims: dims.iter().zip(sizes).map(dimension).collect(), ..groups(dims, memberships, 0) }
+    Groups { dims: dims.iter().zip(sizes).map(dimension).collect(), ..Groups::new(dims, memberships, 0) }
 }
 
 /// A moving window along one axis.
@@ -271,7 +266,7 @@ fn in_windows(compiler: &mut Compiler, dims: &[Dim], windows: &[Option<Window>],
         }
         None => Membership::Kept,
     };
-    Ok(groups(dims, dims.iter().zip(windows).map(membership), min_count))
+    Ok(Groups::new(dims, dims.iter().zip(windows).map(membership), min_count))
 }
 
 /// Groups the dimension that has times. Other dimensions that `axis` names are reduced whole.
@@ -297,7 +292,7 @@ fn by_time(compiler: &Compiler, dims: &[Dim], named: Option<&[usize]>, text: &st
     let mut memberships = vec![Membership::Kept; dims.len()];
     named.into_iter().flatten().for_each(|&axis| memberships[axis] = Membership::All);
     memberships[time] = Membership::Listed(Arc::new(table));
-    let mut groups = groups(dims, memberships, 1);
+    let mut groups = Groups::new(dims, memberships, 1);
     let grouping = Grouping { grouper: Grouper::Times(grouper), original: vec![dims[time].clone()] };
     groups.dims[time] = Some(grouping.dimension(len as u64, name));
     Ok(groups)
@@ -363,7 +358,7 @@ impl Labels {
         let memberships = (0..dims.len()).map(|axis| {
             if places.contains(&axis) || named.contains(&axis) { Membership::All } else { Membership::Kept }
         });
-        let (mut groups, first) = (groups(dims, memberships, 0), places.iter().copied().min().unwrap_or(0));
+        let (mut groups, first) = (Groups::new(dims, memberships, 0), places.iter().copied().min().unwrap_or(0));
         let kept = Vec::from_iter((0..dims.len()).filter(|axis| !places.contains(axis)).map(|axis| dims[axis].clone()));
         Arc::make_mut(&mut groups.frame).labels = Some((first, index.clone()));
         groups.labels = Some(compiler.node_of(&met)?);

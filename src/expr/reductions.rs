@@ -95,6 +95,12 @@ impl ReductionRequest {
     pub fn new(statistic: Statistic, skip_nan: bool, reduced: Vec<bool>) -> Self {
         Self { statistic, skip_nan, reduced, keep_dims: false, ddof: 0, fraction: 0.5, groups: None }
     }
+
+    /// The request's groups, or else one that holds all of the reduced dimensions.
+    pub fn groups_of(&self, dims: &[Dim]) -> Groups {
+        let memberships = self.reduced.iter().map(|&reduced| if reduced { Membership::All } else { Membership::Kept });
+        self.groups.clone().unwrap_or_else(|| Groups::new(dims, memberships, 0))
+    }
 }
 
 /// The elements that each result is made from.
@@ -104,6 +110,11 @@ pub(super) enum Over<'a> {
 }
 
 impl Groups {
+    pub fn new(dims: &[Dim], memberships: impl IntoIterator<Item = Membership>, min_count: u64) -> Self {
+        let frame = Arc::new(Frame::new(dims.iter().map(|dim| dim.len), memberships));
+        Self { frame, labels: None, dims: vec![None; dims.len()], min_count }
+    }
+
     fn aggregate(&self, graph: &mut Graph, method: Method, arg: NodeId) -> NodeId {
         derived::aggregate(graph, Aggregate { method, arg, frame: self.frame.clone(), labels: self.labels })
     }
@@ -211,12 +222,7 @@ pub(super) fn reduce(builder: &mut Builder, value: Value, request: &ReductionReq
 
 /// Reduces by groups. `value` is the operand, with the result's lineage, and `id` its node.
 fn in_groups(builder: &mut Builder, id: NodeId, mut value: Value, request: &ReductionRequest) -> Result<Value> {
-    let groups = &request.groups.clone().unwrap_or_else(|| {
-        let memberships =
-            request.reduced.iter().map(|&reduced| if reduced { Membership::All } else { Membership::Kept });
-        let frame = Arc::new(Frame::new(value.dims.iter().map(|dim| dim.len), memberships));
-        Groups { frame, labels: None, dims: vec![None; value.dims.len()], min_count: 0 }
-    });
+    let groups = &request.groups_of(&value.dims);
     let (over, x) = (Over::Groups(groups), Term::Node(id));
     let is_window = groups.frame.axes.iter().any(FrameAxis::is_window);
     let counts_numbers = is_window && request.skip_nan && builder.dtype(x).kind() > Kind::Integer;

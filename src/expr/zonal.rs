@@ -80,7 +80,7 @@ impl Map {
     }
 
     /// What stands for each axis once the map's two are one, which gets `new`.
-    fn merged<T: Clone>(&self, all: &[T], new: T) -> Vec<T> {
+    pub fn merged<T: Clone>(&self, all: &[T], new: T) -> Vec<T> {
         let mut kept = all.to_vec();
         kept.remove(self.plane[0].max(self.plane[1]));
         kept[self.plane[0].min(self.plane[1])] = new;
@@ -118,12 +118,8 @@ impl Map {
         let pieces =
             self.gather(builder.graph, &[node], coverage, Summary::Moments { skip_nan: true, spread: false })?;
         let dims = self.plain_dims(pieces.len);
-        let frame = Arc::new(Frame::new(dims.iter().map(|dim| dim.len), dims.iter().map(|_| Membership::Kept)));
-        let groups = pieces.grouped(
-            builder.graph,
-            Groups { frame, labels: None, dims: vec![None; dims.len()], min_count: 0 },
-            count,
-        )?;
+        let groups =
+            pieces.grouped(builder.graph, Groups::new(&dims, dims.iter().map(|_| Membership::Kept), 0), count)?;
         let request = pieces.request(Statistic::Sum, false, groups);
         let mut sum = |term| reductions::reduce(builder, Value { dims: dims.clone(), ..Value::scalar(term) }, &request);
         let (total, weight) = (sum(pieces.parts[0])?.term, sum(pieces.parts[1])?.term);
@@ -199,12 +195,7 @@ pub(super) fn reduce(
     }
     let node = compiler.node_of(&value)?;
     let (map, grid) = compiler.scope.map_of(compiler.builder.graph, node, (&zones.name, &value.dims))?;
-    let mut groups = request.groups.clone().unwrap_or_else(|| {
-        let memberships =
-            request.reduced.iter().map(|&reduced| if reduced { Membership::All } else { Membership::Kept });
-        let frame = Arc::new(Frame::new(value.shape(), memberships));
-        Groups { frame, labels: None, dims: vec![None; value.dims.len()], min_count: 0 }
-    });
+    let mut groups = request.groups_of(&value.dims);
     if map.plane.iter().any(|&axis| !matches!(groups.frame.axes[axis].membership, Membership::Kept | Membership::All)) {
         return Err(Error::usage("with polygons, every= goes along another axis than the map's; name it with axis="));
     }

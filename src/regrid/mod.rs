@@ -57,6 +57,16 @@ pub(crate) fn hull(known: Option<PixelBox>, pixels: &PixelBox) -> PixelBox {
     [0, 1].map(|axis| known[axis].start.min(pixels[axis].start)..known[axis].end.max(pixels[axis].end))
 }
 
+/// The cells of this side that a box touches.
+pub(crate) fn cells_of(pixels: &PixelBox, [width, height]: [i64; 2]) -> PixelBox {
+    [(&pixels[0], width), (&pixels[1], height)].map(|(range, side)| range.start / side..(range.end + side - 1) / side)
+}
+
+/// The column and row of each place in a box, in C order.
+pub(crate) fn each_cell([columns, rows]: PixelBox) -> impl Iterator<Item = [i64; 2]> {
+    rows.flat_map(move |row| columns.clone().map(move |column| [column, row]))
+}
+
 /// The multiple of `period` that brings `value` nearest to `reference`.
 fn turns_towards(value: f64, reference: f64, period: Option<f64>) -> f64 {
     period.map_or(0.0, |period| ((reference - value) / period).round() * period)

@@ -5,6 +5,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 use zarr_convert_kernels::error::{Error, Result};
 
+use super::coverage::edges;
 use super::space::Link;
 use super::{Anchor, PixelBox, PixelGrid, Space, common, extent_in, hull, pixel_count, turns_towards};
 use crate::crs::Point;
@@ -40,8 +41,8 @@ fn clipped(mut ring: Ring, limits: [[f64; 2]; 2]) -> Ring {
             continue;
         }
         let all = std::mem::take(&mut ring);
-        for (from, to) in all.iter().zip(all.iter().cycle().skip(1)) {
-            let (before, after) = (depth(from), depth(to));
+        for (from, to) in edges(&all) {
+            let (before, after) = (depth(&from), depth(&to));
             ring.extend((before >= 0.0).then_some(from));
             let crossing = || [0, 1].map(|axis| from[axis] + (to[axis] - from[axis]) * before / (before - after));
             ring.extend((before * after < 0.0).then(crossing));
@@ -111,10 +112,7 @@ impl Placing<'_> {
             return Some(corners.iter().map(|&corner| self.position(corner, None)).collect());
         }
         let mut ring = vec![self.position(corners[0], None)];
-        corners
-            .iter()
-            .zip(corners.iter().cycle().skip(1))
-            .for_each(|(&from, &to)| self.follow([from, to], 0, &mut ring));
+        edges(corners).for_each(|(from, to)| self.follow([from, to], 0, &mut ring));
         let (first, last) = (ring[0], ring[ring.len() - 1]);
         if self.period.is_some_and(|period| (last[0] - first[0]).abs() > period / 2.0) {
             // The ring goes round a pole.
@@ -196,7 +194,7 @@ impl Outlines {
     pub fn fill(&self, feature: usize, pixels: &PixelBox, mut visit: impl FnMut(i64, Range<i64>)) {
         let ([columns, rows], mut crossings) = (common(pixels, &self.boxes[feature]), Vec::new());
         for ring in &self.shapes[feature] {
-            for (from, to) in ring.iter().zip(ring.iter().cycle().skip(1)) {
+            for (from, to) in edges(ring) {
                 let (upper, lower, sense) = if from[1] < to[1] { (from, to, 1) } else { (to, from, -1) };
                 let [first, end] = [upper, lower].map(|corner| (corner[1] - 0.5).ceil() as i64);
                 for row in first.max(rows.start)..end.min(rows.end) {

@@ -10,7 +10,7 @@ use zarr_convert_kernels::kernel::{Buffer, fill};
 use super::{ChunkLayout, ChunkSource, ReadCost};
 use crate::dataset::Edges;
 use crate::region;
-use crate::regrid::{Anchor, Outlines, PixelBox, PixelGrid, pixel_count};
+use crate::regrid::{Anchor, Outlines, PixelBox, PixelGrid, cells_of, each_cell, pixel_count};
 use crate::shapes::Features;
 use crate::zarr::ChunkReader;
 
@@ -25,11 +25,6 @@ pub(crate) struct Drawing {
     squares: HashMap<[i64; 2], Vec<u32>>,
 }
 
-fn squares_of(pixels: &PixelBox) -> impl Iterator<Item = [i64; 2]> + use<> {
-    let [columns, rows] = pixels.each_ref().map(|range| range.start / SQUARE..(range.end + SQUARE - 1) / SQUARE);
-    rows.flat_map(move |row| columns.clone().map(move |column| [column, row]))
-}
-
 impl Drawing {
     pub fn new(features: &Features, grid: &PixelGrid) -> Result<Self> {
         let (outlines, mut squares) = (features.on(grid, Anchor::Centres)?, HashMap::<_, Vec<u32>>::new());
@@ -41,7 +36,7 @@ impl Drawing {
         order.reverse();
         for (&feature, place) in order.iter().zip(0..) {
             let pixels = &outlines.boxes[feature as usize];
-            squares_of(pixels)
+            each_cell(cells_of(pixels, [SQUARE; 2]))
                 .filter(|_| pixel_count(pixels) > 0)
                 .for_each(|square| squares.entry(square).or_default().push(place));
         }
@@ -51,7 +46,9 @@ impl Drawing {
     /// Hands `visit` each feature with each run of `pixels` whose centres it holds, by its row and its columns within
     /// the box. The features that are on top come last.
     pub fn draw(&self, pixels: &PixelBox, mut visit: impl FnMut(usize, usize, Range<usize>)) {
-        let mut places = Vec::from_iter(squares_of(pixels).filter_map(|square| self.squares.get(&square)).flatten());
+        let mut places = Vec::from_iter(
+            each_cell(cells_of(pixels, [SQUARE; 2])).filter_map(|square| self.squares.get(&square)).flatten(),
+        );
         places.sort_unstable();
         places.dedup();
         let within = |axis: usize, at: i64| (at - pixels[axis].start) as usize;

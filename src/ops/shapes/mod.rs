@@ -11,7 +11,7 @@ use zarr_convert_kernels::error::{Error, Result};
 pub(crate) use self::operand::ShapeOperands;
 pub(crate) use self::points::SamplePoints;
 use super::regrid::locate::Locator;
-use crate::dataset::{ARRAY, Dataset, Edges};
+use crate::dataset::{ARRAY, Dataset};
 use crate::expr::derived::Derived;
 use crate::expr::zonal::Map;
 use crate::expr::{AxisMap, Dim, Graph, Index, Node, NodeId, Source, axis_of};
@@ -28,14 +28,9 @@ const USUAL_SIDE: u64 = 512;
 /// The polygons that `-i` names, each with the grid that they were put on.
 pub(crate) type NamedFeatures = HashMap<String, (Arc<Features>, Arc<PixelGrid>)>;
 
-/// For each position of a load along an axis, that in its input. That input's chunks along it come first.
-fn positions<'a>(
-    sources: &'a Sources,
-    graph: &'a Graph,
-    node: &Node,
-    (axis, len): (u32, u64),
-) -> Option<(&'a Edges, Vec<u64>)> {
-    let Node::Load { source, view, .. } = node else { return None };
+/// The positions along an axis at which a load's chunks start.
+fn chunk_starts(sources: &Sources, graph: &Graph, node: NodeId, (axis, len): (u32, u64)) -> Option<Vec<u64>> {
+    let Node::Load { source, view, .. } = graph.node(node) else { return None };
     let (own, map) = view.iter().enumerate().find_map(|(own, index)| match index {
         Index::Along(along, map) if *along == axis => Some((own, *map)),
         _ => None,
@@ -47,14 +42,8 @@ fn positions<'a>(
         source = if let Node::Load { source, .. } = graph.node(*arg) { *source } else { return None };
     }
     let layout = if let Source::Input(number) = source { sources[number].layout() } else { return None };
-    Some((&layout.chunks[own], positions))
-}
-
-/// The positions along an axis at which a load's chunks start.
-fn chunk_starts(sources: &Sources, graph: &Graph, node: NodeId, along: (u32, u64)) -> Option<Vec<u64>> {
-    let (edges, positions) = positions(sources, graph, graph.node(node), along)?;
-    let chunk = |at: u64| edges.chunk_at(positions[at as usize]);
-    Some((0..along.1).filter(|&at| at == 0 || chunk(at) != chunk(at - 1)).collect())
+    let chunk = |at: u64| layout.chunks[own].chunk_at(positions[at as usize]);
+    Some((0..len).filter(|&at| at == 0 || chunk(at) != chunk(at - 1)).collect())
 }
 
 /// Whether a selection has left out rows or columns between others, whose pixels would then seem larger than they are.

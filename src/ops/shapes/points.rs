@@ -216,9 +216,7 @@ impl SamplePoints {
                 coverages.entry(key).or_insert(new).clone()
             }
         };
-        let (place, mut dims) = (located.axes[0].min(located.axes[1]), old.dims.clone());
-        dims.remove(located.axes[0].max(located.axes[1]));
-        dims[place] = self.dimension();
+        let (place, mut dims) = (located.axes[0].min(located.axes[1]), map.merged(&old.dims, self.dimension()));
         // Chunks of maps would hold a few values each.
         let mut room = (1 << 20) / dims[place].chunk;
         for (_, dim) in dims.iter_mut().enumerate().rev().filter(|(axis, _)| *axis != place) {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::regrid::{PixelBox, common, pixel_count, sides};
+use crate::regrid::{PixelBox, cells_of, common, each_cell, pixel_count, sides};
 
 const LEAST_CELL: usize = 32;
 /// A footprint on more cells than this is tested against every tile.
@@ -17,15 +17,6 @@ pub(super) struct LayerIndex {
     wide: Vec<u32>,
 }
 
-/// The cells of this side that a box touches.
-pub(super) fn cells_of(pixels: &PixelBox, [width, height]: [i64; 2]) -> PixelBox {
-    [(&pixels[0], width), (&pixels[1], height)].map(|(range, side)| range.start / side..(range.end + side - 1) / side)
-}
-
-fn each([columns, rows]: PixelBox) -> impl Iterator<Item = [i64; 2]> {
-    rows.flat_map(move |row| columns.clone().map(move |column| [column, row]))
-}
-
 impl LayerIndex {
     pub fn new(mut footprints: Vec<(PixelBox, usize)>) -> Self {
         footprints.retain(|(footprint, _)| pixel_count(footprint) > 0);
@@ -36,7 +27,7 @@ impl LayerIndex {
         for (number, (footprint, _)) in (0..).zip(&footprints) {
             match cells_of(footprint, [side; 2]) {
                 own if pixel_count(&own) > MOST_CELLS => wide.push(number),
-                own => each(own).for_each(|cell| cells.entry(cell).or_default().push(number)),
+                own => each_cell(own).for_each(|cell| cells.entry(cell).or_default().push(number)),
             }
         }
         Self { footprints, side, cells, wide }
@@ -44,7 +35,7 @@ impl LayerIndex {
 
     /// The numbers of the layers that may have pixels in `tile`, in order.
     pub fn under(&self, tile: &PixelBox) -> Vec<usize> {
-        let near = each(cells_of(tile, [self.side; 2])).filter_map(|cell| self.cells.get(&cell)).flatten();
+        let near = each_cell(cells_of(tile, [self.side; 2])).filter_map(|cell| self.cells.get(&cell)).flatten();
         let footprints = near.chain(&self.wide).map(|&number| &self.footprints[number as usize]);
         let mut layers =
             Vec::from_iter(footprints.filter(|(own, _)| pixel_count(&common(own, tile)) > 0).map(|(_, layer)| *layer));

@@ -16,14 +16,14 @@ use zarr_convert_kernels::kernel::resample::Quantiser;
 use zarr_convert_kernels::kernel::{Buffer, Isa};
 
 pub(crate) use self::caches::Caches;
-use self::index::{LayerIndex, cells_of};
+use self::index::LayerIndex;
 pub(crate) use self::layer::{Layer, Load, Values};
 pub(crate) use self::sizes::InputCost;
 pub(crate) use super::concatenated::{MOST_OPEN, OPEN_BYTES};
 use super::{ChunkLayout, ChunkSource, Drawing, InputFile, ReadCost};
 use crate::dataset::Edges;
 use crate::region::{self, Coords};
-use crate::regrid::{PixelBox, PixelGrid};
+use crate::regrid::{PixelBox, PixelGrid, cells_of};
 use crate::store::Location;
 use crate::zarr::format::ArrayMeta;
 use crate::zarr::{ChunkReader, Listing};
