@@ -8,7 +8,7 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 use zarr_convert_kernels::dtype::{DType, Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
-use zarr_convert_kernels::kernel::{Fold, LabelIndex, PackedInts, Quantile};
+use zarr_convert_kernels::kernel::{Fold, LabelIndex, Mode, PackedInts, Quantile, Selection};
 
 use super::frame::{Frame, Membership};
 use super::graph::{Graph, Node, NodeId, Source};
@@ -60,8 +60,8 @@ impl<T: ?Sized> Hash for Identical<T> {
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Method {
     Fold(Fold),
-    /// A quantile of `float32` or `float64` members, as `float64`.
-    Quantile(Quantile),
+    /// A quantile or the mode of `float32` or `float64` members, as `float64`.
+    Select(Selection),
     /// The number of members as `float64`, or NaN where there are fewer than `least`.
     Size {
         least: u64,
@@ -177,7 +177,7 @@ pub(crate) fn aggregate(graph: &mut Graph, aggregate: Aggregate) -> NodeId {
     let dtype = match aggregate.method {
         Method::Fold(fold) => fold.dtype(graph.dtype(aggregate.arg)),
         Method::Lookup(_) => graph.dtype(aggregate.arg),
-        Method::Quantile(_) | Method::Size { .. } | Method::Observe(_) => DType::Float64,
+        Method::Select(_) | Method::Size { .. } | Method::Observe(_) => DType::Float64,
     };
     let shape = aggregate.frame.result_shape();
     let source = graph.derive(Derived::Aggregate(aggregate));
@@ -266,7 +266,7 @@ pub(crate) struct AggregateKey {
     pub view: View,
     /// The table of a lookup, as a pass reads only one.
     table: Option<NodeId>,
-    /// A representative method, which decides what shares a pass: folds and sizes share one, and so do quantiles.
+    /// A representative method, which decides what shares a pass: folds and sizes share one, and so do quantiles, and modes.
     pub method: Method,
 }
 
@@ -276,7 +276,8 @@ impl AggregateKey {
         let Derived::Aggregate(Aggregate { method, arg, frame, labels }) = graph.derived(*number) else { return None };
         let method = match method {
             Method::Fold(_) | Method::Size { .. } => Method::Size { least: 0 },
-            Method::Quantile(_) => Method::Quantile(Quantile::new(0.5, false, 0)),
+            Method::Select(Selection::Quantile(_)) => Method::Select(Selection::Quantile(Quantile::new(0.5, false, 0))),
+            Method::Select(Selection::Mode(_)) => Method::Select(Selection::Mode(Mode::default())),
             other => other.clone(),
         };
         let table = matches!(method, Method::Lookup(_)).then_some(*arg);

@@ -87,7 +87,10 @@ impl Lineage {
 
     /// The lineage of a reduction over these dimensions.
     pub(super) fn reduced(mut self, request: &ReductionRequest, dimensions: Option<Vec<&str>>) -> Self {
-        if !matches!(request.statistic, Statistic::Min | Statistic::Max | Statistic::Mean | Statistic::Quantile) {
+        if !matches!(
+            request.statistic,
+            Statistic::Min | Statistic::Max | Statistic::Mean | Statistic::Quantile | Statistic::Mode
+        ) {
             self.has_lost_units |= self.label_units.take().is_some()
                 || !matches!(request.statistic, Statistic::Sum | Statistic::Deviation);
             self.is_new_quantity = true;

@@ -145,7 +145,7 @@ pub(super) fn reduction(
             (Some(Membership::Window { .. }), _) => {}
             (Some(&Membership::Blocks(block)), _) => compiler.cross(dim, Reach::Blocks(block)),
             (Some(Membership::Listed(_)), Some(Syntax::Text(text))) => {
-                let accumulates = !matches!(statistic, Min | Max | Mean | Quantile | Any | All | Idx { .. });
+                let accumulates = !matches!(statistic, Min | Max | Mean | Quantile | Mode | Any | All | Idx { .. });
                 compiler.cross(dim, Reach::Periods { text: text.clone(), accumulates })
             }
             _ => compiler.cross(dim, Reach::Whole),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use zarr_convert_kernels::dtype::DType::{self, *};
 use zarr_convert_kernels::dtype::{Kind, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
-use zarr_convert_kernels::kernel::{self, Binary, Compare, Fold, Unary};
+use zarr_convert_kernels::kernel::{self, Binary, Compare, Fold, Selection, Unary};
 
 use super::builder::{Builder, Term, working_type};
 use super::derived::{self, Aggregate, Method};
@@ -35,6 +35,8 @@ pub(super) enum Statistic {
     Count,
     /// The quantile at the request's `fraction`.
     Quantile,
+    /// The commonest value.
+    Mode,
     /// The position of the least or the greatest value.
     Arg {
         greatest: bool,
@@ -56,7 +58,7 @@ pub(super) const REDUCTIONS: &[(&str, Statistic, bool)] = &[
     ("std", Deviation, false), ("nanstd", Deviation, true),
     ("any", Any, false), ("all", All, false), ("count_nonzero", CountNonzero, false), ("count", Count, true),
     ("median", Quantile, false), ("nanmedian", Quantile, true), ("quantile", Quantile, false), ("nanquantile", Quantile, true),
-    ("percentile", Quantile, false), ("nanpercentile", Quantile, true),
+    ("percentile", Quantile, false), ("nanpercentile", Quantile, true), ("mode", Mode, false), ("nanmode", Mode, true),
     ("argmin", Arg { greatest: false }, false), ("nanargmin", Arg { greatest: false }, true),
     ("argmax", Arg { greatest: true }, false), ("nanargmax", Arg { greatest: true }, true),
     ("idxmin", Idx { greatest: false }, true), ("idxmax", Idx { greatest: true }, true),
@@ -166,6 +168,11 @@ impl Over<'_> {
 }
 
 impl Statistic {
+    /// Whether the statistic is found among all the members at once, and not by a fold.
+    fn is_selection(self) -> bool {
+        matches!(self, Quantile | Mode)
+    }
+
     /// The statistic's name in CF's `cell_methods`.
     pub fn cell_method(self, fraction: f64) -> Option<&'static str> {
         Some(match self {
@@ -176,6 +183,7 @@ impl Statistic {
             Variance => "variance",
             Deviation => "standard_deviation",
             Quantile if fraction == 0.5 => "median",
+            Mode => "mode",
             _ => return None,
         })
     }
@@ -197,7 +205,7 @@ pub(super) fn reduce(builder: &mut Builder, value: Value, request: &ReductionReq
     let names =
         value.dims.iter().zip(&request.reduced).filter(|(_, reduced)| **reduced).map(|(dim, _)| dim.name.as_deref());
     let lineage = value.lineage.reduced(request, names.collect());
-    if request.groups.is_some() || request.statistic == Quantile {
+    if request.groups.is_some() || request.statistic.is_selection() {
         return in_groups(builder, id, Value { lineage, ..value }, request);
     }
     let first_axis = first_reduced_axis(builder.graph, id);
@@ -232,11 +240,11 @@ fn in_groups(builder: &mut Builder, id: NodeId, mut value: Value, request: &Redu
     let request = &ReductionRequest { skip_nan: request.skip_nan && !lets_nan_through, ..request.clone() };
     let mut term = statistic(builder, x, &over, request)?;
     let mut is_enough = None;
-    if request.statistic != Quantile && counts_numbers && request.skip_nan && groups.min_count > 0 {
+    if !request.statistic.is_selection() && counts_numbers && request.skip_nan && groups.min_count > 0 {
         let missing = call(builder, Function::IsNan, x, &[])?;
         let count = over.present(builder, missing)?;
         is_enough = Some(compare(builder, Compare::LessEqual, Term::int(groups.min_count.into()), count)?);
-    } else if request.statistic != Quantile
+    } else if !request.statistic.is_selection()
         && groups.has_short_group()
         && (request.statistic != Mean || request.skip_nan)
     {
@@ -327,8 +335,18 @@ fn statistic(builder: &mut Builder, x: Term, over: &Over, request: &ReductionReq
                 return Err(undefined("a quantile", dtype));
             };
             let arg = builder.node(x, dtype.promote(Float32))?;
-            let method = Method::Quantile(kernel::Quantile::new(request.fraction, skip_nan, least));
+            let method = Method::Select(Selection::Quantile(kernel::Quantile::new(request.fraction, skip_nan, least)));
             (Term::Node(groups.aggregate(builder.graph, method, arg)), dtype)
+        }
+        Mode => {
+            let (Over::Groups(groups), false) = (over, dtype.kind() == Kind::Complex) else {
+                return Err(undefined("a mode", dtype));
+            };
+            let mode = kernel::Mode { skip_nan, min_count: least, is_of_wide_integers: integer && dtype.bits() > 32 };
+            let arg = builder.node(x, dtype.promote(Float32))?;
+            let found = Term::Node(groups.aggregate(builder.graph, Method::Select(Selection::Mode(mode)), arg));
+            let has_enough = region::product(groups.frame.reduced().map(FrameAxis::least_size)) >= least.max(1);
+            return builder.node(found, if has_enough { dtype } else { dtype.promote(Float32) }).map(Term::Node);
         }
         Min | Max if is_empty => return Err(Error::data("there is no least or greatest of no elements")),
         Min | Max => {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::operand::PassOperand;
 use super::pass::{Pass, Purpose, Target};
 use super::schedule::reads;
 use super::{PhysicalPlan, Settings};
@@ -33,8 +34,9 @@ fn pass_report(pass: &Pass) -> PassReport {
 pub(crate) fn report(plan: &PhysicalPlan, settings: &Settings) -> Report {
     let (mut chunks_read, mut shares) = (HashMap::<&str, f64>::new(), HashMap::new());
     for pass in &plan.passes {
-        let inputs = pass.operands.iter().filter(|operand| operand.is_input());
-        let read = inputs.map(|operand| reads(pass, operand, &pass.schedule.tile)).sum::<f64>() * stored_share(pass);
+        let of_inputs =
+            |operand: &PassOperand| reads(pass, operand, &pass.schedule.tile) * operand.source.input_reads_per_chunk();
+        let read = pass.operands.iter().map(of_inputs).sum::<f64>() * stored_share(pass);
         for output in &pass.serves {
             *chunks_read.entry(&output.path).or_default() += read;
             shares.insert(&output.path, stored_share(pass));

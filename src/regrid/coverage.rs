@@ -15,7 +15,7 @@ pub(super) fn reach(polygon: &[Point], within: &PixelBox) -> PixelBox {
     common(&[along(0), along(1)], within)
 }
 
-pub(super) fn edges(polygon: &[Point]) -> impl Iterator<Item = (Point, Point)> {
+pub(crate) fn edges(polygon: &[Point]) -> impl Iterator<Item = (Point, Point)> {
     polygon.iter().copied().zip(polygon.iter().copied().cycle().skip(1))
 }
 

@@ -25,7 +25,7 @@ mod warp;
 use std::ops::Range;
 
 pub(crate) use self::axis::{Anchor, GridAxis};
-pub(crate) use self::coverage::signed_area;
+pub(crate) use self::coverage::{edges, signed_area};
 pub(crate) use self::extent::{common_lattice, covering_box, extent_in, pixel_size_in};
 pub(crate) use self::features::{Coverage, LONGEST_BLOCK, Run, Weighting};
 pub(crate) use self::grid::{Geometry, PixelGrid};

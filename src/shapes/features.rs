@@ -26,6 +26,7 @@ pub(crate) struct Features {
     pub names: Option<Arc<[String]>>,
     /// The feature that each entry of the file belongs to, the last of which is on top.
     pub drawing_order: Vec<u32>,
+    pub warning: Option<String>,
     coverages: Mutex<HashMap<CoverageKey, Arc<Coverage>>>,
 }
 
@@ -64,6 +65,7 @@ impl Features {
         codes.dedup();
         let (mut shapes, mut drawing_order, space) = (vec![Vec::new(); codes.len()], Vec::new(), layer.space);
         let turn = space.angle_unit().map(|degrees| 360.0 / degrees);
+        let mut warning = None;
         for (number, (geometry, code)) in layer.geometries.into_iter().zip(own_codes).enumerate() {
             let fault = |why: &str| Error::data(format!("feature {number} {why}"));
             let rings = match geometry {
@@ -80,7 +82,14 @@ impl Features {
                 )));
             }
             let Ok(place) = codes.binary_search_by(|own| own.total_cmp(&(code + 0.0))) else { continue };
-            shapes[place].extend(rings::oriented(rings, turn));
+            let (rings, has_crossing_box) = rings::oriented(rings, turn);
+            shapes[place].extend(rings);
+            if has_crossing_box && warning.is_none() {
+                warning = Some(format!(
+                    "{file}: feature {number} is a box that is taken across the antimeridian; \
+                     to take it the long way round, reverse its corners"
+                ));
+            }
             drawing_order.push(place as u32);
         }
         if drawing_order.is_empty() {
@@ -92,7 +101,7 @@ impl Features {
         }
         let shapes = shapes.into_par_iter().map(rings::simple).collect();
         let names = labels.map(|labels| codes.iter().map(|&code| labels[code as usize].clone()).collect());
-        Ok(Self { file, space, shapes, codes, names, drawing_order, coverages: Mutex::default() })
+        Ok(Self { file, space, shapes, codes, names, drawing_order, warning, coverages: Mutex::default() })
     }
 
     /// The features among the pixels of a grid. Fails if none reaches it.

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
+use smallvec::SmallVec;
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::{Geometry, Layer, Table, space_of};
@@ -77,13 +78,13 @@ fn add(layer: &mut Layer, feature: &Object) -> Result<()> {
 
 /// A position, whose height is left out.
 #[derive(Deserialize)]
-#[serde(try_from = "Vec<f64>")]
+#[serde(try_from = "SmallVec<[f64; 3]>")]
 struct Position(Point);
 
-impl TryFrom<Vec<f64>> for Position {
+impl TryFrom<SmallVec<[f64; 3]>> for Position {
     type Error = &'static str;
 
-    fn try_from(numbers: Vec<f64>) -> Result<Self, Self::Error> {
+    fn try_from(numbers: SmallVec<[f64; 3]>) -> Result<Self, Self::Error> {
         numbers.first_chunk().copied().map(Self).ok_or("a position has under two numbers")
     }
 }

@@ -4,14 +4,15 @@ use i_overlay::core::fill_rule::FillRule;
 use i_overlay::float::simplify::SimplifyShape;
 
 use crate::crs::Point;
-use crate::regrid::{Ring, signed_area};
+use crate::regrid::{Ring, edges, signed_area};
 
 /// Up to this many corners, testing each pair of edges is quicker than an overlay.
 const FEW_CORNERS: usize = 64;
 
 /// The rings with holes clockwise and all others against it. `turn` is set for longitudes, to a full circle.
-pub(super) fn oriented(rings: Vec<(Ring, bool)>, turn: Option<f64>) -> Vec<Ring> {
-    let (mut all, mut shell) = (Vec::new(), None);
+/// Also tells whether a box was taken across the antimeridian, where other tools take it the long way round.
+pub(super) fn oriented(rings: Vec<(Ring, bool)>, turn: Option<f64>) -> (Vec<Ring>, bool) {
+    let (mut all, mut shell, mut has_crossing_box) = (Vec::new(), None, false);
     // Some writers turn the only outer ring as a hole should be.
     let has_shell = rings.iter().any(|(_, is_hole)| !is_hole);
     for (mut ring, is_hole) in rings {
@@ -27,6 +28,7 @@ pub(super) fn oriented(rings: Vec<(Ring, bool)>, turn: Option<f64>) -> Vec<Ring>
             let is_plain =
                 if is_hole && has_shell { shell.is_none() } else { ring.len() == 4 && signed_area(&ring) < 0.0 };
             let has_crossed = !is_plain && unwrap(&mut ring, turn);
+            has_crossing_box |= has_crossed && ring.len() == 4;
             let middle = ring.iter().map(|corner| corner[0]).sum::<f64>() / ring.len() as f64;
             match shell {
                 // A hole goes where its outer ring has gone.
@@ -44,7 +46,7 @@ pub(super) fn oriented(rings: Vec<(Ring, bool)>, turn: Option<f64>) -> Vec<Ring>
         ring.shrink_to_fit();
         all.push(ring);
     }
-    all
+    (all, has_crossing_box)
 }
 
 /// Takes an edge that leaps over 300 degrees the short way. True if there is one.
@@ -72,9 +74,18 @@ fn unwrap(ring: &mut Ring, turn: f64) -> bool {
 pub(super) fn simple(rings: Vec<Ring>) -> Vec<Ring> {
     match &rings[..] {
         [] => rings,
-        [only] if only.len() <= FEW_CORNERS && !may_cross_itself(only) => rings,
+        [only] if is_star_shaped(only) || (only.len() <= FEW_CORNERS && !may_cross_itself(only)) => rings,
         _ => rings.simplify_shape_as::<i64>(FillRule::NonZero).into_iter().flatten().collect(),
     }
+}
+
+/// Whether a ring goes once round the mean of its corners and never turns back, as any convex ring does.
+fn is_star_shaped(ring: &[Point]) -> bool {
+    let centre = [0, 1].map(|axis| ring.iter().map(|corner| corner[axis]).sum::<f64>() / ring.len() as f64);
+    let spokes = || edges(ring).map(|(from, to)| [from, to].map(|end| [end[0] - centre[0], end[1] - centre[1]]));
+    spokes().all(|[from, to]| from[0] * to[1] > from[1] * to[0])
+        != spokes().all(|[from, to]| from[0] * to[1] < from[1] * to[0])
+        && spokes().filter(|[from, to]| from[1] < 0.0 && to[1] >= 0.0).count() == 1
 }
 
 fn may_cross_itself(ring: &[Point]) -> bool {

@@ -172,6 +172,11 @@ pub(crate) trait ChunkSource: Send + Sync {
         None
     }
 
+    /// About how many chunks of inputs are read for one of this source's.
+    fn input_reads_per_chunk(&self) -> f64 {
+        f64::from(self.input().is_some())
+    }
+
     /// The files that hold the source, if it is not Zarr.
     fn files(&self) -> &[Arc<InputFile>] {
         &[]

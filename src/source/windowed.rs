@@ -20,6 +20,9 @@ use crate::region::{self, Coords, Region, Strides};
 use crate::windowed::{ArgumentWindow, Patch, Tiling, Windowed};
 use crate::zarr::ChunkReader;
 
+/// The most tiles from which the reads of a plan are estimated.
+const SAMPLED_TILES: u64 = 101;
+
 /// An argument of a windowed operation: a source, seen through a view that repeats no element.
 pub(crate) struct ArgumentSource {
     pub source: Arc<dyn ChunkSource>,
@@ -94,6 +97,15 @@ impl ArgumentSource {
             && self.shape.iter().enumerate().map(whole).eq(self.view.iter().copied())
     }
 
+    /// The one chunk that holds a window as it is, if there is one. Such a window need not be copied.
+    fn chunk_round(&self, window: &[Range<u64>]) -> Option<Coords> {
+        let along = |(edges, range): (&Edges, &Range<u64>)| {
+            Some(edges.chunk_at(range.start)).filter(|&first| !range.is_empty() && range.end <= edges.range(first).end)
+        };
+        let is_plain = self.formula.is_none() && self.is_whole_source();
+        is_plain.then(|| self.source.layout().chunks.iter().zip(window).map(along).collect()).flatten()
+    }
+
     /// The extents of the source's chunks along the argument's axes.
     fn chunks(&self) -> Coords {
         let own = self.source.layout().chunks.iter().map(Edges::longest);
@@ -157,27 +169,33 @@ impl WindowedSource {
         self.op.compute(windows, Patch { region: tile, bytes: out, strides, order })
     }
 
-    /// Computes a chunkwise tile from the argument's decoded chunk.
-    fn compute_from_chunk(&self, chunk: &[u64], decoded: &[u8], out: &mut Buffer) -> Result<()> {
-        let (layout, tile) = (self.args[0].source.layout(), self.tile(chunk));
-        let (windows, strides) = (self.op.windows(&tile), &layout.strides(chunk));
-        let region = &windows[0].region;
-        let offset =
-            |axis: usize| (region[axis].start - layout.chunks[axis].range(chunk[axis]).start) as isize * strides[axis];
-        let bytes = &decoded[(0..chunk.len()).map(offset).sum::<isize>() as usize..];
-        self.compute(chunk, &tile, &[Patch { region, bytes, strides, order: &layout.order }], out)
-    }
-
-    /// Reads the argument's chunk into `buffer`, and computes a chunkwise tile. False if the tile is absent.
-    fn read_chunk(
+    /// Computes a tile from its one window, which lies in the argument's decoded chunk `own`.
+    fn compute_from_chunk(
         &self,
         chunk: &[u64],
+        (window, own): (&ArgumentWindow, &[u64]),
+        decoded: &[u8],
+        out: &mut Buffer,
+    ) -> Result<()> {
+        let (layout, region) = (self.args[window.argument].source.layout(), &window.region);
+        let strides = &layout.strides(own);
+        let offset =
+            |axis: usize| (region[axis].start - layout.chunks[axis].range(own[axis]).start) as isize * strides[axis];
+        let bytes = &decoded[(0..own.len()).map(offset).sum::<isize>() as usize..];
+        self.compute(chunk, &self.tile(chunk), &[Patch { region, bytes, strides, order: &layout.order }], out)
+    }
+
+    /// Reads the argument's chunk `own` into `buffer`, and computes a tile from it. False if the tile is absent.
+    fn read_within_chunk(
+        &self,
+        chunk: &[u64],
+        (window, own): (&ArgumentWindow, &[u64]),
         reader: &mut ChunkReader,
         buffer: &mut Buffer,
         out: &mut Buffer,
     ) -> Result<bool> {
-        let source = &self.args[0].source;
-        if source.read(chunk, reader, buffer)? {
+        let source = &self.args[window.argument].source;
+        if source.read(own, reader, buffer)? {
             reader.input_chunks += u64::from(source.input().is_some());
         } else if self.tiling.preserves_fill {
             return Ok(false);
@@ -185,7 +203,7 @@ impl WindowedSource {
             buffer.resize(source.layout().chunk_bytes() as usize)?;
             fill(buffer, &source.layout().fill);
         }
-        self.compute_from_chunk(chunk, buffer, out).map(|()| true)
+        self.compute_from_chunk(chunk, (window, own), buffer, out).map(|()| true)
     }
 
     /// Copies a tile's windows side by side into `buffer`, and computes the tile. False if the tile is absent.
@@ -198,6 +216,11 @@ impl WindowedSource {
     ) -> Result<bool> {
         let tile = self.tile(chunk);
         let windows = self.op.windows(&tile);
+        if let [only] = &windows[..]
+            && let Some(own) = self.args[only.argument].chunk_round(&only.region)
+        {
+            return self.read_within_chunk(chunk, (only, &own), reader, buffer, out);
+        }
         let item = |window: &ArgumentWindow| self.args[window.argument].item();
         let size = |window: &ArgumentWindow| region::volume(&window.region) as usize * item(window);
         buffer.resize(windows.iter().map(size).sum())?;
@@ -232,7 +255,7 @@ impl Subscriber for WindowedSource {
         let take = |budget: u64| budget.checked_sub(self.layout.chunk_bytes());
         if region::volume(&self.tile(chunk)) > 0 && self.budget.try_update(Relaxed, Relaxed, take).is_ok() {
             let mut tile = Buffer::default();
-            self.compute_from_chunk(chunk, decoded, &mut tile)?;
+            self.compute_from_chunk(chunk, (&self.op.windows(&self.tile(chunk))[0], chunk), decoded, &mut tile)?;
             self.precomputed.lock().insert(chunk.into(), tile);
         }
         Ok(())
@@ -276,7 +299,10 @@ impl ChunkSource for WindowedSource {
         }
         let mut buffer = std::mem::take(&mut reader.part);
         let is_stored = match self.tiling.is_chunkwise {
-            true => self.read_chunk(chunk, reader, &mut buffer, out),
+            true => {
+                let windows = self.op.windows(&self.tile(chunk));
+                self.read_within_chunk(chunk, (&windows[0], chunk), reader, &mut buffer, out)
+            }
             false => self.read_windows(chunk, reader, &mut buffer, out),
         };
         reader.part = buffer;
@@ -289,6 +315,20 @@ impl ChunkSource for WindowedSource {
 
     fn inner(&self) -> Vec<&Arc<dyn ChunkSource>> {
         self.args.iter().flat_map(ArgumentSource::sources).collect()
+    }
+
+    fn input_reads_per_chunk(&self) -> f64 {
+        let grid = self.layout.object_grid();
+        let step = region::volume(&grid).div_ceil(SAMPLED_TILES).max(1);
+        let of_window = |window: &ArgumentWindow| {
+            let arg = &self.args[window.argument];
+            let view = SourceView { source: &*arg.source, view: &arg.view, convert: None };
+            view.overlaps(&window.region).len() as f64
+                * arg.sources().map(|own| own.input_reads_per_chunk()).sum::<f64>()
+        };
+        let of_tile = |n| self.op.windows(&self.tile(&region::nth(&grid, n))).iter().map(of_window).sum::<f64>();
+        let samples = Vec::from_iter((0..region::volume(&grid)).step_by(step as usize).map(of_tile));
+        samples.iter().sum::<f64>() / samples.len().max(1) as f64
     }
 
     fn release(&self) {

@@ -42,6 +42,7 @@ fn a_pixel_counts_by_the_share_that_is_covered() {
         ("nanvar(v", [8.0, 0.0, 1.0, NAN]),
         ("nanmin(v", [3.0, 5.0, 3.0, NAN]),
         ("nanmedian(v", [6.0, 5.0, 4.0, NAN]),
+        ("nanmode(v", [3.0, 5.0, 3.0, NAN]),
         ("count(v", [2.0, 1.0, 2.0, 0.0]),
         ("nansum(v,weights=v", [85.5, 12.5, 17.0, NAN]),
     ] {

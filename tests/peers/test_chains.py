@@ -4,12 +4,15 @@ A flag joins the test as one function that takes the case and a generator, adds 
 """
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 import pytest
 import rioxarray  # noqa: F401  (adds .rio)
+import shapely
 import xarray as xr
 
+from polygons import write_geojson
 from stores import load
 from support import convert
 
@@ -26,6 +29,7 @@ TIME_UNITS = ["days since 2000-01-01", "hours since 1900-01-01"]
 class Case:
     """`operands` are the inputs' variables by name, and `result` is what the flags so far should give."""
 
+    folder: Path
     operands: dict
     flags: list = field(default_factory=list)
     result: xr.Dataset = None
@@ -66,6 +70,17 @@ def random_input(path, name, sizes, dims, rng):
         for n, steps in enumerate(np.split(np.arange(sizes["time"]), cuts)):
             random_store(data.isel(time=steps), path.with_name(f"piece{n}"), rng)
     return random_store(data, path, rng)
+
+
+def clip(case, rng):
+    if rng.random() < 0.3:
+        p = case.operands["p"]
+        box = shapely.box(p.x[0] - 5, p.y[-1] - 5, p.x[-1] + 5, p.y[0] + 5)
+        polygon = box - shapely.Point(rng.choice(p.x[2:-2]), rng.choice(p.y[2:-2])).buffer(12)
+        write_geojson(case.folder / "clip.json", [polygon], 32633)
+        case.flags += ["--clip", case.folder / "clip.json"]
+        inside = xr.apply_ufunc(lambda x, y: shapely.contains_xy(polygon, x, y), p.x, p.y)
+        case.operands |= {name: own.where(inside) for name, own in case.operands.items() if "x" in own.dims}
 
 
 def select(case, rng):
@@ -187,7 +202,7 @@ def store(case, rng):
         case.flags += ["--shards", "1MiB"]
 
 
-STEPS = [select, sel, drop, compute, aggregate, encode, transpose, rename, annotate, pyramid, store]
+STEPS = [clip, select, sel, drop, compute, aggregate, encode, transpose, rename, annotate, pyramid, store]
 
 
 @pytest.mark.parametrize("seed", range(120))
@@ -196,7 +211,8 @@ def test_a_chain_of_flags_gives_what_xarray_does(seed, tmp_path):
     sizes = {dim: int(rng.integers(5, 10)) for dim in ["time", "y", "x"]}
     other_dims = [("time", "y", "x"), ("y", "x"), ("time",), ("x", "time", "y")][rng.integers(4)]
     inputs = {"p": ("time", "y", "x"), "q": other_dims}
-    case = Case({name: random_input(tmp_path / name, name, sizes, dims, rng) for name, dims in inputs.items()})
+    operands = {name: random_input(tmp_path / name, name, sizes, dims, rng) for name, dims in inputs.items()}
+    case = Case(tmp_path, operands)
     for step in STEPS:
         step(case, rng)
     p, q = tmp_path / "p", tmp_path / "q"

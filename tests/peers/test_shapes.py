@@ -62,6 +62,25 @@ def test_statistics_are_exactextracts(options):
     assert got[0].cell_methods == "area: mean"
 
 
+def test_the_commonest_class_is_that_of_the_touched_pixels():
+    values, polygons = np.random.default_rng(2).integers(1, 6, SHAPE).astype("u1"), random_polygons(BOUNDS, 30)
+    write_tiff("in.tif", values, **TILED)
+    write_geojson("zones.json", polygons, 32633)
+    touched = extracted(values, BOUNDS, polygons, ["values"])["values"]
+    (got,) = zonal("in.tif", "zones.json[id]", "mode(a, by=zone)")
+    np.testing.assert_array_equal(got, [np.bincount(own).argmax() if len(own) else np.nan for own in touched])
+
+
+def test_parts_of_a_job_on_other_polygons_are_not_used():
+    values, polygons = scene(**TILED), random_polygons(BOUNDS, 30)
+    job = ["in.tif", "out.zarr", "-i", "zone=zones.json", "--expr", "r=nanmax(a, by=zone)", "--chunks", "5"]
+    write_geojson("zones.json", polygons, 32633)
+    convert(*job, "--part", "0/2")
+    write_geojson("zones.json", polygons[::-1], 32633)
+    convert(*job, "--resume")
+    np.testing.assert_array_equal(xr.open_zarr("out.zarr").r, extracted(values, BOUNDS, polygons[::-1], ["max"])["max"])
+
+
 def test_weights_and_formulas_and_missing_values():
     values, polygons, people = scene(**TILED), random_polygons(BOUNDS, 30), waves(SHAPE, "f8", 4)
     write_tiff("people.tif", people)

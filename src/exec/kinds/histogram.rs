@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use parking_lot::Mutex;
 use zarr_convert_kernels::error::Result;
-use zarr_convert_kernels::kernel::RadixSelect;
+use zarr_convert_kernels::kernel::{RadixSelect, Selection};
 
 use super::PassKind;
 use crate::exec::aggregation::{AggregateGoal, Aggregation, has_room, smaller_chunks};
@@ -55,15 +55,20 @@ fn result_bytes(digit_bits: u32, quantiles: usize) -> u64 {
     (RadixSelect::bytes_per_result(digit_bits) + size_of::<f64>() as u64) * quantiles as u64
 }
 
+/// Whether each result's members are few enough to be sorted in memory.
+pub(super) fn is_sorted(builder: &PassBuilder, frame: &Frame) -> bool {
+    let (members, results) = (frame.longest_hull(), region::product(frame.result_shape()));
+    let most_sorted = if results > 4 { MOST_SORTED } else { MANY_MEMBERS };
+    members <= FEW_MEMBERS || (members <= most_sorted && has_room(builder, members * SORTED_BYTES))
+}
+
 impl PassKind for Histogram {
     fn lower(builder: &mut PassBuilder, goal: &Goal) -> Result<Option<Lowered>> {
-        let is_quantile =
-            |frame: &Frame, method: &Method| matches!(method, Method::Quantile(_)) && frame.windows() == 0;
+        let is_quantile = |frame: &Frame, method: &Method| {
+            matches!(method, Method::Select(Selection::Quantile(_))) && frame.windows() == 0
+        };
         let Some(found) = AggregateGoal::of(builder, goal, is_quantile)? else { return Ok(None) };
-        let (members, results) = (found.frame.longest_hull(), region::product(found.frame.result_shape()));
-        let most_sorted = if results > 4 { MOST_SORTED } else { MANY_MEMBERS };
-        let is_sorted = members <= FEW_MEMBERS || (members <= most_sorted && has_room(builder, members * SORTED_BYTES));
-        if is_sorted {
+        if is_sorted(builder, &found.frame) {
             return Ok(None);
         }
         let (chunks, quantiles) = (goal.chunks(), found.methods.len());
@@ -94,7 +99,7 @@ impl Histogram {
     ) -> Result<()> {
         let (pass, count) = (runner.pass, region::volume(tile));
         let search = |(method, dtype): &(Method, _)| match *method {
-            Method::Quantile(quantile) => {
+            Method::Select(Selection::Quantile(quantile)) => {
                 Some(Mutex::new(RadixSelect::new(quantile, *dtype, count as usize, self.digit_bits)))
             }
             _ => None,

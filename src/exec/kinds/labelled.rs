@@ -1,11 +1,11 @@
-//! Finds the quantiles of labels. One reading of the operands counts each result's members, and each further one
+//! Finds the quantiles and modes of labels, and the modes of large groups. One reading of the operands counts each result's members, and each further one
 //! gathers as many results as the spare memory holds. So the number of readings follows the values, and not the labels.
 
 use std::ops::Range;
 
 use parking_lot::Mutex;
 use zarr_convert_kernels::error::Result;
-use zarr_convert_kernels::kernel::{Buffer, GroupedSelect, Member, deal};
+use zarr_convert_kernels::kernel::{Buffer, GroupedSelect, Member, Selection, deal};
 
 use super::PassKind;
 use crate::exec::aggregation::{AggregateGoal, Aggregation, smaller_chunks};
@@ -27,19 +27,19 @@ const MOST_SHARDS: usize = 64;
 /// The room that each worker brings, whatever the budget has to spare.
 const LEAST_ROOM: u64 = 1 << 20;
 
-pub(super) struct LabelledQuantiles {
+pub(super) struct GroupedSelection {
     aggregation: Aggregation,
     wanted_bytes: u64,
 }
 
-/// The searches for one share of a tile's results: one for each quantile.
+/// The searches for one share of a tile's results: one for each method.
 type Shard = Mutex<Vec<GroupedSelect>>;
 
 fn result_bytes(quantiles: usize) -> u64 {
     (GroupedSelect::GROUP_BYTES + size_of::<f64>() as u64) * quantiles as u64
 }
 
-impl Work for LabelledQuantiles {
+impl Work for GroupedSelection {
     fn name(&self) -> &'static str {
         "histogram"
     }
@@ -61,10 +61,16 @@ impl Work for LabelledQuantiles {
     }
 }
 
-impl PassKind for LabelledQuantiles {
+impl PassKind for GroupedSelection {
     fn lower(builder: &mut PassBuilder, goal: &Goal) -> Result<Option<Lowered>> {
-        let accepts = |frame: &Frame, method: &Method| matches!(method, Method::Quantile(_)) && frame.labels.is_some();
+        let accepts = |frame: &Frame, method: &Method| match method {
+            Method::Select(Selection::Mode(_)) => frame.labels.is_some() || frame.windows() == 0,
+            other => matches!(other, Method::Select(_)) && frame.labels.is_some(),
+        };
         let Some(found) = AggregateGoal::of(builder, goal, accepts)? else { return Ok(None) };
+        if found.frame.labels.is_none() && super::histogram::is_sorted(builder, &found.frame) {
+            return Ok(None);
+        }
         let bytes = result_bytes(found.methods.len());
         let need = |chunks: &[u64]| region::product(chunks.iter().copied()).saturating_mul(bytes);
         if let Some(chunks) = smaller_chunks(builder, &goal.chunks(), need) {
@@ -86,7 +92,7 @@ impl PassKind for LabelledQuantiles {
     }
 }
 
-impl LabelledQuantiles {
+impl GroupedSelection {
     fn select(
         &self,
         runner: &PassRunner,
@@ -98,7 +104,7 @@ impl LabelledQuantiles {
         let team = if pass.schedule.spread == Spread::Tile { pass.schedule.workers } else { 1 };
         let shard_count = if team > 1 { (team * SHARDS_PER_WORKER).next_power_of_two().min(MOST_SHARDS) } else { 1 };
         let search = |(method, dtype): &(Method, _)| match *method {
-            Method::Quantile(quantile) => Some(GroupedSelect::new(quantile, *dtype, count.div_ceil(shard_count))),
+            Method::Select(selection) => Some(GroupedSelect::new(selection, *dtype, count.div_ceil(shard_count))),
             _ => None,
         };
         let shards = Vec::from_iter(

@@ -1,9 +1,9 @@
-//! Makes each result from a table of all its members: quantiles, and folds in windows over several axes.
+//! Makes each result from a table of all its members: quantiles, modes, and folds in windows over several axes.
 
 use std::ops::Range;
 
 use zarr_convert_kernels::error::Result;
-use zarr_convert_kernels::kernel::{Accumulator, RowGroups, Table};
+use zarr_convert_kernels::kernel::{Accumulator, RowGroups, Selection, Table};
 
 use super::PassKind;
 use crate::exec::aggregation::{AggregateGoal, Aggregation, smaller_chunks};
@@ -48,7 +48,7 @@ impl Work for Members {
 
 impl PassKind for Members {
     fn lower(builder: &mut PassBuilder, goal: &Goal) -> Result<Option<Lowered>> {
-        let accepts = |_: &_, method: &Method| matches!(method, Method::Quantile(_) | Method::Size { .. });
+        let accepts = |_: &_, method: &Method| matches!(method, Method::Select(_) | Method::Size { .. });
         let Some(found) = AggregateGoal::of(builder, goal, accepts)? else { return Ok(None) };
         let (rows, bytes) = (found.frame.longest_hull(), found.operand_bytes(builder));
         let gathered = |chunks: &[u64]| {
@@ -118,7 +118,8 @@ impl Members {
         for (((method, dtype), values), out) in methods.iter().zip(&*values).zip(&mut results) {
             let table = Table { dtype: *dtype, values, columns, groups };
             timed(&mut clock.process, || match *method {
-                Method::Quantile(quantile) => {
+                Method::Select(Selection::Mode(mode)) => mode.of_table(table, out),
+                Method::Select(Selection::Quantile(quantile)) => {
                     selector.select(runner.run.isa, quantile, table, out);
                     Ok(())
                 }

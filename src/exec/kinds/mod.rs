@@ -51,7 +51,7 @@ kinds!(
     moves::Move,
     strings::Strings,
     window::MovingWindow,
-    labelled::LabelledQuantiles,
+    labelled::GroupedSelection,
     histogram::Histogram,
     reduce::Reduce,
     members::Members,

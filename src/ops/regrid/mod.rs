@@ -145,6 +145,7 @@ impl Regridder {
 
     /// Checks that the flags had something to do, once all inputs are open, and hands the job what they share.
     pub fn finish(&self, context: &mut Context) -> Result<()> {
+        context.warnings.extend(self.flags.clip.iter().filter_map(|features| features.warning.clone()));
         if !self.has_maps.load(Relaxed) {
             return Err(Error::usage(locate::NO_MAP));
         }

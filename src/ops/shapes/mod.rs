@@ -125,7 +125,8 @@ pub(super) fn map_under(
     };
     let [Some(columns), Some(rows)] = located.axes.map(place) else {
         return Err(Error::usage(
-            "the polygons lie on the first input's grid, and these values on another; add --like",
+            "these values are not on the polygons' grid, which is that of the first input\n\
+             for another grid add --like, and in place of a subscript use --select or --sel",
         ));
     };
     if [columns, rows].iter().flat_map(|&axis| dims[axis].references).flatten().any(|own| own.map != AxisMap::IDENTITY)

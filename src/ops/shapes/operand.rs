@@ -45,6 +45,7 @@ impl Operation for ShapeOperands {
         let (model, located) = (extract(input, &path)?, located?);
         for (name, features) in &self.named {
             inputs.push(operand(context, (name, features), model.clone(), &located)?);
+            context.warnings.extend(features.warning.clone());
             context.features.insert(name.clone(), (features.clone(), located.grid.clone()));
         }
         Ok(Outcome::Ready(inputs))

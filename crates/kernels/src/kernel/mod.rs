@@ -36,8 +36,8 @@ pub use buffer::Buffer;
 pub use cast::CastTarget;
 pub use downsample::{Downsample, Downsampler, MOST_MEMBERS};
 pub use fold::{
-    Accumulator, GroupedSelect, Member, PARTIAL_BYTES, Quantile, RadixSelect, RowGroups, SKIPPED, Selector, Table,
-    Window, WindowShape, deal,
+    Accumulator, GroupedSelect, Member, Mode, PARTIAL_BYTES, Quantile, RadixSelect, RowGroups, SKIPPED, Selection,
+    Selector, Table, Window, WindowShape, deal,
 };
 pub use isa::Isa;
 pub use labels::{LabelIndex, LabelSet};

@@ -1,11 +1,12 @@
-//! Exact quantiles of many groups whose members come in any order. The first round counts each group. Later rounds
+//! Exact quantiles or modes of many groups whose members come in any order. The first round counts each group. Later rounds
 //! gather as many groups as there is room for, and select in place. A group that would take more room than the
-//! histograms of a radix selection gets those.
+//! histograms of a radix selection gets those, or for a mode a count of each distinct value.
 
 use bytemuck::Pod;
 
 use super::SKIPPED;
 use super::extreme::{KeyOrder, OfFloats};
+use super::mode::{Mode, ModeCounts};
 use super::quantile::{Quantile, select_among};
 use super::radix::RadixSelect;
 use crate::dtype::DType;
@@ -18,6 +19,8 @@ const DONE: u32 = SKIPPED - 1;
 const WAITING: u32 = SKIPPED;
 /// The room of one search, which keeps every other place below `DONE`.
 const MOST_ROOM: u64 = 1 << 33;
+/// Every value of a byte can be counted in this room, however small a search's share is.
+const LEAST_COUNTS_ROOM: u64 = 1 << 15;
 
 /// An element: its group, and its position among the values that come with it.
 #[derive(Clone, Copy)]
@@ -37,19 +40,27 @@ pub fn deal(groups: &[u32], shards: &mut [Vec<Member>]) {
     }
 }
 
+/// What is made of each group's members.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Selection {
+    Quantile(Quantile),
+    Mode(Mode),
+}
+
 enum Round {
     Counting,
     Gathering,
     Radix(RadixSelect),
+    Distinct(ModeCounts),
     Done,
 }
 
 pub struct GroupedSelect {
-    quantile: Quantile,
+    selection: Selection,
     dtype: DType,
     /// Each group's number of members, and then the bits of its result.
     sizes: Vec<u64>,
-    /// For each group in this round: where its next key goes, or its number in the radix selection.
+    /// For each group in this round: where its next key goes, or its number among the large groups.
     places: Vec<u32>,
     keys: Buffer,
     round: Round,
@@ -68,9 +79,9 @@ impl GroupedSelect {
     }
 
     /// `dtype` is `float32` or `float64`.
-    pub fn new(quantile: Quantile, dtype: DType, groups: usize) -> Self {
+    pub fn new(selection: Selection, dtype: DType, groups: usize) -> Self {
         let (sizes, places, keys) = (vec![0; groups], vec![WAITING; groups], Buffer::default());
-        Self { quantile, dtype, sizes, places, keys, round: Round::Counting, room: 0, most_gathered: 0 }
+        Self { selection, dtype, sizes, places, keys, round: Round::Counting, room: 0, most_gathered: 0 }
     }
 
     pub fn is_done(&self) -> bool {
@@ -113,6 +124,9 @@ impl GroupedSelect {
                 let placed = members.iter().map(|member| (self.places[member.group as usize], member));
                 search.count(placed.filter(|(place, _)| *place < DONE).map(|(place, member)| (place, value(member))));
             }
+            Round::Distinct(counts) => {
+                counts.count(members.iter().map(|member| (self.places[member.group as usize], value(member).double())))
+            }
             Round::Done => {}
         }
     }
@@ -121,8 +135,14 @@ impl GroupedSelect {
     pub fn end_round(&mut self) -> Result<()> {
         match &mut self.round {
             Round::Counting | Round::Done => {}
-            Round::Gathering if self.dtype == DType::Float32 => self.select::<f32>(),
-            Round::Gathering => self.select::<f64>(),
+            Round::Gathering if self.dtype == DType::Float32 => self.select::<f32>()?,
+            Round::Gathering => self.select::<f64>()?,
+            Round::Distinct(counts) => {
+                let mut results = counts.results()?.into_iter();
+                for (size, place) in self.sizes.iter_mut().zip(&mut self.places).filter(|(_, place)| **place < DONE) {
+                    (*size, *place) = results.next().map_or((*size, WAITING), |result| (result.to_bits(), DONE));
+                }
+            }
             Round::Radix(search) => {
                 search.end_round();
                 if !search.is_done() {
@@ -137,18 +157,22 @@ impl GroupedSelect {
         self.round = Round::Done;
         if !self.start_gathering()? {
             self.keys = Buffer::default();
-            self.start_radix();
+            self.start_large_groups();
         }
         Ok(())
     }
 
-    fn select<F: Real<Signed: Pod>>(&mut self) {
+    fn select<F: Real<Signed: Pod>>(&mut self) -> Result<()> {
         let (keys, mut start) = (keys_in::<F>(&mut self.keys), 0);
         for (size, place) in self.sizes.iter_mut().zip(&mut self.places).filter(|(_, place)| **place < DONE) {
             let end = start + *size as usize;
-            (*size, *place) = (select_among::<F>(self.quantile, &mut keys[start..end]).to_bits(), DONE);
-            start = end;
+            let result = match self.selection {
+                Selection::Quantile(quantile) => select_among::<F>(quantile, &mut keys[start..end]),
+                Selection::Mode(mode) => mode.among::<F>(&mut keys[start..end])?,
+            };
+            (*size, *place, start) = (result.to_bits(), DONE, end);
         }
+        Ok(())
     }
 
     /// Gives the next small groups their places. False if none is left.
@@ -164,19 +188,23 @@ impl GroupedSelect {
         Ok(!self.is_done())
     }
 
-    fn start_radix(&mut self) {
+    fn start_large_groups(&mut self) {
         let waiting = self.places.iter().filter(|&&place| place == WAITING).count() as u64;
         let digit_bits = if waiting * RadixSelect::bytes_per_result(16) <= self.room { 16 } else { 8 };
         let count = waiting.min(self.room / RadixSelect::bytes_per_result(digit_bits));
         for (place, number) in self.places.iter_mut().filter(|place| **place == WAITING).zip(0..count) {
             *place = number as u32;
         }
-        if count > 0 {
-            self.round = Round::Radix(RadixSelect::new(self.quantile, self.dtype, count as usize, digit_bits));
-        }
+        self.round = match self.selection {
+            _ if count == 0 => Round::Done,
+            Selection::Quantile(own) => Round::Radix(RadixSelect::new(own, self.dtype, count as usize, digit_bits)),
+            Selection::Mode(mode) => {
+                Round::Distinct(ModeCounts::new(mode, count as u32, self.room.max(LEAST_COUNTS_ROOM)))
+            }
+        };
     }
 
-    /// Each group's quantile, once the search is done.
+    /// Each group's result, once the search is done.
     pub fn results(&self) -> impl Iterator<Item = f64> {
         self.sizes.iter().copied().map(f64::from_bits)
     }
