@@ -142,13 +142,13 @@ pub fn url(data: &[u8]) {
     assert!(key.is_empty() || key.split('/').all(|part| !matches!(part, "" | "." | "..")));
 }
 
-/// Fuzzes a NetCDF, HDF5, TIFF or `.npy` file: its header, and the first chunks of each small array.
+/// Fuzzes a file of any format that is read: its header, and the first chunks of each small array.
 pub fn file(data: &[u8]) {
     let file = tempfile::NamedTempFile::new().expect("a temporary file");
     std::fs::write(&file, data).expect("room for the input");
     let options = OpenOptions::PLAIN;
     let (mut sources, mut reader) = (Sources::new(), ChunkReader::default());
-    source::open(&mut sources, &Opener::default(), file.path(), None, options, None).ok();
+    source::open(&mut sources, &Opener::default(), file.path(), None, &options, None).ok();
     for source in sources.iter().filter(|source| source.layout().chunk_bytes() < 1 << 22) {
         for chunk in crate::region::positions(&source.layout().object_grid()).take(4) {
             match source.layout().item {

@@ -24,7 +24,7 @@ type StoredObjects = (Arc<dyn ChunkSource>, Vec<Coords>);
 /// Each array at a path that is not a mere coordinate, and the coordinates of its stored objects.
 fn open(path: &Path) -> Result<Vec<StoredObjects>> {
     let (mut sources, mut arrays) = (Sources::new(), Vec::new());
-    source::open(&mut sources, &Opener::default(), path, None, OpenOptions::PLAIN, None)?;
+    source::open(&mut sources, &Opener::default(), path, None, &OpenOptions::PLAIN, None)?;
     for source in sources.into_iter().filter(|source| source.layout().shape.len() > 1) {
         source.list(u64::MAX)?;
         let all = source.layout().object_grid();

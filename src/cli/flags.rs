@@ -53,7 +53,7 @@ declare_flags! {
         #[arg(long, value_name = "WHICH", ignore_case = true, help_heading = "Many inputs")]
         #[effects(Decides(34))]
         pub duplicates: Option<Duplicates>,
-        /// Let a STAC document lead to assets under this folder or URL, outside its own folder; may repeat
+        /// Let STAC, kerchunk, Icechunk or HDF5 lead to files under this folder or URL, outside their own folder; may repeat
         #[arg(long, value_name = "PREFIX", help_heading = "Many inputs")]
         pub follow: Vec<String>,
 
@@ -169,7 +169,7 @@ declare_flags! {
         #[effects(Decides(15), Stores(6))]
         pub keepbits: Option<u32>,
 
-        /// What to write [default: by the ending of OUT: .nc, .tif, .ome.tif, .npy or .csv, and else Zarr]
+        /// What to write [default: by the ending of OUT: .nc, .tif, .ome.tif, .npy, .csv or .icechunk, and else Zarr]
         #[arg(long, value_parser = format_names(), ignore_case = true, conflicts_with = "info", help_heading = "Layout")]
         #[effects(Decides(42), Stores(23))]
         pub format: Option<String>,

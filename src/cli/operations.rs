@@ -23,6 +23,7 @@ use crate::ops::{
     Pack, Pyramid, Rename, Rescale, SetAttribute, Transpose,
 };
 use crate::regrid::Method;
+use crate::source::grib::Wanted;
 use crate::store::{is_array_name, without_secrets};
 
 type Operations = Vec<Box<dyn Operation>>;
@@ -41,6 +42,19 @@ impl Gridding {
     fn on_inputs(self, operation: impl Operation + 'static) -> Box<dyn Operation> {
         if self.moves { Box::new(BeforeRegridding(Box::new(operation))) } else { Box::new(operation) }
     }
+}
+
+/// The variables that the flags name, if they use no others.
+pub(super) fn wanted_variables(flags: &Flags, matches: &ArgMatches, is_stored: bool) -> Option<Wanted> {
+    let [expressions, each] = expressions(flags, matches, is_stored).ok()?;
+    let used = expressions.iter().flat_map(Expression::names);
+    let names = Vec::from_iter(match flags.var.is_empty() {
+        true => Vec::from_iter(used.map(str::to_owned)),
+        false => flags.var.iter().cloned().chain(Each::other_names(&each).into_iter().map(str::to_owned)).collect(),
+    });
+    let is_plain = |name: &String| name.chars().all(|letter| letter.is_alphanumeric() || letter == '_');
+    let needs_all = !flags.var.is_empty();
+    (!names.is_empty() && names.iter().all(is_plain) && flags.drop.is_empty()).then_some(Wanted { names, needs_all })
 }
 
 fn selection(flags: &Flags) -> Result<Option<Selection>> {

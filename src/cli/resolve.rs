@@ -16,8 +16,10 @@ use crate::dataset::Binding;
 use crate::job::Job;
 use crate::job::inputs::Input;
 use crate::ops::CommandLine;
-use crate::ops::concat::Concat;
+use crate::ops::concat::{Concat, Duplicates};
+use crate::output::ICECHUNK;
 use crate::output::Layout;
+use crate::source::grib::{GribOptions, Repeats};
 use crate::source::{OpenOptions, Surroundings};
 use crate::store::{Credentials, Opener, StoreAccess, without_secrets};
 use crate::zarr::format::{Format, Pipeline};
@@ -60,7 +62,12 @@ fn opener(flags: &Flags, inputs: &[Input], output: Option<&Path>) -> Result<Open
         StoreAccess::parse(credentials, &flags.in_option, paths()).map_err(|error| error.at("--in-option"))?;
     let of_output =
         StoreAccess::parse(credentials, &flags.out_option, output).map_err(|error| error.at("--out-option"))?;
-    Ok(Opener::new(of_inputs.clone().beside(&of_output, output), of_output.beside(&of_inputs, paths())))
+    Ok(Opener::new(
+        of_inputs.clone().beside(&of_output, output),
+        of_output.beside(&of_inputs, paths()),
+        &flags.follow,
+        flags.temp_dir.clone(),
+    ))
 }
 
 /// The output, unless nothing is stored, and the inputs that `-i` does not name.
@@ -183,14 +190,23 @@ pub(super) fn job(flags: &Flags, matches: &ArgMatches, typed: &CommandLine) -> R
         opener,
         inputs,
         regrid,
-        follow: flags.follow.clone(),
         opening: OpenOptions {
             surroundings,
             keeps_codecs,
             has_declared_crs: flags.crs.is_some(),
             names_axes: false,
             allows_gaps: flags.allow_gaps,
+            grib: GribOptions {
+                wanted: operations::wanted_variables(flags, matches, output.is_some()),
+                dimension: dimension.clone(),
+                repeats: match flags.duplicates {
+                    None => Repeats::Refuse,
+                    Some(Duplicates::First) => Repeats::KeepFirst,
+                    Some(Duplicates::Last) => Repeats::KeepLast,
+                },
+            },
         },
+        is_icechunk: flags.format.as_ref().map(|format| format.eq_ignore_ascii_case(ICECHUNK)),
         append: flags.append.clone(),
         fit: operations::fit(flags)?,
         concat: Concat {

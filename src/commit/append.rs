@@ -13,7 +13,7 @@ use super::{Commit, Destination, Leftover, NodeChange, Resize, Transaction};
 use crate::exec::Monitor;
 use crate::region;
 use crate::store::{Location, Opener};
-use crate::zarr::format::{Attributes, Format, json};
+use crate::zarr::format::{Format, json};
 use crate::zarr::{Document, refresh_consolidated};
 
 /// The names of the append's record and of its staging folder, in the work folder.
@@ -174,23 +174,12 @@ impl Append {
     }
 
     /// Edits the documents as they are stored, so that the rest of each is kept.
-    fn write_documents(&self, NodeChange { path, length, attributes, .. }: &NodeChange) -> Result<()> {
+    fn write_documents(&self, change @ NodeChange { path, attributes, .. }: &NodeChange) -> Result<()> {
         let node = self.store.destination().out.join(path);
         let mut document = Document::read(&node)?.ok_or_else(|| Error::data("it has gone").at(&node))?;
-        let mut all: Attributes = document.attributes();
-        for (key, value) in attributes {
-            match value {
-                Some(value) => all.insert(key.clone(), value.clone()),
-                None => all.shift_remove(key),
-            };
-        }
-        match document.format {
-            _ if attributes.is_empty() => {}
-            Format::V2 => self.put(&node.join(".zattrs"), &json::to_bytes(&all.into()))?,
-            Format::V3 => document.main["attributes"] = all.into(),
-        }
-        if let Some((axis, length)) = *length {
-            document.main["shape"][axis] = length.into();
+        let all = change.apply_to(&mut document);
+        if document.format == Format::V2 && !attributes.is_empty() {
+            self.put(&node.join(".zattrs"), &json::to_bytes(&all.into()))?;
         }
         self.put(&node.join(document.file_name()), &json::to_bytes(&document.main))
     }
@@ -260,6 +249,10 @@ impl Transaction for Append {
     /// [`Self::recover`] has emptied the staging folder, and the record of a stopped append must stay.
     fn clear(&self) -> Result<()> {
         Ok(())
+    }
+
+    fn check_held(&self) -> Result<()> {
+        self.store.check_held()
     }
 
     fn publish(&mut self, commit: &Commit) -> Result<()> {

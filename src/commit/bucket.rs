@@ -50,11 +50,6 @@ impl Bucket {
         }
     }
 
-    /// Fails if another run has taken this one for dead, and has the output now.
-    fn check_lease(&self) -> Result<()> {
-        if self.lease.as_ref().map_or(Ok(true), Lease::is_held)? { Ok(()) } else { Err(self.displaced()) }
-    }
-
     fn displaced(&self) -> Error {
         let why = "while this one was stalled, and may hold objects of both; run the one that is wanted again";
         Error::data(format!("another run took over {} {why} with --overwrite", self.destination.out))
@@ -208,12 +203,17 @@ impl Transaction for Bucket {
     }
 
     fn finish_part(&self, journal: &Journal, done: &Location) -> Result<()> {
-        self.check_lease()?;
+        self.check_held()?;
         journal.flush_synced(done)
     }
 
+    /// Another run may have taken this one for dead, and have the output now.
+    fn check_held(&self) -> Result<()> {
+        if self.lease.as_ref().map_or(Ok(true), Lease::is_held)? { Ok(()) } else { Err(self.displaced()) }
+    }
+
     fn publish(&mut self, commit: &Commit) -> Result<()> {
-        let check = || rayon::join(|| self.check_lease(), || retire(&self.destination.work_dir.join(WITHDRAWN)));
+        let check = || rayon::join(|| self.check_held(), || retire(&self.destination.work_dir.join(WITHDRAWN)));
         let ((held, removed), keys) = rayon::join(check, || self.work_keys(&[WITHDRAWN]));
         held.and(removed)?;
         (commit.finish)()?;

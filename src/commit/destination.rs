@@ -26,12 +26,14 @@ pub(crate) struct Destination {
     pub parents: Vec<ParentGroup>,
     /// Folders between the output and the innermost group, which must become groups for it to be found.
     pub between: Vec<Location>,
+    /// True in an Icechunk repository, which holds only Zarr v3, and where runs meet only in their commits.
+    pub is_versioned: bool,
 }
 
 impl Destination {
     pub(super) fn new(out: Location, work_dir: String) -> Self {
         let work_dir = Location { store: out.store.clone(), key: work_dir };
-        Self { out, work_dir, parents: Vec::new(), between: Vec::new() }
+        Self { out, work_dir, parents: Vec::new(), between: Vec::new(), is_versioned: false }
     }
 
     /// Where the phases of a job leave what later ones read. `job` tells it from other jobs.
@@ -77,7 +79,7 @@ impl Destination {
 
     /// The format that the output's name asks for.
     pub fn output_format(&self) -> &'static Registration {
-        output::registration(&self.out)
+        if self.is_versioned { &output::FOLDER } else { output::registration(&self.out) }
     }
 
     /// The format, set up to write `dataset` here.
@@ -87,7 +89,7 @@ impl Destination {
 
     /// The Zarr version of the group that the output joins.
     pub fn format(&self) -> Option<Format> {
-        self.parents.first().map(|parent| parent.group.format)
+        self.parents.first().map(|parent| parent.group.format).or(self.is_versioned.then_some(Format::V3))
     }
 
     /// The image in whose `labels` the output is.

@@ -292,16 +292,18 @@ impl Transaction for Folder {
         })
     }
 
+    fn check_held(&self) -> Result<()> {
+        let why =
+            || format!("{} was removed during the run, so the output would be incomplete", self.destination.work_dir);
+        if self.is_intact() { Ok(()) } else { Err(Error::data(why())) }
+    }
+
     fn publish(&mut self, commit: &Commit) -> Result<()> {
         let destination = &self.destination;
-        let (out, work_dir) = (&destination.out, &destination.work_dir);
+        let out = &destination.out;
         let sync = |is_wanted: bool| if is_wanted { out.blame(out.store.sync()) } else { Ok(()) };
         let data = (commit.finish)()?;
-        if !self.is_intact() {
-            return Err(Error::data(format!(
-                "{work_dir} was removed during the run, so the output would be incomplete"
-            )));
-        }
+        self.check_held()?;
         let replaces = self.check_free(commit.may_replace)?;
         let in_place =
             commit.identity.inputs.iter().any(|input| PathBuf::from(input.absolute()).starts_with(path(out)));

@@ -8,6 +8,8 @@ mod destination;
 mod earlier;
 mod files;
 mod folder;
+#[cfg(feature = "icechunk")]
+mod icechunk;
 mod identity;
 pub(crate) mod journal;
 mod lease;
@@ -33,6 +35,7 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use self::journal::Journal;
 use crate::exec::Monitor;
+use crate::store::icechunk::RepositoryPath;
 use crate::store::{Location, Opener};
 use crate::zarr::strip_metadata_name;
 
@@ -118,6 +121,9 @@ pub(crate) trait Transaction: Send + Sync {
         journal.flush_synced(done)
     }
 
+    /// Fails if the lock or the work folder has been lost, so that objects may be missing.
+    fn check_held(&self) -> Result<()>;
+
     /// Makes the output appear, and removes the work folder.
     fn publish(&mut self, commit: &Commit) -> Result<()>;
 
@@ -134,9 +140,23 @@ pub(crate) trait Transaction: Send + Sync {
     }
 }
 
-/// The transaction for `OUT` as it was typed. Nothing is written yet.
-pub(crate) fn open(opener: &Opener, out: &Path, append: Option<AppendOptions>) -> Result<Box<dyn Transaction>> {
-    let whole = for_output(opener.output(strip_metadata_name(out))?);
+/// The transaction for `OUT` as it was typed. Nothing is written yet. `is_icechunk` is what `--format` says.
+pub(crate) fn open(
+    opener: &Opener,
+    out: &Path,
+    is_icechunk: Option<bool>,
+    append: Option<AppendOptions>,
+) -> Result<Box<dyn Transaction>> {
+    let out = strip_metadata_name(out);
+    let whole = for_output(opener.output(out)?);
+    let to_create = || RepositoryPath::to_create(out, is_icechunk == Some(true)).filter(|_| is_icechunk != Some(false));
+    let found = RepositoryPath::find(&opener.of_output(), out, false);
+    if let Some(path) = found.or_else(to_create) {
+        #[cfg(feature = "icechunk")]
+        return Ok(Box::new(icechunk::IcechunkCommit::open(opener, &path, append.is_some())?));
+        #[cfg(not(feature = "icechunk"))]
+        return crate::store::icechunk::lacking(&path);
+    }
     match append {
         Some(options) => append::Append::or_create(whole, opener, options),
         None => Ok(whole),

@@ -16,7 +16,12 @@ pub(crate) struct ParentLocks(Vec<Box<dyn Transaction>>);
 impl ParentLocks {
     pub fn take(destination: &Destination, monitor: &Monitor) -> Result<Self> {
         let mut locks = Self::default();
-        for group in destination.parents.iter().filter_map(|parent| as_output(&parent.location)) {
+        for group in destination
+            .parents
+            .iter()
+            .filter(|_| !destination.is_versioned)
+            .filter_map(|parent| as_output(&parent.location))
+        {
             let mut transaction = for_output(group);
             transaction.lock_for_member(monitor)?;
             locks.0.push(transaction);

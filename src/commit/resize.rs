@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use crate::store::Location;
-use crate::zarr::format::ArrayMeta;
+use crate::zarr::Document;
+use crate::zarr::format::{ArrayMeta, Attributes, Format};
 
 pub(crate) struct Resize {
     /// The store's location, for messages.
@@ -40,4 +41,24 @@ pub(crate) struct NodeChange {
     pub tail: Option<(Arc<ArrayMeta>, usize, u64)>,
     /// The attributes to set, and with `None` to remove.
     pub attributes: Vec<(String, Option<serde_json::Value>)>,
+}
+
+impl NodeChange {
+    /// Edits the node's main document, and returns its attributes, which Zarr v2 stores apart.
+    pub(super) fn apply_to(&self, document: &mut Document) -> Attributes {
+        let mut all = document.attributes();
+        for (key, value) in &self.attributes {
+            match value {
+                Some(value) => all.insert(key.clone(), value.clone()),
+                None => all.shift_remove(key),
+            };
+        }
+        if document.format == Format::V3 && !self.attributes.is_empty() {
+            document.main["attributes"] = all.clone().into();
+        }
+        if let Some((axis, length)) = self.length {
+            document.main["shape"][axis] = length.into();
+        }
+        all
+    }
 }

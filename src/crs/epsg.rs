@@ -73,3 +73,13 @@ pub(super) fn usual_code(code: u32) -> u32 {
         _ => code,
     }
 }
+
+/// Whether EPSG lists the latitude or the northing of this CRS first.
+pub(crate) fn is_northing_first(code: u32) -> bool {
+    let first_axis = |wkt: String| {
+        let (_, axis) = wkt.rsplit_once("PROJECTION[").map_or(&wkt[..], |(_, own)| own).split_once("AXIS[")?;
+        let axis = axis.split(']').next()?;
+        Some(axis.contains("Northing") || (axis.ends_with("NORTH") && !axis.contains("Easting")))
+    };
+    wkt_of_code(code).and_then(first_axis).unwrap_or(false)
+}

@@ -28,7 +28,7 @@ use std::fmt;
 use zarr_convert_kernels::error::printable;
 
 pub(crate) use self::earth::{Earth, Ellipsoid, meridian_named};
-pub(crate) use self::epsg::{wkt_of_code, wkt_of_text};
+pub(crate) use self::epsg::{is_northing_first, wkt_of_code, wkt_of_text};
 pub(crate) use self::geo_keys::{GeoKeyTags, geo_keys};
 pub(crate) use self::methods::{Method, Term};
 pub(crate) use self::proj_string::wkt_of_proj_string;

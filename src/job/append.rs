@@ -131,7 +131,7 @@ impl AppendPair {
             return Err(Error::usage("--append needs an OUT"));
         };
         let mut store =
-            source::open(&mut open.context.sources, &job.opener.of_output(), path, None, OpenOptions::PLAIN, None)?;
+            source::open(&mut open.context.sources, &job.opener.of_output(), path, None, &OpenOptions::PLAIN, None)?;
         if let Some(error) = store.unreadable.values().next() {
             return Err(error.clone());
         }

@@ -76,7 +76,7 @@ struct Driver<'a> {
 impl<'a> Driver<'a> {
     fn new(job: &'a Job, monitor: &'a Monitor) -> Result<Self> {
         let options = |dimension| AppendOptions { dimension, temp_dir: job.temp_dir.clone(), fsync: job.safety.fsync };
-        let open = |out| commit::open(&job.opener, out, job.append.clone().map(options));
+        let open = |out| commit::open(&job.opener, out, job.is_icechunk, job.append.clone().map(options));
         let transaction = job.output.as_deref().map(open).transpose()?;
         Ok(Self { job, monitor, transaction, parent_locks: ParentLocks::default(), safety: job.safety, phases: None })
     }

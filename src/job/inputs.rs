@@ -14,7 +14,7 @@ use crate::ops::concat::{Concat, Open, VARIABLE_FIELD};
 use crate::ops::regrid::Regrid;
 use crate::ops::{Context, Operation};
 use crate::source::pattern::{FieldValue, Match, Pattern};
-use crate::source::{self, Headers, OpenOptions, Surroundings, stac};
+use crate::source::{self, Headers, OpenOptions, Surroundings, grib, stac};
 use crate::store::{Location, Opener, without_secrets};
 
 /// Fewer files than this are opened by every part.
@@ -33,8 +33,6 @@ pub(crate) struct Opening<'a> {
     pub options: OpenOptions,
     pub concat: &'a Concat,
     pub regrid: Option<&'a Regrid>,
-    /// The prefixes outside its own folder to which a document may lead.
-    pub follow: &'a [String],
     pub operations: &'a Arc<[Box<dyn Operation>]>,
     /// The output, if it is a store. No pattern matches it, and no link of an input may lead into it.
     pub out: Option<&'a Location>,
@@ -81,12 +79,12 @@ impl Opening<'_> {
                     let progress = |done| index.iter().try_for_each(|index| index.load_from(done, total));
                     self.join(context, &fields, matches, headers, progress)?
                 }
-                false => source::open(
+                false => source::open_together(
                     &mut context.sources,
                     self.opener,
-                    &matches[0].path,
+                    (&matches[0].path, &matches[0].companions),
                     self.replaced(),
-                    self.options,
+                    &self.options,
                     None,
                 )?,
             };
@@ -133,10 +131,13 @@ impl Opening<'_> {
             let pattern = Pattern::parse(path)?;
             let (mut fields, mut matches) = match &pattern {
                 Some(pattern) => (pattern.fields.clone(), self.without_output(pattern.expand(self.opener)?, path)?),
-                None => (Vec::new(), vec![Match { path: path.clone(), values: Vec::new(), asset: None }]),
+                None => (Vec::new(), vec![Match::of(path.clone())]),
             };
-            if fields.is_empty() && matches.iter().all(|found| stac::is_document(&found.path)) {
-                let assets = matches.par_iter().map(|found| stac::read(self.opener, &found.path, self.follow));
+            if fields.is_empty()
+                && matches.iter().all(|found| stac::is_document(&found.path))
+                && !stac::holds_references(self.opener, &matches[0].path)?
+            {
+                let assets = matches.par_iter().map(|found| stac::read(self.opener, &found.path));
                 matches = assets.collect::<Result<Vec<_>>>()?.concat();
                 fields = stac::FIELDS.map(str::to_owned).into();
             }
@@ -165,7 +166,28 @@ impl Opening<'_> {
                 })),
             }
         }
-        Ok(batches)
+        Ok(batches.into_iter().map(|batch| self.with_grib_as_one(batch)).collect())
+    }
+
+    /// Makes one input of GRIB files that are joined along a dimension of their own, so that each field finds its place.
+    fn with_grib_as_one(&self, batch: Batch) -> Batch {
+        let is_own = self.concat.dimension.as_deref().is_some_and(|name| grib::JOINED_DIMENSIONS.contains(&name));
+        if !is_own
+            || !batch.is_joined
+            || !batch.fields.is_empty()
+            || self.regrid.is_some_and(|flags| flags.merge.is_some())
+        {
+            return batch;
+        }
+        let mut paths =
+            batch.matches.iter().map(|found| &found.path).filter(|path| !grib::is_index_name(&path.to_string_lossy()));
+        match paths.next().filter(|first| source::is_grib(self.opener, first)) {
+            Some(first) => {
+                let matches = vec![Match { companions: paths.cloned().collect(), ..Match::of(first.clone()) }];
+                Batch { matches, is_joined: false, ..batch }
+            }
+            None => batch,
+        }
     }
 
     /// Drops the output from the matches: a second run of `'*.zarr' all.zarr` must not read the first one's result.
@@ -216,22 +238,35 @@ impl Opening<'_> {
         headers: Option<Arc<Headers>>,
         is_joined: bool,
     ) -> Open {
-        let assets = matches.into_iter().filter_map(|found| Some((found.path.clone(), found.asset.clone()?)));
-        let assets = HashMap::<_, _>::from_iter(assets);
+        let is_more_than_path = |found: &&Match| found.asset.is_some() || !found.companions.is_empty();
+        let known = HashMap::<_, _>::from_iter(
+            matches.into_iter().filter(is_more_than_path).map(|found| (found.path.clone(), found.clone())),
+        );
         let (opener, operations, replaced) = (self.opener.clone(), self.operations.clone(), self.replaced());
         let (options, out) = (
-            OpenOptions { surroundings: Surroundings::Coordinates, names_axes: self.concat.names_axes, ..self.options },
+            OpenOptions {
+                surroundings: Surroundings::Coordinates,
+                names_axes: self.concat.names_axes,
+                ..self.options.clone()
+            },
             self.out.cloned().filter(|_| is_joined),
         );
         Arc::new(move |path| {
             let mut context = Context::default();
-            let mut dataset =
-                source::open(&mut context.sources, &opener, path, replaced.clone(), options, headers.as_ref())?;
+            let paths = (path, known.get(path).map_or(&[][..], |found| &found.companions));
+            let mut dataset = source::open_together(
+                &mut context.sources,
+                &opener,
+                paths,
+                replaced.clone(),
+                &options,
+                headers.as_ref(),
+            )?;
             if let Some(out) = out.as_ref().filter(|out| dataset.location.is_within(out)) {
                 let why = "is among the inputs that are joined; to add to a store, use --append";
                 return Err(Error::usage(format!("the output {out} {why}")));
             }
-            if let Some(asset) = assets.get(path) {
+            if let Some(asset) = known.get(path).and_then(|found| found.asset.as_ref()) {
                 dataset = asset.describe(dataset)?;
             }
             let dataset = operations

@@ -42,8 +42,8 @@ pub struct Job {
     pub(crate) concat: Concat,
     /// Set if the inputs are put on another grid.
     pub(crate) regrid: Option<Regrid>,
-    /// The prefixes of `--follow`.
-    pub(crate) follow: Vec<String>,
+    /// Whether `--format` asks for Icechunk, if it is given.
+    pub(crate) is_icechunk: Option<bool>,
     /// The dimension or coordinate of `--append`.
     pub(crate) append: Option<String>,
     /// How appended values are cast.

@@ -59,10 +59,9 @@ pub(super) fn opening<'a>(job: &'a Job, destination: Option<&'a Destination>, mo
         destination.filter(|_| job.share.of_phase().is_some()).map(|destination| destination.phase_folder("index"));
     Opening {
         opener: &job.opener,
-        options: OpenOptions { surroundings, ..job.opening },
+        options: OpenOptions { surroundings, ..job.opening.clone() },
         concat: &job.concat,
         regrid: job.regrid.as_ref(),
-        follow: &job.follow,
         operations: &job.operations,
         out: destination.map(|destination| &destination.out),
         // An output that cannot be opened has been refused by now.

@@ -80,7 +80,7 @@ impl Opening<'_> {
         }
         let (mut context, options) =
             (Context::default(), OpenOptions { surroundings: Surroundings::Coordinates, ..OpenOptions::PLAIN });
-        let dataset = source::open(&mut context.sources, self.opener, path, None, options, None)
+        let dataset = source::open(&mut context.sources, self.opener, path, None, &options, None)
             .map_err(|error| error.at("--like"))?;
         CorrectTransforms { is_copy: false }.before_joining(&mut context, dataset).map(|dataset| (context, dataset))
     }

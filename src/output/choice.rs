@@ -9,6 +9,7 @@ use crate::store::{is_url, without_secrets};
 
 /// The name of Zarr in `--format`.
 const ZARR: &str = "zarr";
+pub(crate) const ICECHUNK: &str = "icechunk";
 /// The endings of formats that are not written, which a Zarr folder would be mistaken for.
 #[rustfmt::skip]
 const OTHER_ENDINGS: &[&str] = &[
@@ -21,7 +22,11 @@ const OTHER_ENDINGS: &[&str] = &[
 
 /// The values of `--format`.
 pub(crate) fn format_names() -> Vec<&'static str> {
-    [ZARR].into_iter().chain(FILE_FORMATS.iter().map(|format| format.flag)).filter(|flag| !flag.is_empty()).collect()
+    [ZARR, ICECHUNK]
+        .into_iter()
+        .chain(FILE_FORMATS.iter().map(|format| format.flag))
+        .filter(|flag| !flag.is_empty())
+        .collect()
 }
 
 /// The format of one file that is asked for. `None` is Zarr, or JSON if there is no `out`.

@@ -23,11 +23,11 @@ use zarr_convert_kernels::error::Result;
 use zarr_convert_kernels::kernel::Tally;
 
 pub(crate) use self::array::{ArrayLayout, ArrayMemory, BlockSink, BlockTools, ObjectSink, OutputArray, WriteMode};
-pub(crate) use self::choice::{file_format, format_names};
+pub(crate) use self::choice::{ICECHUNK, file_format, format_names};
 pub(crate) use self::file::{FileFlags, FileName, FileOptions, FilePlace, FileRegistration, Files, NamePattern};
 pub(crate) use self::layout::{Layout, Sizing, listed};
 pub(crate) use self::read_back::ReadBack;
-pub(crate) use self::zarr::ZarrArray;
+pub(crate) use self::zarr::{FOLDER, ZarrArray};
 use crate::dataset::{Dataset, Variable};
 use crate::region::Coords;
 use crate::source::ChunkSource;

@@ -3,27 +3,34 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rayon::prelude::*;
 use zarr_convert_kernels::error::{Error, Result, guarded};
+use zarr_convert_kernels::kernel::Buffer;
 
 use super::file::{FileTree, InputFile};
-use super::{Headers, Sources, hdf5, netcdf3, npy, tiff, zarr};
+use super::grib::{self, GribOptions};
+use super::{Headers, Sources, hdf5, jpeg2000, netcdf3, npy, tiff, together, zarr};
 use crate::conventions::imply_default_fills;
 use crate::dataset::Dataset;
-use crate::store::{Location, Opener, Probe, ancestors, relative};
+use crate::store::icechunk::{self, RepositoryPath};
+use crate::store::{Location, Opener, Probe, ancestors, kerchunk, relative, without_secrets};
 use crate::zarr::{Document, strip_metadata_name};
 
 /// In a bucket, a name with one of these ends is tried as a file before it is tried as Zarr, which saves requests.
-const USUAL_ENDS: [&str; 10] = [".nc", ".nc4", ".cdf", ".h5", ".hdf5", ".he5", ".tif", ".tiff", ".btf", ".npy"];
+#[rustfmt::skip]
+const USUAL_ENDS: [&str; 19] = [
+    ".nc", ".nc4", ".cdf", ".h5", ".hdf5", ".he5", ".tif", ".tiff", ".btf", ".npy", ".grib", ".grib2", ".grb", ".grb2",
+    ".jp2", ".j2k", ".json", ".gz", ".bz2",
+];
+/// Inputs with these ends are not asked whether they are GRIB before they are joined.
+const NEVER_GRIB: [&str; 9] = [".zarr", ".zip", ".nc", ".nc4", ".h5", ".hdf5", ".tif", ".tiff", ".npy"];
+const MOST_REFERENCE_BYTES: u64 = 4 << 30;
 
 /// Formats that are not read: their first bytes, their names, and a command that converts them.
-const OTHER_FORMATS: [(&[u8], &str, &str); 7] = [
-    (b"GRIB", "GRIB", "cdo -f nc4 copy"),
+const OTHER_FORMATS: [(&[u8], &str, &str); 3] = [
     (b"\x0e\x03\x13\x01", "HDF4", "h4toh5"),
     (b"ZISRAWFILE", "CZI", "bioformats2raw"),
     (b"\xda\xce\xbe\x0a", "ND2", "bioformats2raw"),
-    (b"\0\0\0\x0cjP  ", "JPEG 2000", "gdal_translate"),
-    (b"\xff\x4f\xff\x51", "JPEG 2000", "gdal_translate"),
-    (b"\x1f\x8b", "gzip", "gunzip"),
 ];
 
 /// How much to read of the group around an array that is given alone. Each step costs requests.
@@ -36,7 +43,7 @@ pub(crate) enum Surroundings {
     Coordinates,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) struct OpenOptions {
     pub surroundings: Surroundings,
     /// True under `--codec keep`.
@@ -47,6 +54,7 @@ pub(crate) struct OpenOptions {
     pub names_axes: bool,
     /// True under `--allow-gaps`.
     pub allows_gaps: bool,
+    pub grib: GribOptions,
 }
 
 impl OpenOptions {
@@ -57,21 +65,21 @@ impl OpenOptions {
         has_declared_crs: false,
         names_axes: false,
         allows_gaps: false,
+        grib: GribOptions::PLAIN,
     };
 }
 
-/// Opens the input at `path` as a dataset. `replaced` is the folder that the run will replace, into which no link of
-/// the input may lead.
-pub(crate) fn open(
-    sources: &mut Sources,
-    opener: &Opener,
-    path: &Path,
-    replaced: Option<PathBuf>,
-    options: OpenOptions,
-    headers: Option<&Arc<Headers>>,
-) -> Result<Dataset> {
+/// What is at an input's path.
+enum Found {
+    Zarr(Location, Box<Document>),
+    /// A file, and the path that follows its name.
+    File(Arc<InputFile>, String),
+    /// Neither, with the first refusal of a server, which may refuse every name that is missing.
+    Nothing(Location, Option<Error>),
+}
+
+fn find(opener: &Opener, path: &Path, replaced: Option<PathBuf>, headers: Option<&Arc<Headers>>) -> Result<Found> {
     let location = opener.input(strip_metadata_name(path), replaced.clone())?;
-    // A server may refuse every name that is missing, so the first refusal counts only if nothing is found.
     let (mut found, mut refusal) = (None, None);
     if location.path().is_some() {
         // Rebuilding a path from its components drops a trailing slash.
@@ -92,41 +100,128 @@ pub(crate) fn open(
     }
     if found.is_none() {
         match Document::probe(&location)? {
-            Probe::Found(top) => {
-                let attributes_warning = top.attributes_warning(&location);
-                let mut dataset = match top.is_array {
-                    true => zarr::open_array(sources, location, &top, options.surroundings)?,
-                    false => zarr::open_group(sources, location, top)?,
-                };
-                dataset.warnings.extend(attributes_warning);
-                return Ok(dataset);
-            }
+            Probe::Found(top) => return Ok(Found::Zarr(location, Box::new(top))),
             Probe::Refused(error) => drop(refusal.get_or_insert(error)),
             Probe::Absent => {}
         }
+        // NCEP's files have no ending, as in `gfs.t00z.pgrb2.0p25.f003`.
+        let is_likely = |key: &str| key == location.key || crate::store::split(key).1.contains("grb");
         if location.path().is_none() {
-            found = find_file(&location, headers, |key| key == location.key, &mut refusal)?;
+            found = find_file(&location, headers, is_likely, &mut refusal)?;
         }
     }
-    match found {
-        Some((file, inside)) => {
-            let (format, tree) = file.location.blame(read_file(&file, options))?;
-            let mut dataset = tree.dataset(sources, &file, &inside, options.keeps_codecs)?;
-            if format.starts_with("NetCDF") {
-                imply_default_fills(&mut dataset);
-            }
-            Ok(Dataset { file_format: Some(format), ..dataset })
-        }
-        None if location.path().is_some_and(|path| !path.exists()) => Err(Error::data("not found").at(location)),
-        None => {
-            let why = "not a Zarr array or group: it has no zarr.json, .zarray or .zgroup";
-            let advice = format!(
-                "to join the files in a folder, give a pattern, as in: '{}' --concat time",
-                location.join("*.nc")
-            );
-            Err(refusal.unwrap_or_else(|| Error::data(format!("{why}\n{advice}")).at(location)))
-        }
+    Ok(match found {
+        Some((file, inside)) => Found::File(file.location.clone().blame(file.expanded(opener))?, inside),
+        None => Found::Nothing(location, refusal),
+    })
+}
+
+/// Opens the input at `path` as a dataset. `replaced` is the folder that the run will replace, into which no link of
+/// the input may lead.
+pub(crate) fn open(
+    sources: &mut Sources,
+    opener: &Opener,
+    path: &Path,
+    replaced: Option<PathBuf>,
+    options: &OpenOptions,
+    headers: Option<&Arc<Headers>>,
+) -> Result<Dataset> {
+    let (location, refusal) = match find(opener, path, replaced.clone(), headers)? {
+        Found::Zarr(location, top) => return open_zarr(sources, location, *top, options),
+        Found::File(file, inside) => return open_file(sources, opener, &file, &inside, options),
+        Found::Nothing(location, refusal) => (location, refusal),
+    };
+    if let Some(repository) = RepositoryPath::find(opener, strip_metadata_name(path), true) {
+        return open_node(sources, icechunk::open(opener, &repository)?, options);
     }
+    if location.path().is_some_and(|path| !path.exists()) {
+        return Err(Error::data("not found").at(location));
+    }
+    if let Ok((paths, warning)) = together::in_folder(&location, path)
+        && let [first, others @ ..] = &paths[..]
+    {
+        let mut dataset = open_together(sources, opener, (first, others), replaced, options, None)?;
+        dataset.warnings.extend(warning);
+        return Ok(dataset);
+    }
+    let why = "not a Zarr array or group: it has no zarr.json, .zarray or .zgroup";
+    let advice =
+        format!("to join the files in a folder, give a pattern, as in: '{}' --concat time", location.join("*.nc"));
+    Err(refusal.unwrap_or_else(|| Error::data(format!("{why}\n{advice}")).at(location)))
+}
+
+/// Whether the input at `path` is a GRIB file, or a variable of one.
+pub(crate) fn is_grib(opener: &Opener, path: &Path) -> bool {
+    let has_end = |own: &Path| NEVER_GRIB.iter().any(|end| own.to_string_lossy().to_lowercase().ends_with(end));
+    let is_found =
+        || matches!(find(opener, path, None, None), Ok(Found::File(file, _)) if grib::is_grib(&file).unwrap_or(false));
+    !path.ancestors().take(2).any(has_end) && is_found()
+}
+
+/// As [`open`], for an input that may have further GRIB files.
+pub(crate) fn open_together(
+    sources: &mut Sources,
+    opener: &Opener,
+    (first, others): (&Path, &[PathBuf]),
+    replaced: Option<PathBuf>,
+    options: &OpenOptions,
+    headers: Option<&Arc<Headers>>,
+) -> Result<Dataset> {
+    if others.is_empty() {
+        return open(sources, opener, first, replaced, options, headers);
+    }
+    let paths = Vec::from_iter([first].into_iter().chain(others.iter().map(PathBuf::as_path)));
+    let file_at = |path: &&Path| match find(opener, path, replaced.clone(), None)? {
+        Found::File(file, inside) if file.location.blame(grib::is_grib(&file))? => {
+            file.release();
+            Ok((file, inside))
+        }
+        Found::Nothing(location, refusal) => Err(refusal.unwrap_or_else(|| Error::data("not found").at(location))),
+        _ => Err(Error::data("it is not GRIB, and GRIB is joined only with its like")
+            .at(without_secrets(&path.to_string_lossy()))),
+    };
+    let (files, insides): (Vec<_>, Vec<_>) = paths.par_iter().map(file_at).collect::<Result<_>>()?;
+    if insides.iter().any(|inside| *inside != insides[0]) {
+        return Err(Error::usage("GRIB files that are joined need the same variable after their names; use --var"));
+    }
+    let tree = grib::read(&files, &insides[0], &options.grib)?;
+    Ok(Dataset { file_format: Some("GRIB"), ..tree.dataset(sources, &files[0], &insides[0], options.keeps_codecs)? })
+}
+
+fn open_zarr(sources: &mut Sources, location: Location, top: Document, options: &OpenOptions) -> Result<Dataset> {
+    let attributes_warning = top.attributes_warning(&location);
+    let mut dataset = match top.is_array {
+        true => zarr::open_array(sources, location, &top, options.surroundings)?,
+        false => zarr::open_group(sources, location, top)?,
+    };
+    dataset.warnings.extend(attributes_warning);
+    Ok(dataset)
+}
+
+/// Opens a node of a store of references.
+fn open_node(sources: &mut Sources, location: Location, options: &OpenOptions) -> Result<Dataset> {
+    let top = Document::read(&location)?.ok_or_else(|| Error::data("there is no array or group here").at(&location))?;
+    open_zarr(sources, location, top, options)
+}
+
+fn open_file(
+    sources: &mut Sources,
+    opener: &Opener,
+    file: &Arc<InputFile>,
+    inside: &str,
+    options: &OpenOptions,
+) -> Result<Dataset> {
+    let location = &file.location;
+    let (format, tree) = match location.blame(guarded(|| read_file(opener, file, options)))? {
+        Content::Tree(format, tree) => (format, *tree),
+        Content::Grib => ("GRIB", grib::read(std::slice::from_ref(file), inside, &options.grib)?),
+        Content::Store(root) => return open_node(sources, root.join(inside), options),
+    };
+    let mut dataset = tree.dataset(sources, file, inside, options.keeps_codecs)?;
+    if format.starts_with("NetCDF") {
+        imply_default_fills(&mut dataset);
+    }
+    Ok(Dataset { file_format: Some(format), ..dataset })
 }
 
 /// In a store without folders: the file at or above `location` whose key `is_likely`, and the path within it.
@@ -139,7 +234,7 @@ fn find_file(
     for key in ancestors(&location.key).filter(|key| !key.is_empty() && is_likely(key)) {
         match InputFile::probe(Location { store: location.store.clone(), key: key.to_owned() }, headers)? {
             // A web server may answer for a folder with a page that lists it.
-            Probe::Found(file) if !file.location.blame(file.header(0, 1))?.starts_with(b"<") => {
+            Probe::Found(file) if !file.location.blame(file.start())?.starts_with(b"<") => {
                 return Ok(Some((file, relative(&location.key, key).unwrap_or("").to_owned())));
             }
             Probe::Refused(error) => drop(refusal.get_or_insert(error)),
@@ -149,19 +244,40 @@ fn find_file(
     Ok(None)
 }
 
-/// Recognises a file by its first bytes, and reads its tree. Also returns the format's name.
-pub(super) fn read_file(file: &Arc<InputFile>, options: OpenOptions) -> Result<(&'static str, FileTree)> {
-    let start = file.header(0, file.size.min(16))?;
-    guarded(|| match &start[..] {
-        [b'C', b'D', b'F', 1 | 2 | 5, ..] => Ok(("NetCDF-3", netcdf3::read(file)?)),
-        [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..] => Ok(("TIFF", tiff::read(file, options)?)),
-        _ if start.starts_with(npy::MAGIC) => Ok((".npy", npy::read(file)?)),
-        _ if hdf5::is_hdf5(file)? => hdf5::read(file),
-        _ => Err(Error::data(match OTHER_FORMATS.iter().find(|(magic, ..)| start.starts_with(magic)) {
-            Some((_, name, tool)) => {
-                format!("this is a {name} file, which is not read; `{tool}` converts it to a format that is")
-            }
-            None => "not Zarr, NetCDF, HDF5, TIFF or .npy".to_owned(),
-        })),
-    })
+enum Content {
+    /// A format's name, and the file's tree.
+    Tree(&'static str, Box<FileTree>),
+    /// Messages, which may be sorted with those of other files.
+    Grib,
+    /// References that describe a Zarr store.
+    Store(Location),
+}
+
+/// Recognises a file by its first bytes, and reads what describes its arrays.
+fn read_file(opener: &Opener, file: &Arc<InputFile>, options: &OpenOptions) -> Result<Content> {
+    let start = file.start()?;
+    let (format, tree) = match &start[..] {
+        [b'C', b'D', b'F', 1 | 2 | 5, ..] => ("NetCDF-3", netcdf3::read(file)?),
+        [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..] => ("TIFF", tiff::read(file, options, false)?),
+        _ if start.starts_with(npy::MAGIC) => (".npy", npy::read(file)?),
+        _ if jpeg2000::is_jpeg2000(&start) => ("JPEG 2000", jpeg2000::read(file, options)?),
+        _ if !start.starts_with(hdf5::MAGIC) && grib::is_grib(file)? => return Ok(Content::Grib),
+        _ if hdf5::is_hdf5(file)? => hdf5::read(opener, file)?,
+        _ if file.size <= MOST_REFERENCE_BYTES
+            && kerchunk::is_kerchunk(&file.header(0, file.size.min(kerchunk::TELLING_BYTES))?) =>
+        {
+            let mut bytes = Buffer::default();
+            file.read(0, file.size, &mut bytes)?;
+            return kerchunk::open(opener, &file.location, &bytes).map(Content::Store);
+        }
+        _ => {
+            return Err(Error::data(match OTHER_FORMATS.iter().find(|(magic, ..)| start.starts_with(magic)) {
+                Some((_, name, tool)) => {
+                    format!("this is a {name} file, which is not read; `{tool}` converts it to a format that is")
+                }
+                None => "not Zarr, NetCDF, HDF5, GRIB, TIFF, JPEG 2000, kerchunk's references or .npy".to_owned(),
+            }));
+        }
+    };
+    Ok(Content::Tree(format, Box::new(tree)))
 }

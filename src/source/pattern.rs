@@ -32,6 +32,14 @@ pub(crate) struct Match {
     pub values: Vec<FieldValue>,
     /// What a STAC item says of the input, if it is an asset.
     pub asset: Option<Arc<Asset>>,
+    /// Further GRIB files, which are one input with the first.
+    pub companions: Arc<[PathBuf]>,
+}
+
+impl Match {
+    pub fn of(path: PathBuf) -> Self {
+        Self { path, values: Vec::new(), asset: None, companions: Arc::default() }
+    }
 }
 
 /// A field's place, and the letter of its part of a date.
@@ -168,11 +176,11 @@ impl Pattern {
         let mut matches = Vec::new();
         for (path, texts) in found {
             let values = (0..self.fields.len()).map(|field| self.value(field, &texts)).collect::<Result<Option<_>>>();
-            matches.extend(values.map_err(|error| error.at(without_secrets(&path)))?.map(|values| Match {
-                path: (path + &self.query).into(),
-                values,
-                asset: None,
-            }));
+            matches.extend(
+                values
+                    .map_err(|error| error.at(without_secrets(&path)))?
+                    .map(|values| Match { values, ..Match::of((path + &self.query).into()) }),
+            );
         }
         if matches.is_empty() { Err(Error::data("nothing matches this pattern").at(&self.typed)) } else { Ok(matches) }
     }

@@ -1,18 +1,17 @@
 //! A STAC Item or ItemCollection as a list of inputs: one for each asset of each item.
 
 use std::collections::HashMap;
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::Value;
-use url::Url;
 use zarr_convert_kernels::dtype::{Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result, printable};
 
 use super::pattern::{FieldValue, Match};
 use crate::conventions::{self, cf};
 use crate::dataset::{Dataset, Markers, Units};
-use crate::store::{Opener, is_url, without_secrets};
+use crate::store::{Links, Opener, is_url, kerchunk};
 use crate::time::calendar::Calendar;
 use crate::time::dates::{self, DAY, Instant};
 use crate::zarr::format::Attributes;
@@ -44,8 +43,14 @@ pub(crate) fn is_document(path: &Path) -> bool {
     [".json", ".geojson"].iter().any(|end| name.ends_with(end)) && strip_metadata_name(path) == path && !path.is_dir()
 }
 
-/// The assets of the document at `path`. `follow` has the prefixes outside its folder to which it may lead.
-pub(crate) fn read(opener: &Opener, path: &Path, follow: &[String]) -> Result<Vec<Match>> {
+/// Whether the JSON document at `path` is kerchunk's, and so no STAC.
+pub(crate) fn holds_references(opener: &Opener, path: &Path) -> Result<bool> {
+    let Some(file) = super::InputFile::open(opener.input(path, None)?)? else { return Ok(false) };
+    Ok(kerchunk::is_kerchunk(&file.location.blame(file.header(0, file.size.min(kerchunk::TELLING_BYTES)))?))
+}
+
+/// The assets of the document at `path`.
+pub(crate) fn read(opener: &Opener, path: &Path) -> Result<Vec<Match>> {
     let location = opener.input(path, None)?;
     let matches = || {
         let bytes = location.get(MOST_BYTES)?.ok_or_else(|| Error::data("not found"))?;
@@ -54,9 +59,9 @@ pub(crate) fn read(opener: &Opener, path: &Path, follow: &[String]) -> Result<Ve
         let items = match (document["type"].as_str(), &document["features"], &document) {
             (Some("Feature"), ..) if document["assets"].is_object() => std::slice::from_ref(&document),
             (Some("FeatureCollection"), Value::Array(items), _) | (None, _, Value::Array(items)) => items,
-            _ => return Err(Error::data("this JSON is not a STAC Item or ItemCollection")),
+            _ => return Err(Error::data("this JSON is not a STAC Item or ItemCollection, nor kerchunk's references")),
         };
-        let (links, mut matches) = (Links::new(path, follow)?, Vec::new());
+        let (links, mut matches) = (Links::beside(opener, &location)?, Vec::new());
         for (number, item) in items.iter().enumerate() {
             let name = item["id"].as_str().map_or(number.to_string(), |id| format!("{:?}", printable(id).to_string()));
             add_assets(item, &links, &mut matches).map_err(|error| error.at(format!("item {name}")))?;
@@ -96,7 +101,11 @@ fn add_assets(item: &Value, links: &Links, matches: &mut Vec<Match>) -> Result<(
             bands.iter_mut().filter(|band| band[1] == -0.1).for_each(|band| band[1] = Value::Null);
         }
         let values = vec![FieldValue::Text(name.clone()), FieldValue::Date(time)];
-        matches.push(Match { path, values, asset: Some(Arc::new(Asset { refusal, longitude, flags, bands })) });
+        matches.push(Match {
+            values,
+            asset: Some(Arc::new(Asset { refusal, longitude, flags, bands })),
+            ..Match::of(path)
+        });
     }
     Ok(())
 }
@@ -208,81 +217,5 @@ impl Asset {
             conventions::edit(variable, |own| own.extend(self.flags.clone().into_iter().filter(|_| !has_flags)));
         }
         Ok(dataset)
-    }
-}
-
-/// Where a document may lead: into its own folder, and under each prefix of `--follow`.
-struct Links {
-    folder: Url,
-    allowed: Vec<Url>,
-}
-
-/// A path or a URL as a URL, with no `..` and on a disk no link left in it.
-fn normal(text: &Path) -> Option<Url> {
-    if is_url(text) {
-        let url = Url::parse(text.to_str()?).ok()?;
-        return if url.scheme() == "file" { normal(&url.to_file_path().ok()?) } else { Some(url) };
-    }
-    let whole = std::path::absolute(text).ok()?;
-    let (real, rest) =
-        whole.ancestors().find_map(|above| Some((above.canonicalize().ok()?, whole.strip_prefix(above).ok()?)))?;
-    rest.components().all(|part| matches!(part, Component::Normal(_))).then_some(())?;
-    Url::from_file_path(real.join(rest).components().as_path()).ok()
-}
-
-fn shown(url: &Url) -> String {
-    url.to_file_path()
-        .ok()
-        .filter(|_| url.scheme() == "file")
-        .map_or(url.to_string(), |path| path.display().to_string())
-}
-
-impl Links {
-    fn new(document: &Path, follow: &[String]) -> Result<Self> {
-        let folder = match is_url(document) {
-            true => normal(document).and_then(|url| url.join(".").ok()),
-            false => normal(&Path::new(".").join(document).with_file_name(""))
-                .and_then(|url| Url::parse(&format!("{}/", url.as_str().trim_end_matches('/'))).ok()),
-        };
-        let folder = folder.ok_or_else(|| Error::data("its folder cannot be found"))?;
-        let prefix = |text: &String| {
-            normal(Path::new(text.trim()))
-                .ok_or_else(|| Error::usage("--follow takes a folder, or the start of a URL such as s3://bucket/"))
-        };
-        Ok(Self { allowed: follow.iter().map(prefix).chain([Ok(folder.clone())]).collect::<Result<_>>()?, folder })
-    }
-
-    /// The path or URL that `href` stands for, and the error for using it, if that is not allowed.
-    fn resolve(&self, href: &str) -> (PathBuf, Option<Error>) {
-        let target = match self.folder.to_file_path() {
-            Ok(folder) if self.folder.scheme() == "file" && !is_url(Path::new(href)) => normal(&folder.join(href)),
-            _ => self.folder.join(href).ok().and_then(|url| normal(Path::new(url.as_str()))),
-        };
-        let Some(target) = target else {
-            let why = format!("the href {:?} leads nowhere", printable(&without_secrets(href)).to_string());
-            return (PathBuf::from(href), Some(Error::data(why)));
-        };
-        // An encoded slash or dot would be decoded only after this check.
-        let path = percent_encoding::percent_decode_str(target.path()).decode_utf8_lossy();
-        let is_under = |prefix: &Url| {
-            let start = percent_encoding::percent_decode_str(prefix.path()).decode_utf8_lossy();
-            let rest = path.strip_prefix(start.trim_end_matches('/'));
-            (prefix.scheme(), prefix.host(), prefix.port()) == (target.scheme(), target.host(), target.port())
-                && rest.is_some_and(|rest| {
-                    (rest.is_empty() || rest.starts_with('/')) && rest.split('/').all(|part| part != "..")
-                })
-        };
-        let refusal = (!self.allowed.iter().any(is_under)).then(|| {
-            let prefix = target.join(if target.scheme() == "file" { "." } else { "/" }).unwrap_or(target.clone());
-            let [asset, prefix] = [&target, &prefix].map(|url| printable(&without_secrets(&shown(url))).to_string());
-            let flag = shlex::try_quote(&prefix).unwrap_or_default();
-            Error::usage(format!(
-                "the asset {asset} lies outside the folder of its STAC document; to read it, add --follow {flag}"
-            ))
-        });
-        // A bucket's keys are typed as they are, and a web server's as URLs.
-        let is_bucket = !matches!(target.scheme(), "file" | "http" | "https");
-        let typed = if is_bucket { format!("{}{path}", &target[..url::Position::BeforePath]) } else { shown(&target) };
-        (typed.into(), refusal)
     }
 }

@@ -7,13 +7,19 @@ mod address;
 #[cfg(test)]
 pub(crate) mod faulty;
 mod file_sink;
+pub(crate) mod icechunk;
+pub(crate) mod kerchunk;
+mod links;
 mod local;
 mod open;
 mod probe;
 mod range_reader;
+mod references;
 #[cfg_attr(not(feature = "cloud"), path = "no_remote.rs")]
 mod remote;
+mod spool;
 mod stdout;
+mod versioned;
 mod zip;
 
 use std::fmt;
@@ -26,11 +32,13 @@ pub(crate) use access::{Credentials, StoreAccess};
 #[cfg(feature = "fuzzing")]
 pub(crate) use address::Address;
 pub(crate) use address::{is_url, without_secrets};
+pub(crate) use links::Links;
 pub(crate) use open::Opener;
 pub(crate) use probe::Probe;
 use range_reader::RangeReader;
 use rayon::prelude::*;
 pub(crate) use stdout::stdout;
+pub(crate) use versioned::Version;
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Buffer;
 
@@ -206,6 +214,22 @@ pub(crate) trait Store: Send + Sync {
     /// As `create`, for a file that is a whole output. Nothing stays of an earlier try that was killed.
     fn create_output(&self, key: &str) -> Result<Box<dyn Sink>> {
         self.create(key, false)
+    }
+
+    /// The object's version, or `None` if it is not found.
+    fn version(&self, key: &str) -> Result<Option<Version>> {
+        let disk = self.disk().ok_or_else(|| Error::data("its version cannot be found out"))?;
+        Ok(Version::of_file(&disk.path(key)))
+    }
+
+    /// [`Location::swap`] for a store that is no disk.
+    fn swap(&self, _key: &str, _expected: Option<&[u8]>, _content: &[u8]) -> Result<bool> {
+        Err(Error::usage("it cannot be written to"))
+    }
+
+    /// Copies an object within a bucket.
+    fn copy(&self, _from: &str, _to: &str) -> Result<()> {
+        Err(Error::usage("it cannot be written to"))
     }
 
     /// Removes an object if it is there.

@@ -11,6 +11,7 @@ use zarr_convert_kernels::kernel::Buffer;
 use super::address::{Address, Provider, is_url};
 use super::local::{Local, resolve};
 use super::remote::Remote;
+use super::spool::Spool;
 use super::zip::{Zip, is_zip_name};
 use super::{ByteRange, Location, Probe, Store, StoreAccess, relative};
 
@@ -29,6 +30,9 @@ pub(crate) struct Opener {
     reads: Side,
     /// The open remote stores. Inputs and an output that reach one bucket in one way share its connections.
     remotes: Arc<Mutex<HashMap<(Address, StoreAccess), Remote>>>,
+    /// The prefixes outside its own folder to which a document may lead.
+    pub(super) follow: Arc<[String]>,
+    pub spool: Arc<Spool>,
     #[cfg(test)]
     pub faults: Option<Arc<super::faulty::Faults>>,
 }
@@ -42,8 +46,8 @@ fn is_zip_path(path: &Path) -> bool {
 }
 
 impl Opener {
-    pub fn new(in_access: StoreAccess, out_access: StoreAccess) -> Self {
-        Self { in_access, out_access, ..Self::default() }
+    pub fn new(in_access: StoreAccess, out_access: StoreAccess, follow: &[String], temp_dir: Option<PathBuf>) -> Self {
+        Self { in_access, out_access, follow: follow.into(), spool: Arc::new(Spool::new(temp_dir)), ..Self::default() }
     }
 
     /// The opener with which to read what is already at the output.

@@ -145,7 +145,7 @@ fn an_append_and_a_run_on_one_variable_exclude_each_other() {
     let folder = folder.path();
     days(&folder.join("out"), &NAMES, 0..OLD);
     days(&folder.join("new"), &NAMES, OLD..NEW);
-    let open = |path: &str| commit::open(&Opener::default(), &folder.join(path), None).unwrap();
+    let open = |path: &str| commit::open(&Opener::default(), &folder.join(path), None, None).unwrap();
     let is_refused =
         |line: &str| run(folder, line, &faults).is_err_and(|error| error.to_string().contains("another run"));
 

@@ -30,7 +30,7 @@ use crate::store::Location;
 use crate::zarr::Group;
 use crate::zarr::format::{ArrayMeta, Format};
 
-pub(super) const FOLDER: Registration = Registration {
+pub(crate) const FOLDER: Registration = Registration {
     name: "Zarr",
     endings: &[],
     recognises_file: None,

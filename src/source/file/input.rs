@@ -8,7 +8,7 @@ use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Buffer;
 
 use super::Headers;
-use crate::store::{ByteRange, Location, Probe};
+use crate::store::{ByteRange, Location, Opener, Probe};
 
 /// Headers are read in many small steps, so they come through a cache of blocks. A request has to be worth its wait.
 const LOCAL_BLOCK_BYTES: u64 = 16 << 10;
@@ -26,7 +26,13 @@ pub(crate) struct InputFile {
     blocks: Mutex<Vec<(u64, Vec<u8>)>>,
     /// The store of headers in which this file's reads are recorded or found, and the file's name there.
     headers: Option<(Arc<Headers>, String)>,
+    /// The first byte, if finding the file has shown it.
+    first_byte: Option<u8>,
+    /// Reads the content, if that is not the stored bytes as they are.
+    content: Option<Content>,
 }
+
+type Content = Box<dyn Fn(Range<u64>, &mut Buffer) -> Result<()> + Send + Sync>;
 
 impl InputFile {
     /// Opens the file. `None` if nothing is at `location`.
@@ -36,17 +42,71 @@ impl InputFile {
 
     pub fn probe(location: Location, headers: Option<&Arc<Headers>>) -> Result<Probe<Arc<Self>>> {
         let known = headers.and_then(|headers| headers.size(&location));
-        let size = known.map_or_else(
-            || location.probe(ByteRange::Range(0..1), &mut Buffer::default()),
-            |size| Ok(Probe::Found(size)),
-        )?;
-        size.try_map(|size| Ok(Self::new(location, size, headers)))
+        let mut first = Buffer::default();
+        let size =
+            known.map_or_else(|| location.probe(ByteRange::Range(0..1), &mut first), |size| Ok(Probe::Found(size)))?;
+        // Recorded reads must be the same ones each time.
+        let first_byte = first.first().copied().filter(|_| headers.is_none());
+        size.try_map(|size| Ok(Arc::new(Self { first_byte, ..Self::new(location, size, headers) })))
     }
 
-    fn new(location: Location, size: u64, headers: Option<&Arc<Headers>>) -> Arc<Self> {
+    fn new(location: Location, size: u64, headers: Option<&Arc<Headers>>) -> Self {
         let headers = headers.filter(|headers| headers.size(&location).is_some() || headers.begin(&location, size));
         let headers = headers.map(|headers| (headers.clone(), location.absolute()));
-        Arc::new(Self { location, size, blocks: Mutex::default(), headers })
+        Self { location, size, blocks: Mutex::default(), headers, first_byte: None, content: None }
+    }
+
+    /// The file's content if it is compressed, and else the file.
+    pub fn expanded(self: Arc<Self>, opener: &Opener) -> Result<Arc<Self>> {
+        let Some(content) = opener.spool.expand(&self.location, &self.start()?)? else { return Ok(self) };
+        Ok(self.with_content(content.size, Box::new(move |range, buffer| content.read(range, buffer))))
+    }
+
+    fn with_content(&self, size: u64, content: Content) -> Arc<Self> {
+        Arc::new(Self { content: Some(content), ..Self::new(self.location.clone(), size, None) })
+    }
+
+    /// A file of the same name that holds `head`, and then these parts of this one.
+    pub fn rearranged(self: &Arc<Self>, head: Vec<u8>, parts: Vec<Range<u64>>) -> Arc<Self> {
+        let (file, mut size) = (self.clone(), head.len() as u64);
+        let mut runs = Vec::<(u64, Range<u64>)>::new();
+        for part in parts {
+            let start = size;
+            size += part.end - part.start;
+            match runs.last_mut() {
+                Some((_, last)) if last.end == part.start => last.end = part.end,
+                _ => runs.push((start, part)),
+            }
+        }
+        let read = move |range: Range<u64>, buffer: &mut Buffer| {
+            buffer.resize((range.end - range.start) as usize)?;
+            let in_head = head.get(range.start as usize..head.len().min(range.end as usize)).unwrap_or_default();
+            buffer[..in_head.len()].copy_from_slice(in_head);
+            let (mut place, mut piece) = (range.start + in_head.len() as u64, Buffer::default());
+            while place < range.end {
+                let (start, run) = &runs[runs.partition_point(|(start, _)| *start <= place) - 1];
+                let first = run.start + (place - start);
+                file.read(first, (run.end - first).min(range.end - place), &mut piece)?;
+                buffer[(place - range.start) as usize..][..piece.len()].copy_from_slice(&piece);
+                place += piece.len() as u64;
+            }
+            Ok(())
+        };
+        self.with_content(size, Box::new(read))
+    }
+
+    /// Whether each read is a request over a network.
+    pub fn is_fetched(&self) -> bool {
+        self.location.store.is_remote() && self.content.is_none()
+    }
+
+    /// The first bytes, which tell the format. Those of what may be GRIB are read alone, as its index may spare the rest.
+    pub fn start(&self) -> Result<Vec<u8>> {
+        let (len, mut buffer) = (self.size.min(16), Buffer::default());
+        match self.first_byte {
+            Some(b'G') => self.read(0, len, &mut buffer).map(|()| buffer.to_vec()),
+            _ => self.header(0, len),
+        }
     }
 
     /// Opens those of these files in `folder` that exist and are not empty. What a remote store answers is recorded
@@ -59,7 +119,8 @@ impl InputFile {
         };
         self.record(SIZES_BESIDE, &Vec::from_iter(sizes.iter().flat_map(|size| size.to_le_bytes())));
         let headers = self.headers.as_ref().map(|(headers, _)| headers);
-        let open = |(name, size): (&String, u64)| (size > 0).then(|| Self::new(folder.join(name), size, headers));
+        let open =
+            |(name, size): (&String, u64)| (size > 0).then(|| Arc::new(Self::new(folder.join(name), size, headers)));
         Ok(names.iter().zip(sizes).map(open).collect())
     }
 
@@ -87,7 +148,11 @@ impl InputFile {
     }
 
     fn read_anew(&self, start: u64, len: u64, buffer: &mut Buffer) -> Result<()> {
-        self.location.read_known(self.check(start, len)?, self.size, buffer)
+        match &self.content {
+            _ if len == 0 => self.check(start, len).and_then(|_| buffer.resize(0)),
+            Some(read) => read(self.check(start, len)?, buffer),
+            None => self.location.read_known(self.check(start, len)?, self.size, buffer),
+        }
     }
 
     /// Reads a part of a header.

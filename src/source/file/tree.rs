@@ -11,8 +11,8 @@ use super::{Gaps, Inline, InputFile, Manifest};
 use crate::conventions::{StoredArray, cf, decode_array, decode_tree, extract};
 use crate::dataset::{AttributeTypes, Dataset, VariablePath};
 use crate::region;
-use crate::source::Sources;
-use crate::store::{is_array_name, join, relative};
+use crate::source::{ChunkSource, Sources};
+use crate::store::{Location, is_array_name, join, relative};
 use crate::zarr::Group;
 use crate::zarr::format::{ArrayMeta, Attributes, ElementType, Format, Pipeline};
 
@@ -57,6 +57,30 @@ impl FileArray {
 
     pub fn named(self, names: &[impl AsRef<str>], attributes: Attributes) -> Self {
         Self { dimensions: Some(names.iter().map(|name| Some(name.as_ref().to_owned())).collect()), attributes, ..self }
+    }
+
+    /// The array's metadata and its source. `files` are those that describe it.
+    pub fn into_source(
+        self,
+        location: Location,
+        files: &[Arc<InputFile>],
+        keeps_codecs: bool,
+    ) -> Result<(Arc<ArrayMeta>, Arc<dyn ChunkSource>)> {
+        // Coordinates are small, so they are encoded afresh whatever --codec says.
+        let (meta, is_movable) = self.meta(keeps_codecs && self.shape.len() > 1)?;
+        let meta = Arc::new(meta);
+        let source = match self.data {
+            Data::Inline(values) => values.source(location, meta.clone(), files.to_vec()),
+            Data::Manifest(mut manifest) => {
+                for file in files {
+                    if !manifest.files.iter().any(|own| Arc::ptr_eq(own, file)) {
+                        manifest.files.push(file.clone());
+                    }
+                }
+                Arc::new(ManifestSource::new(location, meta.clone(), *manifest, self.gaps, is_movable))
+            }
+        };
+        Ok((meta, source))
     }
 
     /// The array's metadata as Zarr. With `keeps_codecs` and a true second value, the file's chunks can be copied as
@@ -156,6 +180,18 @@ impl FileTree {
         Self { arrays: vec![(String::new(), Ok(array))], ..Self::default() }
     }
 
+    /// Adds another tree, with its root at `path`.
+    pub fn graft(&mut self, path: &str, other: Self) {
+        fn moved<T>(path: &str, entries: impl IntoIterator<Item = (String, T)>) -> impl Iterator<Item = (String, T)> {
+            entries.into_iter().map(move |(own, entry)| (join(path, &own), entry))
+        }
+        self.groups.extend(moved(path, other.groups));
+        self.arrays.extend(moved(path, other.arrays));
+        self.attribute_types.extend(moved(path, other.attribute_types));
+        self.unlimited.extend(moved(path, other.unlimited));
+        self.warnings.extend(other.warnings);
+    }
+
     /// The dataset at `inside`: the whole file, one of its groups, or one array with its coordinates.
     pub fn dataset(
         mut self,
@@ -182,29 +218,10 @@ impl FileTree {
         for (full, array) in self.arrays {
             let Some(path) = relative(&full, root).map(str::to_owned) else { continue };
             let location = file.location.join(&full);
-            // Coordinates are small, so they are encoded afresh whatever --codec says.
-            let described = array
-                .and_then(|array| Ok((array.meta(keeps_codecs && array.shape.len() > 1)?, array.data, array.gaps)));
-            match described {
-                Ok(((meta, is_movable), data, gaps)) => {
-                    let meta = Arc::new(meta);
-                    stored.push(StoredArray {
-                        path,
-                        subject: location.to_string(),
-                        source: sources.len(),
-                        meta: meta.clone(),
-                    });
-                    sources.push(match data {
-                        Data::Inline(values) => values.source(location, meta, files.clone()),
-                        Data::Manifest(mut manifest) => {
-                            for file in &files {
-                                if !manifest.files.iter().any(|own| Arc::ptr_eq(own, file)) {
-                                    manifest.files.push(file.clone());
-                                }
-                            }
-                            Arc::new(ManifestSource::new(location, meta, *manifest, gaps, is_movable))
-                        }
-                    });
+            match array.and_then(|array| array.into_source(location.clone(), &files, keeps_codecs)) {
+                Ok((meta, source)) => {
+                    stored.push(StoredArray { path, subject: location.to_string(), source: sources.len(), meta });
+                    sources.push(source);
                 }
                 Err(error) if path.is_empty() => return Err(error.at(location)),
                 // A flag is at fault, and the message names it.

@@ -7,28 +7,41 @@ use hdf5_reader::extensible_array::collect_extensible_array_chunk_entries_storag
 use hdf5_reader::fixed_array::collect_fixed_array_chunk_entries_storage;
 use hdf5_reader::messages::layout::{ChunkIndexing, DataLayout};
 use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::kernel::is_filled;
 
 use super::dataset::{DatasetHeader, Fill};
+use super::elsewhere::Elsewhere;
 use super::filters::Filters;
-use super::{OpenHdf5, attributes, btree, damaged, library_error, types};
+use super::selection::{self, Mapping};
+use super::{OpenHdf5, attributes, btree, damaged, library_error, types, virtual_dataset};
 use crate::region::{self, Coords};
 use crate::source::file::{ChunkLocator, Decoder, Extent, FileArray, Gaps, Inline, Manifest, Tail};
 use crate::zarr::format::{ElementType, NumpyType};
 
 /// Describes a dataset as an array. `shape` is the dataset's own, or longer along NetCDF's unlimited dimensions.
-pub(super) fn array(opened: &Arc<OpenHdf5>, dataset: &DatasetHeader, shape: Vec<u64>) -> Result<FileArray> {
-    let is_text = types::is_text_of_any_length(&dataset.datatype);
+pub(super) fn array(
+    opened: &Arc<OpenHdf5>,
+    dataset: &DatasetHeader,
+    shape: Vec<u64>,
+    elsewhere: &mut Elsewhere,
+) -> Result<FileArray> {
+    // An array in each element becomes the last axes, as in h5py.
+    let (datatype, message, inner) = types::array_element(&dataset.datatype, &dataset.datatype_message);
+    let (rank, with_inner) = (shape.len(), |outer: &[u64]| [outer, &inner].concat());
+    let (shape, stored_shape) = (with_inner(&shape), with_inner(&dataset.shape));
+    let is_text = types::is_text_of_any_length(datatype);
     let stored = match is_text {
         true => NumpyType::parse(&format!("|V{}", opened.reference_size()).into())?,
-        false => types::numpy_type(&dataset.datatype)?,
+        false => types::numpy_type(datatype)?,
     };
-    types::check_usual_bits(&dataset.datatype, &dataset.datatype_message)?;
+    types::check_usual_bits(datatype, message)?;
     let item = stored.element.size().unwrap_or(1);
     let element = if is_text { ElementType::TEXT } else { stored.element.clone() };
-    let decoder = Filters::new(dataset, stored.clone(), is_text.then(|| opened.clone()))?;
+    let decoder = Filters::new(dataset, datatype, stored.clone(), is_text.then(|| opened.clone()))?;
+    let element_bytes = region::product(inner.iter().copied()).saturating_mul(item as u64);
     let fill = match &dataset.fill {
-        Fill::Value(value) if value.len() == item => {
-            let mut value = value.clone();
+        Fill::Value(value) if value.len() as u64 == element_bytes && is_filled(value, &value[..item]) => {
+            let mut value = value[..item].to_vec();
             decoder.normalize(&mut value);
             Some(value)
         }
@@ -37,15 +50,25 @@ pub(super) fn array(opened: &Arc<OpenHdf5>, dataset: &DatasetHeader, shape: Vec<
     };
     let gaps = Gaps {
         unwritten: fill.clone().or_else(|| matches!(dataset.fill, Fill::Zeros).then(|| vec![0; item])),
-        tail: (shape != dataset.shape).then(|| Tail {
-            stored_shape: dataset.shape.clone(),
-            value: fill.clone().unwrap_or_else(|| types::netcdf_default_fill(&dataset.datatype, item)),
+        tail: (shape != stored_shape).then(|| Tail {
+            stored_shape: stored_shape.clone(),
+            value: fill.clone().unwrap_or_else(|| types::netcdf_default_fill(datatype, item)),
         }),
     };
     let (order, files) = (region::c_order(shape.len()), vec![opened.file.clone()]);
     let bytes = region::product(shape.iter().copied()).saturating_mul(item as u64);
 
     let array = match dataset.layout.clone() {
+        _ if let Some(block) = &dataset.mappings => {
+            let open = |own: Mapping| {
+                elsewhere
+                    .source(opened, &own.file.replace("%%", "%"), &own.dataset.replace("%%", "%"))
+                    .map(|source| (own, source))
+            };
+            let mapped = selection::mappings(block, opened.length_size).map_err(library_error)?.into_iter().map(open);
+            let described = (stored, shape, fill.clone().unwrap_or_else(|| vec![0; item]));
+            FileArray::new(virtual_dataset::manifest(&opened.file, described, mapped.collect::<Result<_>>()?)?)
+        }
         DataLayout::Compact { mut data } => {
             if data.len() as u64 != bytes {
                 return Err(Error::data("its size does not match its shape"));
@@ -60,7 +83,7 @@ pub(super) fn array(opened: &Arc<OpenHdf5>, dataset: &DatasetHeader, shape: Vec<
             FileArray::inline(shape, element.clone(), values)
         }
         DataLayout::Contiguous { address, size } if opened.is_defined(address) => {
-            if shape != dataset.shape {
+            if shape != stored_shape {
                 return Err(Error::data("it is shorter than its dimensions"));
             }
             if size < bytes {
@@ -86,8 +109,8 @@ pub(super) fn array(opened: &Arc<OpenHdf5>, dataset: &DatasetHeader, shape: Vec<
         }
         DataLayout::Chunked { address, mut dims, chunk_indexing, .. } => {
             // Some versions of the message end with the element's size.
-            dims.truncate(shape.len());
-            let chunks = Vec::from_iter(dims.iter().map(|&len| u64::from(len)));
+            dims.truncate(rank);
+            let chunks = with_inner(&Vec::from_iter(dims.iter().map(|&len| u64::from(len))));
             if chunks.len() != shape.len() || chunks.contains(&0) {
                 return Err(Error::data("its chunks do not match its shape"));
             }
@@ -96,12 +119,13 @@ pub(super) fn array(opened: &Arc<OpenHdf5>, dataset: &DatasetHeader, shape: Vec<
                 address,
                 kind: chunk_indexing,
                 dims,
-                item,
+                item: element_bytes as usize,
                 shape: dataset.shape.clone(),
                 max_shape: dataset.max_shape.clone(),
                 has_unfiltered_edges: dataset.has_unfiltered_edges,
             };
-            let (all, is_written) = (region::covering(&region::whole(&shape), &chunks), opened.is_defined(address));
+            let (all, is_written) =
+                (region::covering(&region::whole(&shape[..rank]), &chunks[..rank]), opened.is_defined(address));
             let index = ChunkLocator::lazy(move || if is_written { index.table(&all) } else { Ok(Vec::new()) });
             FileArray::new(Manifest {
                 files,
@@ -116,7 +140,7 @@ pub(super) fn array(opened: &Arc<OpenHdf5>, dataset: &DatasetHeader, shape: Vec<
         }
     };
     let fill = fill.filter(|_| !is_text);
-    Ok(FileArray { element, fill, gaps, attributes: attributes::of_enumeration(&dataset.datatype), ..array })
+    Ok(FileArray { element, fill, gaps, attributes: attributes::of_enumeration(datatype), ..array })
 }
 
 struct ChunkIndex {

@@ -33,6 +33,8 @@ pub(super) struct DatasetHeader {
     /// The type as it is stored, with the positions of its bits.
     pub datatype_message: Vec<u8>,
     pub layout: DataLayout,
+    /// The mappings of a virtual dataset as they are stored. Its layout is that of one that was never written.
+    pub mappings: Option<Vec<u8>>,
     pub filters: Vec<FilterDescription>,
     /// Whether the chunks that reach past the shape skip all filters.
     pub has_unfiltered_edges: bool,
@@ -59,9 +61,15 @@ impl DatasetHeader {
         let datatype_message = required(MSG_DATATYPE, "type")?;
         let datatype = datatype::parse(&mut Cursor::new(&datatype_message), datatype_message.len())?.datatype;
         let message = required(MSG_DATA_LAYOUT, "layout")?;
+        let mut mappings = None;
         let layout = match message[..] {
             [1 | 2, ..] => old_layout(&message, offset)?,
-            [4 | 5, 3, ..] => return unread("it is a virtual dataset, which is not read"),
+            [4 | 5, 3, ..] => {
+                let mut cursor = Cursor::new(&message[2..]);
+                let (address, index) = (cursor.read_offset(offset)?, cursor.read_u32_le()?);
+                mappings = file.is_defined(address).then(|| file.heap.object(file, address, index)).transpose()?;
+                DataLayout::Contiguous { address: u64::MAX >> (64 - 8 * u32::from(offset).clamp(1, 8)), size: 0 }
+            }
             _ => layout::parse(&mut Cursor::new(&message), offset, length, message.len())?.layout,
         };
         let has_unfiltered_edges = matches!(message[..], [4 | 5, 2, flags, ..] if flags & 1 != 0);
@@ -70,7 +78,7 @@ impl DatasetHeader {
             None => Vec::new(),
         };
         let (shape, fill) = (space.dims, fill(file, header)?);
-        Ok(Self { shape, max_shape, datatype, datatype_message, layout, filters, has_unfiltered_edges, fill })
+        Ok(Self { shape, max_shape, datatype, datatype_message, layout, mappings, filters, has_unfiltered_edges, fill })
     }
 }
 

@@ -2,9 +2,9 @@
 
 use std::sync::{Arc, LazyLock};
 
-use hdf5_reader::FilterRegistry;
 use hdf5_reader::messages::filter_pipeline::FilterDescription;
 use hdf5_reader::messages::layout::DataLayout;
+use hdf5_reader::{Datatype, FilterRegistry};
 use serde_json::{Value, json};
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{Isa, shuffle};
@@ -20,12 +20,13 @@ enum FilterAction {
     Compressor(Compressor),
     Shuffle,
     Lzf,
+    Bitshuffle,
     /// A filter that `hdf5_reader` undoes.
     Library,
 }
 
 /// The supported filters, by their registered numbers.
-const KNOWN: [(u16, &str, FilterAction); 11] = [
+const KNOWN: [(u16, &str, FilterAction); 12] = [
     (1, "zlib", FilterAction::Compressor(Compressor::Zlib)),
     (2, "shuffle", FilterAction::Shuffle),
     (3, "fletcher32", FilterAction::Library),
@@ -35,6 +36,7 @@ const KNOWN: [(u16, &str, FilterAction); 11] = [
     (307, "bz2", FilterAction::Compressor(Compressor::Bz2)),
     (32000, "lzf", FilterAction::Lzf),
     (32001, "blosc", FilterAction::Compressor(Compressor::Blosc)),
+    (32008, "bitshuffle", FilterAction::Bitshuffle),
     (32015, "zstd", FilterAction::Compressor(Compressor::Zstd)),
     (32004, "lz4", FilterAction::Compressor(Compressor::Hdf5Lz4)),
 ];
@@ -58,7 +60,12 @@ pub(super) struct Filters {
 }
 
 impl Filters {
-    pub fn new(dataset: &DatasetHeader, stored: NumpyType, strings: Option<Arc<OpenHdf5>>) -> Result<Self> {
+    pub fn new(
+        dataset: &DatasetHeader,
+        datatype: &Datatype,
+        stored: NumpyType,
+        strings: Option<Arc<OpenHdf5>>,
+    ) -> Result<Self> {
         let filter = |description: FilterDescription| match KNOWN.iter().find(|(id, ..)| *id == description.id) {
             Some(&(_, name, step)) => Ok(Hdf5Filter { description, name, step }),
             None => Err(Error::data(format!(
@@ -70,7 +77,7 @@ impl Filters {
         Ok(Self {
             filters: dataset.filters.iter().cloned().map(filter).collect::<Result<_>>()?,
             stored,
-            padding: Padding::of(&dataset.datatype),
+            padding: Padding::of(datatype),
             is_chunked: matches!(dataset.layout, DataLayout::Chunked { .. }),
             strings,
         })
@@ -105,6 +112,9 @@ impl Filters {
                 }
                 shuffle::unshuffle(Isa::detect()?, item, src, dst.get_mut(..src.len()).ok_or_else(oversized)?);
                 return Ok(src.len());
+            }
+            FilterAction::Bitshuffle => {
+                return super::bitshuffle::decode(&filter.description.client_data, coder, src, dst);
             }
             FilterAction::Lzf => lzf::decompress(src, dst.len()).map_err(|error| Error::data(error.to_string()))?,
             FilterAction::Library => LIBRARY

@@ -42,6 +42,12 @@ impl GlobalHeap {
         list.map(<[u8]>::to_vec).ok_or_else(|| damaged("a string or list is missing from its heap"))
     }
 
+    pub fn object(&self, file: &OpenHdf5, address: u64, index: u32) -> Result<Vec<u8>> {
+        let collection = self.collection(file, address)?;
+        let range = collection.objects.get(&index).ok_or_else(|| damaged("an object is missing from its heap"))?;
+        Ok(collection.bytes[range.clone()].to_vec())
+    }
+
     fn collection(&self, file: &OpenHdf5, address: u64) -> Result<Arc<Collection>> {
         if let Some(known) = self.0.lock().iter().find(|known| known.address == address) {
             return Ok(known.clone());

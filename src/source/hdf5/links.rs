@@ -25,8 +25,8 @@ type Listing = Rc<IndexMap<String, LinkTarget>>;
 
 pub(super) enum Target {
     Object(u64),
-    /// The name of another file.
-    External(String),
+    /// The name of another file, and a path in it.
+    External(String, String),
     /// A soft link that leads to no object, which HDF5 allows.
     Dangling,
 }
@@ -62,18 +62,22 @@ impl<'a> Links<'a> {
     fn follow_within(&mut self, group: u64, link: &LinkTarget, allowance: &mut u32) -> Result<Target> {
         let path = match link {
             LinkTarget::Hard { address } => return Ok(Target::Object(*address)),
-            LinkTarget::External { filename, .. } => return Ok(Target::External(filename.clone())),
+            LinkTarget::External { filename, path } => return Ok(Target::External(filename.clone(), path.clone())),
             LinkTarget::Soft { .. } if *allowance == 0 => return Ok(Target::Dangling),
             LinkTarget::Soft { path } => path,
         };
         *allowance -= 1;
         let mut at = if path.starts_with('/') { self.file.root } else { group };
-        for name in path.split('/').filter(|name| !matches!(*name, "" | ".")) {
+        let mut names = path.split('/').filter(|name| !matches!(*name, "" | "."));
+        while let Some(name) = names.next() {
             let listing = self.of(at)?;
             let Some(next) = listing.get(name) else { return Ok(Target::Dangling) };
             match self.follow_within(at, next, allowance)? {
                 Target::Object(address) => at = address,
-                other => return Ok(other),
+                Target::External(file, there) => {
+                    return Ok(Target::External(file, names.fold(there, |path, name| format!("{path}/{name}"))));
+                }
+                Target::Dangling => return Ok(Target::Dangling),
             }
         }
         Ok(Target::Object(at))

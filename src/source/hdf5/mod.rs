@@ -2,21 +2,26 @@
 
 mod attribute_messages;
 mod attributes;
+mod bitshuffle;
 mod btree;
 mod chunks;
 mod dataset;
+mod elsewhere;
 mod filters;
 mod global_heap;
 mod links;
 mod object;
 mod padding;
+mod selection;
 mod types;
+mod virtual_dataset;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use hdf5_reader::error::{Error as LibraryError, Result as LibraryResult};
 use hdf5_reader::io::Cursor;
+use hdf5_reader::messages::link::LinkTarget;
 use hdf5_reader::messages::{
     MSG_ATTRIBUTE, MSG_ATTRIBUTE_INFO, MSG_DATA_LAYOUT, MSG_DATASPACE, MSG_DATATYPE, MSG_GROUP_INFO, MSG_LINK,
     MSG_LINK_INFO, MSG_SYMBOL_TABLE,
@@ -25,14 +30,15 @@ use hdf5_reader::{Attribute, Hdf5File, OpenOptions, RangeRequestStorage};
 use zarr_convert_kernels::error::{Error, Result};
 
 use self::dataset::DatasetHeader;
+use self::elsewhere::Elsewhere;
 use self::global_heap::GlobalHeap;
 use self::links::{Links, Target};
 use self::object::ObjectHeader;
 use super::file::{FileArray, FileTree, InputFile};
-use crate::store::{join, split};
+use crate::store::{Opener, join, split};
 use crate::zarr::format::Attributes;
 
-const MAGIC: &[u8] = b"\x89HDF\r\n\x1a\n";
+pub(super) const MAGIC: &[u8] = b"\x89HDF\r\n\x1a\n";
 const MAX_GROUP_DEPTH: usize = 64;
 /// The most nodes that are visited. Links can make a small file a tree of any size.
 const MAX_NODES: usize = 1_000_000;
@@ -149,6 +155,8 @@ impl DatasetNode {
 enum Member {
     Group(ObjectHeader),
     Dataset(Box<DatasetNode>),
+    /// An object of another file: that file's name, and the path in it.
+    External(String, String),
     /// A committed type, or nothing.
     NoData,
 }
@@ -158,6 +166,8 @@ struct GroupWalker<'a> {
     links: Links<'a>,
     tree: FileTree,
     members: Vec<DatasetNode>,
+    /// Each external link's own path, its file, and the path there.
+    external: Vec<[String; 3]>,
     /// The addresses of the groups above the one in hand.
     above: Vec<u64>,
 }
@@ -186,6 +196,7 @@ impl GroupWalker<'_> {
             match self.links.follow(group.address, link).and_then(|target| self.member(target, &path)) {
                 Ok(Member::Group(header)) => groups.push((header, path)),
                 Ok(Member::Dataset(node)) => self.members.push(*node),
+                Ok(Member::External(file, there)) => self.external.push([path, file, there]),
                 Ok(Member::NoData) => {}
                 Err(error) => self.tree.arrays.push((path, Err(library_error(error)))),
             }
@@ -205,10 +216,7 @@ impl GroupWalker<'_> {
         let header = match target {
             Target::Object(address) => ObjectHeader::read(self.opened, address)?,
             Target::Dangling => return Ok(Member::NoData),
-            Target::External(file) => {
-                let why = format!("it is a link to the file {file:?}, and such links are not followed");
-                return Err(LibraryError::Other(why));
-            }
+            Target::External(file, path) => return Ok(Member::External(file, path)),
         };
         if header.has_any(&GROUP_MESSAGES) {
             Ok(Member::Group(header))
@@ -230,28 +238,40 @@ impl GroupWalker<'_> {
     }
 }
 
-pub(super) fn read(file: &Arc<InputFile>) -> Result<(&'static str, FileTree)> {
-    let opened = Arc::new(OpenHdf5::open(file).map_err(library_error)?);
-    file.check(0, opened.library.superblock().eof_address)?;
-    let root = ObjectHeader::read(&opened, opened.root).map_err(library_error)?;
-    if !root.has_any(&GROUP_MESSAGES) {
-        return Err(library_error(damaged("its root is no group")));
+/// Returns the name of the file's format, and its tree.
+pub(super) fn read(opener: &Opener, file: &Arc<InputFile>) -> Result<(&'static str, FileTree)> {
+    read_object(&Arc::new(OpenHdf5::open(file).map_err(library_error)?), "/", &mut Elsewhere::new(opener))
+}
+
+/// As [`read`], for the tree whose root is the object at `path`.
+fn read_object(opened: &Arc<OpenHdf5>, path: &str, elsewhere: &mut Elsewhere) -> Result<(&'static str, FileTree)> {
+    opened.file.check(0, opened.library.superblock().eof_address)?;
+    let (tree, members, external, above) = Default::default();
+    let mut walk = GroupWalker { opened, links: Links::new(opened), tree, members, external, above };
+    let (target, mut root_attributes) =
+        (walk.links.follow(opened.root, &LinkTarget::Soft { path: path.to_owned() }), Vec::new());
+    match target.and_then(|target| walk.member(target, "")).map_err(library_error)? {
+        Member::Group(root) if root.has_any(&GROUP_MESSAGES) => {
+            root_attributes = attribute_messages::read(opened, &root).map_err(library_error)?;
+            walk.group(&root, &root_attributes, "")?;
+        }
+        _ if path == "/" => return Err(library_error(damaged("its root is no group"))),
+        Member::Dataset(node) => walk.members.push(*node),
+        Member::External(file, there) => walk.external.push([String::new(), file, there]),
+        Member::Group(_) | Member::NoData => return Err(Error::data("there is no group or dataset here")),
     }
-    let root_attributes = attribute_messages::read(&opened, &root).map_err(library_error)?;
-    let mut walk = GroupWalker {
-        opened: &opened,
-        links: Links::new(&opened),
-        tree: FileTree::default(),
-        members: Vec::new(),
-        above: Vec::new(),
-    };
-    walk.group(&root, &root_attributes, "")?;
-    let GroupWalker { mut tree, members, .. } = walk;
+    let GroupWalker { mut tree, members, external, .. } = walk;
+    for [path, file, there] in external {
+        match elsewhere.tree(opened, &file, &there) {
+            Ok(other) => tree.graft(&path, other),
+            Err(error) => tree.arrays.push((path, Err(error))),
+        }
+    }
 
     let scales = Scales::of(&members);
     let is_netcdf = members.iter().any(|member| member.attribute("_Netcdf4Dimid").is_some())
         || root_attributes.iter().any(|attribute| attribute.name == "_NCProperties");
-    let all_scales = Vec::from_iter(members.iter().map(|member| scales.along(&opened, member)));
+    let all_scales = Vec::from_iter(members.iter().map(|member| scales.along(opened, member)));
     // In NetCDF a variable may stop short of an unlimited dimension's length, and reads as its fill value from there.
     let mut lengths: HashMap<u64, u64> = HashMap::new();
     for (member, scales) in members.iter().zip(&all_scales).filter(|_| is_netcdf) {
@@ -269,12 +289,21 @@ pub(super) fn read(file: &Arc<InputFile>) -> Result<(&'static str, FileTree)> {
             scale.and_then(|scale| lengths.get(&scale.address).copied()).unwrap_or(own)
         };
         let shape = Vec::from_iter(scales.iter().zip(&member.dataset.shape).map(length));
-        let array = chunks::array(&opened, &member.dataset, shape).map(|array| {
+        let array = chunks::array(opened, &member.dataset, shape, elsewhere).map(|array| {
             let mut attributes: Attributes =
                 attributes::to_json(&member.attributes, member.is_scale(), &member.path, &mut tree.warnings);
             tree.attribute_types.insert(member.path.clone(), attributes::types(&member.attributes, &attributes));
             attributes.extend(array.attributes.clone());
-            FileArray { dimensions: dimension_names(member, &scales), attributes, ..array }
+            let mut dimensions = dimension_names(member, &scales);
+            // An array in each element adds axes.
+            if let Some(names) = &mut dimensions {
+                names.resize(array.shape.len(), None);
+            }
+            FileArray {
+                dimensions: dimensions.filter(|names| names.is_empty() || names.iter().any(Option::is_some)),
+                attributes,
+                ..array
+            }
         });
         if is_netcdf {
             let is_unlimited = |axis: &usize| member.dataset.max_shape.get(*axis) == Some(&u64::MAX);

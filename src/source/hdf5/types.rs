@@ -13,6 +13,17 @@ pub(super) fn is_text_of_any_length(datatype: &Datatype) -> bool {
     )
 }
 
+/// The type of the elements of an array type, its part of the stored `message`, and the array's shape. Any other type
+/// is its own element.
+pub(super) fn array_element<'a>(datatype: &'a Datatype, message: &'a [u8]) -> (&'a Datatype, &'a [u8], Vec<u64>) {
+    let Datatype::Array { base, dims } = datatype else { return (datatype, message, Vec::new()) };
+    // Version 2 has three spare bytes and a permutation.
+    let is_old = message.first().is_some_and(|first| first >> 4 < 3);
+    let own = message.get(if is_old { 12 + 8 * dims.len() } else { 9 + 4 * dims.len() }..).unwrap_or_default();
+    let (element, message, inner) = array_element(base, own);
+    (element, message, [dims.clone(), inner].concat())
+}
+
 pub(super) fn numpy_type(datatype: &Datatype) -> Result<NumpyType> {
     NumpyType::parse(&description(datatype)?)
 }
@@ -52,7 +63,7 @@ fn description(datatype: &Datatype) -> Result<Value> {
             }
             _ => structure(fields, *total as usize)?,
         },
-        Datatype::Array { .. } => return unread("an array in each element"),
+        Datatype::Array { .. } => return unread("records with an array in a field"),
         Datatype::Reference { .. } => return unread("references"),
         Datatype::String { .. } | Datatype::VarLen { .. } => {
             return unread("lists of any length, or records with text of any length");

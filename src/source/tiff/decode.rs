@@ -15,6 +15,7 @@ use zune_jpeg::zune_core::options::DecoderOptions;
 use super::library_error;
 use super::page::{Compression, PageFormat};
 use crate::source::file::{Decoder, Extent, Workspace};
+use crate::source::jpeg2000;
 use crate::zarr::format::{Coder, Compressor};
 
 const PACKBITS: u16 = 32773;
@@ -58,6 +59,10 @@ impl BlockDecoder {
             Compression::Lzw => lzw(src, dst),
             Compression::Jpeg => self.jpeg(src, dst),
             Compression::Webp => self.webp(src, dst),
+            Compression::Jpeg2000 => self.jpeg2000(src, dst),
+            Compression::Ccitt(code, options) => {
+                super::ccitt::decode(code, options, self.format.block[1] as u32, src, dst)
+            }
             Compression::Lerc(0) => self.lerc(src, dst),
             Compression::Lerc(outer) => {
                 spare.resize(2 * dst.len() + 1024)?;
@@ -103,6 +108,36 @@ impl BlockDecoder {
         decoder.decode_headers().map_err(corrupt)?;
         decoder.set_options(options.jpeg_set_out_colorspace(colours));
         decoder.decode_into(&mut dst[..len]).map_err(corrupt).map(|()| len)
+    }
+
+    fn jpeg2000(&self, src: &[u8], dst: &mut [u8]) -> Result<usize> {
+        let (format, item) = (&self.format, self.format.item() as usize);
+        let alone =
+            (!format.jpeg_tables.is_empty()).then(|| jpeg2000::tile_alone(&format.jpeg_tables, src)).transpose()?;
+        // The tiles of a JPEG 2000 file end with its image, while those of a TIFF are whole.
+        let fits = |[columns, rows]: [u64; 2], samples: usize| {
+            (columns == format.block[1] || (alone.is_some() && columns < format.block[1]))
+                && rows <= format.block[0]
+                && samples as u64 == format.samples_in_block()
+        };
+        let image = jpeg2000::decode(alone.as_deref().unwrap_or(src), fits)?;
+        let (pixel, row_bytes) = (item * image.components.len(), format.row_bytes() as usize);
+        for (sample, component) in image.components.iter().enumerate() {
+            if u64::from(component.bit_depth) > format.bits {
+                return Err(corrupt("it holds another type"));
+            }
+            for (row, values) in
+                dst.chunks_exact_mut(row_bytes).zip(component.samples.chunks_exact(image.width as usize))
+            {
+                let pairs = row[sample * item..].chunks_mut(pixel).zip(values);
+                match item {
+                    1 => pairs.for_each(|(to, &value)| to[0] = value as u8),
+                    2 => pairs.for_each(|(to, &value)| to[..2].copy_from_slice(&(value as u16).to_le_bytes())),
+                    _ => pairs.for_each(|(to, value)| to[..4].copy_from_slice(&value.to_le_bytes())),
+                }
+            }
+        }
+        Ok(image.height as usize * row_bytes)
     }
 
     fn webp(&self, src: &[u8], dst: &mut [u8]) -> Result<usize> {
@@ -226,7 +261,9 @@ impl BlockDecoder {
             1 => format.chunk_rows().min(format.shape[0] - first_row),
             planes => planes * format.block[0],
         } as usize;
-        if self.decompress(coder, encoded, spare, out)? < rows * row_bytes {
+        // A fax has no count of its rows.
+        let room = if matches!(format.compression, Compression::Ccitt(..)) { rows * row_bytes } else { out.len() };
+        if self.decompress(coder, encoded, spare, &mut out[..room])? < rows * row_bytes {
             return Err(Error::data("the chunk is truncated"));
         }
         if format.bits != 8 * item as u64 {
@@ -348,6 +385,7 @@ impl Decoder for BlockDecoder {
     fn memory(&self, chunk_bytes: u64) -> u64 {
         let copies = match self.format.compression {
             Compression::Lerc(_) => 12,
+            Compression::Jpeg2000 => jpeg2000::WORK_BYTES_PER_SAMPLE / self.format.item() + 2,
             Compression::Jpeg | Compression::Webp | Compression::PackBits => 4,
             _ => u64::from(self.format.bits != 8 * self.format.item() || self.format.is_bit_reversed),
         };
@@ -355,10 +393,10 @@ impl Decoder for BlockDecoder {
     }
 
     fn name(&self) -> String {
-        let name = if let Compression::Lerc(_) = self.format.compression {
-            "lerc".to_owned()
-        } else {
-            format!("{:?}", self.format.compression).to_lowercase()
+        let name = match self.format.compression {
+            Compression::Lerc(_) => "lerc".to_owned(),
+            Compression::Ccitt(..) => "ccitt".to_owned(),
+            other => format!("{other:?}").to_lowercase(),
         };
         if self.format.predictor == 1 { name } else { format!("predictor {} + {name}", self.format.predictor) }
     }

@@ -15,7 +15,7 @@ use crate::conventions::{bands, cf, raster};
 use crate::source::file::FileArray;
 use crate::zarr::format::{Attributes, json};
 
-const GDAL_METADATA: u16 = 42112;
+pub(in crate::source) const GDAL_METADATA: u16 = 42112;
 const GDAL_NODATA: u16 = 42113;
 /// Metadata keys that, as attributes, would mask or unpack values that GDAL does not.
 #[rustfmt::skip]

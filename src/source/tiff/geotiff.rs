@@ -13,13 +13,23 @@ use super::{Tiff, descriptive, gdal, mask, page, plain};
 use crate::conventions::{crs, geo, georeference};
 use crate::dataset::{Affine, AxisKind};
 use crate::source::file::{FileArray, FileTree, Inline};
-use crate::store::join;
 use crate::zarr::format::{Attributes, ElementType};
 
 const PIXEL_SCALE: u16 = 33550;
-const TIE_POINTS: u16 = 33922;
-const TRANSFORMATION: u16 = 34264;
+pub(in crate::source) const TIE_POINTS: u16 = 33922;
+pub(in crate::source) const TRANSFORMATION: u16 = 34264;
 const RPC_COEFFICIENTS: u16 = 50844;
+
+/// The tags that place an image.
+pub(super) const PLACING_TAGS: [u16; 7] = [
+    PIXEL_SCALE,
+    TIE_POINTS,
+    TRANSFORMATION,
+    RPC_COEFFICIENTS,
+    GEO_KEY_DIRECTORY,
+    GEO_KEY_DIRECTORY + 1,
+    GEO_KEY_DIRECTORY + 2,
+];
 
 pub(super) fn is_placed(ifd: &Ifd) -> bool {
     [GEO_KEY_DIRECTORY, TIE_POINTS, TRANSFORMATION, RPC_COEFFICIENTS].into_iter().any(|code| ifd.tag(code).is_some())
@@ -145,10 +155,7 @@ pub(super) fn read(tiff: &Tiff, sidecars: &Sidecars, has_declared_crs: bool) -> 
     let mut tree = FileTree::default();
     tree.groups.push((String::new(), Attributes::new()));
     for (number, ifd) in tiff.images().enumerate() {
-        let (group, image) = (number.to_string(), read_image(tiff, ifd, sidecars, has_declared_crs)?);
-        tree.groups.extend(image.groups.into_iter().map(|(_, attributes)| (group.clone(), attributes)));
-        tree.arrays.extend(image.arrays.into_iter().map(|(name, array)| (join(&group, &name), array)));
-        tree.warnings.extend(image.warnings);
+        tree.graft(&number.to_string(), read_image(tiff, ifd, sidecars, has_declared_crs)?);
     }
     Ok(tree)
 }

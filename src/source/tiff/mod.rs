@@ -2,6 +2,7 @@
 
 mod aux_xml;
 mod calibration;
+mod ccitt;
 mod colours;
 mod decode;
 mod descriptive;
@@ -21,11 +22,14 @@ mod stage;
 
 use std::sync::Arc;
 
-use tiff_reader::{Ifd, OpenOptions, ParseBudgets, TiffError, TiffFile};
+use tiff_reader::{Ifd, OpenOptions, ParseBudgets, TagValue, TiffError, TiffFile};
 use zarr_convert_kernels::error::{Error, Result};
 
 use self::directories::DirectorySource;
+pub(super) use self::gdal::GDAL_METADATA;
+pub(super) use self::geotiff::{TIE_POINTS, TRANSFORMATION};
 pub(crate) use self::ome_xml::{omitted_position, omitted_spacing};
+pub(super) use self::page::JPEG_2000;
 use self::page::PageFormat;
 use self::sidecars::Sidecars;
 use self::stack::{Page, Stack};
@@ -99,11 +103,21 @@ impl Tiff {
     }
 }
 
-pub(super) fn read(file: &Arc<InputFile>, options: super::OpenOptions) -> Result<FileTree> {
+/// The tags that place the first image of a TIFF.
+pub(super) fn georeferencing_tags(file: &Arc<InputFile>) -> Result<Vec<(u16, TagValue)>> {
+    let tiff = Tiff::open(file)?;
+    Ok(geotiff::PLACING_TAGS
+        .into_iter()
+        .filter_map(|code| Some((code, tiff.first().tag(code)?.value.clone())))
+        .collect())
+}
+
+/// With `is_map`, the file is read as a GeoTIFF even if nothing places it.
+pub(super) fn read(file: &Arc<InputFile>, options: &super::OpenOptions, is_map: bool) -> Result<FileTree> {
     let tiff = Tiff::open(file)?;
     let has_transform = tiff.images().all(geotiff::has_transform);
     let sidecars = Sidecars::of(&tiff, has_transform, options.has_declared_crs || geotiff::has_crs(tiff.first()))?;
-    let tree = if tiff.images().any(geotiff::is_placed) || sidecars.place_image() {
+    let tree = if is_map || tiff.images().any(geotiff::is_placed) || sidecars.place_image() {
         geotiff::read(&tiff, &sidecars, options.has_declared_crs)
     } else if let Some(description) = tiff.description(ome_xml::is_ome) {
         ome_xml::read(&tiff, &sidecars, description, options.allows_gaps)

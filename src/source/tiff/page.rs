@@ -18,6 +18,8 @@ const SAMPLE_FORMAT: u16 = 339;
 const JPEG_TABLES: u16 = 347;
 const IMAGE_DEPTH: u16 = 32997;
 const TILE_DEPTH: u16 = 32998;
+const T4_OPTIONS: u16 = 292;
+pub(in crate::source) const JPEG_2000: u16 = 34712;
 const LERC_PARAMETERS: u16 = 50674;
 pub(super) const PHOTOMETRIC_WHITE_IS_ZERO: u16 = 0;
 const PHOTOMETRIC_YCBCR: u16 = 6;
@@ -35,6 +37,9 @@ pub(super) enum Compression {
     Lerc(u32),
     Zstd,
     Webp,
+    Jpeg2000,
+    /// A fax coding: the code of the compression, and its options.
+    Ccitt(u16, u32),
 }
 
 /// What the pages of one array share.
@@ -61,6 +66,7 @@ pub(super) struct PageFormat {
     pub is_ycbcr: bool,
     /// True if the bits of each stored byte run from the lowest to the highest.
     pub is_bit_reversed: bool,
+    /// What all blocks share: JPEG's tables, or the main header of a JPEG 2000 file.
     pub jpeg_tables: Vec<u8>,
 }
 
@@ -144,8 +150,10 @@ fn compression(ifd: &Ifd) -> Result<Compression> {
         34887 => Compression::Lerc(numbers(ifd, LERC_PARAMETERS).get(1).map_or(0, |&code| code as u32)),
         50000 => Compression::Zstd,
         50001 => Compression::Webp,
+        code @ 2..=4 => Compression::Ccitt(code, numbers(ifd, T4_OPTIONS).first().map_or(0, |&options| options as u32)),
+        33004 | 33005 | JPEG_2000 => Compression::Jpeg2000,
         code => {
-            let name = if matches!(code, 33003..=33005 | 34712) { " (JPEG 2000)" } else { "" };
+            let name = if code == 33003 { " (Aperio's JPEG 2000 in YCbCr)" } else { "" };
             return Err(Error::data(format!(
                 "its compression {code}{name} is not read; `gdal_translate` or `bioformats2raw` converts it"
             )));
@@ -170,6 +178,18 @@ fn one_value(values: tiff_reader::error::Result<Vec<u16>>) -> Result<u16> {
 impl PageFormat {
     pub fn of(ifd: &Ifd, byte_order: ByteOrder) -> Result<Self> {
         let (bits, format) = (u64::from(one_value(ifd.bits_per_sample())?), one_value(ifd.sample_format())?);
+        let compression = compression(ifd)?;
+        // JPEG 2000 is decoded to whole little-endian elements.
+        let (bits, byte_order) = match compression {
+            Compression::Jpeg2000 if format <= 2 && bits <= 32 => {
+                (bits.max(8).next_power_of_two(), ByteOrder::LittleEndian)
+            }
+            Compression::Jpeg2000 => return Err(Error::data("JPEG 2000 is read only with integers of up to 32 bits")),
+            Compression::Ccitt(..) if bits != 1 || ifd.samples_per_pixel() != 1 => {
+                return Err(Error::data("CCITT holds only one bit for each pixel"));
+            }
+            _ => (bits, byte_order),
+        };
         let kind = match (format, bits) {
             (1 | 4, 1..=32 | 64) => 'u',
             (2, 8 | 16 | 32 | 64) => 'i',
@@ -177,7 +197,7 @@ impl PageFormat {
             (5, 32 | 64) | (6, 64 | 128) => 'c',
             _ => return Err(Error::data(format!("samples of {bits} bits in the format {format} are not supported"))),
         };
-        let (is_complex_integer, compression) = (format == 5, compression(ifd)?);
+        let is_complex_integer = format == 5;
         let size = if is_complex_integer { bits / 4 } else { bits.next_power_of_two().div_ceil(8) };
         let is_big = byte_order == ByteOrder::BigEndian && bits == 8 * size;
         let stored = NumpyType::parse(&Value::from(format!("{}{kind}{size}", if is_big { '>' } else { '<' })))?;
@@ -196,7 +216,7 @@ impl PageFormat {
             return Err(Error::data("subsampled YCbCr is read only in JPEG"));
         }
         let predictor = match compression {
-            Compression::Jpeg | Compression::Webp => 1,
+            Compression::Jpeg | Compression::Webp | Compression::Jpeg2000 | Compression::Ccitt(..) => 1,
             // Writers that decompress a file may leave the tag in it, but libtiff has no predictor for odd widths.
             Compression::None if bits.is_power_of_two() && bits >= 8 => 1,
             _ => ifd.predictor(),

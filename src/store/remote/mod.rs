@@ -1,6 +1,7 @@
 //! A bucket or a web server. Each request blocks the worker that makes it, and there are many workers.
 
 mod body;
+mod conditional;
 mod connect;
 mod failure;
 mod remove;
@@ -31,7 +32,7 @@ use self::upload::Upload;
 use super::address::Address;
 use super::open::Side;
 use super::{
-    ByteRange, Depth, ListEntry, Location, Probe, RangeReader, Sink, Stamp, Store, StoreAccess, join, relative,
+    ByteRange, Depth, ListEntry, Location, Probe, RangeReader, Sink, Stamp, Store, StoreAccess, Version, join, relative,
 };
 
 /// How long a server may be silent.
@@ -257,6 +258,18 @@ impl Store for Remote {
         let (upload, (folder, name)) =
             (Upload::new(self.clone(), self.bucket.clone().ok_or_else(read_only)?, path(key)?), super::split(key));
         Ok(Box::new(upload.noted_at(join(folder, &format!(".{name}.upload{}", super::WORK_DIR_SUFFIX)))))
+    }
+
+    fn version(&self, key: &str) -> Result<Option<Version>> {
+        self.version_of(key)
+    }
+
+    fn swap(&self, key: &str, expected: Option<&[u8]>, content: &[u8]) -> Result<bool> {
+        self.put_if(key, expected, content)
+    }
+
+    fn copy(&self, from: &str, to: &str) -> Result<()> {
+        self.copy_object(from, to)
     }
 
     fn remove(&self, key: &str) -> Result<()> {

@@ -31,6 +31,7 @@ mod strided;
 #[cfg(test)]
 mod tests;
 mod transpose;
+pub mod unpack;
 
 pub use buffer::Buffer;
 pub use cast::CastTarget;

@@ -1,0 +1,297 @@
+//! An output in an Icechunk repository. Its objects are staged as plain Zarr, and then become one commit.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+use zarr_convert_kernels::error::{Error, Result};
+
+use super::{Commit, Destination, NodeChange, Resize, Share, Transaction, for_output};
+use crate::conventions::ome;
+use crate::exec::Monitor;
+use crate::store::icechunk::{ArrayChunks, Changes, Repository, RepositoryPath, Tree};
+use crate::store::{Depth, Location, Opener, WORK_DIR_SUFFIX, ancestors, is_stray, join, relative, split};
+use crate::zarr::format::{ArrayMeta, Attributes, Format, json};
+use crate::zarr::{Document, Group};
+
+const STAGING_PREFIX: &str = "staging-";
+const DOCUMENT: &str = "zarr.json";
+/// The folders that a run makes before a new repository has its first snapshot.
+const OWN_FOLDERS: [&str; 4] = ["chunks", "manifests", "snapshots", "refs"];
+
+pub(super) struct IcechunkCommit {
+    repository: Repository,
+    branch: String,
+    /// The branch as the run found it, which `destination` shows.
+    base: Tree,
+    destination: Destination,
+    /// The transaction of a Zarr output in the repository's folder. It holds the lock and the work, and never publishes.
+    staging: Box<dyn Transaction>,
+    appends: bool,
+    warnings: Vec<String>,
+}
+
+type Nodes = BTreeMap<String, (Vec<u8>, Option<ArrayChunks>)>;
+
+fn array_chunks(meta: &ArrayMeta, kept: Option<(usize, u32)>) -> Result<ArrayChunks> {
+    let count = |range: &std::ops::Range<u64>| {
+        u32::try_from(range.end).map_err(|_| Error::data("Icechunk holds under 2^32 chunks along an axis"))
+    };
+    let counts = meta.object_grid().iter().map(count).collect::<Result<Vec<_>>>()?;
+    Ok(ArrayChunks {
+        shape: meta.shape.iter().copied().zip(counts).collect(),
+        dimensions: meta.dimensions.clone(),
+        kept,
+        staged: Vec::new(),
+    })
+}
+
+impl IcechunkCommit {
+    pub fn open(opener: &Opener, path: &RepositoryPath, is_append: bool) -> Result<Self> {
+        let (reader, branch) = (opener.of_output(), path.reference().to_owned());
+        let name =
+            format!("{STAGING_PREFIX}{:016x}", xxhash_rust::xxh3::xxh3_64(join(&branch, &path.inside).as_bytes()));
+        let (staging, repository) = (for_output(opener.output(&path.typed(&name))?), Repository::open(&reader, path)?);
+        let root = &repository.root;
+        let is_ours = |name: &str| name.starts_with(STAGING_PREFIX) || is_stray(name) || OWN_FOLDERS.contains(&name);
+        let base = match root.blame(repository.tip(&branch))? {
+            Some(tip) => tip,
+            None if branch != "main" => {
+                return Err(Error::usage(format!(
+                    "it has no branch {branch:?}; a tag or a snapshot cannot be written to"
+                ))
+                .at(root));
+            }
+            None if root.path().is_some_and(|own| own.is_file())
+                || !root.list(Depth::Children, |entry| Ok(is_ours(entry.key)))? =>
+            {
+                return Err(Error::usage(format!(
+                    "{root} exists and is not an Icechunk repository, so it is never replaced"
+                )));
+            }
+            None => Tree::empty(&repository),
+        };
+        let out = base.store(&reader, path)?.join(&path.inside);
+        let destination = Destination {
+            work_dir: staging.destination().work_dir.clone(),
+            is_versioned: true,
+            ..Destination::new(out, String::new())
+        };
+        let appends = is_append && destination.holds(|name| name != DOCUMENT)?;
+        Ok(Self { repository, branch, base, destination, staging, appends, warnings: Vec::new() })
+    }
+
+    /// Adds the staged objects in `data` to their arrays. `metas` has each array's path in `data`.
+    fn add_chunks(&mut self, data: &Location, metas: &BTreeMap<String, ArrayMeta>, nodes: &mut Nodes) -> Result<()> {
+        data.list(Depth::AllWithStamps, |entry| {
+            let (folder, name) = split(entry.key);
+            if entry.is_folder || is_stray(entry.key) || name == DOCUMENT {
+                return Ok(true);
+            }
+            let chunk = ancestors(folder).find_map(|path| metas.get_key_value(path)).and_then(|(path, meta)| {
+                let coords = meta.keys.parse(relative(entry.key, path)?, meta.shape.len())?;
+                Some((nodes.get_mut(&join(&self.destination.out.key, path))?.1.as_mut()?, coords))
+            });
+            match (chunk, entry.stamp) {
+                (Some((array, coords)), Some(stamp)) => {
+                    let mut coords = Vec::from_iter(coords.iter().map(|&place| place as u32));
+                    if let Some((axis, first)) = array.kept {
+                        coords[axis] += first;
+                    }
+                    array.staged.push((coords, data.join(entry.key), stamp.size));
+                }
+                _ => self.warnings.push(format!("the file {} is no array, and is left out", entry.key)),
+            }
+            Ok(true)
+        })?;
+        Ok(())
+    }
+
+    /// The nodes of a whole output, which is finished in `data`.
+    fn whole(&mut self, data: &Location) -> Result<Nodes> {
+        let (mut paths, mut nodes, mut metas) = (Vec::new(), Nodes::new(), BTreeMap::new());
+        data.list(Depth::All, |entry| {
+            paths.extend(Some(split(entry.key)).filter(|(_, name)| *name == DOCUMENT).map(|(path, _)| path.to_owned()));
+            Ok(true)
+        })?;
+        for (path, found) in
+            paths.iter().zip(Document::read_each(&Vec::from_iter(paths.iter().map(|path| data.join(path)))))
+        {
+            let Document { mut main, is_array, .. } =
+                found?.ok_or_else(|| Error::data("it has gone").at(data.join(path)))?;
+            let meta = is_array.then(|| ArrayMeta::from_v3(&main)).transpose()?;
+            // Icechunk has its own index of nodes, and one form of keys.
+            if let Some(keys) = main.get_mut("chunk_key_encoding") {
+                *keys = json!({"name": "default", "configuration": {"separator": "/"}});
+            }
+            main.as_object_mut().map(|own| own.shift_remove("consolidated_metadata"));
+            let array = meta.as_ref().map(|meta| array_chunks(meta, None)).transpose()?;
+            nodes.insert(join(&self.destination.out.key, path), (json::to_bytes(&main), array));
+            metas.extend(meta.map(|meta| (path.clone(), meta)));
+        }
+        self.add_chunks(data, &metas, &mut nodes).map(|()| nodes)
+    }
+
+    /// The nodes that an append changes. Their last objects are in `data`.
+    fn grown(&mut self, data: &Location, resize: &Resize) -> Result<Nodes> {
+        let (mut nodes, mut metas) = (Nodes::new(), BTreeMap::new());
+        for change @ NodeChange { path, tail, .. } in &resize.changes {
+            let node = self.destination.out.join(path);
+            let mut document = Document::read(&node)?.ok_or_else(|| Error::data("it has gone").at(&node))?;
+            change.apply_to(&mut document);
+            let kept = tail.as_ref().map(|(meta, axis, start)| (*axis, (start / meta.object_shape()[*axis]) as u32));
+            let array = kept.map(|kept| array_chunks(&ArrayMeta::from_v3(&document.main)?, Some(kept))).transpose()?;
+            nodes.insert(node.key, (json::to_bytes(&document.main), array));
+            metas.extend(tail.as_ref().map(|(meta, ..)| (path.clone(), (**meta).clone())));
+        }
+        self.add_chunks(data, &metas, &mut nodes).map(|()| nodes)
+    }
+
+    /// The groups above the output that `tip` lacks, and the list of an image's labels if the output is one.
+    fn groups_above(&self, tip: &Tree, is_image: bool) -> Result<Vec<(String, Vec<u8>)>> {
+        let (path, mut groups) = (&self.destination.out.key, Vec::new());
+        for above in ancestors(path).skip(1) {
+            let lists_output = is_image && above == split(path).0 && self.destination.labelled_image().is_some();
+            let attributes = match tip.document(above) {
+                Some(_) if !lists_output => continue,
+                Some(document) => json::parse(document)?["attributes"].as_object().cloned().unwrap_or_default(),
+                None => Attributes::new(),
+            };
+            let mut group = Group { path: String::new(), format: Format::V3, attributes, is_consolidated: false };
+            if lists_output {
+                ome::list_label(&mut group, split(path).1);
+            }
+            groups.push((above.to_owned(), json::to_bytes(&group.document().main)));
+        }
+        Ok(groups)
+    }
+
+    /// Removes the staged objects, and then the work folder with the lock.
+    fn clean_up(&mut self) -> Result<()> {
+        let Destination { out, work_dir, .. } = self.staging.destination();
+        if out.store.is_remote() {
+            let mut keys = Vec::new();
+            out.list(Depth::All, |entry| {
+                keys.extend(relative(entry.key, WORK_DIR_SUFFIX).is_none().then(|| entry.key.to_owned()));
+                Ok(true)
+            })?;
+            out.remove_each(&keys)?;
+            work_dir.remove_all()?;
+        }
+        self.staging.abandon(true);
+        Ok(())
+    }
+}
+
+impl Transaction for IcechunkCommit {
+    fn destination(&self) -> &Destination {
+        &self.destination
+    }
+
+    fn appends(&self) -> bool {
+        self.appends
+    }
+
+    fn find_parent_groups(&mut self) -> Result<()> {
+        self.destination.find_parent_groups(|_| true)
+    }
+
+    /// A commit destroys nothing.
+    fn check_input_survives(&self, _input: &Location) -> Result<()> {
+        Ok(())
+    }
+
+    fn check_free(&self, overwrite: bool) -> Result<bool> {
+        let out = &self.destination.out;
+        let is_taken = match Document::read(out)? {
+            Some(node) => {
+                node.is_array || !node.attributes().is_empty() || self.destination.holds(|name| name != DOCUMENT)?
+            }
+            None => false,
+        };
+        if is_taken && !self.appends && !overwrite {
+            return Err(Error::usage(format!("{out} exists; add --overwrite to replace it in a new commit")));
+        }
+        Ok(is_taken && !self.appends)
+    }
+
+    fn lock(&mut self, team: Option<&str>, monitor: &Monitor) -> Result<()> {
+        self.staging.lock(team, monitor).map_err(|error| {
+            let (own, shown) = (self.staging.destination().out.to_string(), self.destination.out.to_string());
+            error.reword(|why| why.replace(&own, &shown))
+        })
+    }
+
+    /// Runs on different nodes meet only in their commits.
+    fn lock_for_member(&mut self, _monitor: &Monitor) -> Result<()> {
+        Ok(())
+    }
+
+    fn data(&self, digest: &str) -> Location {
+        self.staging.data(digest)
+    }
+
+    fn keeps_work(&self) -> bool {
+        !self.appends
+    }
+
+    fn shares_keys(&self) -> bool {
+        self.staging.shares_keys()
+    }
+
+    fn begin(&self, share: Share, digest: &str, _may_replace: bool) -> Result<()> {
+        self.staging.begin(share, digest, true)
+    }
+
+    fn clear(&self) -> Result<()> {
+        self.staging.clear()
+    }
+
+    fn finish_part(&self, journal: &super::journal::Journal, done: &Location) -> Result<()> {
+        self.staging.finish_part(journal, done)
+    }
+
+    fn check_held(&self) -> Result<()> {
+        self.staging.check_held()
+    }
+
+    fn publish(&mut self, commit: &Commit) -> Result<()> {
+        let path = self.destination.out.key.clone();
+        let (nodes, verb) = match commit.resize {
+            Some(resize) => (self.grown(&self.data(&commit.identity.digest), resize)?, "Append to"),
+            None => (self.whole(&(commit.finish)()?)?, "Write"),
+        };
+        self.check_held()?;
+        let top = nodes.get(&path).map(|(document, _)| json::parse(document)).transpose()?.unwrap_or_default();
+        let is_image = commit.resize.is_none() && top["attributes"].as_object().is_some_and(ome::is_image);
+        if !nodes.is_empty() {
+            let message = format!("{verb} /{path} with zarr-convert {}", env!("CARGO_PKG_VERSION"));
+            let changes = Changes { path, replaces: commit.resize.is_none(), nodes, message };
+            let done = self.repository.commit(
+                (&self.branch, &self.base),
+                changes,
+                |tip| self.groups_above(tip, is_image),
+                commit.fsync,
+            );
+            if let Err(error) = self.destination.out.blame(done) {
+                self.clean_up().ok();
+                return Err(error);
+            }
+        }
+        let leftover = self.clean_up().err();
+        self.warnings
+            .extend(leftover.map(|why| format!("the commit is made, but its work folder could not be removed: {why}")));
+        Ok(())
+    }
+
+    fn abandon(&mut self, has_written: bool) {
+        self.staging.abandon(has_written);
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        [self.warnings.clone(), self.staging.warnings()].concat()
+    }
+
+    fn displacement(&self) -> Option<Error> {
+        self.staging.displacement()
+    }
+}

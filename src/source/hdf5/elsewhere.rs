@@ -1,0 +1,71 @@
+//! Objects that a file shows by name: those behind external links, and the sources of virtual datasets.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use zarr_convert_kernels::error::{Error, Result};
+
+use super::{OpenHdf5, library_error, read_object};
+use crate::source::ChunkSource;
+use crate::source::file::{FileTree, InputFile};
+use crate::store::{Links, Opener};
+
+/// The most objects that one path may go through, as in the HDF5 library, and the most that a file may lead to.
+const MOST_IN_CHAIN: usize = 16;
+const MOST_OBJECTS: usize = 100_000;
+
+pub(super) struct Elsewhere<'a> {
+    opener: &'a Opener,
+    /// The objects that are being read, each as its file and its path.
+    chain: Vec<(String, String)>,
+    count: usize,
+    files: HashMap<String, Arc<OpenHdf5>>,
+    sources: HashMap<(String, String), Arc<dyn ChunkSource>>,
+}
+
+impl<'a> Elsewhere<'a> {
+    pub fn new(opener: &'a Opener) -> Self {
+        Self { opener, chain: Vec::new(), count: 0, files: HashMap::new(), sources: HashMap::new() }
+    }
+
+    fn file(&mut self, from: &Arc<OpenHdf5>, name: &str) -> Result<Arc<OpenHdf5>> {
+        if name == "." {
+            return Ok(from.clone());
+        }
+        let location = Links::beside(self.opener, &from.file.location)?.open(name)?;
+        if let Some(known) = self.files.get(&location.absolute()) {
+            return Ok(known.clone());
+        }
+        let file = InputFile::open(location.clone())?.ok_or_else(|| Error::data("not found").at(&location))?;
+        let opened = Arc::new(location.blame(OpenHdf5::open(&file).map_err(library_error))?);
+        Ok(self.files.entry(location.absolute()).or_insert(opened).clone())
+    }
+
+    /// The object at `path` in the file that `from` calls `name`, as a tree whose root it is.
+    pub fn tree(&mut self, from: &Arc<OpenHdf5>, name: &str, path: &str) -> Result<FileTree> {
+        let opened = self.file(from, name)?;
+        let link = (opened.file.location.absolute(), path.to_owned());
+        self.count += 1;
+        if self.chain.contains(&link) || self.chain.len() >= MOST_IN_CHAIN || self.count > MOST_OBJECTS {
+            return Err(Error::data("its links to other files go round in a circle, or are too many"));
+        }
+        self.chain.push(link);
+        let tree = opened.file.location.join(path.trim_matches('/')).blame(read_object(&opened, path, self));
+        self.chain.pop();
+        opened.file.release();
+        tree.map(|(_, tree)| tree)
+    }
+
+    /// The dataset at `path` in the file that `from` calls `name`.
+    pub fn source(&mut self, from: &Arc<OpenHdf5>, name: &str, path: &str) -> Result<Arc<dyn ChunkSource>> {
+        let file = self.file(from, name)?.file.clone();
+        let (key, location) = ((file.location.absolute(), path.to_owned()), file.location.join(path.trim_matches('/')));
+        if let Some(known) = self.sources.get(&key) {
+            return Ok(known.clone());
+        }
+        let array = self.tree(from, name, path)?.arrays.into_iter().find(|(path, _)| path.is_empty());
+        let (_, array) = array.ok_or_else(|| Error::data("it is no dataset").at(&location))?;
+        let source = location.blame(array)?.into_source(location, &[file], false)?.1;
+        Ok(self.sources.entry(key).or_insert(source).clone())
+    }
+}
