@@ -71,6 +71,14 @@ def main() -> None:
         keep("zip", zipped(method, True))
     for file in (HERE.parent / "fixtures/files").iterdir():
         keep("file", file.read_bytes())
+    inputs = HERE.parent / "fixtures/inputs"
+    for file in filter(Path.is_file, inputs.iterdir()):
+        keep("file", file.read_bytes())
+    for message in (inputs / "packings.grib2").read_bytes().split(b"GRIB")[1:]:
+        keep("grib", message[12:-4])
+    keep("grib_index", b'1:0:d=2024010100:TMP:surface:anl:\n{"param": "2t", "_offset": 200}')
+    for file in inputs.glob("*.jp2"):
+        keep("jpeg2000", file.read_bytes()[12:])
     with tempfile.TemporaryDirectory() as folder:
         write_each_codec(Path(folder))
         for root in [folder, str(HERE.parent / "fixtures"), *sys.argv[1:]]:

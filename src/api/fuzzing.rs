@@ -158,3 +158,20 @@ pub fn file(data: &[u8]) {
         }
     }
 }
+
+/// Fuzzes the sections of one message of GRIB 2, which gets a start and an end that fit, and then GRIB 1 as it is.
+pub fn grib(data: &[u8]) {
+    file(&[&b"GRIB\0\0\0\x02"[..], &(data.len() as u64 + 20).to_be_bytes(), data, b"7777"].concat());
+    file(&[&b"GRIB"[..], &(data.len() as u32 + 12).to_be_bytes()[1..], &[1], data, b"7777"].concat());
+}
+
+/// Fuzzes the index beside a GRIB file.
+pub fn grib_index(data: &[u8]) {
+    assert!(source::grib::parse_index(data).is_none_or(|index| index.contains_key(&0)));
+}
+
+/// Fuzzes what follows the signature of a JP2 file, and of a bare codestream.
+pub fn jpeg2000(data: &[u8]) {
+    file(&[b"\0\0\0\x0cjP  \r\n\x87\n", data].concat());
+    file(&[b"\xff\x4f\xff\x51", data].concat());
+}

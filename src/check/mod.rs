@@ -27,9 +27,10 @@ pub(crate) fn check(
     if let (Some(of_group), Some(asked)) = (destination.format(), layout.format)
         && of_group != asked
     {
-        return Err(Error::usage(
-            "the output is inside a group of the other Zarr format, where no reader would find it",
-        ));
+        return Err(Error::usage(match destination.is_versioned {
+            true => "Icechunk holds only Zarr v3",
+            false => "the output is inside a group of the other Zarr format, where no reader would find it",
+        }));
     }
     ome::check(inputs, result)?;
     check_transforms(&context.sources, result)?;

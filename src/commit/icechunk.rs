@@ -93,10 +93,7 @@ impl IcechunkCommit {
             });
             match (chunk, entry.stamp) {
                 (Some((array, coords)), Some(stamp)) => {
-                    let mut coords = Vec::from_iter(coords.iter().map(|&place| place as u32));
-                    if let Some((axis, first)) = array.kept {
-                        coords[axis] += first;
-                    }
+                    let coords = coords.iter().map(|&place| place as u32).collect();
                     array.staged.push((coords, data.join(entry.key), stamp.size));
                 }
                 _ => self.warnings.push(format!("the file {} is no array, and is left out", entry.key)),

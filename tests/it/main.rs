@@ -11,6 +11,7 @@ mod files;
 mod grids;
 mod guards;
 mod hdf5;
+mod inputs;
 mod join_codes;
 mod joins;
 mod meaning;

@@ -38,7 +38,7 @@ def lat_lon(rows=6, columns=8, west=10.0, south=40.0, step=0.5, westward=0, nort
 
 def random_grid(name, edition, rng):
     """A sample's name, and the keys to set. ecCodes places projected grids only if they run east and north."""
-    rows, columns = int(rng.integers(5, 40)), int(rng.integers(5, 60))
+    rows, columns = int(rng.integers(16, 40)), int(rng.integers(16, 60))
     directions = {"westward": int(rng.integers(2)), "northward": int(rng.integers(2))}
     if name.endswith("gg"):
         return f"{name}_{'pl_32' if name == 'reduced_gg' else 'sfc'}_grib{edition}", {}

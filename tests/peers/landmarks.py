@@ -4,8 +4,11 @@ A format joins the landmark test as one function in `MAP_FORMATS` or `IMAGE_FORM
 arguments that read it.
 """
 
+import gzip
+import json
 from dataclasses import dataclass
 
+import icechunk
 import netCDF4
 import numpy as np
 import rasterio
@@ -131,7 +134,41 @@ def geotiffs(scene, folder, rng):
     return [folder / "{time:%Y%m%d}.tif"]
 
 
-MAP_FORMATS = [zarr_store, netcdf, netcdf_with_default_fill, netcdf_for_each_day, geotiffs]
+def jpeg2000s(scene, folder, rng):
+    for time, values in zip(scene.times, scene.values(-9999), strict=True):
+        options = {"crs": scene.epsg, "transform": scene.transform, "nodata": -9999, "QUALITY": 100, "REVERSIBLE": True}
+        path = folder / f"{time:%Y%m%d}.jp2"
+        with rasterio.open(path, "w", "JP2OpenJPEG", COLUMNS, ROWS, len(BANDS), dtype="int16", **options) as file:
+            file.write(values)
+            file.descriptions, file.units = BANDS, ["K"] * len(BANDS)
+    return [folder / "{time:%Y%m%d}.jp2"]
+
+
+def repository(scene, folder, rng):
+    session = icechunk.Repository.create(icechunk.local_filesystem_storage(str(folder / "in"))).writable_session("main")
+    marked(scene, rng).to_zarr(session.store, consolidated=False)
+    session.commit("scene")
+    return [folder / "in"]
+
+
+def references(scene, folder, rng):
+    marked(scene, rng).to_zarr(folder / "in.zarr", zarr_format=2)
+    files = (path for path in (folder / "in.zarr").rglob("*") if path.is_file())
+    refs = {str(path.relative_to(folder / "in.zarr")): [str(path)] for path in files}
+    (folder / "in.json.gz").write_bytes(gzip.compress(json.dumps({"version": 1, "refs": refs}).encode()))
+    return [folder / "in.json.gz"]
+
+
+MAP_FORMATS = [
+    zarr_store,
+    netcdf,
+    netcdf_with_default_fill,
+    netcdf_for_each_day,
+    geotiffs,
+    jpeg2000s,
+    repository,
+    references,
+]
 
 PIXEL = {"y": 0.5, "x": 0.25}
 """The size of an image's pixel in micrometres. The first pixel's centre is at 0."""

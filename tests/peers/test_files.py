@@ -132,7 +132,7 @@ def test_a_zip_as_out(tmp_path, flags):
     assert [file.name for file in tmp_path.iterdir()] == ["out.zip"]
 
 
-@pytest.mark.parametrize(("start", "name"), [(b"GRIB", "GRIB"), (b"\x0e\x03\x13\x01", "HDF4"), (b"ZISRAWFILE", "CZI")])
+@pytest.mark.parametrize(("start", "name"), [(b"\x0e\x03\x13\x01", "HDF4"), (b"ZISRAWFILE", "CZI")])
 def test_other_formats_are_named(tmp_path, start, name):
     (tmp_path / "in").write_bytes(start + bytes(100))
     assert name in fail(tmp_path / "in", tmp_path / "out.zarr", status=DATA_AT_FAULT)

@@ -54,7 +54,9 @@ def test_random_messages_have_eccodes_values_and_positions(edition, grid, packin
     rng = np.random.default_rng(CASES.index((edition, grid, packing)))
     sample, keys = random_grid(grid, edition, rng)
     widths = [8, 16, 24] if packing == "grid_png" else range(2, 25)
-    written = [message(terrain(rng), sample, keys, packing, int(rng.choice(widths)), step=step) for step in range(6)]
+    # ecCodes fails on a PNG that is larger than the raw values, so those repeat.
+    values = (lambda count: np.resize(terrain(rng)(9), count)) if packing == "grid_png" else terrain(rng)
+    written = [message(values, sample, keys, packing, int(rng.choice(widths)), step=step) for step in range(6)]
     (field,) = converted(written).data_vars.values()
     for step, own in enumerate(written):
         np.testing.assert_array_equal(field[step].values.ravel(), decoded(own)[0].astype(field.dtype))
@@ -139,7 +141,11 @@ def test_parameters_and_levels_have_eccodes_names(edition, centre):
         if edition == 1:
             keys = {"table2Version": rng.choice([1, 2, 3, 128, 140, 200, 201, 228]), "P1": 3, "P2": 6}
             keys |= {"indicatorOfParameter": rng.integers(1, 255), "timeRangeIndicator": rng.choice([0, 1, 2, 3, 4])}
-            keys |= {"indicatorOfTypeOfLevel": rng.choice([1, 100, 102, 105, 109, 200]), "level": rng.choice([0, 2, 10])}
+            keys["P2"] = 3 if keys["timeRangeIndicator"] < 2 else 6
+            keys |= {
+                "indicatorOfTypeOfLevel": rng.choice([1, 100, 102, 105, 109, 200]),
+                "level": rng.choice([0, 2, 10]),
+            }
         else:
             keys = {"tablesVersion": rng.choice([4, 33, 35]), "discipline": rng.choice([0, 0, 0, 2, 10])}
             if rng.integers(2):
@@ -170,7 +176,7 @@ def test_parameters_and_levels_have_eccodes_names(edition, centre):
 
 
 def accumulation(value, start, end, **keys):
-    return message(value, centre=7, shortName="tp", stepRange=f"{start}-{end}", **keys)
+    return message(value, centre=7, stepType="accum", shortName="tp", stepRange=f"{start}-{end}", **keys)
 
 
 def test_fields_that_fit_no_cube_go_into_groups():
@@ -181,7 +187,9 @@ def test_fields_that_fit_no_cube_go_into_groups():
         message(4, shortName="sp", grid=lat_lon(rows=3)),
         *(message(level, "regular_ll_pl_grib2", level=level) for level in (500, 850)),
     ]
-    found = {f"{node.path}/{name}": own.max() for node in converted(written).subtree for name, own in node.data_vars.items()}
+    found = {
+        f"{node.path}/{name}": own.max() for node in converted(written).subtree for name, own in node.data_vars.items()
+    }
     assert found == {
         "/heightAboveGround/level_2/t2m": 1,
         "/heightAboveGround/level_10/u10": 2,
@@ -290,7 +298,10 @@ def test_an_index_spares_the_other_variables(tmp_path, style):
         entries = [{"param": name, "_offset": offset} for (name, _), offset in zip(fields, offsets, strict=False)]
         Path("in.index").write_text("\n".join(map(json.dumps, entries)))
     else:
-        lines = [f"{n + 1}:{offsets[n]}:d=2024:{name.strip('2').upper()}:{level}:\n" for n, (name, level) in enumerate(fields)]
+        lines = [
+            f"{n + 1}:{offsets[n]}:d=2024:{name.strip('2').upper()}:{level}:\n"
+            for n, (name, level) in enumerate(fields)
+        ]
         Path("in.grib2.idx").write_text("".join(lines[: -3 if style == "stale" else None]))
     with servers.web(tmp_path) as web:
         respond, sizes = web.respond, []

@@ -25,7 +25,9 @@ def peer(request):
     python = sys.executable if request.param == 1 else os.environ["GEOZARR_PYTHON"]
 
     def call(action, folder="repo"):
-        done = subprocess.run([python, Path(__file__).with_name("icechunk_peer.py"), action, folder], capture_output=True)
+        done = subprocess.run(
+            [python, Path(__file__).with_name("icechunk_peer.py"), action, folder], capture_output=True
+        )
         assert done.returncode == 0, done.stderr.decode()
         return json.loads(done.stdout.splitlines()[-1])
 
@@ -64,7 +66,7 @@ def test_commits_to_a_repository_of_icechunks_own(peer):
     peer("make")
     convert("repo/v", "repo/new/half", "--expr", "a/2")
     assert peer("read")["added"] == ["/new/half"]
-    convert("repo@v1/v", "repo/new/half", "--append", "t")
+    convert("repo@v1/v", "repo/new", "--expr", "half=a", "--append", "t")
     assert "--overwrite" in fail("repo/v", "repo/v", status=COMMAND_AT_FAULT)
     convert("repo/v", "repo/v", "--expr", "a+1", "--overwrite")
     convert("repo/v", "repo@dev/copy")
@@ -107,7 +109,10 @@ def test_after_a_kill_the_branch_is_where_it_was_or_whole():
     old, new = days(0, 2), days(2, 400)
     command = [BINARY, "2.nc", "a.icechunk", "--overwrite", "--chunks", "time=1,y=10", "--resume"]
     convert("0.nc", "a.icechunk")
-    for sign in [lambda: any(Path("a.icechunk").glob(".staging*/*/v/c")), lambda: len(os.listdir("a.icechunk/chunks")) > 50]:
+    for sign in [
+        lambda: any(Path("a.icechunk").glob(".staging*/*/v/c")),
+        lambda: len(os.listdir("a.icechunk/chunks")) > 50,
+    ]:
         process = subprocess.Popen(command)
         while process.poll() is None and not sign():
             pass

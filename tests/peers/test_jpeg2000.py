@@ -75,7 +75,8 @@ def test_nodata_alpha_and_palettes_are_kept():
     assert converted().rio.nodata == 7
     write(noise("u1", 4), "alpha.jp2", ALPHA="YES", **UTM, **LOSSLESS)
     convert("alpha.jp2", "alpha.zarr")
-    assert xr.open_zarr("alpha.zarr").band_data.color_interpretation == ["red", "green", "blue", "alpha"]
+    with rasterio.open("alpha.jp2") as file:
+        assert xr.open_zarr("alpha.zarr").band_data.color_interpretation == [own.name for own in file.colorinterp]
     with rasterio.open("palette.jp2", "w", "JP2OpenJPEG", 210, 150, 1, dtype="u1", **UTM, **LOSSLESS) as file:
         file.write(noise("u1", bits=1))
         file.write_colormap(1, {0: (1, 2, 3), 1: (200, 100, 50)})

@@ -171,14 +171,14 @@ def test_what_cannot_be_read_is_named_and_can_be_dropped(tmp_path, kind):
         file["good"] = np.arange(64)
         if kind == "virtual":
             layout = h5py.VirtualLayout((64,), "i8")
-            layout[:] = h5py.VirtualSource(file["good"])
+            layout[:] = h5py.VirtualSource("other.h5", "x", (64,))
             file.create_virtual_dataset("odd", layout)
         elif kind == "references":
             file.create_dataset("odd", data=[file["good"].ref], dtype=h5py.ref_dtype)
         elif kind == "filter":
-            file.create_dataset("odd", data=np.arange(64), **hdf5plugin.Bitshuffle())
+            file.create_dataset("odd", data=np.arange(64.0), **hdf5plugin.Zfp())
         elif kind == "link":
-            file["odd"] = h5py.ExternalLink("../other.h5", "/x")
+            file["odd"] = h5py.ExternalLink("other.h5", "/x")
         else:
             file.create_dataset("odd", data=np.arange(64), external=str(tmp_path / "raw.bin"))
     message = fail(tmp_path / "in.h5", tmp_path / "out.zarr", status=DATA_AT_FAULT)

@@ -71,7 +71,10 @@ def write_source(name="source.h5", **options):
 @pytest.mark.parametrize("version", ["v110", "latest"])
 def test_a_virtual_dataset_is_h5pys(version):
     write_source(compression="gzip")
-    cube, plane = h5py.VirtualSource("source.h5", "group/v", VALUES.shape), h5py.VirtualSource("source.h5", "plain", (20, 30))
+    cube, plane = (
+        h5py.VirtualSource("source.h5", "group/v", VALUES.shape),
+        h5py.VirtualSource("source.h5", "plain", (20, 30)),
+    )
     layout = h5py.VirtualLayout((16, 25, 40), "i2")
     layout[:6, :20, :30] = cube
     layout[6:12:2, 3:13, 1:40:3] = cube[1:4, ::2, 5:18]

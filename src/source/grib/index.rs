@@ -37,12 +37,16 @@ fn find(file: &InputFile) -> Result<Option<Index>> {
     let Some(found) = found.into_iter().flatten().find(|own| own.size <= MOST_BYTES.min(file.size)) else {
         return Ok(None);
     };
+    Ok(parse(&found.header(0, found.size)?))
+}
+
+pub(crate) fn parse(text: &[u8]) -> Option<Index> {
     let mut index = Index::new();
-    for line in String::from_utf8_lossy(&found.header(0, found.size)?).lines().filter(|line| !line.trim().is_empty()) {
-        let Some((offset, name)) = entry(line) else { return Ok(None) };
+    for line in String::from_utf8_lossy(text).lines().filter(|line| !line.trim().is_empty()) {
+        let (offset, name) = entry(line)?;
         index.entry(offset).or_default().insert(name);
     }
-    Ok(Some(index).filter(|index| index.contains_key(&0)))
+    Some(index).filter(|index| index.contains_key(&0))
 }
 
 /// The fields of these messages. `None` unless each message ends where the index has the next, or the file ends.

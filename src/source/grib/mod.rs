@@ -22,6 +22,8 @@ use zarr_convert_kernels::error::{Error, Result, guarded};
 
 use self::coordinates::{Axis, VALID_TIME};
 use self::grid::Layout;
+#[cfg(feature = "fuzzing")]
+pub(crate) use self::index::parse as parse_index;
 use self::scan::{Catalog, Field, Scanner};
 pub(crate) use self::series::Repeats;
 use self::series::{Dimension, Series};

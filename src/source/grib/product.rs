@@ -120,13 +120,13 @@ fn local_tables(concepts: &Concepts) -> (&'static str, &'static str) {
         return (centre, "");
     }
     let folder = concepts.find("", "dataset").filter(|name| *name != UNKNOWN).unwrap_or(centre);
-    let is_newer = concepts.find(folder, "MTG2SwitchViaTablesVersionConcept") == Some("1")
-        && keys.get("tablesVersion") > Some(OLDER_TABLES);
+    let goes_by_version = concepts.find(folder, "MTG2SwitchViaTablesVersionConcept") == Some("1");
     let variant = match concepts.find(folder, "MTG2SwitchConcept") {
         Some("0") => ".lte33",
         Some("1") => "",
         Some("2") => ".chemsplit",
-        _ if !is_newer => ".lte33",
+        _ if !goes_by_version => "",
+        _ if keys.get("tablesVersion") <= Some(OLDER_TABLES) => ".lte33",
         // The classes of the atmosphere service.
         _ if matches!(keys.get("marsClass"), Some(19 | 36 | 44)) => ".chemsplit",
         _ => "",

@@ -29,6 +29,8 @@ pub(super) enum Cause {
     Denied,
     /// The server does not give this byte range.
     Unsupported,
+    /// The object is not in the state that the request depends on.
+    Conflict,
     /// The server has asked for another try.
     Busy,
     /// No answer came, or only part of one.
@@ -120,6 +122,7 @@ impl RequestFailure {
             (404, _) if is_about_object => (Cause::NotFound, ""),
             // How Azure refuses to list a container of which only the blobs are public.
             (404, Some("ResourceNotFound")) | (401, Some("NoAuthenticationInformation")) => (Cause::Denied, check),
+            (412, _) | (409, Some("BlobAlreadyExists" | "ConditionalRequestConflict")) => (Cause::Conflict, ""),
             (408 | 429 | 500 | 502..=599, _) => (Cause::Busy, ""),
             (200 | 400, Some("RequestTimeout" | "InternalError" | "ServiceUnavailable" | "SlowDown")) => {
                 (Cause::Busy, "")

@@ -51,8 +51,8 @@ struct Judge {
 impl HttpService for Judge {
     async fn call(&self, mut request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let (method, is_read) = (request.method().clone(), request.extensions().get::<ObjectRead>().is_some());
-        let [is_ranged, is_for_token] =
-            [RANGE.as_str(), METADATA_TOKEN].map(|name| request.headers().contains_key(name));
+        let [is_ranged, is_for_token, is_copy] =
+            [RANGE.as_str(), METADATA_TOKEN, "x-amz-copy-source"].map(|name| request.headers().contains_key(name));
         if is_read && self.provider == Provider::Google {
             // Without this header Google unpacks an object that is stored in gzip, and it travels at its full size.
             request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
@@ -65,7 +65,11 @@ impl HttpService for Judge {
             StatusCode::RANGE_NOT_SATISFIABLE if is_ranged => Err(no_range()),
             status if !status.is_success() => Err(refusal(answer, is_read || method == Method::DELETE).await),
             _ if is_read => prepare_object_answer(answer, is_ranged),
-            _ if method == Method::POST && self.provider == Provider::Amazon => check_body_for_error(answer).await,
+            // The source of a copy must not be removed before Azure has finished with it.
+            _ if answer.headers().get("x-ms-copy-status").is_some_and(|status| status != "success") => {
+                Err(RequestFailure::new(Cause::Busy, "the server has not finished a copy"))
+            }
+            _ if (method == Method::POST || is_copy) && self.provider == Provider::Amazon => check_body_for_error(answer).await,
             _ => Ok(answer),
         };
         judged.map_err(|failure| HttpError::new(HttpErrorKind::Unknown, failure))
