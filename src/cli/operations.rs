@@ -52,7 +52,7 @@ pub(super) fn wanted_variables(flags: &Flags, matches: &ArgMatches, is_stored: b
         true => Vec::from_iter(used.map(str::to_owned)),
         false => flags.var.iter().cloned().chain(Each::other_names(&each).into_iter().map(str::to_owned)).collect(),
     });
-    let is_plain = |name: &String| name.chars().all(|letter| letter.is_alphanumeric() || letter == '_');
+    let is_plain = |name: &String| name.chars().all(|letter| letter.is_alphanumeric() || matches!(letter, '_' | '/'));
     let needs_all = !flags.var.is_empty();
     (!names.is_empty() && names.iter().all(is_plain) && flags.drop.is_empty()).then_some(Wanted { names, needs_all })
 }

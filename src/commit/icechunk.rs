@@ -1,10 +1,13 @@
 //! An output in an Icechunk repository. Its objects are staged as plain Zarr, and then become one commit.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 use zarr_convert_kernels::error::{Error, Result};
 
+use super::lease::Lease;
 use super::{Commit, Destination, NodeChange, Resize, Share, Transaction, for_output};
 use crate::conventions::ome;
 use crate::exec::Monitor;
@@ -14,6 +17,9 @@ use crate::zarr::format::{ArrayMeta, Attributes, Format, json};
 use crate::zarr::{Document, Group};
 
 const STAGING_PREFIX: &str = "staging-";
+/// After this long, a run that waits to commit asks whether the runs ahead of it are alive.
+const CALM_WAIT: Duration = Duration::from_secs(3);
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
 const DOCUMENT: &str = "zarr.json";
 /// The folders that a run makes before a new repository has its first snapshot.
 const OWN_FOLDERS: [&str; 4] = ["chunks", "manifests", "snapshots", "refs"];
@@ -26,6 +32,8 @@ pub(super) struct IcechunkCommit {
     destination: Destination,
     /// The transaction of a Zarr output in the repository's folder. It holds the lock and the work, and never publishes.
     staging: Box<dyn Transaction>,
+    /// The folder of the leases by which runs in a bucket take turns to commit.
+    leases: Location,
     appends: bool,
     warnings: Vec<String>,
 }
@@ -45,7 +53,54 @@ fn array_chunks(meta: &ArrayMeta, kept: Option<(usize, u32)>) -> Result<ArrayChu
     })
 }
 
+/// Refuses a new repository in a Zarr group, as replacing that group would remove it.
+fn check_outside_zarr(opener: &Opener, path: &RepositoryPath) -> Result<()> {
+    let mut plain = for_output(opener.output(&path.typed(""))?);
+    plain.find_parent_groups()?;
+    match plain.destination().parents.first() {
+        Some(parent) => {
+            Err(Error::usage(format!("a repository cannot be made inside the Zarr group {}", parent.location)))
+        }
+        None => Ok(()),
+    }
+}
+
 impl IcechunkCommit {
+    /// Waits until no other run commits. Some servers ignore the conditions of a write, so those alone are not enough.
+    fn take_turn(&self) -> Result<Option<Lease>> {
+        let (started, monitor) = (Instant::now(), Monitor::default());
+        while self.leases.store.is_remote() {
+            let lease = Lease::announce(&self.leases, None, &monitor)?;
+            if lease.is_alone(&self.leases)?
+                || (started.elapsed() > CALM_WAIT && lease.wait_for_others(&self.leases, None, &monitor)?)
+            {
+                return Ok(Some(lease));
+            }
+            drop(lease);
+            if started.elapsed() > LONGEST_WAIT {
+                return Err(super::busy(&self.destination));
+            }
+            // Runs that have met wait for different times.
+            std::thread::sleep(Duration::from_millis(
+                RandomState::new().hash_one(0) % 500 + started.elapsed().as_millis() as u64 / 8,
+            ));
+        }
+        Ok(None)
+    }
+
+    /// Where the first part of a job records the snapshot that it found.
+    fn base_record(&self, digest: &str) -> Location {
+        self.destination.work_dir.join(&format!("base-{digest}"))
+    }
+
+    /// The snapshot that the job began with, which for parts may be older than this run's.
+    fn first_base(&self, digest: &str) -> Result<Tree> {
+        match self.base_record(digest).get(64)?.map(|id| String::from_utf8_lossy(&id).into_owned()) {
+            Some(id) if id != self.base.id() => self.repository.resolve(&id),
+            _ => Ok(self.base.clone()),
+        }
+    }
+
     pub fn open(opener: &Opener, path: &RepositoryPath, is_append: bool) -> Result<Self> {
         let (reader, branch) = (opener.of_output(), path.reference().to_owned());
         let name =
@@ -57,7 +112,7 @@ impl IcechunkCommit {
             Some(tip) => tip,
             None if branch != "main" => {
                 return Err(Error::usage(format!(
-                    "it has no branch {branch:?}; a tag or a snapshot cannot be written to"
+                    "it has no branch {branch:?}; only branches are written to, and icechunk makes them"
                 ))
                 .at(root));
             }
@@ -68,8 +123,12 @@ impl IcechunkCommit {
                     "{root} exists and is not an Icechunk repository, so it is never replaced"
                 )));
             }
-            None => Tree::empty(&repository),
+            None => {
+                check_outside_zarr(opener, path)?;
+                Tree::empty(&repository)
+            }
         };
+        let leases = root.join(&format!("{STAGING_PREFIX}commit"));
         let out = base.store(&reader, path)?.join(&path.inside);
         let destination = Destination {
             work_dir: staging.destination().work_dir.clone(),
@@ -77,7 +136,7 @@ impl IcechunkCommit {
             ..Destination::new(out, String::new())
         };
         let appends = is_append && destination.holds(|name| name != DOCUMENT)?;
-        Ok(Self { repository, branch, base, destination, staging, appends, warnings: Vec::new() })
+        Ok(Self { repository, branch, base, destination, staging, leases, appends, warnings: Vec::new() })
     }
 
     /// Adds the staged objects in `data` to their arrays. `metas` has each array's path in `data`.
@@ -236,7 +295,13 @@ impl Transaction for IcechunkCommit {
     }
 
     fn begin(&self, share: Share, digest: &str, _may_replace: bool) -> Result<()> {
-        self.staging.begin(share, digest, true)
+        self.staging.begin(share, digest, true)?;
+        let record = self.base_record(digest);
+        match share {
+            Share::Whole => record.remove(),
+            _ if record.get(64)?.is_some() => Ok(()),
+            _ => record.put(self.base.id().as_bytes(), true),
+        }
     }
 
     fn clear(&self) -> Result<()> {
@@ -264,9 +329,10 @@ impl Transaction for IcechunkCommit {
             let message = format!("{verb} /{path} with zarr-convert {}", env!("CARGO_PKG_VERSION"));
             let changes = Changes { path, replaces: commit.resize.is_none(), nodes, message };
             let done = self.repository.commit(
-                (&self.branch, &self.base),
+                (&self.branch, &self.first_base(&commit.identity.digest)?),
                 changes,
                 |tip| self.groups_above(tip, is_image),
+                || self.take_turn(),
                 commit.fsync,
             );
             if let Err(error) = self.destination.out.blame(done) {

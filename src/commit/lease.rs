@@ -109,6 +109,12 @@ impl Lease {
         Ok(true)
     }
 
+    /// Whether `folder` has no other lease, of a live run or a dead one.
+    #[cfg(feature = "icechunk")]
+    pub fn is_alone(&self, folder: &Location) -> Result<bool> {
+        folder.list(Depth::Children, |entry| Ok(entry.key == split(&self.own.key).1))
+    }
+
     pub fn is_lost(&self) -> bool {
         self.is_lost.load(Relaxed)
     }

@@ -12,6 +12,8 @@ use crate::dataset::{AxisKind, Dataset, Units, Variable, VariablePath};
 use crate::store::split;
 
 const BAND_UNITS: &str = "band_units";
+/// The statistic of a GRIB variable, and the keys that tell it from others of its name, such as a percentile.
+pub(crate) const GRIB_QUANTITY: &str = "GRIB_quantity";
 /// The lists that name each band, or leave it unnamed.
 const BAND_NAMES: [&str; 2] = [bands::COLOURS, "band_long_name"];
 /// The attributes that give each code a colour or a name.
@@ -25,7 +27,7 @@ const MONTHS: [&str; 12] = [
 
 #[derive(Clone, Default)]
 pub(crate) struct Legend {
-    /// The attributes of [`BAND_UNITS`], [`BAND_NAMES`] and [`TABLES`] that the array has.
+    /// The attributes of [`BAND_UNITS`], [`GRIB_QUANTITY`], [`BAND_NAMES`] and [`TABLES`] that the array has.
     stated: HashMap<&'static str, Value>,
     /// The name of the dimension of the bands or channels.
     band_dimension: Option<String>,
@@ -56,7 +58,7 @@ fn items(value: Option<&Value>) -> &[Value] {
 impl Legend {
     pub fn of(dataset: &Dataset, path: &VariablePath) -> Self {
         let variable = &dataset.variables[path];
-        let keys = [BAND_UNITS].into_iter().chain(BAND_NAMES).chain(TABLES);
+        let keys = [BAND_UNITS, GRIB_QUANTITY].into_iter().chain(BAND_NAMES).chain(TABLES);
         let stated = HashMap::from_iter(keys.filter_map(|key| Some((key, variable.attributes.get(key)?.clone()))));
         let listed = BAND_NAMES.iter().find_map(|key| bands::axis(&variable.dims, stated.get(key)?.as_array()?.len()));
         let channels = variable.axis_of_kind(AxisKind::Channel);
@@ -112,6 +114,11 @@ impl Legend {
         {
             let [one, two] = [one, two].map(|is_upwards| if is_upwards { "up" } else { "down" });
             return Some(LegendDifference::Attribute("positive", format!("{one} and {two}")));
+        }
+        if let [Some(one), Some(two)] = both(GRIB_QUANTITY)
+            && one != two
+        {
+            return Some(LegendDifference::Attribute(GRIB_QUANTITY, format!("{one} and {two}")));
         }
         at(BAND_UNITS, "band", 1, &units_differ)
             .or_else(|| BAND_NAMES.iter().filter(|_| meet_by_band).find_map(|key| at(key, "band", 1, &names_differ)))

@@ -13,7 +13,7 @@ use super::{Headers, Sources, hdf5, jpeg2000, netcdf3, npy, tiff, together, zarr
 use crate::conventions::imply_default_fills;
 use crate::dataset::Dataset;
 use crate::store::icechunk::{self, RepositoryPath};
-use crate::store::{Location, Opener, Probe, ancestors, kerchunk, relative, without_secrets};
+use crate::store::{Location, Opener, Probe, ancestors, kerchunk, relative, split, without_secrets};
 use crate::zarr::{Document, strip_metadata_name};
 
 /// In a bucket, a name with one of these ends is tried as a file before it is tried as Zarr, which saves requests.
@@ -104,8 +104,9 @@ fn find(opener: &Opener, path: &Path, replaced: Option<PathBuf>, headers: Option
             Probe::Refused(error) => drop(refusal.get_or_insert(error)),
             Probe::Absent => {}
         }
-        // NCEP's files have no ending, as in `gfs.t00z.pgrb2.0p25.f003`.
-        let is_likely = |key: &str| key == location.key || crate::store::split(key).1.contains("grb");
+        // NCEP's files have no ending, as in `gfs.t00z.pgrb2.0p25.f003`, and a variable's name may follow.
+        let is_likely =
+            |key: &str| key == location.key || key == split(&location.key).0 || split(key).1.contains("grb");
         if location.path().is_none() {
             found = find_file(&location, headers, is_likely, &mut refusal)?;
         }
@@ -142,7 +143,7 @@ pub(crate) fn open(
     {
         let mut dataset = open_together(sources, opener, (first, others), replaced, options, None)?;
         dataset.warnings.extend(warning);
-        return Ok(dataset);
+        return Ok(Dataset { location, ..dataset });
     }
     let why = "not a Zarr array or group: it has no zarr.json, .zarray or .zgroup";
     let advice =
@@ -177,8 +178,7 @@ pub(crate) fn open_together(
             Ok((file, inside))
         }
         Found::Nothing(location, refusal) => Err(refusal.unwrap_or_else(|| Error::data("not found").at(location))),
-        _ => Err(Error::data("it is not GRIB, and GRIB is joined only with its like")
-            .at(without_secrets(&path.to_string_lossy()))),
+        _ => Err(Error::data("it is not GRIB, and the first input is").at(without_secrets(&path.to_string_lossy()))),
     };
     let (files, insides): (Vec<_>, Vec<_>) = paths.par_iter().map(file_at).collect::<Result<_>>()?;
     if insides.iter().any(|inside| *inside != insides[0]) {

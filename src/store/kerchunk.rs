@@ -78,7 +78,7 @@ fn table(text: &str) -> Result<Kerchunk> {
                 let Some(coded) = text.strip_prefix("base64:") else { return Ok(Reference::Inline(text.into())) };
                 return STANDARD.decode(coded).map(Reference::Inline).map_err(|_| Error::data("its base64 is damaged"));
             }
-            _ => match parse(value)? {
+            _ => match parse(value).map_err(|_| Error::data("it is no text, no [URL] and no [URL, start, length]"))? {
                 Listed::Whole([name]) => (name, None),
                 Listed::Part(name, start, len) => (name, Some([start, len])),
             },

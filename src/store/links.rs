@@ -60,6 +60,12 @@ impl Links {
         Ok(Self { opener: opener.clone(), location: location.clone(), folder, allowed })
     }
 
+    /// Also allows what `first` does: the links of the document that has led to this one.
+    pub fn after(mut self, first: &Self) -> Self {
+        self.allowed.extend(first.allowed.iter().cloned());
+        self
+    }
+
     pub(super) fn may_reach_network(&self) -> bool {
         self.allowed.iter().any(|prefix| prefix.scheme() != "file")
     }

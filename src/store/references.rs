@@ -47,6 +47,8 @@ pub(super) trait Table: Send + Sync {
     fn memory(&self) -> u64;
 }
 
+type NamedFile = (Arc<str>, Option<Expected>);
+
 pub(super) struct References<T> {
     table: T,
     /// The document as it is shown, and as a text that changes with its content.
@@ -55,7 +57,7 @@ pub(super) struct References<T> {
     changed: i64,
     links: Links,
     is_remote: bool,
-    opened: Mutex<HashMap<(Arc<str>, Option<Expected>), Location>>,
+    opened: Mutex<HashMap<NamedFile, Location>>,
 }
 
 pub(super) fn changed_at(location: &Location) -> i64 {

@@ -12,6 +12,7 @@ import pytest
 import xarray as xr
 
 import servers
+from buckets import new_bucket
 from grib_messages import GRIDS, PACKINGS, assembled, changed, decoded, eccodes, lat_lon, message, random_grid, sections
 from support import BINARY, DATA_AT_FAULT, convert, fail
 
@@ -199,6 +200,8 @@ def test_fields_that_fit_no_cube_go_into_groups():
     }
     assert converted(written, "--var", "t2m").t2m.max() == 1
     assert converted(written, "--expr", "w=u10*2").w.max() == 4
+    for path in ["in.grib/regular_ll_3x8/sp", "in.grib/surface/regular_ll_3x8/sp"]:
+        assert convert(path, "-", "--expr", "max(a)")["result"] == 4
     assert convert("in.grib/u10", "-", "--expr", "max(a)")["result"] == 2
 
 
@@ -214,6 +217,41 @@ def test_a_probability_is_not_in_the_units_of_its_event():
     found = converted([message(30, productDefinitionTemplateNumber=5, probabilityType=1, scaledValueOfUpperLimit=7)])
     (field,) = found.data_vars.values()
     assert field.units == "%" and "standard_name" not in field.attrs
+
+
+def test_a_total_that_is_given_once_is_in_both_series():
+    found = converted([accumulation(3, 0, 3), accumulation(9, 0, 9), accumulation(6, 3, 9)])
+    assert [found[name].values[:, 0, 0].tolist() for name in ("tp", "tp_2")] == [[3, 6], [3, 9]]
+
+
+def test_the_two_editions_make_one_series_and_a_lacking_day_is_missing():
+    written = [
+        message(day, f"regular_ll_pl_grib{day}", shortName="t", level=500, dataDate=20240100 + day) for day in (1, 2)
+    ]
+    found = converted([*written, message(7, "regular_ll_pl_grib2", shortName="q", level=500, dataDate=20240102)])
+    np.testing.assert_array_equal([found.t[:, 0, 0], found.q[:, 0, 0]], [[1, 2], [np.nan, 7]])
+
+
+def test_a_mean_and_a_spread_are_never_joined():
+    for kind in (0, 4):
+        keys = {"productDefinitionTemplateNumber": 2, "derivedForecast": kind, "dataDate": 20240101 + kind}
+        Path(f"{kind}.grib").write_bytes(message(1, **keys))
+    assert "derivedForecast" in fail("{day}.grib", "out.zarr", status=DATA_AT_FAULT)
+    convert("0.grib", "out.zarr", "--append", "time")
+    assert "derivedForecast" in fail("4.grib", "out.zarr", "--append", "time", status=DATA_AT_FAULT)
+
+
+def test_valid_time_makes_one_series_of_accumulations():
+    """Rain of 1 in each hour, from cycles at 6 and 18, as in ERA5. The hour that ends at midnight is the earlier day's."""
+    for hour in (6, 18):
+        fields = (accumulation(1, step, step + 1, dataDate=20240101, hour=hour) for step in range(12))
+        Path(f"{hour:02}.grib").write_bytes(b"".join(fields))
+        convert(f"{hour:02}.grib", "series.zarr", "--append", "valid_time")
+    convert("*.grib", "series.nc", "--concat", "valid_time")
+    stamps = subprocess.check_output(["cdo", "-s", "showtimestamp", "series.nc"], text=True).split()
+    assert (len(stamps), stamps[0], stamps[-1]) == (24, "2024-01-01T07:00:00", "2024-01-02T06:00:00")
+    flags = ["--select", "latitude=0,longitude=0", "--expr", "sum(tp, every='day')"]
+    assert convert("series.zarr", "-", *flags)["result"] == [18, 6]
 
 
 def write_cycles():
@@ -245,10 +283,19 @@ def test_cycles_are_appended_and_regridded():
     xr.testing.assert_equal(xr.open_zarr("appended.zarr"), xr.open_zarr("whole.zarr"))
 
 
+def test_cycles_in_a_bucket(tmp_path):
+    write_cycles()
+    with new_bucket(tmp_path / "server") as bucket:
+        Path("run").rename(bucket / "run")
+        for source in [[bucket.url("run")], [bucket.url("run/*/gfs*"), "--concat", "time"]]:
+            found = bucket.convert(*source, "-", "--expr", "max(t2m, axis=(2, 3))")["result"]
+            assert found == [[10, 13, 16], [20, 23, 26]]
+
+
 def test_a_missing_or_repeated_file_is_reported():
     write_cycles()
     Path("run/1/gfs.pgrb2.f003").rename("moved")
-    assert "no file has 1 of the 6 fields of t2m" in convert("run", "out.zarr")["warnings"][0]
+    assert "t2m has only 5 of 6 fields" in convert("run", "out.zarr")["warnings"][0]
     Path("run/z.grib").write_bytes(message(99, centre=7, shortName="2t", dataDate=20240101, dataTime=0))
     assert "--duplicates" in fail("run", "-", "--expr", "nanmax(t2m)", status=DATA_AT_FAULT)
     for choice, greatest in [("first", 26), ("last", 99)]:

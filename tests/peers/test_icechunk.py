@@ -97,11 +97,41 @@ def test_parts_make_one_commit():
     xr.testing.assert_equal(opened("a.icechunk"), data)
 
 
+def test_finalize_keeps_a_commit_made_after_the_parts():
+    days(0, 8)
+    convert("0.nc", "a.icechunk")
+    for part in ["0/2", "1/2"]:
+        convert("0.nc", "a.icechunk", "--overwrite", "--part", part)
+    convert("0.nc/v", "a.icechunk/w")
+    assert "another commit has changed /w" in fail(
+        "0.nc", "a.icechunk", "--overwrite", "--finalize", status=DATA_AT_FAULT
+    )
+    assert "w" in opened("a.icechunk")
+
+
+def test_icechunk_finds_nodes_whose_names_sort_around_a_slash():
+    data, names = days(0, 2), ["era5", "era5-land", "era5.1", "era5_x", "era50"]
+    for name in names:
+        convert("0.nc", f"a.icechunk/{name}")
+    for name in names:
+        xr.testing.assert_equal(opened("a.icechunk", group=name), data)
+
+
+def test_runs_at_once_take_turns_in_a_bucket_that_ignores_conditions(tmp_path):
+    data = days(0, 2)
+    with new_bucket(tmp_path / "server") as bucket:
+        runs = [subprocess.Popen([BINARY, "0.nc", bucket.url(f"a.icechunk/g{n}")], env=bucket.env) for n in range(4)]
+        assert [process.wait() for process in runs] == [0] * 4
+        for number in range(4):
+            xr.testing.assert_equal(opened(bucket / "a.icechunk", group=f"g{number}"), data)
+
+
 def test_only_an_empty_place_becomes_a_repository():
     days(0, 1)
     convert("0.nc", "plain.zarr")
     flags = ["--format", "icechunk", "--overwrite"]
     assert "is not an Icechunk repository" in fail("0.nc", "plain.zarr", *flags, status=COMMAND_AT_FAULT)
+    assert "inside the Zarr group" in fail("0.nc", "plain.zarr/a.icechunk", status=COMMAND_AT_FAULT)
     assert "v3" in fail("0.nc", "new", *flags, "--zarr-format", 2, status=COMMAND_AT_FAULT)
 
 

@@ -73,11 +73,17 @@ def test_the_map_is_where_gdal_has_it(box, epsg):
 def test_nodata_alpha_and_palettes_are_kept():
     write(noise("u2"), nodata=7, **UTM, **LOSSLESS)
     assert converted().rio.nodata == 7
-    write(noise("u1", 4), "alpha.jp2", ALPHA="YES", **UTM, **LOSSLESS)
+    colours, values = ["blue", "green", "red", "alpha"], np.concatenate([noise("u1", 3), 255 * noise("u1", bits=1)])
+    with rasterio.open(
+        "alpha.jp2", "w", "JP2OpenJPEG", 210, 150, 4, dtype="uint8", **{"1BIT_ALPHA": "YES"}, **LOSSLESS
+    ) as file:
+        file.write(values)
+        file.colorinterp = [rasterio.enums.ColorInterp[name] for name in colours]
+    Path("alpha.jp2.aux.xml").unlink(missing_ok=True)
     convert("alpha.jp2", "alpha.zarr")
-    with rasterio.open("alpha.jp2") as file:
-        assert xr.open_zarr("alpha.zarr").band_data.color_interpretation == [own.name for own in file.colorinterp]
-    with rasterio.open("palette.jp2", "w", "JP2OpenJPEG", 210, 150, 1, dtype="u1", **UTM, **LOSSLESS) as file:
+    found = xr.open_zarr("alpha.zarr", mask_and_scale=False).band_data
+    assert found.color_interpretation == colours and (found.values == values).all()
+    with rasterio.open("palette.jp2", "w", "JP2OpenJPEG", 210, 150, 1, dtype="uint8", **UTM, **LOSSLESS) as file:
         file.write(noise("u1", bits=1))
         file.write_colormap(1, {0: (1, 2, 3), 1: (200, 100, 50)})
     convert("palette.jp2", "palette.zarr")

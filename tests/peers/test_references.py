@@ -91,6 +91,16 @@ def test_a_virtual_dataset_is_h5pys(version):
     assert "source.h5: not found" in fail("in.h5", "gone.zarr", status=DATA_AT_FAULT)
 
 
+def test_links_that_end_in_the_inputs_folder_need_no_flag():
+    write_source()
+    Path("sub").mkdir()
+    with h5py.File("sub/step.h5", "w") as step, h5py.File("in.h5", "w") as file:
+        step["v"], file["back"] = h5py.ExternalLink("../source.h5", "/plain"), h5py.ExternalLink("sub/step.h5", "/v")
+        file["moved"] = h5py.ExternalLink("/no/such/folder/source.h5", "/plain")
+    convert("in.h5", "out.zarr")
+    np.testing.assert_array_equal([read("out.zarr/back"), read("out.zarr/moved")], [VALUES[0]] * 2)
+
+
 def test_external_links_are_followed():
     write_source()
     Path("sub").mkdir()

@@ -131,7 +131,7 @@ impl<'a> Route<'a> {
         let direct = warps.of(grids.clone(), target)?;
         if regridded::is_along_grid_axis(split(path).1, variable) && direct.iter().any(|warp| warp.turns_axes()) {
             return Err(Error::usage(
-                "it runs along an axis of its grid, and the new grid's axes run otherwise; turn it east and north first, or leave it out with --drop",
+                "it runs along an axis of its grid, and the new grid's axes run otherwise; in a run before this one, turn it east and north or compute a speed from it, or else leave it out with --drop",
             ));
         }
         let lattice = (direct.len() > 1 && !direct.iter().all(|warp| warp.lines_up))

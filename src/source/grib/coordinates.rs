@@ -49,6 +49,7 @@ impl Axis {
     pub fn new(dimension: Dimension, level_type: Option<&LevelType>, labels: Vec<Label>, kept: Option<&str>) -> Self {
         let name = match dimension {
             Dimension::Member => "number",
+            Dimension::Time if kept == Some(VALID_TIME) => VALID_TIME,
             Dimension::Time => "time",
             Dimension::Step => "step",
             Dimension::Level => level_type.map_or("level", |own| own.name),
@@ -82,6 +83,7 @@ impl Axis {
                 "units": TIME_UNITS, "calendar": "proleptic_gregorian", "standard_name": "forecast_reference_time",
                 "long_name": "initial time of forecast",
             }),
+            VALID_TIME => valid_time_attributes(),
             "step" => json!({
                 "units": "hours", "standard_name": "forecast_period", "long_name": "time since forecast_reference_time",
                 "dtype": "timedelta64[ns]",
@@ -95,7 +97,7 @@ impl Axis {
         }
     }
 
-    /// The coordinate, and the bounds of layers.
+    /// The coordinate, and the bounds of layers or periods.
     pub fn arrays(&self) -> Named {
         let (mut labels, mut described, mut dims) = (self.labels.clone(), self.describe(), Vec::from_iter(self.dim()));
         if self.descends() {
@@ -106,8 +108,11 @@ impl Axis {
             Dimension::Level => (DType::Float64, 1.0),
             _ => (DType::Int64, 1.0),
         };
-        let sides =
-            labels.iter().map(|label| Some([label.0.min(label.1?), label.0.max(label.1?)])).collect::<Option<Vec<_>>>();
+        let sides = labels
+            .iter()
+            .map(|label| (label.0, label.1.unwrap_or(label.0)))
+            .map(|(one, other)| [one.min(other), one.max(other)]);
+        let sides = labels.iter().any(|label| label.1.is_some()).then(|| Vec::from_iter(sides));
         let bounds = format!("{}_bounds", self.name);
         if sides.is_some() {
             described["bounds"] = bounds.clone().into();
@@ -120,15 +125,17 @@ impl Axis {
     }
 }
 
+fn valid_time_attributes() -> Value {
+    json!({"units": TIME_UNITS, "calendar": "proleptic_gregorian", "standard_name": "time", "long_name": "time"})
+}
+
 pub(super) fn valid_time(time: &Axis, step: &Axis) -> FileArray {
-    let described =
-        json!({"units": TIME_UNITS, "calendar": "proleptic_gregorian", "standard_name": "time", "long_name": "time"});
     let (times, steps) = (time.labels.clone(), step.labels.clone());
     let values = move || {
         let steps = steps.clone();
         times.clone().into_iter().flat_map(move |time| steps.clone().into_iter().map(move |step| time.0 + step.0))
     };
-    array(&Vec::from_iter(time.dim().into_iter().chain(step.dim())), DType::Int64, described, values)
+    array(&Vec::from_iter(time.dim().into_iter().chain(step.dim())), DType::Int64, valid_time_attributes(), values)
 }
 
 fn degrees(name: &str) -> Value {

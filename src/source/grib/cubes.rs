@@ -1,30 +1,35 @@
 //! Puts variables into groups, in each of which they share their grid and their coordinates.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::grid::Layout;
 use super::series::{Dimension, Label, Series};
 use crate::store::join;
 
-/// Whether the variables can be in one group. Some may lack steps that another has, as accumulations lack the first.
+/// The dimensions along which a variable may lack some of another's labels, as accumulations lack the first step.
+const PADDED: [Dimension; 2] = [Dimension::Time, Dimension::Step];
+
+/// The labels of the variable that has the most along a dimension.
+fn longest(all: &[Series], dimension: Dimension) -> Option<&Vec<Label>> {
+    all.iter().filter_map(|series| series.axes.get(&dimension)).max_by_key(|labels| labels.len())
+}
+
 fn fit_together(all: &[Series]) -> bool {
-    let (mut names, mut axes) = (HashSet::new(), BTreeMap::new());
-    let longest = all.iter().map(|series| &series.axes[&Dimension::Step]).max_by_key(|steps| steps.len());
+    let (mut names, mut axes, longest) = (HashSet::new(), BTreeMap::new(), PADDED.map(|own| longest(all, own)));
     all.iter().all(|series| {
-        let level_type = series.quantity.level_type.as_ref();
-        let agrees = |(&dimension, labels): (&Dimension, &Vec<Label>)| {
-            let level_type = level_type.filter(|_| dimension == Dimension::Level);
-            match dimension {
-                Dimension::Step => labels.iter().all(|step| longest.is_some_and(|all| all.binary_search(step).is_ok())),
-                _ => {
-                    *axes
-                        .entry((dimension, level_type.map(|own| own.name)))
-                        .or_insert((level_type.cloned(), labels.clone()))
-                        == (level_type.cloned(), labels.clone())
-                }
-            }
+        let mut agrees = |dimension: Dimension, labels| {
+            let level_type = series.quantity.level_type.as_ref().filter(|_| dimension == Dimension::Level);
+            *axes.entry((dimension, level_type.map(|own| own.name))).or_insert((level_type, labels))
+                == (level_type, labels)
         };
-        names.insert(&series.name) && series.grid_number == all[0].grid_number && series.axes.iter().all(agrees)
+        let fits =
+            series.axes.iter().all(|(&dimension, labels)| match PADDED.iter().position(|own| *own == dimension) {
+                Some(own) => {
+                    labels.iter().all(|label| longest[own].is_some_and(|all| all.binary_search(label).is_ok()))
+                }
+                None => agrees(dimension, labels),
+            });
+        fits && names.insert(&series.name) && series.grid_number == all[0].grid_number
     })
 }
 
@@ -92,11 +97,10 @@ pub(super) fn arrange(path: String, all: Vec<Series>, step: usize) -> Vec<(Strin
     parts.into_iter().flat_map(below).collect()
 }
 
-/// Gives each variable of a group the steps of all.
-pub(super) fn share_steps(all: &mut [Series]) {
-    let steps =
-        Vec::from_iter(BTreeSet::from_iter(all.iter().flat_map(|series| series.axes[&Dimension::Step].clone())));
+/// Gives each variable of a group the labels of all along a dimension.
+pub(super) fn share_labels(all: &mut [Series], dimension: Dimension) {
+    let Some(labels) = longest(all, dimension).cloned() else { return };
     for series in all {
-        series.axes.insert(Dimension::Step, steps.clone());
+        series.axes.insert(dimension, labels.clone());
     }
 }

@@ -28,6 +28,8 @@ pub(super) struct Labels {
     pub member: Option<i32>,
     /// The direction's and the frequency's number in a wave spectrum.
     pub wave: Option<[i32; 2]>,
+    /// True if the time at which the field is valid stands for both `time` and the step.
+    pub is_by_valid_time: bool,
 }
 
 pub(super) struct Header {
@@ -163,7 +165,13 @@ impl Header {
         }
         let number = |key| keys.get(key).map(|number| number as i32);
         let wave = number("waveDirectionNumber").zip(number("waveFrequencyNumber")).map(<[i32; 2]>::from);
-        let labels = Labels { time, period: period(&keys, time)?, member: number("perturbationNumber"), wave };
+        let labels = Labels {
+            time,
+            period: period(&keys, time)?,
+            member: number("perturbationNumber"),
+            wave,
+            is_by_valid_time: false,
+        };
         keys.0.retain(|(name, _)| !PER_FIELD.iter().any(|part| name.contains(part)));
         add_constituent_keys(&mut keys);
         Ok(Self { keys, labels, refusal })

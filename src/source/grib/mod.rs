@@ -29,11 +29,11 @@ pub(crate) use self::series::Repeats;
 use self::series::{Dimension, Series};
 use super::file::{FileTree, InputFile};
 use crate::region;
-use crate::store::{ancestors, join};
+use crate::store::{ancestors, join, split};
 use crate::zarr::format::Attributes;
 
 /// The dimensions along which GRIB files are joined by sorting all their fields at once.
-pub(crate) const JOINED_DIMENSIONS: [&str; 3] = ["time", "step", "number"];
+pub(crate) const JOINED_DIMENSIONS: [&str; 4] = ["time", "step", "number", VALID_TIME];
 /// A bulletin's heading is no longer than this.
 const HEADING_BYTES: u64 = 256;
 
@@ -45,9 +45,9 @@ pub(crate) struct Wanted {
     pub needs_all: bool,
 }
 
-/// Whether `wanted` is a parameter's name, or that with something added to tell two variables apart.
+/// Whether the last part of `wanted` is a parameter's name, or that with something added to tell two variables apart.
 fn is_named(wanted: &str, name: &str) -> bool {
-    wanted.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('_'))
+    split(wanted).1.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('_'))
 }
 
 impl Wanted {
@@ -129,7 +129,22 @@ fn scan_files(files: &[Arc<InputFile>], wanted: Option<&Wanted>) -> Result<Scan>
 /// `inside` is the path that follows the file's name.
 pub(super) fn read(files: &[Arc<InputFile>], inside: &str, options: &GribOptions) -> Result<FileTree> {
     let named = (!inside.is_empty()).then(|| Wanted { names: vec![inside.to_owned()], needs_all: true });
-    let Scan { fields, warnings, .. } = scan_files(files, named.as_ref().or(options.wanted.as_ref()))?;
+    let wanted = named.as_ref().or(options.wanted.as_ref());
+    let tree = read_wanted(files, wanted, options)?;
+    // A path may be that among the wanted variables, or that among all.
+    let is_absent = |path: &String| path.contains('/') && tree.arrays.iter().all(|(own, _)| own != path);
+    if wanted.is_some_and(|wanted| wanted.names.iter().any(is_absent)) {
+        read_wanted(files, None, options)
+    } else {
+        Ok(tree)
+    }
+}
+
+fn read_wanted(files: &[Arc<InputFile>], wanted: Option<&Wanted>, options: &GribOptions) -> Result<FileTree> {
+    let Scan { mut fields, warnings, .. } = scan_files(files, wanted)?;
+    for field in &mut fields {
+        field.labels.is_by_valid_time = options.dimension.as_deref() == Some(VALID_TIME);
+    }
     let mut root = coordinates::attributes(json!({"Conventions": "CF-1.7"}));
     let centre = Some(fields[0].product.centre).filter(|&first| fields.iter().all(|own| own.product.centre == first));
     if let Some((name, title)) = centre.and_then(|code| tables::entry("centre", code)?.split_once('\t')) {
@@ -146,10 +161,16 @@ pub(super) fn read(files: &[Arc<InputFile>], inside: &str, options: &GribOptions
     let (mut tree, mut groups) = (FileTree { warnings, ..FileTree::default() }, BTreeSet::new());
     for (path, mut members) in cubes::arrange(String::new(), all, 0) {
         groups.extend(ancestors(&path).map(str::to_owned));
-        if files.len() > 1 {
-            tree.warnings.extend(members.iter().find_map(gaps));
-        }
-        cubes::share_steps(&mut members);
+        cubes::share_labels(&mut members, Dimension::Time);
+        tree.warnings.extend(members.iter().find_map(gaps));
+        tree.warnings.extend(members.iter().filter(|own| own.is_twin()).map(|own| {
+            format!(
+                "{} has several fields for one time and level; further ones are in {}",
+                own.quantity.name,
+                join(&path, &own.name)
+            )
+        }));
+        cubes::share_labels(&mut members, Dimension::Step);
         add_group(&mut tree, &path, members, files, options.dimension.as_deref());
     }
     tree.groups = groups
@@ -163,9 +184,8 @@ pub(super) fn read(files: &[Arc<InputFile>], inside: &str, options: &GribOptions
 fn gaps(series: &Series) -> Option<String> {
     let (places, found) =
         (region::product(series.axes.values().map(|labels| labels.len() as u64)), series.fields.len() as u64);
-    (found < places).then(|| {
-        format!("no file has {} of the {places} fields of {}, so they are missing values", places - found, series.name)
-    })
+    (found < places)
+        .then(|| format!("{} has only {found} of {places} fields, and the others become missing values", series.name))
 }
 
 fn add_group(tree: &mut FileTree, path: &str, members: Vec<Series>, files: &[Arc<InputFile>], kept: Option<&str>) {
@@ -186,7 +206,9 @@ fn add_group(tree: &mut FileTree, path: &str, members: Vec<Series>, files: &[Arc
         );
         coordinates.extend(axes.iter().filter(|axis| known.insert(axis.name)).flat_map(Axis::arrays));
         let [time, step] = [Dimension::Time, Dimension::Step].map(|own| axes.iter().find(|axis| axis.dimension == own));
-        if let (Some(time), Some(step), true) = (time, step, known.insert(VALID_TIME)) {
+        if let (Some(time), Some(step)) = (time, step)
+            && known.insert(VALID_TIME)
+        {
             coordinates.push((VALID_TIME.to_owned(), coordinates::valid_time(time, step)));
         }
         variables.push((series.name.clone(), variable::array(&series, &axes, files)));

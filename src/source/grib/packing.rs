@@ -245,7 +245,7 @@ fn edition_2(section: Octets, data: &[u8], out: &mut Scaled) -> Result<bool> {
         40 | 40_000 => {
             let count = out.remaining() as u64;
             let image = jpeg2000::decode(data, |size, components| size[0] * size[1] == count && components == 1)?;
-            out.extend(image.components[0].samples.iter().map(|&sample| f64::from(sample)));
+            out.extend(image.components[0].1.iter().map(|&sample| f64::from(sample)));
         }
         41 | 40_010 => png(data, out)?,
         42 => {

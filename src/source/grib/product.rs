@@ -16,10 +16,10 @@ const INTERPRETED: [&str; 23] = [
 ];
 /// Parts of the names of keys that say where a field came from, and may change along one variable.
 #[rustfmt::skip]
-const PROVENANCE: [&str; 19] = [
+const PROVENANCE: [&str; 21] = [
     "entre", "Process", "productionStatus", "mars", "experiment", "typeOfEnsembleForecast", "ModelVersion", "wallClock",
     "StartOf", "sampleSize", "UsedInLocalTime", "RadarSites", "TheCluster", "ensembleForecastNumbers", "local", "uuid",
-    "FromEnsembleMean", "OfStandardDeviation", "generation",
+    "FromEnsembleMean", "OfStandardDeviation", "generation", "forecastProbabilityNumber", "OfForecastProbabilities",
 ];
 /// Keys that hold a part of `PROVENANCE`, but change what the values mean.
 const MEANINGFUL: [&str; 4] =
@@ -41,6 +41,9 @@ const LEVEL_UNITS: [&[(&[i64], &str)]; 2] = [
     ],
     &[(&[100], "hPa"), (&[108], "Pa"), (&[102, 103, 106, 117, 160, 161], "m"), (&[20, 107], "K"), (&[109], "1e-9 K m2 kg-1 s-1")],
 ];
+
+/// A level, and for a layer its other side.
+type Level = (f64, Option<f64>);
 
 /// Keys and their values, as they go into attributes and names.
 pub(super) type Details = Vec<(&'static str, String)>;
@@ -70,8 +73,7 @@ pub(super) struct Quantity {
 
 pub(super) struct Product {
     pub quantity: Quantity,
-    /// The level, and for a layer its other side.
-    pub level: Option<(f64, Option<f64>)>,
+    pub level: Option<Level>,
     pub provenance: Details,
     pub centre: i64,
     /// The parameter's numbers, joined by dots.
@@ -92,7 +94,7 @@ fn surface(keys: &Keys, side: &str) -> Option<f64> {
 }
 
 /// The level's type codes and its values. Adds the key on which the name of a pressure level depends.
-fn level(edition: u8, keys: &mut Keys) -> Option<([i64; 2], (f64, Option<f64>))> {
+fn level(edition: u8, keys: &mut Keys) -> Option<([i64; 2], Level)> {
     if edition == 1 {
         let [value, other] = ["level", "otherLevel"].map(|key| keys.get(key).map(|value| value as f64));
         return Some(([keys.get("indicatorOfTypeOfLevel")?, 255], (value?, other)));
@@ -146,8 +148,21 @@ fn statistic(concepts: &Concepts, folder: &str) -> Option<&'static str> {
 
 fn details<'a>(keys: &Keys, names: impl Iterator<Item = &'a &'static str>) -> Details {
     let text = |name: &'static str| {
-        let values = Vec::from_iter(keys.all(name).filter(|&value| value != MISSING).map(|value| value.to_string()));
-        (!values.is_empty()).then(|| (name, values.join(" ")))
+        let stated = keys.all(name).zip(0..).filter(|&(value, _)| value != MISSING);
+        // A scaled value and its factor are one number, under the rest of their names.
+        let (name, values) = match name.strip_prefix("scaledValueOf") {
+            Some(rest) => {
+                let factor = |place| keys.all(&format!("scaleFactorOf{rest}")).nth(place).filter(|&own| own != MISSING);
+                (
+                    rest,
+                    Vec::from_iter(
+                        stated.map(|(value, place)| descaled(value, factor(place).unwrap_or(0)).to_string()),
+                    ),
+                )
+            }
+            None => (name, Vec::from_iter(stated.map(|(value, _)| value.to_string()))),
+        };
+        (!values.is_empty() && !name.starts_with("scaleFactorOf")).then(|| (name, values.join(" ")))
     };
     std::collections::BTreeSet::from_iter(names.copied()).into_iter().filter_map(text).collect()
 }

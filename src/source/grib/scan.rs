@@ -24,6 +24,7 @@ const LONGEST_SECTION: u64 = 4 << 20;
 /// A bulletin's heading or a Fortran record's length may stand between messages. A message has more odd bytes.
 const MOST_ODD_BYTES: usize = 16;
 
+#[derive(Clone)]
 pub(super) struct Field {
     pub product: Arc<Product>,
     pub grid: Arc<Grid>,

@@ -1,6 +1,6 @@
 //! Sorts fields into variables, so that each field has a place of its own.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::grid::Grid;
@@ -39,13 +39,23 @@ impl Field {
         let labels = &self.labels;
         let value = match dimension {
             Dimension::Member => labels.member?.into(),
+            Dimension::Time if labels.is_by_valid_time => {
+                let [start, end] = labels.period.map(|step| (labels.time + step) as f64);
+                return Some(Label(end, Some(start).filter(|&start| start != end)));
+            }
             Dimension::Time => labels.time as f64,
+            Dimension::Step if labels.is_by_valid_time => return None,
             Dimension::Step => labels.period[1] as f64,
             Dimension::Level => return self.product.level.map(|(value, other)| Label(value, other)),
             Dimension::Direction => labels.wave?[0].into(),
             Dimension::Frequency => labels.wave?[1].into(),
         };
         Some(Label(value, None))
+    }
+
+    /// The length of the field's period.
+    fn length(&self) -> i64 {
+        self.labels.period[1] - self.labels.period[0]
     }
 
     fn place(&self) -> [Option<u64>; 6] {
@@ -75,6 +85,11 @@ pub(super) struct Series {
 }
 
 impl Series {
+    /// Whether only a number tells this variable from another of its parameter.
+    pub fn is_twin(&self) -> bool {
+        self.details.iter().any(|(key, _)| key.is_empty())
+    }
+
     pub fn grid(&self) -> &Arc<Grid> {
         &self.fields[0].grid
     }
@@ -111,11 +126,11 @@ fn by_provenance(mut part: Part) -> Vec<Part> {
 /// repeat each other in different files.
 fn by_occurrence((details, mut fields): Part, repeats: Repeats) -> Result<Vec<Part>, Box<[Field; 2]>> {
     let file_order = |field: &Field| if matches!(repeats, Repeats::KeepLast) { !field.file } else { field.file };
-    fields.sort_by_key(|field| (field.place(), -field.labels.period[0], file_order(field), field.packed.bytes.start));
+    fields.sort_by_key(|field| (field.place(), field.length(), file_order(field), field.packed.bytes.start));
     let (mut parts, mut occurrence) = (Vec::<Vec<Field>>::new(), 0);
     for field in fields {
         let last = parts.get(occurrence).and_then(|part| part.last()).filter(|last| last.place() == field.place());
-        if last.is_some_and(|last| last.file != field.file && last.labels.period == field.labels.period) {
+        if last.is_some_and(|last| last.file != field.file && last.length() == field.length()) {
             match parts[occurrence].pop_if(|_| matches!(repeats, Repeats::Refuse)) {
                 Some(last) => return Err(Box::new([last, field])),
                 None => continue,
@@ -124,6 +139,16 @@ fn by_occurrence((details, mut fields): Part, repeats: Repeats) -> Result<Vec<Pa
         occurrence = if last.is_some() { occurrence + 1 } else { 0 };
         parts.resize_with(parts.len().max(occurrence + 1), Vec::new);
         parts[occurrence].push(field);
+    }
+    // A total since the start is given once where it is also the shortest period, and belongs to both series.
+    if let [shortest, .., totals] = &mut parts[..]
+        && totals.iter().all(|own| own.labels.period[0] == 0 && own.length() > 0)
+    {
+        let taken = HashSet::<_>::from_iter(totals.iter().map(Field::place));
+        let is_total = |own: &&Field| own.labels.period[0] == 0 && !taken.contains(&own.place());
+        if shortest.iter().any(|own| own.labels.period[0] != 0) {
+            totals.extend(shortest.iter().filter(is_total).cloned());
+        }
     }
     let numbered = |(number, fields)| {
         let own = (number > 1).then(|| ("", format!("{number}")));
@@ -134,21 +159,42 @@ fn by_occurrence((details, mut fields): Part, repeats: Repeats) -> Result<Vec<Pa
 
 /// Adds to the names of variables that would share one, as in `tp_percentileValue_90` and `tp_2`.
 fn name_apart(namesakes: &mut [Series]) {
-    let is_shared = |detail: &(&str, String)| namesakes.iter().all(|other| other.details.contains(detail));
-    let shared = Vec::from_iter(namesakes[0].details.iter().filter(|detail| is_shared(detail)).cloned());
+    let all = Vec::from_iter(namesakes.iter().map(|own| own.details.clone()));
+    let values_of =
+        |key: &str| Vec::from_iter(all.iter().flatten().filter(|(own, _)| *own == key).map(|(_, value)| value));
     let mut counts = HashMap::new();
     for series in namesakes {
-        for (key, value) in series.details.iter().filter(|detail| !shared.contains(detail)) {
+        // Of the details that the others only lack, one is enough.
+        let mut telling = Vec::from_iter(
+            series
+                .details
+                .iter()
+                .filter(|(key, value)| key.is_empty() || values_of(key).iter().any(|own| *own != value)),
+        );
+        let lacking = series.details.iter().filter(|(key, _)| values_of(key).len() < all.len());
+        telling.extend(lacking.take(usize::from(telling.is_empty())));
+        for (key, value) in telling {
             let words = [&series.name[..], key, value].into_iter().filter(|word| !word.is_empty());
             series.name = Vec::from_iter(words).join("_").replace([' ', '.'], "_").replace('-', "minus");
         }
         while let count @ 2.. = *counts.entry(series.name.clone()).and_modify(|count| *count += 1).or_insert(1) {
             series.name = format!("{}_{count}", series.name);
+            series.details.push(("", count.to_string()));
         }
     }
 }
 
-pub(super) fn of_fields(fields: Vec<Field>, repeats: Repeats) -> Result<Vec<Series>, Box<[Field; 2]>> {
+/// ECMWF's GRIB 1 calls a single forecast member 0, and its GRIB 2 gives it no number.
+fn unify_members(fields: &mut [Field]) {
+    if fields.iter().all(|own| own.labels.member.unwrap_or(0) == 0)
+        && fields.iter().any(|own| own.labels.member.is_some())
+    {
+        fields.iter_mut().for_each(|own| own.labels.member = Some(0));
+    }
+}
+
+pub(super) fn of_fields(mut fields: Vec<Field>, repeats: Repeats) -> Result<Vec<Series>, Box<[Field; 2]>> {
+    unify_members(&mut fields);
     let (mut identities, mut grid_numbers) = (indexmap::IndexSet::new(), HashMap::new());
     let (mut quantities, mut quantity_numbers) = (indexmap::IndexSet::new(), HashMap::new());
     let mut alike = BTreeMap::<_, Vec<Field>>::new();

@@ -12,6 +12,7 @@ use super::packing::FieldDecoder;
 use super::product::UNKNOWN;
 use super::series::Series;
 use crate::conventions::cf;
+use crate::conventions::legend::GRIB_QUANTITY;
 use crate::region;
 use crate::source::file::{ChunkLocator, Extent, FileArray, InputFile, Manifest};
 use crate::zarr::format::{Attributes, NumpyType, json};
@@ -23,6 +24,12 @@ fn periods(series: &Series) -> Option<String> {
     let hours = |seconds: &i64| *seconds as f64 / 3600.0;
     let texts = Vec::from_iter(periods.iter().map(|(end, start)| format!("{}-{}", hours(start), hours(end))));
     periods.iter().any(|(end, start)| end != start).then(|| texts.join(" "))
+}
+
+/// What two variables of one name must share to be joined.
+fn identity(series: &Series) -> String {
+    let details = series.quantity.details.iter().map(|(key, value)| format!(" {key}={value}"));
+    String::from_iter([series.quantity.statistic.to_owned()].into_iter().chain(details))
 }
 
 fn describe(series: &Series, axes: &[Axis]) -> Attributes {
@@ -57,7 +64,8 @@ fn describe(series: &Series, axes: &[Axis]) -> Attributes {
             set("GRIB_levelType", code.into());
         }
     }
-    if let Some(periods) = periods(series) {
+    set(GRIB_QUANTITY, identity(series).into());
+    if let Some(periods) = periods(series).filter(|_| !first.labels.is_by_valid_time) {
         set("GRIB_stepRange", periods.into());
     }
     if let Some(list) =
@@ -66,9 +74,17 @@ fn describe(series: &Series, axes: &[Axis]) -> Attributes {
         set("GRIB_pv", list.to_vec().into());
     }
     for (key, value) in series.details.iter().filter(|(key, _)| !key.is_empty()) {
-        set(&format!("GRIB_{key}"), value.parse::<i64>().map_or_else(|_| value.clone().into(), Value::from));
+        set(
+            &format!("GRIB_{key}"),
+            value.parse::<serde_json::Number>().map_or_else(|_| value.clone().into(), Value::from),
+        );
     }
-    let mut names = Vec::from_iter(axes.iter().filter(|axis| !axis.is_kept).map(|axis| axis.name).chain([VALID_TIME]));
+    let mut names = Vec::from_iter(
+        axes.iter()
+            .filter(|axis| !axis.is_kept)
+            .map(|axis| axis.name)
+            .chain((!first.labels.is_by_valid_time).then_some(VALID_TIME)),
+    );
     match grid.layout {
         Layout::Regular { mapping: Some(_), .. } => {
             set("grid_mapping", GRID_MAPPING.into());
@@ -77,7 +93,9 @@ fn describe(series: &Series, axes: &[Axis]) -> Attributes {
         Layout::Reduced { .. } => names.extend(["latitude", "longitude"]),
         _ => {}
     }
-    set("coordinates", names.join(" ").into());
+    if !names.is_empty() {
+        set("coordinates", names.join(" ").into());
+    }
     set(cf::FILL_VALUE, json::float(f64::NAN));
     own
 }

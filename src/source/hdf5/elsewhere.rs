@@ -1,6 +1,7 @@
 //! Objects that a file shows by name: those behind external links, and the sources of virtual datasets.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use zarr_convert_kernels::error::{Error, Result};
@@ -8,7 +9,7 @@ use zarr_convert_kernels::error::{Error, Result};
 use super::{OpenHdf5, library_error, read_object};
 use crate::source::ChunkSource;
 use crate::source::file::{FileTree, InputFile};
-use crate::store::{Links, Opener};
+use crate::store::{Links, Location, Opener, split};
 
 /// The most objects that one path may go through, as in the HDF5 library, and the most that a file may lead to.
 const MOST_IN_CHAIN: usize = 16;
@@ -16,6 +17,8 @@ const MOST_OBJECTS: usize = 100_000;
 
 pub(super) struct Elsewhere<'a> {
     opener: &'a Opener,
+    /// The file that was given as the input.
+    input: Location,
     /// The objects that are being read, each as its file and its path.
     chain: Vec<(String, String)>,
     count: usize,
@@ -24,15 +27,18 @@ pub(super) struct Elsewhere<'a> {
 }
 
 impl<'a> Elsewhere<'a> {
-    pub fn new(opener: &'a Opener) -> Self {
-        Self { opener, chain: Vec::new(), count: 0, files: HashMap::new(), sources: HashMap::new() }
+    pub fn new(opener: &'a Opener, input: Location) -> Self {
+        Self { opener, input, chain: Vec::new(), count: 0, files: HashMap::new(), sources: HashMap::new() }
     }
 
     fn file(&mut self, from: &Arc<OpenHdf5>, name: &str) -> Result<Arc<OpenHdf5>> {
         if name == "." {
             return Ok(from.clone());
         }
-        let location = Links::beside(self.opener, &from.file.location)?.open(name)?;
+        // As in HDF5, a file that has gone from its absolute path is looked for beside the one that names it.
+        let has_moved = from.file.location.path().is_some() && name.starts_with('/') && !Path::new(name).exists();
+        let links = Links::beside(self.opener, &from.file.location)?.after(&Links::beside(self.opener, &self.input)?);
+        let location = links.open(if has_moved { split(name).1 } else { name })?;
         if let Some(known) = self.files.get(&location.absolute()) {
             return Ok(known.clone());
         }

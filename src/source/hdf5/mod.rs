@@ -240,7 +240,11 @@ impl GroupWalker<'_> {
 
 /// Returns the name of the file's format, and its tree.
 pub(super) fn read(opener: &Opener, file: &Arc<InputFile>) -> Result<(&'static str, FileTree)> {
-    read_object(&Arc::new(OpenHdf5::open(file).map_err(library_error)?), "/", &mut Elsewhere::new(opener))
+    read_object(
+        &Arc::new(OpenHdf5::open(file).map_err(library_error)?),
+        "/",
+        &mut Elsewhere::new(opener, file.location.clone()),
+    )
 }
 
 /// As [`read`], for the tree whose root is the object at `path`.

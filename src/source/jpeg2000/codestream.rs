@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rust_j2k::Image;
+use hayro_jpeg2000::{ComponentData, DecodeSettings, DecoderContext};
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::boxes::{codestream_in, number};
@@ -18,6 +18,8 @@ const LEFT_OUT: [u64; 3] = [0xff55, 0xff57, 0xff64];
 const MOST_HEADER_BYTES: usize = 1 << 20;
 /// The decoder's limit.
 const MOST_TILE_SAMPLES: u64 = 1 << 26;
+/// The limit of the quicker decoder.
+const LONGEST_NARROW_SIDE: u64 = 60_000;
 /// The memory that the decoder takes.
 pub(in crate::source) const WORK_BYTES_PER_SAMPLE: u64 = 24;
 
@@ -147,17 +149,52 @@ pub(in crate::source) fn tile_alone(header: &[u8], parts: &[u8]) -> Result<Vec<u
     Ok(stream)
 }
 
+/// A decoded image: its columns, and each component's bits and samples.
+pub(in crate::source) struct Image {
+    pub columns: usize,
+    pub components: Vec<(u8, Vec<i32>)>,
+}
+
+/// The quicker decoder computes in `float32`, and takes every sample for unsigned.
+fn decode_narrow(stream: &[u8], geometry: &Geometry) -> Result<Vec<Vec<i32>>, hayro_jpeg2000::DecodeError> {
+    let (settings, mut context) =
+        (DecodeSettings { strict: true, ..DecodeSettings::default() }, DecoderContext::default());
+    let image = hayro_jpeg2000::Image::from_codestream(stream, geometry.components.len() as u8, &settings)?;
+    let decoded = image.decode(&mut context)?;
+    let integers = |(component, &(bits, is_signed)): (&ComponentData, &(u8, bool))| {
+        let (greatest, shift) = (((1 << bits) - 1) as f32, i32::from(is_signed) << (bits - 1));
+        component.samples().iter().map(|sample| (sample.clamp(0.0, greatest) + 0.5) as i32 - shift).collect()
+    };
+    Ok(decoded.components().iter().zip(&geometry.components).map(integers).collect())
+}
+
 /// Decodes a codestream, if its columns and rows and its number of components are as expected.
 pub(in crate::source) fn decode(bytes: &[u8], is_expected: impl FnOnce([u64; 2], usize) -> bool) -> Result<Image> {
     let stream = codestream_in(bytes);
     let geometry = Geometry::of(stream)?;
-    if !is_expected(geometry.size(), geometry.components.len()) {
-        return Err(damaged(format!("it has {:?} pixels of {} samples", geometry.size(), geometry.components.len())));
+    let ([columns, rows], count) = (geometry.size(), geometry.components.len());
+    if !is_expected([columns, rows], count) {
+        return Err(damaged(format!("it has {rows} by {columns} pixels of {count} samples")));
     }
-    rust_j2k::decode(stream).map_err(|error| match error {
-        rust_j2k::Error::Unsupported(what) => {
-            Error::data(format!("its JPEG 2000 codestream is of a kind that is not read: {what}"))
-        }
-        other => damaged(other),
+    let is_narrow = count <= 4
+        && columns.max(rows) <= LONGEST_NARROW_SIDE
+        && geometry.components.iter().all(|&(bits, _)| bits <= 16);
+    // The other decoder also reads the rare features that the quicker one refuses, and says what is damaged.
+    let samples = match is_narrow.then(|| decode_narrow(stream, &geometry).ok()).flatten() {
+        Some(samples) => samples,
+        None => match rust_j2k::decode(stream) {
+            Ok(image) => image.components.into_iter().map(|own| own.samples).collect(),
+            Err(rust_j2k::Error::Unsupported(what)) => {
+                return Err(Error::data(format!("its JPEG 2000 codestream is of a kind that is not read: {what}")));
+            }
+            Err(other) => return Err(damaged(other)),
+        },
+    };
+    if samples.len() != count || samples.iter().any(|own| own.len() as u64 != columns * rows) {
+        return Err(damaged("its components differ in size"));
+    }
+    Ok(Image {
+        columns: columns as usize,
+        components: geometry.components.iter().map(|&(bits, _)| bits).zip(samples).collect(),
     })
 }

@@ -31,7 +31,7 @@ fn gdal_items(xml: &str) -> Result<String> {
         let domain = escaped(node.parent()?.attribute("domain").unwrap_or(""));
         Some(format!("<Item name=\"{name}\" domain=\"{domain}\">{text}</Item>"))
     };
-    Ok(format!("<GDALMetadata>{}</GDALMetadata>", String::from_iter(document.descendants().filter_map(item))))
+    Ok(String::from_iter(document.descendants().filter_map(item)))
 }
 
 impl Directory {
@@ -93,9 +93,13 @@ impl Directory {
                 |place: usize| boxes.palette.get(place % 256).map_or(0, |entry| 257 * u16::from(entry[place / 256]));
             own.set_shorts(320, (0..3 * 256).map(level));
         }
-        if let Some(xml) = &boxes.gdal_xml {
-            own.set_text(GDAL_METADATA, &gdal_items(xml)?);
+        let mut items = boxes.gdal_xml.as_deref().map(gdal_items).transpose()?.unwrap_or_default();
+        for &[component, kind, colour] in boxes.channels.iter().filter(|_| boxes.colour_space == Some(SRGB)) {
+            if let (0, Some(name)) = (kind, ["Red", "Green", "Blue"].get((colour as usize).wrapping_sub(1))) {
+                items += &format!("<Item sample=\"{component}\" role=\"colorinterp\">{name}</Item>");
+            }
         }
+        own.set_text(GDAL_METADATA, &format!("<GDALMetadata>{items}</GDALMetadata>"));
         // The tag of JPEG's shared tables holds the main header.
         own.tags.insert(347, (7, header.bytes.len(), header.bytes.clone()));
         own.set_longs(TILE_OFFSETS, tile_lengths);

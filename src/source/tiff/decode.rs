@@ -120,15 +120,17 @@ impl BlockDecoder {
                 && rows <= format.block[0]
                 && samples as u64 == format.samples_in_block()
         };
-        let image = jpeg2000::decode(alone.as_deref().unwrap_or(src), fits)?;
+        let mut image = jpeg2000::decode(alone.as_deref().unwrap_or(src), fits)?;
         let (pixel, row_bytes) = (item * image.components.len(), format.row_bytes() as usize);
-        for (sample, component) in image.components.iter().enumerate() {
-            if u64::from(component.bit_depth) > format.bits {
+        // As in GDAL, an alpha of one bit beside colours of eight is 0 or 255.
+        if let [(8, _), (8, _), (8, _), (1, alpha)] = &mut image.components[..] {
+            alpha.iter_mut().for_each(|value| *value *= 255);
+        }
+        for (sample, (bits, samples)) in image.components.iter().enumerate() {
+            if u64::from(*bits) > format.bits {
                 return Err(corrupt("it holds another type"));
             }
-            for (row, values) in
-                dst.chunks_exact_mut(row_bytes).zip(component.samples.chunks_exact(image.width as usize))
-            {
+            for (row, values) in dst.chunks_exact_mut(row_bytes).zip(samples.chunks_exact(image.columns)) {
                 let pairs = row[sample * item..].chunks_mut(pixel).zip(values);
                 match item {
                     1 => pairs.for_each(|(to, &value)| to[0] = value as u8),
@@ -137,7 +139,7 @@ impl BlockDecoder {
                 }
             }
         }
-        Ok(image.height as usize * row_bytes)
+        Ok(image.components[0].1.len() / image.columns * row_bytes)
     }
 
     fn webp(&self, src: &[u8], dst: &mut [u8]) -> Result<usize> {
@@ -407,6 +409,7 @@ impl Decoder for BlockDecoder {
             Compression::None => return Ok(Vec::new()),
             Compression::Deflate if format.predictor == 1 => "zlib",
             Compression::Zstd if format.predictor == 1 => "zstd",
+            Compression::Jpeg2000 => return Err("it lacks JPEG 2000".to_owned()),
             _ => return Err(format!("it lacks TIFF's {}", self.name())),
         };
         if format.bits != 8 * format.item() || format.is_bit_reversed || self.unpacking.is_some() {

@@ -79,9 +79,16 @@ impl RepositoryPath {
                 .input(&own.typed(""), None)
                 .is_ok_and(|root| is_repository(&root, is_input || !root.store.is_remote()))
         };
+        // Every output is looked for, so on a disk one call for each folder comes first. An input may lie in a zip.
+        let is_likely = |own: &Self| is_input || own.typed("snapshots").is_dir();
         match is_url(typed) {
             true => Self::readings(typed).into_par_iter().find_first(is_found),
-            false => Self::readings(typed).into_iter().find(is_found),
+            // The working directory may lie in a repository.
+            false => [typed, &std::path::absolute(typed).ok()?]
+                .into_iter()
+                .flat_map(Self::readings)
+                .filter(is_likely)
+                .find(is_found),
         }
     }
 

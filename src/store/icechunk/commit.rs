@@ -9,7 +9,7 @@ use icechunk_format::snapshot::{
     ArrayShape, DimensionName, ManifestFileInfo, NodeData, NodeSnapshot, Snapshot, SnapshotInfo,
 };
 use icechunk_format::transaction_log::TransactionLog;
-use icechunk_format::{ChunkId, ChunkIndices, ManifestId, NodeId, Path};
+use icechunk_format::{ChunkId, ChunkIndices, ManifestId, NodeId, Path, SnapshotId};
 use rayon::prelude::*;
 use zarr_convert_kernels::error::{Error, Result};
 
@@ -147,13 +147,12 @@ impl Repository {
         let (spec, old) = (tip.0.spec, &tip.0.nodes);
         let used = BTreeSet::from_iter(nodes.values().flat_map(manifests_of).map(|own| &own.object_id));
         let info = |id| written.manifests.get(id).or(tip.0.manifests.get(id).map(|(info, _)| info)).cloned();
-        let mut sorted = Vec::from_iter(nodes.values().cloned());
-        sorted.sort_by(|one, other| one.path.cmp(&other.path));
+        // Readers search the nodes in the order of their paths as text, which is that of `nodes`.
+        let sorted = nodes.values().cloned();
         let (parent, manifests) =
             ((spec == Spec::V1).then(|| tip.0.id.clone()), used.into_iter().filter_map(info).collect());
-        let snapshot =
-            Snapshot::from_iter(None, parent, spec, message, None, manifests, None, sorted.into_iter().map(Ok))
-                .map_err(library_error)?;
+        let snapshot = Snapshot::from_iter(None, parent, spec, message, None, manifests, None, sorted.map(Ok))
+            .map_err(library_error)?;
 
         // The ids of the groups or the arrays in `one` that `other` lacks, or that it has with other metadata.
         let ids = |[one, other]: [&BTreeMap<String, NodeSnapshot>; 2], is_updated: bool, is_group: bool| {
@@ -191,7 +190,7 @@ impl Repository {
         };
         let status = info.status().map_err(library_error)?;
         if status.availability != RepoAvailability::Online {
-            return Err(Error::data(status.error_msg()));
+            return Err(Error::data("the repository is set to be read-only"));
         }
         let own = SnapshotInfo {
             parent_id: Some(tip.0.id.clone()),
@@ -215,12 +214,29 @@ impl Repository {
         self.root.join(&pointer.key).swap(None, &self.moved(pointer, "", &Tree::empty(self), &first)?).map(drop)
     }
 
+    /// Whether one of these snapshots lies between `base` and `tip`.
+    fn descends_from(&self, pointer: &Pointer, tip: &Tree, base: &Tree, ids: &[SnapshotId]) -> Result<bool> {
+        if let Some(info) = &pointer.info {
+            return Ok(ids.iter().any(|id| info.find_snapshot(id).is_ok()));
+        }
+        let mut next = Some(tip.0.id.clone()).filter(|_| !ids.is_empty());
+        while let Some(id) = next.filter(|id| *id != base.0.id) {
+            if ids.contains(&id) {
+                return Ok(true);
+            }
+            next = Tree::load(self, &id, pointer)?.0.parent.clone();
+        }
+        Ok(false)
+    }
+
     /// Commits changes that were made against `base`. `around` gives the groups above them, as the tip needs them.
-    pub fn commit(
+    /// `take_turn` gives what keeps other runs from committing for as long as it lives.
+    pub fn commit<Turn>(
         &self,
         (branch, base): (&str, &Tree),
         Changes { path, replaces, nodes, message }: Changes,
         around: impl Fn(&Tree) -> Result<Vec<(String, Vec<u8>)>>,
+        take_turn: impl FnOnce() -> Result<Turn>,
         fsync: bool,
     ) -> Result<()> {
         let sync = || if fsync { self.root.blame(self.root.store.sync()) } else { Ok(()) };
@@ -232,12 +248,12 @@ impl Repository {
             }
             written.nodes.insert(path, node);
         }
-        let mut attempts = Vec::new();
+        let (_turn, mut attempts) = (take_turn()?, Vec::new());
         for _ in 0..MOST_TRIES {
             let pointer = self.pointer(branch)?;
             let tip = match self.tip_at(&pointer, branch)? {
                 // A request that is repeated after its answer was lost finds its own work.
-                Some(tip) if attempts.contains(&tip.0.id) => return Ok(()),
+                Some(tip) if self.descends_from(&pointer, &tip, base, &attempts)? => return Ok(()),
                 Some(tip) => tip,
                 None if branch == super::address::MAIN && pointer.info.is_none() => {
                     self.create(&pointer, &sync)?;

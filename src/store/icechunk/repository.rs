@@ -33,7 +33,10 @@ pub(super) fn unwrapped(file: &[u8], file_type: FileType) -> Result<(Spec, Vec<u
     let (stored, mut content) = (&file[constants::ICECHUNK_FILE_HEADER_LEN..], Vec::new());
     match header.compression {
         Compression::None => content = stored.to_vec(),
-        Compression::Zstd => drop(zstd::Decoder::with_buffer(stored)?.take(MOST_BYTES).read_to_end(&mut content)?),
+        Compression::Zstd => {
+            let read = zstd::Decoder::with_buffer(stored)?.take(MOST_BYTES).read_to_end(&mut content);
+            read.map_err(|error| Error::data(format!("it is damaged or cut short: {error}")))?;
+        }
     }
     // The library reads a large file unchecked, which is sound only if it is whole.
     serializers::verify_buffer(file_type, &content).map_err(library_error)?;
@@ -120,7 +123,7 @@ impl Repository {
     }
 
     /// The snapshot of a branch, or else of a tag, or else of an id.
-    pub(super) fn resolve(&self, reference: &str) -> Result<Tree> {
+    pub fn resolve(&self, reference: &str) -> Result<Tree> {
         let pointer = self.pointer(reference)?;
         if let Some(tip) = self.tip_at(&pointer, reference)? {
             return Ok(tip);

@@ -17,6 +17,8 @@ use crate::store::{Links, Location, Opener, ancestors, join, relative};
 
 pub(super) const DOCUMENT: &str = "zarr.json";
 
+type LazyManifest = OnceLock<Result<Arc<Manifest>>>;
+
 /// A snapshot's nodes, with its manifests as they are needed.
 #[derive(Clone)]
 pub(crate) struct Tree(pub(super) Arc<Contents>);
@@ -24,10 +26,12 @@ pub(crate) struct Tree(pub(super) Arc<Contents>);
 pub(super) struct Contents {
     repository: Repository,
     pub id: SnapshotId,
+    /// The snapshot before this one, in version 1.
+    pub parent: Option<SnapshotId>,
     pub spec: Spec,
     /// The nodes by their paths, which have no slash at the start.
     pub nodes: BTreeMap<String, NodeSnapshot>,
-    pub manifests: HashMap<ManifestId, (ManifestFileInfo, OnceLock<Result<Arc<Manifest>>>)>,
+    pub manifests: HashMap<ManifestId, (ManifestFileInfo, LazyManifest)>,
     /// The start of the URLs in each named container of virtual chunks.
     containers: HashMap<String, String>,
 }
@@ -44,7 +48,7 @@ impl Tree {
     pub fn empty(repository: &Repository) -> Self {
         let (nodes, manifests, containers) = Default::default();
         let (repository, id) = (repository.clone(), Snapshot::INITIAL_SNAPSHOT_ID);
-        Self(Arc::new(Contents { repository, id, spec: Spec::V1, nodes, manifests, containers }))
+        Self(Arc::new(Contents { repository, id, parent: None, spec: Spec::V1, nodes, manifests, containers }))
     }
 
     pub(super) fn load(repository: &Repository, id: &SnapshotId, pointer: &Pointer) -> Result<Self> {
@@ -60,6 +64,8 @@ impl Tree {
         Ok(Self(Arc::new(Contents {
             repository: repository.clone(),
             id: id.clone(),
+            #[expect(deprecated, reason = "version 1 has its history nowhere else")]
+            parent: snapshot.parent_id(),
             spec: if pointer.info.is_some() { Spec::V2 } else { Spec::V1 },
             nodes: nodes.collect::<Result<_, _>>().map_err(library_error)?,
             manifests: manifests.collect::<Result<_, _>>().map_err(library_error)?,
@@ -77,6 +83,10 @@ impl Tree {
         let root = &self.0.repository.root;
         let names = [path.shown(), format!("{}@{}", root.absolute(), self.0.id)];
         Ok(References::root(self.clone(), names, 0, Links::within(opener, root)?))
+    }
+
+    pub fn id(&self) -> String {
+        self.0.id.to_string()
     }
 
     /// The metadata of the node at `path`.

@@ -69,7 +69,9 @@ impl HttpService for Judge {
             _ if answer.headers().get("x-ms-copy-status").is_some_and(|status| status != "success") => {
                 Err(RequestFailure::new(Cause::Busy, "the server has not finished a copy"))
             }
-            _ if (method == Method::POST || is_copy) && self.provider == Provider::Amazon => check_body_for_error(answer).await,
+            _ if (method == Method::POST || is_copy) && self.provider == Provider::Amazon => {
+                check_body_for_error(answer).await
+            }
             _ => Ok(answer),
         };
         judged.map_err(|failure| HttpError::new(HttpErrorKind::Unknown, failure))
