@@ -14,7 +14,6 @@ const FIRST_SNAPSHOT: &str = "snapshots/1CECHNKREP0F1RSTCMT0";
 const MAIN_REF: &str = "refs/branch.main/ref.json";
 
 #[derive(Clone)]
-#[cfg_attr(not(feature = "icechunk"), expect(dead_code))]
 pub(crate) struct RepositoryPath {
     /// The repository as it was typed, and the query of its URL.
     root: String,
