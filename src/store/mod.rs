@@ -164,7 +164,11 @@ pub(crate) trait Sink: Send {
     fn finish(self: Box<Self>, head: &[u8]) -> Result<()>;
 }
 
-/// A store of objects by key. Its errors do not name the key; [`Location`] adds it.
+fn read_only<T>() -> Result<T> {
+    Err(Error::usage("it lies in a store that cannot be written to"))
+}
+
+/// A store of objects by key, which by default is only read. Its errors do not name the key; [`Location`] adds it.
 pub(crate) trait Store: Send + Sync {
     /// The key as the user would write it, without secrets.
     fn describe(&self, key: &str) -> String;
@@ -209,7 +213,9 @@ pub(crate) trait Store: Send + Sync {
     fn list(&self, folder: &str, depth: Depth, visit: &mut dyn FnMut(ListEntry) -> Result<bool>) -> Result<bool>;
 
     /// Starts an object, replacing any other. With `atomic`, it appears whole or not at all.
-    fn create(&self, key: &str, atomic: bool) -> Result<Box<dyn Sink>>;
+    fn create(&self, _key: &str, _atomic: bool) -> Result<Box<dyn Sink>> {
+        read_only()
+    }
 
     /// As `create`, for a file that is a whole output. Nothing stays of an earlier try that was killed.
     fn create_output(&self, key: &str) -> Result<Box<dyn Sink>> {
@@ -224,16 +230,18 @@ pub(crate) trait Store: Send + Sync {
 
     /// [`Location::swap`] for a store that is no disk.
     fn swap(&self, _key: &str, _expected: Option<&[u8]>, _content: &[u8]) -> Result<bool> {
-        Err(Error::usage("it cannot be written to"))
+        read_only()
     }
 
     /// Copies an object within a bucket.
     fn copy(&self, _from: &str, _to: &str) -> Result<()> {
-        Err(Error::usage("it cannot be written to"))
+        read_only()
     }
 
     /// Removes an object if it is there.
-    fn remove(&self, key: &str) -> Result<()>;
+    fn remove(&self, _key: &str) -> Result<()> {
+        read_only()
+    }
 
     /// Removes these objects, in any order.
     fn remove_each(&self, keys: &[String]) -> Result<()> {
@@ -241,7 +249,9 @@ pub(crate) trait Store: Send + Sync {
     }
 
     /// Removes a folder and all in it, if it is there.
-    fn remove_all(&self, folder: &str) -> Result<()>;
+    fn remove_all(&self, _folder: &str) -> Result<()> {
+        read_only()
+    }
 
     /// Whether requests wait on a network, so that many should be in flight.
     fn is_remote(&self) -> bool {

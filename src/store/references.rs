@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Buffer;
 
-use super::{ByteRange, Depth, Links, ListEntry, Location, Sink, Stamp, Store, Version, join};
+use super::{ByteRange, Depth, Links, ListEntry, Location, Stamp, Store, Version, join};
 
 #[derive(Clone)]
 pub(super) enum Target {
@@ -62,10 +62,6 @@ pub(super) struct References<T> {
 
 pub(super) fn changed_at(location: &Location) -> i64 {
     location.path().and_then(|path| path.metadata().ok()).map_or(0, |found| Stamp::of(&found).changed)
-}
-
-fn read_only<T>() -> Result<T> {
-    Err(Error::usage("a store of references cannot be written to"))
 }
 
 impl Expected {
@@ -163,18 +159,6 @@ impl<T: Table + 'static> Store for References<T> {
                 }
             }
         })
-    }
-
-    fn create(&self, _key: &str, _atomic: bool) -> Result<Box<dyn Sink>> {
-        read_only()
-    }
-
-    fn remove(&self, _key: &str) -> Result<()> {
-        read_only()
-    }
-
-    fn remove_all(&self, _folder: &str) -> Result<()> {
-        read_only()
     }
 
     fn is_remote(&self) -> bool {

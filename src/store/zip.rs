@@ -9,7 +9,7 @@ use rawzip::{CompressionMethod, ReaderAt, ZipArchive, ZipArchiveEntryWayfinder, 
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Buffer;
 
-use super::{ByteRange, Depth, ListEntry, Location, METADATA_NAMES, RangeReader, Sink, Stamp, Store, is_stray, join};
+use super::{ByteRange, Depth, ListEntry, Location, METADATA_NAMES, RangeReader, Stamp, Store, is_stray, join};
 
 /// How much of the table of contents is read at once.
 const DIRECTORY_RANGE_BYTES: usize = 1 << 20;
@@ -147,10 +147,6 @@ impl Read for Checked {
     }
 }
 
-fn read_only<T>() -> Result<T> {
-    Err(Error::usage("a zip file cannot be written to"))
-}
-
 impl Store for Zip {
     fn describe(&self, key: &str) -> String {
         join(&self.file().store.describe(&self.file().key), key)
@@ -203,18 +199,6 @@ impl Store for Zip {
             }
         }
         Ok(true)
-    }
-
-    fn create(&self, _key: &str, _atomic: bool) -> Result<Box<dyn Sink>> {
-        read_only()
-    }
-
-    fn remove(&self, _key: &str) -> Result<()> {
-        read_only()
-    }
-
-    fn remove_all(&self, _folder: &str) -> Result<()> {
-        read_only()
     }
 
     fn is_remote(&self) -> bool {
