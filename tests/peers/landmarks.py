@@ -159,6 +159,10 @@ def references(scene, folder, rng):
     return [folder / "in.json.gz"]
 
 
+def variable_name(write):
+    return "band_data" if write in (geotiffs, jpeg2000s) else "v"
+
+
 MAP_FORMATS = [
     zarr_store,
     netcdf,

@@ -75,7 +75,7 @@ def random_input(path, name, sizes, dims, rng):
 def clip(case, rng):
     if rng.random() < 0.3:
         p = case.operands["p"]
-        box = shapely.box(p.x[0] - 5, p.y[-1] - 5, p.x[-1] + 5, p.y[0] + 5)
+        box = shapely.box(p.x.values[0] - 5, p.y.values[-1] - 5, p.x.values[-1] + 5, p.y.values[0] + 5)
         polygon = box - shapely.Point(rng.choice(p.x[2:-2]), rng.choice(p.y[2:-2])).buffer(12)
         write_geojson(case.folder / "clip.json", [polygon], 32633)
         case.flags += ["--clip", case.folder / "clip.json"]

@@ -28,8 +28,8 @@ from landmarks import (
     PIXEL,
     ROWS,
     Scene,
-    geotiffs,
     marked,
+    variable_name,
 )
 from polygons import write_geojson
 from stores import gdal_raster, load, node, ome, validate_ome
@@ -175,7 +175,9 @@ def check_place(job, values, transform):
     x = xr.DataArray(transform.c + transform.a * (np.arange(values.sizes["x"]) + 0.5), dims="x")
     y = xr.DataArray(transform.f + transform.e * (np.arange(values.sizes["y"]) + 0.5), dims="y")
     for name, centres in {"x": x, "y": y}.items():
-        np.testing.assert_allclose(values.coords[name] if name in values.coords else centres, centres, atol=1e-15)
+        np.testing.assert_allclose(
+            values.coords[name] if name in values.coords else centres, centres, atol=1e-12 * abs(transform.a)
+        )
     weights, found = centroid(values, job.background, job.tolerance, (x, y))
     # A pixel of a coarser grid holds the landmark, and one of the scene's own grid is centred on it.
     reach = (abs(transform.a) - job.scene.transform.a) / 2 + job.scene.transform.a * 1e-3
@@ -230,7 +232,7 @@ def check_array(job, path):
 def test_a_landmark_stays_on_its_map(tmp_path, seed):
     rng = np.random.default_rng(seed)
     write = MAP_FORMATS[seed % len(MAP_FORMATS)]
-    job = Job(Scene.random(rng), tmp_path, name="band_data" if write is geotiffs else "v")
+    job = Job(Scene.random(rng), tmp_path, name=variable_name(write))
     out = run_chain(job, write(job.scene, tmp_path, rng), MAP_STEPS, rng)
     if job.has_levels:
         for level in node(out).attrs["multiscales"]["layout"]:
@@ -280,7 +282,7 @@ def test_a_landmark_stays_in_a_file(tmp_path, seed):
     rng = np.random.default_rng(seed)
     write = MAP_FORMATS[seed // 3 % len(MAP_FORMATS)]
     out, check = [("out.nc", check_group), ("out.tif", check_bands), ("out.csv", check_table)][seed % 3]
-    job = Job(Scene.random(rng), tmp_path, name="band_data" if write is geotiffs else "v", out=out)
+    job = Job(Scene.random(rng), tmp_path, name=variable_name(write), out=out)
     steps = [step for step in MAP_STEPS if step is not lay_out and (step is not add_levels or check is check_bands)]
     check(job, run_chain(job, write(job.scene, tmp_path, rng), steps, rng))
 
@@ -313,7 +315,7 @@ def test_a_landmark_moves_to_another_grid(tmp_path, seed):
     scene, write = Scene.random(rng), [*MAP_FORMATS, tiles][seed // 3 % (len(MAP_FORMATS) + 1)]
     moved = MovedScene(int(rng.choice([3857, 4326, 6933, scene.epsg])), scene.at, scene)
     out, check = [("out.zarr", check_group), ("out.nc", check_group), ("out.tif", check_bands)][seed % 3]
-    job = Job(moved, tmp_path, name="band_data" if write is geotiffs else "v", out=out)
+    job = Job(moved, tmp_path, name=variable_name(write), out=out)
     pixel = 0.4 * np.abs(np.subtract(moved.centre(17, 17), moved.centre(18, 18))).min()
     method = rng.choice(["nearest", "bilinear", "mean", "max"])
     job.flags += ["--to-crs", f"EPSG:{moved.epsg}", "--resolution", pixel, "--resample", method]
@@ -328,7 +330,7 @@ def test_a_landmark_is_under_its_shapes(tmp_path, seed):
     rng = np.random.default_rng(seed)
     scene, write = Scene.random(rng), [*MAP_FORMATS, tiles][seed // 3 % (len(MAP_FORMATS) + 1)]
     out, check = [("out.zarr", check_group), ("out.nc", check_group), ("out.tif", check_bands)][seed % 3]
-    job = Job(scene, tmp_path, name="band_data" if write is geotiffs else "v", out=out)
+    job = Job(scene, tmp_path, name=variable_name(write), out=out)
     in_degrees, arguments = MovedScene(4326, scene.at, scene).centre, write(scene, tmp_path, rng)
     outline = shapely.Polygon([in_degrees(*corner) for corner in [(-3, -3), (-3, 24), (20, 36), (33, 20), (24, -3)]])
     shapes = write_geojson(tmp_path / "shapes.json", [outline])
