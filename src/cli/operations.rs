@@ -48,10 +48,10 @@ impl Gridding {
 pub(super) fn wanted_variables(flags: &Flags, matches: &ArgMatches, is_stored: bool) -> Option<Wanted> {
     let [expressions, each] = expressions(flags, matches, is_stored).ok()?;
     let used = expressions.iter().flat_map(Expression::names);
-    let names = Vec::from_iter(match flags.var.is_empty() {
+    let names = match flags.var.is_empty() {
         true => Vec::from_iter(used.map(str::to_owned)),
         false => flags.var.iter().cloned().chain(Each::other_names(&each).into_iter().map(str::to_owned)).collect(),
-    });
+    };
     let is_plain = |name: &String| name.chars().all(|letter| letter.is_alphanumeric() || matches!(letter, '_' | '/'));
     let needs_all = !flags.var.is_empty();
     (!names.is_empty() && names.iter().all(is_plain) && flags.drop.is_empty()).then_some(Wanted { names, needs_all })

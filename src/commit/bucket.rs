@@ -100,7 +100,7 @@ fn needs_removal(refusal: Error) -> Error {
     })
 }
 
-fn keys_in(folder: &Location, wanted: impl Fn(&str) -> bool) -> Result<Vec<String>> {
+pub(super) fn keys_in(folder: &Location, wanted: impl Fn(&str) -> bool) -> Result<Vec<String>> {
     let mut keys = Vec::new();
     folder.list(Depth::All, |entry| {
         keys.extend(wanted(entry.key).then(|| entry.key.to_owned()));

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use zarr_convert_kernels::error::{Error, Result};
 
+use super::bucket::keys_in;
 use super::lease::Lease;
 use super::{Commit, Destination, NodeChange, Resize, Share, Transaction, for_output};
 use crate::conventions::ome;
@@ -225,12 +226,7 @@ impl IcechunkCommit {
     fn clean_up(&mut self) -> Result<()> {
         let Destination { out, work_dir, .. } = self.staging.destination();
         if out.store.is_remote() {
-            let mut keys = Vec::new();
-            out.list(Depth::All, |entry| {
-                keys.extend(relative(entry.key, WORK_DIR_SUFFIX).is_none().then(|| entry.key.to_owned()));
-                Ok(true)
-            })?;
-            out.remove_each(&keys)?;
+            out.remove_each(&keys_in(out, |key| relative(key, WORK_DIR_SUFFIX).is_none())?)?;
             work_dir.remove_all()?;
         }
         self.staging.abandon(true);

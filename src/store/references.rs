@@ -97,8 +97,8 @@ impl<T: Table + 'static> References<T> {
         Ok(self.opened.lock().entry(key).or_insert(file).clone())
     }
 
-    fn stamp(&self, reference: &Reference) -> Result<Stamp> {
-        Ok(match reference {
+    fn stamp(&self, reference: &Reference) -> Stamp {
+        match reference {
             Reference::Inline(bytes) => Stamp { size: bytes.len() as u64, changed: self.changed },
             Reference::Part(target, part) => {
                 // A file that may not be followed fails only the runs that read it.
@@ -108,7 +108,7 @@ impl<T: Table + 'static> References<T> {
                     changed: self.changed.max(file.as_ref().map_or(0, changed_at)),
                 }
             }
-        })
+        }
     }
 }
 
@@ -154,7 +154,7 @@ impl<T: Table + 'static> Store for References<T> {
                     visit(ListEntry { key: name, is_folder: true, stamp: None })
                 }
                 None => {
-                    let stamp = (depth == Depth::AllWithStamps).then(|| self.stamp(reference)).transpose()?;
+                    let stamp = (depth == Depth::AllWithStamps).then(|| self.stamp(reference));
                     visit(ListEntry { key, is_folder: false, stamp })
                 }
             }

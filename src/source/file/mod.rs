@@ -14,4 +14,4 @@ pub(crate) use headers::Headers;
 pub(crate) use inline::Inline;
 pub(crate) use input::InputFile;
 pub(super) use manifest::{ChunkLocator, Decoder, Extent, Manifest, Workspace};
-pub(super) use tree::{FileArray, FileTree};
+pub(super) use tree::{FileArray, FileTree, attributes};

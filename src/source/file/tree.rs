@@ -263,3 +263,8 @@ impl FileTree {
         Ok(Dataset { warnings, ..dataset })
     }
 }
+
+/// The attributes that a `json!` object spells out.
+pub(in crate::source) fn attributes(value: serde_json::Value) -> Attributes {
+    if let serde_json::Value::Object(attributes) = value { attributes } else { Attributes::new() }
+}

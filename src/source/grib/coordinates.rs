@@ -6,18 +6,14 @@ use zarr_convert_kernels::dtype::DType;
 use super::grid::{Grid, Layout, Side};
 use super::product::LevelType;
 use super::series::{Dimension, Label};
-use crate::source::file::{FileArray, Inline};
-use crate::zarr::format::{Attributes, ElementType};
+use crate::source::file::{FileArray, Inline, attributes};
+use crate::zarr::format::ElementType;
 
 pub(super) const GRID_MAPPING: &str = "spatial_ref";
 pub(super) const VALID_TIME: &str = "valid_time";
 const TIME_UNITS: &str = "seconds since 1970-01-01T00:00:00";
 
 pub(super) type Named = Vec<(String, FileArray)>;
-
-pub(super) fn attributes(value: Value) -> Attributes {
-    if let Value::Object(attributes) = value { attributes } else { Attributes::new() }
-}
 
 /// An array whose values are made when they are wanted. `dims` has the name and the length of each axis.
 fn array<I: Iterator<Item = f64>>(

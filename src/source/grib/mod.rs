@@ -27,7 +27,7 @@ pub(crate) use self::index::parse as parse_index;
 use self::scan::{Catalog, Field, Scanner};
 pub(crate) use self::series::Repeats;
 use self::series::{Dimension, Series};
-use super::file::{FileTree, InputFile};
+use super::file::{FileTree, InputFile, attributes};
 use crate::region;
 use crate::store::{ancestors, join, split};
 use crate::zarr::format::Attributes;
@@ -145,10 +145,10 @@ fn read_wanted(files: &[Arc<InputFile>], wanted: Option<&Wanted>, options: &Grib
     for field in &mut fields {
         field.labels.is_by_valid_time = options.dimension.as_deref() == Some(VALID_TIME);
     }
-    let mut root = coordinates::attributes(json!({"Conventions": "CF-1.7"}));
+    let mut root = attributes(json!({"Conventions": "CF-1.7"}));
     let centre = Some(fields[0].product.centre).filter(|&first| fields.iter().all(|own| own.product.centre == first));
     if let Some((name, title)) = centre.and_then(|code| tables::entry("centre", code)?.split_once('\t')) {
-        root.extend(coordinates::attributes(json!({"GRIB_centre": name, "institution": title})));
+        root.extend(attributes(json!({"GRIB_centre": name, "institution": title})));
     }
     let all = series::of_fields(fields, options.repeats).map_err(|pair| {
         let [one, other] =

@@ -98,7 +98,7 @@ pub(super) struct Scanner<'a> {
 
 /// Whether these first bytes of a file hold the start of a message, perhaps after a bulletin's heading.
 pub(super) fn has_message(start: &[u8]) -> bool {
-    start.starts_with(MAGIC) || start.array_windows::<8>().any(|own| own.starts_with(MAGIC) && matches!(own[7], 1 | 2))
+    start.array_windows::<8>().any(|own| own.starts_with(MAGIC) && matches!(own[7], 1 | 2))
 }
 
 /// Whether 16 bytes look like the start of a message, or of its padding or heading, after damage. Packed values do not.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use zarr_convert_kernels::error::{Error, Result};
 
-use super::coordinates::{self, Axis, GRID_MAPPING, VALID_TIME, attributes};
+use super::coordinates::{self, Axis, GRID_MAPPING, VALID_TIME};
 use super::grid::Layout;
 use super::packing::FieldDecoder;
 use super::product::UNKNOWN;
@@ -14,7 +14,7 @@ use super::series::Series;
 use crate::conventions::cf;
 use crate::conventions::legend::GRIB_QUANTITY;
 use crate::region;
-use crate::source::file::{ChunkLocator, Extent, FileArray, InputFile, Manifest};
+use crate::source::file::{ChunkLocator, Extent, FileArray, InputFile, Manifest, attributes};
 use crate::zarr::format::{Attributes, NumpyType, json};
 
 /// The periods of a statistic in hours, as in `0-3 0-6 6-9`.

@@ -4,7 +4,7 @@ use roxmltree::Node;
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::directory::Directory;
-use crate::crs::keys::GEO_KEY_DIRECTORY;
+use crate::crs::keys::{ASCII_PARAMETERS, DOUBLE_PARAMETERS, GEO_KEY_DIRECTORY};
 use crate::crs::{geo_keys, is_northing_first, wkt_of_code};
 use crate::source::tiff::TRANSFORMATION;
 
@@ -47,8 +47,8 @@ pub(super) fn add_placement(text: &str, directory: &mut Directory, has_declared_
     if let Some(wkt) = wkt.filter(|_| !directory.has_crs()) {
         let keys = geo_keys(Some(&wkt), false)?;
         directory.set_shorts(GEO_KEY_DIRECTORY, keys.directory);
-        directory.set_doubles(GEO_KEY_DIRECTORY + 1, &keys.doubles);
-        directory.set_text(GEO_KEY_DIRECTORY + 2, &keys.ascii);
+        directory.set_doubles(DOUBLE_PARAMETERS, &keys.doubles);
+        directory.set_text(ASCII_PARAMETERS, &keys.ascii);
     }
     Ok(())
 }

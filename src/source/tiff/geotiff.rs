@@ -11,8 +11,9 @@ use super::sidecars::{CrsText, Sidecars};
 use super::stack::Stack;
 use super::{Tiff, descriptive, gdal, mask, page, plain};
 use crate::conventions::{crs, geo, georeference};
+use crate::crs::keys::{ASCII_PARAMETERS, DOUBLE_PARAMETERS};
 use crate::dataset::{Affine, AxisKind};
-use crate::source::file::{FileArray, FileTree, Inline};
+use crate::source::file::{FileArray, FileTree, Inline, attributes};
 use crate::zarr::format::{Attributes, ElementType};
 
 const PIXEL_SCALE: u16 = 33550;
@@ -21,15 +22,8 @@ pub(in crate::source) const TRANSFORMATION: u16 = 34264;
 const RPC_COEFFICIENTS: u16 = 50844;
 
 /// The tags that place an image.
-pub(super) const PLACING_TAGS: [u16; 7] = [
-    PIXEL_SCALE,
-    TIE_POINTS,
-    TRANSFORMATION,
-    RPC_COEFFICIENTS,
-    GEO_KEY_DIRECTORY,
-    GEO_KEY_DIRECTORY + 1,
-    GEO_KEY_DIRECTORY + 2,
-];
+pub(super) const PLACING_TAGS: [u16; 7] =
+    [PIXEL_SCALE, TIE_POINTS, TRANSFORMATION, RPC_COEFFICIENTS, GEO_KEY_DIRECTORY, DOUBLE_PARAMETERS, ASCII_PARAMETERS];
 
 pub(super) fn is_placed(ifd: &Ifd) -> bool {
     [GEO_KEY_DIRECTORY, TIE_POINTS, TRANSFORMATION, RPC_COEFFICIENTS].into_iter().any(|code| ifd.tag(code).is_some())
@@ -41,10 +35,6 @@ pub(super) fn has_transform(ifd: &Ifd) -> bool {
 
 pub(super) fn has_crs(ifd: &Ifd) -> bool {
     ifd.tag(GEO_KEY_DIRECTORY).is_some() && matches!(GeoKeys::of(ifd).wkt(), Ok(Some(_)))
-}
-
-fn attributes(value: Value) -> Attributes {
-    if let Value::Object(attributes) = value { attributes } else { Attributes::new() }
 }
 
 /// The transform from the corners of pixels to the map. Under `is_point` the tags give their centres.

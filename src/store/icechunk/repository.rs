@@ -91,12 +91,12 @@ impl Repository {
         key: &str,
         file_type: FileType,
         parse: fn(Spec, Vec<u8>) -> Result<T, IcechunkFormatError>,
-    ) -> Result<(Spec, T)> {
+    ) -> Result<T> {
         let file = self.root.join(key);
         let bytes = file.get(MOST_BYTES)?.ok_or_else(|| Error::data("not found").at(&file))?;
         file.blame(guarded(|| {
             let (spec, content) = unwrapped(&bytes, file_type)?;
-            Ok((spec, parse(spec, content).map_err(library_error)?))
+            parse(spec, content).map_err(library_error)
         }))
     }
 

@@ -52,7 +52,7 @@ impl Tree {
     }
 
     pub(super) fn load(repository: &Repository, id: &SnapshotId, pointer: &Pointer) -> Result<Self> {
-        let (_, snapshot) =
+        let snapshot =
             repository.load(&format!("snapshots/{id}"), FileType::Snapshot, serializers::deserialize_snapshot)?;
         let nodes = snapshot
             .iter()
@@ -103,7 +103,7 @@ impl Tree {
         let load = || {
             self.0.repository.load(&format!("manifests/{id}"), FileType::Manifest, serializers::deserialize_manifest)
         };
-        known.get_or_init(|| load().map(|(_, manifest)| Arc::new(manifest))).clone()
+        known.get_or_init(|| load().map(Arc::new)).clone()
     }
 
     /// Visits an array's chunks while `visit` gives true.
