@@ -88,6 +88,21 @@ def test_every_scanning_mode_gives_the_same_map(grid, mode):
     np.testing.assert_allclose([lon % 360, lat], [lons[points] % 360, lats[points]], atol=1e-5)
 
 
+@pytest.mark.parametrize("packing", PACKINGS[1][1:])
+def test_a_smooth_field_in_second_order_packing_keeps_its_bits(packing):
+    written = message(np.linspace(0, 1000, 1200), "regular_ll_sfc_grib1", lat_lon(30, 40), packing, 30)
+    (field,) = converted([written]).data_vars.values()
+    np.testing.assert_array_equal(field.values.ravel(), decoded(written)[0])
+
+
+def test_integers_wider_than_the_header_shows_are_not_rounded():
+    written = bytearray(message(np.linspace(0, 1000, 1200), grid=lat_lon(30, 40), packing="grid_second_order", bits=30))
+    handle = eccodes.codes_new_from_message(bytes(written))
+    written[eccodes.codes_get(handle, "offsetSection5") + 19] = 16
+    Path("in.grib").write_bytes(written)
+    assert "float32 would round" in fail("in.grib", "out.zarr", status=DATA_AT_FAULT)
+
+
 def test_wide_integers_keep_their_bits():
     written = [message(lambda count: 1e5 + np.arange(count) / 1000, bits=32)]
     np.testing.assert_array_equal(converted(written).t.values.ravel(), decoded(written[0])[0])

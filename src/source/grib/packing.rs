@@ -49,7 +49,8 @@ pub(super) fn survey_edition_1(head: Octets) -> Result<Survey> {
         0 => Ok(head.unsigned(11, 1)? > FLOAT32_BITS),
         0x80.. => Err(SPECTRAL.to_owned()),
         // General extended second-order packing, with groups of different widths and no matrix or second bitmap.
-        0x40 | 0x50 if extended & 0x78 == 0x18 => Ok(head.unsigned(11, 1)? > FLOAT32_BITS),
+        // Octet 11 is the width of the references, and the values may be far wider.
+        0x40 | 0x50 if extended & 0x78 == 0x18 => Ok(true),
         _ => Err("its packing is not read; `grib_set -r -s packingType=grid_simple` repacks it".to_owned()),
     })
 }

@@ -42,6 +42,8 @@ pub fn unpack_groups(
         (seen, last) = (seen + 1, [value, last[0], last[1]]);
         value as f64
     };
+    // No header states the width of the restored integers, so it is known only here.
+    let mut greatest = 0_f64;
     let first_missing = |width: u32| (1_u64 << width).saturating_sub(missing_codes);
     for Group { reference, width, len } in groups {
         if len > out.remaining() as u64 || width > MOST_BITS.into() {
@@ -53,9 +55,19 @@ pub fn unpack_groups(
             _ => first_missing(width),
         };
         out.extend((0..len as usize).map(|_| match bits.take(width) {
-            own if own < limit => restore(reference + own),
+            own if own < limit => {
+                let integer = restore(reference + own);
+                greatest = greatest.max(integer.abs());
+                integer
+            }
             _ => f64::NAN,
         }));
+    }
+    if !out.is_double && greatest > f64::from(1 << f32::MANTISSA_DIGITS) {
+        return Err(Error::data(
+            "its integers are wider than its header shows, and float32 would round them; \
+             `grib_set -r -s packingType=grid_ieee,precision=2` repacks it",
+        ));
     }
     if out.remaining() > 0 { Err(miscount()) } else { bits.check() }
 }
