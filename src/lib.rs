@@ -46,6 +46,7 @@ mod store;
 #[cfg(test)]
 mod tests;
 mod time;
+mod units;
 mod windowed;
 mod zarr;
 

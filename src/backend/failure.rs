@@ -82,6 +82,9 @@ impl Failure {
                 "{value} lies outside the store's valid range, and would read as missing; \
                  join the two into a new store with --concat"
             ),
+            (Fault::Unlisted, _) => {
+                format!("lookup does not list {value}; add it to the table, or give default=nan or another value")
+            }
             (Fault::OnFill, _) => format!(
                 "{value} is the store's fill value, which GDAL hides as nodata; accept that with --fill-value {value}, \
                  or join the two into a new store with --concat"

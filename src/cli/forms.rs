@@ -7,13 +7,14 @@ use zarr_convert_kernels::dtype::Number;
 use zarr_convert_kernels::error::{Error, Result};
 
 use crate::commit::Share;
-use crate::conventions::ome_units::{Unit, split_unit};
+use crate::conventions::ome_units::Unit;
 use crate::dataset::Binding;
 use crate::expr::Selection;
 use crate::job::inputs::Input;
 use crate::ops::{Levels, Pack, Rescale};
 use crate::output::Sizing;
 use crate::store::is_array_name;
+use crate::units::split_unit;
 
 /// Parses a size such as `512MiB`, `2GB` or `2G`.
 pub(super) fn size(text: &str) -> Result<u64> {

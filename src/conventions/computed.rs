@@ -5,9 +5,34 @@ use super::encode::encode_variable;
 use super::{bands, cf, roles};
 use crate::dataset::Variable;
 use crate::expr::Lineage;
+use crate::units::UnitFormula;
 use crate::zarr::format::Attributes;
 
 pub(super) const CELL_METHODS: &str = "cell_methods";
+
+/// CF's attribute that tells a temperature from a difference of two, and its values for what is no temperature.
+const UNITS_METADATA: &str = "units_metadata";
+const DIFFERENCE: &str = "temperature: difference";
+const UNKNOWN: &str = "temperature: unknown";
+
+/// How many times the zero of its scale counts in each of a variable's values, if that is known.
+pub(crate) fn zero_points(variable: &Variable) -> Option<i32> {
+    let text = |key: &str| variable.text_attribute(key).unwrap_or("").to_lowercase();
+    let is_named_difference = ["standard_name", "long_name"].map(text).iter().any(|name| {
+        let words = ["anomaly", "anomalies", "difference", "depression", "error", "deviation", "bias"];
+        name.split(|letter: char| !letter.is_alphabetic()).any(|word| words.contains(&word))
+    });
+    let methods = text(CELL_METHODS);
+    match text(UNITS_METADATA).as_str() {
+        DIFFERENCE => Some(0),
+        "temperature: on_scale" => Some(1),
+        UNKNOWN => None,
+        _ if methods.contains(": standard_deviation") || methods.contains(": range") => Some(0),
+        // A name is no proof: a bias-corrected temperature is a temperature.
+        _ if is_named_difference || methods.contains(": sum") => None,
+        _ => Some(1),
+    }
+}
 
 fn encoded(variable: &Variable) -> Attributes {
     let mut variable = variable.clone();
@@ -41,6 +66,15 @@ pub(crate) fn describe_result<'a>(
     let units = units.filter(|_| !lineage.has_lost_units && !lineage.operands.is_empty()).cloned();
     cf::drop_descriptions(&mut attributes, !lineage.is_new_quantity && !lineage.operands.is_empty());
     attributes.extend(units.map(|units| (cf::UNITS.to_owned(), units)));
+    if lineage.has_new_units {
+        attributes.retain(|key, _| ![cf::UNITS, "unit"].contains(&key.as_str()));
+        attributes.extend(lineage.known_units().map(|units| (cf::UNITS.to_owned(), units.into())));
+    }
+    let units = attributes.get(cf::UNITS).and_then(|units| units.as_str()).map(UnitFormula::parse);
+    if units.is_some_and(|units| units.is_temperature()) && lineage.zero_points != Some(1) {
+        let kind = if lineage.zero_points == Some(0) { DIFFERENCE } else { UNKNOWN };
+        attributes.insert(UNITS_METADATA.to_owned(), kind.into());
+    }
     if let Some(units) = &lineage.label_units {
         attributes.insert(cf::UNITS.to_owned(), units.text.clone().into());
         attributes.extend(units.calendar.map(|name| (cf::CALENDAR.to_owned(), name.into())));

@@ -34,7 +34,7 @@ pub(crate) mod roles;
 pub(crate) mod space;
 pub(crate) mod structure;
 
-pub(crate) use self::computed::describe_result;
+pub(crate) use self::computed::{describe_result, zero_points};
 pub(crate) use self::decode::{StoredArray, decode_array, decode_tree, imply_default_fills};
 pub(crate) use self::encode::{edit, encode, encode_variable};
 pub(crate) use self::extract::extract;

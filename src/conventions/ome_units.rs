@@ -59,10 +59,3 @@ impl Unit {
             .then(|| if self.size == other.size { value } else { value * self.size / other.size })
     }
 }
-
-/// Splits text such as `2.5um` into its number and its unit.
-pub(crate) fn split_unit(text: &str) -> (&str, &str) {
-    let ends = text.char_indices().map(|(index, _)| index).chain([text.len()]).rev();
-    let end = ends.into_iter().find(|&end| text[..end].parse::<f64>().is_ok()).unwrap_or(0);
-    (&text[..end], text[end..].trim())
-}

@@ -2,7 +2,8 @@
 
 use crate::crs::Crs;
 use crate::crs::units::Unit;
-use crate::dataset::{UnitFormula, Variable};
+use crate::dataset::Variable;
+use crate::units::UnitFormula;
 
 const FOOT: f64 = 0.3048;
 const US_FOOT: f64 = 1200.0 / 3937.0;

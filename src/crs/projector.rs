@@ -159,6 +159,10 @@ impl Projector {
         self.angle_unit().is_none().then_some(self.unit)
     }
 
+    pub fn ellipsoid(&self) -> &super::earth::Ellipsoid {
+        &self.earth.ellipsoid
+    }
+
     pub fn is_rotated(&self) -> bool {
         matches!(self.mapping, Mapping::Rotated(_))
     }

@@ -25,7 +25,7 @@ use indexmap::IndexMap;
 pub(crate) use links::USUAL_GRID_MAPPINGS;
 pub(crate) use path::{ARRAY, VariablePath, candidates};
 pub(crate) use role::Role;
-pub(crate) use units::{UnitFormula, Units};
+pub(crate) use units::Units;
 pub(crate) use validity::{Markers, ValidRange, Validity};
 pub(crate) use variable::{Dimension, Provenance, Variable};
 use zarr_convert_kernels::error::{Error, Result};

@@ -1,10 +1,8 @@
 //! What a variable's physical values count.
 
-mod spelling;
-
-pub(crate) use self::spelling::UnitFormula;
 use crate::time::calendar::Calendar;
 use crate::time::units::TimeUnits;
+use crate::units::UnitFormula;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Units {

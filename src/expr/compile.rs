@@ -2,124 +2,28 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::f64::consts;
-use std::sync::Arc;
 
 use indexmap::IndexSet;
-use zarr_convert_kernels::dtype::{DType, Number, Scalar};
+use zarr_convert_kernels::dtype::{DType, Kind, Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
-use zarr_convert_kernels::kernel::{LabelIndex, PackedInts};
 
 use super::builder::{Builder, Term};
+use super::call::{Call, items};
 use super::crossing::{Crossing, Reach};
+use super::derived::{self, WindowedArgument};
 use super::diagnostic::{Locate, Stop, TextSpan, mistake, nearest};
 use super::functions::{FUNCTIONS, Function, call};
-use super::graph::{Graph, Node, NodeId, Source};
-use super::grouping::TimeGrouper;
-use super::lineage::{LabelUnits, Lineage};
-use super::operators::{infix, prefix};
-use super::parse::{Argument, Expression, Syntax, SyntaxTree, TIME_FUNCTIONS};
+use super::graph::{Node, NodeId, Source};
+use super::lineage::Lineage;
+use super::operators::{infix, prefix, undefined};
+use super::parse::{Argument, COORDINATE_FUNCTIONS, Expression, Syntax, SyntaxTree};
 use super::reduction_call::reduction;
 use super::reductions::REDUCTIONS;
-use super::shape::{Alignment, Dim, LabelOrder, Origin, Value, broadcast, check_codes};
-use super::subscript::{LabelQuery, index, position_of};
-use super::view::Pick;
-use super::zonal::Map;
-use super::{along, missing};
-use crate::regrid::PixelGrid;
-use crate::shapes::Features;
-
-/// What the names in an expression stand for.
-pub(crate) trait Scope {
-    fn lookup(&self, _name: &str, _compiler: &mut Compiler) -> Result<Option<Value>> {
-        Ok(None)
-    }
-
-    /// The message for a name that `lookup` does not know.
-    fn unknown(&self, name: &str) -> String {
-        format!("unknown name {name:?}")
-    }
-
-    /// The labels along one axis of an operand; empty if it has none.
-    fn labels(&self, _operand: usize, _axis: usize) -> Result<Arc<[String]>> {
-        Ok(Arc::default())
-    }
-
-    /// The positions that `query` selects along a dimension. `None` if nothing labels it.
-    fn find_labels(&self, _dim: &Dim, _query: LabelQuery) -> Result<Option<Pick>> {
-        Ok(None)
-    }
-
-    fn has_times(&self, _dim: &Dim) -> bool {
-        false
-    }
-
-    /// The periods that `every=text` cuts a dimension's times into, or the groups of `by=text`.
-    fn time_grouper(&self, _dim: &Dim, _text: &str, _is_period: bool) -> Result<TimeGrouper> {
-        Err(no_coordinates())
-    }
-
-    /// The group of each of a dimension's times, if it has one.
-    fn time_groups(&self, _dim: &Dim, _grouper: &TimeGrouper) -> Result<PackedInts> {
-        Err(no_coordinates())
-    }
-
-    /// Fails if a dimension's groups are not those that the coordinate of another operand along it names.
-    fn check_groups(&self, _dim: &Dim) -> Result<()> {
-        Ok(())
-    }
-
-    /// The groups along a dimension of an operand that is named after a part of a time, such as `month`.
-    fn stored_groups(&self, _dim: &Dim) -> Result<TimeGrouper> {
-        Err(no_coordinates())
-    }
-
-    /// The order in which an axis of one operand has the labels of the leader's. Each comes with its length.
-    fn order(&self, _leader: (Origin, u64), _other: (Origin, u64)) -> Result<LabelOrder> {
-        Ok(LabelOrder::Same)
-    }
-
-    /// Fails if two operands are flags whose codes have different meanings.
-    fn check_codes(&self, _operands: [usize; 2]) -> Result<()> {
-        Ok(())
-    }
-
-    fn coordinate_values(&self, _dim: &Dim) -> Result<CoordinateValues> {
-        Err(no_coordinates())
-    }
-
-    /// The polygons that a name stands for, if it is that of a file of them.
-    fn features(&self, _name: &str) -> Option<Arc<Features>> {
-        None
-    }
-
-    /// How `node` is gathered for the polygons of this name, which have met it on these dimensions, and their grid.
-    fn map_of(&self, _graph: &Graph, _node: NodeId, _polygons: (&str, &[Dim])) -> Result<(Map, Arc<PixelGrid>)> {
-        Err(no_coordinates())
-    }
-
-    /// The distinct values of a 64-bit node, which was typed as `text`. `None` until they are scanned.
-    fn distinct(
-        &self,
-        _graph: &mut Graph,
-        _node: NodeId,
-        _shape: &[u64],
-        _text: &str,
-    ) -> Result<Option<Arc<LabelIndex>>> {
-        Err(no_coordinates())
-    }
-}
-
-fn no_coordinates() -> Error {
-    Error::usage("this needs coordinates, which arrays in memory do not have")
-}
-
-/// The labels along a dimension, as numbers.
-pub(crate) struct CoordinateValues {
-    pub values: Box<dyn Iterator<Item = Number>>,
-    pub dtype: DType,
-    /// The units and calendar of the values.
-    pub units: Option<LabelUnits>,
-}
+use super::scope::{Scope, no_coordinates};
+use super::shape::{Alignment, Dim, Value, broadcast, check_codes};
+use super::subscript::{index, position_of};
+use super::{missing, special};
+use crate::windowed::Windowed;
 
 /// The value of a name such as `pi`, which any array of that name hides.
 pub(crate) fn constant(name: &str) -> Option<f64> {
@@ -262,13 +166,15 @@ impl<'a> Compiler<'a> {
             Syntax::Call(name, arguments) if name == "raw" => self.raw(arguments, span),
             Syntax::Call(name, arguments) => match REDUCTIONS.iter().find(|(known, ..)| known == name) {
                 Some(&known) => reduction(self, known, arguments, span),
-                None if along::FUNCTIONS.contains(&name.as_str()) => along::call(self, name, arguments, span),
-                None => self.function(name, arguments, span),
+                None => {
+                    special::call(self, name, arguments, span).unwrap_or_else(|| self.function(name, arguments, span))
+                }
             },
             Syntax::Text(_) => Err(mistake(span, "text is not a value; an array's path goes in `backticks`")),
             Syntax::List(_) => {
                 Err(mistake(span, "a list goes only in isin, axis or --sel; for a decimal number, write 0.5, not 0,5"))
             }
+            Syntax::Table(_) => Err(mistake(span, "a table goes only in lookup, as in lookup(a, {10: 1, 20: 2})")),
             Syntax::None | Syntax::Ellipsis | Syntax::Slice(_) => Err(mistake(span, "this goes only in a subscript")),
         }
     }
@@ -327,6 +233,36 @@ impl<'a> Compiler<'a> {
         }
     }
 
+    pub(super) fn real_number(&mut self, tree: &SyntaxTree) -> Result<f64, Stop> {
+        match self.lower(tree)?.term {
+            Term::Weak(number) if number.imaginary() == 0.0 && !number.is_nan() => Ok(number.to_f64()),
+            _ => Err(mistake(&tree.span, "this must be a number")),
+        }
+    }
+
+    /// The value as `float32` or `float64`, with NaN where it is missing.
+    pub(super) fn as_floats(&mut self, mut value: Value, function: &str) -> Result<Value> {
+        let dtype = self.builder.dtype(value.term);
+        if dtype.kind() == Kind::Complex {
+            return Err(undefined(function, dtype));
+        }
+        missing::as_nan(&mut self.builder, &mut value, DType::Float32)?;
+        Ok(Value { term: Term::Node(self.builder.node(value.term, dtype.promote(DType::Float32))?), ..value })
+    }
+
+    /// The result of a windowed operation on these values, each of which is computed as it is read.
+    pub(super) fn windowed(&mut self, op: impl Windowed, values: &[&Value]) -> Result<Term> {
+        let mut args = Vec::new();
+        for value in values {
+            args.push(WindowedArgument {
+                is_fused: true,
+                ..WindowedArgument::new(self.node_of(value)?, value.shape())
+            });
+        }
+        let node = derived::windowed(self.builder.graph, op, args);
+        Ok(Term::Node(self.builder.graph.add(node)))
+    }
+
     fn function(&mut self, name: &str, arguments: &[Argument], span: &TextSpan) -> Result<Value, Stop> {
         let function = find_function(name).locate(&(span.start..span.end.min(span.start + name.len())))?;
         let (parameters, required) = function.parameters();
@@ -363,6 +299,30 @@ impl<'a> Compiler<'a> {
         self.text.get(span.clone()).unwrap_or(&self.text).to_owned()
     }
 
+    /// The one axis that a function runs along: that of `axis=`, or else the only one, or the only one with times.
+    pub(super) fn one_axis(&mut self, dims: &[Dim], call: &Call) -> Result<usize, Stop> {
+        let timed = || Vec::from_iter((0..dims.len()).filter(|&axis| self.scope.has_times(&dims[axis])));
+        match call.get("axis") {
+            Some(tree) => self.axis(dims, tree),
+            None if dims.len() == 1 => Ok(0),
+            None if let [only] = timed()[..] => Ok(only),
+            None => Err(mistake(call.span, format!("{} runs along one axis; name it with axis=", call.name))),
+        }
+    }
+
+    /// The axes that a position, a name or a tuple of them stands for.
+    pub(super) fn axes(&mut self, dims: &[Dim], tree: &SyntaxTree) -> Result<Vec<usize>, Stop> {
+        let mut axes = Vec::new();
+        for tree in items(tree) {
+            let axis = self.axis(dims, tree)?;
+            if axes.contains(&axis) {
+                return Err(mistake(&tree.span, "this axis is named twice"));
+            }
+            axes.push(axis);
+        }
+        Ok(axes)
+    }
+
     pub(super) fn axis(&mut self, dims: &[Dim], tree: &SyntaxTree) -> Result<usize, Stop> {
         if let Syntax::Text(name) | Syntax::Name(name) = &tree.syntax {
             return position_of(dims, name).locate(&tree.span);
@@ -379,7 +339,10 @@ fn find_function(name: &str) -> Result<Function> {
     if let Some(&(_, function)) = FUNCTIONS.iter().find(|(known, _)| *known == name) {
         return Ok(function);
     }
-    if TIME_FUNCTIONS.contains(&name) {
+    if name == "cell_area" {
+        return Err(Error::usage("cell_area takes the name of an input alone, as in cell_area(a)"));
+    }
+    if COORDINATE_FUNCTIONS.contains(&name) {
         return Err(Error::usage(format!("{name} takes the name of a time coordinate alone, as in {name}(time)")));
     }
     name.parse().map(Function::Cast).map_err(|not_a_type| {
@@ -391,8 +354,8 @@ fn find_function(name: &str) -> Result<Function> {
             .map(|(name, _)| *name)
             .chain(REDUCTIONS.iter().map(|(name, ..)| *name))
             .chain(["raw"])
-            .chain(along::FUNCTIONS)
-            .chain(TIME_FUNCTIONS);
+            .chain(special::FUNCTIONS.map(|(name, ..)| name))
+            .chain(COORDINATE_FUNCTIONS);
         let near = nearest(name, functions.chain(DType::ALL.iter().map(|dtype| dtype.name())));
         let hint = near.map_or(String::new(), |near| format!("; did you mean {near}?"));
         Error::usage(format!("there is no function {name:?}{hint}"))

@@ -1,6 +1,7 @@
 //! Where an expression depends on the order or the extent of a dimension, and so differs on a part of it.
 
 use super::shape::{Dim, Origin};
+use crate::time::periods::Period;
 
 /// How a result is made from other positions than its own along a dimension.
 #[derive(Clone, Debug)]
@@ -15,7 +16,7 @@ pub(crate) enum Reach {
     Blocks(u64),
     /// A reduction takes the periods that `text` names. `accumulates` is false if two parts of a period that have one
     /// result give the whole period that result too, as their means do and their sums do not.
-    Periods { text: String, accumulates: bool },
+    Periods { text: String, period: Period, accumulates: bool },
     /// The result is a position, or the first of several labels.
     Order,
 }

@@ -148,6 +148,7 @@ impl Derived {
             Self::Aggregate(Aggregate { frame, .. }) => {
                 let listed = frame.axes.iter().filter_map(|axis| match &axis.membership {
                     Membership::Listed(table) => Some((Arc::as_ptr(table).addr(), table.memory())),
+                    Membership::Spans(spans) => Some((Arc::as_ptr(spans).addr(), spans.memory())),
                     _ => None,
                 });
                 listed.chain(frame.labels.iter().map(|(_, index)| of_index(index))).collect()

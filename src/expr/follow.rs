@@ -42,14 +42,14 @@ impl Follower<'_, '_> {
                 None => Ok(None),
             };
         };
-        let original = &grouping.original[0];
+        let Some(original) = grouping.original.first() else { return Ok(None) };
         let membership = match &grouping.grouper {
             Grouper::Blocks(block) => Membership::Blocks(*block),
             Grouper::Times(grouper) => {
                 let groups = self.compiler.scope.time_groups(original, grouper)?;
                 Membership::Listed(Arc::new(GroupTable::new(groups, grouper.len())))
             }
-            Grouper::Labels { .. } => return Ok(None),
+            Grouper::Labels { .. } | Grouper::Given(_) => return Ok(None),
         };
         let Some(members) = self.along(value, original)? else { return Ok(None) };
         self.merged(members, membership)?.map(|groups| self.slice(groups, *map, dim.len)).transpose()

@@ -70,6 +70,45 @@ impl GroupTable {
     }
 }
 
+/// A window for each position. Neither its start nor its end is before that of the position before.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Spans {
+    starts: PackedInts,
+    ends: PackedInts,
+    /// The most positions that any window has before its own, and after it.
+    pub reach: [u64; 2],
+    /// True if each window ends with its own position, and starts there or where the one before did.
+    pub is_running: bool,
+}
+
+impl Spans {
+    pub fn new(windows: impl Iterator<Item = Range<u64>>) -> Self {
+        let (starts, ends, reach) = Default::default();
+        let (mut spans, mut last_start) = (Self { starts, ends, reach, is_running: true }, 0);
+        for (Range { start, end }, own) in windows.zip(0..) {
+            spans.reach = [spans.reach[0].max(own - start), spans.reach[1].max(end - own - 1)];
+            spans.is_running &= end == own + 1 && (start == own || start == last_start);
+            spans.starts.push(Some(start.into()));
+            spans.ends.push(Some(end.into()));
+            last_start = start;
+        }
+        spans
+    }
+
+    pub fn of(&self, position: u64) -> Range<u64> {
+        self.starts.at(position as usize)..self.ends.at(position as usize)
+    }
+
+    /// The first position whose window starts after `position`, or the length of the axis.
+    pub fn next_start(&self, position: u64) -> u64 {
+        self.starts.count_up_to(position.into()) as u64
+    }
+
+    pub fn memory(&self) -> u64 {
+        self.starts.memory() + self.ends.memory()
+    }
+}
+
 /// Which positions along one axis are the members of each result.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Membership {
@@ -82,6 +121,8 @@ pub(crate) enum Membership {
         before: u64,
         after: u64,
     },
+    /// Windows of uneven lengths.
+    Spans(Arc<Spans>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -94,7 +135,7 @@ impl FrameAxis {
     /// The number of results along the axis.
     pub fn results(&self) -> u64 {
         match &self.membership {
-            Membership::Kept | Membership::Window { .. } => self.len,
+            Membership::Kept | Membership::Window { .. } | Membership::Spans(_) => self.len,
             Membership::All => 1,
             Membership::Blocks(block) => self.len.div_ceil(*block),
             Membership::Listed(table) => table.count() as u64,
@@ -129,6 +170,10 @@ impl FrameAxis {
             Membership::Window { before, after } => {
                 results.start.saturating_sub(*before)..self.len.min(results.end + after)
             }
+            Membership::Spans(spans) => match results.start..results.end.min(self.len) {
+                own if own.is_empty() => 0..0,
+                own => spans.of(own.start).start..spans.of(own.end - 1).end,
+            },
             Membership::Listed(table) => {
                 let groups = results.start as usize..table.count().min(results.end as usize);
                 let hull = |group| Some(table.members(group).next()?.start..table.members(group).next_back()?.end);
@@ -147,6 +192,7 @@ impl FrameAxis {
                 starts.map(|start| len(self.hull(start..all.min(start + count)))).max().unwrap_or(0)
             }
             Membership::Window { before, after } => self.len.min(count + before + after),
+            Membership::Spans(ref spans) => self.len.min(count + spans.reach[0] + spans.reach[1]),
             _ => len(self.hull(0..count.min(all))),
         }
     }
@@ -154,14 +200,15 @@ impl FrameAxis {
     /// The fewest members that any result has.
     pub fn least_size(&self) -> u64 {
         let ends = [0, self.results().saturating_sub(1)].map(|result| result..self.results().min(result + 1));
-        let candidates = if let Membership::Listed(_) = self.membership { [0..self.results(), 0..0] } else { ends };
+        let is_uneven = matches!(self.membership, Membership::Listed(_) | Membership::Spans(_));
+        let candidates = if is_uneven { [0..self.results(), 0..0] } else { ends };
         candidates.into_iter().flatten().map(|result| self.size(result)).min().unwrap_or(1)
     }
 
     /// The group of a position, and where the run of positions in that group ends, up to `limit`. Not for windows.
     pub fn run_at(&self, position: u64, limit: u64) -> (Option<u64>, u64) {
         match &self.membership {
-            Membership::Kept | Membership::Window { .. } => (Some(position), position + 1),
+            Membership::Kept | Membership::Window { .. } | Membership::Spans(_) => (Some(position), position + 1),
             Membership::All => (Some(0), limit),
             Membership::Blocks(block) => {
                 (Some(position / block), limit.min((position / block + 1).saturating_mul(*block)))
@@ -180,7 +227,7 @@ impl FrameAxis {
     }
 
     pub fn is_window(&self) -> bool {
-        matches!(self.membership, Membership::Window { .. })
+        matches!(self.membership, Membership::Window { .. } | Membership::Spans(_))
     }
 }
 

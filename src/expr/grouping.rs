@@ -13,12 +13,13 @@ use super::frame::{Frame, Membership};
 use super::reductions::or_missing;
 use super::shape::{Dim, Value, check_size};
 use super::view::{AxisMap, Index, axis_of};
+use crate::time::calendar::Calendar;
 
 /// Groups of times. The scope makes them, and finds the group of a time.
 #[derive(Debug, PartialEq)]
 pub(crate) enum TimeGrouper {
     /// The start of each period and the end of the last, as instants of the calendar with this name.
-    Periods { edges: PackedInts, calendar: &'static str },
+    Periods { edges: PackedInts, calendar: &'static str, is_closed_right: bool },
     /// The values that a part of the times has, such as the month.
     Parts { name: &'static str, values: Vec<i64> },
 }
@@ -32,8 +33,17 @@ impl TimeGrouper {
     }
 }
 
+/// Labels that the expression lists, as the targets of `interp` or several quantiles.
+#[derive(Debug, PartialEq)]
+pub(crate) enum GivenLabels {
+    Numbers { values: Vec<f64>, unit: Option<String> },
+    Times(Calendar, PackedInts),
+}
+
 #[derive(Debug)]
 pub(crate) enum Grouper {
+    /// Each result has a label of its own, and no members to go back to.
+    Given(GivenLabels),
     Blocks(u64),
     Times(TimeGrouper),
     Labels {
@@ -49,7 +59,8 @@ pub(crate) enum Grouper {
 #[derive(Debug)]
 pub(crate) struct Grouping {
     pub grouper: Grouper,
-    /// The dimensions that were grouped: one, unless labels group them.
+    /// The dimensions that were grouped: one, unless labels group them. Given labels have the one whose coordinate they
+    /// are values of, if any.
     pub original: Vec<Dim>,
 }
 
@@ -71,6 +82,7 @@ impl Grouping {
         match (&self.grouper, &other.grouper) {
             (Grouper::Blocks(own), Grouper::Blocks(theirs)) => own == theirs,
             (Grouper::Times(own), Grouper::Times(theirs)) => own == theirs,
+            (Grouper::Given(own), Grouper::Given(theirs)) => own == theirs,
             (Grouper::Labels { index: own, names, .. }, Grouper::Labels { index: theirs, names: their_names, .. }) => {
                 Arc::ptr_eq(own, theirs) || (own.labels().eq(theirs.labels()) && names == their_names)
             }
@@ -124,6 +136,7 @@ fn find_original_dim(values: &[Value], n: usize, place: usize) -> Option<Dim> {
             _ => from_end == dims.len() - 1 - place && dim.len == original.len && are_grouped_alike(original, dim),
         };
         let fits = match grouping.grouper {
+            Grouper::Given(_) => false,
             Grouper::Times(_) => {
                 dim.grouping.is_some() || dim.coordinate().is_some() || (dim.name.is_some() && !dim.origins.is_empty())
             }
@@ -149,6 +162,7 @@ pub(super) fn ungroup(compiler: &mut Compiler, mut value: Value, place: usize, t
     let stored = derived::stored(compiler.builder.graph, id, &shape);
     value.term = Term::Node(stored);
     match &grouping.grouper {
+        Grouper::Given(_) => Ok(value),
         Grouper::Blocks(block) => {
             let mut change = Vec::from_iter((0..shape.len() as u32).map(|axis| Index::Along(axis, AxisMap::IDENTITY)));
             change[axis as usize] = Index::Along(axis, AxisMap { repeat: *block, ..AxisMap::IDENTITY });
@@ -201,6 +215,13 @@ pub(super) fn take_or_missing(
         (value.term, value.lineage.is_masked) = (or_missing(builder, Term::Node(is_found), value.term)?, true);
     }
     Ok(value)
+}
+
+/// Selects `positions` along one dimension of `value`, which already has the result's dimensions.
+pub(super) fn take_listed(compiler: &mut Compiler, value: Value, place: usize, positions: PackedInts) -> Result<Value> {
+    let (id, axis, positions) = (compiler.node_of(&value)?, axis_of(place, value.dims.len()), Arc::new(positions));
+    let mut taken = |id| derived::taken(compiler.builder.graph, id, axis, &positions);
+    Ok(Value { term: Term::Node(taken(id)?), missing: value.missing.map(taken).transpose()?, ..value })
 }
 
 /// Indexes the load `table` by `labels` along its dimension at `place`, which the dimensions of `labels` replace.

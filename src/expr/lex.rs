@@ -17,9 +17,9 @@ pub(super) enum Token {
 
 /// The operators and punctuation. Longer symbols come before their prefixes.
 #[rustfmt::skip]
-const SYMBOLS: [&str; 31] = [
+const SYMBOLS: [&str; 33] = [
     "...", "**", "//", "<<", ">>", "<=", ">=", "==", "!=", "&&", "||",
-    "+", "-", "*", "/", "%", "<", ">", "&", "|", "^", "~", "!", "(", ")", "[", "]", ",", ":", "=", ".",
+    "+", "-", "*", "/", "%", "<", ">", "&", "|", "^", "~", "!", "(", ")", "[", "]", "{", "}", ",", ":", "=", ".",
 ];
 
 /// Splits `text` into tokens. `is_subscript` is true for a subscript without its brackets.

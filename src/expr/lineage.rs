@@ -1,8 +1,10 @@
 //! What a value still has in common with its operands, which decides the attributes of a result.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::reductions::{ReductionRequest, Statistic};
+use crate::units::{UnitFormula, per};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Lineage {
@@ -12,6 +14,15 @@ pub(crate) struct Lineage {
     pub is_new_quantity: bool,
     /// True once the operands' units no longer apply. A difference or a sum is a new quantity in the same units.
     pub has_lost_units: bool,
+    /// The text of the value's units, unless they are lost.
+    pub units: Option<Arc<str>>,
+    /// True once `units` need not be the operands' own.
+    pub has_new_units: bool,
+    /// How many times the zero of its scale counts in the value: 1 in a temperature, and 0 in a difference of two.
+    /// `None` if that is not known, as in a sum.
+    pub zero_points: Option<i32>,
+    /// True once the value is the operands' quantity, and yet not their numbers, as after smoothing.
+    pub is_blended: bool,
     /// True once the operands' `cell_methods` no longer apply.
     pub has_lost_methods: bool,
     /// The entries of `cell_methods` for the reductions applied since the operands were read or their methods were
@@ -45,7 +56,30 @@ impl Lineage {
 
     /// The lineage of a new quantity that has this value's units, such as its differences.
     pub(super) fn in_same_units(self) -> Self {
-        Self { is_new_quantity: true, has_lost_methods: true, methods: Vec::new(), label_units: None, ..self }
+        let zero_points = self.zero_points.filter(|&count| count == 0);
+        Self {
+            is_new_quantity: true,
+            has_lost_methods: true,
+            methods: Vec::new(),
+            label_units: None,
+            zero_points,
+            ..self
+        }
+    }
+
+    /// The lineage of differences between this value's elements.
+    pub(super) fn of_differences(self) -> Self {
+        Self { zero_points: Some(0), ..self.in_same_units() }
+    }
+
+    /// The lineage of this value's change for each unit of a coordinate.
+    pub(super) fn of_slopes(self, coordinate_unit: Option<&str>) -> Self {
+        let units = self.known_units().zip(coordinate_unit).map(|(own, other)| per(own, other).into());
+        Self { units, has_new_units: true, ..self.of_differences() }
+    }
+
+    pub fn known_units(&self) -> Option<&str> {
+        self.units.as_deref().filter(|_| !self.has_lost_units && self.label_units.is_none())
     }
 
     /// The lineage of an operator's result. Arrays that are added or subtracted keep the units that they share. A number
@@ -54,14 +88,23 @@ impl Lineage {
         let sides = Vec::from_iter(sides);
         let is_in_units = |side: &Self| !side.operands.is_empty() && side.label_units.is_none();
         match matches!(symbol, "+" | "-") && sides.iter().all(is_in_units) {
-            true => Self::chosen_from(sides).in_same_units(),
+            true => {
+                let counts = sides[0].zero_points.zip(sides[1].zero_points);
+                let combine = if symbol == "+" { i32::checked_add } else { i32::checked_sub };
+                let zero_points = counts.and_then(|(left, right)| combine(left, right));
+                Self { zero_points, ..Self::chosen_from(sides).in_same_units() }
+            }
             false => Self::computed_from(sides),
         }
     }
 
     /// Whether each of the value's elements is an element of an operand, or a number from the expression.
     pub fn is_chosen(&self) -> bool {
-        !self.operands.is_empty() && !self.is_new_quantity && !self.has_lost_methods && self.methods.is_empty()
+        !self.operands.is_empty()
+            && !self.is_new_quantity
+            && !self.is_blended
+            && !self.has_lost_methods
+            && self.methods.is_empty()
     }
 
     fn merged(self, other: Self) -> Self {
@@ -77,6 +120,15 @@ impl Lineage {
         if large.label_units != small.label_units {
             large.label_units = None;
         }
+        let are_one_unit = |(one, other): (&str, &str)| {
+            one == other || UnitFormula::parse(one).size_in(&UnitFormula::parse(other)) == Some(1.0)
+        };
+        if !large.units.as_deref().zip(small.units.as_deref()).is_some_and(are_one_unit) {
+            large.units = None;
+        }
+        large.zero_points = large.zero_points.filter(|_| large.zero_points == small.zero_points);
+        large.has_new_units |= small.has_new_units;
+        large.is_blended |= small.is_blended;
         large.is_new_quantity |= small.is_new_quantity;
         large.has_lost_units |= small.has_lost_units;
         if large.methods != small.methods || large.has_lost_methods != small.has_lost_methods {
@@ -94,6 +146,8 @@ impl Lineage {
             self.has_lost_units |= self.label_units.take().is_some()
                 || !matches!(request.statistic, Statistic::Sum | Statistic::Deviation);
             self.is_new_quantity = true;
+            let is_difference = self.zero_points == Some(0) || request.statistic == Statistic::Deviation;
+            self.zero_points = is_difference.then_some(0);
         }
         match (request.statistic.cell_method(request.fraction), dimensions) {
             (Some(_), Some(names)) if names.is_empty() => {}

@@ -5,14 +5,17 @@ use zarr_convert_kernels::dtype::Number;
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::diagnostic::{Stop, TextSpan, mistake};
+use super::interp;
 use super::lex::{Token, tokens};
 use super::reductions::is_reduction;
+use super::special;
 
 const MAX_BYTES: usize = 64 * 1024;
 const MAX_LEVELS: usize = 256;
 /// A call of one of these functions is parsed as a name, such as `month(time)`, because its values are worked out from
-/// a coordinate.
-pub(super) const TIME_FUNCTIONS: [&str; 6] = ["year", "month", "day", "hour", "minute", "dayofyear"];
+/// coordinates.
+pub(super) const COORDINATE_FUNCTIONS: [&str; 8] =
+    ["year", "month", "day", "hour", "minute", "dayofyear", "days_in_month", "cell_area"];
 
 #[derive(Debug)]
 pub(super) struct SyntaxTree {
@@ -29,6 +32,8 @@ pub(super) enum Syntax {
     None,
     Ellipsis,
     List(Vec<SyntaxTree>),
+    /// The keys and values of `{10: 1, 20: 2}`.
+    Table(Vec<[SyntaxTree; 2]>),
     Slice(Box<[Option<SyntaxTree>; 3]>),
     Prefix(&'static str, Box<SyntaxTree>),
     /// Operators applied from left to right. It is flat so that a long sum is not a deep tree.
@@ -76,6 +81,7 @@ impl Expression {
                 Syntax::Prefix(_, operand) | Syntax::Subscript(operand, _) => pending.push(operand),
                 Syntax::Chain(first, rest) => pending.extend(rest.iter().rev().map(|(_, tree)| tree).chain([&**first])),
                 Syntax::List(items) => pending.extend(items.iter().rev()),
+                Syntax::Table(entries) => pending.extend(entries.iter().flatten().rev()),
                 Syntax::Call(name, arguments) => {
                     // A bare word as an axis is a dimension.
                     let axis = axis_place(name, arguments);
@@ -109,6 +115,9 @@ impl Expression {
         for tree in self.values() {
             match &tree.syntax {
                 Syntax::Subscript(_, items) => names.extend(items.iter().filter_map(|item| item.name.as_deref())),
+                Syntax::Call(name, arguments) if name == "interp" && interp::is_by_coordinate(arguments) => {
+                    names.extend(arguments[1..].iter().filter_map(|item| item.name.as_deref()))
+                }
                 Syntax::Call(name, arguments) => {
                     let Some(axis) = axis_place(name, arguments).map(|place| &arguments[place].value) else { continue };
                     for axis in
@@ -125,10 +134,13 @@ impl Expression {
         names
     }
 
-    /// Whether the expression has an `every` or a `by` that needs times.
+    /// Whether the expression has an `every`, a `by` or a `window` that needs times.
     pub fn groups_times(&self) -> bool {
         let is_text = |argument: &Argument| {
-            matches!((argument.name.as_deref(), &argument.value.syntax), (Some("every" | "by"), Syntax::Text(_)))
+            matches!(
+                (argument.name.as_deref(), &argument.value.syntax),
+                (Some("every" | "by" | "window"), Syntax::Text(_))
+            )
         };
         self.values().any(|tree| matches!(&tree.syntax, Syntax::Call(_, arguments) if arguments.iter().any(is_text)))
     }
@@ -146,15 +158,17 @@ impl Expression {
 
 /// The position of the axis argument among a call's arguments.
 fn axis_place(function: &str, arguments: &[Argument]) -> Option<usize> {
-    let has_second = ["diff", "shift", "quantile", "percentile"].iter().any(|ending| function.ends_with(ending));
-    let is_axis = |(place, argument): (usize, &Argument)| {
-        argument.name.as_deref().map_or(place == 1 + usize::from(has_second), |name| matches!(name, "axis" | "dim"))
+    let usual = match special::parameters(function) {
+        Some(parameters) => parameters.iter().position(|name| *name == "axis")?,
+        None if is_reduction(function) => {
+            1 + usize::from(function.ends_with("quantile") || function.ends_with("percentile"))
+        }
+        None => return None,
     };
-    arguments
-        .iter()
-        .enumerate()
-        .position(is_axis)
-        .filter(|_| is_reduction(function) || super::along::FUNCTIONS.contains(&function))
+    let is_axis = |(place, argument): (usize, &Argument)| {
+        argument.name.as_deref().map_or(place == usual, |name| matches!(name, "axis" | "dim"))
+    };
+    arguments.iter().enumerate().position(is_axis)
 }
 
 impl Selection {
@@ -315,7 +329,7 @@ impl Parser {
         let start = self.span().start;
         let token = self.peek().clone();
         let starts_value = match &token {
-            Token::Symbol(symbol) => matches!(*symbol, "(" | "[" | "..."),
+            Token::Symbol(symbol) => matches!(*symbol, "(" | "[" | "{" | "..."),
             Token::Name(name) => name != "not",
             other => other != &Token::End,
         };
@@ -331,7 +345,7 @@ impl Parser {
                 let arguments = self.nested(|parser| parser.bracketed(")"))?;
                 match &arguments[..] {
                     [Argument { name: None, value: SyntaxTree { syntax: Syntax::Name(of), .. } }]
-                        if TIME_FUNCTIONS.contains(&name.as_str()) =>
+                        if COORDINATE_FUNCTIONS.contains(&name.as_str()) =>
                     {
                         Syntax::Name(format!("{name}({of})"))
                     }
@@ -345,6 +359,7 @@ impl Parser {
             },
             Token::Symbol("(") => self.nested(|parser| parser.list(")"))?,
             Token::Symbol("[") => self.nested(|parser| parser.list("]"))?,
+            Token::Symbol("{") => self.nested(Self::table)?,
             _ => Syntax::Ellipsis,
         };
         Ok(self.tree(start, syntax))
@@ -362,6 +377,19 @@ impl Parser {
             self.separator(&Token::Symbol(closing))?;
         }
         Ok(Syntax::List(items))
+    }
+
+    fn table(&mut self) -> Result<Syntax, Stop> {
+        let mut entries = Vec::new();
+        while !self.take("}") {
+            let key = self.expression(0)?;
+            if !self.take(":") {
+                return Err(self.unexpected("a colon, as in {10: 1, 20: 2}"));
+            }
+            entries.push([key, self.expression(0)?]);
+            self.separator(&Token::Symbol("}"))?;
+        }
+        Ok(Syntax::Table(entries))
     }
 
     fn separator(&mut self, closing: &Token) -> Result<(), Stop> {

@@ -59,7 +59,8 @@ pub(super) fn label(
     let (Some((dim, _)), None) = (reduced.next(), reduced.next()) else {
         return Err(Error::usage("idxmin and idxmax give a label along one axis; name it with axis="));
     };
-    let (labels, len) = (compiler.scope.coordinate_values(dim)?, dim.len);
+    let why = "this axis has no coordinate of numbers or times; argmin and argmax give the position";
+    let (labels, len) = (compiler.scope.coordinate_values(dim)?.ok_or_else(|| Error::usage(why))?, dim.len);
     let mut found = first_extreme(compiler, value, request, greatest, false)?;
     let builder = &mut compiler.builder;
     let is_nowhere = call(builder, Function::IsNan, found.term, &[])?;

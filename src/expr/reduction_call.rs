@@ -4,43 +4,27 @@ use std::sync::Arc;
 
 use zarr_convert_kernels::dtype::{DType, Kind};
 use zarr_convert_kernels::error::{Error, Result};
-use zarr_convert_kernels::kernel::LabelIndex;
+use zarr_convert_kernels::kernel::{Compare, LabelIndex};
 
 use super::builder::Term;
-use super::compile::{Compiler, bind};
+use super::call::{Call, items};
+use super::compile::Compiler;
 use super::crossing::Reach;
 use super::diagnostic::{self, Locate, Stop, mistake};
 use super::frame::{GroupTable, Membership};
-use super::grouping::{Grouper, Grouping, TimeGrouper};
+use super::grouping::{GivenLabels, Grouper, Grouping, TimeGrouper, take_listed};
+use super::lineage::Lineage;
+use super::moving::{self, Window};
+use super::operators::{compare, select};
 use super::parse::{Argument, Syntax, SyntaxTree};
-use super::reductions::{Groups, ReductionRequest, Statistic, reduce};
-use super::shape::{AxisDirection, Dim, Value, broadcast, match_names};
+use super::reductions::{Groups, ReductionRequest, Statistic, or_missing, reduce};
+use super::shape::{Dim, Value, broadcast, check_size, match_names};
+use super::view::axis_of;
 use super::zonal::{self, Zones};
-use super::{positional, weighted};
+use super::{derived, missing, periods, positional, trend, weighted};
 
-/// A call's arguments, by the names of its parameters.
-struct Call<'a> {
-    parameters: Vec<&'static str>,
-    trees: Vec<Option<&'a SyntaxTree>>,
-}
-
-impl<'a> Call<'a> {
-    fn get(&self, parameter: &str) -> Option<&'a SyntaxTree> {
-        self.trees[self.parameters.iter().position(|known| *known == parameter)?]
-    }
-
-    fn flag(&self, parameter: &str) -> Result<bool, Stop> {
-        match self.get(parameter) {
-            None => Ok(false),
-            Some(SyntaxTree { syntax: Syntax::Bool(flag), .. }) => Ok(*flag),
-            Some(other) => Err(mistake(&other.span, format!("{parameter} is True or False"))),
-        }
-    }
-}
-
-fn items(tree: &SyntaxTree) -> &[SyntaxTree] {
-    if let Syntax::List(items) = &tree.syntax { items } else { std::slice::from_ref(tree) }
-}
+/// The most quantiles that one call lists.
+const MOST_QUANTILES: usize = 1000;
 
 pub(super) fn reduction(
     compiler: &mut Compiler,
@@ -63,9 +47,11 @@ pub(super) fn reduction(
         ("center", true),
         ("min_count", true),
         ("weights", has_ddof || matches!(statistic, Sum | Mean)),
+        ("closed", true),
+        ("offset", true),
     ];
     let parameters = Vec::from_iter(optional.into_iter().filter_map(|(parameter, has_it)| has_it.then_some(parameter)));
-    let call = Call { trees: bind(name, &parameters, 1 + usize::from(whole.is_some()), arguments, span)?, parameters };
+    let call = Call::new(name, (parameters, 1 + usize::from(whole.is_some())), arguments, span)?;
     // In NumPy max(a, 0) reduces the first axis, and in Python it is the greater of the two.
     if matches!(statistic, Min | Max)
         && let Some(Argument { name: None, value }) = arguments.get(1)
@@ -78,19 +64,8 @@ pub(super) fn reduction(
         _ => None,
     });
     let by = call.get("by").filter(|_| features.is_none());
-    let clashes = [("every", "by"), ("every", "window"), ("by", "window"), ("window", "weights"), ("weights", "ddof")];
-    if let Some((one, other)) = clashes
-        .into_iter()
-        .skip(usize::from(features.is_some()))
-        .find(|(one, other)| call.get(one).and(call.get(other)).is_some())
-    {
-        return Err(mistake(span, format!("one reduction takes {one}= or {other}=, and not both")));
-    }
-    if let Some(tree) = call.get("center").or(call.get("min_count")).filter(|_| call.get("window").is_none()) {
-        return Err(mistake(&tree.span, "center and min_count go with window="));
-    }
-
-    let mut values = vec![compiler.lower(call.get("a").unwrap_or(&arguments[0].value))?];
+    check_combination(&call, statistic, features.is_some())?;
+    let mut values = vec![compiler.lower(call.required("a")?)?];
     let by_operand = by.filter(|tree| !matches!(tree.syntax, Syntax::Text(_)));
     let mut labels = by_operand.map(|tree| Labels::new(compiler, tree)).transpose()?;
     values.extend(call.get("weights").map(|tree| compiler.lower(tree)).transpose()?);
@@ -110,28 +85,39 @@ pub(super) fn reduction(
         values = met.into_iter().map(|value| Value { dims: dims.clone(), ..value }).collect();
     }
     let dims = &values[0].dims.clone();
-    let mut axes = Vec::new();
-    for tree in call.get("axis").map_or(&[][..], items) {
-        let axis = compiler.axis(dims, tree)?;
-        if axes.contains(&axis) {
-            return Err(mistake(&tree.span, "this axis is named twice"));
-        }
-        axes.push(axis);
+    let mut axes = call.get("axis").map(|tree| compiler.axes(dims, tree)).transpose()?;
+    if statistic == Trend && axes.is_none() && labels.is_none() && zones.is_none() {
+        axes = Some(vec![compiler.one_axis(dims, &call)?]);
     }
-    let named = call.get("axis").map(|_| &axes[..]);
-    let mut window: Vec<Option<Window>> = Vec::new();
+    let (named, period, mut before) = (axes.as_deref(), periods::of_call(&call)?, None);
     let groups = match (labels, call.get("every").or(by), call.get("window")) {
-        (Some(labels), ..) => Some(labels.groups(compiler, values.pop().as_ref(), &axes).locate(span)?),
-        (_, Some(SyntaxTree { syntax: Syntax::Text(text), span }), _) => {
-            Some(by_time(compiler, dims, named, text, call.get("every").is_some()).locate(span)?)
+        (Some(labels), ..) => Some(labels.groups(compiler, values.pop().as_ref(), named.unwrap_or(&[])).locate(span)?),
+        (_, Some(SyntaxTree { syntax: Syntax::Text(text), span }), window) => {
+            let time = periods::time_axis(compiler, dims, named, text).locate(span)?;
+            let grouper = match period {
+                Some((_, period)) => compiler.scope.periods(&dims[time], period),
+                None => compiler.scope.time_parts(&dims[time], text),
+            };
+            let windows =
+                window.map(|tree| moving::windows(compiler, (dims, Some(&[time])), (&call, tree), Some(true)));
+            let window = windows.transpose()?.and_then(|mut all| all.swap_remove(time));
+            let grouped = grouper.and_then(|grouper| by_time(compiler, &mut values[0], (named, time), grouper, window));
+            Some(grouped.locate(span)?)
         }
         (_, Some(tree), _) => Some(in_blocks(dims, &sizes(compiler, dims, named, tree)?)),
         (_, _, Some(tree)) => {
-            window = windows(dims, &sizes(compiler, dims, named, tree)?, &call)?;
-            for (dim, _) in dims.iter().zip(&window).filter(|(_, window)| window.is_some_and(|window| window.len > 1)) {
-                compiler.cross(dim, Reach::Neighbours("window=".to_owned()));
-            }
-            Some(in_windows(compiler, dims, &window, &call)?)
+            let windows = moving::windows(compiler, (dims, named), (&call, tree), None)?;
+            before = match windows.iter().flatten().next() {
+                Some(Window::Uneven(_)) if matches!(statistic, Arg { .. }) => {
+                    return Err(mistake(
+                        span,
+                        "windows of uneven times have no one start; idxmin and idxmax give the time",
+                    ));
+                }
+                Some(Window::Even { before, .. }) => Some(*before),
+                _ => None,
+            };
+            Some(moving::groups(compiler, dims, &windows, &call)?)
         }
         _ => None,
     };
@@ -140,13 +126,12 @@ pub(super) fn reduction(
         None => named.map_or(zones.is_none(), |named| named.contains(&axis)),
     };
     for (axis, dim) in dims.iter().enumerate().filter(|(axis, _)| is_reduced(*axis)) {
-        let membership = groups.as_ref().map(|groups| &groups.frame.axes[axis].membership);
-        match (membership, call.get("every").map(|tree| &tree.syntax)) {
-            (Some(Membership::Window { .. }), _) => {}
+        match (groups.as_ref().map(|groups| &groups.frame.axes[axis].membership), period) {
+            (Some(Membership::Window { .. } | Membership::Spans(_)), _) => {}
             (Some(&Membership::Blocks(block)), _) => compiler.cross(dim, Reach::Blocks(block)),
-            (Some(Membership::Listed(_)), Some(Syntax::Text(text))) => {
+            (Some(Membership::Listed(_)), Some((text, period))) => {
                 let accumulates = !matches!(statistic, Min | Max | Mean | Quantile | Mode | Any | All | Idx { .. });
-                compiler.cross(dim, Reach::Periods { text: text.clone(), accumulates })
+                compiler.cross(dim, Reach::Periods { text: text.to_owned(), period, accumulates })
             }
             _ => compiler.cross(dim, Reach::Whole),
         }
@@ -155,47 +140,134 @@ pub(super) fn reduction(
         }
     }
     let request = ReductionRequest {
-        keep_dims: call.flag("keepdims")?,
+        keep_dims: call.flag("keepdims")?.unwrap_or(false),
         ddof: call.get("ddof").map_or(Ok(0), |ddof| compiler.whole_number(ddof))?,
-        fraction: match (call.get("q"), whole) {
-            (Some(tree), Some((_, whole))) => fraction(compiler, tree, whole)?,
-            _ => 0.5,
-        },
         groups: groups.clone(),
         ..ReductionRequest::new(statistic, skip_nan, (0..dims.len()).map(is_reduced).collect())
     };
-    let value = values.remove(0);
-    if let Some(zones) = zones {
-        let weights = call.get("weights").map(|_| values.remove(0));
-        return zonal::reduce(compiler, (value, weights), zones, &request).locate(span);
+    let weights = call.get("weights").map(|_| values.remove(1));
+    let operands = Operands { value: values.swap_remove(0), weights, zones, before };
+    let mut result = match (call.get("q"), whole) {
+        (Some(tree), Some(whole)) => quantiles(compiler, &operands, &request, tree, whole)?,
+        _ => operands.reduce(compiler, &request).locate(span)?,
+    };
+    // A moving window counts its own values.
+    if let Some(tree) = call.get("min_count").filter(|_| call.get("window").is_none() || by.is_some()) {
+        let least = Some(compiler.whole_number(tree)?).filter(|least| (0..1 << 48).contains(least));
+        let least = least.ok_or_else(|| mistake(&tree.span, "min_count is a number of values"))?;
+        result = operands.with_enough(compiler, result, &request, least).locate(span)?;
     }
-    match (statistic, values.pop()) {
-        (_, Some(weights)) => weighted::reduce(compiler, value, weights, &request),
-        (Arg { greatest }, _) => {
-            let before = window.iter().flatten().next().map(|window| window.before);
-            positional::position(compiler, value, &request, greatest, before)
-        }
-        (Idx { greatest }, _) => positional::label(compiler, value, &request, greatest),
-        _ => reduce(&mut compiler.builder, value, &request),
-    }
-    .locate(span)
+    Ok(result)
 }
 
-fn fraction(compiler: &mut Compiler, tree: &SyntaxTree, whole: f64) -> Result<f64, Stop> {
-    let why = || mistake(&tree.span, format!("this must be one number from 0 to {whole}"));
-    if let Syntax::List(_) = tree.syntax {
-        return Err(why());
+fn check_combination(call: &Call, statistic: Statistic, is_by_polygons: bool) -> Result<(), Stop> {
+    let is_by_time = call.get("by").is_some_and(|tree| matches!(tree.syntax, Syntax::Text(_)));
+    let clashes = [
+        ("every", "by", !is_by_polygons),
+        ("every", "window", true),
+        ("by", "window", !is_by_time || matches!(statistic, Statistic::Arg { .. } | Statistic::Idx { .. })),
+        ("window", "weights", true),
+        ("weights", "ddof", true),
+    ];
+    let is_given =
+        |&(one, other, clashes): &(&str, &str, bool)| clashes && call.get(one).and(call.get(other)).is_some();
+    if let Some((one, other, _)) = clashes.into_iter().find(is_given) {
+        return Err(mistake(call.span, format!("this reduction takes {one}= or {other}=, and not both")));
     }
-    match compiler.lower(tree)?.term {
-        Term::Weak(number) if (0.0..=whole).contains(&number.to_f64()) && number.imaginary() == 0.0 => {
-            Ok(number.to_f64() / whole)
+    match (call.get("center"), call.get("window")) {
+        (Some(tree), None) => Err(mistake(&tree.span, "center goes with window=")),
+        (_, Some(tree)) if statistic == Statistic::Trend => {
+            Err(mistake(&tree.span, "trend takes every= or by=, and no window="))
         }
-        _ => Err(why()),
+        _ => Ok(()),
     }
+}
+
+/// What a reduction is applied to. All have the same dimensions.
+struct Operands {
+    value: Value,
+    weights: Option<Value>,
+    zones: Option<Zones>,
+    /// The number of elements that a moving window has before its own.
+    before: Option<u64>,
+}
+
+impl Operands {
+    fn reduce(&self, compiler: &mut Compiler, request: &ReductionRequest) -> Result<Value> {
+        let (value, weights) =
+            (self.value.clone(), self.weights.clone().filter(|_| request.statistic != Statistic::Count));
+        match (request.statistic, self.zones.clone(), weights) {
+            (_, Some(zones), weights) => zonal::reduce(compiler, (value, weights), zones, request),
+            (_, _, Some(weights)) => weighted::reduce(compiler, value, weights, request),
+            (Statistic::Arg { greatest }, ..) => positional::position(compiler, value, request, greatest, self.before),
+            (Statistic::Idx { greatest }, ..) => positional::label(compiler, value, request, greatest),
+            (Statistic::Trend, ..) => trend::slope(compiler, value, request),
+            _ => reduce(&mut compiler.builder, value, request),
+        }
+    }
+
+    /// The result, which is missing where it has fewer than `least` values.
+    fn with_enough(
+        &self,
+        compiler: &mut Compiler,
+        mut result: Value,
+        request: &ReductionRequest,
+        least: i128,
+    ) -> Result<Value> {
+        let counting = ReductionRequest { statistic: Statistic::Count, skip_nan: true, ddof: 0, ..request.clone() };
+        let count = self.reduce(compiler, &counting)?.term;
+        let builder = &mut compiler.builder;
+        let is_enough = compare(builder, Compare::LessEqual, Term::int(least), count)?;
+        missing::as_nan(builder, &mut result, DType::Float32)?;
+        result.term = or_missing(builder, is_enough, result.term)?;
+        result.lineage.is_masked = true;
+        result.lineage.has_marker = true;
+        Ok(result)
+    }
+}
+
+/// One quantile, or with a list each of them along a new first dimension. The pair names that, and has the greatest value
+/// of `q`.
+fn quantiles(
+    compiler: &mut Compiler,
+    operands: &Operands,
+    request: &ReductionRequest,
+    tree: &SyntaxTree,
+    (name, whole): (&str, f64),
+) -> Result<Value, Stop> {
+    if !(1..=MOST_QUANTILES).contains(&items(tree).len()) {
+        return Err(mistake(&tree.span, format!("the list has from 1 to {MOST_QUANTILES} numbers")));
+    }
+    let (mut values, mut results) = (Vec::new(), Vec::new());
+    for item in items(tree) {
+        let q = compiler.real_number(item).ok().filter(|q| (0.0..=whole).contains(q));
+        let q = q.ok_or_else(|| mistake(&item.span, format!("this must be one number from 0 to {whole}")))?;
+        let request = ReductionRequest { fraction: q / whole, ..request.clone() };
+        results.push(operands.reduce(compiler, &request).locate(&tree.span)?);
+        values.push(q);
+    }
+    if !matches!(tree.syntax, Syntax::List(_)) {
+        return Ok(results.swap_remove(0));
+    }
+    let (len, name) = (values.len() as u64, new_dimension_name(&results[0].dims, name).locate(&tree.span)?);
+    let grouper = Grouper::Given(GivenLabels::Numbers { values, unit: None });
+    stacked(compiler, results, Grouping { grouper, original: Vec::new() }.dimension(len, Some(name))).locate(&tree.span)
+}
+
+/// Floats of one shape along a new first dimension.
+fn stacked(compiler: &mut Compiler, parts: Vec<Value>, dim: Dim) -> Result<Value> {
+    let (builder, mut term, dims) = (&mut compiler.builder, parts[0].term, [&[dim], &parts[0].dims[..]].concat());
+    check_size(&dims)?;
+    let positions = Term::Node(derived::positions(builder.graph, axis_of(0, dims.len()), dims[0].len));
+    for (part, position) in parts.iter().zip(0..).skip(1) {
+        let is_own = compare(builder, Compare::Equal, positions, Term::int(position))?;
+        term = select(builder, is_own, part.term, term)?;
+    }
+    Ok(Value { term, dims, missing: None, lineage: Lineage::chosen_from(parts.into_iter().map(|part| part.lineage)) })
 }
 
 /// The size that `every` or `window` gives each dimension, if it is reduced.
-fn sizes(
+pub(super) fn sizes(
     compiler: &mut Compiler,
     dims: &[Dim],
     named: Option<&[usize]>,
@@ -227,73 +299,32 @@ fn in_blocks(dims: &[Dim], sizes: &[Option<u64>]) -> Groups {
     Groups { dims: dims.iter().zip(sizes).map(dimension).collect(), ..Groups::new(dims, memberships, 0) }
 }
 
-/// A moving window along one axis.
-#[derive(Clone, Copy)]
-struct Window {
-    len: u64,
-    /// The number of elements before its own. An even window that is centred has one more before than after.
-    before: u64,
-}
-
-/// The window along each dimension. Unless `center` says otherwise, it trails in time, which has a past, and is centred in
-/// space, so that a map stays in its place.
-fn windows(dims: &[Dim], sizes: &[Option<u64>], call: &Call) -> Result<Vec<Option<Window>>, Stop> {
-    use AxisDirection::{X, Y, Z};
-    let stated = call.get("center").map(|_| call.flag("center")).transpose()?;
-    // Without names, only a window over both of the last two axes is known to be on a plane.
-    let plane = dims
-        .len()
-        .checked_sub(2)
-        .filter(|&y| (y..y + 2).all(|axis| dims[axis].name.is_none() && sizes[axis].is_some()));
-    let window = |(axis, (dim, size)): (usize, (&Dim, &Option<u64>))| {
-        let direction = dim.identity().and_then(|identity| identity.direction);
-        let is_in_space = matches!(direction, Some(X | Y | Z)) || plane.is_some_and(|y| axis >= y);
-        size.map(|len| Window { len, before: if stated.unwrap_or(is_in_space) { len / 2 } else { len - 1 } })
-    };
-    Ok(dims.iter().zip(sizes).enumerate().map(window).collect())
-}
-
-fn in_windows(compiler: &mut Compiler, dims: &[Dim], windows: &[Option<Window>], call: &Call) -> Result<Groups, Stop> {
-    let mut min_count = crate::region::product(windows.iter().flatten().map(|window| window.len));
-    if let Some(tree) = call.get("min_count") {
-        let count = u64::try_from(compiler.whole_number(tree)?).ok().filter(|count| (1..=min_count).contains(count));
-        min_count =
-            count.ok_or_else(|| mistake(&tree.span, format!("min_count is from 1 to the window's {min_count}")))?;
-    }
-    let membership = |(dim, window): (&Dim, &Option<Window>)| match *window {
-        Some(Window { len, before }) => {
-            Membership::Window { before: before.min(dim.len), after: (len - 1 - before).min(dim.len) }
-        }
-        None => Membership::Kept,
-    };
-    Ok(Groups::new(dims, dims.iter().zip(windows).map(membership), min_count))
-}
-
-/// Groups the dimension that has times. Other dimensions that `axis` names are reduced whole.
-fn by_time(compiler: &Compiler, dims: &[Dim], named: Option<&[usize]>, text: &str, is_period: bool) -> Result<Groups> {
-    let mut timed = (0..dims.len())
-        .filter(|axis| named.is_none_or(|named| named.contains(axis)) && compiler.scope.has_times(&dims[*axis]));
-    let time = match (timed.next(), timed.next()) {
-        (Some(only), None) => only,
-        (None, _) => {
-            return Err(Error::usage(format!(
-                "{text:?} needs an axis whose coordinate is times, with units such as \"days since 2000-01-01\""
-            )));
-        }
-        _ => return Err(Error::usage("several dimensions have times; choose one with axis=")),
-    };
-    let grouper = compiler.scope.time_grouper(&dims[time], text, is_period)?;
-    let (table, len) =
-        (GroupTable::new(compiler.scope.time_groups(&dims[time], &grouper)?, grouper.len()), grouper.len());
+/// Groups the dimension `time`, and reduces the others that are `named` whole. With a window, each time brings its
+/// neighbours to its group, and `value` gets them all along that dimension.
+fn by_time(
+    compiler: &mut Compiler,
+    value: &mut Value,
+    (named, time): (Option<&[usize]>, usize),
+    grouper: TimeGrouper,
+    window: Option<Window>,
+) -> Result<Groups> {
+    let (original, len) = (value.dims[time].clone(), grouper.len());
     let name = match grouper {
-        TimeGrouper::Periods { .. } => dims[time].name.clone(),
-        TimeGrouper::Parts { name, .. } => Some(new_dimension_name(dims, name)?),
+        TimeGrouper::Periods { .. } => original.name.clone(),
+        TimeGrouper::Parts { name, .. } => Some(new_dimension_name(&value.dims, name)?),
     };
-    let mut memberships = vec![Membership::Kept; dims.len()];
+    let mut of_members = compiler.scope.time_groups(&original, &grouper)?;
+    if let Some(window) = window.filter(|_| original.len > 0) {
+        let (members, owners) = window.members(original.len)?;
+        of_members = owners.positions().map(|own| of_members.get(own as usize)).collect();
+        value.dims[time] = Dim::new(members.len() as u64, original.name.clone());
+        *value = take_listed(compiler, value.clone(), time, members)?;
+    }
+    let mut memberships = vec![Membership::Kept; value.dims.len()];
     named.into_iter().flatten().for_each(|&axis| memberships[axis] = Membership::All);
-    memberships[time] = Membership::Listed(Arc::new(table));
-    let mut groups = Groups::new(dims, memberships, 1);
-    let grouping = Grouping { grouper: Grouper::Times(grouper), original: vec![dims[time].clone()] };
+    memberships[time] = Membership::Listed(Arc::new(GroupTable::new(of_members, len)));
+    let mut groups = Groups::new(&value.dims, memberships, 1);
+    let grouping = Grouping { grouper: Grouper::Times(grouper), original: vec![original] };
     groups.dims[time] = Some(grouping.dimension(len as u64, name));
     Ok(groups)
 }

@@ -37,6 +37,8 @@ pub(super) enum Statistic {
     Quantile,
     /// The commonest value.
     Mode,
+    /// The slope of the least-squares line.
+    Trend,
     /// The position of the least or the greatest value.
     Arg {
         greatest: bool,
@@ -61,7 +63,7 @@ pub(super) const REDUCTIONS: &[(&str, Statistic, bool)] = &[
     ("percentile", Quantile, false), ("nanpercentile", Quantile, true), ("mode", Mode, false), ("nanmode", Mode, true),
     ("argmin", Arg { greatest: false }, false), ("nanargmin", Arg { greatest: false }, true),
     ("argmax", Arg { greatest: true }, false), ("nanargmax", Arg { greatest: true }, true),
-    ("idxmin", Idx { greatest: false }, true), ("idxmax", Idx { greatest: true }, true),
+    ("idxmin", Idx { greatest: false }, true), ("idxmax", Idx { greatest: true }, true), ("trend", Trend, true),
 ];
 
 pub(super) fn is_reduction(name: &str) -> bool {
@@ -330,7 +332,7 @@ fn statistic(builder: &mut Builder, x: Term, over: &Over, request: &ReductionReq
             let is_number = compare(builder, Compare::Equal, x, x)?;
             return count_true(builder, is_number, over);
         }
-        Quantile | Arg { .. } | Idx { .. } => {
+        Quantile | Trend | Arg { .. } | Idx { .. } => {
             let (Over::Groups(groups), false) = (over, dtype.kind() == Kind::Complex) else {
                 return Err(undefined("a quantile", dtype));
             };

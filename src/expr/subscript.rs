@@ -3,11 +3,12 @@
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::builder::Builder;
-use super::compile::{Compiler, Scope};
+use super::compile::Compiler;
 use super::crossing::Reach;
 use super::diagnostic::{Locate, Stop, TextSpan, mistake, nearest};
 use super::graph::Graph;
 use super::parse::{Argument, Selection, Syntax, SyntaxTree};
+use super::scope::Scope;
 use super::shape::{Dim, Value, check_size};
 use super::view::{Pick, reindexing};
 
@@ -199,15 +200,26 @@ fn one_position(compiler: &mut Compiler, dim: &Dim, tree: &SyntaxTree, by_name: 
     }
     let index = compiler.whole_number(tree)?;
     let position = if index < 0 { index + i128::from(dim.len) } else { index };
-    if by_name && index >= 0 {
-        let labels = labels(compiler.scope, dim).locate(span)?;
-        if let Some(other) = labels.iter().position(|label| *label == index.to_string())
-            && other as i128 != position
-        {
-            let back = position - i128::from(dim.len);
-            let advice = if back < 0 { format!(", or {back} for the position") } else { String::new() };
-            let why = format!("{index} is a position, but also the label at position {other}");
-            return Err(mistake(span, format!("{why}: write \"{index}\" for the label{advice}")));
+    if by_name {
+        let (labels, len) = (labels(compiler.scope, dim).locate(span)?, i128::from(dim.len));
+        let labelled = match labels.iter().position(|label| *label == index.to_string()) {
+            // The position before the end is how a position is told from a label, and so is itself never refused.
+            _ if (-len..0).contains(&index) => None,
+            None => compiler.scope.position_of_label(dim, index).locate(span)?,
+            found => found.map(|other| other as u64),
+        };
+        if let Some(other) = labelled.filter(|&other| i128::from(other) != position) {
+            let form = format!("write {}=\"{index}\" for the label", dim.name.as_deref().unwrap_or(""));
+            return Err(mistake(
+                span,
+                match (0..len).contains(&position) {
+                    true => format!(
+                        "{index} is a position, but also the label at position {other}: {form}, or {} for the position",
+                        position - len
+                    ),
+                    false => format!("{index} is a label, and a number counts positions: {form}"),
+                },
+            ));
         }
     }
     let position = u64::try_from(position).ok().filter(|&position| position < dim.len);

@@ -152,6 +152,7 @@ impl Pieces {
 }
 
 /// The operand of `by`, where that is a file of polygons.
+#[derive(Clone)]
 pub(super) struct Zones {
     pub name: String,
     pub features: Arc<Features>,
@@ -189,6 +190,9 @@ pub(super) fn reduce(
     }
     if matches!(statistic, Arg { .. } | Idx { .. }) || request.ddof != 0 || request.keep_dims {
         return Err(Error::usage("a reduction over polygons takes no ddof or keepdims, and finds no position"));
+    }
+    if statistic == Trend {
+        return Err(Error::usage("reduce over the polygons first, as in trend(nanmean(a, by=zone), axis=\"time\")"));
     }
     if value.dims.iter().any(|dim| dim.name.as_ref() == Some(&zones.name)) {
         return Err(Error::usage(format!("the polygons would make a second dimension called {:?}", zones.name)));

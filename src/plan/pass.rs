@@ -372,6 +372,7 @@ impl Pass {
             let count = link.count_in(&held);
             let members = match link.axis.membership {
                 Membership::Window { after, .. } if self.groups.sequence_axis.is_some() => count + after,
+                Membership::Spans(_) if self.groups.sequence_axis.is_some() => count,
                 _ => link.axis.longest_hull(count),
             };
             held[link.reduced] = members.clamp(1, held[link.reduced]);

@@ -3,6 +3,7 @@
 //! A position among pixels is `[column, row]`, counted from the outer corner of the first, so its centre is at 0.5.
 //! Nothing here reads a value. `source/regridded/` applies the weights.
 
+mod areas;
 mod axis;
 mod coverage;
 mod extent;

@@ -1,6 +1,8 @@
 //! Sources of chunks, and the opening of inputs.
 
 mod burned;
+mod cell_areas;
+mod chunk_cache;
 mod column;
 mod concatenated;
 mod file;
@@ -28,6 +30,8 @@ mod zarr;
 use std::sync::{Arc, Weak};
 
 pub(crate) use burned::{Burned, Drawing};
+pub(crate) use cell_areas::CellAreas;
+pub(crate) use chunk_cache::ChunkCache;
 pub(crate) use column::Column;
 pub(crate) use concatenated::{Arrangement, Concatenated, InputRun, InputSet, Piece};
 pub(crate) use file::{Headers, Inline, InputFile};
@@ -246,6 +250,11 @@ pub(crate) trait ChunkSource: Send + Sync {
     /// The bytes of the tables that the source keeps for the whole job.
     fn table_memory(&self) -> u64 {
         0
+    }
+
+    /// The cache in which the source keeps chunks of its inner sources, if it has a use for one.
+    fn chunk_cache(&self) -> Option<&ChunkCache> {
+        None
     }
 
     /// Frees the source's caches.

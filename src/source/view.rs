@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use zarr_convert_kernels::error::Result;
 use zarr_convert_kernels::kernel::{Buffer, copy_strided};
 
-use super::ChunkSource;
+use super::{ChunkCache, ChunkSource};
 use crate::backend::{Machine, Program, Strided};
 use crate::expr::Index;
 use crate::region::{self, Coords, Region, Strides};
@@ -85,13 +85,36 @@ impl SourceView<'_> {
         decoded: &mut Buffer,
         out: &mut [u8],
     ) -> Result<u64> {
+        self.read_through(None, (region, strides), reader, decoded, out)
+    }
+
+    /// Like [`Self::read_into`], with the chunks taken from `cache` where they are there.
+    pub fn read_through(
+        &self,
+        cache: Option<&ChunkCache>,
+        (region, strides): (&[Range<u64>], &Strides),
+        reader: &mut ChunkReader,
+        decoded: &mut Buffer,
+        out: &mut [u8],
+    ) -> Result<u64> {
         let (fill, mut machine, mut stored) = (&self.source.layout().fill, Machine::default(), 0);
+        let chunk_bytes = self.source.layout().chunk_bytes();
         for overlap in self.overlaps(region) {
-            let is_stored = self.source.read(&overlap.chunk, reader, decoded)?;
-            stored += u64::from(is_stored);
-            let from = match is_stored {
-                true => Strided { bytes: &decoded[..], offset: overlap.offset, strides: overlap.strides.clone() },
-                false => Strided { bytes: &fill[..], offset: 0, strides: Strides::from_elem(0, region.len()) },
+            let mut read = |buffer: &mut Buffer| {
+                let is_stored = self.source.read(&overlap.chunk, reader, buffer)?;
+                reader.input_chunks += u64::from(is_stored && cache.is_some() && self.source.input().is_some());
+                Ok(is_stored)
+            };
+            let key = ((0, self.source.id(), overlap.chunk.clone()), chunk_bytes);
+            let slot = cache.map(|cache| cache.chunk(key, Vec::new(), &mut read));
+            let chunk = match slot.as_ref().and_then(|slot| slot.get()) {
+                Some(cached) => cached.as_ref().map_err(Clone::clone)?.as_ref(),
+                None => read(decoded)?.then_some(&*decoded),
+            };
+            stored += u64::from(chunk.is_some());
+            let from = match chunk {
+                Some(chunk) => Strided { bytes: &chunk[..], offset: overlap.offset, strides: overlap.strides.clone() },
+                None => Strided { bytes: &fill[..], offset: 0, strides: Strides::from_elem(0, region.len()) },
             };
             let (shape, offset) = (
                 Vec::from_iter(region::extents(&overlap.region).iter().map(|&len| len as usize)),

@@ -11,8 +11,9 @@ use smallvec::SmallVec;
 use zarr_convert_kernels::error::Result;
 use zarr_convert_kernels::kernel::{Buffer, fill};
 
+use super::chunk_cache::ENTRY_BYTES;
 use super::view::SourceView;
-use super::{ChunkLayout, ChunkSource, Medium, ReadCost, Subscriber};
+use super::{ChunkCache, ChunkLayout, ChunkSource, Medium, ReadCost, Subscriber};
 use crate::backend::{Machine, Program, Strided};
 use crate::dataset::Edges;
 use crate::expr::{AxisMap, Index, View, axis_of};
@@ -22,6 +23,8 @@ use crate::zarr::ChunkReader;
 
 /// The most tiles from which the reads of a plan are estimated.
 const SAMPLED_TILES: u64 = 101;
+/// The most bytes of one argument's chunks that are kept for neighbouring tiles.
+const MOST_CACHED_BYTES: u64 = 256 << 20;
 
 /// An argument of a windowed operation: a source, seen through a view that repeats no element.
 pub(crate) struct ArgumentSource {
@@ -37,9 +40,25 @@ pub(crate) struct Formula {
     pub program: Program,
     /// The bytes of one element of the result.
     pub item: usize,
+    /// True if it has one load and never fails, so that it is computed straight from each chunk.
+    pub is_conversion: bool,
+}
+
+/// Whether workers may wait for each other's reads of a source. One that computes its chunks from nothing may use the
+/// pool, whose threads would then wait for themselves.
+fn is_shareable(source: &Arc<dyn ChunkSource>) -> bool {
+    let inner = source.inner();
+    source.input().is_some() || source.read_cost().is_raw || (!inner.is_empty() && inner.into_iter().all(is_shareable))
 }
 
 impl ArgumentSource {
+    /// All of a source.
+    pub fn whole(source: Arc<dyn ChunkSource>) -> Self {
+        let shape = source.layout().shape.clone();
+        let whole = |(axis, &len)| Index::along(axis_of(axis, shape.len()), AxisMap::IDENTITY, len);
+        Self { view: shape.iter().enumerate().map(whole).collect(), source, shape, formula: None }
+    }
+
     fn item(&self) -> usize {
         self.formula.as_ref().map_or(self.source.layout().fill.len(), |formula| formula.item)
     }
@@ -53,25 +72,33 @@ impl ArgumentSource {
     fn read(
         &self,
         (region, strides): (&[Range<u64>], &Strides),
-        reader: &mut ChunkReader,
+        (cache, reader): (&ChunkCache, &mut ChunkReader),
         decoded: &mut Buffer,
         out: &mut [u8],
     ) -> Result<u64> {
-        let mut copy = |source: &Arc<dyn ChunkSource>, view: &View, strides: &Strides, out: &mut [u8]| {
-            let chunks = SourceView { source: &**source, view, convert: None }
-                .read_into(region, strides, reader, decoded, out)?;
-            reader.input_chunks += if source.input().is_some() { chunks } else { 0 };
+        let mut copy = |source: &Arc<dyn ChunkSource>, view: &View, convert, strides: &Strides, out: &mut [u8]| {
+            let cache =
+                Some(cache).filter(|cache| cache.has_room_for(source.layout().chunk_bytes()) && is_shareable(source));
+            let chunks = SourceView { source: &**source, view, convert }.read_through(
+                cache,
+                (region, strides),
+                reader,
+                decoded,
+                out,
+            )?;
+            reader.input_chunks += if source.input().is_some() && cache.is_none() { chunks } else { 0 };
             Ok(chunks)
         };
-        let Some(Formula { loads, program, .. }) = &self.formula else {
-            return copy(&self.source, &self.view, strides, out);
+        let Some(Formula { loads, program, .. }) = self.formula.as_ref().filter(|formula| !formula.is_conversion)
+        else {
+            return copy(&self.source, &self.view, self.formula.as_ref().map(|formula| &formula.program), strides, out);
         };
         let (extents, mut loaded, mut chunks) = (region::extents(region), Vec::new(), 0);
         for (source, view) in loads {
             let (item, mut buffer) = (source.layout().fill.len(), Buffer::default());
             buffer.resize(region::volume(region) as usize * item)?;
             let strides = region::strides(&extents, &self.order(), item);
-            chunks += copy(source, view, &strides, &mut buffer)?;
+            chunks += copy(source, view, None, &strides, &mut buffer)?;
             loaded.push((buffer, strides));
         }
         let inputs = Vec::from_iter(loaded.iter().map(|(bytes, strides)| Strided {
@@ -121,6 +148,29 @@ impl ArgumentSource {
         chunks
     }
 
+    /// The bytes of chunks to keep so that each is decoded once, if tiles of this shape go in C order. Where that is too
+    /// much, chunks are kept only for the neighbours along faster axes.
+    fn shared_bytes(&self, tile: &[u64], window: &[u64]) -> u64 {
+        let (chunks, rank) = (self.chunks(), self.shape.len());
+        let all = |axis: usize| self.shape[axis].div_ceil(chunks[axis]);
+        let is_shared = |&axis: &usize| {
+            window[axis] < self.shape[axis] && (window[axis] > tile[axis] || !tile[axis].is_multiple_of(chunks[axis]))
+        };
+        let touched = |axis: usize| all(axis).min(window[axis].div_ceil(chunks[axis]) + u64::from(is_shared(&axis)));
+        let each = self.sources().map(|source| source.layout().chunk_bytes() + ENTRY_BYTES).sum::<u64>();
+        let bytes = |first: usize| {
+            let kept = region::product((0..rank).map(|axis| if axis <= first { touched(axis) } else { all(axis) }));
+            kept.saturating_add(region::product((0..rank).map(touched))).saturating_mul(each)
+        };
+        let mut choices = (0..rank).filter(is_shared).map(bytes);
+        choices
+            .clone()
+            .find(|&bytes| bytes <= MOST_CACHED_BYTES)
+            .or(choices.next_back())
+            .unwrap_or(0)
+            .min(MOST_CACHED_BYTES)
+    }
+
     /// The order of the axes in a window that is copied out of the argument.
     fn order(&self) -> Vec<usize> {
         if self.is_whole_source() { self.source.layout().order.clone() } else { region::c_order(self.shape.len()) }
@@ -136,6 +186,7 @@ pub(crate) struct WindowedSource {
     precomputed: Mutex<HashMap<Coords, Buffer>>,
     /// The bytes that all the windowed sources of a job may still keep in `precomputed`.
     budget: Arc<AtomicU64>,
+    cache: ChunkCache,
 }
 
 impl WindowedSource {
@@ -151,7 +202,11 @@ impl WindowedSource {
         let fill = args.first().map(|first| first.source.layout().fill.clone()).filter(|fill| fill.len() == item);
         let (chunks, fill) = (Edges::regular_grid(&tiling.tile), fill.unwrap_or_else(|| vec![0; item]));
         let layout = ChunkLayout { shape, objects: chunks.clone(), chunks, order, fill, item: Some(item) };
-        let source = Arc::new(Self { op, args, tiling, layout, precomputed: Mutex::default(), budget });
+        let cache = ChunkCache::default();
+        if let Some(window) = &tiling.window {
+            cache.want(args.iter().map(|arg| arg.shared_bytes(&tiling.tile, window)).sum());
+        }
+        let source = Arc::new(Self { op, args, tiling, layout, precomputed: Mutex::default(), budget, cache });
         if source.tiling.is_chunkwise {
             source.args[0].source.subscribe(Arc::downgrade(&source) as Weak<dyn Subscriber>);
         }
@@ -229,7 +284,8 @@ impl WindowedSource {
             let (arg, place) = (&self.args[window.argument], start..start + size(window));
             let order = arg.order();
             let strides = region::strides(&region::extents(&window.region), &order, item(window));
-            let chunks = arg.read((&window.region, &strides), reader, out, &mut buffer[place.clone()])?;
+            let chunks =
+                arg.read((&window.region, &strides), (&self.cache, reader), out, &mut buffer[place.clone()])?;
             (start, stored) = (place.end, stored + chunks);
             copies.push((place, strides, order));
         }
@@ -270,7 +326,7 @@ impl ChunkSource for WindowedSource {
     fn read_cost(&self) -> ReadCost {
         let mut cost = ReadCost { medium: Medium::Cache, is_raw: false, decode_memory: 0, cache_memory: 0, work: 1.0 };
         // While windows are copied, the tile's own buffer holds each decoded chunk of an argument.
-        let lent = if self.tiling.is_chunkwise { 0 } else { self.layout.chunk_bytes() };
+        let lent = if self.tiling.is_chunkwise || self.cache.wanted() > 0 { 0 } else { self.layout.chunk_bytes() };
         for source in self.inner() {
             let own = source.read_cost();
             (cost.medium, cost.work) = (cost.medium.max(own.medium), cost.work.max(own.work));
@@ -281,7 +337,10 @@ impl ChunkSource for WindowedSource {
         let copied = if self.tiling.is_chunkwise { 0 } else { self.tiling.window_bytes };
         // A formula holds a window of each of its loads too.
         let loaded = |arg: &ArgumentSource| {
-            arg.sources().filter(|_| arg.formula.is_some()).map(|own| own.layout().fill.len() as u64).sum::<u64>()
+            arg.sources()
+                .filter(|_| arg.formula.as_ref().is_some_and(|own| !own.is_conversion))
+                .map(|own| own.layout().fill.len() as u64)
+                .sum::<u64>()
         };
         let items = self.args.iter().map(|arg| arg.item() as u64).sum::<u64>().max(1);
         let copied =
@@ -331,7 +390,12 @@ impl ChunkSource for WindowedSource {
         samples.iter().sum::<f64>() / samples.len().max(1) as f64
     }
 
+    fn chunk_cache(&self) -> Option<&ChunkCache> {
+        Some(&self.cache).filter(|cache| cache.wanted() > 0)
+    }
+
     fn release(&self) {
+        self.cache.clear();
         self.inner().iter().for_each(|source| source.release());
     }
 }

@@ -43,7 +43,14 @@ impl Windowed for Stencil {
 
     fn tiling(&self, chunks: &[Coords]) -> Tiling {
         let window_bytes = 2 * region::product(chunks[0].iter().map(|chunk| chunk + 2));
-        Tiling { tile: chunks[0].clone(), window_bytes, working_bytes: 0, is_chunkwise: false, preserves_fill: true }
+        Tiling {
+            tile: chunks[0].clone(),
+            window: None,
+            window_bytes,
+            working_bytes: 0,
+            is_chunkwise: false,
+            preserves_fill: true,
+        }
     }
 
     fn windows(&self, tile: &[Range<u64>]) -> ArgumentWindows {

@@ -17,6 +17,12 @@ pub(crate) fn date_of(instant: Instant, calendar: Calendar) -> Date {
     calendar.date(instant.div_euclid(DAY) as i64)
 }
 
+pub(crate) fn days_in_month(instant: Instant, calendar: Calendar) -> i64 {
+    let Date { year, month, .. } = date_of(instant, calendar);
+    let start = |month| calendar.start_of_month(12 * year + month).unwrap_or(0);
+    start(month) - start(month - 1)
+}
+
 /// Reads `1990-1-1`, `2021-06-01T06:00:00Z`, `20210601T0600`, WRF's `2021-06-01_06:00:00` or
 /// `1992-10-8 15:15:42.5 -6:00`, as the period that its last field spans.
 pub(crate) fn parse_period(text: &str, calendar: Calendar) -> Option<Range<Instant>> {

@@ -2,6 +2,7 @@
 
 pub(crate) mod calendar;
 pub(crate) mod dates;
+pub(crate) mod durations;
 mod epoch;
 pub(crate) mod periods;
 pub(crate) mod units;

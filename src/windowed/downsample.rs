@@ -54,6 +54,7 @@ impl Windowed for Downsampling {
         let is_chunkwise = window == chunks[0];
         Tiling {
             tile: window.iter().zip(&self.factors).map(|(extent, factor)| extent.div_ceil(*factor)).collect(),
+            window: None,
             window_bytes: region::product(window).saturating_mul(self.dtype.size() as u64),
             working_bytes: 0,
             is_chunkwise,

@@ -257,7 +257,14 @@ impl Windowed for Gather {
         let working_bytes =
             region::product(planes.clone()).saturating_mul(2 * size_of::<(usize, Plane, Plane)>() as u64);
         let window_bytes = region::product(planes.chain([self.batches.iter().map(pixels).max().unwrap_or(0), item]));
-        Tiling { tile: self.tile.clone(), window_bytes, working_bytes, is_chunkwise: false, preserves_fill: false }
+        Tiling {
+            tile: self.tile.clone(),
+            window: None,
+            window_bytes,
+            working_bytes,
+            is_chunkwise: false,
+            preserves_fill: false,
+        }
     }
 
     fn windows(&self, tile: &[Range<u64>]) -> ArgumentWindows {

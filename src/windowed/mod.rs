@@ -3,6 +3,10 @@
 
 mod downsample;
 mod gather;
+mod gaussian;
+mod gradient;
+mod halo;
+mod lines;
 mod splice;
 
 use std::any::Any;
@@ -14,6 +18,9 @@ use zarr_convert_kernels::error::Result;
 
 pub(crate) use self::downsample::Downsampling;
 pub(crate) use self::gather::{Gather, Summary};
+pub(crate) use self::gaussian::Gaussian;
+pub(crate) use self::gradient::Gradient;
+pub(crate) use self::lines::{AlongLines, LineOperation};
 pub(crate) use self::splice::Splice;
 use crate::region::{Coords, Region, Strides};
 
@@ -46,6 +53,8 @@ pub(crate) trait Windowed: Any + Send + Sync {
 
 pub(crate) struct Tiling {
     pub tile: Coords,
+    /// The extents of the first argument's largest window, if tiles lie on the arguments' grid and may share their chunks.
+    pub window: Option<Coords>,
     /// The most bytes that the windows of one tile take together.
     pub window_bytes: u64,
     /// The bytes that computing a tile takes, beside the tile and its windows.

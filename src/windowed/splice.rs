@@ -30,7 +30,14 @@ impl Windowed for Splice {
 
     fn tiling(&self, _chunks: &[Coords]) -> Tiling {
         let window_bytes = region::product(self.tile.iter().copied()).saturating_mul(self.dtype.size() as u64);
-        Tiling { tile: self.tile.clone(), window_bytes, working_bytes: 0, is_chunkwise: false, preserves_fill: false }
+        Tiling {
+            tile: self.tile.clone(),
+            window: None,
+            window_bytes,
+            working_bytes: 0,
+            is_chunkwise: false,
+            preserves_fill: false,
+        }
     }
 
     fn windows(&self, tile: &[Range<u64>]) -> ArgumentWindows {

@@ -4,9 +4,10 @@ use serde_json::Value;
 
 use crate::conventions::georeference::NOT_AFFINE;
 use crate::conventions::{geo, roles};
-use crate::dataset::{AxisKind, Dataset, Dimension, UnitFormula, Variable, VariablePath};
+use crate::dataset::{AxisKind, Dataset, Dimension, Variable, VariablePath};
 use crate::expr::AxisDirection::{Band, Time, X, Y, Z};
 use crate::expr::{AxisDirection, AxisIdentity};
+use crate::units::UnitFormula;
 
 #[rustfmt::skip]
 const NAMES: [(AxisDirection, &[&str]); 5] = [

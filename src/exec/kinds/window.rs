@@ -2,6 +2,7 @@
 //! that the one before it left, so a long window reads no more than a short one.
 
 use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use zarr_convert_kernels::error::Result;
@@ -16,7 +17,7 @@ use crate::exec::runner::{PassRunner, Task};
 use crate::exec::tile::{TileBuffer, fill_and_write};
 use crate::exec::worker::{Worker, Workers, timed};
 use crate::expr::derived::Method;
-use crate::expr::{Frame, Membership};
+use crate::expr::{Frame, Membership, Spans};
 use crate::plan::{Goal, Grain, Link, Lowered, PassBuilder, StateBytes, Work};
 use crate::region::{self, Pieces, Region};
 
@@ -37,6 +38,8 @@ pub(super) struct MovingWindow {
     len: Option<u64>,
     /// The number of rows that a window has after its own row.
     after: u64,
+    /// Set if a window that has no length starts afresh at some rows.
+    restarts: Option<Arc<Spans>>,
     column_bytes: u64,
 }
 
@@ -84,7 +87,11 @@ impl PassKind for MovingWindow {
         };
         let Some(mut found) = AggregateGoal::of(builder, goal, accepts)? else { return Ok(None) };
         let [Link { result: Some(axis), axis: ref along, .. }] = found.groups.links[..] else { return Ok(None) };
-        let Membership::Window { before, after } = along.membership else { return Ok(None) };
+        let (before, after, restarts) = match &along.membership {
+            &Membership::Window { before, after } => (before, after, None),
+            Membership::Spans(spans) if spans.is_running => (along.len, 0, Some(spans.clone())),
+            _ => return Ok(None),
+        };
         let len = (before + 1 < along.len).then_some(before + after + 1);
         let [states, values] = WindowShape::rows_kept(len.map(|len| len as usize));
         let kept = folds_among(&found.methods)
@@ -101,7 +108,14 @@ impl PassKind for MovingWindow {
             }
         }
         found.groups.sequence_axis = Some(axis);
-        found.lower(builder, goal, "moving windows", |aggregation| Self { aggregation, axis, len, after, column_bytes })
+        found.lower(builder, goal, "moving windows", |aggregation| Self {
+            aggregation,
+            axis,
+            len,
+            after,
+            restarts,
+            column_bytes,
+        })
     }
 
     fn run_task(&self, runner: &PassRunner, workers: &mut Workers, task: &Task, tile: &[Range<u64>]) -> Result<()> {
@@ -138,7 +152,8 @@ impl MovingWindow {
         let (mut columns, first_end) = (Region::from(tile), tile[self.axis].start + self.after);
         columns[self.axis] = 0..1;
         // Windows are cut at the multiples of their length, so the bits do not depend on where a run starts.
-        let first_row = self.len.map_or(0, |len| (first_end + 1).saturating_sub(len) / len * len);
+        let restart = self.restarts.as_ref().map_or(0, |spans| spans.of(first_end).start);
+        let first_row = self.len.map_or(restart, |len| (first_end + 1).saturating_sub(len) / len * len);
         let previous =
             workers.leader(|worker| worker.carried.take()).and_then(|previous| previous.downcast::<WindowState>().ok());
         match previous {
@@ -172,15 +187,26 @@ impl MovingWindow {
             workers.each(strips.count(), runner.run.monitor, |worker, n| {
                 let (strip, windows) = (strips.nth(n), &mut *carried.strips[n as usize].lock());
                 let (len, columns) = (self.len.map(|len| len as usize), region::volume(&strip) as usize);
-                for (fold, dtype) in self.aggregation.folds().skip(windows.len()) {
-                    let shape = WindowShape { len, columns, first: carried.first_row, end: axis_len };
-                    windows.push(Accumulator::new(fold, dtype, runner.run.isa)?.window(shape)?);
-                }
+                let begin = |windows: &mut Vec<_>, first: u64| {
+                    for (fold, dtype) in self.aggregation.folds().skip(windows.len()) {
+                        let shape = WindowShape { len, columns, first, end: axis_len };
+                        windows.push(Accumulator::new(fold, dtype, runner.run.isa)?.window(shape)?);
+                    }
+                    Result::<()>::Ok(())
+                };
+                begin(windows, carried.first_row)?;
                 with_inputs(runner, worker, &stored, gathered, |worker, inputs| {
                     let (mut start, step) = (rows.start, SLAB_VALUES / columns as u64);
                     while start < rows.end {
-                        let limit =
+                        let mut limit =
                             output.map(|output| output.ends.start).filter(|&first| start < first).unwrap_or(rows.end);
+                        if let Some(spans) = &self.restarts {
+                            limit = limit.min(spans.next_start(start));
+                            if spans.of(start).start == start {
+                                windows.clear();
+                                begin(windows, start)?;
+                            }
+                        }
                         let mut slab = strip.clone();
                         slab.push(start..limit.min(start + step));
                         start = limit.min(start + step);

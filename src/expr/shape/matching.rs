@@ -7,12 +7,10 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use super::identity::AxisDirection;
 use super::{Dim, Locator, Value, is_named};
-use crate::expr::builder::Term;
 use crate::expr::compile::Compiler;
-use crate::expr::derived;
 use crate::expr::grouping::{self, Grouper, Grouping, TimeGrouper};
 use crate::expr::subscript::take;
-use crate::expr::view::{AxisMap, Pick, axis_of};
+use crate::expr::view::{AxisMap, Pick};
 
 impl TimeGrouper {
     /// The dimensions that hold a stored climatology, named after the part of a time that they run over.
@@ -214,10 +212,7 @@ fn listed(compiler: &mut Compiler, mut value: Value, place: usize, positions: &[
     if is_whole {
         return Ok(value);
     }
-    let (id, axis, positions) =
-        (compiler.node_of(&value)?, axis_of(place, value.dims.len()), Arc::new(positions.iter().copied().collect()));
-    let mut taken = |id| derived::taken(compiler.builder.graph, id, axis, &positions);
-    Ok(Value { term: Term::Node(taken(id)?), missing: value.missing.map(taken).transpose()?, ..value })
+    grouping::take_listed(compiler, value, place, positions.iter().copied().collect())
 }
 
 /// Refuses to compare two values, or to choose between them, if they are flags whose codes mean different things.

@@ -7,12 +7,13 @@ use zarr_convert_kernels::dtype::{DType, Number, Scalar};
 use zarr_convert_kernels::error::Result;
 
 use super::stored::StoredValues;
-use crate::dataset::{AxisKind, Dataset, Dimension, Spacing, UnitFormula, VariablePath};
+use crate::dataset::{AxisKind, Dataset, Dimension, Spacing, VariablePath};
 use crate::expr::{AxisMap, LabelOrder};
 use crate::ops::coordinates::compare::Coordinate;
 use crate::ops::coordinates::labels::{CoordinateLabels, is_rows_of_characters};
 use crate::source::Sources;
 use crate::time::dates::{self, Instant};
+use crate::units::UnitFormula;
 
 /// Two labels are equal within this share of their step.
 pub(crate) const TOLERANCE: f64 = 1e-3;

@@ -8,13 +8,14 @@ use zarr_convert_kernels::error::Result;
 use super::labels::{AxisLabels, LabelValues};
 use crate::conventions::cf::axes;
 use crate::conventions::geo;
-use crate::dataset::{Dataset, Dimension, Role, UnitFormula, Variable, VariablePath};
+use crate::dataset::{Dataset, Dimension, Role, Variable, VariablePath};
 use crate::expr::{AxisDirection, AxisMap, Graph, Index, Node, Pick, Source};
 use crate::ops::coordinates::compare::Coordinate;
 use crate::region;
 use crate::source::Sources;
 use crate::store::split;
 use crate::time::units::TimeUnits;
+use crate::units::UnitFormula;
 
 /// Small chunks are read together, up to this many elements.
 pub(crate) const BLOCK: u64 = 1 << 18;

@@ -9,10 +9,10 @@ use crate::conventions::extract;
 use crate::dataset::{Binding, Dataset, Role, Variable, VariablePath};
 use crate::expr::{Expression, constant, nearest};
 use crate::ops::Context;
-use crate::ops::coordinates::{compare, names, time_parts};
+use crate::ops::coordinates::functions::{self, CoordinateFunction};
+use crate::ops::coordinates::{compare, names};
 use crate::source::Sources;
 use crate::store::{join, split};
-use crate::time::dates::TimePart;
 
 /// Names past this many are left out of a message.
 const MOST_LISTED: usize = 30;
@@ -31,8 +31,8 @@ pub(super) struct Use<'a> {
     pub path: VariablePath,
     /// True if the name means one band of the array.
     pub is_band: bool,
-    /// The time part, if the name means a part of each of the array's times, as in `month(time)`.
-    part: Option<TimePart>,
+    /// Set if the name is that of a function of the array, as `month(time)` is.
+    function: Option<CoordinateFunction>,
 }
 
 /// Resolves the names in the expressions, in the order of the inputs. `out` is for a message that suggests a command.
@@ -46,10 +46,10 @@ pub(super) fn uses<'a>(
     let (mut known, mut found) = (HashSet::new(), Vec::new());
     for expression in expressions {
         for name in expression.names().into_iter().filter(|name| known.insert(*name)) {
-            let (of, part) = time_parts::of_name(name).map_or((name, None), |(of, part)| (of, Some(part)));
+            let (of, function) = functions::of_name(name);
             match names.find(of).map_err(|error| expression.blame(name, error))? {
                 Some((InputVariable { input, path }, is_band)) => {
-                    found.push(Use { name, input, path: path.clone(), is_band, part })
+                    found.push(Use { name, input, path: path.clone(), is_band, function })
                 }
                 None if constant(name).is_some() => {}
                 None => return Err(expression.blame(name, names.unknown(of, expression, out))),
@@ -69,13 +69,13 @@ pub(crate) fn operands(
     out: &str,
 ) -> Result<Vec<Dataset>> {
     let found = uses(&context.sources, inputs, expressions, out)?;
-    let operand = |Use { name, input, path, is_band, part }| {
+    let operand = |Use { name, input, path, is_band, function }| {
         let given = inputs[input].binding.as_ref().filter(|_| path.is_array() || !inputs[input].is_array());
         let subscript = given.and_then(|given| given.subscript.clone());
         let binding = Some(Binding { name: name.to_owned(), subscript, is_band });
         let operand = Dataset { binding, ..extract(&inputs[input], &path)? };
-        match part {
-            Some(part) => time_parts::replace(context, operand, part),
+        match function {
+            Some(function) => function.apply(context, operand),
             None => Ok(operand),
         }
     };

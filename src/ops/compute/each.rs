@@ -13,8 +13,8 @@ use super::{Compute, bind};
 use crate::conventions::{extract, roles};
 use crate::dataset::{ARRAY, AxisKind, Binding, Dataset, Role, Variable, VariablePath};
 use crate::expr::{AxisMap, Dim, Expression};
+use crate::ops::coordinates::functions;
 use crate::ops::coordinates::labelling::as_times;
-use crate::ops::coordinates::time_parts;
 use crate::ops::selection::keep::ArrayGlob;
 use crate::ops::selection::leave_out::leave_out;
 use crate::ops::{Context, Operation, Outcome, pyramid};
@@ -133,8 +133,8 @@ impl Each {
     pub fn other_names(expressions: &[Expression]) -> Vec<&str> {
         let is_own =
             |name: &&str| *name == NAME || expressions.iter().any(|defined| defined.name.as_deref() == Some(name));
-        let names = expressions.iter().flat_map(Expression::names).filter(|name| !is_own(name));
-        names.map(|name| time_parts::of_name(name).map_or(name, |(of, _)| of)).collect()
+        let names = expressions.iter().flat_map(Expression::names).map(|name| functions::of_name(name).0);
+        names.filter(|name| !is_own(name)).collect()
     }
 
     /// The paths of the data variables that have every dimension that the expression needs, and are not its operands.

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use zarr_convert_kernels::error::Result;
 
 use super::block_coordinates;
-use crate::dataset::{ARRAY, Dataset, Dimension, Variable};
+use crate::dataset::{ARRAY, Dataset, Dimension, Units, Variable};
 use crate::expr::{Dim, Grouper};
 use crate::ops::Context;
 use crate::ops::coordinates::labelling::{Labelling, new_dimension};
+use crate::ops::coordinates::labels::CoordinateLabels;
 use crate::ops::coordinates::values;
 
 /// A longer chunk of periods would not fit a small budget.
@@ -17,7 +18,7 @@ const MOST_PERIODS_IN_CHUNK: u64 = 1 << 17;
 /// How far the centre of each block lies from its first element, in an operand's positions.
 pub(super) fn centre_offset(dim: &Dim, operand: usize) -> f64 {
     let Some((grouping, _)) = &dim.grouping else { return 0.0 };
-    let (Grouper::Blocks(block), original) = (&grouping.grouper, &grouping.original[0]) else { return 0.0 };
+    let (Grouper::Blocks(block), [original]) = (&grouping.grouper, &grouping.original[..]) else { return 0.0 };
     let step = original.origins.iter().find(|origin| origin.operand == operand).map_or(0, |origin| origin.map.step);
     (block - 1) as f64 / 2.0 * step as f64 + centre_offset(original, operand)
 }
@@ -96,7 +97,13 @@ fn coordinates(
         Some(coordinate) => (**coordinate).clone(),
         // The transform or the spacing that gave the labels of these blocks has been moved already.
         None if !dim.origins.is_empty() => return Ok(Vec::new()),
-        None => values::blank(array, name),
+        None => {
+            let mut blank = values::blank(array, name);
+            if let CoordinateLabels::Numbers(numbers) = &labelling.labels {
+                blank.units = Units::new(numbers.unit.as_deref(), None);
+            }
+            blank
+        }
     };
     labelling.variables(context, &operands[0].location, name, template)
 }

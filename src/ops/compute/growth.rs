@@ -5,10 +5,9 @@ use zarr_convert_kernels::error::Result;
 use super::result::Evaluated;
 use super::scope::Operands;
 use crate::dataset::{ARRAY, Dataset};
-use crate::expr::{AxisMap, Crossing, Dim, Grouper, Origin, Reach, TimeGrouper};
+use crate::expr::{AxisMap, Crossing, Dim, Grouper, Origin, Reach, Scope, TimeGrouper};
 use crate::ops::append::{Growth, Periods};
 use crate::time::dates::DAY;
-use crate::time::periods::Period;
 
 const FROM_STORE: &str = "append the plain values, and compute from that store";
 
@@ -64,8 +63,8 @@ pub(super) fn record(
                 let advice = format!("give each run whole blocks, or {FROM_STORE}");
                 growth.forbid(name, format!("{why}, and the next run could not complete the last; {advice}"));
             }
-            Reach::Periods { text, accumulates } => {
-                let (period, (calendar, times)) = (Period::parse(&text)?, scope.times(&dim)?);
+            Reach::Periods { text, period, accumulates } => {
+                let (calendar, times) = scope.times(&dim)?;
                 let Some(first) = times.present().min() else { continue };
                 let Some(start) = period.edges(first, first, calendar)?.get(0) else { continue };
                 let are_labels = own.grouping.as_ref().is_some_and(|(grouping, _)| {

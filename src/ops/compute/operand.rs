@@ -3,6 +3,7 @@
 use zarr_convert_kernels::dtype::DType;
 use zarr_convert_kernels::error::Result;
 
+use crate::conventions;
 use crate::dataset::{ARRAY, Dataset, Variable};
 use crate::expr::{Compiler, Dim, Lineage, Value, either, split_nullable};
 use crate::ops::encode::decode;
@@ -21,7 +22,8 @@ pub(super) fn value(
 ) -> Result<Value> {
     let (array, graph) = (&dataset.variables[ARRAY], &mut *compiler.builder.graph);
     let (cf, stored) = (array.numeric()?, graph.add(array.node.clone()));
-    let mut lineage = Lineage { operands: [operand].into(), ..Lineage::default() };
+    let (units, zero_points) = (array.units.text().map(Into::into), conventions::zero_points(array));
+    let mut lineage = Lineage { operands: [operand].into(), units, zero_points, ..Lineage::default() };
     if is_raw {
         (lineage.is_new_quantity, lineage.has_lost_units) = (cf.is_packed(), cf.is_packed());
         return Ok(Value::new(stored, dims).with_lineage(lineage));

@@ -13,8 +13,8 @@ use crate::conventions::cf::axes;
 use crate::dataset::{ARRAY, Dataset, Variable};
 use crate::expr::zonal::Map;
 use crate::expr::{
-    self, AxisMap, Compiler, CoordinateValues, Dim, Graph, Grouper, LabelOrder, LabelQuery, LabelUnits, Locator,
-    NodeId, Origin, Pick, Scope, TimeGrouper, Value,
+    self, AxisMap, Compiler, CoordinateValues, Dim, GivenLabels, Graph, Grouper, LabelOrder, LabelQuery, LabelUnits,
+    Locator, NodeId, Origin, Pick, Scope, TimeGrouper, Value,
 };
 use crate::ops::align::labels::TOLERANCE;
 use crate::ops::align::operands::Aligner;
@@ -29,6 +29,7 @@ use crate::shapes::Features;
 use crate::source::Sources;
 use crate::time::calendar::Calendar;
 use crate::time::dates::Instant;
+use crate::time::periods::Period;
 
 pub(super) struct Operands<'a> {
     sources: &'a Sources,
@@ -64,17 +65,6 @@ impl<'a> Operands<'a> {
 
     fn labelling(&self, dim: &Dim) -> Result<Option<Labelling>> {
         Labelling::of(self.sources, self.datasets, dim, false)
-    }
-
-    /// The calendar, and the instants that decide which periods a dimension's times belong to.
-    pub fn times(&self, dim: &Dim) -> Result<(Calendar, PackedInts)> {
-        let labelling = Labelling::of_times(self.sources, self.datasets, dim, true)?;
-        // Groups that recur are sorted through a list of their runs, once the labels are gone.
-        let sorting = dim.len * size_of::<u32>() as u64;
-        let memory = labelling.as_ref().map_or(0, |labelling| labelling.working_memory).max(sorting);
-        self.grouping_memory.set(self.grouping_memory.get().max(memory));
-        let instants = labelling.and_then(Labelling::into_instants);
-        instants.ok_or_else(|| Error::usage("groups of times meet a dimension whose coordinate is not times"))
     }
 
     /// The picks that take the band called `name` from `value`, which is a part of an operand.
@@ -134,8 +124,12 @@ impl Scope for Operands<'_> {
     fn has_times(&self, dim: &Dim) -> bool {
         match &dim.grouping {
             Some((grouping, _)) => {
-                let keeps_times =
-                    matches!(grouping.grouper, Grouper::Blocks(_) | Grouper::Times(TimeGrouper::Periods { .. }));
+                let keeps_times = matches!(
+                    grouping.grouper,
+                    Grouper::Blocks(_)
+                        | Grouper::Times(TimeGrouper::Periods { .. })
+                        | Grouper::Given(GivenLabels::Times(..))
+                );
                 keeps_times && self.has_times(&grouping.original[0])
             }
             None => {
@@ -147,13 +141,24 @@ impl Scope for Operands<'_> {
         }
     }
 
-    fn time_grouper(&self, dim: &Dim, text: &str, is_period: bool) -> Result<TimeGrouper> {
+    fn times(&self, dim: &Dim) -> Result<(Calendar, PackedInts)> {
+        let labelling = Labelling::of_times(self.sources, self.datasets, dim, true)?;
+        // Groups that recur are sorted through a list of their runs, once the labels are gone.
+        let sorting = dim.len * size_of::<u32>() as u64;
+        let memory = labelling.as_ref().map_or(0, |labelling| labelling.working_memory).max(sorting);
+        self.grouping_memory.set(self.grouping_memory.get().max(memory));
+        let instants = labelling.and_then(Labelling::into_instants);
+        instants.ok_or_else(|| Error::usage("groups of times meet a dimension whose coordinate is not times"))
+    }
+
+    fn periods(&self, dim: &Dim, period: Period) -> Result<TimeGrouper> {
         let (calendar, times) = self.times(dim)?;
-        if is_period {
-            time_groups::periods(text, calendar, &times)
-        } else {
-            time_groups::parts(text, calendar, &times)
-        }
+        time_groups::periods(period, calendar, &times)
+    }
+
+    fn time_parts(&self, dim: &Dim, text: &str) -> Result<TimeGrouper> {
+        let (calendar, times) = self.times(dim)?;
+        time_groups::parts(text, calendar, &times)
     }
 
     fn time_groups(&self, dim: &Dim, grouper: &TimeGrouper) -> Result<PackedInts> {
@@ -195,20 +200,28 @@ impl Scope for Operands<'_> {
         self.aligner.check_codes(operands)
     }
 
-    fn coordinate_values(&self, dim: &Dim) -> Result<CoordinateValues> {
+    fn coordinate_values(&self, dim: &Dim) -> Result<Option<CoordinateValues>> {
         match self.labelling(dim)? {
             Some(Labelling { labels: CoordinateLabels::Numbers(numbers), .. }) => {
                 let units = numbers.unit.map(|text| LabelUnits { text, calendar: None });
+                let is_longitude = numbers.is_longitude;
                 let values = Box::new((0..numbers.values.len()).map(move |i| numbers.values.get(i)));
-                Ok(CoordinateValues { values, dtype: numbers.dtype, units })
+                Ok(Some(CoordinateValues { values, dtype: numbers.dtype, units, is_longitude }))
             }
             Some(Labelling {
                 labels: CoordinateLabels::Times(calendar, times), coordinate: Some(coordinate), ..
-            }) => Ok(stored_times(calendar, times, &coordinate)),
-            _ => Err(Error::usage(
-                "this axis has no coordinate of numbers or times; argmin and argmax give the position",
-            )),
+            }) => Ok(Some(stored_times(calendar, times, &coordinate))),
+            _ => Ok(None),
         }
+    }
+
+    fn position_of_label(&self, dim: &Dim, number: i128) -> Result<Option<u64>> {
+        // A transform or a pixel size gives no labels that anyone would type as whole numbers.
+        if self.has_times(dim) || (dim.coordinate().is_none() && dim.grouping.is_none()) {
+            return Ok(None);
+        }
+        let Some(mut labels) = self.coordinate_values(dim)? else { return Ok(None) };
+        Ok(labels.values.position(|label| label.whole() == Some(number)).map(|position| position as u64))
     }
 
     fn features(&self, name: &str) -> Option<Arc<Features>> {
@@ -246,5 +259,6 @@ fn stored_times(calendar: Calendar, times: PackedInts, coordinate: &Variable) ->
         values: Box::new((0..times.len()).map(move |i| number(times.get(i)))),
         dtype: DType::Float64,
         units,
+        is_longitude: false,
     }
 }

@@ -12,7 +12,7 @@ use super::descriptions::keeps_band;
 use crate::conventions::cf::flags;
 use crate::conventions::legend::{self, Legend, LegendDifference};
 use crate::conventions::{cf, roles, structure};
-use crate::dataset::{ARRAY, Dataset, Dimension, Notation, Role, Spacing, UnitFormula, Variable, VariablePath};
+use crate::dataset::{ARRAY, Dataset, Dimension, Notation, Role, Spacing, Variable, VariablePath};
 use crate::expr::{AxisMap, LabelOrder, Pick};
 use crate::ops::align::arrange::{self, Reordering};
 use crate::ops::align::labels::{AxisLabels, LabelSource};
@@ -22,6 +22,7 @@ use crate::region;
 use crate::source::{Column, Sources};
 use crate::store::split;
 use crate::time::units::TimeUnits;
+use crate::units::UnitFormula;
 
 const ON_ONE_GRID: &str = "to put them on one grid, add --like with one of them, or --mosaic first";
 

@@ -12,7 +12,7 @@ use super::times::TimeEncoding;
 use super::{blocks, time_groups, values};
 use crate::conventions::{self, cf, roles};
 use crate::dataset::{ARRAY, Dataset, Dimension, Variable, VariablePath};
-use crate::expr::{AxisMap, Dim, GroupTable, Grouper, MOST_GROUPS_IN_CHUNK, Origin, TimeGrouper};
+use crate::expr::{AxisMap, Dim, GivenLabels, GroupTable, Grouper, MOST_GROUPS_IN_CHUNK, Origin, TimeGrouper};
 use crate::ops::Context;
 use crate::source::{Column, Sources};
 use crate::store::Location;
@@ -66,15 +66,27 @@ impl Labelling {
         let original = || Self::of(sources, operands, &grouping.original[0], with_bounds);
         let all = match &grouping.grouper {
             Grouper::Blocks(block) => original()?.and_then(|original| original.in_blocks(*block)),
-            Grouper::Times(TimeGrouper::Periods { edges, .. }) => {
+            Grouper::Times(TimeGrouper::Periods { edges, is_closed_right, .. }) => {
                 Self::of_times(sources, operands, &grouping.original[0], with_bounds)?
-                    .and_then(|times| times.in_periods(edges))
+                    .and_then(|times| times.in_periods(edges, *is_closed_right))
             }
             Grouper::Times(TimeGrouper::Parts { name: "season", values }) => Some(Self::new(CoordinateLabels::Text(
                 values.iter().map(|&season| SEASONS[season as usize].to_owned()).collect(),
             ))),
             Grouper::Times(TimeGrouper::Parts { values, .. }) => {
                 Some(Self::of_whole_numbers(values.iter().map(|&value| Number::Int(value.into())), DType::Int64))
+            }
+            Grouper::Given(GivenLabels::Times(calendar, times)) => {
+                let times_of = Self::of_times(sources, operands, &grouping.original[0], false)?;
+                let labels = CoordinateLabels::Times(*calendar, times.clone());
+                Some(Self { coordinate: times_of.and_then(|own| own.coordinate), ..Self::new(labels) })
+            }
+            Grouper::Given(GivenLabels::Numbers { values, unit }) => {
+                let original = grouping.original.first().map(|dim| Self::of(sources, operands, dim, false));
+                let coordinate = original.transpose()?.flatten().and_then(|own| own.coordinate);
+                let (values, unit) = (values.iter().map(|&value| Number::Float(value)).collect(), unit.clone());
+                let numbers = Numbers { values, dtype: DType::Float64, tolerance: 0.0, unit, is_longitude: false };
+                Some(Self { coordinate, ..Self::new(CoordinateLabels::Numbers(numbers)) })
             }
             Grouper::Labels { names: Some(names), .. } => Some(Self::new(CoordinateLabels::Text(names.to_vec()))),
             Grouper::Labels { index, dtype, .. } => Some(Self::of_whole_numbers(index.labels(), *dtype)),
@@ -150,13 +162,13 @@ impl Labelling {
     }
 
     /// Each period is labelled by its start. Its bounds span those of its members, and are its own if it has none.
-    fn in_periods(self, edges: &PackedInts) -> Option<Self> {
+    fn in_periods(self, edges: &PackedInts, is_closed_right: bool) -> Option<Self> {
         let (CoordinateLabels::Times(calendar, _), count) = (&self.labels, edges.len().saturating_sub(1)) else {
             return None;
         };
         let spans = self.bounds.as_ref().zip(self.middles()).map(|(bounds, middles)| {
             let table = GroupTable::new(
-                time_groups::periods_of(edges, &middles).map(|group| Some(group? as i128)).collect(),
+                time_groups::periods_of((edges, is_closed_right), &middles).map(|group| Some(group? as i128)).collect(),
                 count,
             );
             let (mut starts, mut ends) = (PackedInts::default(), PackedInts::default());

@@ -11,13 +11,12 @@ use crate::time::calendar::Calendar;
 use crate::time::dates::{Instant, SEASONS, TimePart};
 use crate::time::periods::Period;
 
-pub(crate) fn periods(text: &str, calendar: Calendar, times: &PackedInts) -> Result<TimeGrouper> {
-    let period = Period::parse(text)?;
+pub(crate) fn periods(period: Period, calendar: Calendar, times: &PackedInts) -> Result<TimeGrouper> {
     let edges = match (times.present().min(), times.present().max()) {
         (Some(first), Some(last)) => period.edges(first, last, calendar)?,
         _ => Default::default(),
     };
-    Ok(TimeGrouper::Periods { edges, calendar: calendar.name() })
+    Ok(TimeGrouper::Periods { edges, calendar: calendar.name(), is_closed_right: period.is_closed_right })
 }
 
 /// Groups by the values of a time part that occur, in xarray's order: ascending, and seasons by their names.
@@ -45,12 +44,12 @@ pub(crate) fn values_of(part: TimePart, calendar: Calendar, times: &PackedInts) 
 /// The group of each time, if it has one.
 pub(crate) fn groups(grouper: &TimeGrouper, calendar: Calendar, times: &PackedInts) -> Result<PackedInts> {
     match grouper {
-        TimeGrouper::Periods { calendar: own, edges } => {
+        TimeGrouper::Periods { calendar: own, edges, is_closed_right } => {
             if Calendar::from_name(own).is_none_or(|own| !own.shares_days_with(calendar)) {
                 let why = format!("the periods are in the calendar {own}, and the times in {}", calendar.name());
                 return Err(Error::usage(why));
             }
-            Ok(periods_of(edges, times).map(|period| period.map(|period| period as i128)).collect())
+            Ok(periods_of((edges, *is_closed_right), times).map(|period| period.map(|period| period as i128)).collect())
         }
         TimeGrouper::Parts { name, values } => {
             let part = TimePart::from_name(name);
@@ -65,10 +64,13 @@ pub(crate) fn groups(grouper: &TimeGrouper, calendar: Calendar, times: &PackedIn
 }
 
 /// The period between `edges` that each time lies in.
-pub(super) fn periods_of(edges: &PackedInts, times: &PackedInts) -> impl Iterator<Item = Option<usize>> {
+pub(super) fn periods_of(
+    (edges, is_closed_right): (&PackedInts, bool),
+    times: &PackedInts,
+) -> impl Iterator<Item = Option<usize>> {
     let (mut last, mut span): (usize, Range<Instant>) = (0, 0..0);
     times.iter().map(move |time| {
-        let time = time?;
+        let time = time? - i128::from(is_closed_right);
         // Most times lie in the period of the time before, or in the next.
         if !span.contains(&time) {
             let is_next = !span.is_empty() && time >= span.end && Some(time) < edges.get(last + 2);

@@ -9,6 +9,7 @@ mod lattice;
 mod layers;
 pub(super) mod locate;
 mod mosaic;
+pub(super) mod plane;
 mod survey;
 mod target;
 mod values;

@@ -123,7 +123,7 @@ impl PassBuilder<'_> {
     }
 
     /// The length of a chunk of the first source that runs along an axis.
-    fn chunk_along(&self, roots: &[NodeId], axis: AxisId) -> Option<u64> {
+    pub(super) fn chunk_along(&self, roots: &[NodeId], axis: AxisId) -> Option<u64> {
         self.graph.reachable(roots, true).into_iter().find_map(|id| {
             let Node::Load { source, view, .. } = self.graph.node(id) else { return None };
             self.chunk_of(*source, view.iter().position(|index| matches!(index, Index::Along(own, _) if *own == axis))?)

@@ -4,13 +4,17 @@ use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::kernel::{Binary, Op, Overflow};
 
 use super::{PassBuilder, domain_of};
 use crate::backend::Program;
 use crate::expr::derived::{Derived, WindowedArgument};
-use crate::expr::{AxisMap, Index, Node, NodeId, Source, Tape, View, axis_of};
+use crate::expr::{Index, Node, NodeId, Source, Step, Tape, View, axis_of};
 use crate::source::{ArgumentSource, ChunkSource, Formula, WindowedSource};
-use crate::windowed::Windowed;
+use crate::windowed::{Tiling, Windowed};
+
+/// A chunk that more tiles than this would each decode for a part of it is copied into their shape first.
+const MOST_DECODES: u64 = 4;
 
 impl PassBuilder<'_> {
     /// Computes the arguments of the windowed nodes among `loads`. Arguments with the same layout share a pass.
@@ -35,21 +39,42 @@ impl PassBuilder<'_> {
     ) -> Result<Arc<dyn ChunkSource>> {
         let mut resolved = Vec::new();
         for arg in args {
+            if let Some(chunks) = self.better_chunks(&*op, args, arg) {
+                let stored = self.store(&[arg.node], &domain_of(&arg.shape), Some(chunks))?;
+                resolved.push(ArgumentSource::whole(self.resolve(stored[0])?));
+                continue;
+            }
             if let Some(fused) = self.fused(arg)? {
                 resolved.push(fused);
                 continue;
             }
-            let (source, view) = match self.as_view(arg) {
-                Some((source, view)) => (self.resolve(source)?, view),
+            resolved.push(match self.as_view(arg) {
+                Some((source, view)) => {
+                    ArgumentSource { source: self.resolve(source)?, view, shape: arg.shape.clone(), formula: None }
+                }
                 None => {
                     let stored = self.store(&[arg.node], &domain_of(&arg.shape), arg.chunks.clone())?;
-                    let whole = |(axis, &len)| Index::along(axis_of(axis, arg.shape.len()), AxisMap::IDENTITY, len);
-                    (self.resolve(stored[0])?, arg.shape.iter().enumerate().map(whole).collect())
+                    ArgumentSource::whole(self.resolve(stored[0])?)
                 }
-            };
-            resolved.push(ArgumentSource { source, view, shape: arg.shape.clone(), formula: None });
+            });
         }
         Ok(WindowedSource::new(op, resolved, self.catalog.precomputed_budget.clone()))
+    }
+
+    /// The chunks to copy an argument into first, if its own are so unlike the tiles that each would be decoded many times.
+    fn better_chunks(&self, op: &dyn Windowed, args: &[WindowedArgument], arg: &WindowedArgument) -> Option<Vec<u64>> {
+        let chunk = |arg: &WindowedArgument, axis: usize| {
+            self.chunk_along(&[arg.node], axis_of(axis, arg.shape.len())).map(|chunk| chunk.min(arg.shape[axis]).max(1))
+        };
+        let chunks = |arg: &WindowedArgument| {
+            (0..arg.shape.len()).map(|axis| chunk(arg, axis).unwrap_or(arg.shape[axis].max(1))).collect()
+        };
+        let Tiling { mut tile, window, .. } = op.tiling(&Vec::from_iter(args.iter().map(chunks)));
+        for (axis, &window) in window?.iter().enumerate() {
+            tile[axis] = if window >= args[0].shape[axis] { arg.shape[axis].max(1) } else { tile[axis] };
+        }
+        let decodes = (0..tile.len()).filter_map(|axis| Some(chunk(arg, axis)?.div_ceil(tile[axis])));
+        (crate::region::product(decodes) > MOST_DECODES).then(|| tile.to_vec())
     }
 
     /// An argument that is computed window by window. `None` unless it asks for that, and its loads can be read so.
@@ -64,12 +89,18 @@ impl PassBuilder<'_> {
         let loads =
             views.into_iter().map(|(source, view)| Ok((self.resolve(source)?, view))).collect::<Result<Vec<_>>>()?;
         let Some((source, view)) = loads.first().cloned() else { return Ok(None) };
+        let can_fail = |step: &Step| match step.op {
+            Op::Cast { rule, .. } => rule.overflow != Overflow::Numpy || rule.exact,
+            Op::Binary(Binary::Power, _) => true,
+            op => !matches!(op, Op::Constant(_) | Op::Unary(..) | Op::Binary(..) | Op::Compare(..) | Op::Select(_)),
+        };
+        let is_conversion = loads.len() == 1 && !tape.steps.iter().any(can_fail);
         let (program, item) = (Program::new(tape, self.settings.isa)?, self.graph.dtype(arg.node).size());
         Ok(Some(ArgumentSource {
             source,
             view,
             shape: arg.shape.clone(),
-            formula: Some(Formula { loads, program, item }),
+            formula: Some(Formula { loads, program, item, is_conversion }),
         }))
     }
 

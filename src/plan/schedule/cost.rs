@@ -105,6 +105,8 @@ fn linked_reads(pass: &Pass, operand: &PassOperand, tile: &[u64], link: &Link) -
             1.0 - shared_ends(boundaries, len, gcd(count, after))
         }
         Membership::Window { before, after } => chunks_over(before) + chunks_over(after),
+        Membership::Spans(_) if pass.groups.sequence_axis.is_some() => 1.0 - shared_ends(boundaries, len, count),
+        Membership::Spans(ref spans) => spans.reach.into_iter().map(chunks_over).sum(),
         Membership::Kept | Membership::All => 0.0,
     };
     boundaries.count(len) as f64 + ((tiles - 1.0).max(0.0) * again).ceil()

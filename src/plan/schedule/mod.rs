@@ -6,6 +6,8 @@ mod spill;
 mod strip;
 mod tiles;
 
+use std::sync::Arc;
+
 use indicatif::HumanBytes;
 use rayon::prelude::*;
 use zarr_convert_kernels::dtype::DType;
@@ -24,6 +26,7 @@ use crate::ops::Context;
 use crate::output::listed;
 use crate::region;
 use crate::source::Sources;
+use crate::source::{ChunkCache, ChunkSource};
 use crate::store::CLIENT_BYTES;
 use crate::zarr::format::{Attributes, json};
 
@@ -138,7 +141,23 @@ pub(super) fn fit_budget(plan: &mut PhysicalPlan, context: &Context, settings: &
     if let Some(caches) = &context.caches {
         plan.memory += caches.grant(budget.saturating_sub(plan.memory));
     }
+    plan.memory += grant_chunk_caches(&plan.passes, budget.saturating_sub(plan.memory), settings.threads);
     Ok(())
+}
+
+fn chunk_caches(source: &Arc<dyn ChunkSource>) -> Vec<&ChunkCache> {
+    source.inner().into_iter().flat_map(chunk_caches).chain(source.chunk_cache()).collect()
+}
+
+/// Shares `spare` bytes among the caches that may be in use at once, and returns how many they will take.
+fn grant_chunk_caches(passes: &[Pass], spare: u64, threads: usize) -> u64 {
+    let of_passes = passes.iter().map(|pass| pass.operands.iter().flat_map(|own| chunk_caches(&own.source)));
+    let of_passes = Vec::from_iter(of_passes.map(Vec::from_iter));
+    let most = of_passes.iter().map(Vec::len).max().unwrap_or(0);
+    let at_once = of_passes.iter().map(Vec::len).sum::<usize>().min(most * threads) as u64;
+    // The allocator does not return all that a cache frees.
+    let grants = of_passes.iter().flatten().map(|cache| cache.grant((spare - spare / 4) / at_once));
+    grants.max().unwrap_or(0) * at_once
 }
 
 /// Schedules a pass with up to half of the memory set aside for what its work wants, and then gives it all that is left.

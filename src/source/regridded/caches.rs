@@ -2,28 +2,21 @@
 //! weights, which all times and levels share.
 
 use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
 
-use lru::LruCache;
 use parking_lot::Mutex;
 use zarr_convert_kernels::error::Result;
 use zarr_convert_kernels::kernel::{Buffer, Isa};
 
 use super::layer::Workspace;
-use crate::region::Coords;
 use crate::regrid::{Method, PixelBox, Resampler, Step};
+use crate::source::chunk_cache::{ChunkCache, ChunkKey, ENTRY_BYTES, Slot};
 
-/// The bookkeeping of one chunk in the cache.
-const ENTRY_BYTES: u64 = 512;
 /// The chunks that one worker holds on to in any case, beside the one that it reads.
 pub(super) const HELD_BYTES: u64 = 6 << 20;
 
-/// An input, one of its sources, and a chunk of that.
-pub(super) type ChunkKey = (u128, usize, Coords);
-/// A decoded chunk, or `None` for an absent one. Whoever asks first decodes it, and the others wait.
-pub(super) type Slot = Arc<OnceLock<Result<Option<Buffer>>>>;
 /// The fingerprints of two grids, the method, and a tile.
 type StepsKey = (u128, u128, Method, PixelBox);
 
@@ -32,11 +25,6 @@ type StepsKey = (u128, u128, Method, PixelBox);
 struct Allowance {
     wanted: AtomicU64,
     granted: AtomicU64,
-}
-
-struct Chunks {
-    slots: LruCache<ChunkKey, (Slot, u64)>,
-    bytes: u64,
 }
 
 #[derive(Default)]
@@ -50,31 +38,18 @@ struct KeptSteps {
 #[derive(Default)]
 pub(super) struct Held(VecDeque<(ChunkKey, Slot, u64)>);
 
+#[derive(Default)]
 pub(crate) struct Caches {
-    chunk_allowance: Allowance,
+    chunks: ChunkCache,
     weight_allowance: Allowance,
     fixed_memory: AtomicU64,
-    chunks: Mutex<Chunks>,
     steps: Mutex<KeptSteps>,
     workspaces: Mutex<Vec<Workspace>>,
 }
 
-impl Default for Caches {
-    fn default() -> Self {
-        let (chunk_allowance, weight_allowance, fixed_memory, steps, workspaces) = Default::default();
-        let chunks = Mutex::new(Chunks { slots: LruCache::unbounded(), bytes: 0 });
-        Self { chunk_allowance, weight_allowance, fixed_memory, chunks, steps, workspaces }
-    }
-}
-
-/// The buffer of a chunk that nobody else holds, so that its pages need not be faulted in again.
-fn reclaimed(slot: Slot) -> Option<Buffer> {
-    Arc::into_inner(slot)?.into_inner()?.ok()?
-}
-
 impl Caches {
     pub fn want(&self, chunk_bytes: u64, weight_bytes: u64) {
-        self.chunk_allowance.wanted.fetch_max(chunk_bytes, Relaxed);
+        self.chunks.want(chunk_bytes);
         self.weight_allowance.wanted.fetch_max(weight_bytes, Relaxed);
     }
 
@@ -89,14 +64,12 @@ impl Caches {
 
     /// Lets the caches use up to `spare` bytes, and returns how many they will.
     pub fn grant(&self, spare: u64) -> u64 {
-        let [chunks, weights] = [&self.chunk_allowance, &self.weight_allowance].map(|own| own.wanted.load(Relaxed));
+        let (chunks, weights) = (self.chunks.wanted(), self.weight_allowance.wanted.load(Relaxed));
         // The allocator does not return all that a cache frees.
         let spare = spare - spare / 4;
         let weights = weights.min(spare - chunks.min(spare / 2));
-        let chunks = chunks.min(spare - weights);
-        self.chunk_allowance.granted.store(chunks, Relaxed);
         self.weight_allowance.granted.store(weights, Relaxed);
-        chunks + weights
+        self.chunks.grant(spare - weights) + weights
     }
 
     pub(super) fn with_workspace<T>(&self, work: impl FnOnce(&mut Workspace) -> T) -> T {
@@ -109,7 +82,7 @@ impl Caches {
     /// Frees all but the weights, which a later pass may need.
     pub(super) fn release(&self) {
         self.workspaces.lock().clear();
-        *self.chunks.lock() = Chunks { slots: LruCache::unbounded(), bytes: 0 };
+        self.chunks.clear();
     }
 
     /// A chunk of so many bytes. Unless it is at hand, `read` decodes it, or returns false for an absent one.
@@ -122,32 +95,14 @@ impl Caches {
         if let Some((_, slot, _)) = held.0.iter().rev().find(|(own, ..)| *own == key) {
             return slot.clone();
         }
-        let (bytes, mut dropped) = (bytes + ENTRY_BYTES, Vec::new());
-        let mut total = bytes + held.0.iter().map(|(.., bytes)| bytes).sum::<u64>();
+        let mut dropped = Vec::new();
+        let mut total = bytes + ENTRY_BYTES + held.0.iter().map(|(.., bytes)| bytes).sum::<u64>();
         while let Some((_, slot, own)) = held.0.pop_front_if(|_| total > HELD_BYTES) {
             total -= own;
             dropped.push(slot);
         }
-        let (capacity, mut chunks) = (self.chunk_allowance.granted.load(Relaxed), self.chunks.lock());
-        let slot = chunks.slots.get(&key).map(|(slot, _)| slot.clone()).unwrap_or_else(|| {
-            let slot = Slot::default();
-            if bytes <= capacity {
-                chunks.slots.put(key.clone(), (slot.clone(), bytes));
-                chunks.bytes += bytes;
-            }
-            slot
-        });
-        while chunks.bytes > capacity
-            && let Some((_, (oldest, own))) = chunks.slots.pop_lru()
-        {
-            chunks.bytes -= own;
-            dropped.push(oldest);
-        }
-        drop(chunks);
-        let mut buffer =
-            dropped.into_iter().find_map(reclaimed).filter(|own| own.len() as u64 <= bytes).unwrap_or_default();
-        slot.get_or_init(|| Ok(read(&mut buffer)?.then_some(buffer)));
-        held.0.push_back((key, slot.clone(), bytes));
+        let slot = self.chunks.chunk((key.clone(), bytes), dropped, read);
+        held.0.push_back((key, slot.clone(), bytes + ENTRY_BYTES));
         slot
     }
 

@@ -152,6 +152,8 @@ pub enum Fault {
     OnFill,
     /// An appended value lies outside the valid range of the store.
     Invalid,
+    /// The table of a `lookup` does not list the value.
+    Unlisted,
 }
 
 /// One loop over equally long slices. Arithmetic sees only `bool`, the ordinary integers,

@@ -28,7 +28,7 @@ pub(super) struct Guide {
 /// Whether `dim` is the dimension called `name`, or runs over its groups.
 fn comes_from(dim: &Dim, name: &str) -> bool {
     dim.name.as_deref() == Some(name)
-        || dim.grouping.iter().any(|(grouping, _)| comes_from(&grouping.original[0], name))
+        || dim.grouping.iter().any(|(grouping, _)| grouping.original.first().is_some_and(|own| comes_from(own, name)))
 }
 
 impl Guide {

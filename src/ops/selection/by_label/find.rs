@@ -8,13 +8,14 @@ use zarr_convert_kernels::kernel::PackedInts;
 
 use super::criterion::{list, unquoted};
 use super::longitude;
-use crate::conventions::ome_units::{Unit, split_unit};
+use crate::conventions::ome_units::Unit;
 use crate::expr::{AxisMap, LabelQuery, Pick, nearest};
 use crate::ops::coordinates::blocks::TURN;
 use crate::ops::coordinates::labels::{CoordinateLabels, Numbers};
 use crate::ops::coordinates::time_groups;
 use crate::time::calendar::Calendar;
 use crate::time::dates::{DAY, HOUR, Instant, MINUTE, SEASONS, SECOND, TimePart, parse_period};
+use crate::units::{in_unit, split_unit};
 
 /// Labels past this many are left out of a message.
 const MOST_LISTED: usize = 20;
@@ -237,7 +238,8 @@ fn number(labels: &CoordinateLabels, numbers: &Numbers, text: &str) -> Result<Nu
         own => {
             let converted = Unit::parse(unit)
                 .zip(own.and_then(Unit::parse))
-                .and_then(|(unit, own)| unit.convert(label.to_f64(), own));
+                .and_then(|(unit, own)| unit.convert(label.to_f64(), own))
+                .or_else(|| in_unit(label.to_f64(), unit, own?));
             Number::Float(
                 converted
                     .ok_or_else(|| no_match(labels, &format!("{text:?} is not a number in the coordinate's unit")))?,

@@ -15,10 +15,10 @@ fn checkpoint_rows(len: usize) -> usize {
 /// The extents of a moving window over rows of columns.
 #[derive(Clone, Copy)]
 pub struct WindowShape {
-    /// The rows of a window. With `None` the window reaches back to row 0.
+    /// The rows of a window. With `None` the window reaches back to the row `first`.
     pub len: Option<usize>,
     pub columns: usize,
-    /// The row that is pushed first: a multiple of `len`, or 0.
+    /// The row that is pushed first: a multiple of `len`, if there is one.
     pub first: u64,
     /// Rows from this one on have no values.
     pub end: u64,

@@ -7,7 +7,7 @@ const BASE: &str = "";
 
 /// For each unit: its symbols, its names in the singular and in lower case, and its definition.
 #[rustfmt::skip]
-const UNITS: [(&[&str], &[&str], &str); 35] = [
+const UNITS: [(&[&str], &[&str], &str); 36] = [
     (&["m"], &["meter", "metre"], BASE),
     (&["g"], &["gram", "gramme"], BASE),
     (&["s"], &["second", "sec"], BASE),
@@ -21,6 +21,7 @@ const UNITS: [(&[&str], &[&str], &str); 35] = [
     (&["yr"], &["year"], BASE),
     (&[], &["month", "mon"], BASE),
     (&[], &["psu"], BASE),
+    (&[], &["decade"], "10 yr"),
     (&["min"], &["minute"], "60 s"),
     (&["h"], &["hour", "hr"], "3600 s"),
     (&["d"], &["day"], "86400 s"),
@@ -122,6 +123,22 @@ impl UnitFormula {
     fn net_powers(&self) -> impl Iterator<Item = (&String, i64)> {
         let net = self.powers.iter().map(|(base, [above, below])| (base, i64::from(*above) - i64::from(*below)));
         net.filter(|(_, power)| *power != 0)
+    }
+
+    /// The name of the one base unit that this is a multiple of, and its size in that.
+    pub(super) fn only_base(&self) -> Option<(&str, f64)> {
+        let (base, powers) = self.powers.first_key_value()?;
+        (self.powers.len() == 1 && *powers == [1, 0]).then_some((base, self.size))
+    }
+
+    /// The same unit, with the base unit `old` counted as `size` of `new`.
+    pub(super) fn with_base_as(mut self, (old, size, new): (&str, f64, &str)) -> Self {
+        if let Some([above, below]) = self.powers.remove(old) {
+            self.size *= size.powf(f64::from(above) - f64::from(below));
+            let own = self.powers.entry(new.to_owned()).or_default();
+            *own = [own[0].saturating_add(above), own[1].saturating_add(below)];
+        }
+        self
     }
 
     /// Whether every word is known, and the unit is not a pure number.
