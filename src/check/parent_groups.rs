@@ -37,7 +37,7 @@ fn check_coordinates(context: &mut Context, dataset: &Dataset, array: &Variable,
     let mut members = Dataset::new(group.clone(), dataset.format);
     for dim in &array.dims {
         let Some(dimension) = dim.name.as_deref().filter(|&dimension| dimension != parent.path) else { continue };
-        source::open_member(&mut context.sources, &mut members, group, dimension);
+        source::open_member(&mut context.sources, &mut members, group, dimension, &[]);
         let Some(theirs) = members.get(&VariablePath::member(dimension))? else { continue };
         let agrees = match dataset.coordinate(ARRAY, dim)? {
             Some(own) => agree(&context.sources, theirs, own)?,
@@ -52,7 +52,7 @@ fn check_coordinates(context: &mut Context, dataset: &Dataset, array: &Variable,
     }
     let Some(own) = dataset.grid(ARRAY).crs.map(|crs| Placement::of_crs(Some(crs))) else { return Ok(()) };
     for name in array.georeference.mapping.as_deref().into_iter().chain(USUAL_GRID_MAPPINGS) {
-        source::open_member(&mut context.sources, &mut members, group, name);
+        source::open_member(&mut context.sources, &mut members, group, name, &[]);
         let theirs = Placement::of_crs(members.grid(&VariablePath::member(name)).crs);
         if let Err(Mismatch::Crs([own, theirs])) = align(&own, &theirs, Meeting::WHOLE) {
             return Err(Error::usage(format!(

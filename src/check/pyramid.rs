@@ -30,7 +30,7 @@ pub(super) fn check_image(context: &mut Context, dataset: &Dataset, parent: &Par
     for (path, level) in ome::levels(slice::from_ref(&parent.group)) {
         let Some(within) = relative(&path, &parent.path) else { continue };
         let ((folder, name), mut members) = (split(&path), Dataset::new(parent.location.clone(), dataset.format));
-        source::open_member(&mut context.sources, &mut members, &parent.location.join(folder), name);
+        source::open_member(&mut context.sources, &mut members, &parent.location.join(folder), name, &[]);
         let new = dataset.members().find_map(|(path, variable)| (**path == *within).then_some(variable));
         let Some(old) = members.member(name) else {
             if new.is_some_and(|new| level.axes.is_empty() || new.dims.len() == level.axes.len()) {
@@ -87,7 +87,6 @@ pub(crate) fn check_growth(parents: &[ParentGroup]) -> Result<()> {
                 .any(|level| relative(&parent.path, level.asset).or(relative(level.asset, &parent.path)).is_some())
     };
     let Some(pyramid) = parents.iter().find(is_level) else { return Ok(()) };
-    let why =
-        format!("--append: the output is one level of the pyramid {}, and the others would not grow", pyramid.location);
+    let why = format!("the output is one level of the pyramid {}, and the others would not grow", pyramid.location);
     Err(Error::usage(format!("{why}; append to a plain store, and make the pyramid again from that")))
 }

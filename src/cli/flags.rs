@@ -29,7 +29,7 @@ declare_flags! {
         #[arg(value_name = "IN... OUT", value_hint = clap::ValueHint::AnyPath)]
         pub paths: Vec<PathBuf>,
 
-        /// Join all the inputs along a dimension, old or new, sorted by its coordinate; DIM may be another coordinate
+        /// Join all the inputs along a dimension, old or new, sorted by its coordinate, or along several as in member,time
         #[arg(long, value_name = "DIM", help_heading = "Many inputs")]
         #[effects(Decides(32))]
         pub concat: Option<String>,
@@ -42,6 +42,23 @@ declare_flags! {
         )]
         #[effects(Decides(35), Stores(12), NeedsOutput, ReadsCoordinates)]
         pub append: Option<String>,
+        /// Like --append, but replace the values at the labels that OUT has already
+        #[arg(
+            long,
+            value_name = "DIM",
+            conflicts_with_all = ["append", "overwrite", "part", "finalize", "info", "preview"],
+            help_heading = "Many inputs"
+        )]
+        #[effects(Decides(50), Stores(24), NeedsOutput, ReadsCoordinates)]
+        pub update: Option<String>,
+        /// Rename a variable or dimension in each input that has it, before anything else; may repeat
+        #[arg(long, value_name = "OLD=NEW", help_heading = "Many inputs")]
+        #[effects(Decides(51), ReadsCoordinates)]
+        pub in_rename: Vec<String>,
+        /// Set an attribute in each input, or with no value remove it, before it is read; may repeat
+        #[arg(long, value_name = "[VAR@]KEY=VALUE", help_heading = "Many inputs")]
+        #[effects(Decides(52), ReadsCoordinates)]
+        pub in_attr: Vec<String>,
         /// Read inputs from a file, one a line; - is stdin
         #[arg(long, value_name = "FILE", help_heading = "Many inputs")]
         pub inputs_from: Vec<PathBuf>,
@@ -191,7 +208,7 @@ declare_flags! {
         pub zarr_format: Option<u8>,
 
         /// Write N levels, the full one included, or auto: down to 256 pixels. A map becomes GeoZarr, and the rest OME-Zarr
-        #[arg(long, value_name = "N|auto", conflicts_with = "append", help_heading = "Images and pyramids")]
+        #[arg(long, value_name = "N|auto", help_heading = "Images and pyramids")]
         #[effects(Decides(38), Stores(21), NeedsOutput, ReadsCoordinates)]
         pub pyramid: Option<String>,
         /// How each level is made from the one before; labels and flags take mode or nearest [default: mean]
@@ -199,11 +216,11 @@ declare_flags! {
         #[effects(Decides(39), Stores(22), NeedsOutput)]
         pub downsample: Option<DownsampleMethod>,
         /// The size of the input's pixels, as in z=2um,y=0.5um,x=0.5um; the result is an OME image
-        #[arg(long, value_name = "SIZES", conflicts_with = "append", help_heading = "Images and pyramids")]
+        #[arg(long, value_name = "SIZES", help_heading = "Images and pyramids")]
         #[effects(Decides(40), ReadsCoordinates)]
         pub pixel_size: Option<String>,
         /// The names of the input's channels, as in DAPI,GFP; the result is an OME image
-        #[arg(long, value_name = "NAMES", conflicts_with = "append", help_heading = "Images and pyramids")]
+        #[arg(long, value_name = "NAMES", help_heading = "Images and pyramids")]
         #[effects(Decides(41), ReadsCoordinates)]
         pub channels: Option<String>,
 
@@ -225,7 +242,7 @@ declare_flags! {
         )]
         #[effects(Decides(20), ReadsCoordinates)]
         pub select: Vec<String>,
-        /// Keep only the variables that match this glob, and what they depend on; may repeat
+        /// Keep the variables that match this glob and what they depend on, alone or beside the results of --expr; may repeat
         #[arg(long, value_name = "NAME", help_heading = "Selection")]
         #[effects(Decides(21))]
         pub var: Vec<String>,
@@ -382,6 +399,11 @@ impl Flags {
     /// Whether a flag says that the input is an image.
     pub fn describes_image(&self) -> bool {
         self.pixel_size.is_some() || self.channels.is_some()
+    }
+
+    /// The dimension or coordinate of `--append` or `--update`.
+    pub fn growth(&self) -> Option<&String> {
+        self.append.as_ref().or(self.update.as_ref())
     }
 
     /// Whether the command has an expression.

@@ -20,7 +20,7 @@ use crate::ops::shapes::{SamplePoints, ShapeOperands};
 use crate::ops::{
     ApplyLostMasks, BeforeRegridding, ByLabel, Choose, CommandLine, Compute, CorrectTransforms, DeclareCrs,
     DescribeImage, DropLevels, Each, Encode, History, ImageOrArrays, InNodata, LeaveOut, NameDimensions, Operation,
-    Pack, Pyramid, Rename, Rescale, SetAttribute, Transpose,
+    Pack, PrintVariables, Pyramid, Rename, Rescale, SetAttribute, Transpose,
 };
 use crate::regrid::Method;
 use crate::source::grib::Wanted;
@@ -50,11 +50,12 @@ pub(super) fn wanted_variables(flags: &Flags, matches: &ArgMatches, is_stored: b
     let used = expressions.iter().flat_map(Expression::names);
     let names = match flags.var.is_empty() {
         true => Vec::from_iter(used.map(str::to_owned)),
-        false => flags.var.iter().cloned().chain(Each::other_names(&each).into_iter().map(str::to_owned)).collect(),
+        false => flags.var.iter().cloned().chain(used.chain(Each::other_names(&each)).map(str::to_owned)).collect(),
     };
     let is_plain = |name: &String| name.chars().all(|letter| letter.is_alphanumeric() || matches!(letter, '_' | '/'));
-    let needs_all = !flags.var.is_empty();
-    (!names.is_empty() && names.iter().all(is_plain) && flags.drop.is_empty()).then_some(Wanted { names, needs_all })
+    let needs_all = !flags.var.is_empty() && expressions.is_empty();
+    (!names.is_empty() && names.iter().all(is_plain) && flags.drop.is_empty() && flags.in_rename.is_empty())
+        .then_some(Wanted { names, needs_all })
 }
 
 fn selection(flags: &Flags) -> Result<Option<Selection>> {
@@ -67,6 +68,10 @@ fn selection(flags: &Flags) -> Result<Option<Selection>> {
 fn in_nodata(flags: &Flags) -> Result<InNodata> {
     let markers = flags.in_nodata.iter().map(|text| text.parse()).collect::<Result<Vec<_>>>();
     markers.map(InNodata).map_err(|error| error.at("--in-nodata"))
+}
+
+fn prints_variables(flags: &Flags, out: Option<&Path>) -> bool {
+    out.is_none() && !flags.var.is_empty() && !flags.inspects()
 }
 
 /// The operations that choose variables and regions, and compute on them.
@@ -88,7 +93,9 @@ fn choosing_and_computing(
     };
     let is_selected_later = later.selection.is_some() || later.by_label.is_some();
     let mut operations = Operations::new();
-    if expressions.is_empty() && (flags.pyramid.is_some() || flags.describes_image() || !each.is_empty()) {
+    if (expressions.is_empty() || !flags.var.is_empty())
+        && (flags.pyramid.is_some() || flags.describes_image() || !each.is_empty())
+    {
         operations.push(Box::new(DropLevels {
             with_labels: flags.pyramid.is_some() || flags.describes_image(),
             with_maps: flags.pyramid.is_some(),
@@ -109,6 +116,9 @@ fn choosing_and_computing(
     let compute = |expressions, is_printed| Compute { expressions, rule, resample, raw, is_printed, is_selected_later };
     if !expressions.is_empty() {
         operations.push(Box::new(compute(expressions, out.is_none())));
+    }
+    if each.is_empty() && prints_variables(flags, out) {
+        operations.push(Box::new(PrintVariables { patterns: flags.var.clone(), rule, raw }));
     }
     if !each.is_empty() {
         operations.push(Box::new(Each {
@@ -140,6 +150,7 @@ pub(super) fn operations(
         && !takes_raw
         && !flags.inspects()
         && !flags.computes()
+        && !prints_variables(flags, out)
         && flags.rescale.is_none()
         && encode(flags)?.pack.is_none()
     {
@@ -169,7 +180,7 @@ pub(super) fn operations(
     if !flags.drop.is_empty() {
         operations.push(Box::new(LeaveOut::new(flags.drop.clone())));
     }
-    if let Some(name) = &flags.append {
+    if let Some(name) = flags.growth() {
         operations.push(Box::new(Orient { dimension: name.clone(), selection: selection(flags)? }));
     }
     if let Some(points) = shapes.points {
@@ -189,7 +200,7 @@ pub(super) fn operations(
     let is_unnamed = expressions.last().is_some_and(|last| last.name.is_none());
     let arrays =
         choosing_and_computing(flags, [expressions.clone(), each.clone()], (out, files.is_some()), gridding, typed)?;
-    if is_unnamed && each.is_empty() && out.is_some() && flags.append.is_none() && flags.var.is_empty() {
+    if is_unnamed && each.is_empty() && out.is_some() && flags.growth().is_none() && flags.var.is_empty() {
         let image = choosing_and_computing(flags, [each, expressions.clone()], (out, false), gridding, typed)?;
         operations.push(Box::new(ImageOrArrays {
             image,
@@ -219,8 +230,8 @@ pub(super) fn operations(
     if let Some(order) = order {
         operations.push(Box::new(Transpose(order)));
     }
-    if let Some(name) = &flags.append {
-        operations.push(Box::new(Grow(name.clone())));
+    if let Some(name) = flags.growth() {
+        operations.push(Box::new(Grow { name: name.clone(), updates: flags.update.is_some() }));
     }
     for text in &flags.attr {
         operations.push(Box::new(SetAttribute::parse(text).map_err(|error| error.at("--attr"))?));
@@ -254,6 +265,9 @@ fn expressions(flags: &Flags, matches: &ArgMatches, is_stored: bool) -> Result<[
     typed.sort_by_key(|(place, _)| *place);
     let mut all = Vec::from_iter(typed.into_iter().map(|(_, expression)| expression));
     check_names(&all, is_stored)?;
+    if !flags.var.is_empty() && all.iter().any(|expression| expression.name.is_none()) {
+        return Err(Error::usage("beside the variables of --var, a result needs a name, as in ndvi=(a-b)/(a+b)"));
+    }
     let mut each = all.split_off(all.iter().rposition(|expression| expression.is_result).map_or(0, |last| last + 1));
     match flags.each.as_deref().map(Expression::parse).transpose()? {
         Some(Expression { name: Some(_), .. }) => {
@@ -326,10 +340,12 @@ fn encode(flags: &Flags) -> Result<Encode> {
             return Err(Error::usage(format!("{flag} needs an integer --dtype, not {dtype}")));
         }
     }
-    if flags.append.is_some()
+    if flags.growth().is_some()
         && flags.rescale.as_ref().is_some_and(|text| !matches!(forms::rescale(text), Ok(Rescale::Fixed(..)) | Err(_)))
     {
-        return Err(Error::usage("with --append each run would rescale by another range; give --rescale LO:HI"));
+        return Err(Error::usage(
+            "with --append or --update each run would rescale by another range; give --rescale LO:HI",
+        ));
     }
     Ok(Encode {
         dtype,
@@ -341,6 +357,6 @@ fn encode(flags: &Flags) -> Result<Encode> {
         rescale: parsed("--rescale", flags.rescale.as_ref(), forms::rescale)?,
         keep_bits: flags.keepbits,
         is_printed: false,
-        is_growing: flags.append.is_some(),
+        is_growing: flags.growth().is_some(),
     })
 }

@@ -26,6 +26,7 @@ pub(super) fn files(flags: &Flags, out: Option<&Path>) -> Result<Option<FileOutp
         };
     };
     let for_zarr = [
+        ("--update", flags.update.is_some(), "update a Zarr store and convert that, or join all with --concat"),
         ("--append", flags.append.is_some(), "append to a Zarr store and convert that, or join all with --concat"),
         ("--shards", flags.shards.is_some(), "leave it out"),
         ("--zarr-format", flags.zarr_format.is_some(), "leave it out"),

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
 use zarr_convert_kernels::error::{Error, Result};
@@ -15,12 +16,12 @@ use crate::commit::{Safety, Share};
 use crate::dataset::Binding;
 use crate::job::Job;
 use crate::job::inputs::Input;
-use crate::ops::CommandLine;
 use crate::ops::concat::{Concat, Duplicates};
+use crate::ops::{CommandLine, RenameInputs};
 use crate::output::ICECHUNK;
 use crate::output::Layout;
 use crate::source::grib::{GribOptions, Repeats};
-use crate::source::{OpenOptions, Surroundings};
+use crate::source::{AttributeRepair, OpenOptions, Surroundings};
 use crate::store::{Credentials, Opener, StoreAccess, without_secrets};
 use crate::zarr::format::{Format, Pipeline};
 
@@ -156,10 +157,14 @@ pub(super) fn job(flags: &Flags, matches: &ArgMatches, typed: &CommandLine) -> R
     let inputs = with_named(inputs, &shapes)?;
     let files = if flags.inspects() { None } else { output::files(flags, output.as_deref())? };
     // Inputs are joined along the dimension of --append, unless the flags make that dimension themselves.
-    let dimension = match &flags.concat {
-        None if !Effect::MakesDimensions.applies(matches) => flags.append.clone(),
-        dimension => dimension.clone(),
+    let dimensions = match parsed("--concat", flags.concat.as_ref(), forms::names)? {
+        None if !Effect::MakesDimensions.applies(matches) => Vec::from_iter(flags.growth().cloned()),
+        names => names.unwrap_or_default(),
     };
+    let (dimension, others) =
+        dimensions.split_last().map_or((None, &[][..]), |(last, others)| (Some(last.clone()), others));
+    let renames = forms::renames(&flags.in_rename).map_err(|error| error.at("--in-rename"))?;
+    let edits = flags.in_attr.iter().map(|text| AttributeRepair::parse(text, &renames)).collect::<Result<_>>();
     if inputs.len() > 1 && !flags.computes() && !flags.inspects() && dimension.is_none() && flags.mosaic.is_none() {
         return Err(Error::usage(format!(
             "{} inputs need an --expr that combines them, or --concat DIM or --mosaic first to join them; a path with spaces needs quotes",
@@ -196,9 +201,10 @@ pub(super) fn job(flags: &Flags, matches: &ArgMatches, typed: &CommandLine) -> R
             has_declared_crs: flags.crs.is_some(),
             names_axes: false,
             allows_gaps: flags.allow_gaps,
+            repairs: edits.map_err(|error| error.at("--in-attr"))?,
             grib: GribOptions {
                 wanted: operations::wanted_variables(flags, matches, output.is_some()),
-                dimension: dimension.clone(),
+                dimensions: dimensions.clone(),
                 repeats: match flags.duplicates {
                     None => Repeats::Refuse,
                     Some(Duplicates::First) => Repeats::KeepFirst,
@@ -207,10 +213,15 @@ pub(super) fn job(flags: &Flags, matches: &ArgMatches, typed: &CommandLine) -> R
             },
         },
         is_icechunk: flags.format.as_ref().map(|format| format.eq_ignore_ascii_case(ICECHUNK)),
-        append: flags.append.clone(),
+        append: flags.growth().cloned(),
+        updates: flags.update.is_some(),
+        renames: Arc::new(RenameInputs::new(renames)),
         fit: operations::fit(flags)?,
+        pyramid: operations::pyramid(flags)?,
         concat: Concat {
             dimension,
+            others: others.to_vec(),
+            siblings: 1,
             allows_gaps: flags.allow_gaps,
             duplicates: flags.duplicates,
             names_axes: flags.dims.is_none(),

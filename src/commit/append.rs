@@ -1,4 +1,4 @@
-//! An append to a store. Its objects are finished aside and then put in place, where no reader looks for their new
+//! An append to a store, or an update of it. Its objects are finished aside and then put in place, where no reader looks for their new
 //! elements until the shapes change. Each step replaces one whole object.
 
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use super::destination::edit_group;
 use super::staging::TemporaryFolder;
-use super::{Commit, Destination, Leftover, NodeChange, Resize, Transaction};
+use super::{Commit, Destination, Leftover, NodeChange, Resize, StagedTail, Transaction};
 use crate::exec::Monitor;
 use crate::region;
 use crate::store::{Location, Opener};
@@ -32,6 +32,9 @@ pub(crate) struct AppendRecord {
     pub dimension: String,
     /// The store's length along the dimension before the append.
     pub length: u64,
+    /// The range of the positions that an update replaces.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaced: Option<[u64; 2]>,
 }
 
 impl AppendRecord {
@@ -78,12 +81,12 @@ impl Append {
         let out = store.destination().out.clone();
         let is_new_file = |path: &Path| !path.exists() && store.destination().output_format().recognises_file.is_some();
         if out.path().is_some_and(|path| path.is_file() || is_new_file(&path)) {
-            return Err(Error::usage("--append needs a folder or a bucket, and no file").at(&out));
+            return Err(Error::usage("only a folder or a bucket can be added to, and no file").at(&out));
         }
         let Some(top) = Document::read(&out)? else { return Ok(store) };
         if top.is_nczarr() {
             return Err(
-                Error::usage("--append cannot update netCDF-C's own metadata; convert the store first").at(&out)
+                Error::usage("netCDF-C's own metadata cannot be kept in step; convert the store first").at(&out)
             );
         }
         store.find_parent_groups()?;
@@ -109,9 +112,9 @@ impl Append {
     }
 
     /// Writes the append's record. This must come before any change to the store.
-    fn record(&self, command: &str, length: u64) -> Result<()> {
+    fn record(&self, command: &str, length: u64, replaced: Option<[u64; 2]>) -> Result<()> {
         let (command, dimension) = (command.to_owned(), self.options.dimension.clone());
-        let record = AppendRecord { version: RECORD_VERSION, command, dimension, length };
+        let record = AppendRecord { version: RECORD_VERSION, command, dimension, length, replaced };
         self.check_lock()?;
         self.put(&self.destination().work_dir.join(RECORD), &serde_json::to_vec(&record).map_err(std::io::Error::from)?)
     }
@@ -119,10 +122,21 @@ impl Append {
     /// Puts the staged objects in place, then changes the documents, and removes the record.
     fn apply(&self, resize: &Resize) -> Result<()> {
         let destination @ Destination { out, work_dir, .. } = self.destination();
+        // Replaced values are seen at once, so a new marker must be declared before them.
+        for NodeChange { path, attributes, .. } in resize.changes.iter().filter(|_| resize.replaced.is_some()) {
+            if !attributes.is_empty() {
+                self.write_documents(&NodeChange {
+                    path: path.clone(),
+                    attributes: attributes.clone(),
+                    ..NodeChange::default()
+                })?;
+            }
+        }
         resize.changes.iter().try_for_each(|change| self.place_tail(change))?;
         self.sync()?;
         self.check_lock()?;
-        resize.changes.iter().try_for_each(|change| self.write_documents(change))?;
+        let mut edits = resize.changes.iter().filter(|change| change.length.is_some() || !change.attributes.is_empty());
+        edits.try_for_each(|change| self.write_documents(change))?;
         // The innermost group goes first, so that the top group's metadata shows the new dataset last.
         for group in resize.consolidated.iter().rev().map(|path| out.join(path)) {
             edit_group(&group, || refresh_consolidated(&group, None))?;
@@ -134,14 +148,14 @@ impl Append {
     }
 
     fn place_tail(&self, NodeChange { path, tail, .. }: &NodeChange) -> Result<()> {
-        let Some((meta, axis, start)) = tail else { return Ok(()) };
+        let Some(StagedTail { meta, axis, objects: numbers }) = tail else { return Ok(()) };
         let (staged, array) = (self.staging().join(TAILS).join(path), self.destination().out.join(path));
         let objects = meta.object_grid();
         (0..region::volume(&objects)).into_par_iter().try_for_each(|n| {
             let mut coords = region::nth(&objects, n);
-            coords[*axis] += start / meta.object_shape()[*axis];
-            let key = meta.keys.key(&coords);
-            let (from, to) = (staged.join(&key), array.join(&key));
+            let from = staged.join(&meta.keys.key(&coords));
+            coords[*axis] = numbers[coords[*axis] as usize];
+            let to = array.join(&meta.keys.key(&coords));
             // An object that is all fill value is absent, and a stopped append may have left another there.
             if from.path().is_some_and(|path| path.exists()) { self.place(&from, &to) } else { to.remove() }
         })
@@ -202,7 +216,7 @@ impl Transaction for Append {
         self.staging().remove_all()?;
         // A run that was stopped just after it made the store is like a stopped append to an empty one.
         if leftover == Leftover::Output {
-            self.record(command, 0)?;
+            self.record(command, 0, None)?;
         }
         Ok(Leftover::Nothing)
     }
@@ -212,7 +226,7 @@ impl Transaction for Append {
         Ok(())
     }
 
-    /// No old value changes, so an input may lie in the store.
+    /// An append changes no old value, so an input may lie in the store. An update checks what it reads.
     fn check_input_survives(&self, _input: &Location) -> Result<()> {
         Ok(())
     }
@@ -260,8 +274,8 @@ impl Transaction for Append {
         let (is_stopped, has_changes) = (resize.rollback.is_some(), !resize.changes.is_empty());
         // A stopped append's record stays until its work is undone or complete.
         resize.rollback.iter().flatten().try_for_each(|change| self.write_documents(change))?;
-        if resize.grows() || (has_changes && !is_stopped) {
-            self.record(&commit.identity.command, resize.length)?;
+        if resize.writes_objects() || (has_changes && !is_stopped) {
+            self.record(&commit.identity.command, resize.length, resize.replaced)?;
         }
         if is_stopped || has_changes { self.apply(resize) } else { Ok(()) }
     }

@@ -8,7 +8,7 @@ use zarr_convert_kernels::error::{Error, Result};
 
 use crate::conventions::ome;
 use crate::dataset::Dataset;
-use crate::output::{self, FormatOptions, Layout, Offsets, OutputFormat, Registration};
+use crate::output::{self, FormatOptions, Layout, OutputFormat, Registration, WholeShapes};
 use crate::store::{Depth, Location, is_temporary, join, split};
 use crate::zarr::format::{Attributes, Format};
 use crate::zarr::{Document, Group, ParentGroup, consolidate, refresh_consolidated};
@@ -83,8 +83,8 @@ impl Destination {
     }
 
     /// The format, set up to write `dataset` here.
-    pub fn format_for(&self, dataset: &Dataset, layout: &Layout, offsets: Offsets) -> Result<Arc<dyn OutputFormat>> {
-        (self.output_format().create)(dataset, FormatOptions { layout, parent_format: self.format(), offsets })
+    pub fn format_for(&self, dataset: &Dataset, layout: &Layout, shapes: WholeShapes) -> Result<Arc<dyn OutputFormat>> {
+        (self.output_format().create)(dataset, FormatOptions { layout, parent_format: self.format(), shapes })
     }
 
     /// The Zarr version of the group that the output joins.

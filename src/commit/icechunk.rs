@@ -41,7 +41,7 @@ pub(super) struct IcechunkCommit {
 
 type Nodes = BTreeMap<String, (Vec<u8>, Option<ArrayChunks>)>;
 
-fn array_chunks(meta: &ArrayMeta, kept: Option<(usize, u32)>) -> Result<ArrayChunks> {
+fn array_chunks(meta: &ArrayMeta, replaced: Option<(usize, Vec<u32>)>) -> Result<ArrayChunks> {
     let count = |range: &std::ops::Range<u64>| {
         u32::try_from(range.end).map_err(|_| Error::data("Icechunk holds under 2^32 chunks along an axis"))
     };
@@ -49,7 +49,7 @@ fn array_chunks(meta: &ArrayMeta, kept: Option<(usize, u32)>) -> Result<ArrayChu
     Ok(ArrayChunks {
         shape: meta.shape.iter().copied().zip(counts).collect(),
         dimensions: meta.dimensions.clone(),
-        kept,
+        replaced,
         staged: Vec::new(),
     })
 }
@@ -153,7 +153,10 @@ impl IcechunkCommit {
             });
             match (chunk, entry.stamp) {
                 (Some((array, coords)), Some(stamp)) => {
-                    let coords = coords.iter().map(|&place| place as u32).collect();
+                    let mut coords = Vec::from_iter(coords.iter().map(|&place| place as u32));
+                    if let Some((axis, numbers)) = &array.replaced {
+                        coords[*axis] = numbers[coords[*axis] as usize];
+                    }
                     array.staged.push((coords, data.join(entry.key), stamp.size));
                 }
                 _ => self.warnings.push(format!("the file {} is no array, and is left out", entry.key)),
@@ -188,17 +191,18 @@ impl IcechunkCommit {
         self.add_chunks(data, &metas, &mut nodes).map(|()| nodes)
     }
 
-    /// The nodes that an append changes. Their last objects are in `data`.
+    /// The nodes that an append changes. Their new objects are in `data`.
     fn grown(&mut self, data: &Location, resize: &Resize) -> Result<Nodes> {
         let (mut nodes, mut metas) = (Nodes::new(), BTreeMap::new());
         for change @ NodeChange { path, tail, .. } in &resize.changes {
             let node = self.destination.out.join(path);
             let mut document = Document::read(&node)?.ok_or_else(|| Error::data("it has gone").at(&node))?;
             change.apply_to(&mut document);
-            let kept = tail.as_ref().map(|(meta, axis, start)| (*axis, (start / meta.object_shape()[*axis]) as u32));
-            let array = kept.map(|kept| array_chunks(&ArrayMeta::from_v3(&document.main)?, Some(kept))).transpose()?;
+            let replaced = tail.as_ref().map(|tail| (tail.axis, tail.objects.iter().map(|&own| own as u32).collect()));
+            let array =
+                replaced.map(|own| array_chunks(&ArrayMeta::from_v3(&document.main)?, Some(own))).transpose()?;
             nodes.insert(node.key, (json::to_bytes(&document.main), array));
-            metas.extend(tail.as_ref().map(|(meta, ..)| (path.clone(), (**meta).clone())));
+            metas.extend(tail.as_ref().map(|tail| (path.clone(), (*tail.meta).clone())));
         }
         self.add_chunks(data, &metas, &mut nodes).map(|()| nodes)
     }
@@ -315,7 +319,10 @@ impl Transaction for IcechunkCommit {
     fn publish(&mut self, commit: &Commit) -> Result<()> {
         let path = self.destination.out.key.clone();
         let (nodes, verb) = match commit.resize {
-            Some(resize) => (self.grown(&self.data(&commit.identity.digest), resize)?, "Append to"),
+            Some(resize) => (
+                self.grown(&self.data(&commit.identity.digest), resize)?,
+                if resize.replaced.is_some() { "Update" } else { "Append to" },
+            ),
             None => (self.whole(&(commit.finish)()?)?, "Write"),
         };
         self.check_held()?;

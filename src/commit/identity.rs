@@ -21,7 +21,7 @@ pub(crate) struct Identity {
     pub digest: String,
     /// When planning began, in nanoseconds since 1970.
     pub started: i64,
-    /// The arrays that are read.
+    /// The arrays, stores and files that are read.
     pub inputs: Vec<Location>,
     /// The inputs that are Zarr, whose chunks can change with no trace in the digest.
     folders: Vec<Location>,
@@ -73,7 +73,8 @@ impl Identity {
         let is_listed = |store: &String| inputs.get(store).is_some_and(|(.., listing)| listing.is_some());
         let shows_every_change =
             folders.keys().all(is_listed) && files.values().all(|file| file.location.path().is_some());
-        let inputs = inputs.into_values().map(|(location, ..)| location.clone()).collect();
+        // Joined inputs have a location of their own making, so what is read is listed in its place.
+        let inputs = folders.values().chain(files.values().map(|file| &file.location)).cloned().collect();
         Self {
             command: command.to_owned(),
             digest: format!("{:032x}", hash.digest128()),

@@ -28,7 +28,7 @@ pub(crate) use files::{Batch, FileSet};
 pub(crate) use identity::Identity;
 pub(crate) use parents::ParentLocks;
 pub(crate) use phases::PhaseRecords;
-pub(crate) use resize::{NodeChange, Resize};
+pub(crate) use resize::{NodeChange, Resize, StagedTail};
 pub(crate) use scans::{ScanRecord, scan_location};
 pub(crate) use write::{Safety, Share, Writer, run_unrecorded, sightings};
 use zarr_convert_kernels::error::{Error, Result};

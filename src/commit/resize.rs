@@ -11,6 +11,8 @@ pub(crate) struct Resize {
     pub store: Location,
     /// Committed length along the append axis.
     pub length: u64,
+    /// From the first position that gets new values to after the last, if any does.
+    pub replaced: Option<[u64; 2]>,
     /// The changes to nodes. The coordinate's change comes last, because its shape says that all else is in place.
     pub changes: Vec<NodeChange>,
     /// Set if an append was stopped: the changes that shrink the arrays that grew alone back to their old length.
@@ -20,7 +22,7 @@ pub(crate) struct Resize {
 }
 
 impl Resize {
-    pub fn grows(&self) -> bool {
+    pub fn writes_objects(&self) -> bool {
         self.changes.iter().any(|change| change.tail.is_some())
     }
 
@@ -31,14 +33,21 @@ impl Resize {
     }
 }
 
+/// The objects of an array that are written, staged as an array of their own.
+pub(crate) struct StagedTail {
+    pub meta: Arc<ArrayMeta>,
+    pub axis: usize,
+    /// For each staged object along the axis, its number in the store.
+    pub objects: Vec<u64>,
+}
+
 /// The change that an append makes to one node of the store.
 #[derive(Default)]
 pub(crate) struct NodeChange {
     pub path: String,
     /// An axis of an array, and its new length.
     pub length: Option<(usize, u64)>,
-    /// An array's last objects as they are staged, the axis, and the position along it at which they begin.
-    pub tail: Option<(Arc<ArrayMeta>, usize, u64)>,
+    pub tail: Option<StagedTail>,
     /// The attributes to set, and with `None` to remove.
     pub attributes: Vec<(String, Option<serde_json::Value>)>,
 }

@@ -1,6 +1,7 @@
 //! What attributes mean in CF, xarray, GDAL, GeoZarr and OME. Only this module reads or writes the attributes behind a
 //! variable's types: [`decode_tree`] reads them on the way in, and [`encode`] writes them on the way out.
 
+mod attribute_edit;
 pub(crate) mod bands;
 pub(crate) mod cf;
 pub(crate) mod classes;
@@ -34,6 +35,7 @@ pub(crate) mod roles;
 pub(crate) mod space;
 pub(crate) mod structure;
 
+pub(crate) use self::attribute_edit::AttributeEdit;
 pub(crate) use self::computed::{describe_result, zero_points};
 pub(crate) use self::decode::{StoredArray, decode_array, decode_tree, imply_default_fills};
 pub(crate) use self::encode::{edit, encode, encode_variable};

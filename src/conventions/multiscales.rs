@@ -48,6 +48,11 @@ pub(crate) fn levels(attributes: &Attributes) -> Vec<Level<'_>> {
         .collect()
 }
 
+/// The method that the group records for its lower levels.
+pub(crate) fn method(attributes: &Attributes) -> Option<String> {
+    Some(attributes.get("multiscales")?.get("resampling_method")?.as_str()?.to_lowercase())
+}
+
 fn layout_mut(attributes: &mut Attributes) -> Option<&mut Vec<Value>> {
     attributes.get_mut("multiscales")?.get_mut("layout")?.as_array_mut()
 }

@@ -187,6 +187,11 @@ pub(crate) fn level_paths(group: &Group) -> Result<Vec<String>> {
     }
 }
 
+/// The method that an image records for its lower levels.
+pub(crate) fn downsampling_method(attributes: &Attributes) -> Option<String> {
+    Some(items(section(attributes).get("multiscales")).first()?.get("type")?.as_str()?.to_lowercase())
+}
+
 /// Whether an image's metadata can follow an expression, and with `is_selected` a selection too.
 pub(crate) fn can_follow(attributes: &Attributes, is_selected: bool) -> bool {
     let [multiscale] = items(section(attributes).get("multiscales")) else { return false };

@@ -64,6 +64,11 @@ impl Dimension {
         self.pyramid.level_zero.is_some()
     }
 
+    /// How many positions of [`Self::counted`] one position stands for.
+    pub fn block_len(&self) -> u64 {
+        self.pyramid.level_zero.as_ref().map_or(1, |level_zero| level_zero.factor.round().max(1.0) as u64)
+    }
+
     /// The dimension that selections are written for: the same one in level 0.
     pub fn counted(&self) -> &Self {
         self.pyramid.level_zero.as_ref().map_or(self, |level_zero| &level_zero.dimension)

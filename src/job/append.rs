@@ -1,4 +1,4 @@
-//! `--append` to a store that exists: compares the result with the store, and turns it into a resize and a region to
+//! `--append` or `--update` on a store that exists: compares the result with the store, and turns it into a resize and a region to
 //! write.
 
 mod layout;
@@ -12,13 +12,16 @@ use zarr_convert_kernels::error::{Error, Result};
 use super::contents::Contents;
 use super::{Job, OpenJob};
 use crate::check::check_growth;
-use crate::commit::{AppendRecord, Destination, NodeChange, Resize};
+use crate::commit::{AppendRecord, Destination, NodeChange, Resize, StagedTail};
 use crate::conventions::cf;
-use crate::dataset::{ARRAY, Dataset, VariablePath};
+use crate::dataset::{ARRAY, Dataset, Variable, VariablePath};
 use crate::exec::Effort;
-use crate::ops::append::{self, Addition, Tail};
+use crate::expr::Source;
+use crate::ops::StoredPyramid;
+use crate::ops::append::{self, Addition, Rules, Tail};
 use crate::ops::concat::Axes;
-use crate::output::Offsets;
+use crate::output::WholeShapes;
+use crate::region::Coords;
 use crate::report::Report;
 use crate::source::{self, OpenOptions};
 use crate::zarr::format::Attributes;
@@ -31,30 +34,42 @@ pub(super) fn contents(open: &mut OpenJob, destination: &Destination) -> Result<
     // The report counts what is read to write the region, and not what was compared.
     open.effort = Effort::default();
     let mut changes = pair.attribute_changes(open)?;
-    let AppendPair { store, axes, length, stopped, addition: Addition { fresh, fresh_len, .. }, .. } = pair;
-    let (mut dataset, mut offsets) =
-        (Dataset { variables: Default::default(), files: Vec::new(), ..store.clone() }, Offsets::new());
-    let tails = match fresh_len {
-        0 => Vec::new(),
-        _ => append::tails(&mut open.context, &store, &fresh, fresh_len, &axes)?,
-    };
-    for Tail { path, variable, axis, start } in tails {
+    let AppendPair { store, axes, length, stopped, addition, .. } = pair;
+    let (mut dataset, mut shapes) =
+        (Dataset { variables: Default::default(), files: Vec::new(), ..store.clone() }, WholeShapes::new());
+    for (path, Tail { variable, axis, positions, len }) in
+        append::tails(&mut open.context, (&store, length), &addition, &axes)?
+    {
         if let Some(change) = changes.iter_mut().find(|change| change.path == *path) {
-            change.tail = Some((variable.encoding.clone(), axis, start));
-            change.length = Some((axis, length + fresh_len));
+            let objects = positions.blocks(variable.dims[axis].object).iter().collect();
+            change.tail = Some(StagedTail { meta: variable.encoding.clone(), axis, objects });
+            change.length = (addition.fresh_len > 0).then_some((axis, len));
         }
-        let offset = (0..variable.dims.len()).map(|own| if own == axis { start } else { 0 });
-        offsets.insert(path.to_string(), offset.collect());
+        let mut shape = Coords::from(variable.shape());
+        shape[axis] = len;
+        shapes.insert(path.to_string(), shape);
         dataset.variables.insert(path, variable);
     }
     let label_path = axes.label_path(&store);
     changes.retain(|change| change.tail.is_some() || !change.attributes.is_empty());
-    changes.sort_by_key(|change| Some(&*change.path) == label_path.as_deref());
+    // A level that is shorter along the dimension does not count towards the store's length, so it must not be left behind.
+    let is_shorter = |path: &str| store.member(path).is_some_and(|own| block_len(own, &axes) > 1);
+    changes.sort_by_key(|change| (!is_shorter(&change.path), Some(&*change.path) == label_path.as_deref()));
+    let replaced =
+        addition.replaced.iter().next().zip(addition.replaced.0.last()).map(|(first, last)| [first, last.end]);
+    if let Some([start, end]) = stopped.as_ref().and_then(|stopped| stopped.replaced)
+        && !addition.replaced.0.iter().any(|own| own.start <= start && end <= own.end)
+        && stopped.as_ref().is_some_and(|stopped| !stopped.has_this_command)
+    {
+        let why =
+            format!("an update of {} was stopped, and its positions {start}:{end} may be partly old", store.location);
+        open.context.warn(format!("{why}; run that one again"));
+    }
     let groups = store.groups.iter().filter(|(_, group)| group.is_consolidated && !store.is_array());
     let (consolidated, rollback) =
         (groups.map(|(path, _)| path.clone()).collect(), stopped.map(|stopped| stopped.rollback));
-    let resize = Resize { store: store.location, length, changes, rollback, consolidated };
-    Ok(Contents { offsets, resize: Some(resize), ..Contents::plain(dataset) })
+    let resize = Resize { store: store.location, length, replaced, changes, rollback, consolidated };
+    Ok(Contents { shapes, resize: Some(resize), ..Contents::plain(dataset) })
 }
 
 /// What a dry run shows: the new values alone, with none compared to the store's.
@@ -66,7 +81,7 @@ pub(super) fn dry_contents(open: &mut OpenJob, destination: &Destination) -> Res
 pub(super) fn finish_report(report: &mut Report, resize: &Resize) {
     report.warnings.sort();
     report.warnings.dedup();
-    if !resize.grows() {
+    if !resize.writes_objects() {
         report.memory.planned = 0;
     }
 }
@@ -90,6 +105,31 @@ struct Stopped {
     landed: Option<u64>,
     /// The changes that shrink the arrays that grew alone back to their old length.
     rollback: Vec<NodeChange>,
+    /// The range of the positions that it was to replace, if it was an update.
+    replaced: Option<[u64; 2]>,
+    has_this_command: bool,
+}
+
+/// How many positions of the store one of this variable's stands for.
+fn block_len(variable: &Variable, axes: &Axes) -> u64 {
+    axes.axis_in(variable).map_or(1, |axis| variable.dims[axis].block_len())
+}
+
+fn rules(job: &Job) -> Rules<'_> {
+    Rules { concat: &job.concat, fit: job.fit, pyramid: job.pyramid, updates: job.updates }
+}
+
+/// Refuses an update that reads the store. After a kill it would take its own results for its input.
+fn check_independent(open: &OpenJob, result: &Dataset, destination: &Destination) -> Result<()> {
+    let sources = result.members().flat_map(|(_, variable)| open.context.graph.sources_of(&variable.node));
+    let inputs = sources
+        .filter_map(|source| if let Source::Input(own) = source { Some(&open.context.sources[own]) } else { None });
+    let Some(input) = inputs.flat_map(|source| source.stores()).find(|own| own.is_within(&destination.out)) else {
+        return Ok(());
+    };
+    let why =
+        format!("--update would replace values of {input}, which it reads, so a stopped run could not be repeated");
+    Err(Error::usage(format!("{why}; write the new values to a store of their own, and update from that")))
 }
 
 /// The least length of the arrays along the dimension, and what a stopped append has left.
@@ -102,12 +142,13 @@ fn committed_state(
     let lengths = || {
         store
             .members()
-            .filter_map(|(path, variable)| axes.axis_in(variable).map(|axis| (path, axis, variable.dims[axis].len)))
+            .filter_map(|(path, variable)| axes.axis_in(variable).map(|axis| (path, axis, &variable.dims[axis])))
     };
-    let least = lengths().map(|(.., len)| len).min().unwrap_or(0);
-    let rollback = Vec::from_iter(lengths().filter(|(.., len)| *len > least).map(|(path, axis, _)| NodeChange {
+    let least = lengths().filter(|(.., dim)| dim.block_len() == 1).map(|(.., dim)| dim.len).min().unwrap_or(0);
+    let longer = lengths().filter(|(.., dim)| dim.len > least.div_ceil(dim.block_len()));
+    let rollback = Vec::from_iter(longer.map(|(path, axis, dim)| NodeChange {
         path: path.to_string(),
-        length: Some((axis, least)),
+        length: Some((axis, least.div_ceil(dim.block_len()))),
         ..NodeChange::default()
     }));
     match record {
@@ -116,8 +157,9 @@ fn committed_state(
                 .at(&store.location))
         }
         Some(record) => {
-            let landed = Some(record.length).filter(|&length| length < least && record.command == job.command);
-            Ok((least, Some(Stopped { landed, rollback })))
+            let has_this_command = record.command == job.command;
+            let landed = Some(record.length).filter(|&length| length < least && has_this_command);
+            Ok((least, Some(Stopped { landed, rollback, replaced: record.replaced, has_this_command })))
         }
         None if rollback.is_empty() => Ok((least, None)),
         None => Err(Error::data("its arrays differ in length along that dimension").at(&store.location)),
@@ -136,15 +178,20 @@ impl AppendPair {
             return Err(error.clone());
         }
         if store.is_array() && !destination.parents.is_empty() {
-            return Err(Error::usage("--append: the arrays of a group grow together, so give the group as OUT")
-                .at(&store.location));
+            return Err(
+                Error::usage("the arrays of a group grow together, so give the group as OUT").at(&store.location)
+            );
         }
         check_growth(&destination.parents)?;
         open.context.is_appending = true;
+        open.context.growth.pyramid = StoredPyramid::of(&store, job.pyramid)?;
         let result = open.apply(open.inputs.clone())?;
+        if job.updates && !destination.is_versioned {
+            check_independent(open, &result, destination)?;
+        }
         if result.is_array() != store.is_array() {
             return Err(Error::usage(format!(
-                "--append: of the result and {}, one is an array and the other a group",
+                "of the result and {}, one is an array and the other a group",
                 store.location
             )));
         }
@@ -165,8 +212,7 @@ impl AppendPair {
         if let Some(times) = open.context.growth.plane_times_along(&axes) {
             times.check(&store, landed.unwrap_or(length))?;
         }
-        let addition =
-            append::addition(&mut open.context, &store, result.clone(), &axes, &job.concat, job.fit, landed)?;
+        let addition = append::addition(&mut open.context, &store, result.clone(), &axes, rules(job), landed)?;
         Ok(Self { store, result, axes, length, stopped, declared, addition })
     }
 
@@ -189,9 +235,13 @@ impl AppendPair {
                 .each_ref()
                 .map(|side| &side.variables[&VariablePath::stored_at(&array.path)].subject);
             let count = array.differing.map_or("the shapes".to_owned(), |count| format!("{count} values"));
-            format!(
-                "{new} and {old} differ in {count} where the store has values already; old values never change{advice}"
-            )
+            let is_along = self.axes.axis_in(&self.store.variables[&VariablePath::stored_at(&array.path)]).is_some();
+            let rule = if is_along {
+                "--append never changes those, and --update replaces them"
+            } else {
+                "it does not run along the dimension"
+            };
+            format!("{new} and {old} differ in {count} where the store has values already; {rule}{advice}")
         }))
     }
 
@@ -201,7 +251,7 @@ impl AppendPair {
         // The stopped append's input has other values by now, and without labels they count as new values.
         if difference.is_some() && self.stopped.as_mut().and_then(|stopped| stopped.landed.take()).is_some() {
             let (context, result) = (&mut open.context, self.result.clone());
-            self.addition = append::addition(context, &self.store, result, &self.axes, &job.concat, job.fit, None)?;
+            self.addition = append::addition(context, &self.store, result, &self.axes, rules(job), None)?;
             difference = self.difference(open)?;
         }
         if let Some(why) = difference {
@@ -220,7 +270,8 @@ impl AppendPair {
     /// What changes in the attributes of each node, by its path.
     fn attribute_changes(&self, open: &mut OpenJob) -> Result<Vec<NodeChange>> {
         let (mut edited, store) = (self.store.clone(), &self.store);
-        for (path, variable) in edited.variables.iter_mut().filter(|_| self.addition.fresh_len > 0) {
+        let has_values = self.addition.fresh_len + self.addition.replaced.len() > 0;
+        for (path, variable) in edited.variables.iter_mut().filter(|_| has_values) {
             if let Some(new) = self.result.variables.get(path) {
                 let is_time = store.time_units(path).is_some();
                 let variable = Arc::make_mut(variable);
@@ -230,7 +281,7 @@ impl AppendPair {
                 conventions::edit(variable, |old| *old = append::shared_attributes(old, &new.attributes, is_time));
             }
         }
-        for (path, group) in edited.groups.iter_mut().filter(|_| self.addition.fresh_len > 0) {
+        for (path, group) in edited.groups.iter_mut().filter(|_| has_values) {
             if let Some(new) = self.result.groups.get(path) {
                 Arc::make_mut(group).attributes = append::shared_attributes(&group.attributes, &new.attributes, false);
             }

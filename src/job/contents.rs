@@ -3,15 +3,15 @@
 use crate::commit::Resize;
 use crate::dataset::Dataset;
 use crate::ops::Scan;
-use crate::output::{Layout, Offsets};
+use crate::output::{Layout, WholeShapes};
 use crate::plan::Extras;
 use crate::report::SampleChannel;
 
 pub(super) struct Contents {
     pub dataset: Dataset,
     pub layout: Layout,
-    /// If the job appends: where the variables begin in the output's arrays, and how those grow.
-    pub offsets: Offsets,
+    /// If the job appends: the shapes of the arrays that the variables are parts of, and how those change.
+    pub shapes: WholeShapes,
     pub resize: Option<Resize>,
     pub extras: Extras,
     /// The channels of the preview, if it shows an image in colour.
@@ -23,7 +23,7 @@ pub(super) struct Contents {
 impl Contents {
     /// A dataset in its own layout, with nothing beside it.
     pub fn plain(dataset: Dataset) -> Self {
-        let (layout, offsets, extras, channels, range_scans) = Default::default();
-        Self { dataset, layout, offsets, resize: None, extras, channels, range_scans }
+        let (layout, shapes, extras, channels, range_scans) = Default::default();
+        Self { dataset, layout, shapes, resize: None, extras, channels, range_scans }
     }
 }

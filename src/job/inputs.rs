@@ -12,9 +12,9 @@ use crate::dataset::{Binding, Dataset};
 use crate::exec::{Monitor, PhaseShare, share_of};
 use crate::ops::concat::{Concat, Open, VARIABLE_FIELD};
 use crate::ops::regrid::Regrid;
-use crate::ops::{Context, Operation};
+use crate::ops::{Context, Operation, RenameInputs};
 use crate::source::pattern::{FieldValue, Match, Pattern};
-use crate::source::{self, Headers, OpenOptions, Surroundings, grib, stac};
+use crate::source::{self, AttributeRepair, Headers, OpenOptions, Surroundings, grib, stac};
 use crate::store::{Location, Opener, without_secrets};
 
 /// Fewer files than this are opened by every part.
@@ -32,10 +32,13 @@ pub(crate) struct Opening<'a> {
     pub opener: &'a Opener,
     pub options: OpenOptions,
     pub concat: &'a Concat,
+    pub renames: &'a Arc<RenameInputs>,
     pub regrid: Option<&'a Regrid>,
     pub operations: &'a Arc<[Box<dyn Operation>]>,
     /// The output, if it is a store. No pattern matches it, and no link of an input may lead into it.
     pub out: Option<&'a Location>,
+    /// True if the output grows, so that it cannot be among the inputs that are joined.
+    pub appends: bool,
     /// The output, if it is one file. No pattern matches that either.
     pub out_file: Option<Location>,
     /// Where the parts of a job in phases keep the index of many files.
@@ -63,6 +66,13 @@ impl Batch {
 impl Opening<'_> {
     /// Opens the inputs. Also returns whether so many files are joined that indexing them is a phase.
     pub fn open(&self, context: &mut Context, inputs: &[Input]) -> Result<(Vec<Dataset>, bool)> {
+        let opened = self.open_batches(context, inputs)?;
+        context.warnings.extend(self.options.repairs.iter().filter_map(AttributeRepair::warning));
+        context.warnings.extend(self.renames.warnings());
+        Ok(opened)
+    }
+
+    fn open_batches(&self, context: &mut Context, inputs: &[Input]) -> Result<(Vec<Dataset>, bool)> {
         let (mut datasets, batches) = (Vec::new(), self.batches(inputs)?);
         if let Some(flags) = self.regrid
             && let Some(datasets) = self.open_regridded(context, flags, &batches)?
@@ -86,7 +96,8 @@ impl Opening<'_> {
                     self.replaced(),
                     &self.options,
                     None,
-                )?,
+                )
+                .and_then(|input| self.renames.apply(input))?,
             };
             context.warnings.extend(dataset.warnings.iter().cloned());
             datasets.push(Dataset { binding, ..dataset });
@@ -171,7 +182,8 @@ impl Opening<'_> {
 
     /// Makes one input of GRIB files that are joined along a dimension of their own, so that each field finds its place.
     fn with_grib_as_one(&self, batch: Batch) -> Batch {
-        let is_own = self.concat.dimension.as_deref().is_some_and(|name| grib::JOINED_DIMENSIONS.contains(&name));
+        let is_own =
+            self.concat.dimension.is_some() && self.concat.names().all(|name| grib::JOINED_DIMENSIONS.contains(&name));
         if !is_own
             || !batch.is_joined
             || !batch.fields.is_empty()
@@ -227,8 +239,9 @@ impl Opening<'_> {
     ) -> Result<Dataset> {
         let matches = self.wanted_matches(fields, matches)?;
         let (open, total) = (self.opener_of(&matches, headers, true), matches.len());
-        self.concat
-            .join(context, fields, matches, open, |done| progress(done).and_then(|()| self.monitor.opened(done, total)))
+        self.concat.join(context, fields, matches, open, &|done| {
+            progress(done).and_then(|()| self.monitor.opened(done, total))
+        })
     }
 
     /// What opens one of `matches` on its own, and applies the operations that come before a join.
@@ -249,8 +262,9 @@ impl Opening<'_> {
                 names_axes: self.concat.names_axes,
                 ..self.options.clone()
             },
-            self.out.cloned().filter(|_| is_joined),
+            self.out.cloned().filter(|_| is_joined && self.appends),
         );
+        let renames = self.renames.clone();
         Arc::new(move |path| {
             let mut context = Context::default();
             let paths = (path, known.get(path).map_or(&[][..], |found| &found.companions));
@@ -263,15 +277,15 @@ impl Opening<'_> {
                 headers.as_ref(),
             )?;
             if let Some(out) = out.as_ref().filter(|out| dataset.location.is_within(out)) {
-                let why = "is among the inputs that are joined; to add to a store, use --append";
+                let why = "is among the inputs that are added to it; leave it out of those";
                 return Err(Error::usage(format!("the output {out} {why}")));
             }
             if let Some(asset) = known.get(path).and_then(|found| found.asset.as_ref()) {
                 dataset = asset.describe(dataset)?;
             }
-            let dataset = operations
-                .iter()
-                .try_fold(dataset, |dataset, operation| operation.before_joining(&mut context, dataset))?;
+            let dataset = operations.iter().try_fold(renames.apply(dataset)?, |dataset, operation| {
+                operation.before_joining(&mut context, dataset)
+            })?;
             Ok((context, dataset))
         })
     }

@@ -22,10 +22,10 @@ use self::inputs::Input;
 pub(crate) use self::open::OpenJob;
 use crate::commit::{Safety, Share};
 use crate::exec::{Effort, Monitor};
-use crate::ops::Operation;
 use crate::ops::append::Fit;
 use crate::ops::concat::Concat;
 use crate::ops::regrid::Regrid;
+use crate::ops::{Operation, Pyramid, RenameInputs};
 use crate::output::{FileFlags, FileRegistration, Layout, NamePattern};
 use crate::report::{Bytes, Report, Seconds};
 use crate::source::OpenOptions;
@@ -44,8 +44,13 @@ pub struct Job {
     pub(crate) regrid: Option<Regrid>,
     /// Whether `--format` asks for Icechunk, if it is given.
     pub(crate) is_icechunk: Option<bool>,
-    /// The dimension or coordinate of `--append`.
+    /// The dimension or coordinate of `--append` or `--update`.
     pub(crate) append: Option<String>,
+    /// True under `--update`.
+    pub(crate) updates: bool,
+    pub(crate) renames: Arc<RenameInputs>,
+    /// What the flags say of lower levels, which a store that grows has too.
+    pub(crate) pyramid: Pyramid,
     /// How appended values are cast.
     pub(crate) fit: Fit,
     /// The operations, in the order in which they apply.

@@ -61,6 +61,8 @@ pub(super) fn opening<'a>(job: &'a Job, destination: Option<&'a Destination>, mo
         opener: &job.opener,
         options: OpenOptions { surroundings, ..job.opening.clone() },
         concat: &job.concat,
+        renames: &job.renames,
+        appends: job.append.is_some(),
         regrid: job.regrid.as_ref(),
         operations: &job.operations,
         out: destination.map(|destination| &destination.out),
@@ -255,14 +257,14 @@ impl<'a> OpenJob<'a> {
     }
 
     pub(super) fn plan_contents(&self, contents: Contents, transaction: Option<&dyn Transaction>) -> Result<Planned> {
-        let Contents { dataset, layout, offsets, resize, extras, channels, range_scans } = contents;
+        let Contents { dataset, layout, shapes, resize, extras, channels, range_scans } = contents;
         let (job, destination) = (self.job, transaction.map(Transaction::destination));
         // Every job's objects go to the same store, so the digest, which needs the plan, is not asked for.
         let data = transaction.map(|transaction| transaction.data(""));
         let work_dir = destination.and_then(|destination| destination.work_dir.path());
         let usual = self.settings()?;
         let settings = Settings {
-            format: destination.map(|destination| destination.format_for(&dataset, &layout, offsets)).transpose()?,
+            format: destination.map(|destination| destination.format_for(&dataset, &layout, shapes)).transpose()?,
             store: data.as_ref().map(|data| &*data.store),
             temp_dir: job.temp_dir.clone().or(work_dir).unwrap_or(usual.temp_dir),
             ..usual

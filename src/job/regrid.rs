@@ -39,8 +39,8 @@ impl Opening<'_> {
         let inputs = Arc::new(Inputs::new(open.clone()));
         let paths = Vec::from_iter(matches.iter().map(|found| found.path.as_path()));
         let surveyed = if flags.needs_survey() { &paths[..] } else { &paths[..usize::from(flags.like.is_none())] };
-        let dimension = self.concat.dimension.as_deref().filter(|_| flags.merge.is_some());
-        let survey = Survey::of(&inputs, surveyed, (self.operations, dimension), |done| {
+        let dimensions = Vec::from_iter(self.concat.names().filter(|_| flags.merge.is_some()));
+        let survey = Survey::of(&inputs, surveyed, (self.operations, &dimensions), |done| {
             self.monitor.opened(done, surveyed.len())
         });
         if flags.is_optional && !survey.as_ref().is_ok_and(Survey::has_work) {
@@ -95,7 +95,8 @@ impl Opening<'_> {
         if flags.merge.is_none() {
             return Ok(batch.matches.iter().map(|found| (found.clone(), vec![found.path.clone()])).collect());
         }
-        let dimension = self.concat.dimension.as_ref().filter(|name| batch.is_joined && !batch.fields.contains(name));
+        let dimension =
+            self.concat.names().find(|name| batch.is_joined && batch.fields.iter().all(|field| field != name));
         let mut mosaics = IndexMap::<(&[FieldValue], Option<u128>), Mosaic>::new();
         for (found, label) in batch.matches.iter().zip(labels) {
             if let (Some(name), None) = (dimension, label) {
@@ -132,7 +133,7 @@ impl Opening<'_> {
         }
         let regridder = regridder.clone();
         let open: Open = Arc::new(move |path| regridder.open(&members[path].0, members[path].1.as_deref()));
-        self.concat.join(context, fields, matches, open, |done| self.monitor.opened(done, total))
+        self.concat.join(context, fields, matches, open, &|done| self.monitor.opened(done, total))
     }
 }
 

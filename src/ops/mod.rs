@@ -20,12 +20,12 @@ use std::sync::Arc;
 
 pub(crate) use align::{Meeting, Mismatch, Placement, align};
 pub(crate) use compute::image_or_arrays::ImageOrArrays;
-pub(crate) use compute::{Compute, Each};
+pub(crate) use compute::{Compute, Each, PrintVariables};
 pub(crate) use coordinates::compare::{Coordinate, agree};
 pub(crate) use coordinates::labels::CoordinateLabels;
 pub(crate) use coordinates::names::is_band;
 pub(crate) use dimensions::name::NameDimensions;
-pub(crate) use dimensions::rename::Rename;
+pub(crate) use dimensions::rename::{Rename, RenameInputs};
 pub(crate) use dimensions::transpose::Transpose;
 pub(crate) use encode::decode::{is_marked, physical_values, without_default_fill};
 pub(crate) use encode::{ApplyLostMasks, Encode, Pack, Rescale};
@@ -35,7 +35,9 @@ pub(crate) use metadata::in_nodata::InNodata;
 pub(crate) use metadata::self_contained::{drop_dangling_names, make_self_contained};
 pub(crate) use metadata::set_attributes::{History, SetAttribute};
 pub(crate) use metadata::transforms::{CorrectTransforms, check_transforms};
-pub(crate) use pyramid::{DescribeImage, DropLevels, LabelledImage, Levels, Overviews, Pyramid, display_windows};
+pub(crate) use pyramid::{
+    DescribeImage, DropLevels, LabelledImage, Levels, Overviews, Pyramid, StoredPyramid, display_windows,
+};
 pub(crate) use scan::{Answers, Outcome, Scan, answers};
 pub(crate) use selection::by_label::ByLabel;
 pub(crate) use selection::by_position::check_dimensions;

@@ -13,8 +13,8 @@ pub(crate) struct ArrayLayout {
     /// The grids of chunks and objects, which are regular. The chunks of one object arrive in C order and objects in
     /// any order, so a format that must be written from start to end has one object.
     pub grid: ChunkLayout,
-    /// Where the grid begins in the stored array. It is zero unless a region of an existing array is written.
-    pub offset: Coords,
+    /// The shape of the stored array. It is the grid's unless a region of an existing array is written.
+    pub whole: Coords,
     /// The name of the element type in reports.
     pub type_name: String,
     /// False if readers may make anything of an absent chunk.

@@ -73,15 +73,15 @@ pub(crate) fn registration(out: &Location) -> &'static Registration {
     }
 }
 
-/// Where each variable begins in the existing array that it is a region of, by path. An object begins there too.
-pub(crate) type Offsets = HashMap<String, Coords>;
+/// The shape of the existing array that each variable is a region of, by path.
+pub(crate) type WholeShapes = HashMap<String, Coords>;
 
 pub(crate) struct FormatOptions<'a> {
     pub layout: &'a Layout,
     /// The Zarr version of the group that the output joins.
     pub parent_format: Option<Format>,
-    /// Where each variable is written. Empty unless the output exists, and the job writes a region of it.
-    pub offsets: Offsets,
+    /// Empty unless the output exists, and the job writes a region of it.
+    pub shapes: WholeShapes,
 }
 
 /// How one dataset is stored. The planner has it describe each array, passes write to those arrays, and the

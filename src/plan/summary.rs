@@ -46,7 +46,7 @@ pub(crate) fn report(plan: &PhysicalPlan, settings: &Settings) -> Report {
         let written = (output.chunk_count() as f64 * shares.get(&output.path).unwrap_or(&1.0)).round() as u64;
         ArrayReport {
             path: output.path.clone(),
-            shape: output.shape().iter().zip(&output.layout().offset).map(|(len, offset)| offset + len).collect(),
+            shape: output.layout().whole.to_vec(),
             input_dtypes: output.input_dtypes.clone(),
             intermediate: output.intermediate.clone(),
             dtype: output.layout().type_name.clone(),

@@ -37,6 +37,7 @@ pub(crate) struct InputSet {
     reopen: Box<dyn Fn(usize) -> Result<Sources> + Send + Sync>,
     /// The open inputs, with the most recently used at the end.
     open: Mutex<VecDeque<(usize, OpenInputs)>>,
+    most_open: usize,
     pub files: Vec<Arc<InputFile>>,
     /// The inputs that are Zarr.
     pub stores: Vec<Location>,
@@ -44,13 +45,24 @@ pub(crate) struct InputSet {
 
 impl InputSet {
     pub fn new(reopen: impl Fn(usize) -> Result<Sources> + Send + Sync + 'static) -> Self {
-        Self { reopen: Box::new(reopen), open: Mutex::default(), files: Vec::new(), stores: Vec::new() }
+        Self {
+            reopen: Box::new(reopen),
+            open: Mutex::default(),
+            most_open: MOST_OPEN,
+            files: Vec::new(),
+            stores: Vec::new(),
+        }
+    }
+
+    /// Keeps only this set's share of the inputs open, where there are `count` sets.
+    pub fn share_limit(&mut self, count: usize) {
+        self.most_open = (MOST_OPEN / count.max(1)).max(1);
     }
 
     /// Keeps an input that has just been opened, while there is room.
     pub fn offer(&self, input: usize, sources: Sources) {
         let mut open = self.open.lock();
-        if open.len() < MOST_OPEN {
+        if open.len() < self.most_open {
             open.push_back((input, Arc::new(Ok(Arc::new(sources)).into())));
         }
     }
@@ -59,7 +71,7 @@ impl InputSet {
         let mut open = self.open.lock();
         let known = open.iter().rposition(|(number, _)| *number == input).and_then(|place| open.remove(place));
         let opened = known.map_or_else(OpenInputs::default, |(_, opened)| opened);
-        let oldest = (open.len() >= MOST_OPEN).then(|| open.pop_front());
+        let oldest = (open.len() >= self.most_open).then(|| open.pop_front());
         open.push_back((input, opened.clone()));
         drop((open, oldest));
         opened.get_or_init(|| (self.reopen)(input).map(Arc::new)).clone()

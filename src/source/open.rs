@@ -9,7 +9,7 @@ use zarr_convert_kernels::kernel::Buffer;
 
 use super::file::{FileTree, InputFile};
 use super::grib::{self, GribOptions};
-use super::{Headers, Sources, hdf5, jpeg2000, netcdf3, npy, tiff, together, zarr};
+use super::{AttributeRepair, Headers, Sources, hdf5, jpeg2000, netcdf3, npy, tiff, together, zarr};
 use crate::conventions::imply_default_fills;
 use crate::dataset::Dataset;
 use crate::store::icechunk::{self, RepositoryPath};
@@ -54,6 +54,7 @@ pub(crate) struct OpenOptions {
     pub names_axes: bool,
     /// True under `--allow-gaps`.
     pub allows_gaps: bool,
+    pub repairs: Vec<AttributeRepair>,
     pub grib: GribOptions,
 }
 
@@ -65,6 +66,7 @@ impl OpenOptions {
         has_declared_crs: false,
         names_axes: false,
         allows_gaps: false,
+        repairs: Vec::new(),
         grib: GribOptions::PLAIN,
     };
 }
@@ -185,14 +187,14 @@ pub(crate) fn open_together(
         return Err(Error::usage("GRIB files that are joined need the same variable after their names; use --var"));
     }
     let tree = grib::read(&files, &insides[0], &options.grib)?;
-    Ok(Dataset { file_format: Some("GRIB"), ..tree.dataset(sources, &files[0], &insides[0], options.keeps_codecs)? })
+    Ok(Dataset { file_format: Some("GRIB"), ..tree.dataset(sources, &files[0], &insides[0], options)? })
 }
 
 fn open_zarr(sources: &mut Sources, location: Location, top: Document, options: &OpenOptions) -> Result<Dataset> {
     let attributes_warning = top.attributes_warning(&location);
     let mut dataset = match top.is_array {
-        true => zarr::open_array(sources, location, &top, options.surroundings)?,
-        false => zarr::open_group(sources, location, top)?,
+        true => zarr::open_array(sources, location, &top, options)?,
+        false => zarr::open_group(sources, location, top, &options.repairs)?,
     };
     dataset.warnings.extend(attributes_warning);
     Ok(dataset)
@@ -217,7 +219,7 @@ fn open_file(
         Content::Grib => ("GRIB", grib::read(std::slice::from_ref(file), inside, &options.grib)?),
         Content::Store(root) => return open_node(sources, root.join(inside), options),
     };
-    let mut dataset = tree.dataset(sources, file, inside, options.keeps_codecs)?;
+    let mut dataset = tree.dataset(sources, file, inside, options)?;
     if format.starts_with("NetCDF") {
         imply_default_fills(&mut dataset);
     }

@@ -7,7 +7,8 @@ use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Buffer;
 
 use super::rectilinear::Rectilinear;
-use super::{ChunkLayout, ChunkSource, Medium, ReadCost, Sources, Surroundings};
+use super::repair::{repair_array, repair_tree};
+use super::{AttributeRepair, ChunkLayout, ChunkSource, Medium, OpenOptions, ReadCost, Sources, Surroundings};
 use crate::conventions::{StoredArray, decode_array, decode_tree, geo, masks, ome, roles};
 use crate::dataset::{ARRAY, Dataset, USUAL_GRID_MAPPINGS, VariablePath};
 use crate::store::{Location, Probe, join};
@@ -126,7 +127,12 @@ fn register(sources: &mut Sources, location: Location, path: String, (meta, sour
     StoredArray { path, subject: location.to_string(), source: sources.len() - 1, meta }
 }
 
-pub(crate) fn open_group(sources: &mut Sources, location: Location, top: Document) -> Result<Dataset> {
+pub(crate) fn open_group(
+    sources: &mut Sources,
+    location: Location,
+    top: Document,
+    repairs: &[AttributeRepair],
+) -> Result<Dataset> {
     let mut dataset = Dataset::new(location.clone(), top.format);
     let Tree { nodes, files } = Tree::read(&location, top)?;
     let (documents, groups): (Vec<_>, Vec<_>) = nodes.into_iter().partition(|node| node.is_array);
@@ -138,7 +144,9 @@ pub(crate) fn open_group(sources: &mut Sources, location: Location, top: Documen
             Err(error) => drop(dataset.unreadable.insert(VariablePath::Member(path), error)),
         }
     }
-    decode_tree(&mut dataset, groups.into_iter().map(|document| document.group()).collect(), &arrays);
+    let mut groups = Vec::from_iter(groups.into_iter().map(|document| document.group()));
+    repair_tree(repairs, (&mut groups, &mut arrays), "")?;
+    decode_tree(&mut dataset, groups, &arrays);
     if ome::is_image(&dataset.groups[""].attributes) && is_listed_label(&location) {
         let levels = dataset.variables.values_mut().filter_map(|variable| Arc::make_mut(variable).pyramid.as_mut());
         levels.for_each(|level| level.is_label = true);
@@ -157,11 +165,12 @@ pub(super) fn open_array(
     sources: &mut Sources,
     location: Location,
     document: &Document,
-    surroundings: Surroundings,
+    options: &OpenOptions,
 ) -> Result<Dataset> {
-    let array = register(sources, location.clone(), String::new(), open_source(&location, document)?);
+    let mut array = register(sources, location.clone(), String::new(), open_source(&location, document)?);
+    repair_array(&options.repairs, &mut array, &location.parent().map(|(_, name)| name).unwrap_or_default(), true)?;
     let mut dataset = Dataset::new(location.clone(), array.meta.format);
-    let surroundings = if geo::needs_its_group(&array.meta) { Surroundings::Coordinates } else { surroundings };
+    let surroundings = if geo::needs_its_group(&array.meta) { Surroundings::Coordinates } else { options.surroundings };
     // Whether a v2 array's fill value marks missing values depends on whether it is in an OME image.
     let is_ambiguous = array.meta.format == Format::V2 && array.meta.dimensions.is_some();
     let (mut level, mut path, mut below, mut groups) = (None, String::new(), location.clone(), Vec::new());
@@ -189,26 +198,26 @@ pub(super) fn open_array(
     if let Some((parent, _)) =
         location.parent().filter(|_| surroundings == Surroundings::Coordinates && !dataset.groups.is_empty())
     {
-        open_coordinates(sources, &mut dataset, &parent);
+        open_coordinates(sources, &mut dataset, &parent, &options.repairs);
     }
     Ok(dataset)
 }
 
 /// Adds the arrays of `group` that the dataset's one array names, and those that they name.
-fn open_coordinates(sources: &mut Sources, dataset: &mut Dataset, group: &Location) {
+fn open_coordinates(sources: &mut Sources, dataset: &mut Dataset, group: &Location, repairs: &[AttributeRepair]) {
     let array = &dataset.variables[ARRAY];
     let names = roles::coordinate_names(array.dimension_names(), &array.attributes);
     let mut pending: Vec<String> = names.map(str::to_owned).collect();
     while let Some(name) = pending.pop() {
         if dataset.resolve(ARRAY, &name).is_none() {
-            open_member(sources, dataset, group, &name);
+            open_member(sources, dataset, group, &name, repairs);
             let named = dataset.member(&name).into_iter().flat_map(|found| roles::describing(&found.attributes));
             pending.extend(named.map(str::to_owned));
         }
     }
     let ancillary = Vec::from_iter(masks::candidates(&dataset.variables[ARRAY]).map(str::to_owned));
     let unread = Vec::from_iter(ancillary.into_iter().filter(|name| dataset.resolve(ARRAY, name).is_none()));
-    unread.iter().for_each(|name| open_member(sources, dataset, group, name));
+    unread.iter().for_each(|name| open_member(sources, dataset, group, name, repairs));
     roles::link_masks(dataset);
     // Of the other data that the array names, only its mask is a part of it.
     let mask = dataset.mask(ARRAY).map(|(name, _)| name.to_owned());
@@ -218,7 +227,13 @@ fn open_coordinates(sources: &mut Sources, dataset: &mut Dataset, group: &Locati
 }
 
 /// Adds the array `name` of `group` to the dataset as a coordinate, if there is one.
-pub(crate) fn open_member(sources: &mut Sources, dataset: &mut Dataset, group: &Location, name: &str) {
+pub(crate) fn open_member(
+    sources: &mut Sources,
+    dataset: &mut Dataset,
+    group: &Location,
+    name: &str,
+    repairs: &[AttributeRepair],
+) {
     // A name from metadata must not lead out of the group.
     if matches!(name, "" | "." | "..") || name.contains(['/', '\0']) {
         return;
@@ -239,10 +254,12 @@ pub(crate) fn open_member(sources: &mut Sources, dataset: &mut Dataset, group: &
         }
         _ => None,
     });
-    match document.and_then(|found| found.map(|document| open_source(&location, &document)).transpose()) {
-        Ok(Some(opened)) => {
-            decode_array(dataset, &register(sources, location, name.to_owned(), opened), None, Default::default())
-        }
+    let open = |document: Document| {
+        let mut array = register(sources, location.clone(), name.to_owned(), open_source(&location, &document)?);
+        repair_array(repairs, &mut array, name, false).map(|()| array)
+    };
+    match document.and_then(|found| found.map(open).transpose()) {
+        Ok(Some(array)) => decode_array(dataset, &array, None, Default::default()),
         Ok(None) => {}
         Err(error) => drop(dataset.unreadable.insert(VariablePath::member(name), error)),
     }

@@ -21,7 +21,7 @@ pub(crate) use self::gather::{Gather, Summary};
 pub(crate) use self::gaussian::Gaussian;
 pub(crate) use self::gradient::Gradient;
 pub(crate) use self::lines::{AlongLines, LineOperation};
-pub(crate) use self::splice::Splice;
+pub(crate) use self::splice::{Splice, SpliceRun};
 use crate::region::{Coords, Region, Strides};
 
 /// An operation that computes each tile of its result from windows of its arguments. No element of the result may

@@ -1,4 +1,4 @@
-//! Puts one array after another along an axis.
+//! Puts runs of its arguments one after another along an axis.
 
 use std::ops::Range;
 
@@ -10,12 +10,21 @@ use zarr_convert_kernels::kernel::copy_strided;
 use super::{ArgumentWindow, ArgumentWindows, Patch, Tiling, Windowed};
 use crate::region::{self, Coords, Region};
 
+/// `len` positions of the result from `start` on, which are those of an argument from `first` on.
+#[derive(Clone, Copy)]
+pub(crate) struct SpliceRun {
+    pub start: u64,
+    pub len: u64,
+    pub argument: usize,
+    pub first: u64,
+}
+
 pub(crate) struct Splice {
     pub shape: Vec<u64>,
     pub dtype: DType,
     pub axis: usize,
-    /// The first argument's length along the axis. The second has the rest.
-    pub first_len: u64,
+    /// The runs in order, which leave no gap.
+    pub runs: Vec<SpliceRun>,
     pub tile: Coords,
 }
 
@@ -41,14 +50,14 @@ impl Windowed for Splice {
     }
 
     fn windows(&self, tile: &[Range<u64>]) -> ArgumentWindows {
-        let (Range { start, end }, seam) = (tile[self.axis].clone(), self.first_len);
-        let parts = [start..end.min(seam), start.saturating_sub(seam)..end.saturating_sub(seam)];
-        let window = |(argument, part): (usize, Range<u64>)| {
+        let Range { start, end } = tile[self.axis];
+        let window = |run: &SpliceRun| {
             let mut region = Region::from(tile);
-            region[self.axis] = part;
-            ArgumentWindow { argument, region }
+            region[self.axis] = run.first + start.saturating_sub(run.start)..run.first + run.len.min(end - run.start);
+            ArgumentWindow { argument: run.argument, region }
         };
-        parts.into_iter().enumerate().filter(|(_, part)| !part.is_empty()).map(window).collect()
+        let later = &self.runs[self.runs.partition_point(|run| run.start + run.len <= start)..];
+        later.iter().take_while(|run| run.start < end).map(window).collect()
     }
 
     fn compute(&self, windows: &[Patch<&[u8]>], tile: Patch<&mut [u8]>) -> Result<()> {

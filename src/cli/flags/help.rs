@@ -22,6 +22,7 @@ Usage: zarr-convert [OPTIONS] IN... OUT
   --sel DIM=LABELS        Take dates, degrees or names: time=2021-06, lat=30..60, band=[B04,B08]
   --select DIM=START:END  Take positions
   --concat, --append DIM  Join many inputs, such as 'days/*.nc'; add to the end of OUT
+  --update DIM            Add to OUT, and replace the labels that it has
   --var, --drop GLOB      Keep or leave out variables
   --expr [NAME=]EXPR      Compute, in Python's syntax; an OUT of - prints the result
   --each EXPR             Compute on every variable: \"mean(a, axis='time', every='month')\"

@@ -26,7 +26,7 @@ pub(super) fn check(layout: &Layout, store: &Dataset, axes: &Axes) -> Result<()>
 }
 
 fn contradiction(flag: &str, fact: &str) -> Error {
-    Error::usage(format!("--append: {fact}, which {flag} contradicts; leave it out, or convert the store first"))
+    Error::usage(format!("{fact}, which {flag} contradicts; leave it out, or convert the store first"))
 }
 
 fn check_array(layout: &Layout, variable: &Variable, axis: usize) -> Result<()> {

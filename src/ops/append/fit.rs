@@ -50,7 +50,7 @@ impl Fit {
             if old.is_packed() { format!(", packed with scale {scale} and offset {offset}") } else { String::new() };
         let (subject, stored) = (&target.subject, old.dtype);
         Err(Error::usage(format!(
-            "--append: {subject} is {stored}{packed}, and the command asks for another type or packing; \
+            "{subject} is {stored}{packed}, and the command asks for another type or packing; \
              leave out --dtype, --pack and --unpack, or give the store's own"
         )))
     }
@@ -78,7 +78,7 @@ impl Fit {
             return Ok(());
         }
         let own = markers.first().map_or("no marker".to_owned(), |marker| format!("the marker {marker}"));
-        Err(Error::usage(format!("--append: {subject} has {own}, which --nodata {asked} contradicts; leave it out")))
+        Err(Error::usage(format!("{subject} has {own}, which --nodata {asked} contradicts; leave it out")))
     }
 
     /// `encoded`, with a fault wherever it holds `stored` more coarsely than the encoding `own` does. `step` is

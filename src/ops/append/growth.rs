@@ -6,6 +6,7 @@ use zarr_convert_kernels::error::{Error, Result};
 use crate::dataset::Dataset;
 use crate::expr::LabelOrder;
 use crate::ops::concat::Axes;
+use crate::ops::pyramid::StoredPyramid;
 use crate::ops::{Context, Operation, Outcome, Pack};
 use crate::time::calendar::Calendar;
 use crate::time::dates::{self, Instant};
@@ -21,6 +22,8 @@ pub(crate) struct Growth {
     pub(super) orders: Vec<(String, LabelOrder)>,
     /// Set if the inputs are single planes that were joined along `t`.
     pub plane_times: Option<super::PlaneTimes>,
+    /// Set if the store is a pyramid or an image, which the result has to become too.
+    pub pyramid: Option<StoredPyramid>,
 }
 
 #[derive(Default)]
@@ -83,9 +86,36 @@ pub(crate) struct Periods {
     /// True if the first period has room for earlier times, whose result this run's would add to. An equal value in the
     /// store then does not show a repeat.
     pub may_add: bool,
+    /// Whether the run has all the times of its first period, and of its last.
+    pub are_ends_whole: [bool; 2],
 }
 
+/// The attribute that has a store's first time, if that lies within its first period.
+pub(super) const FIRST_TIME: &str = "first_input_time";
+
 impl Periods {
+    /// The first time, if it is not at the start of its period.
+    pub(super) fn late_start(&self) -> Option<String> {
+        (self.are_labels && !self.are_ends_whole[0]).then(|| dates::format(self.first, self.calendar))
+    }
+
+    /// Refuses to replace a period by the result of a part of it. `is_within` says whether the store has labels before
+    /// the first that is replaced, and after the last.
+    pub(super) fn check_whole(&self, is_within: [bool; 2], store: &Dataset) -> Result<()> {
+        let recorded = super::root_attributes(store).and_then(|root| root.get(FIRST_TIME)?.as_str());
+        let is_as_before = !is_within[0] && self.late_start().is_none_or(|own| Some(own.as_str()) == recorded);
+        let which = match self.are_ends_whole {
+            [false, _] if !is_as_before => {
+                format!("starts at {}, within one", dates::format(self.first, self.calendar))
+            }
+            [_, false] if is_within[1] => "ends within one that is not the last".to_owned(),
+            _ => return Ok(()),
+        };
+        let why =
+            format!("--update replaces whole periods of {:?} in {}, and this run {which}", self.text, store.location);
+        Err(Error::data(format!("{why}; give it the whole series as IN, and choose whole periods with --sel")))
+    }
+
     /// Refuses periods that do not continue those of a store. `last` is its last label, and `first` the result's first.
     pub(super) fn check(&self, last: Instant, first: Instant, store: &str) -> Result<()> {
         let continues = match self.are_labels {
@@ -99,7 +129,7 @@ impl Periods {
         }
         let [last, start] = [last, self.start].map(|time| dates::format(time, self.calendar));
         let why = format!("the periods of {:?} start at {start} here, and do not continue those of {store}", self.text);
-        Err(Error::data(format!("--append: {why}, whose last label is {last}; {WHOLE_PERIODS}")))
+        Err(Error::data(format!("{why}, whose last label is {last}; {WHOLE_PERIODS}")))
     }
 }
 

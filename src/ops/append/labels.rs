@@ -1,12 +1,11 @@
 //! Separates the labels that a store already has from the new ones, reading only as much of its coordinate as that
 //! takes.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use zarr_convert_kernels::error::{Error, Result};
 
-use super::{axes_of, take_positions};
+use super::{Positions, axes_of, take_positions};
 use crate::dataset::{Dataset, Dimension, Variable};
 use crate::ops::Context;
 use crate::ops::concat::holes::{Step, off_grid_error, time_warning};
@@ -21,31 +20,6 @@ use crate::time::calendar::Calendar;
 const FIRST_READ: u64 = 8;
 /// The most labels that a single array records in its attributes.
 const MOST_RECORDED: u64 = 100_000;
-
-/// Positions along an axis, as runs of neighbours.
-#[derive(Default)]
-pub(super) struct Positions(pub Vec<Range<u64>>);
-
-impl Positions {
-    pub fn of(range: Range<u64>) -> Self {
-        Self(vec![range])
-    }
-
-    fn push(&mut self, position: u64) {
-        match self.0.last_mut() {
-            Some(last) if last.end == position => last.end += 1,
-            _ => self.0.push(position..position + 1),
-        }
-    }
-
-    pub fn len(&self) -> u64 {
-        self.0.iter().map(|range| range.end - range.start).sum()
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = u64> + Clone {
-        self.0.iter().cloned().flatten()
-    }
-}
 
 #[derive(Default)]
 pub(super) struct Partition {
@@ -83,6 +57,8 @@ pub(super) struct Labelling<'a> {
     pub concat: &'a Concat,
     /// Where the values of a stopped append begin. A result without labels is taken for a repeat of them.
     pub landed: Option<u64>,
+    /// True if the labels that the store has are to get new values.
+    pub updates: bool,
 }
 
 /// The labels that a single array has along the dimension, with their calendar.
@@ -102,7 +78,7 @@ fn labels_of_array(context: &Context, array: &Dataset, name: &str) -> Result<Opt
 }
 
 fn check_recordable(array: &Dataset, count: u64) -> Result<()> {
-    let why = format!("--append: a single array records at most {MOST_RECORDED} labels, by which repeats are skipped");
+    let why = format!("a single array records at most {MOST_RECORDED} labels, by which repeats are skipped");
     let advice = "append a group, which keeps its coordinates, as with --var";
     if count > MOST_RECORDED { Err(Error::usage(format!("{why}; {advice}")).at(&array.location)) } else { Ok(()) }
 }
@@ -133,8 +109,17 @@ impl Labelling<'_> {
             },
             None => self.by_position(context, old, new)?,
         };
+        if self.updates && labelled.is_none() {
+            return Err(self.unlabelled_error());
+        }
         let has_landed = self.landed.is_some_and(|start| start + new.len == old.len);
         Ok(labelled.unwrap_or_else(|| Partition::unlabelled(old.len, new.len, has_landed)))
+    }
+
+    fn unlabelled_error(&self) -> Error {
+        let (name, result) = (self.axes.name(), &self.result.location);
+        let why = format!("--update goes by labels, and {result} and the store have none that rise along {name:?}");
+        Error::usage(format!("{why}; --append adds everything"))
     }
 
     fn by_coordinate(&self, context: &mut Context, old: &Variable, new: &Variable) -> Result<Option<Partition>> {
@@ -156,6 +141,9 @@ impl Labelling<'_> {
         let mut known = SortedLabels::new(Labels::Read(read_last(context, FIRST_READ)?, None));
         let rises = |side: &Result<SortedLabels>| side.as_ref().is_ok_and(|own| own.direction == Direction::Ascending);
         if self.axes.is_auxiliary && !(rises(&labels) && rises(&known)) {
+            if self.updates {
+                return Err(self.unlabelled_error());
+            }
             // Times that do not label the positions still show whether the store ends with this result.
             let (count, maps) = (values.column.len(), [crate::expr::AxisMap::IDENTITY; 2]);
             let is_repeat = count <= len && read_last(context, count)?.first_difference(&values, maps, count).is_none();
@@ -193,7 +181,7 @@ impl Labelling<'_> {
                 return Err(Error::data(format!("{why}; take them from its name, with {{{name}}} in a pattern")));
             }
             (None, Some(_)) => {
-                let why = format!("--append: {store} has no labels along {name:?}, so a repeat could not be skipped");
+                let why = format!("{store} has no labels along {name:?}, so a repeat could not be skipped");
                 let advice = format!("to add everything, write * in place of {{{name}}}, or add --drop {name}");
                 return Err(Error::usage(format!("{why}; make it again with --append, or, {advice}")));
             }
@@ -233,8 +221,11 @@ impl Labelling<'_> {
 
     fn split(&self, context: &mut Context, known: &Known, new: &SortedLabels, calendar: Calendar) -> Result<Partition> {
         let (old, descends, name) = (&known.labels, known.descends(), self.axes.name());
-        if let (Some(Label::Time(last)), Some(Label::Time(first))) = (known.last(), new.first()) {
-            let store = self.store.location.to_string();
+        let store = self.store.location.to_string();
+        let is_replaced = |label: &Label| self.updates && old.find(label).is_some();
+        if let (Some(Label::Time(last)), Some(Label::Time(first))) =
+            (known.last(), new.first().filter(|own| !is_replaced(own)))
+        {
             context.growth.periods(self.axes).iter().try_for_each(|periods| periods.check(last, first, &store))?;
         }
         let ends = old.len().checked_sub(1).map(|last| old.nth_least(0)..=old.nth_least(last));
@@ -267,6 +258,12 @@ impl Labelling<'_> {
             }
             partition.fresh.push(position);
             last = Some(label);
+        }
+        if self.updates {
+            let ends = partition.in_store.iter().min().zip(partition.in_store.iter().max());
+            let spans = ends.map(|(first, last)| [first > 0, last + 1 < known.start + old.len()]);
+            let mut periods = context.growth.periods(self.axes).iter();
+            spans.map_or(Ok(()), |is_within| periods.try_for_each(|own| own.check_whole(is_within, self.store)))?;
         }
         if let Some(first) = partition.fresh.iter().next() {
             self.check_seam(known, new, &new.at(first))?;

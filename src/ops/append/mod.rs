@@ -1,10 +1,11 @@
-//! `--append`: what a result adds to a store that exists, in that store's encodings.
+//! `--append` and `--update`: what a result adds to a store that exists, in that store's encodings.
 
 mod fit;
 mod growth;
 mod labels;
 mod order;
 mod plane_times;
+mod positions;
 mod tail;
 
 use std::collections::BTreeSet;
@@ -16,9 +17,10 @@ use zarr_convert_kernels::kernel::{CastRule, Event, Op, Overflow};
 
 pub(crate) use self::fit::Fit;
 pub(crate) use self::growth::{CheckPacking, Growth, Periods};
-use self::labels::{Labelling, Partition, Positions};
+use self::labels::{Labelling, Partition};
 pub(crate) use self::order::{Orient, match_order};
 pub(crate) use self::plane_times::PlaneTimes;
+pub(crate) use self::positions::Positions;
 pub(crate) use self::tail::{Tail, tails};
 use super::align::arrange;
 use super::concat::input::{check_recorded_labels, spread};
@@ -27,11 +29,12 @@ use super::concat::{Axes, Concat, is_same, match_masks};
 use super::coordinates::compare::Coordinate;
 use super::coordinates::times::TimeEncoding;
 use super::coordinates::values;
-use super::pyramid::rebase_overviews;
+use super::metadata::set_attributes::edit_root;
+use super::pyramid::LowerLevels;
 use super::selection::by_label;
 use super::selection::take::take_variable;
-use super::{Context, Operation, Outcome, encode};
-use crate::conventions::cf;
+use super::{Context, Operation, Outcome, Pyramid, encode};
+use crate::conventions::{AttributeEdit, cf};
 use crate::dataset::{ARRAY, AxisKind, CfEncoding, Dataset, Provenance, Role, Variable, VariablePath};
 use crate::expr::{AxisMap, Graph, Node, NodeId, Pick, Source, axis_of};
 use crate::source::Column;
@@ -44,7 +47,23 @@ use crate::zarr::format::Attributes;
 const COORDINATE_CHUNK: u64 = 4096;
 
 /// Prepares a result to become a store that will grow along a dimension or coordinate of this name.
-pub(crate) struct Grow(pub String);
+pub(crate) struct Grow {
+    pub name: String,
+    /// True under `--update`.
+    pub updates: bool,
+}
+
+/// The attributes of the top group, or of the one array.
+fn root_attributes(dataset: &Dataset) -> Option<&Attributes> {
+    let of_array = dataset.variables.get(ARRAY).map(|array| &array.attributes);
+    of_array.or(dataset.groups.get("").map(|root| &root.attributes))
+}
+
+/// Sets an attribute there, or with `None` removes it.
+fn set_root_attribute(dataset: &mut Dataset, key: &str, value: Option<serde_json::Value>) {
+    let edit = AttributeEdit { target: None, key: key.to_owned(), value };
+    edit_root(dataset, |attributes| edit.apply(attributes));
+}
 
 pub(crate) fn axes_of(dataset: &Dataset, name: &str) -> Result<Axes> {
     let axes = Axes::of(&Concat { dimension: Some(name.to_owned()), ..Concat::default() }, &[], dataset)?;
@@ -52,7 +71,7 @@ pub(crate) fn axes_of(dataset: &Dataset, name: &str) -> Result<Axes> {
         return Ok(axes);
     }
     let known = BTreeSet::from_iter(dataset.members().flat_map(|(_, variable)| variable.dimension_names()));
-    Err(Error::usage(format!("--append: {} has no dimension {name:?}, only {known:?}", dataset.location)))
+    Err(Error::usage(format!("{} has no dimension {name:?}, only {known:?}", dataset.location)))
 }
 
 impl Operation for Grow {
@@ -60,27 +79,29 @@ impl Operation for Grow {
         for dataset in &mut datasets {
             // The store's name for its times may be another than the result's.
             if context.is_appending
-                && axes_of(dataset, &self.0).is_err()
-                && let Some(own) = arrange::only_time_dimension(dataset, &self.0)
+                && axes_of(dataset, &self.name).is_err()
+                && let Some(own) = arrange::only_time_dimension(dataset, &self.name)
             {
-                let names = [(own, self.0.clone())].into();
+                let names = [(own, self.name.clone())].into();
                 context.growth.rename(&names);
                 *dataset = arrange::renamed(dataset.clone(), names)?;
             }
-            let advise = |why: &str| format!("{why}; --concat {} gives the inputs one", self.0);
-            let axes = axes_of(dataset, &self.0).map_err(|error| error.reword(advise))?;
+            let advise = |why: &str| format!("{why}; --concat {} gives the inputs one", self.name);
+            let axes = axes_of(dataset, &self.name).map_err(|error| error.reword(advise))?;
             if let Some(why) = context.growth.along(&axes).and_then(|notes| notes.obstacle.as_ref()) {
-                return Err(Error::usage(format!("--append: {why}")));
+                return Err(Error::usage(format!("{why}")));
             }
             if !context.is_appending {
                 order::record(context, dataset, axes.dimension.as_deref())?;
+                let late_start = context.growth.periods(&axes).iter().find_map(Periods::late_start);
+                set_root_attribute(dataset, growth::FIRST_TIME, late_start.filter(|_| self.updates).map(Into::into));
                 if let (Some(times), Some(len)) = (context.growth.plane_times_along(&axes), axes.len_in(dataset)) {
                     times.record(dataset, len);
                 }
             }
             if dataset.is_array()
                 && !context.is_appending
-                && let Some(labels) = labels::to_record(context, dataset, &self.0)?
+                && let Some(labels) = labels::to_record(context, dataset, &self.name)?
                 && let Some(axis) = axes.axis_in(&dataset.variables[ARRAY])
             {
                 Arc::make_mut(&mut dataset.variables[ARRAY]).dims[axis].axis.labels = labels;
@@ -117,7 +138,10 @@ pub(crate) fn advice_on_repeats(
     differs: impl Fn(&VariablePath) -> bool,
 ) -> Option<String> {
     if let Some(periods) = context.growth.periods(axes).first() {
-        return Some(format!("a period of {:?} cannot be completed later: {}", periods.text, growth::WHOLE_PERIODS));
+        return Some(format!(
+            "to complete a period of {:?}, give all of it, with --update in place of --append",
+            periods.text
+        ));
     }
     let is_along = |variable: &Variable| variable.dims.len() == 1 && axes.axis_in(variable).is_some();
     let (path, _) = store.members().find(|(path, own)| is_along(own) && own.time_units().is_some() && differs(path))?;
@@ -130,8 +154,12 @@ pub(crate) fn advice_on_repeats(
 pub(crate) struct Addition {
     /// The repeated part, as the store has it and as the result has it. The two must be equal.
     pub repeated: [Dataset; 2],
-    /// The variables along the dimension, at the new positions only.
+    /// The variables along the dimension, at the positions that are written only.
     pub fresh: Dataset,
+    /// The store's positions that get new values, ascending. `fresh` has them before the new ones, but for its labels.
+    pub replaced: Positions,
+    /// The levels that are made from those above them.
+    pub levels: LowerLevels,
     pub fresh_len: u64,
     pub repeated_len: u64,
     /// All the labels after the append, if the store is a single array that records them.
@@ -141,7 +169,8 @@ pub(crate) struct Addition {
 /// The store, cut to `length`. Some of its arrays are longer if an append was interrupted.
 pub(crate) fn cut(context: &mut Context, mut store: Dataset, axes: &Axes, length: u64) -> Result<Dataset> {
     for variable in store.variables.values_mut() {
-        if let Some(axis) = axes.axis_in(variable).filter(|&axis| variable.dims[axis].len > length) {
+        let own = axes.axis_in(variable).map(|axis| (axis, length.div_ceil(variable.dims[axis].block_len())));
+        if let Some((axis, length)) = own.filter(|&(axis, length)| variable.dims[axis].len > length) {
             let mut picks = variable.all();
             picks[axis] = Pick::all(length);
             let node = context.graph.take(&variable.node, &picks)?;
@@ -181,25 +210,6 @@ fn is_load(variable: &Variable) -> bool {
 
 fn is_computed(result: &Dataset, path: &VariablePath) -> bool {
     result.variables.get(path).is_some_and(|variable| !is_load(variable))
-}
-
-/// Refuses a result that has the full level of a pyramid and lacks the lower one at `path`, which is no gap.
-fn check_missing_level(store: &Dataset, result: &Dataset, path: &VariablePath) -> Result<()> {
-    let old = &store.variables[path];
-    let is_above = |(own_path, own): (&VariablePath, &Arc<Variable>)| match old.image_path() {
-        Some(image) => old.is_overview() && own.image_path() == Some(image),
-        None => old.is_scaled() && own.is_data() && split(own_path).1 == split(path).1,
-    };
-    if !store.members().filter(|(path, _)| result.variables.contains_key(*path)).any(is_above) {
-        return Ok(());
-    }
-    Err(missing_level(store, result, path))
-}
-
-fn missing_level(store: &Dataset, result: &Dataset, path: &VariablePath) -> Error {
-    let (store, result) = (&store.location, &result.location);
-    let why = format!("--append: {store} is a pyramid, and {result} lacks its level {path:?}");
-    Error::data(format!("{why}; convert that with --pyramid to as many levels first, and append the pyramid"))
 }
 
 /// Gives the result's variables the dimension where the store's have it, and takes it from the others where they do not
@@ -328,6 +338,28 @@ fn encode_for_store(
     Ok(values::stored_like(context, &result.location, &template, own.dims.clone(), elements))
 }
 
+/// What the command says about how a result meets the store.
+#[derive(Clone, Copy)]
+pub(crate) struct Rules<'a> {
+    pub concat: &'a Concat,
+    pub fit: Fit,
+    pub pyramid: Pyramid,
+    /// True under `--update`.
+    pub updates: bool,
+}
+
+/// The store's positions that are replaced, and the result's that are written: those in that order, and then its new ones.
+fn in_order_of_store(partition: &Partition, result: &Dataset) -> Result<(Positions, Positions)> {
+    let mut pairs = Vec::from_iter(partition.in_store.iter().zip(partition.repeated.iter()));
+    pairs.sort_unstable();
+    if pairs.windows(2).any(|pair| pair[0].0 == pair[1].0) {
+        let why = "it has a label twice; to keep one, add --duplicates first or --duplicates last";
+        return Err(Error::data(why).at(&result.location));
+    }
+    let written = pairs.iter().map(|&(_, own)| own).chain(partition.fresh.iter()).collect();
+    Ok((pairs.into_iter().map(|(position, _)| position).collect(), written))
+}
+
 /// Checks the result against the store, as `--concat` checks one input against another. A result without labels is
 /// taken for a repeat of the store's values from position `landed` on.
 pub(crate) fn addition(
@@ -335,10 +367,10 @@ pub(crate) fn addition(
     store: &Dataset,
     mut result: Dataset,
     axes: &Axes,
-    concat: &Concat,
-    fit: Fit,
+    Rules { concat, fit, pyramid, updates }: Rules,
     landed: Option<u64>,
 ) -> Result<Addition> {
+    let levels = LowerLevels::of(&context.graph, store, &mut result, axes.dimension.as_deref(), pyramid)?;
     let (mut references, mut fixed_memory) = (References::new(), 0);
     for (path, variable) in store.members() {
         let is_along = |kinds: &[AxisKind]| {
@@ -347,10 +379,8 @@ pub(crate) fn addition(
         if is_along(&[AxisKind::Channel])
             || is_along(&[AxisKind::Y, AxisKind::X]) && store.grid(path).transform.is_some()
         {
-            return Err(Error::usage(
-                "--append: its metadata lists its channels or its extent, so it cannot grow that way",
-            )
-            .at(&variable.subject));
+            return Err(Error::usage("its metadata lists its channels or its extent, so it cannot grow that way")
+                .at(&variable.subject));
         }
         let is_fixed = axes.axis_in(variable).is_none() && !variable.is_data() && !is_computed(&result, path);
         if is_fixed {
@@ -360,20 +390,10 @@ pub(crate) fn addition(
         }
         references.insert(path.clone(), Reference::of_store(context, store, path, is_fixed)?);
     }
-    // The store gets only a region of each array, so no output of this job can be read back whole.
-    rebase_overviews(context, &mut result, |context, result, path| match store.variables.contains_key(path) {
-        true => encode_for_store(context, (result, store), path, fit),
-        false => Ok((*result.variables[path]).clone()),
-    })?;
     match_dimension(context, store, &mut result, axes)?;
     let (mut result, _) = reorient(context, result, &references, axes.dimension.as_deref())?;
     match_masks(context, store, &mut result)?;
     if let Some((_, extra)) = result.members().find(|(path, _)| !references.contains_key(*path)) {
-        if let Some((path, _)) = store.data_variables().find(|(_, variable)| variable.is_scaled())
-            && result.data_variables().all(|(path, _)| !references.contains_key(path))
-        {
-            return Err(missing_level(store, &result, path));
-        }
         return Err(Error::data(format!(
             "{} has nothing to append {} to; leave it out with --drop",
             store.location, extra.subject
@@ -384,19 +404,28 @@ pub(crate) fn addition(
         reference.check(context, &result, path, axes.dimension.as_deref())?;
         check_recorded_labels(&reference.variable, &result.variables[path], axes)?;
     }
-    let Partition { in_store: old_positions, repeated: repeated_positions, fresh: fresh_positions, recorded } =
-        Labelling { store, result: &result, axes, concat, landed }.partition(context)?;
+    let partition = Labelling { store, result: &result, axes, concat, landed, updates }.partition(context)?;
+    let (replaced, written) =
+        if updates { in_order_of_store(&partition, &result)? } else { (Positions::default(), partition.fresh.clone()) };
+    let Partition { in_store: mut old_positions, repeated: mut repeated_positions, fresh: fresh_positions, recorded } =
+        partition;
+    if updates {
+        (old_positions, repeated_positions) = Default::default();
+    }
     let label_path = axes.label_path(store);
     let empty = |dataset: &Dataset| Dataset { variables: Default::default(), files: Vec::new(), ..dataset.clone() };
     let (mut repeated, mut fresh) = ([empty(store), empty(&result)], empty(&result));
     for (path, reference) in &references {
         let (old, axis) = (&reference.variable, axes.axis_in(&reference.variable));
         if !result.variables.contains_key(path) {
-            if axis.is_some() {
-                check_missing_level(store, &result, path)?;
-            }
             // A variable that does not grow may have been added to the store since.
-            if axis.is_none() || concat.allows_gaps {
+            if axis.is_none() || levels.has(path) {
+                continue;
+            }
+            if replaced.len() > 0 && old.is_data() {
+                context.warn(format!("{} keeps its old values, as {} lacks it", old.subject, result.location));
+            }
+            if concat.allows_gaps || (updates && fresh_positions.len() == 0) {
                 continue;
             }
             let why = format!("{} has no {path:?}, unlike {}", result.location, store.location);
@@ -408,7 +437,8 @@ pub(crate) fn addition(
         let new = encode_for_store(context, (&result, store), path, fit)?;
         let sides = match axis {
             Some(axis) => {
-                fresh.variables.insert(path.clone(), take_positions(context, &new, axis, &fresh_positions)?);
+                let positions = if label_path.as_ref() == Some(path) { &fresh_positions } else { &written };
+                fresh.variables.insert(path.clone(), take_positions(context, &new, axis, positions)?);
                 [
                     take_positions(context, old, axis, &old_positions)?,
                     take_positions(context, &new, axis, &repeated_positions)?,
@@ -424,7 +454,15 @@ pub(crate) fn addition(
             }
         }
     }
-    Ok(Addition { repeated, fresh, fresh_len: fresh_positions.len(), repeated_len: old_positions.len(), recorded })
+    Ok(Addition {
+        repeated,
+        fresh,
+        replaced,
+        levels,
+        fresh_len: fresh_positions.len(),
+        repeated_len: old_positions.len(),
+        recorded,
+    })
 }
 
 /// The store's attributes, less those that would be untrue of the whole: attributes that have another value in the
@@ -436,6 +474,7 @@ pub(crate) fn shared_attributes(store: &Attributes, result: &Attributes, is_time
         let is_document =
             value.is_object() || value.as_array().is_some_and(|items| items.iter().any(|item| item.is_object()));
         is_checked(key, is_time)
+            || key == growth::FIRST_TIME
             || cf::is_valid_range(key)
             || key == "history"
             || is_document

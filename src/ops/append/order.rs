@@ -8,8 +8,7 @@ use indexmap::IndexMap;
 use serde_json::{Value, json};
 use zarr_convert_kernels::error::{Error, Result};
 
-use super::axes_of;
-use crate::conventions;
+use super::{axes_of, root_attributes, set_root_attribute};
 use crate::dataset::{ARRAY, Dataset, Dimension, Variable, VariablePath};
 use crate::expr::{AxisMap, LabelOrder, Selection};
 use crate::ops::align::arrange;
@@ -148,21 +147,12 @@ pub(super) fn record(context: &Context, store: &mut Dataset, grown: Option<&str>
             record.extend(Ends::along(context, input, &in_input)?.map(|ends| (in_input, ends.to_json())));
         }
     }
-    let set = |attributes: &mut Attributes| match record.is_empty() {
-        true => attributes.shift_remove(RECORD),
-        false => attributes.insert(RECORD.to_owned(), record.clone().into()),
-    };
-    if let Some(array) = store.variables.get_mut(ARRAY) {
-        conventions::edit(Arc::make_mut(array), set);
-    } else if let Some(root) = store.groups.get_mut("") {
-        set(&mut Arc::make_mut(root).attributes);
-    }
+    set_root_attribute(store, RECORD, (!record.is_empty()).then(|| record.into()));
     Ok(())
 }
 
 fn recorded(store: &Dataset, name: &str) -> Option<Ends> {
-    let of_array = store.variables.get(ARRAY).map(|array| &array.attributes);
-    Ends::from_json(of_array.or(store.groups.get("").map(|root| &root.attributes))?.get(RECORD)?.get(name)?)
+    Ends::from_json(root_attributes(store)?.get(RECORD)?.get(name)?)
 }
 
 /// The order in which the input's `len` positions give a result with the store's labels along `name`.
@@ -213,7 +203,7 @@ pub(crate) fn match_order(
                 let why =
                     format!("{input} and the earlier inputs of {store} differ in their labels along {in_input:?}");
                 let advice = "give it their labels in their order first, or write it to a store of its own";
-                return Err(Error::data(format!("--append: {why}, so its positions mean other places; {advice}")));
+                return Err(Error::data(format!("{why}, so its positions mean other places; {advice}")));
             }
         }
     }

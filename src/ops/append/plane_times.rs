@@ -56,7 +56,7 @@ impl PlaneTimes {
             return Ok(());
         }
         Err(Error::data(format!(
-            "--append: the plane has t = {} s, and the next one of {} belongs at {expected} s; append the planes in \
+            "the plane has t = {} s, and the next one of {} belongs at {expected} s; append the planes in \
              order, each once, or join them with --concat t --allow-gaps",
             self.first.at, store.location
         )))

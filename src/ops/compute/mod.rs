@@ -10,6 +10,7 @@ pub(super) mod image_or_arrays;
 mod label_subscript;
 mod merge;
 mod operand;
+mod print;
 mod result;
 mod scope;
 
@@ -21,6 +22,7 @@ use zarr_convert_kernels::kernel::CastRule;
 
 pub(crate) use self::each::Each;
 pub(super) use self::each::NAME as EACH_NAME;
+pub(crate) use self::print::PrintVariables;
 use self::result::Evaluated;
 use self::scope::Operands;
 use super::align::operands::with_names_of;
@@ -40,13 +42,15 @@ pub(crate) struct Compute {
 }
 
 impl Operation for Compute {
-    fn apply(&self, context: &mut Context, operands: Vec<Dataset>) -> Result<Outcome> {
+    fn apply(&self, context: &mut Context, inputs: Vec<Dataset>) -> Result<Outcome> {
+        // An input that no name stands for is a group that `--var` keeps.
+        let (operands, kept): (Vec<_>, Vec<_>) = inputs.into_iter().partition(|input| input.binding.is_some());
         let Some(results) = self.results(context, &operands)? else { return Ok(context.scans.outcome(None)) };
         let results =
             Vec::from_iter(results.into_iter().map(|(expression, _, result)| (expression.name.as_deref(), result)));
         Ok(Outcome::Ready(match &results[..] {
             [(None, _)] => results.into_iter().map(|(_, array)| array).collect(),
-            _ => vec![merge::merge(&context.sources, &results, self.is_printed)?],
+            _ => vec![merge::merge(&context.sources, &results, &kept, self.is_printed)?],
         }))
     }
 }

@@ -32,7 +32,7 @@ use crate::time::dates::Instant;
 use crate::time::periods::Period;
 
 pub(super) struct Operands<'a> {
-    sources: &'a Sources,
+    pub sources: &'a Sources,
     scans: &'a Scans,
     features: &'a NamedFeatures,
     datasets: &'a [Dataset],

@@ -16,6 +16,7 @@ pub(crate) mod pyramid;
 mod ranks;
 pub(crate) mod reference;
 mod scalars;
+mod several;
 mod small;
 mod unit_change;
 
@@ -71,6 +72,10 @@ pub(crate) enum Duplicates {
 pub(crate) struct Concat {
     /// The dimension to join along. Without one, inputs are joined only by a pattern's fields.
     pub dimension: Option<String>,
+    /// The dimensions that `--concat` names before that one.
+    pub others: Vec<String>,
+    /// How many such joins are open together, which share the limit on open inputs. 0 counts as 1.
+    pub siblings: usize,
     pub allows_gaps: bool,
     pub duplicates: Option<Duplicates>,
     /// False if `--dims` names the inputs' axes.
@@ -165,6 +170,11 @@ struct Listing<'a> {
 }
 
 impl Concat {
+    /// The dimensions to join along, as they were named.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.others.iter().chain(&self.dimension).map(String::as_str)
+    }
+
     /// Joins the inputs into one dataset. `fields` are the fields of the pattern that found `matches`. `progress` is
     /// told how many inputs are done.
     pub fn join(
@@ -173,11 +183,14 @@ impl Concat {
         fields: &[String],
         matches: Vec<Match>,
         open: Open,
-        progress: impl Fn(usize) -> Result<()>,
+        progress: &dyn Fn(usize) -> Result<()>,
     ) -> Result<Dataset> {
+        if !self.others.is_empty() {
+            return self.join_along_several(context, (fields, matches), open, progress);
+        }
         let (listing, mut along) = (self.list(fields, matches, open)?, AlongJoin::default());
         loop {
-            if let Some(joined) = self.read(context, &listing, &mut along, &progress)? {
+            if let Some(joined) = self.read(context, &listing, &mut along, progress)? {
                 return Ok(joined);
             }
         }
@@ -233,6 +246,7 @@ impl Concat {
             known.read().get(&number).map(|reordering| reordering.repeat(&mut context)).transpose()?;
             Ok(context.sources)
         });
+        set.share_limit(self.siblings);
         let mut all = Concatenation::new(self, listing);
         let (mut first, mut warnings) = (None, Vec::new());
         for batch in matches.chunks(BATCH) {
@@ -276,7 +290,13 @@ impl Concat {
                     own.sources.iter().map(|source| source.files()).max_by_key(|files| files.len()).unwrap_or_default();
                 files.iter().for_each(|file| file.release());
                 set.files.extend(files.iter().cloned());
-                set.stores.extend(files.is_empty().then_some(dataset.location));
+                match dataset.joined {
+                    0 => set.stores.extend(files.is_empty().then_some(dataset.location)),
+                    _ => {
+                        let stores = own.sources.iter().map(|source| source.stores()).max_by_key(Vec::len);
+                        set.stores.extend(stores.into_iter().flatten().cloned());
+                    }
+                }
                 set.offer(number, own.sources);
             }
         }

@@ -1,13 +1,14 @@
-//! `--rename`: renames variables and dimensions, and every attribute that refers to them.
+//! `--rename` and `--in-rename`: renames variables and dimensions, and every attribute that refers to them.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use parking_lot::Mutex;
 use zarr_convert_kernels::error::{Error, Result};
 
 use crate::conventions::{geo, references};
-use crate::dataset::{AxisKind, Dataset, VariablePath};
+use crate::dataset::{AxisKind, Dataset, Role, VariablePath};
 use crate::expr::nearest;
 use crate::ops::pyramid::FixedNames;
 use crate::ops::{Context, Operation, Outcome};
@@ -23,15 +24,55 @@ impl Operation for Rename {
     }
 }
 
+/// The paths, names and dimensions of a dataset's variables.
+fn names(dataset: &Dataset) -> indexmap::IndexSet<&str> {
+    let paths = dataset.variables.keys().flat_map(|path| [&**path, split(path).1]);
+    let dimensions = dataset.variables.values().flat_map(|variable| variable.dimension_names());
+    paths.chain(dimensions).filter(|name| !name.is_empty()).collect()
+}
+
+/// `--in-rename`: renames what each input has of some names.
+pub(crate) struct RenameInputs {
+    renames: IndexMap<String, String>,
+    /// The old names that no input has had yet.
+    unseen: Mutex<Vec<String>>,
+}
+
+impl RenameInputs {
+    pub fn new(renames: IndexMap<String, String>) -> Self {
+        Self { unseen: Mutex::new(renames.keys().cloned().collect()), renames }
+    }
+
+    pub fn apply(&self, input: Dataset) -> Result<Dataset> {
+        let known = if self.renames.is_empty() { Default::default() } else { names(&input) };
+        let own = self.renames.iter().filter(|(old, _)| known.contains(old.as_str()));
+        let own = Rename(own.map(|(old, new)| (old.clone(), new.clone())).collect());
+        if own.0.is_empty() {
+            return Ok(input);
+        }
+        self.unseen.lock().retain(|old| !own.0.contains_key(old));
+        let mut input = own.with_new_names(&input).map_err(|error| error.at(&input.location).at("--in-rename"))?;
+        // A variable that now has the name of its dimension labels it.
+        for (path, variable) in input.variables.iter_mut().filter(|(_, variable)| variable.is_data()) {
+            if variable.dims.len() == 1 && variable.dimension_names().eq([split(path).1]) {
+                Arc::make_mut(variable).role = Role::Coordinate;
+            }
+        }
+        Ok(input)
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        self.unseen.lock().iter().map(|old| format!("--in-rename: no input has {old:?}")).collect()
+    }
+}
+
 impl Rename {
     fn new_name(&self, path: &str) -> Option<&String> {
         self.0.get(path).or(self.0.get(split(path).1))
     }
 
     fn check_known(&self, dataset: &Dataset) -> Result<()> {
-        let paths = dataset.variables.keys().flat_map(|path| [&**path, split(path).1]);
-        let dimensions = dataset.variables.values().flat_map(|variable| variable.dimension_names());
-        let known: indexmap::IndexSet<&str> = paths.chain(dimensions).filter(|name| !name.is_empty()).collect();
+        let known = names(dataset);
         let Some(old) = self.0.keys().find(|old| !known.contains(old.as_str())) else { return Ok(()) };
         let hint =
             nearest(old, known.iter().copied()).map_or(String::new(), |near| format!("; did you mean {near:?}?"));

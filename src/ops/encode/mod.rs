@@ -24,6 +24,7 @@ use super::{Context, Operation, Outcome};
 use crate::conventions::{self, bands, cf, ome};
 use crate::dataset::{AxisKind, CfEncoding, Dataset, Provenance, Variable, VariablePath};
 use crate::expr::{Graph, NodeId, nodes, split_nullable};
+use crate::ops::is_band;
 
 #[derive(Default)]
 pub(crate) struct Encode {
@@ -214,8 +215,10 @@ impl Encode {
             packing = Some(scale::packing(pack, dtype, marker, range)?);
         } else if let Some(rescale) = self.rescale {
             values = scale::real(&mut context.graph, node, self.rule.exact, "--rescale")?;
-            // The arrays of an image share one range for each channel.
-            let channel_axis = variable.axis_of_kind(AxisKind::Channel);
+            // The arrays of an image share one range for each channel, and a map has percentiles for each band.
+            let has_percentiles = matches!(rescale, Rescale::Percentiles(_)) && variable.plane().is_some();
+            let band_axis = variable.dims.iter().position(|dim| has_percentiles && is_band(dim));
+            let channel_axis = variable.axis_of_kind(AxisKind::Channel).or(band_axis);
             let key = variable.image_path().unwrap_or(path);
             let ranges = match rescale {
                 Rescale::Fixed(least, greatest) => vec![(least, greatest)],

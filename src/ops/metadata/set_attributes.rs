@@ -6,7 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde_json::Value;
 use zarr_convert_kernels::error::{Error, Result};
 
-use crate::conventions::{self, cf};
+use crate::conventions::{self, AttributeEdit, cf};
 use crate::dataset::{ARRAY, Dataset, VariablePath};
 use crate::ops::selection::keep::ArrayGlob;
 use crate::ops::{CommandLine, Context, Operation, Outcome};
@@ -15,16 +15,10 @@ use crate::time::dates;
 use crate::zarr::format::Attributes;
 
 /// One `--attr`.
-pub(crate) struct SetAttribute {
-    /// A glob over arrays, or the path of a group. `None` is the root.
-    target: Option<String>,
-    key: String,
-    /// The new value. `None` removes the attribute.
-    value: Option<Value>,
-}
+pub(crate) struct SetAttribute(AttributeEdit);
 
 /// Changes the attributes of the top group, or of the one array.
-fn edit_root<T>(dataset: &mut Dataset, change: impl FnOnce(&mut Attributes) -> T) -> Option<T> {
+pub(in crate::ops) fn edit_root<T>(dataset: &mut Dataset, change: impl FnOnce(&mut Attributes) -> T) -> Option<T> {
     match dataset.variables.get_mut(ARRAY) {
         Some(array) => Some(conventions::edit(Arc::make_mut(array), change)),
         None => dataset.groups.get_mut("").map(|group| change(&mut Arc::make_mut(group).attributes)),
@@ -33,37 +27,15 @@ fn edit_root<T>(dataset: &mut Dataset, change: impl FnOnce(&mut Attributes) -> T
 
 impl SetAttribute {
     pub fn parse(text: &str) -> Result<Self> {
-        let wrong = || Error::usage(format!("{text:?} is not KEY=VALUE or VAR@KEY=VALUE"));
-        let (name, value) = text.split_once('=').ok_or_else(wrong)?;
-        let (target, key) =
-            name.split_once('@').map_or((None, name), |(target, key)| (Some(target.trim().trim_matches('/')), key));
-        let flag = match key.trim() {
-            "" => return Err(wrong()),
-            "scale_factor" | "add_offset" => "--pack sets it, and --unpack removes it",
+        let edit = AttributeEdit::parse(text)?;
+        let flag = match edit.key.as_str() {
+            "scale_factor" | "add_offset" => "--pack sets it, --unpack removes it, and --in-attr corrects an input's",
             cf::UNSIGNED => "--dtype sets the type",
             "_ARRAY_DIMENSIONS" => "--dims and --rename name dimensions",
             key if cf::is_encoding(key) => "--nodata sets it, and --in-nodata declares an input's",
-            key => {
-                let parsed =
-                    serde_json::from_str(value).ok().filter(|json: &Value| json.is_string() || !cf::is_text(key));
-                let value = (!value.is_empty()).then(|| parsed.unwrap_or_else(|| value.into()));
-                return Ok(Self {
-                    target: target.filter(|target| !target.is_empty()).map(str::to_owned),
-                    key: key.to_owned(),
-                    value,
-                });
-            }
+            _ => return Ok(Self(edit)),
         };
-        Err(Error::usage(format!("{key} says how the stored values are read, so it is not set by hand: {flag}")))
-    }
-
-    /// Sets or removes the attribute. Returns false if there was nothing to remove.
-    fn set(&self, attributes: &mut Attributes) -> bool {
-        match &self.value {
-            Some(value) => drop(attributes.insert(self.key.clone(), value.clone())),
-            None => return attributes.shift_remove(&self.key).is_some(),
-        }
-        true
+        Err(Error::usage(format!("{} says how the stored values are read, so it is not set by hand: {flag}", edit.key)))
     }
 }
 
@@ -74,16 +46,16 @@ impl Operation for SetAttribute {
     }
 
     fn set_attributes(&self, context: &mut Context, dataset: &mut Dataset) -> Result<()> {
-        let has_effect = match &self.target {
-            None => edit_root(dataset, |attributes| self.set(attributes)) == Some(true),
+        let has_effect = match &self.0.target {
+            None => edit_root(dataset, |attributes| self.0.apply(attributes)) == Some(true),
             Some(_) if dataset.is_array() => {
                 return Err(Error::usage(format!(
                     "--attr: the result is one array, so write {}=... with no VAR@",
-                    self.key
+                    self.0.key
                 )));
             }
             Some(target) => match dataset.groups.get_mut(target) {
-                Some(group) => self.set(&mut Arc::make_mut(group).attributes),
+                Some(group) => self.0.apply(&mut Arc::make_mut(group).attributes),
                 None => {
                     let pattern = ArrayGlob::new("--attr", target)?;
                     let paths = Some(pattern.arrays(dataset))
@@ -91,7 +63,7 @@ impl Operation for SetAttribute {
                         .ok_or_else(|| pattern.no_match(dataset))?;
                     let set = |path: &&VariablePath| {
                         conventions::edit(Arc::make_mut(&mut dataset.variables[*path]), |attributes| {
-                            self.set(attributes)
+                            self.0.apply(attributes)
                         })
                     };
                     paths.iter().filter(set).count() > 0
@@ -99,7 +71,7 @@ impl Operation for SetAttribute {
             },
         };
         if !has_effect {
-            context.warn(format!("--attr: there is no attribute {:?} to remove", self.key));
+            context.warn(format!("--attr: there is no attribute {:?} to remove", self.0.key));
         }
         Ok(())
     }

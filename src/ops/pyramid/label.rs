@@ -22,7 +22,7 @@ pub(crate) struct LabelledImage {
 impl LabelledImage {
     pub fn open(parent: &ParentGroup) -> Result<Self> {
         let top = Document::read(&parent.location)?.ok_or_else(|| Error::data("not found").at(&parent.location))?;
-        let mut image = source::open_group(&mut Sources::new(), parent.location.clone(), top)?;
+        let mut image = source::open_group(&mut Sources::new(), parent.location.clone(), top, &[])?;
         old_levels::drop_image_levels(&mut image, false)?;
         let full =
             image.variables.values().find(|variable| variable.level_zero().is_some_and(|level| level.image.is_empty()));

@@ -10,10 +10,10 @@ mod old_levels;
 mod overviews;
 mod preview;
 mod recipe;
+mod stored;
 mod windows;
 
 use std::any::Any;
-use std::sync::Arc;
 
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Downsample;
@@ -26,10 +26,12 @@ pub(crate) use self::old_levels::DropLevels;
 pub(crate) use self::overviews::Overviews;
 pub(crate) use self::preview::preview_level;
 use self::recipe::{LevelRecipe, Method, method_for, method_name};
+pub(crate) use self::stored::{LowerLevels, StoredPyramid};
 pub(crate) use self::windows::display_windows;
 use super::{Context, Operation, Outcome};
-use crate::dataset::{Dataset, Dimension, Variable, VariablePath};
-use crate::expr::derived::{Derived, WindowedArgument};
+use crate::conventions::multiscales;
+use crate::dataset::{Dataset, Dimension, Variable};
+use crate::expr::derived::Derived;
 use crate::expr::{AxisMap, Graph, Node};
 use crate::windowed::Downsampling;
 
@@ -54,7 +56,21 @@ pub(crate) struct Pyramid {
 
 impl Operation for Pyramid {
     fn apply(&self, context: &mut Context, datasets: Vec<Dataset>) -> Result<Outcome> {
-        datasets.into_iter().map(|dataset| self.build(context, dataset)).collect::<Result<_>>().map(Outcome::Ready)
+        let is_pyramid = |dataset: &Dataset| {
+            dataset.groups.get("").is_some_and(|root| !multiscales::levels(&root.attributes).is_empty())
+        };
+        let flags = |dataset: &Dataset, stored: Option<StoredPyramid>| match stored {
+            // A result takes the form of the store that it is added to, unless it has that already.
+            Some(_) if has_images(dataset) || is_pyramid(dataset) => Self { method: None, levels: None, ..*self },
+            Some(own) => Self { levels: Some(Levels::Count(own.levels)), method: None, is_image: own.is_image },
+            None => *self,
+        };
+        let stored = context.growth.pyramid;
+        datasets
+            .into_iter()
+            .map(|dataset| flags(&dataset, stored).build(context, dataset))
+            .collect::<Result<_>>()
+            .map(Outcome::Ready)
     }
 }
 
@@ -138,26 +154,6 @@ fn coarser(dim: &Dimension, factor: u64, len: u64) -> Dimension {
         new.start += old.step * (factor - 1) as f64 / 2.0;
     }
     new
-}
-
-/// Makes the dataset's new levels from other values than those that the job stores. `values` is given the dataset and
-/// the path of the level above, and gives that variable in the encoding that the level is to have.
-pub(crate) fn rebase_overviews(
-    context: &mut Context,
-    dataset: &mut Dataset,
-    values: impl Fn(&mut Context, &Dataset, &VariablePath) -> Result<Variable>,
-) -> Result<()> {
-    for place in 0..dataset.variables.len() {
-        let (graph, node) = (&context.graph, &dataset.variables[place].node);
-        let (Some(old), Some(path)) = (downsampling(graph, node), graph.output_under(node)) else { continue };
-        let (recipe, path) = (LevelRecipe::new(old.factors.clone(), old.method)?, VariablePath::member(&**path));
-        let above = values(context, dataset, &path)?;
-        let argument = WindowedArgument::new(context.graph.add(above.node.clone()), above.shape());
-        let level = Arc::make_mut(&mut dataset.variables[place]);
-        (level.cf, level.provenance, level.has_new_markers) = (above.cf, above.provenance, above.has_new_markers);
-        recipe.apply_to(&mut context.graph, level, argument)?;
-    }
-    Ok(())
 }
 
 /// Whether a variable is a lower level that this job makes.

@@ -82,22 +82,14 @@ impl LevelRecipe {
     /// Makes `level` the downsampled values of the output at `path`, which has the shape `above`.
     pub fn apply(self, graph: &mut Graph, level: &mut Variable, (path, above): (&str, Vec<u64>)) -> Result<()> {
         let above = as_stored(graph, level, path, &above)?;
+        self.apply_to(graph, level, &above)
+    }
+
+    /// Makes `level` the downsampled values of `above`, which has its encoding.
+    pub fn apply_to(self, graph: &mut Graph, level: &mut Variable, above: &Variable) -> Result<()> {
         let stored = graph.add(above.node.clone());
-        let hidden = decode::hidden_by(graph, &above, self.mask.as_ref())?;
-        self.build(graph, level, WindowedArgument::new(stored, above.shape()), hidden)
-    }
-
-    pub fn apply_to(self, graph: &mut Graph, level: &mut Variable, above: WindowedArgument) -> Result<()> {
-        self.build(graph, level, above, None)
-    }
-
-    fn build(
-        self,
-        graph: &mut Graph,
-        level: &mut Variable,
-        above: WindowedArgument,
-        hidden: Option<NodeId>,
-    ) -> Result<()> {
+        let (hidden, above) =
+            (decode::hidden_by(graph, above, self.mask.as_ref())?, WindowedArgument::new(stored, above.shape()));
         let blocks = Blocks { above: &above.shape, level, factors: &self.factors };
         let node = blocks.values(graph, above.node, hidden, self.method).map_err(|error| error.at(&level.subject))?;
         let node = blocks.with_alpha(graph, above.node, node, self.method)?;

@@ -27,7 +27,7 @@ pub(super) struct Sighting {
 #[derive(Default)]
 pub(crate) struct Survey {
     pub(super) grids: Vec<Sighting>,
-    /// For each input in turn, a digest of its labels along the dimension of `--concat`. `None` if it has none.
+    /// For each input in turn, a digest of its labels along the dimensions of `--concat`. `None` if it has none.
     pub labels: Vec<Option<u128>>,
     /// The inputs that hold several OME images, each with the paths of those.
     pub images: HashMap<PathBuf, BTreeSet<String>>,
@@ -39,13 +39,15 @@ impl Survey {
     pub fn of(
         inputs: &Inputs,
         paths: &[&Path],
-        (operations, dimension): (&[Box<dyn Operation>], Option<&str>),
+        (operations, dimensions): (&[Box<dyn Operation>], &[&str]),
         progress: impl Fn(usize) -> Result<()>,
     ) -> Result<Self> {
         let (mut survey, mut seen) = (Self::default(), HashSet::new());
         let look = |path: &&Path| {
             let input = inputs.get(path)?;
-            let labels = dimension.map(|name| labels(&input, name)).transpose()?.flatten();
+            let labels =
+                dimensions.iter().filter_map(|name| labels(&input, name).transpose()).collect::<Result<Vec<_>>>()?;
+            let labels = labels.into_iter().reduce(|all, own| all.rotate_left(1) ^ own);
             let pictures = input.dataset.variables.values().filter(|own| !is_label(own));
             let images = BTreeSet::from_iter(pictures.filter_map(|own| own.image_path()).map(str::to_owned));
             Ok((

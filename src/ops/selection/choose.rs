@@ -14,6 +14,7 @@ use crate::dataset::Dataset;
 use crate::expr::{Expression, Selection};
 use crate::ops::align::selection::{SharedAxes, cut_dimensions};
 use crate::ops::compute::bind;
+use crate::ops::coordinates::functions;
 use crate::ops::{Context, Operation, Outcome};
 use crate::store::split;
 
@@ -41,12 +42,31 @@ impl Choose {
         let exists = |name: &&String| input.variables.keys().any(|path| split(path).1 == **name);
         self.variables.iter().chain(self.operands.iter().filter(exists)).cloned().collect()
     }
+
+    /// What `--var` keeps of each group. A pattern may also match only a result.
+    fn kept_beside_results(&self, groups: &[&Dataset]) -> Result<Vec<Dataset>> {
+        let mut patterns = vec![Vec::new(); groups.len()];
+        for text in self.patterns(groups[0]) {
+            let pattern = ArrayGlob::new("--var", &text)?;
+            let matching = Vec::from_iter((0..groups.len()).filter(|&group| !pattern.arrays(groups[group]).is_empty()));
+            if matching.is_empty()
+                && !self.expressions.iter().flat_map(|own| &own.name).any(|name| pattern.is_match(name))
+            {
+                return Err(pattern.no_match(groups[0]));
+            }
+            matching.into_iter().for_each(|group| patterns[group].push(text.clone()));
+        }
+        let kept = groups.iter().zip(patterns).filter(|(_, patterns)| !patterns.is_empty());
+        kept.map(|(&group, patterns)| keep::keep(group.clone(), &patterns)).collect()
+    }
 }
 
 impl Operation for Choose {
     fn narrow_names(&self, names: &mut BTreeSet<String>) -> Result<()> {
         let patterns = self.variables.iter().map(|text| ArrayGlob::new("--var", text)).collect::<Result<Vec<_>>>()?;
-        let used = Vec::from_iter(self.expressions.iter().flat_map(Expression::names).map(|name| split(name).1));
+        let used = Vec::from_iter(
+            self.expressions.iter().flat_map(Expression::names).map(|name| split(functions::of_name(name).0).1),
+        );
         let is_wanted = |name: &String| {
             patterns.iter().any(|pattern| pattern.is_match(name))
                 || used.iter().any(|used| used.strip_suffix("_mask").unwrap_or(used) == name || used == name)
@@ -60,7 +80,11 @@ impl Operation for Choose {
     }
 
     fn before_joining(&self, _: &mut Context, dataset: Dataset) -> Result<Dataset> {
-        let patterns = self.patterns(&dataset);
+        let mut patterns = self.patterns(&dataset);
+        if !patterns.is_empty() {
+            let used = self.expressions.iter().flat_map(Expression::names);
+            patterns.extend(used.map(|name| functions::of_name(name).0.to_owned()));
+        }
         keep::keep_any(dataset, &patterns)
     }
 
@@ -71,17 +95,18 @@ impl Operation for Choose {
             self.by_label.as_ref().map(|by_label| by_label.split_degrees(&context.sources, &inputs)).transpose()?;
         let (labels, degrees) = split.unzip();
         let targets = labels.as_ref().map(|by_label| by_label.targets(&inputs)).transpose()?;
-        if !self.variables.is_empty()
-            && (!self.expressions.is_empty() || inputs.iter().any(|input| input.is_array() && input.binding.is_none()))
-        {
-            return Err(Error::usage(
-                "--var chooses among a group's variables, so it needs a group as IN and no --expr",
-            ));
+        let groups = || inputs.iter().filter(|input| input.binding.is_none() && !input.is_array());
+        let has_array = inputs.iter().any(|input| input.is_array() && input.binding.is_none());
+        if !self.variables.is_empty() && (groups().next().is_none() || (has_array && self.expressions.is_empty())) {
+            return Err(Error::usage("--var chooses among a group's variables, so it needs a group as IN"));
         }
         let mut chosen = match &self.expressions[..] {
             [] => inputs.iter().map(|input| keep::keep(input.clone(), &self.patterns(input))).collect(),
             expressions => bind::operands(context, &inputs, expressions, &self.out),
         }?;
+        if !self.variables.is_empty() && !self.expressions.is_empty() {
+            chosen.extend(self.kept_beside_results(&Vec::from_iter(groups()))?);
+        }
         // Only named results are written with the group that their operand was in.
         if self.expressions.first().is_none_or(|first| first.name.is_none()) {
             chosen.iter_mut().filter(|dataset| dataset.is_array()).for_each(|array| array.groups.clear());

@@ -14,7 +14,7 @@ use zarr_convert_kernels::kernel::{self, Buffer};
 use super::encoding::ChunkEncoding;
 use crate::dataset::{Dimension, Edges};
 use crate::output::{ArrayLayout, ArrayMemory, ObjectSink, OutputArray, WriteMode};
-use crate::region::{self, Coords};
+use crate::region::{self};
 use crate::source::{ChunkLayout, ChunkSource, Medium, ReadCost};
 use crate::store::Location;
 use crate::zarr::ChunkReader;
@@ -97,7 +97,7 @@ impl SpooledArray {
                 fill: storage.fill.clone().unwrap_or_else(|| vec![0; item.unwrap_or(0)]),
                 item,
             },
-            offset: Coords::from_elem(0, dims.len()),
+            whole: dims.iter().map(|dim| dim.len).collect(),
             type_name: storage.element.name(),
             has_fill: storage.fill.is_some(),
             is_raw: storage.encoding == ChunkEncoding::RAW && item.is_some(),

@@ -8,7 +8,7 @@ use zarr_convert_kernels::kernel::Buffer;
 use super::block_writer::BlockWriter;
 use super::object_writer::ObjectWriter;
 use crate::output::{ArrayLayout, ArrayMemory, BlockSink, ObjectSink, OutputArray, WriteMode};
-use crate::region::{Coords, Region};
+use crate::region::Coords;
 use crate::source::{ChunkLayout, ChunkSource, ReadCost, ZarrSource};
 use crate::store::Location;
 use crate::zarr::format::{ArrayMeta, BlockEncoder, Coder};
@@ -16,34 +16,29 @@ use crate::zarr::format::{ArrayMeta, BlockEncoder, Coder};
 pub(crate) struct ZarrArray {
     meta: Arc<ArrayMeta>,
     layout: ArrayLayout,
-    /// The coordinates in the stored array of the objects that are written.
-    objects: Region,
 }
 
 impl ZarrArray {
     pub fn new(meta: Arc<ArrayMeta>) -> Self {
-        Self::at(Coords::from_elem(0, meta.shape.len()), meta)
+        Self::within(meta.shape[..].into(), meta)
     }
 
-    /// The region of an array that begins at `offset`. `meta` has the region's shape.
-    pub fn at(offset: Coords, meta: Arc<ArrayMeta>) -> Self {
+    /// Some objects of an array of the shape `whole`, staged as the array `meta`.
+    pub fn within(whole: Coords, meta: Arc<ArrayMeta>) -> Self {
         let layout = ArrayLayout {
             grid: ChunkLayout::of(&meta),
-            offset,
+            whole,
             type_name: meta.element.name(),
             has_fill: meta.fill.is_some(),
             is_raw: meta.codecs.is_raw(&meta.element),
             is_sharded: meta.shards.is_some(),
             block_len: BlockEncoder::block_len(&meta),
         };
-        let first = layout.offset.iter().zip(meta.object_shape()).map(|(offset, object)| offset / object);
-        let objects = first.zip(meta.object_grid()).map(|(first, own)| first..first + own.end).collect();
-        Self { meta, layout, objects }
+        Self { meta, layout }
     }
 
     fn object(&self, folder: &Location, coords: &[u64]) -> Location {
-        let stored = Coords::from_iter(coords.iter().zip(&self.objects).map(|(at, range)| range.start + at));
-        folder.join(&self.meta.keys.key(&stored))
+        folder.join(&self.meta.keys.key(coords))
     }
 }
 
@@ -87,7 +82,7 @@ impl OutputArray for ZarrArray {
     }
 
     fn object_at(&self, key: &str) -> Option<u64> {
-        self.meta.object_at(key, &self.objects)
+        self.meta.object_at(key, &self.meta.object_grid())
     }
 
     fn read_back(&self, folder: Location) -> Box<dyn ChunkSource> {

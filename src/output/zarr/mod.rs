@@ -22,7 +22,7 @@ pub(super) use self::chunks::ChunkRequest;
 use self::describe::Described;
 use self::pending_fill::PendingFill;
 use super::{
-    ArrayRequest, Attachments, Description, FormatOptions, Layout, Offsets, OutputArray, OutputFormat, Registration,
+    ArrayRequest, Attachments, Description, FormatOptions, Layout, OutputArray, OutputFormat, Registration, WholeShapes,
 };
 use crate::conventions::ome;
 use crate::dataset::{Dataset, Variable};
@@ -50,7 +50,7 @@ struct Zarr {
     /// True if some variable is one of xarray's, so that the whole group is meant to open there.
     is_for_xarray: bool,
     is_zipped: bool,
-    offsets: Offsets,
+    shapes: WholeShapes,
     groups: Vec<Group>,
     /// The arrays that have been described, by path.
     arrays: Mutex<BTreeMap<String, Arc<ArrayMeta>>>,
@@ -74,11 +74,17 @@ impl Zarr {
             format,
             is_for_xarray,
             is_zipped: false,
-            offsets: options.offsets,
+            shapes: options.shapes,
             groups,
             arrays,
             pending: Mutex::default(),
         })
+    }
+
+    /// The array for a variable that is some objects of one that exists.
+    fn tail(&self, path: &str, variable: &Variable) -> Result<Option<Arc<dyn OutputArray>>> {
+        let Some(whole) = self.shapes.get(path) else { return Ok(None) };
+        Ok(Some(Arc::new(ZarrArray::within(whole.clone(), Arc::new(describe::existing(variable)?)))))
     }
 
     fn add_array(&self, path: &str, meta: ArrayMeta) -> Arc<dyn OutputArray> {
@@ -90,10 +96,9 @@ impl Zarr {
 
 impl OutputFormat for Zarr {
     fn describe(&self, request: &ArrayRequest, warnings: &mut Vec<String>) -> Result<Description> {
-        if let Some(offset) = self.offsets.get(request.path) {
-            let array = ZarrArray::at(offset.clone(), Arc::new(describe::existing(request.variable)?));
+        if let Some(array) = self.tail(request.path, request.variable)? {
             // An absent chunk of the input need not read as the array's fill value.
-            return Ok(Description { array: Arc::new(array), absent: None, moves: false, watched: None });
+            return Ok(Description { array, absent: None, moves: false, watched: None });
         }
         let Described { meta, absent, moves, pending } = describe::describe(self, request, warnings)?;
         let watched = pending.as_ref().map(PendingFill::watched);
@@ -104,6 +109,9 @@ impl OutputFormat for Zarr {
     }
 
     fn describe_like(&self, path: &str, variable: &Variable, model: &str) -> Result<Arc<dyn OutputArray>> {
+        if let Some(array) = self.tail(path, variable)? {
+            return Ok(array);
+        }
         let meta = self.arrays.lock().get(model).cloned();
         let meta = meta.ok_or_else(|| Error::usage(format!("{} is not stored", printable(model))))?;
         let mut pending = self.pending.lock();

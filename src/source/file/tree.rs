@@ -11,6 +11,8 @@ use super::{Gaps, Inline, InputFile, Manifest};
 use crate::conventions::{StoredArray, cf, decode_array, decode_tree, extract};
 use crate::dataset::{AttributeTypes, Dataset, VariablePath};
 use crate::region;
+use crate::source::OpenOptions;
+use crate::source::repair::repair_tree;
 use crate::source::{ChunkSource, Sources};
 use crate::store::{Location, is_array_name, join, relative};
 use crate::zarr::Group;
@@ -198,7 +200,7 @@ impl FileTree {
         sources: &mut Sources,
         file: &Arc<InputFile>,
         inside: &str,
-        keeps_codecs: bool,
+        options: &OpenOptions,
     ) -> Result<Dataset> {
         let mut paths = self.groups.iter().map(|(path, _)| path).chain(self.arrays.iter().map(|(path, _)| path));
         if let Some(path) = paths.find(|path| !path.is_empty() && !path.split('/').all(is_array_name)) {
@@ -218,7 +220,7 @@ impl FileTree {
         for (full, array) in self.arrays {
             let Some(path) = relative(&full, root).map(str::to_owned) else { continue };
             let location = file.location.join(&full);
-            match array.and_then(|array| array.into_source(location.clone(), &files, keeps_codecs)) {
+            match array.and_then(|array| array.into_source(location.clone(), &files, options.keeps_codecs)) {
                 Ok((meta, source)) => {
                     stored.push(StoredArray { path, subject: location.to_string(), source: sources.len(), meta });
                     sources.push(source);
@@ -238,9 +240,12 @@ impl FileTree {
             let path = relative(&path, root)?.to_owned();
             Some(Group { is_consolidated: path.is_empty(), path, format: Format::V3, attributes })
         };
+        let has_groups = !self.groups.is_empty();
+        let mut groups = Vec::from_iter(self.groups.into_iter().filter_map(group));
+        repair_tree(&options.repairs, (&mut groups, &mut stored), if is_array { inside } else { "" })?;
         match &stored[..] {
-            [only] if self.groups.is_empty() => decode_array(&mut dataset, only, None, Attributes::new()),
-            _ => decode_tree(&mut dataset, self.groups.into_iter().filter_map(group).collect(), &stored),
+            [only] if !has_groups => decode_array(&mut dataset, only, None, Attributes::new()),
+            _ => decode_tree(&mut dataset, groups, &stored),
         }
         for (path, variable) in &mut dataset.variables {
             let (full, variable) = (join(root, path), Arc::make_mut(variable));

@@ -41,18 +41,19 @@ pub(super) struct Axis {
 }
 
 impl Axis {
-    /// The dimension called `kept` stays one even with a single label.
-    pub fn new(dimension: Dimension, level_type: Option<&LevelType>, labels: Vec<Label>, kept: Option<&str>) -> Self {
+    /// The dimensions named in `kept` stay even with a single label.
+    pub fn new(dimension: Dimension, level_type: Option<&LevelType>, labels: Vec<Label>, kept: &[String]) -> Self {
+        let is_named = |name: &str| kept.iter().any(|own| own == name);
         let name = match dimension {
             Dimension::Member => "number",
-            Dimension::Time if kept == Some(VALID_TIME) => VALID_TIME,
+            Dimension::Time if is_named(VALID_TIME) => VALID_TIME,
             Dimension::Time => "time",
             Dimension::Step => "step",
             Dimension::Level => level_type.map_or("level", |own| own.name),
             Dimension::Direction => "directionNumber",
             Dimension::Frequency => "frequencyNumber",
         };
-        let (level_units, is_kept) = (level_type.map_or("1", |own| own.units), labels.len() > 1 || kept == Some(name));
+        let (level_units, is_kept) = (level_type.map_or("1", |own| own.units), labels.len() > 1 || is_named(name));
         Self { dimension, name, level_units, labels, is_kept }
     }
 

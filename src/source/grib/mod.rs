@@ -65,13 +65,13 @@ impl Wanted {
 #[derive(Clone)]
 pub(crate) struct GribOptions {
     pub wanted: Option<Wanted>,
-    /// The dimension along which the result is joined or appended, which it has even for one label.
-    pub dimension: Option<String>,
+    /// The dimensions along which the result is joined or appended, which it has even for one label.
+    pub dimensions: Vec<String>,
     pub repeats: Repeats,
 }
 
 impl GribOptions {
-    pub const PLAIN: Self = Self { wanted: None, dimension: None, repeats: Repeats::Refuse };
+    pub const PLAIN: Self = Self { wanted: None, dimensions: Vec::new(), repeats: Repeats::Refuse };
 }
 
 pub(super) fn is_grib(file: &InputFile) -> Result<bool> {
@@ -143,7 +143,7 @@ pub(super) fn read(files: &[Arc<InputFile>], inside: &str, options: &GribOptions
 fn read_wanted(files: &[Arc<InputFile>], wanted: Option<&Wanted>, options: &GribOptions) -> Result<FileTree> {
     let Scan { mut fields, warnings, .. } = scan_files(files, wanted)?;
     for field in &mut fields {
-        field.labels.is_by_valid_time = options.dimension.as_deref() == Some(VALID_TIME);
+        field.labels.is_by_valid_time = options.dimensions.iter().any(|name| name == VALID_TIME);
     }
     let mut root = attributes(json!({"Conventions": "CF-1.7"}));
     let centre = Some(fields[0].product.centre).filter(|&first| fields.iter().all(|own| own.product.centre == first));
@@ -171,7 +171,7 @@ fn read_wanted(files: &[Arc<InputFile>], wanted: Option<&Wanted>, options: &Grib
             )
         }));
         cubes::share_labels(&mut members, Dimension::Step);
-        add_group(&mut tree, &path, members, files, options.dimension.as_deref());
+        add_group(&mut tree, &path, members, files, &options.dimensions);
     }
     tree.groups = groups
         .into_iter()
@@ -188,7 +188,7 @@ fn gaps(series: &Series) -> Option<String> {
         .then(|| format!("{} has only {found} of {places} fields, and the others become missing values", series.name))
 }
 
-fn add_group(tree: &mut FileTree, path: &str, members: Vec<Series>, files: &[Arc<InputFile>], kept: Option<&str>) {
+fn add_group(tree: &mut FileTree, path: &str, members: Vec<Series>, files: &[Arc<InputFile>], kept: &[String]) {
     let grid = members[0].grid().clone();
     let (mut coordinates, mut known) = (coordinates::of_grid(&grid), HashSet::new());
     if matches!(grid.layout, Layout::Unplaced) {

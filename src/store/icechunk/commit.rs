@@ -19,6 +19,9 @@ use crate::store::{Location, relative};
 
 /// Icechunk's own limit on the entries of its log in one file.
 const UPDATES_PER_FILE: u16 = 1000;
+/// An array that grows is cut along that axis into bands of about this many chunks, each with a manifest of its own. A
+/// commit then costs the same at any length.
+const BAND_CHUNKS: u64 = 1024;
 const MOST_TRIES: usize = 100;
 const REQUESTS_IN_FLIGHT: usize = 32;
 
@@ -29,8 +32,8 @@ pub(crate) struct ArrayChunks {
     /// The length and the number of chunks along each axis.
     pub shape: Vec<(u64, u32)>,
     pub dimensions: Option<Vec<Option<String>>>,
-    /// For an array that grows: an axis, and the chunk along it before which its old chunks stay.
-    pub kept: Option<(usize, u32)>,
+    /// For an array that keeps its other chunks: an axis, and the ascending numbers along it of those that are replaced.
+    pub replaced: Option<(usize, Vec<u32>)>,
     pub staged: ChunkSet,
 }
 
@@ -80,6 +83,32 @@ fn check_rebase(base: &Tree, tip: &Tree, path: &str) -> Result<()> {
     }
 }
 
+impl ArrayChunks {
+    /// The axis that the array is cut along, and the number of chunks along it in a band.
+    fn bands(&self) -> Option<(usize, u32)> {
+        let (axis, _) = self.replaced.as_ref()?;
+        let others = self.shape.iter().enumerate().filter(|(own, _)| own != axis).map(|(_, &(_, count))| count.into());
+        Some((*axis, (BAND_CHUNKS / crate::region::product(others).max(1)).max(1) as u32))
+    }
+
+    /// Splits `old` into the manifests that have to be written again, and those that stay.
+    fn split(&self, old: &[ManifestRef]) -> [Vec<ManifestRef>; 2] {
+        let (Some((axis, len)), Some((_, replaced))) = (self.bands(), &self.replaced) else {
+            return [old.to_vec(), Vec::new()];
+        };
+        let bands_of =
+            |own: &ManifestRef| own.extents.iter().nth(axis).map_or(0..0, |own| own.start / len..own.end.div_ceil(len));
+        let (mut bands, mut kept) = (BTreeSet::from_iter(replaced.iter().map(|number| number / len)), old.to_vec());
+        let mut rewritten = Vec::new();
+        // Another writer's manifest may reach into further bands, and no two may overlap.
+        while let Some(place) = kept.iter().position(|own| bands.range(bands_of(own)).next().is_some()) {
+            bands.extend(bands_of(&kept[place]));
+            rewritten.push(kept.remove(place));
+        }
+        [rewritten, kept]
+    }
+}
+
 impl Repository {
     fn put(&self, key: &str, content: &[u8], spec: Spec, file_type: FileType) -> Result<u64> {
         let file = wrapped(content, spec, file_type)?;
@@ -105,25 +134,39 @@ impl Repository {
         array: ArrayChunks,
         written: &mut Written,
     ) -> Result<()> {
+        let ([rewritten, mut manifests], bands) = (array.split(manifests_of(node)), array.bands());
         let mut chunks = self.adopt(array.staged)?;
         let changed = written.chunks.entry(node.id.clone()).or_default();
         changed.extend(chunks.iter().map(|(coords, _)| coords.clone()));
-        base.visit_chunks(node, |coords, payload| {
-            match array.kept {
-                Some((axis, end)) if coords.0[axis] < end => chunks.push((coords, payload)),
+        base.visit_chunks(&node.id, &rewritten, |coords, payload| {
+            match &array.replaced {
+                Some((axis, numbers)) if numbers.binary_search(&coords.0[*axis]).is_err() => {
+                    chunks.push((coords, payload))
+                }
                 _ => drop(changed.insert(coords)),
             }
             Ok(true)
         })?;
+        let mut by_band = BTreeMap::<u32, Vec<ChunkInfo>>::new();
         chunks.sort_by(|one, other| one.0.cmp(&other.0));
-        let chunks =
-            chunks.into_iter().map(|(coord, payload)| ChunkInfo { node: node.id.clone(), coord, payload }).collect();
-        let mut manifests = Vec::new();
-        if let Some(manifest) = Manifest::from_sorted_vec(&ManifestId::random(), chunks, None).map_err(library_error)? {
+        for (coord, payload) in chunks {
+            let band = bands.map_or(0, |(axis, len)| coord.0[axis] / len);
+            by_band.entry(band).or_default().push(ChunkInfo { node: node.id.clone(), coord, payload });
+        }
+        for (band, chunks) in by_band {
+            let Some(manifest) =
+                Manifest::from_sorted_vec(&ManifestId::random(), chunks, None).map_err(library_error)?
+            else {
+                continue;
+            };
             let size =
                 self.put(&format!("manifests/{}", manifest.id()), manifest.bytes(), base.0.spec, FileType::Manifest)?;
             written.manifests.insert(manifest.id(), ManifestFileInfo::new(&manifest, size));
-            let extents = ManifestExtents::from_ranges_iter(array.shape.iter().map(|&(_, count)| 0..count));
+            let extent = |(own, &(_, count)): (usize, &(u64, u32))| match bands {
+                Some((axis, len)) if axis == own => band * len..count.min((band * len).saturating_add(len)),
+                _ => 0..count,
+            };
+            let extents = ManifestExtents::from_ranges_iter(array.shape.iter().enumerate().map(extent));
             manifests.push(ManifestRef { object_id: manifest.id(), extents });
         }
         let name = |name: Option<String>| name.map_or(DimensionName::NotSpecified, DimensionName::Name);

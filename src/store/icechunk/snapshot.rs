@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use icechunk_format::format_constants::{FileTypeBin as FileType, SpecVersionBin as Spec};
 use icechunk_format::manifest::{Checksum, ChunkPayload, Manifest, ManifestRef};
 use icechunk_format::snapshot::{ManifestFileInfo, NodeData, NodeSnapshot, Snapshot};
-use icechunk_format::{ChunkIndices, IcechunkFormatErrorKind, ManifestId, SnapshotId, serializers};
+use icechunk_format::{ChunkIndices, IcechunkFormatErrorKind, ManifestId, NodeId, SnapshotId, serializers};
 use serde_json::Value;
 use zarr_convert_kernels::error::{Error, Result};
 
@@ -106,14 +106,15 @@ impl Tree {
         known.get_or_init(|| load().map(Arc::new)).clone()
     }
 
-    /// Visits an array's chunks while `visit` gives true.
+    /// Visits an array's chunks in these manifests while `visit` gives true.
     pub(super) fn visit_chunks(
         &self,
-        node: &NodeSnapshot,
+        node: &NodeId,
+        manifests: &[ManifestRef],
         mut visit: impl FnMut(ChunkIndices, ChunkPayload) -> Result<bool>,
     ) -> Result<bool> {
-        for ManifestRef { object_id, extents } in manifests_of(node) {
-            for chunk in self.manifest(object_id)?.iter(node.id.clone()).map_err(library_error)? {
+        for ManifestRef { object_id, extents } in manifests {
+            for chunk in self.manifest(object_id)?.iter(node.clone()).map_err(library_error)? {
                 let (coords, payload) = chunk.map_err(library_error)?;
                 if extents.contains(&coords.0) && !visit(coords, payload)? {
                     return Ok(false);
@@ -205,7 +206,9 @@ impl Table for Tree {
                 }
                 _ => Ok(true),
             };
-            if (relative(folder, path).is_some() || (is_below && is_deep)) && !self.visit_chunks(node, of_chunk)? {
+            if (relative(folder, path).is_some() || (is_below && is_deep))
+                && !self.visit_chunks(&node.id, manifests_of(node), of_chunk)?
+            {
                 return Ok(false);
             }
         }
