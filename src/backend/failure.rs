@@ -55,9 +55,10 @@ impl Failure {
                 };
                 // Wrapping would leave a value that equals the marker where it is.
                 let wrap = if target.kind() == Kind::Integer && finite && declare.is_empty() { " or wrap" } else { "" };
+                let wider = if declare.is_empty() { "a wider --dtype" } else { "another --nodata" };
                 format!(
                     "{value}{packed} is out of range for {target} ({}{marker}); \
-                     use a wider --dtype, or --out-of-range clamp{wrap}{declare}",
+                     use {wider}, or --out-of-range clamp{wrap}{declare}",
                     range_of(target)
                 )
             }
@@ -76,7 +77,10 @@ impl Failure {
                     .to_owned()
             }
             (Fault::NoMarker, _) => {
-                format!("it is missing, and no value of {target} is known to be free to mark that; name one with --nodata")
+                format!(
+                    "it is missing, and no value of {target} is known to be free to mark that; name one with --nodata, \
+                     or for a cast within an expression use nan_to_num"
+                )
             }
             (Fault::Invalid, _) => format!(
                 "{value} lies outside the store's valid range, and would read as missing; \

@@ -16,7 +16,7 @@ pub(super) fn check(inputs: &[Dataset], result: &Dataset) -> Result<()> {
     let descends = |dataset: &Dataset| dataset.groups.values().any(|group| has_negative_scale(&group.attributes));
     if let Some(input) = inputs.iter().find(|input| descends(input)).filter(|_| !descends(result)) {
         let why = "its OME metadata has a negative scale, so this job would mirror the image; correct that scale";
-        return Err(Error::data(format!("{why}, or give one level as IN")).at(&input.location));
+        return Err(Error::data(format!("{why}, or copy one level, as IN/0, and convert the copy")).at(&input.location));
     }
     refuse(result, |_| true)
 }

@@ -88,5 +88,5 @@ pub(crate) fn check_growth(parents: &[ParentGroup]) -> Result<()> {
     };
     let Some(pyramid) = parents.iter().find(is_level) else { return Ok(()) };
     let why = format!("the output is one level of the pyramid {}, and the others would not grow", pyramid.location);
-    Err(Error::usage(format!("{why}; append to a plain store, and make the pyramid again from that")))
+    Err(Error::usage(format!("{why}; give the pyramid as OUT")))
 }

@@ -24,7 +24,7 @@ use crate::ops::{
 };
 use crate::regrid::Method;
 use crate::source::grib::Wanted;
-use crate::store::{is_array_name, without_secrets};
+use crate::store::is_array_name;
 
 type Operations = Vec<Box<dyn Operation>>;
 
@@ -107,7 +107,6 @@ fn choosing_and_computing(
         expressions: expressions.clone(),
         selection,
         by_label,
-        out: out.map_or("-".to_owned(), |out| without_secrets(&out.to_string_lossy())),
     }));
     if !flags.in_nodata.is_empty() && flags.points.is_none() {
         operations.push(gridding.on_inputs(in_nodata(flags)?));

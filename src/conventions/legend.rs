@@ -34,6 +34,8 @@ pub(crate) struct Legend {
     is_upwards: Option<bool>,
     /// The colours of an image's channels, if they have no names.
     channel_colours: Vec<String>,
+    /// The name of the channel of an image with no axis for channels.
+    only_channel: Option<String>,
     /// A label image's properties, by the label's value and the property's name.
     properties: HashMap<(String, String), Value>,
 }
@@ -43,6 +45,7 @@ pub(crate) enum LegendDifference {
     /// An attribute's name, and what each side says.
     Attribute(&'static str, String),
     ChannelColours(String),
+    OnlyChannel(String),
     LabelProperty(String),
 }
 
@@ -74,6 +77,8 @@ impl Legend {
             let colour = |channel: &Value| channel["color"].as_str().unwrap_or_default().to_uppercase();
             legend.channel_colours = omero::channels(&image.attributes).iter().map(colour).collect();
         }
+        let first = omero::channels(&image.attributes).first().map(super::ome_join::channel_name);
+        legend.only_channel = first.filter(|name| channels.is_none() && !name.is_empty()).map(str::to_owned);
         let label = ome::section(&image.attributes).get("image-label");
         for entry in items(label.and_then(|label| label.get("properties"))) {
             let own = entry.as_object().into_iter().flatten();
@@ -119,6 +124,12 @@ impl Legend {
             && one != two
         {
             return Some(LegendDifference::Attribute(GRIB_QUANTITY, format!("{one} and {two}")));
+        }
+        // A join compares these itself, as it may make an axis of them.
+        if let (Some(one), Some(two), true) = (&self.only_channel, &other.only_channel, is_stored)
+            && one != two
+        {
+            return Some(LegendDifference::OnlyChannel(format!("{one:?} and {two:?}")));
         }
         at(BAND_UNITS, "band", 1, &units_differ)
             .or_else(|| BAND_NAMES.iter().filter(|_| meet_by_band).find_map(|key| at(key, "band", 1, &names_differ)))

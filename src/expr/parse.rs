@@ -251,7 +251,7 @@ impl Parser {
             "^" => "^ is ambiguous: write ** for a power, or bitwise_xor(a, b)".to_owned(),
             "&&" | "and" => format!("write & in place of {word}, with each side in parentheses"),
             "||" | "or" => format!("write | in place of {word}, with each side in parentheses"),
-            "!" | "not" => format!("write ~ or logical_not(a) in place of {word}"),
+            "!" | "not" => format!("write ~ in place of {word}, with parentheses, as in ~(a > 0)"),
             "if" => "write where(condition, a, b) in place of if".to_owned(),
             "=" => "write == to compare; a name and = go only at the start".to_owned(),
             "." => "there are no methods: write mean(a) in place of a.mean()".to_owned(),

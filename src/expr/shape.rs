@@ -256,9 +256,9 @@ pub(super) fn broadcast(compiler: &mut Compiler, mut values: Vec<Value>) -> Resu
                     (_, false) if compiler.resample => {
                         "; --resample stretches no bands, and only the last two dimensions of a smaller operand without names"
                     }
-                    _ if dim
-                        .identity()
-                        .is_some_and(|own| matches!(own.direction, Some(AxisDirection::X | AxisDirection::Y))) =>
+                    _ if dim.identity().is_some_and(|own| {
+                        own.is_measured && matches!(own.direction, Some(AxisDirection::X | AxisDirection::Y))
+                    }) =>
                     {
                         "; put them on one grid with --like"
                     }

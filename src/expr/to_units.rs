@@ -23,7 +23,9 @@ fn conversion(lineage: &Lineage, units: &str) -> Result<Conversion> {
     let Some(own) = lineage.known_units() else {
         return Err(Error::usage(match lineage.has_lost_units || lineage.operands.len() != 1 {
             true => "the units of this value are not known; convert its operands, and then compute",
-            false => "its input states no units; state them, as with --in-attr '*@units=K'",
+            false => {
+                "its input states no units; state them, as with --in-attr NAME@units=K, with no NAME@ if it has one variable"
+            }
         }));
     };
     let (from, to) = (UnitFormula::parse(own), UnitFormula::parse(units));
@@ -40,7 +42,7 @@ fn conversion(lineage: &Lineage, units: &str) -> Result<Conversion> {
     if (conversion.from, conversion.to) != (0.0, 0.0) && lineage.zero_points.is_none() {
         return Err(Error::usage(
             "it is not known whether this is a temperature or a difference of two; convert before adding up, or say \
-             which with --in-attr '*@units_metadata=temperature: difference', or on_scale",
+             which with --in-attr 'NAME@units_metadata=temperature: difference', or on_scale",
         ));
     }
     Ok(conversion)

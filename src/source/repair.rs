@@ -43,6 +43,19 @@ impl AttributeRepair {
         is_own || self.glob.as_ref().is_some_and(|glob| glob.is_match(name))
     }
 
+    /// The repair for a group of these arrays. What only a variable can state goes to the only one with a plane.
+    fn aimed(&self, arrays: &[StoredArray]) -> Result<Self> {
+        let AttributeEdit { target, key, value } = &self.edit;
+        let of_values = ["units", "units_metadata", "calendar", "standard_name", "long_name"];
+        if target.is_some() || value.is_none() || !(cf::is_encoding(key) || of_values.contains(&key.as_str())) {
+            return Ok(self.clone());
+        }
+        let [only] = Vec::from_iter(arrays.iter().filter(|array| array.meta.shape.len() > 1))[..] else {
+            return Err(Error::usage(format!("--in-attr: {key} belongs to a variable; name it, as in NAME@{key}=...")));
+        };
+        Ok(Self { edit: AttributeEdit { target: Some(only.path.clone()), ..self.edit.clone() }, ..self.clone() })
+    }
+
     fn apply(&self, attributes: &mut Attributes) {
         self.has_matched.fetch_or(self.edit.apply(attributes), Relaxed);
     }
@@ -93,6 +106,9 @@ pub(super) fn repair_tree(
     (groups, arrays): (&mut [Group], &mut [StoredArray]),
     input: &str,
 ) -> Result<()> {
+    let is_group = arrays.iter().all(|array| array.path != input);
+    let aimed = repairs.iter().map(|repair| if is_group { repair.aimed(arrays) } else { Ok(repair.clone()) });
+    let repairs = &aimed.collect::<Result<Vec<_>>>()?;
     for group in groups {
         for repair in repairs.iter().filter(|repair| repair.edit.target.as_deref().unwrap_or(input) == group.path) {
             repair.apply(&mut group.attributes);

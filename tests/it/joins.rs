@@ -78,7 +78,7 @@ fn an_append_that_fails_leaves_the_store_as_it_was() {
     desk.refused(
         "jan out --append time --var v --each a/5 --dtype u8 --nodata 255 --attr v@units=K",
         1,
-        "old values never change",
+        "--append never changes those",
     );
     assert!(files(&desk.path("")) == before);
 }

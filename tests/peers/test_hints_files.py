@@ -296,7 +296,7 @@ apart out.geotiff
   ~ .geotiff => .nc
   ~ .geotiff => .csv --var p
 dated out.tif
-  ! write NetCDF, which stores times as numbers, and convert that
+  ! write NetCDF, which stores times as numbers, and convert OUT.nc/when with --dtype i32
   ~ .tif => .nc && out.nc/when out.tif --dtype i32
 long.npy out.tif
   ! add --dtype i32, u32 or f64
@@ -304,7 +304,8 @@ long.npy out.tif
   + --dtype u32
   + --dtype f64
 six out.tif
-  ! name the others in OUT, as in {time}, or write NetCDF
+  ! take one position of the others with --select, or write NetCDF
+  + --select run=0
   ~ .tif => .nc
 scene.tif out.tif --chunks 2,16,16
   ! as in --chunks 256,256

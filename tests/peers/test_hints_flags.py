@@ -115,7 +115,8 @@ cube.nc out --transpose lon
   ~ lon => lon,lat,time
   ~ lon => lon,... && --info out -> (lon, time, lat)
 cube.nc out --attr tas@scale_factor=2
-  ! --pack sets it, and --unpack removes it
+  ! --pack sets it, --unpack removes it, and --in-attr corrects an input's
+  ~ --attr => --in-attr && --info out -> scale 2
   ~ --attr tas@scale_factor=2 => --dtype i16 --pack scale=2 && --info out -> scale 2
   ~ --attr tas@scale_factor=2 => --unpack
 cube.nc out --attr tas@_FillValue=-2

@@ -113,12 +113,12 @@ d1.nc/t east.nc/t out --expr a-b
   + --like d1.nc
   ~ a-b => 'a[lon=1:]-b[lon=:-1]'
 d0.nc/t d1.nc/t out --expr a-b
-  ! add --like with one of them, or subscript them
+  ! subscript them to those that they share
   ~ a-b => 'a[0]-b[0]'
 d1.nc/t east.nc/t out --expr a-b --select lon=1
   ! use --sel, or subscript each operand
   ~ --select => --sel
-  ~ a-b --select lon=1 => 'a[lon=1]-b[lon=1]'
+  ~ a-b --select lon=1 => 'a[lon=4]-b[lon=-1]'
 tile.tif coarse.tif out --expr a+b --sel x=500020..500060
   ! put them on one grid with --like
   + --like tile.tif
@@ -176,13 +176,13 @@ tile.tif far.tif out --concat x
   ! add --allow-gaps to fill it with missing values
   + --allow-gaps && --info out -> 4x12
 tile.tif askew.tif out --concat x
-  ! a job for --mosaic
+  ! --mosaic first in place of the join
   ~ --concat x => --mosaic first
 d0.nc hill.nc out --concat time
   ! to leave it out, add …
   + …
 d0.nc east.nc out --concat time --var t
-  ! add --like with one of them, or --mosaic first
+  ! add --like with one of them; for tiles, give --mosaic first in place of --concat
   ! to leave it out, add …
   + --like d0.nc
   + --mosaic first
@@ -192,7 +192,7 @@ d0.nc d1.nc out --concat member
   ~ --concat member => …
   + --drop "time"
 tile.tif beside.tif out --concat time
-  ! add --like with one of them, or --mosaic first
+  ! add --like with one of them; for tiles, give --mosaic first in place of --concat
   + --like tile.tif
   ~ --concat time => --mosaic first
 tile.tif zone32.tif out --concat time
@@ -206,7 +206,8 @@ d0.nc repacked.nc out --concat time --var t --dtype i16
   + --pack auto
   + --unpack --nodata -1
 $ cp d0.nc out_u.nc && 'out_{var}.nc' out
-  ! choose it with --var, or name one as in out_u.nc/NAME
+  ! leave the others out with --drop, or name one as in out_u.nc/NAME
+  + --drop height
   ~ .nc => .nc/t
 $ cp n0.npy out_2020.npy && 'out_{var:%Y}.npy' out
   ! give the field another name
@@ -227,7 +228,7 @@ c0.ome.tif c1.ome.tif out --concat t
   ! to join them as channels, use --concat c
   ~ concat t => concat c && --info out -> channels: A, B
 image.ome.zarr out1 --channels A,B && image.ome.zarr out1 out --concat t
-  ! --channels names them anew
+  ! first write one again with --channels
   > image.ome.zarr out2 --channels A,B && out2 out1 out --concat t
 image.ome.zarr image.ome.zarr out --concat run
   ! name the new dimension t, c or z; or, to join plain arrays, give each input's level, as in …
@@ -332,7 +333,7 @@ metres.nc out && km.nc out --append step
   ! if only its attribute is wrong, --attr 'v@units=...' says so
   + --attr 'v@units=m'
 codes.nc out && later.nc out --append step
-  ! --attr 'v@KEY=VALUE' says so
+  ! --attr 'v@flag_meanings=...' says so
   + --attr 'v@flag_meanings=sea land'
 run0 out && run1 out --append step
   ! to go by that, use …
@@ -344,7 +345,7 @@ tile.tif out --expr v=a --append time
   ! take them from its name, with {k} in a pattern
   ~ n0.npy => 'n{k}.npy'
 'n*.npy' out --concat k && 'n{k}.npy' out --append k
-  ! make it again with --append, or, to add everything, write * in place of {k}, or add --drop k
+  ! make it again with --append, or, to add everything, write * in place of {k}
   > $ rm -r out && AGAIN && AGAIN && --info out -> 2x4x4
   ~ {k} => * && --info out -> 4x4x4
 t0.ome.tif out --append t && t2.ome.tif out --append t
@@ -376,8 +377,8 @@ d0.nc out --append time --each 'mean(a, axis="time", every=2)'
   ! give each run whole blocks
   ~ d0.nc => pair.nc
 pair.nc out --append time --each 'mean(a, every="month")' && next.nc out --append time --each 'mean(a, every="month")'
-  ! give each run whole periods
-  > pair.nc next.nc out2 --concat time --append time --each 'mean(a, every="month")'
+  ! give all of it, with --update in place of --append
+  > pair.nc next.nc out --concat time --update time --each 'mean(a, every="month")'
 """)
 def test_appends(case):
     follow(case)

@@ -194,7 +194,7 @@ metres.nc out.tif --crs EPSG:4326
   ! correct one with --crs or --attr
   ~ 4326 => 32633
 cols out --transpose col,row
-  ! call them y and x first, with --dims or --rename
+  ! call them y and x, with --rename
   > cols out1 --rename row=y --rename col=x && out1 out --transpose x,y
   > cols out --rename row=y --rename col=x --transpose x,y
 ragged out --select obs=:2
@@ -274,8 +274,8 @@ stack.npy out --dims z,y,x --channels A,B
   ! --dims names its axes
   ~ z,y,x => c,y,x
 mirrored out --select y=:8
-  ! or give one level as IN
-  ~ mirrored => mirrored/0
+  ! or copy one level, as IN/0, and convert the copy
+  > mirrored/0 out0 && out0 out --select y=:8
 lower out
   ! describe the image anew with --pyramid N
   + --pyramid 2

@@ -165,9 +165,8 @@ n.npy - --expr 'a < 1 or a > 2'
   ! write | in place of or, with each side in parentheses
   ~ a < 1 or a > 2 => (a < 1) | (a > 2) -> [true, false, true]
 n.npy - --expr 'not (a > 0)'
-  ! write ~ or logical_not(a) in place of not
+  ! write ~ in place of not
   ~ not => ~ -> [true, false, false]
-  ~ not => logical_not -> [true, false, false]
 n.npy - --expr 'a if a > 0 else 7'
   ! write where(condition, a, b) in place of if
   ~ a if a > 0 else 7 => where(a > 0, a, 7) -> [7, 1, 300]
@@ -224,13 +223,13 @@ days/2021-01-01.nc days/2021-01-02.nc - --expr 'mean(tas)'
   ! add --concat DIM to join them
   + --concat time
 bands.npy out --expr 'nir - red'
-  ! zarr-convert …
-  > … && --info out -> 3x4
+  ! -i 'nir=…
+  ~ bands.npy => -i 'nir=… && --info out -> 3x4
 twins/v - --expr red
   ! pick one by position, as in a[0]
   ~ red => a[0] -> 10
 numbered - --expr 'v[band=1]'
-  ! write "1" for the label, or -2 for the position
+  ! write band="1" for the label, or -2 for the position
   ~ 1 => "1" -> 10
   ~ 1 => -2 -> 20
 n.npy out --expr a --expr a+1
@@ -278,9 +277,8 @@ cube.nc - --expr 'mean(tas, by=tas)'
   ! make bins, as in floor(a/10)
   ~ =tas => =floor(tas/10)
 monthly out --each 'mean(a, by="month")'
-  ! --drop or --rename that first
-  + --drop month
-  > monthly out1 --rename month=m && out1 out --each 'mean(a, by="month")'
+  ! --in-rename gives that another name
+  + --in-rename month=m
 monthly/v normals/v - --expr a-b
   ! subscript or reduce one
   ~ a-b => 'a-b[hour=0]'
@@ -293,7 +291,7 @@ cube.nc out1 --expr 'mean(tas, by="season")' && cube.nc/tas out1 out --expr a-b
   > cube.nc out2 --each 'mean(a, by="season")' && cube.nc/tas out2 out --expr a-b
   > cube.nc out2 --expr 'n=mean(tas, by="season")' && cube.nc/tas out2 out --expr a-b
 model - --expr 'u * t'
-  ! average one to the other's points, as in …, or put them on one grid with --like
+  ! average one to the other's points, as in …
   ~ 'u => '…
 model - --expr 'p + q'
   ! subscript or reduce one of them; if they are one, give one operand a nameless axis: (a + b[None])[0]

@@ -131,9 +131,10 @@ pub(in crate::expr) fn match_names(values: &mut [Value]) -> Result<()> {
             values[n].dims[place].name = leader.name;
         } else if is_twin {
             let staggered = if one.point.is_empty() { theirs } else { own };
+            let like = if one.is_measured && other.is_measured { ", or put them on one grid with --like" } else { "" };
             return Err(Error::usage(format!(
                 "{theirs:?} and {own:?} are different points of a staggered grid, and would multiply out\n\
-                 average one to the other's points, as in (u[{staggered}=1:] + u[{staggered}=:-1]) / 2, or put them on one grid with --like"
+                 average one to the other's points, as in (u[{staggered}=1:] + u[{staggered}=:-1]) / 2{like}"
             )));
         } else {
             return Err(Error::usage(format!(

@@ -4,6 +4,7 @@ use zarr_convert_kernels::dtype::Scalar;
 use zarr_convert_kernels::error::{Error, Result};
 
 use crate::dataset::{Dataset, Dimension, Variable};
+use crate::ops::StoredPyramid;
 use crate::ops::concat::Axes;
 use crate::output::{Layout, Sizing, listed};
 use crate::region;
@@ -15,8 +16,9 @@ pub(super) fn check(layout: &Layout, store: &Dataset, axes: &Axes) -> Result<()>
         let own = if store.format == Format::V2 { "Zarr v2" } else { "Zarr v3" };
         return Err(contradiction("--zarr-format", &format!("{} is {own}", store.location)));
     }
-    // An image's lower levels follow its first, and variables that do not grow are not written.
-    let growing = store.members().filter(|(_, variable)| !variable.is_overview());
+    // Overviews follow the array that they are made from, and variables that do not grow are not written.
+    let derived = StoredPyramid::derived(store, axes.dimension.as_deref());
+    let growing = store.members().filter(|(path, _)| !derived.contains_key(*path));
     for (_, variable) in growing.filter(|(_, variable)| variable.is_data() || variable.dims.len() > 2) {
         if let Some(axis) = axes.axis_in(variable) {
             check_array(layout, variable, axis)?;

@@ -9,7 +9,7 @@ use crate::dataset::{Dataset, Markers, Variable, VariablePath};
 use crate::expr::nodes;
 use crate::job::OpenJob;
 use crate::ops::concat::Axes;
-use crate::ops::is_marked;
+use crate::ops::{StoredPyramid, is_marked};
 use crate::plan::Measurement;
 use crate::zarr::format::Format;
 
@@ -38,8 +38,8 @@ pub(super) fn declare(
     result: &Dataset,
     axes: &Axes,
 ) -> Result<Vec<(VariablePath, Scalar)>> {
-    let mut declared = Vec::new();
-    for (path, new) in result.data_variables() {
+    let (mut declared, derived) = (Vec::new(), StoredPyramid::derived(store, axes.dimension.as_deref()));
+    for (path, new) in result.data_variables().filter(|(path, _)| !derived.contains_key(*path)) {
         let Some(old) = store.variables.get_mut(path).filter(|old| axes.axis_in(old).is_some()) else { continue };
         let (Some(own), Some(cf)) = (&new.cf, &old.cf) else { continue };
         if let Some(nan) = Scalar::nan(cf.dtype).filter(|_| cf.dtype.kind() == Kind::Float && cf.markers().is_empty()) {
@@ -74,6 +74,12 @@ pub(super) fn declare(
                 let advice = "convert the store first, with --nodata and a value that it does not hold";
                 return Err(Error::data(format!("{why}, and {} has no marker for that; {advice}", old.subject)));
             }
+        }
+    }
+    for (path, above) in derived {
+        if let Some(&(_, marker)) = declared.iter().find(|(own, _)| *own == above) {
+            declare_in(&mut store.variables[&path], marker);
+            declared.push((path, marker));
         }
     }
     Ok(declared)

@@ -177,6 +177,10 @@ impl AxisLabels {
             && matches!(self.at(0), LabelValue::Text(_))
     }
 
+    pub fn are_times(&self) -> bool {
+        self.coordinate().is_some_and(|coordinate| coordinate.time.is_some())
+    }
+
     /// One label, for a message.
     pub fn shown(&self, i: u64) -> String {
         match (self.at(i), self.coordinate().and_then(|coordinate| coordinate.time)) {

@@ -252,6 +252,9 @@ impl<'a> Aligner<'a> {
                 "{why}, so the images are not on one grid; add --like with one of them. \
                  To use one wherever it lies, write it as a plain array first, with --expr NAME=a"
             )),
+            false if first.are_times() => Error::data(format!(
+                "{why}, so the operands are not at the same times; subscript them to those that they share"
+            )),
             false => grid_mismatch(why.to_string()),
         })
     }

@@ -129,12 +129,10 @@ impl Periods {
         }
         let [last, start] = [last, self.start].map(|time| dates::format(time, self.calendar));
         let why = format!("the periods of {:?} start at {start} here, and do not continue those of {store}", self.text);
-        Err(Error::data(format!("{why}, whose last label is {last}; {WHOLE_PERIODS}")))
+        let remedy = "give each run whole periods, or keep the plain values in a store, and --update from that";
+        Err(Error::data(format!("{why}, whose last label is {last}; {remedy}")))
     }
 }
-
-pub(super) const WHOLE_PERIODS: &str =
-    "give each run whole periods, or append the plain values, and compute from that store";
 
 /// Forbids a variable to grow if `--pack` has found no range in it. Its scale is then 1, whatever later values need.
 pub(crate) struct CheckPacking(pub Pack);

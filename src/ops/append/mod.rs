@@ -89,7 +89,7 @@ impl Operation for Grow {
             let advise = |why: &str| format!("{why}; --concat {} gives the inputs one", self.name);
             let axes = axes_of(dataset, &self.name).map_err(|error| error.reword(advise))?;
             if let Some(why) = context.growth.along(&axes).and_then(|notes| notes.obstacle.as_ref()) {
-                return Err(Error::usage(format!("{why}")));
+                return Err(Error::usage(why.clone()));
             }
             if !context.is_appending {
                 order::record(context, dataset, axes.dimension.as_deref())?;

@@ -35,13 +35,8 @@ pub(super) struct Use<'a> {
     function: Option<CoordinateFunction>,
 }
 
-/// Resolves the names in the expressions, in the order of the inputs. `out` is for a message that suggests a command.
-pub(super) fn uses<'a>(
-    sources: &Sources,
-    inputs: &[Dataset],
-    expressions: &'a [Expression],
-    out: &str,
-) -> Result<Vec<Use<'a>>> {
+/// Resolves the names in the expressions, in the order of the inputs.
+pub(super) fn uses<'a>(sources: &Sources, inputs: &[Dataset], expressions: &'a [Expression]) -> Result<Vec<Use<'a>>> {
     let names = Names::new(sources, inputs);
     let (mut known, mut found) = (HashSet::new(), Vec::new());
     for expression in expressions {
@@ -52,7 +47,7 @@ pub(super) fn uses<'a>(
                     found.push(Use { name, input, path: path.clone(), is_band, function })
                 }
                 None if constant(name).is_some() => {}
-                None => return Err(expression.blame(name, names.unknown(of, expression, out))),
+                None => return Err(expression.blame(name, names.unknown(of, expression))),
             }
         }
         known.extend(expression.name.as_deref());
@@ -62,13 +57,8 @@ pub(super) fn uses<'a>(
 }
 
 /// Each name that the expressions use as a dataset of one array, in the order of the inputs.
-pub(crate) fn operands(
-    context: &mut Context,
-    inputs: &[Dataset],
-    expressions: &[Expression],
-    out: &str,
-) -> Result<Vec<Dataset>> {
-    let found = uses(&context.sources, inputs, expressions, out)?;
+pub(crate) fn operands(context: &mut Context, inputs: &[Dataset], expressions: &[Expression]) -> Result<Vec<Dataset>> {
+    let found = uses(&context.sources, inputs, expressions)?;
     let operand = |Use { name, input, path, is_band, function }| {
         let given = inputs[input].binding.as_ref().filter(|_| path.is_array() || !inputs[input].is_array());
         let subscript = given.and_then(|given| given.subscript.clone());
@@ -215,35 +205,30 @@ impl<'a> Names<'a> {
         Ok(bands)
     }
 
-    fn unknown(&self, name: &str, expression: &Expression, out: &str) -> Error {
+    fn unknown(&self, name: &str, expression: &Expression) -> Error {
         let bands = self.band_names().unwrap_or_default();
-        let command = if bands.is_empty() { self.band_command(expression, out) } else { None };
+        let flags = if bands.is_empty() { self.band_flags(expression) } else { None };
         let names: Vec<&str> = self.all.iter().map(|(name, _)| name).chain(&bands).map(String::as_str).collect();
         let near = nearest(name, names.iter().map(|name| split(name).1));
         let hint = near.map_or(String::new(), |near| format!("; did you mean {near:?}?"));
         let more = if names.len() > MOST_LISTED { ", ..." } else { "" };
         let listed = printable(&names[..names.len().min(MOST_LISTED)].join(", "));
-        Error::usage(format!(
-            "unknown name {name:?}{hint}\nthe names are: {listed}{more}{}",
-            command.unwrap_or_default()
-        ))
+        Error::usage(format!("unknown name {name:?}{hint}\nthe names are: {listed}{more}{}", flags.unwrap_or_default()))
     }
 
-    /// A command that names bands, for a user who wrote a band's name on an array whose bands have none.
-    fn band_command(&self, expression: &Expression, out: &str) -> Option<String> {
+    /// Flags that name bands, for a user who wrote a band's name on an array whose bands have none.
+    fn band_flags(&self, expression: &Expression) -> Option<String> {
         let Variable { dims, subject, .. } = self.variable(self.only_array()?);
         let (axis, bands) =
             dims.iter().enumerate().filter(|(_, dim)| dims.len() > 2 && dim.len > 1).min_by_key(|(_, dim)| dim.len)?;
         let place = bands.name.as_ref().map_or(":,".repeat(axis), |name| format!("{name}="));
         let quoted = |text: &str| shlex::try_quote(text).map(String::from).unwrap_or_default();
-        let flag = |(at, name)| format!("-i {} ", quoted(&format!("{name}={subject}[{place}{at}]")));
+        let flag = |(at, name)| format!(" -i {}", quoted(&format!("{name}={subject}[{place}{at}]")));
         let flags: String =
             expression.names().into_iter().filter(|name| constant(name).is_none()).enumerate().map(flag).collect();
         Some(format!(
-            "\nif bands are meant, say which is which (axis {axis} has {}; change the positions to suit):\n  zarr-convert {flags}{} --expr {}",
-            bands.len,
-            quoted(out),
-            quoted(&expression.text)
+            "\nif bands are meant, say which is which (axis {axis} has {}; change the positions to suit), with this in place of IN:\n {flags}",
+            bands.len
         ))
     }
 }

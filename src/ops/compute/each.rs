@@ -82,7 +82,7 @@ impl Operation for Each {
                 let place = if name.is_array() { path.to_owned() } else { place };
                 if !name.is_array() && dataset.variables.get(&place).is_some_and(|old| old.is_data()) {
                     return Err(Error::usage(format!(
-                        "the result's coordinate {name:?} would replace a variable; --drop or --rename that first"
+                        "the result's coordinate {name:?} would replace a variable; --in-rename gives that another name"
                     )));
                 }
                 result.variables.insert(place.clone(), variable.clone());
@@ -217,7 +217,7 @@ impl Each {
             );
         }
         inputs.extend(named.iter().cloned());
-        let operands = bind::operands(context, &inputs, &self.compute.expressions, "OUT")?;
+        let operands = bind::operands(context, &inputs, &self.compute.expressions)?;
         let old = &inputs[0].variables[ARRAY];
         let is_own = |operand: usize| operands[operand].variables[ARRAY].node == old.node;
         let Some(mut results) = self.compute.results(context, &operands)? else { return Ok(None) };

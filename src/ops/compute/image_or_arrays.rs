@@ -89,8 +89,7 @@ impl Operation for ImageOrArrays {
         // A trial as a plain array shows which dimensions the result has.
         let trial = apply_all(&self.arrays, context, inputs.clone())?;
         let Outcome::Ready(results) = &trial else { return Ok(trial) };
-        let (uses, root) =
-            (bind::uses(&context.sources, &inputs, &self.expressions, "OUT")?, &image.dataset.groups[""]);
+        let (uses, root) = (bind::uses(&context.sources, &inputs, &self.expressions)?, &image.dataset.groups[""]);
         let array = results.first().and_then(|result| result.variables.get(ARRAY));
         if !image.is_subject_of(&uses, datasets.len())
             || !array.is_some_and(|array| ome_axes::are_image_dimensions(&root.attributes, &array.dims))

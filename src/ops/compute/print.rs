@@ -37,7 +37,7 @@ impl Operation for PrintVariables {
             is_printed: true,
             is_selected_later: false,
         };
-        let operands = bind::operands(context, &datasets, &compute.expressions, "-")?;
+        let operands = bind::operands(context, &datasets, &compute.expressions)?;
         compute.apply(context, operands)
     }
 }

@@ -36,8 +36,8 @@ impl Concatenation<'_> {
                 if !is_same_band(known, own) {
                     return Err(Error::data(format!(
                         "{first} and {} differ in the description of their band: {known:?} and {own:?}\n\
-                         {{var}} or {{band}} in a pattern keeps bands apart; if they are one band, first write one again \
-                         with --attr 'band_data@long_name=...'",
+                         {{var}} or {{band}} in a pattern keeps bands apart; if they are one band, \
+                         --in-attr 'band_data@long_name=...' says so",
                         input.location
                     )));
                 }

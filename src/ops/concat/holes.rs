@@ -53,8 +53,8 @@ fn value(label: &Label) -> Option<f64> {
 }
 
 pub(crate) fn off_grid_error(what: &str) -> Error {
-    let today = "this release has no --mosaic, so put them on one grid first, as `gdalwarp` does";
-    Error::data(format!("{what}, so they are not parts of one grid, and joining them is a job for --mosaic; {today}"))
+    let remedy = "for maps or planes, write a new store with --mosaic first in place of the join";
+    Error::data(format!("{what}, so they are not parts of one grid; {remedy}"))
 }
 
 /// The label of the `nth` of `len` missing positions between two others.

@@ -64,7 +64,7 @@ fn name_variable(mut dataset: Dataset, name: &str) -> Result<Dataset> {
     }
     let [(path, _)] = Vec::from_iter(dataset.data_variables())[..] else {
         return Err(Error::usage(format!(
-            "{{var}} names the one data variable of each input; choose it with --var, or name one as in {}/NAME",
+            "{{var}} names the one data variable of each input; leave the others out with --drop, or name one as in {}/NAME",
             dataset.location
         )));
     };

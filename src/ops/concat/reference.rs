@@ -24,8 +24,6 @@ use crate::store::split;
 use crate::time::units::TimeUnits;
 use crate::units::UnitFormula;
 
-const ON_ONE_GRID: &str = "to put them on one grid, add --like with one of them, or --mosaic first";
-
 pub(crate) struct Reference {
     pub variable: Arc<Variable>,
     pub time: Option<TimeUnits>,
@@ -112,6 +110,16 @@ impl Reference {
         Error::data(format!("{} and {} differ in {what}", self.variable.subject, other.subject))
     }
 
+    /// A line that says how to make maps or planes meet.
+    fn grid_remedy(&self) -> &'static str {
+        match self.is_stored {
+            true => "\nto put it on the store's grid, add --like with the store",
+            false => {
+                "\nto put them on one grid, add --like with one of them; for tiles, give --mosaic first in place of --concat"
+            }
+        }
+    }
+
     /// Refuses the variable at `path` unless it can continue the reference along `dimension`.
     pub fn check(
         &self,
@@ -134,7 +142,7 @@ impl Reference {
                 own.len != theirs.len
                     && matches!(own.name.as_deref(), Some("x" | "y" | "lon" | "lat" | "longitude" | "latitude"))
             });
-            let remedy = if differs_on_map { format!("\n{ON_ONE_GRID}") } else { String::new() };
+            let remedy = if differs_on_map { self.grid_remedy().to_owned() } else { String::new() };
             return Err(
                 self.differs(other, format!("their dimensions: ({}) and ({}){remedy}", shape(own), shape(other)))
             );
@@ -160,7 +168,7 @@ impl Reference {
     /// Refuses a variable whose bands or codes stand for other things.
     fn check_legend(&self, dataset: &Dataset, path: &VariablePath, dimension: Option<&str>) -> Result<()> {
         let other = &dataset.variables[path];
-        let remedy = |key: &str| self.attribute_remedy(split(path).1).replace("KEY=VALUE", &format!("{key}=..."));
+        let remedy = |key: &str| self.attribute_remedy(split(path).1, key);
         let descriptions = [&self.variable, other].map(|side| legend::band_description(dataset, path, side));
         let what = match (self.legend.difference(&Legend::of(dataset, path), dimension, self.is_stored), descriptions) {
             (Some(LegendDifference::Attribute(key, how)), _) => {
@@ -169,6 +177,9 @@ impl Reference {
             (Some(LegendDifference::ChannelColours(how)), _) => format!(
                 "the order of their channels' colours: {how}\nchannels are matched by name; first write each again with --channels"
             ),
+            (Some(LegendDifference::OnlyChannel(how)), _) => {
+                format!("their channel: {how}\nto keep both, write a new store with --concat c")
+            }
             (Some(LegendDifference::LabelProperty(how)), _) => {
                 format!("what their labels stand for: {how}\nleave the label image out with --drop")
             }
@@ -187,22 +198,22 @@ impl Reference {
     }
 
     /// How to change an attribute of the variable called `name`.
-    fn attribute_remedy(&self, name: &str) -> String {
-        match (self.is_stored, name) {
-            (true, "") => "--attr KEY=VALUE says so".to_owned(),
-            (true, _) => format!("--attr '{name}@KEY=VALUE' says so"),
-            (false, _) => "first write one again with --attr".to_owned(),
-        }
+    fn attribute_remedy(&self, name: &str, key: &str) -> String {
+        let flag = if self.is_stored { "--attr" } else { "--in-attr" };
+        let target = if name.is_empty() { String::new() } else { format!("{name}@") };
+        format!("{flag} '{target}{key}=...' says so")
     }
 
     fn describe(&self, mismatch: Mismatch, other: &Variable, name: &str) -> String {
-        let remedy = self.attribute_remedy(name);
-        let drop = if name.is_empty() { String::new() } else { format!("; to leave it out, add --drop {name:?}") };
+        let remedy = |key: &str| self.attribute_remedy(name, key);
+        let gaps = if self.is_stored { " --allow-gaps" } else { "" };
+        let drop =
+            if name.is_empty() { String::new() } else { format!("; to leave it out, add --drop {name:?}{gaps}") };
         match mismatch {
             Mismatch::Calendars([one, other]) => format!("their calendars: {} and {}", one.name(), other.name()),
             Mismatch::Units => {
                 let shown = |side: &Variable| side.units.text().map_or("none".to_owned(), |text| format!("{text:?}"));
-                let remedy = remedy.replace("KEY=VALUE", "units=...");
+                let remedy = remedy("units");
                 let [own, theirs] = [&*self.variable, other].map(|side| side.units.text().map(UnitFormula::parse));
                 let factor =
                     own.zip(theirs).filter(|(own, _)| own.is_physical()).and_then(|(own, theirs)| theirs.size_in(&own));
@@ -215,6 +226,7 @@ impl Reference {
                 format!("their units: {} and {}\n{remedy}", shown(&self.variable), shown(other))
             }
             Mismatch::Flags([one, other]) => {
+                let remedy = remedy("flag_meanings");
                 format!("their flag_meanings: {one} against {other}\nif their codes mean the same, {remedy}{drop}")
             }
             Mismatch::Crs([one, other]) => {
@@ -223,10 +235,10 @@ impl Reference {
             Mismatch::NoCrs(crs) => {
                 format!("their CRS: one has {crs}, and the other none\nif both have it, --crs says so")
             }
-            Mismatch::ControlPoints => format!("the control points that place them\n{ON_ONE_GRID}"),
+            Mismatch::ControlPoints => format!("the control points that place them{}", self.grid_remedy()),
             Mismatch::Transforms(transforms) => {
                 let [one, other] = transforms.map(|side| side.map_or("none".to_owned(), |side| format!("{side:?}")));
-                format!("where they lie: their transforms are {one} and {other}\n{ON_ONE_GRID}")
+                format!("where they lie: their transforms are {one} and {other}{}", self.grid_remedy())
             }
         }
     }
@@ -236,9 +248,11 @@ impl Reference {
         let (own, dim) = (&self.variable.dims[axis], &other.dims[axis]);
         let along = dim.name.as_ref().map_or(format!("axis {axis}"), |name| format!("{name:?}"));
         let mut remedy = if dim.axis.labels.is_empty() && own.axis.labels.is_empty() {
-            format!("; tiles are for --mosaic\n{ON_ONE_GRID}")
+            self.grid_remedy().to_owned()
         } else {
-            "\nchannels are matched by name; --channels names them anew".to_owned()
+            let way =
+                if self.is_stored { "--channels names them anew" } else { "first write one again with --channels" };
+            format!("\nchannels are matched by name; {way}")
         };
         let (one, two) = match (&self.labels[axis], &labels) {
             (None, None) | (Some(LabelSource::Coordinate(_)), Some(LabelSource::Coordinate(_))) => return Ok(()),
@@ -319,9 +333,15 @@ impl Reference {
         let may_be_meant = !own.is_data() && own.dims.len() <= 1 && (self.time.is_some() || dimension.is_none());
         let join = if may_be_meant { format!("to join along it, use --concat {name}; ") } else { String::new() };
         let is_of_grid = stored.is_coordinate && self.time.is_none() && !own.dims.is_empty();
-        let grid = if is_of_grid { format!("; tiles are for --mosaic\n{ON_ONE_GRID}") } else { String::new() };
+        let grid = if is_of_grid { self.grid_remedy().to_owned() } else { String::new() };
         let why = format!("their values, first at position {position}{along}{grid}");
-        Err(self.differs(&dataset.variables[path], format!("{why}\n{join}to leave it out, add --drop {name:?}")))
+        let gaps = if self.is_stored && own.is_data() { " --allow-gaps" } else { "" };
+        // The store's own coordinate still applies to what is added.
+        let drop = match self.is_stored && is_of_grid {
+            true => String::new(),
+            false => format!("\n{join}to leave it out, add --drop {name:?}{gaps}"),
+        };
+        Err(self.differs(&dataset.variables[path], format!("{why}{drop}")))
     }
 }
 

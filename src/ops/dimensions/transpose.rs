@@ -94,7 +94,7 @@ fn check_meaning(old: &Dataset, path: &VariablePath, variable: &Variable) -> Res
     let why = if variable.image_path().is_some() && !old.is_array() {
         FIXED_AXES
     } else if is_plane_lost {
-        "its transform is for its last two dimensions; call them y and x first, with --dims or --rename"
+        "its transform is for its last two dimensions; call them y and x, with --rename, or with --dims if they have no names"
     } else {
         return Ok(());
     };

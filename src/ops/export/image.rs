@@ -53,7 +53,7 @@ pub(crate) fn images(
         if variable.shape().contains(&0) {
             return Err(Error::usage(format!("{} is empty, which a TIFF cannot be", variable.subject)));
         }
-        let advise = |why: &str| format!("{why}; name the others in OUT, as in {{time}}, or write NetCDF");
+        let advise = |why: &str| format!("{why}; take one position of the others with --select, or write NetCDF");
         let mut order = ome_axes::order(&described, &variable.dims).map_err(|error| error.reword(advise))?;
         let (kinds, rank) =
             (Vec::from_iter(variable.dims.iter().map(|dim| AxisType::of(&described, dim))), order.len());

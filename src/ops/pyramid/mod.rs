@@ -65,7 +65,7 @@ impl Operation for Pyramid {
             Some(own) => Self { levels: Some(Levels::Count(own.levels)), method: None, is_image: own.is_image },
             None => *self,
         };
-        let stored = context.growth.pyramid;
+        let stored = context.growth.pyramid.filter(|_| context.labelled.is_none());
         datasets
             .into_iter()
             .map(|dataset| flags(&dataset, stored).build(context, dataset))

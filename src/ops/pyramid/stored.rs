@@ -48,6 +48,13 @@ fn known_method(name: &str) -> Option<Downsample> {
 }
 
 impl StoredPyramid {
+    /// The store's arrays along `dimension` that are made from others, each with that other, and after it.
+    pub fn derived(store: &Dataset, dimension: Option<&str>) -> IndexMap<VariablePath, VariablePath> {
+        let chains = chains(store);
+        let members = chains.values().flat_map(|chain| chain.members(store, dimension));
+        members.map(|(path, above)| (path.clone(), above)).collect()
+    }
+
     /// `None` if the store is neither a pyramid nor an image. Fails if the flags ask for other levels than it has.
     pub fn of(store: &Dataset, flags: Pyramid) -> Result<Option<Self>> {
         let levels = chains(store).first().map(|(_, chain)| chain.paths.len());

@@ -241,11 +241,13 @@ impl Locator {
             _ => return Ok(None),
         };
         if let Some([_, y]) = grid.axes().filter(|_| grid.space.is_in_degrees())
-            && [0.5, y.len as f64 - 0.5].iter().all(|&row| y.edge(row).abs() > 91.0)
+            && let ends = [0.5, y.len as f64 - 0.5].map(|row| y.edge(row).abs())
+            && (ends.iter().all(|&end| end > 91.0) || ends.iter().any(|&end| end > 180.0))
         {
             return Err(Error::usage(format!(
-                "its rows lie at {}, which is no latitude; declare its CRS with --crs",
-                y.edge(0.5)
+                "its rows lie at {} to {}, which are no latitudes; declare its CRS with --crs",
+                y.edge(0.5),
+                y.edge(y.len as f64 - 0.5)
             )));
         }
         Ok(Some(Located { grid: Arc::new(grid), axes: [x, y], coordinates }))

@@ -29,8 +29,6 @@ pub(crate) struct Choose {
     pub expressions: Arc<[Expression]>,
     pub selection: Option<Selection>,
     pub by_label: Option<ByLabel>,
-    /// `OUT` as it was typed, for a message that suggests a command.
-    pub out: String,
 }
 
 impl Choose {
@@ -102,7 +100,7 @@ impl Operation for Choose {
         }
         let mut chosen = match &self.expressions[..] {
             [] => inputs.iter().map(|input| keep::keep(input.clone(), &self.patterns(input))).collect(),
-            expressions => bind::operands(context, &inputs, expressions, &self.out),
+            expressions => bind::operands(context, &inputs, expressions),
         }?;
         if !self.variables.is_empty() && !self.expressions.is_empty() {
             chosen.extend(self.kept_beside_results(&Vec::from_iter(groups()))?);

@@ -139,6 +139,10 @@ impl SamplePoints {
         let Some((model, _)) = moved_maps(input).next() else {
             return input.maps.values().find_map(|located| located.clone().err()).map_or(Ok(dataset), Err);
         };
+        if let Some((_, other)) = dataset.members().find(|(path, _)| split(path).1 == DIMENSION) {
+            let why = format!("the points' dimension has this name; give it another with --in-rename {DIMENSION}=NAME");
+            return Err(Error::usage(why).at(&other.subject));
+        }
         let coordinates = self.coordinates(context, &input.dataset, &input.dataset.variables[model])?;
         for (folder, (name, coordinate)) in
             folders.iter().flat_map(|folder| names.iter().zip(&coordinates).map(move |own| (folder, own)))

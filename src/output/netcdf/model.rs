@@ -154,7 +154,7 @@ impl NcVariable {
             check_name(key, "attribute")?;
             if RESERVED.contains(&key.as_str()) {
                 return Err(Error::usage(format!(
-                    "NetCDF keeps the attribute {key} for itself; remove it with --attr '{path}@{key}='"
+                    "NetCDF keeps the attribute {key} for itself; remove it with --in-attr '*@{key}='"
                 )));
             }
         }

@@ -51,7 +51,9 @@ fn is_declared(mask: &Ifd, image: &Ifd) -> Result<bool> {
 pub(super) fn expect_none(tiff: &Tiff, sidecars: &Sidecars) -> Result<()> {
     if tiff.directories.ifds().iter().any(page::is_mask) || of(tiff, sidecars, tiff.first())?.is_some() {
         let why = "it has a mask, for which an OME-Zarr image has no place";
-        return Err(Error::data(format!("{why}; `gdal_translate -b 1 -b mask` makes a plane's mask a band")));
+        return Err(Error::data(format!(
+            "{why}; `gdal_translate -b 1 -b mask -mo TIFFTAG_IMAGEDESCRIPTION=` makes a plane's mask a band"
+        )));
     }
     Ok(())
 }

@@ -92,7 +92,7 @@ fn no_data(dataset: &Dataset) -> Error {
             "{path:?} holds bools, flags or times, and is on no map; for an image of its stored numbers, give IN/{path} as IN"
         ),
         Some((path, own)) => format!(
-            "{path:?} holds {}, and a TIFF or a pyramid only numbers; write NetCDF, which stores times as numbers, and convert that",
+            "{path:?} holds {}, and a TIFF or a pyramid only numbers; write NetCDF, which stores times as numbers, and convert OUT.nc/{path} with --dtype i32",
             own.encoding.element.name()
         ),
         None => "there is no data variable to make an image of".to_owned(),

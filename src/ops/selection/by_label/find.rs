@@ -73,7 +73,14 @@ pub(super) fn find_typed(searched: Searched, text: &str, takes_nearest: bool) ->
     let is_label =
         matches!(labels, CoordinateLabels::Text(labels) if labels.iter().any(|label| label == unquoted(text)));
     if let Some(items) = list(text).filter(|_| !is_label) {
-        let each = items.iter().map(|item| find_typed(searched, item, takes_nearest)).collect::<Result<Vec<_>, _>>()?;
+        let each = Vec::from_iter(items.iter().map(|item| find_typed(searched, item, takes_nearest)));
+        let suggested = |(item, found): (&&str, &Result<Found, Miss>)| match found {
+            Ok(_) => Some((*item).to_owned()),
+            Err(miss) => miss.instead.clone(),
+        };
+        let instead = items.iter().zip(&each).map(suggested).collect::<Option<Vec<_>>>();
+        let instead = instead.map(|all| format!("[{}]", all.join(",")));
+        let each = each.into_iter().collect::<Result<Vec<_>, _>>().map_err(|miss| Miss { instead, ..miss })?;
         if each.is_empty() || each.iter().any(|found| found.west.is_some()) {
             return Err(no_match(labels, "a list needs a label, and cannot hold a range across the seam"));
         }

@@ -75,7 +75,7 @@ impl ByLabel {
                     return Err(self.explain(criterion, Miss::new(why), &inputs[0]));
                 }
                 None => {
-                    let hint = if dimensions.is_empty() { ", or name them with --dims" } else { "" };
+                    let hint = if dimensions.is_empty() { "; --select takes positions" } else { "" };
                     let add_hint = |why: &str| format!("{why}{hint}\n{}", CommandLine::info(&inputs[0].location));
                     check_dimensions("--sel", [name], &Vec::from_iter(inputs))
                         .map_err(|error| error.reword(add_hint))?;
