@@ -1,4 +1,4 @@
-//! Appends that fail at each store operation in turn.
+//! Appends and updates that fail at each store operation in turn.
 
 use std::fs;
 use std::path::Path;
@@ -39,6 +39,15 @@ fn days(path: &Path, names: &[&str], days: std::ops::Range<usize>) {
     fs::write(path.join("zarr.json"), document.to_string()).unwrap();
 }
 
+fn element(store: &Path, name: &str, at: &[usize], case: &str) -> u16 {
+    let (key, place) = match at[..] {
+        [day, x] => (format!("c/{}/{}", day / 3, x / 2), day % 3 * 2 + x % 2),
+        _ => (format!("c/{}", at[0] / 3), at[0] % 3),
+    };
+    let bytes = fs::read(store.join(name).join(key)).expect(case);
+    u16::from_le_bytes([bytes[2 * place], bytes[2 * place + 1]])
+}
+
 /// The number of days in the consolidated metadata, once every element that any reader sees is known to be right.
 fn checked_length(store: &Path, names: &[&str], case: &str) -> usize {
     let shape = |document: &serde_json::Value| serde_json::from_value::<Vec<usize>>(document["shape"].clone()).unwrap();
@@ -48,12 +57,7 @@ fn checked_length(store: &Path, names: &[&str], case: &str) -> usize {
         let own = shape(&metadata(&store.join(name)));
         assert!(shape(&consolidated[name])[0] == length && own[0] >= length, "{case}: {name}");
         for at in positions(&own) {
-            let (key, place) = match at[..] {
-                [day, x] => (format!("c/{}/{}", day / 3, x / 2), day % 3 * 2 + x % 2),
-                _ => (format!("c/{}", at[0] / 3), at[0] % 3),
-            };
-            let bytes = fs::read(store.join(name).join(key)).expect(case);
-            let found = u16::from_le_bytes([bytes[2 * place], bytes[2 * place + 1]]);
+            let found = element(store, name, &at, case);
             assert_eq!(found, value(name, at[0], at[at.len() - 1]), "{case}: {name}{at:?}");
         }
     }
@@ -96,6 +100,41 @@ fn the_same_command_finishes_an_append_after_any_fault() {
             assert_eq!(checked_length(&folder.join("out"), names, case), NEW, "{case}");
         });
     }
+}
+
+#[test]
+fn an_update_loses_no_value_after_any_fault_and_the_same_command_finishes() {
+    const REPLACED: usize = 2;
+    let line = "@new @out --update time --threads 1 --each a+500 --dtype u16";
+    let check = |store: &Path, is_done: bool, case: &str| {
+        for name in &NAMES[..2] {
+            let length = metadata(&store.join(name))["shape"][0].as_u64().unwrap() as usize;
+            assert!(length == NEW || (length == OLD && !is_done), "{case}");
+            for at in positions(&[length, 3]) {
+                let (found, old) = (element(store, name, &at, case), value(name, at[0], at[1]));
+                let may_be_old = at[0] < REPLACED || (at[0] < OLD && !is_done);
+                assert!((found == old && may_be_old) || (found == old + 500 && at[0] >= REPLACED), "{case}: {at:?}");
+            }
+        }
+    };
+    let attempt = |faults: &Arc<Faults>, case: &str| {
+        let folder = tempfile::tempdir().unwrap();
+        days(&folder.path().join("out"), &NAMES, 0..OLD);
+        days(&folder.path().join("new"), &NAMES, REPLACED..NEW);
+        let is_done = run(folder.path(), line, faults).is_ok();
+        check(&folder.path().join("out"), is_done, case);
+        run(folder.path(), line, &Arc::default()).expect(case);
+        check(&folder.path().join("out"), true, case);
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2, "{case}");
+        is_done
+    };
+    let clean = Arc::<Faults>::default();
+    assert!(attempt(&clean, "no fault"));
+    let cases = (0..clean.operations.load(Ordering::SeqCst)).flat_map(|at| [(at, false), (at, true)]);
+    let failures = cases.filter(|&(at, fatal)| {
+        !attempt(&Arc::new(Faults { fail_at: Some(at), fatal, ..Faults::default() }), &format!("{at}, {fatal}"))
+    });
+    assert!(failures.count() > 100);
 }
 
 #[test]

@@ -178,6 +178,12 @@ tile.tif far.tif out --concat x
 tile.tif askew.tif out --concat x
   ! --mosaic first in place of the join
   ~ --concat x => --mosaic first
+d0.nc celsius.nc out --concat time
+  ! --in-attr 't@units=...' says so
+  + --in-attr t@units=K
+d0.nc out --in-attr scale_factor=2
+  ! name it, as in NAME@scale_factor=...
+  ~ scale_factor => t@scale_factor
 d0.nc hill.nc out --concat time
   ! to leave it out, add …
   + …
@@ -332,6 +338,30 @@ d0.nc out && celsius.nc out --append time
 metres.nc out && km.nc out --append step
   ! if only its attribute is wrong, --attr 'v@units=...' says so
   + --attr 'v@units=m'
+d0.nc out && redo.nc out --append time
+  ! --update replaces them
+  ~ --append => --update
+d0.nc out && hill.nc out --append time
+  ! to leave it out, add …
+  + …
+d0.nc out && east.nc out --append time --var t
+  ! add --like with the store
+  + --like out
+d0.nc out && -i old=out/t out --expr t=old+1 --update time
+  ! write the new values to a store of their own, and update from that
+  > -i old=out/t out1 --expr t=old+1 && out1 out --update time
+n0.npy out --dims t,x && n1.npy out --dims t,x --update t
+  ! --append adds everything
+  ~ --update => --append
+tile.tif out --concat t --pyramid 2 && tile.tif out --concat t --append t --pyramid 3
+  ! which --pyramid contradicts; leave it out
+  ~ --pyramid 3 =>
+tile.tif out --concat t --pyramid 2 --downsample max && tile.tif out --concat t --append t --downsample min
+  ! which --downsample contradicts; leave it out
+  ~ --downsample min =>
+c0.ome.tif out --concat t && c1.ome.tif out --concat t --append t
+  ! write a new store with --concat c
+  > c0.ome.tif c1.ome.tif out1 --concat c
 codes.nc out && later.nc out --append step
   ! --attr 'v@flag_meanings=...' says so
   + --attr 'v@flag_meanings=sea land'

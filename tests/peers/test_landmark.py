@@ -95,7 +95,8 @@ def compute(job, rng):
         ("mean({a}, axis=('y', 'x'), window=3)", BACKGROUND),
         ("nanmax({a}, every='month')", BACKGROUND),
         ("{a}[y=1:][x=::-1]", BACKGROUND),
-    ][rng.integers(7)]
+        ("gaussian({a}, 0.5, axis=('y', 'x'))", BACKGROUND),
+    ][rng.integers(8)]
     job.is_monthly, job.is_coarse = "month" in formula, "every=2" in formula
     match rng.integers(3):
         case 0:

@@ -10,6 +10,10 @@ use crate::dtype::DType;
 /// The weights reach this many standard deviations, as SciPy's do.
 const TRUNCATE: f64 = 4.0;
 
+/// Neighbouring slices share most of their terms, so this many are made together, in blocks that stay in the cache.
+const BATCH: usize = 4;
+const BLOCK: usize = 256;
+
 /// The number of neighbours on either side that have a weight.
 pub fn radius(sigma: f64) -> u64 {
     (TRUNCATE * sigma + 0.5) as u64
@@ -93,7 +97,7 @@ struct Stage<'a, F: Real> {
     weights: Vec<F>,
     /// Where the two slices of each weight start.
     starts: Vec<[usize; 2]>,
-    /// One smoothed slice, or along the fastest axis one row with its reflections.
+    /// A batch of smoothed slices, or along the fastest axis one row with its reflections.
     slice: Vec<F::Bytes>,
 }
 
@@ -102,6 +106,21 @@ impl<'a, F: Real> Stage<'a, F> {
         let (weights, radius) = (axis.weights.iter().map(|&weight| F::of(weight)).collect(), axis.weights.len() - 1);
         let starts = (0..=radius).map(|distance| [radius - distance, radius + distance]).collect();
         Self { axis, weights, starts, slice: Vec::new() }
+    }
+
+    /// Fills `out` with the slices of `len` elements from the position `first` on.
+    fn smooth_slices(&mut self, isa: Isa, first: i64, (values, len): (&[F::Bytes], usize), out: &mut [F::Bytes]) {
+        let (axis, taps) = (self.axis, self.weights.len());
+        self.starts.clear();
+        for position in (first..).take(out.len() / len) {
+            let starts = |distance| [position - distance, position + distance].map(|own| axis.place(own) * len);
+            self.starts.extend((0..taps as i64).map(starts));
+        }
+        for block in (0..len).step_by(BLOCK) {
+            for (starts, out) in self.starts.chunks(taps).zip(out.chunks_mut(len)) {
+                weighted_sum(isa, (&values[block..], starts, &self.weights), &mut out[block..len.min(block + BLOCK)]);
+            }
+        }
     }
 
     fn smooth_row(&mut self, isa: Isa, row: &[F::Bytes], out: &mut [F::Bytes]) {
@@ -127,18 +146,22 @@ fn smooth_along<F: Real>(isa: Isa, stages: &mut [Stage<F>], values: &[F::Bytes],
     }
     let axis = stage.axis;
     let (len, is_last) = (values.len() / (axis.window.end - axis.window.start) as usize, faster.iter().all(is_idle));
-    for (position, out) in (axis.results.start as i64..).zip(out.chunks_mut(out.len() / axis.count())) {
-        for (starts, distance) in stage.starts.iter_mut().zip(0..) {
-            *starts = [position - distance, position + distance].map(|own| axis.place(own) * len);
-        }
+    let (out_len, batch) = (out.len() / axis.count(), if len > BLOCK { BATCH } else { 1 });
+    for (first, out) in (axis.results.start as i64..).step_by(batch).zip(out.chunks_mut(batch * out_len)) {
         if is_last {
-            weighted_sum(isa, (values, &stage.starts, &stage.weights), out);
+            stage.smooth_slices(isa, first, (values, len), out);
         } else if stage.weights.len() == 1 {
-            smooth_along(isa, faster, &values[stage.starts[0][0]..][..len], out);
+            let slices = values[axis.place(first) * len..].chunks(len);
+            slices.zip(out.chunks_mut(out_len)).for_each(|(slice, out)| smooth_along(isa, faster, slice, out));
         } else {
-            stage.slice.resize(len, F::zero().store());
-            weighted_sum(isa, (values, &stage.starts, &stage.weights), &mut stage.slice);
-            smooth_along(isa, faster, &stage.slice, out);
+            let mut slices = std::mem::take(&mut stage.slice);
+            slices.resize(out.len() / out_len * len, F::zero().store());
+            stage.smooth_slices(isa, first, (values, len), &mut slices);
+            slices
+                .chunks(len)
+                .zip(out.chunks_mut(out_len))
+                .for_each(|(slice, out)| smooth_along(isa, faster, slice, out));
+            stage.slice = slices;
         }
     }
 }

@@ -7,6 +7,7 @@ mod cast;
 mod downsample;
 mod exact;
 mod fold;
+mod lines;
 mod memory;
 mod resample;
 
