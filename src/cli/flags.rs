@@ -223,6 +223,10 @@ declare_flags! {
         #[arg(long, value_name = "NAMES", help_heading = "Images and pyramids")]
         #[effects(Decides(41), ReadsCoordinates)]
         pub channels: Option<String>,
+        /// Keep each image, and store the result of --each as its label image NAME; --dtype is for that
+        #[arg(long, value_name = "NAME", requires = "each", conflicts_with_all = ["expr", "pack", "rescale"], help_heading = "Images and pyramids")]
+        #[effects(Decides(53), Stores(25), NeedsOutput)]
+        pub as_label: Option<String>,
 
         /// Take by coordinate: time=2021-06, lat=30..60, level=[500,850], time.season=JJA or z=5um..20um; may repeat
         #[arg(long, value_name = "DIM=LABELS", help_heading = "Selection")]

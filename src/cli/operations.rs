@@ -18,7 +18,7 @@ use crate::job::FileOutput;
 use crate::ops::append::{CheckPacking, Fit, Grow, Orient};
 use crate::ops::shapes::{SamplePoints, ShapeOperands};
 use crate::ops::{
-    ApplyLostMasks, BeforeRegridding, ByLabel, Choose, CommandLine, Compute, CorrectTransforms, DeclareCrs,
+    ApplyLostMasks, AsLabel, BeforeRegridding, ByLabel, Choose, CommandLine, Compute, CorrectTransforms, DeclareCrs,
     DescribeImage, DropLevels, Each, Encode, History, ImageOrArrays, InNodata, LeaveOut, NameDimensions, Operation,
     Pack, PrintVariables, Pyramid, Rename, Rescale, SetAttribute, Transpose,
 };
@@ -70,6 +70,16 @@ fn in_nodata(flags: &Flags) -> Result<InNodata> {
     markers.map(InNodata).map_err(|error| error.at("--in-nodata"))
 }
 
+fn label_name(name: &str, is_exported: bool) -> Result<String> {
+    match name {
+        _ if is_exported => Err(Error::usage("--as-label needs an OUT that is Zarr")),
+        _ if !is_array_name(name) || name.starts_with(['.', '_']) => {
+            Err(Error::usage(format!("--as-label: {name:?} cannot be the name of a group")))
+        }
+        _ => Ok(name.to_owned()),
+    }
+}
+
 fn prints_variables(flags: &Flags, out: Option<&Path>) -> bool {
     out.is_none() && !flags.var.is_empty() && !flags.inspects()
 }
@@ -94,7 +104,7 @@ fn choosing_and_computing(
     let is_selected_later = later.selection.is_some() || later.by_label.is_some();
     let mut operations = Operations::new();
     if (expressions.is_empty() || !flags.var.is_empty())
-        && (flags.pyramid.is_some() || flags.describes_image() || !each.is_empty())
+        && (flags.pyramid.is_some() || flags.describes_image() || (!each.is_empty() && flags.as_label.is_none()))
     {
         operations.push(Box::new(DropLevels {
             with_labels: flags.pyramid.is_some() || flags.describes_image(),
@@ -120,12 +130,19 @@ fn choosing_and_computing(
         operations.push(Box::new(PrintVariables { patterns: flags.var.clone(), rule, raw }));
     }
     if !each.is_empty() {
-        operations.push(Box::new(Each {
+        let each = Box::new(Each {
             compute: compute(each, false),
             variables: flags.var.clone(),
             is_printed: out.is_none(),
             is_exported,
-        }));
+        });
+        operations.push(match &flags.as_label {
+            Some(name) => Box::new(AsLabel {
+                name: label_name(name, is_exported)?,
+                operations: vec![each, Box::new(encode(flags)?)],
+            }),
+            None => each,
+        });
     }
     if is_selected_later {
         operations.push(Box::new(later));
@@ -210,7 +227,9 @@ pub(super) fn operations(
     } else {
         operations.extend(arrays);
     }
-    if !flags.inspects() {
+    if flags.as_label.is_some() {
+        operations.push(Box::new(Encode { rule: encode.rule, ..Encode::default() }));
+    } else if !flags.inspects() {
         let growing_pack = encode.pack.filter(|_| encode.is_growing);
         operations.push(Box::new(encode));
         if let Some(pack) = growing_pack {
@@ -248,7 +267,12 @@ pub(super) fn operations(
 
 pub(super) fn pyramid(flags: &Flags) -> Result<Pyramid> {
     let levels = parsed("--pyramid", flags.pyramid.as_ref(), forms::levels)?;
-    Ok(Pyramid { levels, method: flags.downsample.map(Into::into), is_image: flags.describes_image() })
+    Ok(Pyramid {
+        levels,
+        method: flags.downsample.map(Into::into),
+        is_image: flags.describes_image(),
+        keeps_chunks: flags.codec.as_deref() == Some("keep"),
+    })
 }
 
 /// The expressions of `--expr` and of `--each`, each with the `--let` flags that go with them, in the order typed.

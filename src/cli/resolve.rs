@@ -225,6 +225,7 @@ pub(super) fn job(flags: &Flags, matches: &ArgMatches, typed: &CommandLine) -> R
             allows_gaps: flags.allow_gaps,
             duplicates: flags.duplicates,
             names_axes: flags.dims.is_none(),
+            expected: Default::default(),
             spares_last: flags.compare,
             sized_dimensions: parsed("--pixel-size", flags.pixel_size.as_ref(), forms::pixel_sizes)?
                 .into_iter()

@@ -89,10 +89,18 @@ pub(super) fn keep_colours(result: &mut Variable, located: &Variable) {
     let colours = colours(located);
     let named = |variable: &Variable| axis(&variable.dims, colours.len()).map(|axis| variable.dims[axis].name.clone());
     if colours.len() > 1 && named(result).is_some() && named(result) == named(located) {
-        // What was transparent is missing by now, and the band has other values.
-        let kept = colours.iter().map(|colour| if colour == "alpha" { omero::OPACITY.into() } else { colour.clone() });
-        result.attributes.insert(COLOURS.to_owned(), kept.collect::<Value>());
+        result.attributes.insert(COLOURS.to_owned(), without_alpha(colours));
     }
+}
+
+fn without_alpha(colours: &[Value]) -> Value {
+    colours.iter().map(|colour| if colour == "alpha" { omero::OPACITY.into() } else { colour.clone() }).collect()
+}
+
+/// Makes the alpha band hide nothing. What was transparent is missing by now, and the band has other values.
+pub(crate) fn disown_alpha(variable: &mut Variable) {
+    let kept = without_alpha(colours(variable));
+    edit(variable, |attributes| attributes.insert(COLOURS.to_owned(), kept));
 }
 
 /// Makes each list follow a choice of positions. `dims` are the dimensions before it, and `chosen` gives the positions

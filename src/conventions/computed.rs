@@ -8,7 +8,7 @@ use crate::expr::Lineage;
 use crate::units::UnitFormula;
 use crate::zarr::format::Attributes;
 
-pub(super) const CELL_METHODS: &str = "cell_methods";
+pub(crate) const CELL_METHODS: &str = "cell_methods";
 
 /// CF's attribute that tells a temperature from a difference of two, and its values for what is no temperature.
 const UNITS_METADATA: &str = "units_metadata";

@@ -45,7 +45,8 @@ pub(crate) fn decode_array(
 }
 
 /// Adds a whole hierarchy.
-pub(crate) fn decode_tree(dataset: &mut Dataset, groups: Vec<Group>, arrays: &[StoredArray]) {
+pub(crate) fn decode_tree(dataset: &mut Dataset, mut groups: Vec<Group>, arrays: &[StoredArray]) {
+    groups.iter_mut().for_each(|group| super::ome_systems::flatten(&mut group.attributes));
     let levels = ome::levels(&groups);
     let metas: Vec<_> = arrays.iter().map(|array| (array.path.as_str(), &*array.meta)).collect();
     let roles = roles::roles(&groups, &metas);

@@ -86,6 +86,16 @@ pub(crate) fn has_named_plane(variable: &Variable) -> bool {
     declared_plane(variable).or(named_plane(&variable.dims)).is_some()
 }
 
+/// Drops GeoZarr's attributes from a dataset whose maps all have a grid mapping, which says the same.
+pub(crate) fn drop_restated(dataset: &mut crate::dataset::Dataset) {
+    if dataset.data_variables().any(|(path, own)| own.plane().is_some() && dataset.grid_mapping(path).is_none()) {
+        return;
+    }
+    let drop = |own: &mut Attributes| own.retain(|key, _| !(key.starts_with("spatial:") || key.starts_with("proj:") || key == "zarr_conventions"));
+    dataset.variables.values_mut().for_each(|own| super::edit(std::sync::Arc::make_mut(own), drop));
+    dataset.groups.values_mut().for_each(|own| drop(&mut std::sync::Arc::make_mut(own).attributes));
+}
+
 /// Marks the y and x dimensions: those that GeoZarr names, those with the usual names, or else the last two.
 pub(crate) fn mark_plane(variable: &mut Variable) {
     let (declared, dims) = (declared_plane(variable), &mut variable.dims);

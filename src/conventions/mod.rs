@@ -24,6 +24,8 @@ pub(crate) mod ome;
 pub(crate) mod ome_axes;
 pub(crate) mod ome_faults;
 pub(crate) mod ome_join;
+pub(crate) mod ome_plate;
+pub(crate) mod ome_systems;
 pub(crate) mod ome_units;
 pub(crate) mod omero;
 pub(crate) mod position;
@@ -36,7 +38,7 @@ pub(crate) mod space;
 pub(crate) mod structure;
 
 pub(crate) use self::attribute_edit::AttributeEdit;
-pub(crate) use self::computed::{describe_result, zero_points};
+pub(crate) use self::computed::{CELL_METHODS, describe_result, zero_points};
 pub(crate) use self::decode::{StoredArray, decode_array, decode_tree, imply_default_fills};
 pub(crate) use self::encode::{edit, encode, encode_variable};
 pub(crate) use self::extract::extract;

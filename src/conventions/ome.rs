@@ -86,7 +86,8 @@ pub(crate) struct PyramidLevel {
 pub(crate) fn levels(groups: &[Group]) -> HashMap<String, PyramidLevel> {
     let mut levels = HashMap::new();
     for group in groups {
-        let ome = section(&group.attributes);
+        let flat = group.attributes.get("ome").and_then(super::ome_systems::flattened);
+        let ome = flat.as_ref().and_then(Value::as_object).unwrap_or(section(&group.attributes));
         let is_label = ome.contains_key("image-label") || is_under_labels(&group.path);
         let channels = items(ome.get("omero").and_then(|omero| omero.get("channels")));
         let channels: Vec<_> =

@@ -1,6 +1,7 @@
 //! `omero`: the names, colours and display windows of an image's channels.
 
 use serde_json::{Value, json};
+use zarr_convert_kernels::dtype::DType;
 
 use super::ome::{items, items_mut, part_mut, section};
 use crate::dataset::Variable;
@@ -42,6 +43,20 @@ pub(crate) fn colour_of_sample(name: &str) -> Option<&'static str> {
 pub(crate) fn samples(array: &Attributes, count: usize) -> Vec<&str> {
     let names = Vec::from_iter(items(array.get("color_interpretation")).iter().filter_map(Value::as_str));
     if names.len() == count { names } else { Vec::new() }
+}
+
+/// Whether an array holds the red, green and blue of a picture in 8 bits, which are shown as they are.
+pub(crate) fn is_true_colour(array: &Variable) -> bool {
+    let is_byte = array.cf.as_ref().is_some_and(|cf| cf.dtype == DType::UInt8 && !cf.is_packed());
+    let samples = items(array.attributes.get("color_interpretation"));
+    is_byte && ["red", "green", "blue"].iter().all(|name| samples.iter().any(|own| own == name))
+}
+
+/// Whether each channel's window runs from 0 to 255.
+pub(crate) fn has_byte_windows(attributes: &Attributes) -> bool {
+    channels(attributes)
+        .iter()
+        .all(|own| [&own["window"]["start"], &own["window"]["end"]].map(Value::as_f64) == [Some(0.0), Some(255.0)])
 }
 
 /// One channel's entry, with a window over `limits`.

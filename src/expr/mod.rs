@@ -48,7 +48,7 @@ pub(crate) use diagnostic::nearest;
 pub(crate) use folds::{aggregated_parts, reduce_axes, reduced_parts};
 pub(crate) use frame::{Frame, FrameAxis, GroupTable, MOST_GROUPS_IN_CHUNK, Membership, Spans};
 pub(crate) use graph::{Graph, Node, NodeId, Source};
-pub(crate) use grouping::{GivenLabels, Grouper, TimeGrouper};
+pub(crate) use grouping::{GivenLabels, Grouper, Grouping, TimeGrouper};
 pub(crate) use lineage::{LabelUnits, Lineage};
 pub(crate) use missing::{either, split_nullable};
 pub(crate) use parse::{Expression, Selection};

@@ -35,14 +35,14 @@ fn conversion(lineage: &Lineage, units: &str) -> Result<Conversion> {
         let water = if is_water {
             "; of water, 1 kg m-2 is 1 mm, so convert within one of those, and give --attr the other"
         } else {
-            ""
+            "; if its input's attribute is wrong, --in-attr NAME@units=... corrects it"
         };
         return Err(Error::usage(format!("{own:?} and {units:?} are not known to measure one quantity{water}")));
     };
     if (conversion.from, conversion.to) != (0.0, 0.0) && lineage.zero_points.is_none() {
         return Err(Error::usage(
-            "it is not known whether this is a temperature or a difference of two; convert before adding up, or say \
-             which with --in-attr 'NAME@units_metadata=temperature: difference', or on_scale",
+            "it is not known whether this is a temperature or a difference of two\n\
+             of a sum, convert the terms; of an input, say which with --in-attr 'NAME@units_metadata=temperature: difference', or on_scale",
         ));
     }
     Ok(conversion)

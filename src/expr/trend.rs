@@ -14,12 +14,13 @@ use super::shape::Value;
 use super::view::axis_of;
 use crate::time::calendar::Calendar;
 
-fn days_in_year(calendar: Calendar) -> f64 {
+/// The days in a year, and its name for UDUNITS.
+fn year_of(calendar: Calendar) -> (f64, &'static str) {
     match calendar {
-        Calendar::Days360 => 360.0,
-        Calendar::NoLeap => 365.0,
-        Calendar::AllLeap => 366.0,
-        _ => 365.25,
+        Calendar::Days360 => (360.0, "360 day"),
+        Calendar::NoLeap => (365.0, "365 day"),
+        Calendar::AllLeap => (366.0, "366 day"),
+        _ => (365.25, "year"),
     }
 }
 
@@ -41,7 +42,7 @@ pub(super) fn slope(compiler: &mut Compiler, value: Value, request: &ReductionRe
     };
     let ruler = Ruler::of(compiler, &value.dims[axis])?;
     let (size, unit) = match ruler.scale {
-        Scale::Times { calendar, .. } => (days_in_year(calendar) * SECONDS_IN_DAY, Some("year")),
+        Scale::Times { calendar, .. } => (year_of(calendar).0 * SECONDS_IN_DAY, Some(year_of(calendar).1)),
         _ => (1.0, ruler.unit()),
     };
     let positions = centred(&ruler.positions, &value, request, axis).into_iter().map(|own| Number::Float(own / size));

@@ -16,7 +16,7 @@ use crate::dataset::{Dataset, Variable, VariablePath};
 use crate::exec::Monitor;
 use crate::expr::{AxisMap, Graph, Index, Node, NodeId, Source, axis_of, nodes};
 use crate::job::{Job, OpenJob};
-use crate::ops::{Context, Coordinate};
+use crate::ops::{Context, Coordinate, comparable};
 use crate::plan::Measurement;
 use crate::region;
 use crate::source::Positions;
@@ -59,7 +59,8 @@ pub(crate) fn compare(job: &Job, tolerance: f64, monitor: &Monitor) -> Result<Ve
             let join = if inputs.len() > 2 { "; --concat DIM joins all but the last" } else { "" };
             return Err(Error::usage(format!("--compare takes two inputs, and these are {}{join}", inputs.len())));
         }
-        let mut sides = [open.apply(inputs[..1].to_vec())?, open.apply(inputs[1..].to_vec())?];
+        let sides = [open.apply(inputs[..1].to_vec())?, open.apply(inputs[1..].to_vec())?];
+        let mut sides = comparable(&mut open.context, sides)?;
         // CF's parameters only repeat what a grid mapping's WKT says.
         sides.iter_mut().for_each(mappings::add_cf_parameters);
         let mut differences = compare_groups(&sides);

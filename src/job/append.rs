@@ -239,7 +239,7 @@ impl AppendPair {
             let rule = if is_along {
                 "--append never changes those, and --update replaces them"
             } else {
-                "it does not run along the dimension"
+                "it does not run along the dimension, so leave it out with --drop"
             };
             format!("{new} and {old} differ in {count} where the store has values already; {rule}{advice}")
         }))
@@ -289,6 +289,9 @@ impl AppendPair {
         if let Some(times) = open.context.growth.plane_times_along(&self.axes) {
             times.record(&mut edited, self.length + self.addition.fresh_len);
         }
+        if self.addition.fresh_len > 0 || self.addition.replaced.0.last().is_some_and(|last| last.end == self.length) {
+            append::record_end(&open.context, &mut edited, &self.axes, open.job.updates);
+        }
         for operation in &*open.job.operations {
             operation.set_attributes(&mut open.context, &mut edited)?;
         }
@@ -303,7 +306,7 @@ impl AppendPair {
             for &(_, marker) in self.declared.iter().filter(|(own, _)| **own == *path) {
                 attributes.push((cf::FILL_VALUE.to_owned(), Some(cf::fill_attribute(marker, store.format))));
             }
-            for (key, _) in attributes.iter().filter(|(_, value)| value.is_none()) {
+            for (key, _) in attributes.iter().filter(|(key, value)| value.is_none() && key != append::LAST_TIME) {
                 open.context.warn(format!("{}: the attribute {key} is removed", store.location.join(path)));
             }
             changes.push(NodeChange { path: path.to_string(), attributes, ..NodeChange::default() });

@@ -46,6 +46,8 @@ pub(crate) struct Opening<'a> {
     /// The command, which tells this job's index from others.
     pub command: &'a str,
     pub monitor: &'a Monitor,
+    /// What finding the inputs has to say.
+    pub warnings: parking_lot::Mutex<Vec<String>>,
 }
 
 /// Inputs that become one dataset.
@@ -68,7 +70,7 @@ impl Opening<'_> {
     pub fn open(&self, context: &mut Context, inputs: &[Input]) -> Result<(Vec<Dataset>, bool)> {
         let opened = self.open_batches(context, inputs)?;
         context.warnings.extend(self.options.repairs.iter().filter_map(AttributeRepair::warning));
-        context.warnings.extend(self.renames.warnings());
+        context.warnings.extend(self.renames.warnings().into_iter().chain(self.warnings.lock().drain(..)));
         Ok(opened)
     }
 
@@ -205,12 +207,16 @@ impl Opening<'_> {
     /// Drops the output from the matches: a second run of `'*.zarr' all.zarr` must not read the first one's result.
     fn without_output(&self, mut matches: Vec<Match>, pattern: &Path) -> Result<Vec<Match>> {
         let Some(out) = self.out.or(self.out_file.as_ref()) else { return Ok(matches) };
-        let name = crate::store::split(&out.key).1;
+        let (name, count) = (crate::store::split(&out.key).1, matches.len());
         let is_output = |path: &Path| self.opener.input(path, None).is_ok_and(|input| input.is_within(out));
         matches.retain(|found| !found.path.to_string_lossy().contains(name) || !is_output(&found.path));
         let why = || {
             Error::data("nothing but the output matches this pattern").at(without_secrets(&pattern.to_string_lossy()))
         };
+        if matches.len() < count && !self.appends {
+            let why = format!("{out} matches the pattern, and is replaced without being read");
+            self.warnings.lock().push(format!("{why}; to keep its values, name it as an input too"));
+        }
         if matches.is_empty() { Err(why()) } else { Ok(matches) }
     }
 

@@ -22,6 +22,7 @@ use crate::report::{Report, SampleChannel};
 use crate::source::{OpenOptions, Surroundings};
 use crate::store::is_array_name;
 use crate::zarr::Document;
+use crate::zarr::format::Format;
 use crate::{backend, conventions};
 
 pub(super) struct Planned {
@@ -71,6 +72,7 @@ pub(super) fn opening<'a>(job: &'a Job, destination: Option<&'a Destination>, mo
         index,
         command: &job.command,
         monitor,
+        warnings: Default::default(),
     }
 }
 
@@ -229,6 +231,8 @@ impl<'a> OpenJob<'a> {
         // Display windows need the whole of an array, so `--part` skips them.
         let measures_windows = destination.is_some() && !matches!(job.share, Share::Part { .. });
         let windows = if measures_windows { ops::display_windows(&mut self.context, &dataset)? } else { Vec::new() };
+        let is_v2 = job.layout.format == Some(Format::V2);
+        self.context.warnings.extend(conventions::ome_systems::restore(&mut dataset, !is_v2));
         let extras = Extras { sample, windows, ranges: range_scans.iter().map(scans::measurement).collect() };
         Ok(Contents { layout: job.layout.clone(), extras, channels, range_scans, ..Contents::plain(dataset) })
     }

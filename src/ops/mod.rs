@@ -36,7 +36,8 @@ pub(crate) use metadata::self_contained::{drop_dangling_names, make_self_contain
 pub(crate) use metadata::set_attributes::{History, SetAttribute};
 pub(crate) use metadata::transforms::{CorrectTransforms, check_transforms};
 pub(crate) use pyramid::{
-    DescribeImage, DropLevels, LabelledImage, Levels, Overviews, Pyramid, StoredPyramid, display_windows,
+    AsLabel, DescribeImage, DropLevels, LabelledImage, Levels, Overviews, Pyramid, StoredPyramid, comparable,
+    display_windows,
 };
 pub(crate) use scan::{Answers, Outcome, Scan, answers};
 pub(crate) use selection::by_label::ByLabel;
@@ -133,6 +134,8 @@ pub(crate) struct Context {
     pub computes_apart: bool,
     /// The image being labelled, if the result is to be a label image.
     pub labelled: Option<LabelledImage>,
+    /// True while the results are to become label images beside their images.
+    pub makes_labels: bool,
     /// The files of the input that take another path in the output.
     pub renamed_files: HashMap<String, String>,
     /// The method that made each new level of a pyramid, by its path.

@@ -38,18 +38,21 @@ pub(super) const CSV: FileRegistration = FileRegistration {
 
 fn arrange(context: &mut Context, dataset: Dataset, options: &FileOptions) -> Result<Arranged> {
     options.expect_flat(CSV.name)?;
-    let (table, stored) = export::table(context, dataset)?;
-    let format = Csv { table: Arc::new(table), threads: options.threads };
+    let (tables, stored) = export::tables(context, dataset)?;
+    let columns = tables.first().map_or(1, |table| table.names().len().max(1)) as u64;
+    let format = Csv { tables: tables.into(), columns, threads: options.threads };
     Ok(Arranged { format: Box::new(format), described: stored.clone(), stored })
 }
 
 struct Csv {
-    table: Arc<Table>,
+    /// The parts of the table, whose rows follow each other.
+    tables: Arc<[Table]>,
+    columns: u64,
     threads: usize,
 }
 
-fn slab_rows(table: &Table) -> u64 {
-    (SLAB_CELLS / table.columns.len().max(1) as u64).max(256)
+fn slab_rows(columns: u64) -> u64 {
+    (SLAB_CELLS / columns).max(256)
 }
 
 impl FileFormat for Csv {
@@ -59,49 +62,73 @@ impl FileFormat for Csv {
         if element.dtype().is_none() && element.time_unit().is_none() && !element.is_text() {
             return Err(Error::usage(format!("CSV cannot hold {}; leave it out with --drop", element.name())));
         }
-        let chunks = slabs(&request.dims, slab_rows(&self.table));
+        let chunks = slabs(&request.dims, slab_rows(self.columns));
         Ok(Storage { element, chunks, fill: None, encoding: ChunkEncoding::RAW })
     }
 
     fn writer(&self, _: &Context, dataset: &Dataset) -> Result<Box<dyn FileWriter>> {
-        let dims = || dataset.variables.values().flat_map(|variable| &variable.dims);
-        let len = |name: &String| dims().find(|dim| dim.name.as_ref() == Some(name)).map_or(1, |dim| dim.len);
-        let shape = Vec::from_iter(self.table.dimensions.iter().map(len));
-        let rows = region::product(shape.iter().copied());
+        let shape = |table: &Table| {
+            let dims =
+                || table.columns.iter().filter_map(|own| dataset.variables.get(&own.path)).flat_map(|own| &own.dims);
+            let len = |name: &String| dims().find(|dim| dim.name.as_ref() == Some(name)).map_or(1, |dim| dim.len);
+            Vec::from_iter(table.dimensions.iter().map(len))
+        };
+        let shapes = Vec::from_iter(self.tables.iter().map(shape));
+        let rows = shapes.iter().map(|shape| region::product(shape.iter().copied())).fold(0, u64::saturating_add);
         if rows > MOST_ROWS {
             let why = format!("the table would have {rows} rows, and the limit for CSV is 10^8");
             return Err(Error::usage(format!("{why}; take a part with --sel, reduce it with --each, or write NetCDF")));
         }
-        Ok(Box::new(CsvFile { table: self.table.clone(), shape, threads: self.threads }))
+        Ok(Box::new(CsvFile {
+            tables: self.tables.clone(),
+            shapes,
+            slab_rows: slab_rows(self.columns),
+            threads: self.threads,
+        }))
     }
 
     fn memory(&self, _chunks: u64, chunk_bytes: u64) -> u64 {
-        self.threads as u64 * (slab_rows(&self.table) * self.table.columns.len() as u64 * CELL_BYTES + 2 * chunk_bytes)
+        self.threads as u64 * (slab_rows(self.columns) * self.columns * CELL_BYTES + 2 * chunk_bytes)
     }
 }
 
 struct CsvFile {
-    table: Arc<Table>,
-    shape: Vec<u64>,
+    tables: Arc<[Table]>,
+    shapes: Vec<Vec<u64>>,
+    slab_rows: u64,
     threads: usize,
+}
+
+/// These texts as cells, each with a comma after it.
+fn leading_cells(texts: impl Iterator<Item = String>) -> Vec<u8> {
+    let mut cells = Vec::new();
+    for text in texts {
+        push_text(&mut cells, &text);
+        cells.push(b',');
+    }
+    cells
 }
 
 impl FileWriter for CsvFile {
     fn write(&self, contents: &FileContents, target: &Target) -> Result<()> {
-        let read = |column| ColumnReader::new(column, contents, &self.table.dimensions);
-        let columns = self.table.columns.iter().map(read).collect::<Result<Vec<_>>>()?;
-        let (mut stream, mut header) = (target.stream()?, Vec::new());
-        for column in &self.table.columns {
-            push_text(&mut header, &heading(column));
-            header.push(b',');
+        let mut stream = target.stream()?;
+        for table in self.tables.iter().take(1) {
+            let mut header = leading_cells(
+                table.keys.iter().map(|(name, _)| (*name).to_owned()).chain(table.columns.iter().map(heading)),
+            );
+            end_row(&mut header, 0);
+            stream.write(&header)?;
         }
-        end_row(&mut header, 0);
-        stream.write(&header)?;
-        let mut slabs = region::slabs(&self.shape, slab_rows(&self.table)).peekable();
-        while slabs.peek().is_some() {
-            let next = Vec::from_iter(slabs.by_ref().take(self.threads));
-            for text in next.par_iter().map(|slab| rows(&columns, slab)).collect::<Vec<_>>() {
-                stream.write(&text?)?;
+        for (table, shape) in self.tables.iter().zip(&self.shapes) {
+            let read = |column| ColumnReader::new(column, contents, &table.dimensions);
+            let columns = table.columns.iter().map(read).collect::<Result<Vec<_>>>()?;
+            let keys = leading_cells(table.keys.iter().map(|(_, text)| text.clone()));
+            let mut slabs = region::slabs(shape, self.slab_rows).peekable();
+            while slabs.peek().is_some() {
+                let next = Vec::from_iter(slabs.by_ref().take(self.threads));
+                for text in next.par_iter().map(|slab| rows(&keys, &columns, slab)).collect::<Vec<_>>() {
+                    stream.write(&text?)?;
+                }
             }
         }
         stream.finish()
@@ -123,12 +150,13 @@ fn end_row(text: &mut Vec<u8>, start: usize) {
     text.extend_from_slice(if text.len() == start { b"\"\"\n" } else { b"\n" });
 }
 
-fn rows(columns: &[ColumnReader], slab: &Region) -> Result<Vec<u8>> {
+fn rows(keys: &[u8], columns: &[ColumnReader], slab: &Region) -> Result<Vec<u8>> {
     let cells = columns.iter().map(|column| column.cells(slab)).collect::<Result<Vec<_>>>()?;
     let (inside, mut text) = (region::whole(&region::extents(slab)), Vec::new());
     let mut position = vec![0; slab.len()];
     for _ in 0..region::volume(slab) {
         let start = text.len();
+        text.extend_from_slice(keys);
         for Cells { text: own, ends, strides } in &cells {
             let place: u64 = position.iter().zip(strides).map(|(at, stride)| at * stride).sum();
             text.extend_from_slice(&own[ends[place as usize]..ends[place as usize + 1]]);

@@ -68,6 +68,8 @@ pub(crate) struct Sample {
 pub(crate) struct SampleChannel {
     pub label: String,
     pub colour: [u8; 3],
+    /// The values that are drawn darkest and brightest, if they do not depend on the sample.
+    pub range: Option<[f64; 2]>,
 }
 
 impl Report {

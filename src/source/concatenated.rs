@@ -38,6 +38,8 @@ pub(crate) struct InputSet {
     /// The open inputs, with the most recently used at the end.
     open: Mutex<VecDeque<(usize, OpenInputs)>>,
     most_open: usize,
+    /// True if the inputs are open only during a pass.
+    is_transient: bool,
     pub files: Vec<Arc<InputFile>>,
     /// The inputs that are Zarr.
     pub stores: Vec<Location>,
@@ -49,20 +51,22 @@ impl InputSet {
             reopen: Box::new(reopen),
             open: Mutex::default(),
             most_open: MOST_OPEN,
+            is_transient: false,
             files: Vec::new(),
             stores: Vec::new(),
         }
     }
 
-    /// Keeps only this set's share of the inputs open, where there are `count` sets.
+    /// Keeps only this set's share of the inputs open, where there are `count` sets. Sets with no share keep none between passes.
     pub fn share_limit(&mut self, count: usize) {
-        self.most_open = (MOST_OPEN / count.max(1)).max(1);
+        self.is_transient = count > MOST_OPEN;
+        self.most_open = if self.is_transient { MOST_OPEN } else { MOST_OPEN / count.max(1) };
     }
 
     /// Keeps an input that has just been opened, while there is room.
     pub fn offer(&self, input: usize, sources: Sources) {
         let mut open = self.open.lock();
-        if open.len() < self.most_open {
+        if open.len() < self.most_open && !self.is_transient {
             open.push_back((input, Arc::new(Ok(Arc::new(sources)).into())));
         }
     }
@@ -441,6 +445,12 @@ impl ChunkSource for Concatenated {
 
     fn files(&self) -> &[Arc<InputFile>] {
         &self.inputs.files
+    }
+
+    fn release(&self) {
+        if self.inputs.is_transient {
+            self.inputs.open.lock().clear();
+        }
     }
 
     fn table_memory(&self) -> u64 {

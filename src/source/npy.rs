@@ -11,6 +11,11 @@ use crate::zarr::format::NumpyType;
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 
 pub(super) fn read(file: &Arc<InputFile>) -> Result<FileTree> {
+    array(file, file).map(FileTree::of_array)
+}
+
+/// The array whose header is in `file`. Its values are read from `values`, which has the same bytes.
+pub(super) fn array(file: &InputFile, values: &Arc<InputFile>) -> Result<FileArray> {
     let width = if file.header(6, 1)? == [1] { 2 } else { 4 };
     let len = file.header(8, width)?.iter().rev().fold(0, |len, &byte| len << 8 | u64::from(byte));
     let header = file.header(8 + width, len)?;
@@ -25,8 +30,8 @@ pub(super) fn read(file: &Arc<InputFile>) -> Result<FileTree> {
     if header["fortran_order"] == true {
         order.reverse();
     }
-    let manifest = Manifest::contiguous(file, stored, &shape, order, 8 + width + len, None)?;
-    Ok(FileTree::of_array(FileArray::new(manifest)))
+    let manifest = Manifest::contiguous(values, stored, &shape, order, 8 + width + len, None)?;
+    Ok(FileArray::new(manifest))
 }
 
 /// Converts the header to JSON. It is a Python literal: a dict of strings, booleans, tuples and lists.

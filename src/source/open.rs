@@ -9,7 +9,9 @@ use zarr_convert_kernels::kernel::Buffer;
 
 use super::file::{FileTree, InputFile};
 use super::grib::{self, GribOptions};
-use super::{AttributeRepair, Headers, Sources, hdf5, jpeg2000, netcdf3, npy, tiff, together, zarr};
+use super::{
+    AttributeRepair, Headers, Sources, hdf5, imaris, jpeg2000, mrc, n5, netcdf3, npy, npz, tiff, together, zarr,
+};
 use crate::conventions::imply_default_fills;
 use crate::dataset::Dataset;
 use crate::store::icechunk::{self, RepositoryPath};
@@ -18,9 +20,9 @@ use crate::zarr::{Document, strip_metadata_name};
 
 /// In a bucket, a name with one of these ends is tried as a file before it is tried as Zarr, which saves requests.
 #[rustfmt::skip]
-const USUAL_ENDS: [&str; 19] = [
+const USUAL_ENDS: [&str; 25] = [
     ".nc", ".nc4", ".cdf", ".h5", ".hdf5", ".he5", ".tif", ".tiff", ".btf", ".npy", ".grib", ".grib2", ".grb", ".grb2",
-    ".jp2", ".j2k", ".json", ".gz", ".bz2",
+    ".jp2", ".j2k", ".json", ".gz", ".bz2", ".npz", ".svs", ".ims", ".mrc", ".mrcs", ".map",
 ];
 /// Inputs with these ends are not asked whether they are GRIB before they are joined.
 const NEVER_GRIB: [&str; 9] = [".zarr", ".zip", ".nc", ".nc4", ".h5", ".hdf5", ".tif", ".tiff", ".npy"];
@@ -139,6 +141,9 @@ pub(crate) fn open(
     }
     if location.path().is_some_and(|path| !path.exists()) {
         return Err(Error::data("not found").at(location));
+    }
+    if let Some(tree) = n5::read(&location)? {
+        return Ok(Dataset { file_format: Some("N5"), ..tree.dataset_at(sources, &location, "", options)? });
     }
     if let Ok((paths, warning)) = together::in_folder(&location, path)
         && let [first, others @ ..] = &paths[..]
@@ -262,9 +267,14 @@ fn read_file(opener: &Opener, file: &Arc<InputFile>, options: &OpenOptions) -> R
         [b'C', b'D', b'F', 1 | 2 | 5, ..] => ("NetCDF-3", netcdf3::read(file)?),
         [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..] => ("TIFF", tiff::read(file, options, false)?),
         _ if start.starts_with(npy::MAGIC) => (".npy", npy::read(file)?),
+        _ if start.starts_with(npz::MAGIC) => (".npz", npz::read(opener, file)?),
         _ if jpeg2000::is_jpeg2000(&start) => ("JPEG 2000", jpeg2000::read(file, options)?),
         _ if !start.starts_with(hdf5::MAGIC) && grib::is_grib(file)? => return Ok(Content::Grib),
-        _ if hdf5::is_hdf5(file)? => hdf5::read(opener, file)?,
+        _ if !start.starts_with(hdf5::MAGIC) && mrc::is_mrc(file)? => ("MRC", mrc::read(file)?),
+        _ if hdf5::is_hdf5(file)? => match hdf5::read(opener, file)? {
+            (_, tree) if imaris::is_imaris(&tree) => ("Imaris", imaris::image(tree)?),
+            other => other,
+        },
         _ if file.size <= MOST_REFERENCE_BYTES
             && kerchunk::is_kerchunk(&file.header(0, file.size.min(kerchunk::TELLING_BYTES))?) =>
         {
@@ -277,7 +287,9 @@ fn read_file(opener: &Opener, file: &Arc<InputFile>, options: &OpenOptions) -> R
                 Some((_, name, tool)) => {
                     format!("this is a {name} file, which is not read; `{tool}` converts it to a format that is")
                 }
-                None => "not Zarr, NetCDF, HDF5, GRIB, TIFF, JPEG 2000, kerchunk's references or .npy".to_owned(),
+                None => {
+                    "not Zarr, NetCDF, HDF5, GRIB, TIFF, JPEG 2000, MRC, kerchunk's references, .npy or .npz".to_owned()
+                }
             }));
         }
     };

@@ -74,6 +74,11 @@ impl Opener {
         Zip::open(&local(zip)?, found.len(), &text.strip_prefix(zip).unwrap_or(text).to_string_lossy())
     }
 
+    /// The root of a zip file of `size` bytes, whatever its name.
+    pub fn zip(file: &Location, size: u64) -> Result<Location> {
+        Zip::open(file, size, "").map(|inside| Location { key: String::new(), ..inside })
+    }
+
     fn remote_input(&self, address: &Address, key: String) -> Result<Location> {
         let root = self.remote(address, String::new(), self.reads)?;
         let ends = key.match_indices('/').map(|(at, _)| at).chain([key.len()]);

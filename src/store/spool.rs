@@ -1,4 +1,4 @@
-//! Files under gzip or bzip2. Such a stream cannot be read by byte range, so it is first expanded into a temporary file.
+//! Files under gzip or bzip2, and the members of an `.npz`. Such a stream cannot be read by byte range, so it is first expanded into a temporary file.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -72,6 +72,16 @@ impl Spool {
             false => self.keep(bzip2::read::MultiBzDecoder::new(stored)),
         }?;
         Ok(Some(self.known.lock().entry(file.absolute()).or_insert(Arc::new(content)).clone()))
+    }
+
+    /// The content of a file that its store can give only as a stream.
+    pub fn copy(&self, file: &Location) -> Result<Arc<Expanded>> {
+        if let Some(known) = self.known.lock().get(&file.absolute()) {
+            return Ok(known.clone());
+        }
+        let (stream, _) = file.store.stream(&file.key, u64::MAX)?.ok_or_else(|| Error::data("not found"))?;
+        let content = Arc::new(self.keep(stream)?);
+        Ok(self.known.lock().entry(file.absolute()).or_insert(content).clone())
     }
 
     fn keep(&self, mut stream: impl Read) -> Result<Expanded> {

@@ -86,6 +86,15 @@ impl Period {
         distance % (unit * i128::from(self.count)) == 0
     }
 
+    /// Whether a period begins at `time`, given that one does at `start`.
+    pub fn is_edge(&self, start: Instant, time: Instant, calendar: Calendar) -> bool {
+        let starts_month = || {
+            let moved = time - self.offset;
+            moved.rem_euclid(DAY) == 0 && date_of(moved, calendar).day == 1
+        };
+        self.are_in_step(start, time, calendar) && (!matches!(self.unit, PeriodUnit::Months { .. }) || starts_month())
+    }
+
     /// The start of each period from the one that holds `first` to the one that holds `last`, and the end of the last
     /// period.
     pub fn edges(&self, first: Instant, last: Instant, calendar: Calendar) -> Result<PackedInts> {

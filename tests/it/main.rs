@@ -16,6 +16,7 @@ mod inputs;
 mod join_codes;
 mod joins;
 mod meaning;
+mod microscopes;
 mod parts;
 mod plans;
 mod pyramids;

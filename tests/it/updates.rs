@@ -31,7 +31,7 @@ fn an_update_completes_a_month_only_from_its_start() {
 fn levels_follow_appends_and_updates() {
     let desk = Desk::with_cube();
     desk.ok("in out --select time=:30 --var v --crs EPSG:4326 --pyramid 2 --downsample max --append time");
-    desk.ok("in out --select time=30:50 --var v --crs EPSG:4326 --each a*0+1 --append time");
+    desk.ok("in out --select time=30:50 --var v --crs EPSG:4326 --each a*0+1 --attr v@units=K --append time");
     desk.ok("in out --select time=25: --var v --crs EPSG:4326 --update time");
     desk.ok("in whole --var v --crs EPSG:4326 --pyramid 2 --downsample max");
     assert_eq!(desk.read("out/0/v").values, days(DAYS));

@@ -9,6 +9,7 @@ import json
 from dataclasses import dataclass
 
 import icechunk
+import mrcfile
 import netCDF4
 import numpy as np
 import rasterio
@@ -16,6 +17,8 @@ import rioxarray  # noqa: F401  (adds .rio)
 import tifffile
 import xarray as xr
 import zarr
+
+from microscopes import write_imaris, write_n5, write_svs
 
 ROWS, COLUMNS = 28, 32
 HOLE = slice(2, 10)
@@ -214,4 +217,36 @@ def ome_zarr(scene, folder, rng):
     return [folder / "in.zarr"]
 
 
+def npz(scene, folder, rng):
+    np.savez_compressed(folder / "in.npz", cells=scene.values(BACKGROUND, "u2"))
+    return [folder / "in.npz/cells", *plain_array(scene, folder, rng)[1:]]
+
+
+def n5(scene, folder, rng):
+    stated = {"axes": list("xytc"), "resolution": [PIXEL["x"], PIXEL["y"], 1, 1], "units": ["um", "um", "", ""]}
+    write_n5(folder / "in.n5", scene.values(BACKGROUND, "u2").swapaxes(0, 1), (2, 1, 16, 10), **stated)
+    return [folder / "in.n5", "--channels", ",".join(BANDS)]
+
+
+def mrc_for_each_channel(scene, folder, rng):
+    for band, values in zip(BANDS, scene.values(BACKGROUND, "u2").swapaxes(0, 1), strict=True):
+        with mrcfile.new(folder / f"{band}.mrcs", values.copy()) as file:
+            file.set_image_stack()
+            file.voxel_size = (PIXEL["x"], PIXEL["y"], 1)
+    return [folder / "{c}.mrcs"]
+
+
+def imaris(scene, folder, rng):
+    size = (1, *PIXEL.values())
+    options = {"size": size, "start": [-own / 2 for own in size], "names": BANDS, "chunks": (8, 16, 16)}
+    return [write_imaris(folder / "in.ims", scene.values(BACKGROUND, "u2")[:, :, None], **options)]
+
+
+def slide_for_each_time(scene, folder, rng):
+    for time, values in enumerate(scene.values(BACKGROUND, "u2")):
+        write_svs(folder / f"{time}.svs", np.moveaxis(values, 0, -1), PIXEL["x"], tile=(16, 16), compression="zlib")
+    return [folder / "{t}.svs", "--channels", ",".join(BANDS), "--pixel-size", f"y={PIXEL['y']}um"]
+
+
 IMAGE_FORMATS = [ome_tiff, ome_tiff_for_each_time, plain_array, ome_zarr]
+IMAGE_FORMATS += [npz, n5, mrc_for_each_channel, imaris, slide_for_each_time]

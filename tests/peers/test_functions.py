@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pyproj
 import pytest
+import rasterio
 import scipy.ndimage
 import scipy.stats
 import xarray as xr
@@ -14,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from maps import cdo, write_tiff
 from stores import load
-from support import COMMAND_AT_FAULT, DATA_AT_FAULT, assert_same, convert, fail, read, succeed, write
+from support import COMMAND_AT_FAULT, DATA_AT_FAULT, assert_same, convert, fail, metadata, read, succeed, write
 
 CALENDARS = ["standard", "proleptic_gregorian", "noleap", "all_leap", "360_day", "julian"]
 YEAR = {"noleap": 365, "all_leap": 366, "360_day": 360}
@@ -144,7 +145,8 @@ def slopes(values, along, name):
 def test_trend(seed):
     t = cube(seed, keep=0.8)
     per_year = lambda own: slopes(own, days(own.time) / YEAR.get(CALENDARS[seed], 365.25), "time")  # noqa: E731
-    assert check("trend(t, axis='time')", per_year(t), 1e-9).units == "K year-1"
+    assert check("trend(t, axis='time')", per_year(t), 1e-9).units.startswith("K ")
+    check("to_units(trend(t, axis='time'), 'K/day')", slopes(t, days(t.time), "time"), 3e-5)
     check("trend(t, every='year')", t.resample(time="YS").map(per_year), 1e-9)
     check("trend(t, by='season')", t.groupby("time.season").map(per_year).sel(season=computed("nanmean(t, by='season')").season), 1e-9)
     check("trend(t, axis='lat')", slopes(t, t.lat.values, "lat"), 1e-9)
@@ -186,6 +188,19 @@ def test_interp_by_a_coordinate(seed):
     check("interp(t, lat=[47.5, 33], lon=12)", t.interp(lat=[47.5, 33]).interp(lon=12))
     check("interp(t, time='2020-01-02T06:00')", (0.75 * t[1] + 0.25 * t[2]).drop_vars("time", errors="ignore"))
     assert "100000" in fail("in", "-", "--expr", "interp(t, plev=[850, 500])", status=COMMAND_AT_FAULT)
+
+
+def test_interp_keeps_a_map_and_an_image_in_place():
+    values = np.random.default_rng(0).random((5, 6))
+    convert(write_tiff("in.tif", values), "out.tif", "--each", "interp(a, x=[500040, 500100, 500160])")
+    with rasterio.open("out.tif") as file:
+        assert (file.crs.to_epsg(), file.transform[:6]) == (32633, (60, 0, 500010, 0, -30, 5200020))
+        assert_allclose(file.read(1), (values[:, ::2] + values[:, 1::2]) / 2)
+    convert(write("in", np.ones((4, 5, 6)), dims=tuple("zyx")), "image", "--pixel-size", "z=2um,y=1um,x=1um")
+    convert("image", "out", "--each", "interp(a, z=[1.5, 2.5, 3.5])")
+    multiscale = metadata("out")["attributes"]["ome"]["multiscales"][0]
+    scale, translation = multiscale["datasets"][0]["coordinateTransformations"]
+    assert (multiscale["axes"][0]["unit"], scale["scale"][0], translation["translation"][0]) == ("micrometer", 1, 1.5)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -302,7 +317,7 @@ def test_lookup(seed, dtype):
     table = {int(key): int(rng.integers(0, 200)) for key in rng.permutation(120)[: [3, 20, 90, 119][seed]]}
     write("in", values, chunks=(10, 16))
     for default, others in {"0": 0, "a": values, "nan": np.nan}.items():
-        convert("in", "out", "--overwrite", "--expr", f"lookup(a, {table}, default={default})")
+        convert("in", "out", "--overwrite", "--expr", f"lookup(a, {table}, default={default})", "--dtype", "f64")
         assert_array_equal(read("out"), np.select([values == key for key in table], list(table.values()), np.float64(others)))
     assert "does not list" in fail("in", "out", "--overwrite", "--expr", f"lookup(a, {table})", status=DATA_AT_FAULT)
 

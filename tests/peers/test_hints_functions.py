@@ -52,7 +52,7 @@ in.nc out --expr 'r=to_units(rain, "mm")'
   ! convert within one of those, and give --attr the other
   ~ "mm")' => "kg m-2")' --attr r@units=mm
 in.nc - --expr 'to_units(sum(t), "degC")'
-  ! convert before adding up, or say which with --in-attr 'NAME@units_metadata=temperature: difference'
+  ! of a sum, convert the terms; of an input, say which with --in-attr 'NAME@units_metadata=temperature: difference'
   ~ to_units(sum(t), "degC") => sum(to_units(t, "degC"))
   + --in-attr 't@units_metadata=temperature: difference' -> 72
 in.nc - --expr 'lookup(big, {2: 3})'

@@ -338,12 +338,12 @@ d0.nc out && celsius.nc out --append time
 metres.nc out && km.nc out --append step
   ! if only its attribute is wrong, --attr 'v@units=...' says so
   + --attr 'v@units=m'
-d0.nc out && redo.nc out --append time
+d0.nc out && redo.nc out --append time --var t
   ! --update replaces them
   ~ --append => --update
 d0.nc out && hill.nc out --append time
-  ! to leave it out, add …
-  + …
+  ! so leave it out with --drop
+  + --drop height
 d0.nc out && east.nc out --append time --var t
   ! add --like with the store
   + --like out

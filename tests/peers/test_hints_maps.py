@@ -275,7 +275,7 @@ stack.npy out --dims z,y,x --channels A,B
   ~ z,y,x => c,y,x
 mirrored out --select y=:8
   ! or copy one level, as IN/0, and convert the copy
-  > mirrored/0 out0 --dims y,x && out0 out --select y=:8
+  > mirrored/0 out0 --dims c,y,x && out0 out --select y=:8
 lower out
   ! describe the image anew with --pyramid N
   + --pyramid 2

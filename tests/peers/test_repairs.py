@@ -115,6 +115,16 @@ def test_percentiles_rescale_each_band():
         assert_allclose(file.read(), np.clip((values - low) / (high - low), 0, 1) * 255, atol=1.6)
 
 
+@pytest.mark.parametrize("flags", [["p2:p98"], ["0:4000"], ["p2:p98", "--nodata", 0], ["p2:p98", "--nodata", 255]])
+def test_rescaling_keeps_what_alpha_hides(flags):
+    values = np.random.default_rng(0).integers(1, 4000, (4, 30, 40), "u2")
+    values[3] = np.where(values[3] < 1000, 0, 65535)
+    convert(write_tiff("in.tif", values, photometric="RGB", alpha="YES"), "out.tif", "--dtype", "u8", "--rescale", *flags)
+    with rasterio.open("out.tif") as file:
+        assert_array_equal(file.dataset_mask() > 0, values[3] > 0)
+        assert file.nodata is not None or set(file.read(4).flat) == {0, 255}
+
+
 def test_another_channel_is_not_appended():
     for name in "AB":
         tifffile.imwrite(f"{name}.ome.tif", np.ones((4, 4), "u2"), metadata={"axes": "YX", "Channel": {"Name": [name]}})

@@ -97,7 +97,7 @@ def test_a_year_of_nights_gives_the_stores_of_one_run():
         night(day)
     final = xr.concat([days(range(375), 1), days([375])], "time")
     convert(saved("final.nc", final), "whole")
-    convert("whole", "means", *MONTHLY)
+    convert("whole", "means", *MONTHLY, "--update", "time")
     xr.testing.assert_identical(load("daily"), load("whole"))
     xr.testing.assert_identical(load("monthly"), load("means"))
     xr.testing.assert_allclose(load("monthly").t, final.t.resample(time="MS").mean())
@@ -108,7 +108,7 @@ def test_a_night_moves_as_many_values_in_a_long_store():
     # Both are an 18 May.
     for day in (138, 10_365):
         convert(saved("in.nc", days(range(day), 1, (20, 30)).isel(lat=slice(None))), f"d{day}", "--chunks", "time=1")
-        convert(f"d{day}", f"m{day}", *MONTHLY, "--chunks", "time=1")
+        convert(f"d{day}", f"m{day}", *MONTHLY, "--chunks", "time=1", "--update", "time")
         new = saved("new.nc", days(range(day - 4, day + 1), 2, (20, 30)))
         since = np.datetime_as_string(np.datetime64("2000-01-01") + day, "M")
         reports = [convert(new, f"d{day}", "--update", "time")]
@@ -120,8 +120,31 @@ def test_a_night_moves_as_many_values_in_a_long_store():
 def test_part_of_a_period_does_not_replace_the_whole():
     convert(saved("in.nc", days(range(45))), "monthly", *MONTHLY, "--update", "time")
     before = files("monthly")
-    fail(saved("in.nc", days(range(40, 50))), "monthly", *MONTHLY, "--update", "time", status=DATA_AT_FAULT)
+    for steps in (range(40, 50), range(31, 40), range(10)):
+        fail(saved("in.nc", days(steps)), "monthly", *MONTHLY, "--update", "time", status=DATA_AT_FAULT)
     assert files("monthly") == before
+
+
+def test_periods_between_those_given_keep_their_values():
+    convert(saved("old.nc", days(range(182))), "out", *MONTHLY)
+    job = [saved("new.nc", days(range(182), 1)), "out", *MONTHLY, "--update", "time", "--sel"]
+    fail(*job, "time=[2000-02-01..2000-02-10,2000-05]", status=DATA_AT_FAULT)
+    convert(*job, "time=[2000-02,2000-05]")
+    old, new = (days(range(182), version).t.resample(time="MS").mean() for version in (0, 1))
+    xr.testing.assert_allclose(load("out").t, new.where(new.time.dt.month.isin([2, 5]), old))
+
+
+def test_other_periods_statistics_and_blocks_do_not_replace_the_stores():
+    convert(saved("in.nc", days(range(366))), "out", *MONTHLY, "--sel", "time=..2000-06")
+    before, june = files("out"), ["--sel", "time=2000-06-01..2000-06-03"]
+    for flags in (["--each", "nanmean(a, every='year')"], june, [*june, "--each", "nanmean(a, every='day')"]):
+        fail("in.nc", "out", "--update", "time", *flags, status=DATA_AT_FAULT)
+    assert files("out") == before
+    for flag in ("--update", "--append"):
+        job = ["in.nc", flag.strip("-"), "--each", "mean(a, axis='time', every=5)", flag, "time", "--select"]
+        convert(*job, "time=:10")
+        assert "overlap" in fail(*job, "time=7:17", status=DATA_AT_FAULT)
+        convert(*job, "time=5:20")
 
 
 def test_what_cannot_be_repeated_or_placed_is_refused():

@@ -96,7 +96,12 @@ impl Picture {
     /// Paints the channels in their colours, each over its own range, and names them below.
     fn paint_channels(&self, canvas: &mut Canvas, corner: [usize; 2], [width, height]: [usize; 2], zoom: usize) {
         let planes = Vec::from_iter(self.values.chunks(self.values.len() / self.channels.len()));
-        let ranges = Vec::from_iter(planes.iter().map(|plane| range(plane, CHANNEL_TAIL).unwrap_or([0.0; 2])));
+        let ranges = Vec::from_iter(
+            planes
+                .iter()
+                .zip(&self.channels)
+                .map(|(plane, own)| own.range.or_else(|| range(plane, CHANNEL_TAIL)).unwrap_or([0.0; 2])),
+        );
         canvas.paint(corner, [width, height], |x, y| {
             let light = |part: usize| {
                 let each = self.channels.iter().zip(&planes).zip(&ranges).map(|((channel, plane), [low, high])| {

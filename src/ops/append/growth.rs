@@ -31,6 +31,8 @@ pub(super) struct Notes {
     /// Why the result cannot grow along the dimension, and what works.
     pub obstacle: Option<String>,
     pub periods: Vec<Periods>,
+    /// True if each position stands for a block of the inputs'.
+    pub has_blocks: bool,
     /// The dimension's name in the inputs, if the result depends on its order.
     pub ordered: Option<String>,
 }
@@ -51,6 +53,10 @@ impl Growth {
 
     pub fn group(&mut self, dimension: &str, periods: Periods) {
         self.notes.entry(dimension.to_owned()).or_default().periods.push(periods);
+    }
+
+    pub fn group_in_blocks(&mut self, dimension: &str) {
+        self.notes.entry(dimension.to_owned()).or_default().has_blocks = true;
     }
 
     pub fn depend_on_order(&mut self, dimension: &str) {
@@ -79,8 +85,15 @@ pub(crate) struct Periods {
     pub calendar: Calendar,
     /// The start of the first period.
     pub start: Instant,
-    /// The first time.
+    /// The first time, and the last.
     pub first: Instant,
+    pub last: Instant,
+    /// The end of the last period.
+    pub end: Instant,
+    /// The starts of the periods that have no time, ascending.
+    pub empty: Vec<Instant>,
+    /// Whether the periods beside the empty ones have all their times.
+    pub are_inner_whole: bool,
     /// True if the result has one label for each period, and false if it goes back to the times.
     pub are_labels: bool,
     /// True if the first period has room for earlier times, whose result this run's would add to. An equal value in the
@@ -92,6 +105,8 @@ pub(crate) struct Periods {
 
 /// The attribute that has a store's first time, if that lies within its first period.
 pub(super) const FIRST_TIME: &str = "first_input_time";
+/// The attribute that has its last time, if that lies within its last period.
+pub(crate) const LAST_TIME: &str = "last_input_time";
 
 impl Periods {
     /// The first time, if it is not at the start of its period.
@@ -99,21 +114,54 @@ impl Periods {
         (self.are_labels && !self.are_ends_whole[0]).then(|| dates::format(self.first, self.calendar))
     }
 
+    /// The last time, if it is not at the end of its period.
+    pub(super) fn early_end(&self) -> Option<String> {
+        (self.are_labels && !self.are_ends_whole[1]).then(|| dates::format(self.last, self.calendar))
+    }
+
     /// Refuses to replace a period by the result of a part of it. `is_within` says whether the store has labels before
-    /// the first that is replaced, and after the last.
-    pub(super) fn check_whole(&self, is_within: [bool; 2], store: &Dataset) -> Result<()> {
-        let recorded = super::root_attributes(store).and_then(|root| root.get(FIRST_TIME)?.as_str());
-        let is_as_before = !is_within[0] && self.late_start().is_none_or(|own| Some(own.as_str()) == recorded);
+    /// the first that is replaced, and after the last. With `is_longer` the run has periods that the store lacks.
+    pub(super) fn check_whole(&self, is_within: [bool; 2], is_longer: bool, store: &Dataset) -> Result<()> {
+        let recorded = |key: &str| {
+            let text = super::root_attributes(store)?.get(key)?.as_str()?;
+            Some(dates::parse_period(text, self.calendar)?.start)
+        };
+        let is_as_early =
+            !is_within[0] && (!self.are_labels || recorded(FIRST_TIME).is_some_and(|own| self.first <= own));
+        let is_as_late = !is_within[1] && (!self.are_labels || recorded(LAST_TIME).is_some_and(|own| self.last >= own));
         let which = match self.are_ends_whole {
-            [false, _] if !is_as_before => {
-                format!("starts at {}, within one", dates::format(self.first, self.calendar))
+            [false, _] if !is_as_early => format!("starts at {}, within one", dates::format(self.first, self.calendar)),
+            [_, false] if !is_as_late && !is_longer => {
+                format!("ends at {}, within one", dates::format(self.last, self.calendar))
             }
-            [_, false] if is_within[1] => "ends within one that is not the last".to_owned(),
+            _ if !self.are_inner_whole => "leaves out a part of one".to_owned(),
             _ => return Ok(()),
         };
         let why =
             format!("--update replaces whole periods of {:?} in {}, and this run {which}", self.text, store.location);
-        Err(Error::data(format!("{why}; give it the whole series as IN, and choose whole periods with --sel")))
+        Err(Error::data(format!(
+            "{why}; give it the whole series as IN, and choose whole periods with --sel\n\
+             a store knows how much of its first and last period it has only if --update has made it"
+        )))
+    }
+
+    /// Refuses to replace periods of another length. `labels` are the store's, from before the first that is replaced.
+    pub(super) fn check_length(&self, labels: &[Instant], store: &str) -> Result<()> {
+        let is_inside = |label: &Instant| {
+            (self.start..self.end).contains(label) && !self.period.is_edge(self.start, *label, self.calendar)
+        };
+        let steps = || labels.windows(2).map(|pair| pair[1] - pair[0]);
+        let (least, most) = (steps().min().unwrap_or(0), steps().max().unwrap_or(0));
+        let length = self.period.edges(self.first, self.first, self.calendar)?.get(1).map_or(0, |end| end - self.start);
+        // Months differ in length by a ninth.
+        let are_longer = labels.len() > 2 && most <= least + least / 8 && least > length + length / 2;
+        if !self.are_labels || !(are_longer || labels.iter().any(is_inside)) {
+            return Ok(());
+        }
+        Err(Error::data(format!(
+            "the labels of {store} are not those of periods of {:?}; give the every= that made it",
+            self.text
+        )))
     }
 
     /// Refuses periods that do not continue those of a store. `last` is its last label, and `first` the result's first.

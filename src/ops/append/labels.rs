@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use zarr_convert_kernels::error::{Error, Result};
 
-use super::{Positions, axes_of, take_positions};
+use super::{Periods, Positions, axes_of, take_positions};
 use crate::dataset::{Dataset, Dimension, Variable};
 use crate::ops::Context;
 use crate::ops::concat::holes::{Step, off_grid_error, time_warning};
@@ -238,8 +238,13 @@ impl Labelling<'_> {
                 _ => None,
             };
             if let Some(place) = place {
-                partition.in_store.push(known.start + place);
-                partition.repeated.push(position);
+                // A period with no input has nothing to say against the store's values.
+                let is_empty =
+                    |own: &Periods| matches!(label, Label::Time(time) if own.empty.binary_search(&time).is_ok());
+                if !self.updates || !context.growth.periods(self.axes).iter().any(is_empty) {
+                    partition.in_store.push(known.start + place);
+                    partition.repeated.push(position);
+                }
                 next = place + 1;
                 continue;
             }
@@ -259,19 +264,46 @@ impl Labelling<'_> {
             partition.fresh.push(position);
             last = Some(label);
         }
-        if self.updates {
-            let ends = partition.in_store.iter().min().zip(partition.in_store.iter().max());
-            let spans = ends.map(|(first, last)| [first > 0, last + 1 < known.start + old.len()]);
-            let mut periods = context.growth.periods(self.axes).iter();
-            spans.map_or(Ok(()), |is_within| periods.try_for_each(|own| own.check_whole(is_within, self.store)))?;
+        if let Some((first, last)) =
+            partition.in_store.iter().min().zip(partition.in_store.iter().max()).filter(|_| self.updates)
+        {
+            let times = Vec::from_iter((0..old.len()).filter_map(|i| old.at(i).as_instant()));
+            for periods in context.growth.periods(self.axes) {
+                periods.check_length(&times, &store)?;
+                periods.check_whole(
+                    [first > 0, last + 1 < known.start + old.len()],
+                    partition.fresh.len() > 0,
+                    self.store,
+                )?;
+            }
         }
         if let Some(first) = partition.fresh.iter().next() {
+            if context.growth.along(self.axes).is_some_and(|notes| notes.has_blocks) {
+                self.check_blocks(known, new, &new.at(first))?;
+            }
             self.check_seam(known, new, &new.at(first))?;
             let from = old.len().saturating_sub(FIRST_READ);
             let all = (from..old.len()).map(|i| old.at(i)).chain(partition.fresh.iter().map(|i| new.at(i)));
             context.warnings.extend(time_warning(name, all, (old.len() - from).saturating_sub(1) as usize, calendar));
         }
         Ok(partition)
+    }
+
+    /// Refuses a `first` new block that overlaps the store's last, as it is nearer to it than blocks are to each other.
+    fn check_blocks(&self, known: &Known, new: &SortedLabels, first: &Label) -> Result<()> {
+        let value =
+            |label: Label| label.as_instant().map(|time| time as f64).or(label.as_number().map(|own| own.to_f64()));
+        let distance = |one: Label, other: Label| Some((value(one)? - value(other)?).abs());
+        let steps = [&known.labels, new]
+            .into_iter()
+            .flat_map(|own| (1..own.len()).filter_map(move |i| distance(own.at(i - 1), own.at(i))));
+        match steps.reduce(f64::min).zip(known.last().and_then(|last| distance(last, first.clone()))) {
+            Some((step, gap)) if gap < 0.875 * step => Err(Error::data(format!(
+                "the blocks of this run overlap those of {}; start it where one of those starts or ends",
+                self.store.location
+            ))),
+            _ => Ok(()),
+        }
     }
 
     /// Refuses a hole in space between the store's end and the `first` new label.

@@ -16,7 +16,7 @@ use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{CastRule, Event, Op, Overflow};
 
 pub(crate) use self::fit::Fit;
-pub(crate) use self::growth::{CheckPacking, Growth, Periods};
+pub(crate) use self::growth::{CheckPacking, Growth, LAST_TIME, Periods};
 use self::labels::{Labelling, Partition};
 pub(crate) use self::order::{Orient, match_order};
 pub(crate) use self::plane_times::PlaneTimes;
@@ -34,7 +34,7 @@ use super::pyramid::LowerLevels;
 use super::selection::by_label;
 use super::selection::take::take_variable;
 use super::{Context, Operation, Outcome, Pyramid, encode};
-use crate::conventions::{AttributeEdit, cf};
+use crate::conventions::{AttributeEdit, CELL_METHODS, cf};
 use crate::dataset::{ARRAY, AxisKind, CfEncoding, Dataset, Provenance, Role, Variable, VariablePath};
 use crate::expr::{AxisMap, Graph, Node, NodeId, Pick, Source, axis_of};
 use crate::source::Column;
@@ -63,6 +63,12 @@ fn root_attributes(dataset: &Dataset) -> Option<&Attributes> {
 fn set_root_attribute(dataset: &mut Dataset, key: &str, value: Option<serde_json::Value>) {
     let edit = AttributeEdit { target: None, key: key.to_owned(), value };
     edit_root(dataset, |attributes| edit.apply(attributes));
+}
+
+/// Records how much of its last period a store has, after a run that has written that period.
+pub(crate) fn record_end(context: &Context, store: &mut Dataset, axes: &Axes, updates: bool) {
+    let early_end = context.growth.periods(axes).iter().find_map(Periods::early_end);
+    set_root_attribute(store, growth::LAST_TIME, early_end.filter(|_| updates).map(Into::into));
 }
 
 pub(crate) fn axes_of(dataset: &Dataset, name: &str) -> Result<Axes> {
@@ -95,6 +101,7 @@ impl Operation for Grow {
                 order::record(context, dataset, axes.dimension.as_deref())?;
                 let late_start = context.growth.periods(&axes).iter().find_map(Periods::late_start);
                 set_root_attribute(dataset, growth::FIRST_TIME, late_start.filter(|_| self.updates).map(Into::into));
+                record_end(context, dataset, &axes, self.updates);
                 if let (Some(times), Some(len)) = (context.growth.plane_times_along(&axes), axes.len_in(dataset)) {
                     times.record(dataset, len);
                 }
@@ -360,6 +367,24 @@ fn in_order_of_store(partition: &Partition, result: &Dataset) -> Result<(Positio
     Ok((pairs.into_iter().map(|(position, _)| position).collect(), written))
 }
 
+/// Refuses to replace values by another statistic, as a month's mean by its first day.
+fn check_methods(old: &Variable, new: &Variable, path: &VariablePath) -> Result<()> {
+    let [Some(own), theirs] = [old, new].map(|side| side.text_attribute(CELL_METHODS)) else { return Ok(()) };
+    if theirs.is_some_and(|theirs| theirs.split_whitespace().eq(own.split_whitespace())) {
+        return Ok(());
+    }
+    let (key, target) = (CELL_METHODS, if path.is_array() { String::new() } else { format!("{}@", split(path).1) });
+    let why = format!(
+        "{} has the {key} {own:?}, and {} has {}",
+        old.subject,
+        new.subject,
+        theirs.map_or("none".to_owned(), |text| format!("{text:?}"))
+    );
+    Err(Error::data(format!(
+        "{why}\ngive the expression that made the store; if they are one statistic, --attr '{target}{key}={own}' says so"
+    )))
+}
+
 /// Checks the result against the store, as `--concat` checks one input against another. A result without labels is
 /// taken for a repeat of the store's values from position `landed` on.
 pub(crate) fn addition(
@@ -434,6 +459,9 @@ pub(crate) fn addition(
         if axis.is_none() && !old.is_data() && !is_computed(&result, path) {
             continue;
         }
+        if replaced.len() > 0 && axis.is_some() && old.is_data() {
+            check_methods(old, &result.variables[path], path)?;
+        }
         let new = encode_for_store(context, (&result, store), path, fit)?;
         let sides = match axis {
             Some(axis) => {
@@ -474,7 +502,7 @@ pub(crate) fn shared_attributes(store: &Attributes, result: &Attributes, is_time
         let is_document =
             value.is_object() || value.as_array().is_some_and(|items| items.iter().any(|item| item.is_object()));
         is_checked(key, is_time)
-            || key == growth::FIRST_TIME
+            || [growth::FIRST_TIME, growth::LAST_TIME].contains(&key.as_str())
             || cf::is_valid_range(key)
             || key == "history"
             || is_document

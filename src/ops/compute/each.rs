@@ -69,12 +69,15 @@ impl Operation for Each {
             return Ok(context.scans.outcome(part.map(|part| vec![part.dataset])));
         }
         context.computes_apart = true;
+        let mut is_waiting = false;
         let (mut result, mut changes, mut replaced) = (dataset.clone(), DimensionChanges::new(), HashSet::new());
         let (mut regridded, mut measured, mut guides) = (Vec::new(), Vec::new(), Vec::<Guide>::new());
         for path in self.variables(&dataset)? {
             let part = self.compute(context, &dataset, path, &named).map_err(|error| error.at(printable(path)))?;
             let Some(VariableResult { dataset: part, changed, evaluated, operands, band }) = part else {
-                return Ok(context.scans.outcome(None));
+                // The other variables ask for their scans too, so that one round answers all.
+                is_waiting = true;
+                continue;
             };
             let folder = split(path).0;
             for (name, variable) in &part.variables {
@@ -99,6 +102,7 @@ impl Operation for Each {
             } else if let Some(image) =
                 old.full_image_path().filter(|image| self.is_exported && !pyramid::stays_image(&result, path, image))
             {
+                pyramid::record_channel(&mut result, (path, old), band.as_deref());
                 measured.push((path.clone(), image));
             } else if let Some(image) = old.full_image_path() {
                 pyramid::update_image(&mut result, path, old, (&evaluated.dims, &evaluated.lineage), band.as_deref())
@@ -119,6 +123,9 @@ impl Operation for Each {
                 guides.push(Guide { operands, before, after, evaluated, changed: names });
             }
             changes.extend(changed.into_iter().map(|(name, change)| ((folder.to_owned(), name), change)));
+        }
+        if is_waiting {
+            return Ok(context.scans.outcome(None));
         }
         pyramid::leave_out_labels(context, &mut result, &regridded)?;
         self.leave_out_operands(context, &mut result, &changes, &replaced)?;
@@ -213,7 +220,12 @@ impl Each {
             let is_known = inputs[0].member(name).is_some()
                 || inputs.iter().chain(named).flat_map(|input| &input.binding).any(|binding| binding.name == name);
             inputs.extend(
-                dataset.resolve(path, name).filter(|_| !is_known).map(|found| bound(name, &found)).transpose()?,
+                dataset
+                    .resolve(path, name)
+                    .or_else(|| pyramid::label_named(dataset, path, name))
+                    .filter(|_| !is_known)
+                    .map(|found| bound(name, &found))
+                    .transpose()?,
             );
         }
         inputs.extend(named.iter().cloned());

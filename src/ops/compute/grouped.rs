@@ -5,8 +5,8 @@ use std::sync::Arc;
 use zarr_convert_kernels::error::Result;
 
 use super::block_coordinates;
-use crate::dataset::{ARRAY, Dataset, Dimension, Units, Variable};
-use crate::expr::{Dim, Grouper};
+use crate::dataset::{ARRAY, Dataset, Dimension, Spacing, Units, Variable};
+use crate::expr::{Dim, GivenLabels, Grouper, Grouping};
 use crate::ops::Context;
 use crate::ops::coordinates::labelling::{Labelling, new_dimension};
 use crate::ops::coordinates::labels::CoordinateLabels;
@@ -52,9 +52,25 @@ pub(super) fn dimension(operands: &[Dataset], model: usize, dim: &Dim) -> Dimens
                 ..Dimension::new(dim.name.clone(), dim.len)
             }
         }
+        (None, Some(Grouping { grouper: Grouper::Given(labels), original })) if !original.is_empty() => {
+            let (old, mut new) = (dimension(operands, model, &original[0]), new_dimension(dim.name.clone(), dim.len));
+            new.axis.kind = old.axis.kind;
+            new.axis.spacing = old.axis.spacing.and_then(|old| even_spacing(labels, dim, old));
+            new
+        }
         (None, Some(_)) => new_dimension(dim.name.clone(), dim.len),
         (None, None) => Dimension::new(dim.name.clone(), dim.len),
     }
+}
+
+/// The spacing of the targets of `interp` that `dim` runs over, if they ascend evenly. `old` is that of their image.
+fn even_spacing(labels: &GivenLabels, dim: &Dim, old: Spacing) -> Option<Spacing> {
+    let (GivenLabels::Numbers { values, .. }, Some((_, map))) = (labels, &dim.grouping) else { return None };
+    let values = Vec::from_iter((0..dim.len).map(|i| values[map.at(i) as usize]));
+    let (start, last) = (*values.first()?, values.last()?);
+    let step = if dim.len > 1 { (last - start) / (dim.len - 1) as f64 } else { old.step };
+    let is_even = values.iter().zip(0..).all(|(value, n)| (value - start - step * f64::from(n)).abs() <= step * 1e-6);
+    (is_even && step > 0.0).then_some(Spacing { start, step, ..old })
 }
 
 /// Replaces those of a result's coordinates that run along groups. They are those of the operand `locator`.
@@ -96,7 +112,11 @@ fn coordinates(
     let template = match &labelling.coordinate {
         Some(coordinate) => (**coordinate).clone(),
         // The transform or the spacing that gave the labels of these blocks has been moved already.
-        None if !dim.origins.is_empty() => return Ok(Vec::new()),
+        None if !dim.origins.is_empty()
+            || array.dims.iter().any(|own| own.name == dim.name && own.axis.spacing.is_some()) =>
+        {
+            return Ok(Vec::new());
+        }
         None => {
             let mut blank = values::blank(array, name);
             if let CoordinateLabels::Numbers(numbers) = &labelling.labels {

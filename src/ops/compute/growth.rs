@@ -45,14 +45,16 @@ fn input_times(scope: &Operands, operands: &[Dataset], dim: &Dim) -> Result<Pack
 }
 
 /// Whether the times from `first` to `last` leave none out at either end of the periods that span `start..end`. Where the
-/// input has no time beyond an end, one `step` must reach it.
+/// sorted input has no time beyond an end, one `step` must reach it.
 fn are_ends_whole(
-    input: &PackedInts,
+    input: &[Instant],
     [start, end]: [Instant; 2],
     [first, last]: [Instant; 2],
     step: Instant,
 ) -> [bool; 2] {
-    let has = |times: Range<Instant>| input.present().any(|time| times.contains(&time));
+    let has = |times: Range<Instant>| {
+        input.get(input.partition_point(|time| *time < times.start)).is_some_and(|time| *time < times.end)
+    };
     // Months differ in length by a ninth.
     let reaches_end = end - last <= step + step / 8;
     [
@@ -96,6 +98,7 @@ pub(super) fn record(
                 let advice = format!("give each run whole blocks, or {FROM_STORE}");
                 growth.forbid(name, format!("{why}, and the next run could not complete the last; {advice}"));
             }
+            Reach::Blocks(2..) => growth.group_in_blocks(name),
             Reach::Periods { text, period, accumulates } => {
                 let (calendar, times) = scope.times(&dim)?;
                 let Some(first) = times.present().min() else { continue };
@@ -110,12 +113,46 @@ pub(super) fn record(
                 }
                 let steps = times.present().zip(times.present().skip(1)).map(|(one, next)| (next - one).abs());
                 let may_add = accumulates && first - start >= steps.clone().max().unwrap_or(DAY).max(1);
-                let end = period.edges(first, last, calendar)?.present().next_back().unwrap_or(last);
-                let span = [start, end].map(|edge| edge + i128::from(period.is_closed_right));
+                let (edges, shift) = (period.edges(first, last, calendar)?, i128::from(period.is_closed_right));
+                let (edges, input) = (Vec::from_iter(edges.present()), input_times(scope, operands, &dim)?);
                 let step = steps.filter(|&step| step > 0).min().unwrap_or(DAY);
-                let are_ends_whole = are_ends_whole(&input_times(scope, operands, &dim)?, span, [first, last], step);
-                growth
-                    .group(name, Periods { text, period, calendar, start, first, are_labels, may_add, are_ends_whole });
+                // The least and the greatest time of each period.
+                let mut spans = vec![None::<[Instant; 2]>; edges.len().saturating_sub(1)];
+                for time in times.present() {
+                    let place = edges.partition_point(|edge| edge + shift <= time).saturating_sub(1);
+                    if let Some(span) = spans.get_mut(place) {
+                        *span = Some(span.map_or([time; 2], |[least, most]| [least.min(time), most.max(time)]));
+                    }
+                }
+                let end = edges.last().copied().unwrap_or(last);
+                let mut all = Vec::from_iter(input.present());
+                all.sort_unstable();
+                let is_cut = |place: usize| {
+                    let Some(span) = spans[place] else { return false };
+                    let whole = are_ends_whole(&all, [edges[place] + shift, edges[place + 1] + shift], span, step);
+                    let is_empty = |other: Option<usize>| other.and_then(|other| spans.get(other)) == Some(&None);
+                    (!whole[0] && is_empty(place.checked_sub(1))) || (!whole[1] && is_empty(Some(place + 1)))
+                };
+                let periods = Periods {
+                    are_ends_whole: are_ends_whole(&all, [start + shift, end + shift], [first, last], step),
+                    are_inner_whole: !(0..spans.len()).any(is_cut),
+                    empty: edges
+                        .iter()
+                        .zip(&spans)
+                        .filter(|(_, span)| are_labels && span.is_none())
+                        .map(|(edge, _)| *edge)
+                        .collect(),
+                    text,
+                    period,
+                    calendar,
+                    start,
+                    first,
+                    last,
+                    end,
+                    are_labels,
+                    may_add,
+                };
+                growth.group(name, periods);
             }
             _ => {}
         }

@@ -216,7 +216,7 @@ impl Assembly<'_> {
             reference.map_or("", |subject| subject)
         );
         Error::data(format!(
-            "{why}\nadd --allow-gaps to fill it with missing values there, or leave it out with --drop"
+            "{why}\nadd --allow-gaps to fill it with missing values there, or leave it out with --drop\nif it has another name there, --in-rename OLD=NEW gives both one"
         ))
     }
 

@@ -12,6 +12,7 @@ pub(super) mod large;
 mod masks;
 mod order;
 mod planes;
+mod plate;
 pub(crate) mod pyramid;
 mod ranks;
 pub(crate) mod reference;
@@ -76,6 +77,8 @@ pub(crate) struct Concat {
     pub others: Vec<String>,
     /// How many such joins are open together, which share the limit on open inputs. 0 counts as 1.
     pub siblings: usize,
+    /// For each field, the values that it has in the other joins of a plate. One that this join lacks is a gap.
+    pub expected: Arc<[Vec<FieldValue>]>,
     pub allows_gaps: bool,
     pub duplicates: Option<Duplicates>,
     /// False if `--dims` names the inputs' axes.
@@ -142,15 +145,15 @@ struct Concatenation<'a> {
 }
 
 /// A field's label in each input: whole numbers if all are, dates, or text.
-fn field_labels(matches: &[Match], field: usize) -> Vec<Label> {
-    let label = |found: &Match, as_number: bool| match &found.values[field] {
+fn field_labels<'a>(values: impl Iterator<Item = &'a FieldValue> + Clone) -> Vec<Label> {
+    let label = |value: &FieldValue, as_number: bool| match value {
         FieldValue::Date(instant) => Some(Label::Time(*instant)),
         FieldValue::Text(text) if as_number => {
             text.parse::<i64>().ok().map(|number| Label::number(Number::Int(number.into())))
         }
         FieldValue::Text(text) => Some(Label::text(text.clone())),
     };
-    let all = |as_number| matches.iter().map(|found| label(found, as_number)).collect::<Option<_>>();
+    let all = |as_number| values.clone().map(|value| label(value, as_number)).collect::<Option<_>>();
     all(true).or_else(|| all(false)).unwrap_or_default()
 }
 
@@ -185,6 +188,9 @@ impl Concat {
         open: Open,
         progress: &dyn Fn(usize) -> Result<()>,
     ) -> Result<Dataset> {
+        if plate::is_plate(fields, &matches[0], &open)? {
+            return self.join_plate(context, (fields, matches), open, progress);
+        }
         if !self.others.is_empty() {
             return self.join_along_several(context, (fields, matches), open, progress);
         }
@@ -204,7 +210,11 @@ impl Concat {
             first = arrange::renamed(first, [(own, name.clone())].into())?;
         }
         let axes = Axes::of(self, fields, &first)?;
-        let from_names = Vec::from_iter((0..fields.len()).map(|field| field_labels(&matches, field)));
+        let labels = |field: usize| {
+            let own = matches.iter().map(move |found| &found.values[field]);
+            field_labels(own.chain(self.expected.get(field).into_iter().flatten()))
+        };
+        let from_names = Vec::from_iter((0..fields.len()).map(labels));
         let distinct = |&field: &usize| {
             let name = &fields[field];
             let holes = HoleFinder { name, continuity: self.continuity(name, None), allows_gaps: self.allows_gaps };

@@ -332,7 +332,10 @@ impl Reference {
         let name = split(path).1;
         let may_be_meant = !own.is_data() && own.dims.len() <= 1 && (self.time.is_some() || dimension.is_none());
         let join = if may_be_meant { format!("to join along it, use --concat {name}; ") } else { String::new() };
-        let is_of_grid = stored.is_coordinate && self.time.is_none() && !own.dims.is_empty();
+        let is_of_grid = stored.is_coordinate
+            && self.time.is_none()
+            && !own.dims.is_empty()
+            && !["quantile", "percentile"].contains(&name);
         let grid = if is_of_grid { self.grid_remedy().to_owned() } else { String::new() };
         let why = format!("their values, first at position {position}{along}{grid}");
         let gaps = if self.is_stored && own.is_data() { " --allow-gaps" } else { "" };

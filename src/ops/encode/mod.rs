@@ -198,7 +198,7 @@ impl Encode {
         &self,
         context: &mut Context,
         Place { path, is_plate }: Place,
-        variable: Variable,
+        mut variable: Variable,
         node: NodeId,
         default_type: DType,
     ) -> Result<Variable> {
@@ -220,7 +220,7 @@ impl Encode {
             let band_axis = variable.dims.iter().position(|dim| has_percentiles && is_band(dim));
             let channel_axis = variable.axis_of_kind(AxisKind::Channel).or(band_axis);
             let key = variable.image_path().unwrap_or(path);
-            let ranges = match rescale {
+            let mut ranges = match rescale {
                 Rescale::Fixed(least, greatest) => vec![(least, greatest)],
                 Rescale::Auto => scale::range(context, &variable, node, key, channel_axis)?,
                 Rescale::Percentiles(fractions) => {
@@ -237,8 +237,16 @@ impl Encode {
                     percentiles::ranges(context, &variable, node, (&shared, channel_axis), fractions)?
                 }
             };
+            let alpha = bands::Transparency::of(&variable)
+                .filter(|own| own.is_alpha && channel_axis.is_none_or(|axis| axis == own.axis));
+            if let Some(alpha) = &alpha {
+                // Alpha runs from 0 to opaque, whatever the colours' range is.
+                let opaque = variable.numeric()?.dtype.limits().map_or(1.0, |(_, most)| most as f64);
+                ranges.resize(variable.dims[alpha.axis].len as usize, ranges[0]);
+                ranges[alpha.keys[0].0 as usize] = (0.0, opaque);
+            }
             context.rescaled.insert(key.to_owned(), ranges.clone());
-            let channels = channel_axis.map(|axis| (axis, variable.dims.len()));
+            let channels = channel_axis.or(alpha.as_ref().map(|own| own.axis)).map(|axis| (axis, variable.dims.len()));
             values = scale::rescaled(
                 context,
                 values,
@@ -247,6 +255,20 @@ impl Encode {
                 scale::rescale_target(dtype, marker),
                 matches!(rescale, Rescale::Percentiles(_)),
             )?;
+            if let Some(alpha) = alpha.filter(|_| !self.raw) {
+                // With a marker, or where 0 is not the lowest value, only the marker can say what is missing.
+                let stays_alpha = self.nodata.is_none() && scale::rescale_target(dtype, marker).0 == 0.0;
+                if !stays_alpha || marker.is_none() {
+                    let graph = &mut context.graph;
+                    let hidden =
+                        graph.number(DType::Float64, Number::Float(if stays_alpha { 0.0 } else { f64::NAN }))?;
+                    let is_clear = decode::is_clear(graph, &variable, &alpha)?;
+                    values = nodes::select(graph, is_clear, hidden, values)?;
+                }
+                if !stays_alpha {
+                    bands::disown_alpha(&mut variable);
+                }
+            }
         }
         let stored = self.caster(&mut context.graph, path, &variable).encode(values, dtype, marker, packing)?;
         let (scale, offset) = packing.unzip();

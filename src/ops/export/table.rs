@@ -17,7 +17,15 @@ use crate::ops::{Context, CoordinateLabels};
 pub(crate) struct Table {
     /// The names of the dimensions that the rows run over, the slowest first.
     pub dimensions: Vec<String>,
+    /// The name and the text of the first columns, which are the same in every row.
+    pub keys: Vec<(&'static str, String)>,
     pub columns: Vec<TableColumn>,
+}
+
+impl Table {
+    pub fn names(&self) -> Vec<&str> {
+        self.keys.iter().map(|(name, _)| *name).chain(self.columns.iter().map(|column| column.name.as_str())).collect()
+    }
 }
 
 pub(crate) struct TableColumn {
@@ -43,7 +51,7 @@ fn with_text(context: &mut Context, mut dataset: Dataset) -> Result<Dataset> {
 }
 
 /// The table, and a dataset of the arrays that its columns are read from.
-pub(crate) fn table(context: &mut Context, dataset: Dataset) -> Result<(Table, Dataset)> {
+pub(super) fn table(context: &mut Context, dataset: Dataset) -> Result<(Table, Dataset)> {
     let mut dataset = full_level(context, dataset)?;
     name_dimensions(&mut dataset);
     let dataset = with_text(context, dataset).and_then(|dataset| with_coordinates(context, dataset))?;
@@ -111,5 +119,5 @@ pub(crate) fn table(context: &mut Context, dataset: Dataset) -> Result<(Table, D
         stored.push((path.clone(), variable.clone()));
         columns.push(TableColumn { name, path, variable, hidden });
     }
-    Ok((Table { dimensions, columns }, only(&dataset, stored)))
+    Ok((Table { dimensions, keys: Vec::new(), columns }, only(&dataset, stored)))
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use zarr_convert_kernels::error::{Error, Result};
 
-use crate::conventions::{ome, ome_axes, omero};
+use crate::conventions::{ome, ome_axes, ome_join, ome_plate, omero};
 use crate::dataset::pyramid::ImageLevel;
 use crate::dataset::{AxisKind, Dataset, Variable, VariablePath};
 use crate::expr::{Dim, Lineage};
@@ -53,8 +53,35 @@ pub(crate) fn stays_image(dataset: &Dataset, path: &VariablePath, image: &str) -
         .is_none_or(|group| ome_axes::are_image_dimensions(&group.attributes, &dataset.variables[path].dims))
 }
 
+/// Records on a plate's image which channel the result at `path` measures, if that is one. `band` is the channel that the
+/// expression names.
+pub(crate) fn record_channel(dataset: &mut Dataset, (path, old): (&VariablePath, &Variable), band: Option<&str>) {
+    let has_channels =
+        |variable: &Variable| variable.axis_of_kind(AxisKind::Channel).map(|axis| variable.dims[axis].len);
+    let is_single = super::is_plate(dataset) && has_channels(&dataset.variables[path]).is_none();
+    let Some(group) = old.full_image_path().filter(|_| is_single).and_then(|image| dataset.groups.get_mut(image))
+    else {
+        return;
+    };
+    let only = omero::channels(&group.attributes)
+        .first()
+        .map(ome_join::channel_name)
+        .filter(|_| has_channels(old).unwrap_or(1) == 1);
+    if let Some(name) = band.or(only).filter(|name| !name.is_empty()).map(str::to_owned) {
+        Arc::make_mut(group).attributes.insert(ome_plate::CHANNEL.to_owned(), name.into());
+    }
+}
+
+/// The path of the full level of the label image called `name`, in the image that the variable at `path` is a level of.
+pub(crate) fn label_named(dataset: &Dataset, path: &VariablePath, name: &str) -> Option<VariablePath> {
+    let labels = join(dataset.variables.get(path)?.image_path()?, ome::LABELS);
+    let full = ome::level_paths(dataset.groups.get(&join(&labels, name))?).ok()?.into_iter().next()?;
+    Some(VariablePath::Member(full)).filter(|full| dataset.variables.contains_key(full))
+}
+
 /// Makes plain arrays of the results at these paths, which are measurements of their images. Label images are left out.
 pub(crate) fn dissolve_images(dataset: &mut Dataset, measured: &[(VariablePath, &str)]) {
+    let places = if measured.is_empty() { Vec::new() } else { ome_plate::places(dataset) };
     let labels = std::collections::HashSet::<_>::from_iter(measured.iter().map(|(_, image)| join(image, ome::LABELS)));
     let is_kept = |path: &str| !ancestors(path).any(|folder| labels.contains(folder));
     let images = std::collections::HashMap::<_, _>::from_iter(measured.iter().map(|(path, image)| (path, *image)));
@@ -69,6 +96,9 @@ pub(crate) fn dissolve_images(dataset: &mut Dataset, measured: &[(VariablePath, 
     dataset.groups.retain(|path, _| is_kept(path));
     for group in dataset.groups.values_mut().filter(|_| !measured.is_empty()) {
         ome::drop_all(&mut Arc::make_mut(group).attributes);
+    }
+    for (path, place) in places {
+        dataset.groups.entry(path).and_modify(|group| Arc::make_mut(group).attributes.extend(place));
     }
 }
 
@@ -92,7 +122,12 @@ pub(crate) fn check_computed(context: &mut Context, old: &Variable, changes_grid
 pub(crate) fn leave_out_labels(context: &Context, dataset: &mut Dataset, images: &[&str]) -> Result<()> {
     let folders: std::collections::HashSet<String> = images.iter().map(|image| join(image, ome::LABELS)).collect();
     let is_kept = |path: &str| !ancestors(path).any(|folder| folders.contains(folder));
-    if let Some(path) = dataset.variables.keys().find(|path| !is_kept(path)).filter(|_| context.labelled.is_none()) {
+    if let Some(path) = dataset
+        .variables
+        .keys()
+        .find(|path| !is_kept(path))
+        .filter(|_| context.labelled.is_none() && !context.makes_labels)
+    {
         let pattern = if relative(path, ome::LABELS).is_some() { "labels" } else { "'*/labels/*'" };
         let why = "the expression changes the image's grid, and its label images would no longer lie on it";
         return Err(Error::usage(format!("{why}; leave them out with --drop {pattern}, or cut both with --select")));

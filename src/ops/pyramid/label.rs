@@ -14,9 +14,9 @@ use crate::zarr::{Document, Group, ParentGroup};
 
 #[derive(Clone)]
 pub(crate) struct LabelledImage {
-    group: Group,
+    pub(super) group: Group,
     /// The image's level 0, which records how the lower levels shrink each dimension.
-    full: Arc<Variable>,
+    pub(super) full: Arc<Variable>,
 }
 
 impl LabelledImage {
@@ -50,7 +50,17 @@ impl LabelledImage {
         let [own] = main[..] else {
             return Err(Error::usage(format!("a label image is one array, and the result has {}", main.len())));
         };
-        let mut own = (**own).clone();
+        self.of_result(context, dataset, (**own).clone(), dataset.groups.get("").filter(|_| is_copy))
+    }
+
+    /// A dataset of `own` as this image's label image. `copied` is its group, if it is one already.
+    pub(super) fn of_result(
+        &self,
+        context: &mut Context,
+        dataset: &Dataset,
+        mut own: Variable,
+        copied: Option<&Arc<Group>>,
+    ) -> Result<Dataset> {
         to_integers(context, &mut own)?;
         own.dims = self.match_dimensions(&own.dims)?;
         own.pyramid = Some(ImageLevel {
@@ -59,9 +69,8 @@ impl LabelledImage {
         });
         own.role = Role::Classes;
         // A label image that is copied keeps its colours. Any other result takes only its axes from the image.
-        let mut group =
-            dataset.groups.get("").filter(|_| is_copy).map_or_else(|| self.group.clone(), |own| (**own).clone());
-        if !is_copy {
+        let mut group = copied.map_or_else(|| self.group.clone(), |own| (**own).clone());
+        if copied.is_none() {
             crate::conventions::ome::keep_only_levels(&mut group.attributes);
         }
         let mut label = Dataset::new(dataset.location.clone(), dataset.format);

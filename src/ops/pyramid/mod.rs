@@ -1,6 +1,8 @@
 //! `--pyramid`: the lower levels of images and maps, and what makes an array an OME image.
 
+mod as_label;
 mod checks;
+mod compared;
 mod computed;
 mod describe;
 mod image;
@@ -8,6 +10,7 @@ mod label;
 mod map;
 mod old_levels;
 mod overviews;
+mod plate;
 mod preview;
 mod recipe;
 mod stored;
@@ -18,12 +21,17 @@ use std::any::Any;
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Downsample;
 
+pub(crate) use self::as_label::AsLabel;
 pub(crate) use self::checks::{FIXED_AXES, FixedNames, check_images, is_plate};
-pub(crate) use self::computed::{check_computed, dissolve_images, leave_out_labels, stays_image, update_image};
+pub(crate) use self::compared::comparable;
+pub(crate) use self::computed::{
+    check_computed, dissolve_images, label_named, leave_out_labels, record_channel, stays_image, update_image,
+};
 pub(crate) use self::describe::DescribeImage;
 pub(crate) use self::label::LabelledImage;
 pub(crate) use self::old_levels::DropLevels;
 pub(crate) use self::overviews::Overviews;
+pub(crate) use self::plate::Plate;
 pub(crate) use self::preview::preview_level;
 use self::recipe::{LevelRecipe, Method, method_for, method_name};
 pub(crate) use self::stored::{LowerLevels, StoredPyramid};
@@ -52,6 +60,8 @@ pub(crate) struct Pyramid {
     pub method: Option<Downsample>,
     /// True if flags have said that the input is an image.
     pub is_image: bool,
+    /// True under `--codec keep`.
+    pub keeps_chunks: bool,
 }
 
 impl Operation for Pyramid {
@@ -61,14 +71,24 @@ impl Operation for Pyramid {
         };
         let flags = |dataset: &Dataset, stored: Option<StoredPyramid>| match stored {
             // A result takes the form of the store that it is added to, unless it has that already.
-            Some(_) if has_images(dataset) || is_pyramid(dataset) => Self { method: None, levels: None, ..*self },
-            Some(own) => Self { levels: Some(Levels::Count(own.levels)), method: None, is_image: own.is_image },
+            Some(own) if (has_images(dataset) && !own.renames(dataset)) || is_pyramid(dataset) => {
+                Self { method: None, levels: None, ..*self }
+            }
+            Some(own) => {
+                Self { levels: Some(Levels::Count(own.levels)), method: None, is_image: own.is_image, ..*self }
+            }
             None => *self,
         };
         let stored = context.growth.pyramid.filter(|_| context.labelled.is_none());
         datasets
             .into_iter()
-            .map(|dataset| flags(&dataset, stored).build(context, dataset))
+            .map(|mut dataset| {
+                let flags = flags(&dataset, stored);
+                if stored.is_some_and(|own| own.renames(&dataset)) {
+                    old_levels::drop_image_levels(&mut dataset, true)?;
+                }
+                flags.build(context, dataset)
+            })
             .collect::<Result<_>>()
             .map(Outcome::Ready)
     }
@@ -83,6 +103,9 @@ impl Pyramid {
             return map::pyramid(context, dataset, levels, self.method);
         } else if !has_images && (self.levels.is_some() || self.is_image) {
             dataset = image::from_arrays(context, &dataset)?;
+        }
+        if dataset.file_format.is_some() && !self.keeps_chunks {
+            image::chunk_by_planes(&mut dataset);
         }
         image::add_levels(context, &mut dataset, self.levels, self.method)?;
         record_methods(context, &dataset);

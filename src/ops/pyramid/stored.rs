@@ -21,6 +21,8 @@ use crate::zarr::Group;
 pub(crate) struct StoredPyramid {
     pub(super) is_image: bool,
     pub(super) levels: usize,
+    /// True if its levels have the paths that new ones get.
+    has_usual_paths: bool,
 }
 
 /// The paths of one image's levels or of one map's, from the full one down, and the method that their group records.
@@ -42,6 +44,10 @@ fn chains(dataset: &Dataset) -> IndexMap<&str, Chain> {
     groups.filter_map(|group| Some((group.path.as_str(), chain(group)?))).collect()
 }
 
+fn has_usual_paths(dataset: &Dataset) -> bool {
+    chains(dataset).iter().all(|(group, chain)| chain.paths.first().is_none_or(|full| *full == join(group, "0")))
+}
+
 fn known_method(name: &str) -> Option<Downsample> {
     let all = [Downsample::Mean, Downsample::Nearest, Downsample::Mode, Downsample::Min, Downsample::Max];
     all.into_iter().find(|&own| method_name(own) == if name == "average" { "mean" } else { name })
@@ -55,13 +61,24 @@ impl StoredPyramid {
         members.map(|(path, above)| (path.clone(), above)).collect()
     }
 
+    /// Whether a result's images have to be made again to get the store's paths.
+    pub(super) fn renames(self, result: &Dataset) -> bool {
+        self.is_image && self.has_usual_paths && !has_usual_paths(result)
+    }
+
     /// `None` if the store is neither a pyramid nor an image. Fails if the flags ask for other levels than it has.
     pub fn of(store: &Dataset, flags: Pyramid) -> Result<Option<Self>> {
         let levels = chains(store).first().map(|(_, chain)| chain.paths.len());
         let own = match (flags.levels, levels) {
             (Some(Levels::Count(asked)), Some(own)) if asked != own => format!("has {own} levels"),
             (Some(_), None) => "is no pyramid".to_owned(),
-            _ => return Ok(levels.map(|levels| Self { is_image: has_images(store), levels })),
+            _ => {
+                return Ok(levels.map(|levels| Self {
+                    is_image: has_images(store),
+                    levels,
+                    has_usual_paths: has_usual_paths(store),
+                }));
+            }
         };
         Err(Error::usage(format!(
             "{} {own}, which --pyramid contradicts; leave it out, or convert the store first",
@@ -163,7 +180,9 @@ impl LowerLevels {
 /// The extents of the block of `above` that each element of `level` stands for.
 fn factors(level: &Variable, above: &Variable, dimension: Option<&str>) -> Result<Vec<u64>> {
     let factor = |(own, theirs): (&Dimension, &Dimension)| {
-        let factor = (own.block_len() as f64 / theirs.block_len() as f64).round().max(1.0) as u64;
+        let by_spacing =
+            own.axis.spacing.as_ref().zip(theirs.axis.spacing.as_ref()).map(|(own, theirs)| own.step / theirs.step);
+        let factor = by_spacing.unwrap_or(own.block_len() as f64 / theirs.block_len() as f64).round().max(1.0) as u64;
         let fits = (theirs.len / factor..=theirs.len.div_ceil(factor)).contains(&own.len);
         (fits || own.name.as_deref() == dimension).then_some(factor)
     };

@@ -7,7 +7,7 @@ use zarr_convert_kernels::error::Result;
 
 use super::is_new_overview;
 use crate::conventions::ome_axes::AxisType;
-use crate::conventions::omero::WINDOW_QUANTILES;
+use crate::conventions::omero::{self, WINDOW_QUANTILES};
 use crate::dataset::{CfEncoding, Dataset};
 use crate::expr::{AxisMap, Pick, derived, nodes};
 use crate::ops::Context;
@@ -35,6 +35,9 @@ pub(crate) fn display_windows(context: &mut Context, dataset: &Dataset) -> Resul
         else {
             continue;
         };
+        if omero::is_true_colour(variable) && omero::has_byte_windows(&group.attributes) {
+            continue;
+        }
         let channels = variable.dims.iter().position(|dim| AxisType::of(&group.attributes, dim) == AxisType::Channel);
         let pick = |(axis, &len): (usize, &u64)| {
             let most = if Some(axis) == channels {

@@ -51,6 +51,7 @@ pub(crate) fn sample(
                         .cloned()
                         .unwrap_or(place.to_string()),
                     colour: omero::colour(&image.attributes, place, dim.len as usize).unwrap_or_default(),
+                    range: omero::is_true_colour(variable).then_some([0.0, 255.0]),
                 };
                 channels = (0..MOST_CHANNELS.min(dim.len as usize)).map(channel).collect();
                 *pick = Pick::all(channels.len() as u64);

@@ -1,7 +1,7 @@
 //! A file that is read by byte range.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use zarr_convert_kernels::error::{Error, Result};
@@ -60,6 +60,16 @@ impl InputFile {
     pub fn expanded(self: Arc<Self>, opener: &Opener) -> Result<Arc<Self>> {
         let Some(content) = opener.spool.expand(&self.location, &self.start()?)? else { return Ok(self) };
         Ok(self.with_content(content.size, Box::new(move |range, buffer| content.read(range, buffer))))
+    }
+
+    /// The same file, for a member of a zip, which can be checked and inflated only as a whole. The first read copies it
+    /// to temporary data.
+    pub fn spooled(&self, opener: &Opener) -> Arc<Self> {
+        let (spool, location, content) = (opener.spool.clone(), self.location.clone(), OnceLock::new());
+        let read = move |range, buffer: &mut Buffer| {
+            content.get_or_init(|| spool.copy(&location)).clone()?.read(range, buffer)
+        };
+        self.with_content(self.size, Box::new(read))
     }
 
     fn with_content(&self, size: u64, content: Content) -> Arc<Self> {

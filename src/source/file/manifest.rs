@@ -55,6 +55,11 @@ pub(in crate::source) trait Decoder: Send + Sync {
         0
     }
 
+    /// The decoded bytes of a stored chunk, if the array uses only a part of each.
+    fn stored_chunk_bytes(&self) -> Option<u64> {
+        None
+    }
+
     /// The decoder's steps, as `--info` names them.
     fn name(&self) -> String;
 
@@ -163,7 +168,8 @@ impl Manifest {
             let mut table = zarr_convert_kernels::error::guarded(read)?;
             table.sort_unstable_by_key(|(place, _)| *place);
             // No compressor doubles a chunk, so a longer one would only take memory that the plan has not counted.
-            let limit = self.chunk_bytes().saturating_mul(2).saturating_add(1 << 17);
+            let bytes = self.decoder.stored_chunk_bytes().unwrap_or(self.chunk_bytes());
+            let limit = bytes.saturating_mul(2).saturating_add(1 << 17);
             for (_, extent) in &table {
                 self.files[extent.file as usize].check(extent.start, extent.len)?;
                 if extent.len > limit {

@@ -7,6 +7,7 @@ mod headers;
 mod inline;
 mod input;
 mod manifest;
+mod stacked;
 mod tree;
 
 pub(super) use gaps::{Gaps, Tail};
@@ -14,4 +15,5 @@ pub(crate) use headers::Headers;
 pub(crate) use inline::Inline;
 pub(crate) use input::InputFile;
 pub(super) use manifest::{ChunkLocator, Decoder, Extent, Manifest, Workspace};
-pub(super) use tree::{FileArray, FileTree, attributes};
+pub(super) use stacked::stacked;
+pub(super) use tree::{Data, FileArray, FileTree, attributes};

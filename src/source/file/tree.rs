@@ -28,7 +28,15 @@ const CHUNK_ROW_BYTES: u64 = 16 << 20;
 pub(in crate::source) enum Data {
     Inline(Inline),
     Manifest(Box<Manifest>),
+    /// Chunks that are each a file of their own.
+    Objects {
+        chunks: Vec<u64>,
+        source: MakeSource,
+    },
 }
+
+/// Makes the source of an array, from its name and the metadata that an output of it gets.
+type MakeSource = Box<dyn FnOnce(Location, Arc<ArrayMeta>) -> Arc<dyn ChunkSource>>;
 
 pub(in crate::source) struct FileArray {
     pub shape: Vec<u64>,
@@ -52,7 +60,7 @@ impl FileArray {
         Self::of_data(shape, element, Data::Inline(values))
     }
 
-    fn of_data(shape: Vec<u64>, element: ElementType, data: Data) -> Self {
+    pub fn of_data(shape: Vec<u64>, element: ElementType, data: Data) -> Self {
         let (fill, gaps, dimensions, attributes) = Default::default();
         Self { shape, element, fill, gaps, dimensions, attributes, data }
     }
@@ -73,6 +81,7 @@ impl FileArray {
         let meta = Arc::new(meta);
         let source = match self.data {
             Data::Inline(values) => values.source(location, meta.clone(), files.to_vec()),
+            Data::Objects { source, .. } => source(location, meta.clone()),
             Data::Manifest(mut manifest) => {
                 for file in files {
                     if !manifest.files.iter().any(|own| Arc::ptr_eq(own, file)) {
@@ -90,7 +99,13 @@ impl FileArray {
     fn meta(&self, keeps_codecs: bool) -> Result<(ArrayMeta, bool)> {
         let manifest = if let Data::Manifest(manifest) = &self.data { Some(manifest) } else { None };
         let item = self.element.size().unwrap_or(64) as u64;
-        let own = manifest.filter(|manifest| manifest.is_chunked).map(|manifest| &manifest.chunks[..]);
+        let own = match &self.data {
+            Data::Objects { .. } if keeps_codecs => {
+                return Err(Error::usage("--codec keep: Zarr cannot hold its blocks; choose another --codec"));
+            }
+            Data::Objects { chunks, .. } => Some(&chunks[..]),
+            _ => manifest.filter(|manifest| manifest.is_chunked).map(|manifest| &manifest.chunks[..]),
+        };
         let mut meta =
             ArrayMeta::new(self.shape.clone(), default_chunks(&self.shape, own, item), self.element.clone())?;
         meta.codecs = Pipeline::from_flag(DEFAULT_CODEC, &meta.codecs, &meta.element, &meta.chunks, Format::V3)?;
@@ -202,24 +217,36 @@ impl FileTree {
         inside: &str,
         options: &OpenOptions,
     ) -> Result<Dataset> {
+        self.sidecars.insert(0, file.clone());
+        let dataset = self.dataset_at(sources, &file.location, inside, options);
+        file.release();
+        dataset
+    }
+
+    /// As [`Self::dataset`], for a tree that is at `home` and need not be one file.
+    pub fn dataset_at(
+        mut self,
+        sources: &mut Sources,
+        home: &Location,
+        inside: &str,
+        options: &OpenOptions,
+    ) -> Result<Dataset> {
         let mut paths = self.groups.iter().map(|(path, _)| path).chain(self.arrays.iter().map(|(path, _)| path));
         if let Some(path) = paths.find(|path| !path.is_empty() && !path.split('/').all(is_array_name)) {
-            return Err(
-                Error::data(format!("{path:?} cannot be the name of an array or group in Zarr")).at(&file.location)
-            );
+            return Err(Error::data(format!("{path:?} cannot be the name of an array or group in Zarr")).at(home));
         }
         let is_array = !inside.is_empty() && self.arrays.iter().any(|(path, _)| path == inside);
         if !is_array && !inside.is_empty() && !self.groups.iter().any(|(path, _)| path == inside) {
             let names = Vec::from_iter(self.arrays.iter().take(30).map(|(path, _)| path));
-            return Err(Error::data(format!("there is no variable {inside:?}, only {names:?}")).at(&file.location));
+            return Err(Error::data(format!("there is no variable {inside:?}, only {names:?}")).at(home));
         }
         let root = if is_array { "" } else { inside };
-        let (mut dataset, mut stored) = (Dataset::new(file.location.join(root), Format::V3), Vec::new());
-        let files = Vec::from_iter(std::iter::once(file.clone()).chain(self.sidecars));
+        let (mut dataset, mut stored) = (Dataset::new(home.join(root), Format::V3), Vec::new());
+        let files = self.sidecars;
         self.arrays.sort_by(|one, other| one.0.cmp(&other.0));
         for (full, array) in self.arrays {
             let Some(path) = relative(&full, root).map(str::to_owned) else { continue };
-            let location = file.location.join(&full);
+            let location = home.join(&full);
             match array.and_then(|array| array.into_source(location.clone(), &files, options.keeps_codecs)) {
                 Ok((meta, source)) => {
                     stored.push(StoredArray { path, subject: location.to_string(), source: sources.len(), meta });
@@ -260,11 +287,9 @@ impl FileTree {
         };
         dataset.attribute_types = Arc::new(dataset.groups.keys().filter_map(of_group).collect());
         if is_array {
-            dataset =
-                Dataset { location: file.location.join(inside), ..extract(&dataset, &VariablePath::member(inside))? };
+            dataset = Dataset { location: home.join(inside), ..extract(&dataset, &VariablePath::member(inside))? };
         }
-        file.release();
-        let warnings = self.warnings.iter().map(|warning| format!("{}: {warning}", file.location)).collect();
+        let warnings = self.warnings.iter().map(|warning| format!("{}: {warning}", home)).collect();
         Ok(Dataset { warnings, ..dataset })
     }
 }

@@ -101,8 +101,10 @@ impl BlockDecoder {
         let (Some(size), Some(own)) = (probe.dimensions(), probe.input_colorspace()) else {
             return Err(corrupt("it has no header"));
         };
-        // TIFF says what the components mean, and the stream's own guess does not count.
-        let colours = if self.format.is_ycbcr && own == ColorSpace::YCbCr { ColorSpace::RGB } else { own };
+        // TIFF says what the components mean, and the decoder's guess does not count. But JFIF is always YCbCr, and some
+        // scanners of slides call it RGB.
+        let is_ycbcr = self.format.is_ycbcr || src.get(6..11) == Some(b"JFIF\0");
+        let colours = if is_ycbcr && own == ColorSpace::YCbCr { ColorSpace::RGB } else { own };
         let len = self.image_len(size, colours.num_components())?;
         let mut decoder = JpegDecoder::new_with_options(Cursor::new(&stream), lenient.jpeg_set_out_colorspace(colours));
         decoder.decode_headers().map_err(corrupt)?;

@@ -3,11 +3,12 @@
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::calibration::Calibration;
-use super::microscopy::{self, AxisStep, Channel, Image};
+use super::microscopy::{self, Image};
 use super::sidecars::Sidecars;
 use super::{Tiff, gdal, mask, page};
 use crate::region;
 use crate::source::file::FileTree;
+use crate::source::image::{AxisStep, Channel};
 
 const METADATA_LENGTHS: u16 = 50838;
 const METADATA: u16 = 50839;

@@ -1,4 +1,4 @@
-//! TIFF and BigTIFF, and what is built on them: GeoTIFF, OME-TIFF and ImageJ's stacks.
+//! TIFF and BigTIFF, and what is built on them: GeoTIFF, OME-TIFF, ImageJ's stacks and Aperio's slides.
 
 mod aux_xml;
 mod calibration;
@@ -19,6 +19,7 @@ mod plain;
 mod sidecars;
 mod stack;
 mod stage;
+mod svs;
 
 use std::sync::Arc;
 
@@ -123,6 +124,8 @@ pub(super) fn read(file: &Arc<InputFile>, options: &super::OpenOptions, is_map: 
         ome_xml::read(&tiff, &sidecars, description, options.allows_gaps)
     } else if let Some(description) = tiff.description(|text| text.starts_with("ImageJ=")) {
         imagej::read(&tiff, &sidecars, description)
+    } else if let Some(description) = tiff.description(svs::is_svs).filter(|_| tiff.first().is_tiled()) {
+        svs::read(&tiff, &sidecars, description)
     } else {
         plain::read(&tiff, &sidecars, options.names_axes)
     }?;

@@ -8,13 +8,14 @@ use roxmltree::{Document, Node};
 use tiff_reader::Ifd;
 use zarr_convert_kernels::error::{Error, Result};
 
-use super::microscopy::{self, Channel, Image};
+use super::microscopy::{self, Image};
 use super::sidecars::Sidecars;
 use super::stack::{Page, Stack};
 use super::{MAX_PAGES, Tiff, gdal, mask, page, stage};
 use crate::dataset::{Dataset, Spacing};
 use crate::region;
 use crate::source::file::{FileTree, InputFile};
+use crate::source::image::Channel;
 
 /// The attribute that keeps the file's XML.
 const ATTRIBUTE: &str = crate::conventions::ome::XML_ATTRIBUTE;

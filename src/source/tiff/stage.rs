@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use roxmltree::Node;
 
-use super::microscopy::AxisStep;
 use super::ome_xml::children;
 use crate::conventions::ome_units::Unit;
+use crate::source::image::AxisStep;
 
 /// When or at which height an image's first plane was taken, in seconds or micrometres.
 #[derive(Clone, Debug)]

@@ -32,6 +32,17 @@ fn apply_masks(context: &mut Context, dataset: &mut Dataset, levels: Option<Leve
     Vec::from_iter(images).iter().try_for_each(|path| apply_mask(&mut context.graph, dataset, path))
 }
 
+/// Gives the images chunks of one time and one channel, as viewers show those apart.
+pub(super) fn chunk_by_planes(dataset: &mut Dataset) {
+    let is_array = dataset.is_array();
+    for variable in dataset.variables.values_mut().filter(|_| !is_array) {
+        let Some(image) = variable.image_path().and_then(|path| dataset.groups.get(path)) else { continue };
+        let is_apart =
+            |dim: &&mut Dimension| dim.name.is_some() && AxisType::of(&image.attributes, dim) != AxisType::Space;
+        Arc::make_mut(variable).dims.iter_mut().filter(is_apart).for_each(|dim| (dim.chunk, dim.object) = (1, 1));
+    }
+}
+
 /// Gives each image whose levels have been taken away its new ones, and its metadata.
 pub(super) fn add_levels(
     context: &mut Context,

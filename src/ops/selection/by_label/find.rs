@@ -115,7 +115,15 @@ pub(super) fn find(searched: Searched, query: LabelQuery, takes_nearest: bool) -
     let labels = searched.labels;
     let found = match (labels, query) {
         (CoordinateLabels::Numbers(numbers), LabelQuery::One(label)) => {
-            return find_number(labels, numbers, label, takes_nearest);
+            // Levels are spoken of in hPa, and often stored in Pa.
+            let spoken = format!("{label}hPa");
+            return find_number(labels, numbers, label, takes_nearest).map_err(|miss| {
+                if find_number(labels, numbers, &spoken, false).is_ok() {
+                    Miss { instead: Some(spoken), ..miss }
+                } else {
+                    miss
+                }
+            });
         }
         (CoordinateLabels::Times(calendar, times), LabelQuery::One(label)) => {
             return find_time(searched, *calendar, times, label, takes_nearest);
