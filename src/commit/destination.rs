@@ -10,7 +10,7 @@ use crate::conventions::ome;
 use crate::dataset::Dataset;
 use crate::output::{self, FormatOptions, Layout, OutputFormat, Registration, WholeShapes};
 use crate::store::{Depth, Location, is_temporary, join, split};
-use crate::zarr::format::{Attributes, Format};
+use crate::zarr::format::Format;
 use crate::zarr::{Document, Group, ParentGroup, consolidate, refresh_consolidated};
 
 /// Names in the work folder. The lock is a file on a disk, and in a bucket the folder of the leases.
@@ -110,7 +110,7 @@ impl Destination {
             let blank = Group {
                 path: String::new(),
                 format: image.group.format,
-                attributes: Attributes::new(),
+                attributes: Default::default(),
                 is_consolidated: false,
             };
             let mut group = Document::read(&folder)?.map_or(blank, |node| node.group());
@@ -142,7 +142,7 @@ impl Destination {
     /// Makes groups of the folders between the output and the group that it joins.
     pub(super) fn create_groups_between(&self) -> Result<()> {
         let Some(format) = self.format() else { return Ok(()) };
-        let group = Group { path: String::new(), format, attributes: Attributes::new(), is_consolidated: false };
+        let group = Group { path: String::new(), format, attributes: Default::default(), is_consolidated: false };
         for folder in &self.between {
             let files = consolidate(&group.document(), &[]);
             // Another run may have made the group meanwhile, and listed a label image in it.

@@ -217,7 +217,12 @@ impl IcechunkCommit {
                 Some(document) => json::parse(document)?["attributes"].as_object().cloned().unwrap_or_default(),
                 None => Attributes::new(),
             };
-            let mut group = Group { path: String::new(), format: Format::V3, attributes, is_consolidated: false };
+            let mut group = Group {
+                path: String::new(),
+                format: Format::V3,
+                attributes: attributes.into(),
+                is_consolidated: false,
+            };
             if lists_output {
                 ome::list_label(&mut group, split(path).1);
             }

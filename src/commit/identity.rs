@@ -98,7 +98,7 @@ impl Identity {
             (Xxh3::new(), self.folders.clone(), self.shows_every_change);
         hash.update(self.digest.as_bytes());
         for group in datasets.iter().flat_map(|dataset| dataset.groups.values()) {
-            hash.update(&json::to_bytes(&group.attributes.clone().into()));
+            hash.update(&json::to_bytes(&(*group.attributes).clone().into()));
         }
         for (_, variable) in datasets.iter().flat_map(|dataset| &dataset.variables) {
             hash.update(&variable.encoding.fingerprint(false));

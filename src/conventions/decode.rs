@@ -46,7 +46,11 @@ pub(crate) fn decode_array(
 
 /// Adds a whole hierarchy.
 pub(crate) fn decode_tree(dataset: &mut Dataset, mut groups: Vec<Group>, arrays: &[StoredArray]) {
-    groups.iter_mut().for_each(|group| super::ome_systems::flatten(&mut group.attributes));
+    let mut pool = crate::zarr::AttributePool::default();
+    for group in &mut groups {
+        super::ome_systems::flatten(&mut group.attributes);
+        pool.share(&mut group.attributes);
+    }
     let levels = ome::levels(&groups);
     let metas: Vec<_> = arrays.iter().map(|array| (array.path.as_str(), &*array.meta)).collect();
     let roles = roles::roles(&groups, &metas);
@@ -63,7 +67,7 @@ pub(crate) fn decode_tree(dataset: &mut Dataset, mut groups: Vec<Group>, arrays:
             _ => Role::Other,
         };
         let above = ancestors(split(path).0).filter(|_| array.meta.shape.len() >= 2);
-        let above = above.filter_map(|folder| Some((&by_path.get(folder)?.attributes, relative(path, folder)?)));
+        let above = above.filter_map(|folder| Some((&*by_path.get(folder)?.attributes, relative(path, folder)?)));
         let inherited = geo::inherited(&array.meta.attributes, above);
         variables.push((path, variable(dataset, array, level, role, inherited)));
     }

@@ -91,7 +91,9 @@ pub(crate) fn drop_restated(dataset: &mut crate::dataset::Dataset) {
     if dataset.data_variables().any(|(path, own)| own.plane().is_some() && dataset.grid_mapping(path).is_none()) {
         return;
     }
-    let drop = |own: &mut Attributes| own.retain(|key, _| !(key.starts_with("spatial:") || key.starts_with("proj:") || key == "zarr_conventions"));
+    let drop = |own: &mut Attributes| {
+        own.retain(|key, _| !(key.starts_with("spatial:") || key.starts_with("proj:") || key == "zarr_conventions"))
+    };
     dataset.variables.values_mut().for_each(|own| super::edit(std::sync::Arc::make_mut(own), drop));
     dataset.groups.values_mut().for_each(|own| drop(&mut std::sync::Arc::make_mut(own).attributes));
 }

@@ -152,6 +152,18 @@ pub(crate) fn drop_windows(attributes: &mut Attributes) {
     channels.iter_mut().filter_map(Value::as_object_mut).for_each(|channel| drop(channel.shift_remove("window")));
 }
 
+/// Quantiles that span those of several images, so that a plate's wells are shown alike.
+pub(crate) fn pooled<'a>(images: impl Iterator<Item = &'a Vec<Vec<f64>>>) -> Option<Vec<Vec<f64>>> {
+    let mut images = Vec::from_iter(images.filter(|own| own.len() == WINDOW_QUANTILES.len()));
+    let channels = images.iter().map(|own| own[0].len()).max()?;
+    images.retain(|own| own[0].len() == channels);
+    let ends = [f64::min, f64::min, f64::max, f64::max].into_iter().enumerate();
+    let each = |(place, end): (usize, fn(f64, f64) -> f64)| {
+        Vec::from_iter((0..channels).map(|channel| images.iter().map(|own| own[place][channel]).fold(f64::NAN, end)))
+    };
+    Some(ends.map(|(place, end)| each((place, end))).collect())
+}
+
 /// Sets the display windows. `quantiles` has each of [`WINDOW_QUANTILES`] for each channel. A channel with no value
 /// keeps its window.
 pub(crate) fn set_windows(attributes: &mut Attributes, quantiles: &[Vec<f64>]) {

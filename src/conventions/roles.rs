@@ -189,7 +189,7 @@ pub(super) fn roles<'a>(groups: &[Group], arrays: &[(&'a str, &ArrayMeta)]) -> H
     let stated = |&(path, meta): &(&'a str, &ArrayMeta)| (path, stated_role(split(path).1, meta).unwrap_or(Role::Data));
     let mut roles: HashMap<&str, Role> = arrays.iter().map(stated).collect();
     let referrers = arrays.iter().map(|(path, meta)| (split(path).0, &meta.attributes));
-    for (folder, attributes) in referrers.chain(groups.iter().map(|group| (group.path.as_str(), &group.attributes))) {
+    for (folder, attributes) in referrers.chain(groups.iter().map(|group| (group.path.as_str(), &*group.attributes))) {
         for (key, value) in attributes {
             let Some(given) = role_named_by(key) else { continue };
             // In a measure or a formula, each name follows a term that ends in a colon.

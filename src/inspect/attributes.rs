@@ -64,7 +64,8 @@ pub(super) fn differences([one, other]: [&Attributes; 2], is_ignored: impl Fn(&s
 pub(super) fn group_differences(groups: [&Group; 2], has_file: bool) -> Vec<String> {
     let mut in_v3 = groups.map(|group| {
         let mut translated = group.clone();
-        ome::translate(&mut translated, Format::V3).map_or(group.attributes.clone(), |()| translated.attributes)
+        ome::translate(&mut translated, Format::V3)
+            .map_or((*group.attributes).clone(), |()| (*translated.attributes).clone())
     });
     in_v3.iter_mut().filter(|_| has_file).for_each(omero::drop_windows);
     differences(in_v3.each_ref(), |_| false)

@@ -283,7 +283,8 @@ impl AppendPair {
         }
         for (path, group) in edited.groups.iter_mut().filter(|_| has_values) {
             if let Some(new) = self.result.groups.get(path) {
-                Arc::make_mut(group).attributes = append::shared_attributes(&group.attributes, &new.attributes, false);
+                Arc::make_mut(group).attributes =
+                    append::shared_attributes(&group.attributes, &new.attributes, false).into();
             }
         }
         if let Some(times) = open.context.growth.plane_times_along(&self.axes) {
@@ -318,6 +319,6 @@ impl AppendPair {
 /// The attributes of each group and array.
 fn nodes(dataset: &Dataset) -> impl Iterator<Item = (&str, &Attributes)> {
     let groups =
-        dataset.groups.iter().filter(|_| !dataset.is_array()).map(|(path, group)| (&**path, &group.attributes));
+        dataset.groups.iter().filter(|_| !dataset.is_array()).map(|(path, group)| (&**path, &*group.attributes));
     groups.chain(dataset.members().map(|(path, variable)| (&**path, &variable.attributes)))
 }

@@ -136,6 +136,7 @@ pub(crate) struct Context {
     pub labelled: Option<LabelledImage>,
     /// True while the results are to become label images beside their images.
     pub makes_labels: bool,
+    pub attribute_pool: crate::zarr::AttributePool,
     /// The files of the input that take another path in the output.
     pub renamed_files: HashMap<String, String>,
     /// The method that made each new level of a pyramid, by its path.

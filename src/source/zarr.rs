@@ -193,7 +193,7 @@ pub(super) fn open_array(
     }
     dataset.groups.extend(groups.first().map(|(group, _)| (String::new(), group.clone())));
     let above =
-        groups.iter().filter(|_| array.meta.shape.len() >= 2).map(|(group, path)| (&group.attributes, &path[..]));
+        groups.iter().filter(|_| array.meta.shape.len() >= 2).map(|(group, path)| (&*group.attributes, &path[..]));
     decode_array(&mut dataset, &array, level.as_ref(), geo::inherited(&array.meta.attributes, above));
     if let Some((parent, _)) =
         location.parent().filter(|_| surroundings == Surroundings::Coordinates && !dataset.groups.is_empty())

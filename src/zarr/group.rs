@@ -1,5 +1,8 @@
 //! Groups' documents, and consolidated metadata.
 
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
 use serde_json::{Map, Value, json};
 use zarr_convert_kernels::error::{Error, Result};
 
@@ -14,8 +17,59 @@ const INLINE: &str = "consolidated_metadata";
 pub(crate) struct Group {
     pub path: String,
     pub format: Format,
-    pub attributes: Attributes,
+    pub attributes: SharedAttributes,
     pub is_consolidated: bool,
+}
+
+/// Attributes that are copied when they change. The thousands of images of a plate mostly have the same.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct SharedAttributes(Arc<Attributes>);
+
+impl SharedAttributes {
+    /// Tells apart those that are not one in memory.
+    pub fn id(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+}
+
+impl From<Attributes> for SharedAttributes {
+    fn from(attributes: Attributes) -> Self {
+        Self(Arc::new(attributes))
+    }
+}
+
+impl Deref for SharedAttributes {
+    type Target = Attributes;
+
+    fn deref(&self) -> &Attributes {
+        &self.0
+    }
+}
+
+impl DerefMut for SharedAttributes {
+    fn deref_mut(&mut self) -> &mut Attributes {
+        Arc::make_mut(&mut self.0)
+    }
+}
+
+/// The last few attributes that were met.
+#[derive(Default)]
+pub(crate) struct AttributePool(Vec<SharedAttributes>);
+
+impl AttributePool {
+    const SIZE: usize = 8;
+
+    /// Makes `attributes` one in memory with earlier ones that are written alike.
+    pub fn share(&mut self, attributes: &mut SharedAttributes) {
+        let is_same = |known: &SharedAttributes| {
+            known == attributes && to_bytes(&json!(**known)) == to_bytes(&json!(**attributes))
+        };
+        if let Some(place) = self.0.iter().position(is_same) {
+            *attributes = self.0.remove(place);
+        }
+        self.0.truncate(Self::SIZE - 1);
+        self.0.insert(0, attributes.clone());
+    }
 }
 
 /// A group above an output.
@@ -31,8 +85,8 @@ pub(crate) struct ParentGroup {
 impl Group {
     pub fn document(&self) -> Document {
         let (main, zattrs) = match self.format {
-            Format::V2 => (json!({"zarr_format": 2}), Some(Value::Object(self.attributes.clone()))),
-            Format::V3 => (json!({"attributes": self.attributes, "zarr_format": 3, "node_type": "group"}), None),
+            Format::V2 => (json!({"zarr_format": 2}), Some(Value::Object((*self.attributes).clone()))),
+            Format::V3 => (json!({"attributes": *self.attributes, "zarr_format": 3, "node_type": "group"}), None),
         };
         let Self { format, is_consolidated, .. } = *self;
         Document {
@@ -66,7 +120,7 @@ impl Document {
         let Self { format, is_consolidated, .. } = *self;
         let mut attributes = self.attributes();
         nczarr::drop_keys(&mut attributes);
-        Group { path: self.path.clone(), format, attributes, is_consolidated }
+        Group { path: self.path.clone(), format, attributes: attributes.into(), is_consolidated }
     }
 
     pub fn is_nczarr(&self) -> bool {

@@ -7,6 +7,6 @@ mod listing;
 mod tree;
 
 pub(crate) use array::{Array, ChunkReader};
-pub(crate) use group::{Group, ParentGroup, consolidate, refresh_consolidated};
+pub(crate) use group::{AttributePool, Group, ParentGroup, consolidate, refresh_consolidated};
 pub(crate) use listing::Listing;
 pub(crate) use tree::{Document, Tree, strip_metadata_name};

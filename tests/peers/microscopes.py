@@ -27,9 +27,15 @@ def write_imaris(path, values, *, size=(2.0, 0.5, 0.25), start=(0, 0, 0), names=
         for axis in range(3):
             image[f"ExtMin{2 - axis}"], image[f"ExtMax{2 - axis}"] = start[axis], start[axis] + size[axis] * shape[axis]
         stamps = np.datetime64("2024-02-28T23:59:00.000") + np.array(seconds or range(0, 30 * times, 30), "m8[s]")
-        info = {"Image": image, "TimeInfo": {f"TimePoint{n + 1}": str(own).replace("T", " ") for n, own in enumerate(stamps)}}
+        info = {
+            "Image": image,
+            "TimeInfo": {f"TimePoint{n + 1}": str(own).replace("T", " ") for n, own in enumerate(stamps)},
+        }
         for channel in range(channels):
-            info[f"Channel {channel}"] = {"Name": names[channel] if names else f"dye {channel}", "Color": "0.000 1.000 0.502"}
+            info[f"Channel {channel}"] = {
+                "Name": names[channel] if names else f"dye {channel}",
+                "Color": "0.000 1.000 0.502",
+            }
         for name, items in info.items():
             file.create_group(f"DataSetInfo/{name}").attrs.update({key: letters(own) for key, own in items.items()})
     return path
@@ -62,4 +68,7 @@ def axes(path):
     (image,) = ome(path)["multiscales"]
     terms = {own["type"]: own[own["type"]] for own in image["datasets"][0]["coordinateTransformations"]}
     starts = terms.get("translation", [0] * len(image["axes"]))
-    return {axis["name"]: (axis.get("unit"), *rest) for axis, *rest in zip(image["axes"], terms["scale"], starts, strict=True)}
+    return {
+        axis["name"]: (axis.get("unit"), *rest)
+        for axis, *rest in zip(image["axes"], terms["scale"], starts, strict=True)
+    }

@@ -140,7 +140,9 @@ def compute(case, rng):
 
 AGGREGATIONS = {
     "nanmean(a, axis='time', window=2, min_count=1)": lambda a: a.rolling(time=2, min_periods=1).mean(),
-    "nanmax(a, every='month', min_count=2)": lambda a: (m := a.sortby("time").resample(time="MS")).max().where(m.count() > 1),
+    "nanmax(a, every='month', min_count=2)": lambda a: (
+        (m := a.sortby("time").resample(time="MS")).max().where(m.count() > 1)
+    ),
     "gradient(a, axis='time')": lambda a: a.differentiate("time", datetime_unit="D"),
     "nanmedian(a, axis='time')": lambda a: a.median("time"),
     "a - nanmin(a, by='month')": lambda a: (a.groupby("time.month") - a.groupby("time.month").min()).drop_vars("month"),

@@ -148,7 +148,11 @@ def test_trend(seed):
     assert check("trend(t, axis='time')", per_year(t), 1e-9).units.startswith("K ")
     check("to_units(trend(t, axis='time'), 'K/day')", slopes(t, days(t.time), "time"), 3e-5)
     check("trend(t, every='year')", t.resample(time="YS").map(per_year), 1e-9)
-    check("trend(t, by='season')", t.groupby("time.season").map(per_year).sel(season=computed("nanmean(t, by='season')").season), 1e-9)
+    check(
+        "trend(t, by='season')",
+        t.groupby("time.season").map(per_year).sel(season=computed("nanmean(t, by='season')").season),
+        1e-9,
+    )
     check("trend(t, axis='lat')", slopes(t, t.lat.values, "lat"), 1e-9)
 
 
@@ -237,7 +241,9 @@ def test_gaussian(seed):
     write("in", values, chunks=tuple(int(rng.integers(1, len + 1)) for len in shape))
     known = ~np.isnan(values)
     for arguments, sigma in {"2": 2, f"{sigmas}": sigmas, "1.5, axis=0": (1.5, 0, 0)[: len(shape)]}.items():
-        total, weight = (scipy.ndimage.gaussian_filter(own, sigma, output="f8") for own in [np.where(known, values, 0), known * 1.0])
+        total, weight = (
+            scipy.ndimage.gaussian_filter(own, sigma, output="f8") for own in [np.where(known, values, 0), known * 1.0]
+        )
         convert("in", "out", "--overwrite", "--expr", f"gaussian(a, {arguments})")
         got = read("out")
         assert got.dtype == ("f4" if seed % 4 in (1, 2) else "f8")
@@ -258,7 +264,10 @@ def test_days_in_month(seed):
 
 @pytest.mark.parametrize("lat", [np.arange(-89.0, 90, 2), np.array([90.0, 70, 55, 50, 20])], ids=["even", "uneven"])
 def test_cell_area_on_a_sphere(lat):
-    coords = {"lat": ("lat", lat, {"units": "degrees_north"}), "lon": ("lon", np.arange(0, 20, 0.25), {"units": "degrees_east"})}
+    coords = {
+        "lat": ("lat", lat, {"units": "degrees_north"}),
+        "lon": ("lon", np.arange(0, 20, 0.25), {"units": "degrees_east"}),
+    }
     data = store(np.random.default_rng(0), xr.Dataset({"t": (("lat", "lon"), np.ones((len(lat), 80)))}, coords))
     data.to_netcdf("in.nc")
     # CDO takes the edges of a cell for great circles.
@@ -271,7 +280,9 @@ def test_cell_area_on_an_ellipsoid_and_a_plane():
     convert("in.tif", "areas", "--expr", "area=cell_area(a)")
     for row, got in enumerate(load("areas").area.values):
         lons, top = np.linspace(10, 10.1, 200), 62 - row / 10
-        area, _ = pyproj.Geod(ellps="WGS84").polygon_area_perimeter([*lons, *lons[::-1]], [top - 0.1] * 200 + [top] * 200)
+        area, _ = pyproj.Geod(ellps="WGS84").polygon_area_perimeter(
+            [*lons, *lons[::-1]], [top - 0.1] * 200 + [top] * 200
+        )
         assert_allclose(got, area, 1e-8)
     write_tiff("utm.tif", np.ones((2, 4, 5), "u1"))
     # UTM's scale is 0.9996 at the central meridian.
@@ -318,7 +329,9 @@ def test_lookup(seed, dtype):
     write("in", values, chunks=(10, 16))
     for default, others in {"0": 0, "a": values, "nan": np.nan}.items():
         convert("in", "out", "--overwrite", "--expr", f"lookup(a, {table}, default={default})", "--dtype", "f64")
-        assert_array_equal(read("out"), np.select([values == key for key in table], list(table.values()), np.float64(others)))
+        assert_array_equal(
+            read("out"), np.select([values == key for key in table], list(table.values()), np.float64(others))
+        )
     assert "does not list" in fail("in", "out", "--overwrite", "--expr", f"lookup(a, {table})", status=DATA_AT_FAULT)
 
 

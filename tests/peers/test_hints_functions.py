@@ -16,7 +16,11 @@ def inputs(tmp_path_factory):
         coords = {"time": xr.date_range("2020", periods=5)[[0, 1, 2, 4]], "lat": [1.0, 2, 3], "lon": [4.0, 5, 6]}
         coords["plev"] = ("plev", [850.0, 500], {"units": "hPa"})
         variables = {"t": (dims, ones, {"units": "K"}), "bare": (dims, ones), "big": (dims, ones.astype("i8"))}
-        variables |= {"rain": (dims, ones, {"units": "kg m-2"}), "goal": ((), 60000.0, {"units": "Pa"}), "point": ((), 1)}
+        variables |= {
+            "rain": (dims, ones, {"units": "kg m-2"}),
+            "goal": ((), 60000.0, {"units": "Pa"}),
+            "point": ((), 1),
+        }
         xr.Dataset(variables, coords).to_netcdf("in.nc")
         with open("places.csv", "w") as file:
             file.write("lon,lat\n5,2\n")

@@ -31,7 +31,11 @@ def noise(shape, dtype="u2"):
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_npz(save):
-    arrays = {"big": noise((900, 700), "f8"), "turned": np.asfortranarray(noise((3, 4, 5), ">i2")), "one": np.float32(3)}
+    arrays = {
+        "big": noise((900, 700), "f8"),
+        "turned": np.asfortranarray(noise((3, 4, 5), ">i2")),
+        "one": np.float32(3),
+    }
     arrays |= {"text": np.array(["a", "bc"]), "layer/weight": noise(3), "none": np.zeros((0, 2))}
     save("in.npz", **arrays, pickled=np.array([{}]))
     assert "pickled Python objects" in fail("in.npz", "out", status=DATA_AT_FAULT)
@@ -48,13 +52,17 @@ COMPRESSIONS = [{"type": name} for name in ["raw", "gzip", "bzip2", "xz"]] + [
 ]
 
 
-@pytest.mark.parametrize("compression, dtype", zip(COMPRESSIONS, ["u1", "u2", "i4", "f4", "f8", "u8", "i2"], strict=True))
+@pytest.mark.parametrize(
+    "compression, dtype", zip(COMPRESSIONS, ["u1", "u2", "i4", "f4", "f8", "u8", "i2"], strict=True)
+)
 def test_n5(compression, dtype):
     values = noise((7, 20, 33), dtype)
     values[:4, :8] = 0
     convert(write_n5("plain", values, (4, 8, 16), compression), "array")
     assert_same(read("array"), values)
-    convert(write_n5("in", values, (4, 8, 16), compression, resolution=[4, 5, 40], units=["nm"] * 3), "out", "--pyramid", 2)
+    convert(
+        write_n5("in", values, (4, 8, 16), compression, resolution=[4, 5, 40], units=["nm"] * 3), "out", "--pyramid", 2
+    )
     assert_same(read("out/0"), values)
     assert axes("out") == {"z": ("nanometer", 40, 0), "y": ("nanometer", 5, 0), "x": ("nanometer", 4, 0)}
     validate_ome(Path("out"))
@@ -65,7 +73,9 @@ def test_n5_blocks_that_end_with_the_dataset():
     write_n5("in", values, (2, 4), {"type": "raw"})
     for row, column in np.ndindex(2, 2):
         block = values[2 * row :, 4 * column :][:2, :4]
-        Path(f"in/{column}/{row}").write_bytes(struct.pack(">HHII", 0, 2, *block.shape[::-1]) + block.astype(">u2").tobytes())
+        Path(f"in/{column}/{row}").write_bytes(
+            struct.pack(">HHII", 0, 2, *block.shape[::-1]) + block.astype(">u2").tobytes()
+        )
     convert("in", "out")
     assert_same(read("out"), values)
 
@@ -78,7 +88,9 @@ def test_n5_axes_and_containers():
     write_n5("in.n5/em/s0", values[:, 0], (2, 4, 4), transform=transform)
     write_n5("in.n5/viewer/s0", values[:, 1], (2, 4, 4))
     write_n5("in.n5/viewer/s1", values[:, 1, ::2, ::2], (2, 4, 4), downsamplingFactors=[2, 2, 1])
-    Path("in.n5/viewer/attributes.json").write_text(json.dumps({"pixelResolution": {"dimensions": [1, 2, 3], "unit": "um"}}))
+    Path("in.n5/viewer/attributes.json").write_text(
+        json.dumps({"pixelResolution": {"dimensions": [1, 2, 3], "unit": "um"}})
+    )
     convert("in.n5", "out")
     assert_same(read("out/mixed/0"), values.swapaxes(0, 1))
     assert_same(read("out/viewer/0"), values[:, 1])
@@ -138,9 +150,17 @@ def test_imaris(shape, options):
     values = noise(shape)
     convert(write_imaris("in.ims", values, start=(10, 20, 30), **options), "out")
     assert_same(read("out/0"), values.squeeze())
-    every = {"t": ("second", 30, 0), "c": (None, 1, 0), "z": (UM, 2, 11), "y": (UM, 0.5, 20.25), "x": (UM, 0.25, 30.125)}
+    every = {
+        "t": ("second", 30, 0),
+        "c": (None, 1, 0),
+        "z": (UM, 2, 11),
+        "y": (UM, 0.5, 20.25),
+        "x": (UM, 0.25, 30.125),
+    }
     assert axes("out") == {name: own for (name, own), length in zip(every.items(), shape, strict=True) if length > 1}
-    assert [(own["label"], own["color"]) for own in ome("out")["omero"]["channels"]] == [(f"dye {n}", "00FF80") for n in range(shape[1])]
+    assert [(own["label"], own["color"]) for own in ome("out")["omero"]["channels"]] == [
+        (f"dye {n}", "00FF80") for n in range(shape[1])
+    ]
     assert node("out/0").chunks[: sum(length > 1 for length in shape[:2])] in [(), (1,), (1, 1)]
     validate_ome(Path("out"))
 
@@ -163,7 +183,9 @@ def test_a_slide(space):
         with tifffile.TiffFile("in.svs", mode="r+") as file:
             file.pages[0].tags["PhotometricInterpretation"].overwrite(2)
     report = convert("in.svs", "out", "--pyramid", "auto", "--preview", "slide.png")
-    assert report["warnings"] == ["in.svs: these pictures are left out: thumbnail (113 by 88), label (30 by 20), macro (30 by 20)"]
+    assert report["warnings"] == [
+        "in.svs: these pictures are left out: thumbnail (113 by 88), label (30 by 20), macro (30 by 20)"
+    ]
     assert_allclose(np.moveaxis(read("out/0"), 0, -1), tifffile.imread("in.svs"), atol=1)
     assert_allclose(np.moveaxis(read("out/0"), 0, -1)[:-20, :-20], stained()[:-20, :-20], atol=4)
     assert axes("out") == {"c": (None, 1, 0), "y": (UM, 0.499, 0), "x": (UM, 0.499, 0)}
@@ -208,7 +230,9 @@ def test_no_byte_of_a_header_causes_a_panic(name):
 def test_ome_06():
     values = noise((2, 16, 16))
     image = ngff_zarr.to_ngff_image(values, dims=list("cyx"), scale={"y": 0.5, "x": 0.25}, translation={"y": 1, "x": 2})
-    ngff_zarr.to_ngff_zarr("in", ngff_zarr.to_multiscales(image, [2], method=ngff_zarr.Methods.DASK_BIN_SHRINK), version="0.6")
+    ngff_zarr.to_ngff_zarr(
+        "in", ngff_zarr.to_multiscales(image, [2], method=ngff_zarr.Methods.DASK_BIN_SHRINK), version="0.6"
+    )
     convert("in", "same", "--chunks", "y=4")
     assert metadata("same")["attributes"] == metadata("in")["attributes"]
     convert("in", "cut", "--sel", "x=3..4", "--pyramid", 2)
@@ -244,7 +268,13 @@ def test_compare_takes_a_pyramid_by_its_full_level():
 
 def test_a_time_lapse_grows_with_its_levels():
     values = noise((4, 2, 3, 20, 20))
-    stated = {"axes": "CZYX", "PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5, "PhysicalSizeZ": 2, "Channel": {"Name": ["a", "b"]}}
+    stated = {
+        "axes": "CZYX",
+        "PhysicalSizeX": 0.5,
+        "PhysicalSizeY": 0.5,
+        "PhysicalSizeZ": 2,
+        "Channel": {"Name": ["a", "b"]},
+    }
     for time, volume in enumerate(values):
         tifffile.imwrite(f"t{time}.ome.tif", volume, metadata=stated)
         convert(f"t{time}.ome.tif", "out", "--append", "t", "--pyramid", 3, "--pixel-size", "t=30s")

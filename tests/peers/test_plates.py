@@ -54,7 +54,9 @@ def test_three_commands_give_a_table(images, version):
     plate = validate_plate("plate")
     assert [well["path"] for well in plate["wells"]] == list(WELLS.values())
     for well in plate["wells"]:
-        assert well["path"] == f"{plate['rows'][well['rowIndex']]['name']}/{plate['columns'][well['columnIndex']]['name']}"
+        assert (
+            well["path"] == f"{plate['rows'][well['rowIndex']]['name']}/{plate['columns'][well['columnIndex']]['name']}"
+        )
     assert before.items() <= files("plate/B/2/1").items()
     rows = []
     for path, values in images.items():
@@ -104,7 +106,13 @@ def test_numbered_rows_and_planes():
 
 def test_ome_tiffs_keep_their_positions_and_series_are_fields():
     def stated(x, names=CHANNELS):
-        return {"axes": "CYX", "PhysicalSizeX": 2, "PhysicalSizeY": 2, "Channel": {"Name": names}, "Plane": {"PositionX": [x] * 2}}
+        return {
+            "axes": "CYX",
+            "PhysicalSizeX": 2,
+            "PhysicalSizeY": 2,
+            "Channel": {"Name": names},
+            "Plane": {"PositionX": [x] * 2},
+        }
 
     for well, x in {"c4": 100, "D5": 9000}.items():
         with tifffile.TiffWriter(f"{well}.ome.tif") as file:

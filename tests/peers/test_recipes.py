@@ -180,6 +180,12 @@ def test_the_folder_of_scenes(out):
     assert_allclose(load(out / "greenest.zarr").ndvi, ((nir - red) / (nir + red))[1:].max("time"), rtol=1e-6)
 
 
+def test_the_folder_of_wells(out):
+    table = pd.read_csv(out / "screen.csv").query("channel == 'GFP' and nuclei == 1")
+    assert table.well.tolist() == ["B2", "B2", "B3", "B3", "C2", "C2"]
+    assert table.data.tolist() == [50 + 200 * n + 10 * field for n in range(3) for field in (1, 2)]
+
+
 def test_the_folder_of_planes(out):
     planes = [[tifffile.imread(MANY / f"planes/img_c{c}_z{z}.tif") for z in (0, 5, 10)] for c in (0, 1)]
     assert_array_equal(read(out / "volume.zarr"), planes)

@@ -69,7 +69,9 @@ def test_a_join_along_several_dimensions(seed):
         whole.isel(dict(zip(cuts, piece, strict=True))).to_netcdf(f"p{number}.nc")
     convert("p*.nc", "out", "--concat", ",".join(cuts))
     xr.testing.assert_equal(load("out"), whole)
-    fail(*[f"p{number}.nc" for number in range(1, len(pieces))], "less", "--concat", ",".join(cuts), status=DATA_AT_FAULT)
+    fail(
+        *[f"p{number}.nc" for number in range(1, len(pieces))], "less", "--concat", ",".join(cuts), status=DATA_AT_FAULT
+    )
 
 
 def test_out_may_be_one_of_the_joined_inputs(tmp_path):
@@ -99,7 +101,9 @@ def test_var_prints_as_expr_does(tmp_path):
 
 def test_labels_take_units_and_are_no_positions():
     plev = ("plev", [100000.0, 85000, 50000], {"units": "Pa"})
-    xr.Dataset({"u": ("plev", [1.0, 2, 3]), "v": ("level", [4.0, 5, 6])}, {"plev": plev, "level": [1, 2, 500]}).to_netcdf("in.nc")
+    xr.Dataset(
+        {"u": ("plev", [1.0, 2, 3]), "v": ("level", [4.0, 5, 6])}, {"plev": plev, "level": [1, 2, 500]}
+    ).to_netcdf("in.nc")
     for labels, want in {"plev=500hPa": 3, "plev=85kPa": 2, "plev=900hPa..400mbar": [2, 3]}.items():
         assert json.loads(succeed("in.nc", "-", "--expr", "u", "--sel", labels)) == want
     fail("in.nc", "-", "--expr", "u", "--sel", "plev=500m", status=COMMAND_AT_FAULT)
@@ -119,7 +123,9 @@ def test_percentiles_rescale_each_band():
 def test_rescaling_keeps_what_alpha_hides(flags):
     values = np.random.default_rng(0).integers(1, 4000, (4, 30, 40), "u2")
     values[3] = np.where(values[3] < 1000, 0, 65535)
-    convert(write_tiff("in.tif", values, photometric="RGB", alpha="YES"), "out.tif", "--dtype", "u8", "--rescale", *flags)
+    convert(
+        write_tiff("in.tif", values, photometric="RGB", alpha="YES"), "out.tif", "--dtype", "u8", "--rescale", *flags
+    )
     with rasterio.open("out.tif") as file:
         assert_array_equal(file.dataset_mask() > 0, values[3] > 0)
         assert file.nodata is not None or set(file.read(4).flat) == {0, 255}

@@ -57,7 +57,11 @@ def test_labels_are_replaced_or_added(seed):
     convert(saved("in.nc", final), "out", "--update", "time", *flags)
     for version in range(1, 5):
         added = int(rng.integers(0, 6))
-        steps = [*np.flatnonzero(rng.random(length) < rng.choice([0.1, 0.6])), length - 1, *range(length, length + added)]
+        steps = [
+            *np.flatnonzero(rng.random(length) < rng.choice([0.1, 0.6])),
+            length - 1,
+            *range(length, length + added),
+        ]
         new, length = days(np.unique(steps), version), length + added
         convert(saved("in.nc", new), "out", "--update", "time", *flags)
         final = xr.concat([final.drop_sel(time=new.time, errors="ignore"), new], "time").sortby("time")
@@ -151,7 +155,9 @@ def test_what_cannot_be_repeated_or_placed_is_refused():
     convert(saved("in.nc", days([0, 2, 4])), "out")
     before = files("out")
     fail("out", "out", "--each", "a + 1", "--update", "time", status=COMMAND_AT_FAULT)
-    assert "which it reads" in fail("-i", "old=out/t", "out", "--expr", "t=old + 1", "--update", "time", status=COMMAND_AT_FAULT)
+    assert "which it reads" in fail(
+        "-i", "old=out/t", "out", "--expr", "t=old + 1", "--update", "time", status=COMMAND_AT_FAULT
+    )
     fail(saved("in.nc", days([1, 2], 1)), "out", "--update", "time", status=DATA_AT_FAULT)
     assert files("out") == before
     write("bare", np.ones((3, 2)), dims=("t", "x"))

@@ -56,7 +56,7 @@ pub(crate) struct Grow {
 /// The attributes of the top group, or of the one array.
 fn root_attributes(dataset: &Dataset) -> Option<&Attributes> {
     let of_array = dataset.variables.get(ARRAY).map(|array| &array.attributes);
-    of_array.or(dataset.groups.get("").map(|root| &root.attributes))
+    of_array.or(dataset.groups.get("").map(|root| &*root.attributes))
 }
 
 /// Sets an attribute there, or with `None` removes it.

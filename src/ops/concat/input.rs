@@ -21,7 +21,7 @@ use crate::store::split;
 use crate::time::calendar::Calendar;
 use crate::time::units::TimeUnits;
 use crate::zarr::Group;
-use crate::zarr::format::{Attributes, ElementType};
+use crate::zarr::format::ElementType;
 
 /// Times and coordinates of up to this many elements in each input are joined while planning.
 const MOST_READ: u64 = 1 << 20;
@@ -55,8 +55,12 @@ fn name_variable(mut dataset: Dataset, name: &str) -> Result<Dataset> {
     }
     if let Some(array) = dataset.variables.shift_remove(ARRAY) {
         dataset.variables.insert(VariablePath::member(name), Arc::new(Variable { pyramid: None, ..(*array).clone() }));
-        let root =
-            Group { path: String::new(), format: dataset.format, attributes: Attributes::new(), is_consolidated: true };
+        let root = Group {
+            path: String::new(),
+            format: dataset.format,
+            attributes: Default::default(),
+            is_consolidated: true,
+        };
         dataset.groups = [(String::new(), Arc::new(root))].into();
     }
     if dataset.member(name).is_some() {

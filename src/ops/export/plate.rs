@@ -18,7 +18,7 @@ fn places(dataset: &Dataset) -> Vec<(String, Attributes)> {
     let is_placed =
         |own: &Attributes| [WELL, FIELD].iter().all(|key| own.get(*key).is_some_and(|value| value.is_string()));
     let measured = dataset.groups.values().filter(|group| !group.path.is_empty() && is_placed(&group.attributes));
-    let mut measured = Vec::from_iter(measured.map(|group| (group.path.clone(), group.attributes.clone())));
+    let mut measured = Vec::from_iter(measured.map(|group| (group.path.clone(), (*group.attributes).clone())));
     // Row AA follows row Z.
     measured
         .sort_by(|(one, _), (other, _)| one.find('/').cmp(&other.find('/')).then_with(|| natural_order(one, other)));

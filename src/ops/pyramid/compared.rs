@@ -13,7 +13,9 @@ pub(crate) fn comparable(context: &mut Context, mut sides: [Dataset; 2]) -> Resu
     let are_alike = one.variables.len() == other.variables.len()
         && one.variables.keys().all(|path| other.variables.contains_key(path));
     let has_array = sides.iter().any(Dataset::is_array);
-    let has_map_pyramid = sides.iter().any(|side| side.groups.get("").is_some_and(|root| !multiscales::levels(&root.attributes).is_empty()));
+    let has_map_pyramid = sides
+        .iter()
+        .any(|side| side.groups.get("").is_some_and(|root| !multiscales::levels(&root.attributes).is_empty()));
     for side in sides.iter_mut().filter(|side| !are_alike && !side.is_array()) {
         let (mut full, was_image) =
             (applied(&DropLevels { with_labels: true, with_maps: true }, context, side.clone())?, has_images(side));

@@ -10,7 +10,7 @@ use crate::dataset::pyramid::LevelStep;
 use crate::dataset::{Dataset, Variable, VariablePath};
 use crate::ops::{Context, Operation, Outcome};
 use crate::store::{ancestors, join, relative, split};
-use crate::zarr::Group;
+use crate::zarr::{AttributePool, Group};
 
 /// A ratio of scales this near a whole number is taken for it, as writers often give the ratio of the lengths.
 const FACTOR_TOLERANCE: f64 = 0.25;
@@ -48,11 +48,14 @@ pub(super) fn drop_image_levels(dataset: &mut Dataset, with_labels: bool) -> Res
         .filter(|variable| variable.is_data() || with_labels)
         .filter_map(|variable| variable.level_zero())
         .filter(|level| level.old_levels.is_none());
-    let mut gone = HashSet::new();
+    let (mut gone, mut pool) = (HashSet::new(), AttributePool::default());
     for image in Vec::from_iter(full.map(|level| level.image.clone())) {
         let Some(group) = dataset.groups.get_mut(&image).map(Arc::make_mut) else { continue };
         let paths = dataset.location.join(&image).blame(ome::level_paths(group))?;
-        ome::drop_lower_levels(&mut group.attributes);
+        if paths.len() > 1 {
+            ome::drop_lower_levels(&mut group.attributes);
+            pool.share(&mut group.attributes);
+        }
         let levels = Vec::from_iter(paths.iter().filter_map(|path| dataset.member(path).cloned()));
         let Some(full) = dataset.variables.get_mut(&VariablePath::member(&paths[0])).map(Arc::make_mut) else {
             continue;
@@ -137,7 +140,7 @@ fn drop_map_levels(dataset: &mut Dataset) -> Result<()> {
     };
     let mut groups: std::collections::BTreeMap<_, _> = dataset.groups.values().filter_map(group).collect();
     let mut top = (*root).clone();
-    top.attributes.extend(groups.get("").map(|own| own.attributes.clone()).unwrap_or_default());
+    top.attributes.extend(groups.get("").map(|own| (*own.attributes).clone()).unwrap_or_default());
     multiscales::drop_all(&mut top.attributes);
     groups.insert(String::new(), Arc::new(top));
     let unreadable = dataset

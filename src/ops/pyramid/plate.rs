@@ -69,6 +69,7 @@ impl Plate {
             self.check_channels(&full.subject, channel_names(image, full))?;
             fields.push(image.path.clone());
         }
+        part.groups.values_mut().for_each(|group| context.attribute_pool.share(&mut Arc::make_mut(group).attributes));
         let is_one = fields == [""];
         if !is_one && (field.is_some() || fields.iter().any(|path| !split(path).0.is_empty())) {
             return Err(Error::usage("it is not one image; add an image's path to the pattern").at(location));

@@ -17,6 +17,8 @@ use crate::plan::Measurement;
 /// A sample has at most this many planes along each other axis, and [`SIDE`] rows and columns in each plane.
 const PLANES: u64 = 3;
 const SIDE: u64 = 256;
+/// A plate has one window for each channel, from at most this many of its images.
+const PLATE_IMAGES: usize = 32;
 
 pub(crate) fn display_windows(context: &mut Context, dataset: &Dataset) -> Result<Vec<Measurement>> {
     let mut coarsest = HashMap::new();
@@ -28,8 +30,9 @@ pub(crate) fn display_windows(context: &mut Context, dataset: &Dataset) -> Resul
     }
     let mut coarsest = Vec::from_iter(coarsest);
     coarsest.sort_by_key(|(_, (place, ..))| *place);
-    let mut measurements = Vec::new();
-    for (image, (_, path, variable)) in coarsest {
+    let (mut measurements, step) =
+        (Vec::new(), if super::is_plate(dataset) { coarsest.len().div_ceil(PLATE_IMAGES) } else { 1 });
+    for (image, (_, path, variable)) in coarsest.into_iter().step_by(step.max(1)) {
         let (cf, shape, graph) = (variable.numeric()?, variable.shape(), &mut context.graph);
         let Some(group) = dataset.groups.get(image).filter(|_| cf.dtype.kind() != Kind::Complex && !shape.contains(&0))
         else {

@@ -6,11 +6,25 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use zarr_convert_kernels::error::Result;
 
-use crate::conventions::omero;
+use crate::conventions::{ome, omero};
 use crate::output::Attachments;
 use crate::store::Location;
 use crate::zarr::format::ArrayMeta;
 use crate::zarr::{Document, Group, consolidate};
+
+enum Node<'a> {
+    Array(&'a str, &'a ArrayMeta),
+    Group(&'a Group),
+}
+
+impl<'a> Node<'a> {
+    fn path(&self) -> &'a str {
+        match self {
+            Self::Array(path, _) => path,
+            Self::Group(group) => &group.path,
+        }
+    }
+}
 
 /// Writes every node's metadata, the root's last.
 pub(super) fn write(
@@ -19,27 +33,33 @@ pub(super) fn write(
     attachments: &Attachments,
     data: &Location,
 ) -> Result<()> {
-    let arrays = arrays.iter().map(|(path, meta)| Document::of_array(path, meta));
-    let group = |group: &Group| match attachments.display_windows.get(&group.path[..]) {
-        Some(quantiles) => {
+    let of_plate = groups.iter().any(|group| group.path.is_empty() && ome::is_plate(&group.attributes));
+    let pooled = omero::pooled(attachments.display_windows.values()).filter(|_| of_plate);
+    let document = |node: &Node| match *node {
+        Node::Array(path, meta) => Document::of_array(path, meta),
+        Node::Group(group) => {
+            let shared = pooled.as_ref().filter(|own| own[0].len() == omero::channels(&group.attributes).len());
             let mut group = group.clone();
-            omero::set_windows(&mut group.attributes, quantiles);
-            group.document()
+            if let Some(quantiles) = shared.or(attachments.display_windows.get(&group.path[..])) {
+                omero::set_windows(&mut group.attributes, quantiles);
+            }
+            Ok(group.document())
         }
-        None => group.document(),
     };
-    let mut nodes = arrays.chain(groups.iter().map(group).map(Ok)).collect::<Result<Vec<_>>>()?;
-    nodes.sort_by(|one, other| one.path.cmp(&other.path));
-    let write = |node: &Document| {
-        consolidate(node, &nodes)
+    let mut nodes =
+        Vec::from_iter(arrays.iter().map(|(path, meta)| Node::Array(path, meta)).chain(groups.iter().map(Node::Group)));
+    nodes.sort_by_key(Node::path);
+    // Only consolidated metadata needs all the documents at once.
+    let listed = nodes.iter().take(if groups.iter().any(|group| group.is_consolidated) { nodes.len() } else { 0 });
+    let listed = listed.map(document).collect::<Result<Vec<_>>>()?;
+    let write = |node: &Node| {
+        consolidate(&document(node)?, &listed)
             .iter()
-            .try_for_each(|(name, bytes)| data.join(&node.path).join(name).put(bytes, false))
+            .try_for_each(|(name, bytes)| data.join(node.path()).join(name).put(bytes, false))
     };
     // In a bucket each node opens as soon as it is written, so its members come before it.
-    let depth = |node: &&Document| node.path.split_terminator('/').count();
-    let mut deepest_first: Vec<&Document> = nodes.iter().rev().collect();
-    deepest_first.sort_by_key(|node| std::cmp::Reverse(depth(node)));
-    deepest_first
-        .chunk_by(|one, other| depth(one) == depth(other))
-        .try_for_each(|nodes| nodes.par_iter().copied().try_for_each(write))
+    let depth = |node: &Node| node.path().split_terminator('/').count();
+    nodes.reverse();
+    nodes.sort_by_key(|node| std::cmp::Reverse(depth(node)));
+    nodes.chunk_by(|one, other| depth(one) == depth(other)).try_for_each(|nodes| nodes.par_iter().try_for_each(write))
 }

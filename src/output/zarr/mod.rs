@@ -61,10 +61,11 @@ struct Zarr {
 impl Zarr {
     fn new(dataset: &Dataset, options: FormatOptions) -> Result<Self> {
         let format = options.layout.format.or(options.parent_format).unwrap_or(dataset.format);
-        let mut groups = Vec::new();
+        let (mut groups, mut pool) = (Vec::new(), crate::zarr::AttributePool::default());
         for (path, group) in dataset.groups.iter().filter(|_| !dataset.is_array()) {
             let mut group = (**group).clone();
             dataset.location.join(path).blame(ome::translate(&mut group, format))?;
+            pool.share(&mut group.attributes);
             groups.push(group);
         }
         let is_for_xarray = dataset.members().any(|(_, variable)| variable.is_xarray_variable);

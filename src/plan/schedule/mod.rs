@@ -71,10 +71,13 @@ pub(crate) fn input_memory(datasets: &[Dataset], sources: &Sources) -> u64 {
     let copies = |attributes: &Attributes| ATTRIBUTE_COPIES * json::heap_bytes(attributes);
     let arrays =
         sources.iter().filter_map(|source| source.input()).map(|(_, meta)| ARRAY_BYTES + copies(&meta.attributes));
-    let groups = datasets
-        .iter()
-        .flat_map(|dataset| dataset.groups.values())
-        .map(|group| GROUP_BYTES + copies(&group.attributes));
+    // Consolidated metadata has a copy for each group, and otherwise equal attributes are one.
+    let (all, mut known) =
+        (|| datasets.iter().flat_map(|dataset| dataset.groups.values()), std::collections::HashSet::new());
+    let is_consolidated = all().any(|group| group.is_consolidated);
+    let groups = all().map(|group| {
+        GROUP_BYTES + if known.insert(group.attributes.id()) || is_consolidated { copies(&group.attributes) } else { 0 }
+    });
     arrays.chain(groups).chain(datasets.iter().map(|dataset| dataset.location.store.memory())).sum()
 }
 

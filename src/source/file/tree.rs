@@ -265,7 +265,7 @@ impl FileTree {
         }
         let group = |(path, attributes): (String, Attributes)| {
             let path = relative(&path, root)?.to_owned();
-            Some(Group { is_consolidated: path.is_empty(), path, format: Format::V3, attributes })
+            Some(Group { is_consolidated: path.is_empty(), path, format: Format::V3, attributes: attributes.into() })
         };
         let has_groups = !self.groups.is_empty();
         let mut groups = Vec::from_iter(self.groups.into_iter().filter_map(group));

@@ -73,6 +73,7 @@ pub(super) fn add_levels(
         let (group, subject) = (Arc::make_mut(group), variable.subject.clone());
         let (mut all, recipes) = image_levels(context, group, (*variable).clone(), image, (levels, old_levels), method)
             .map_err(|error| error.at(subject))?;
+        context.attribute_pool.share(&mut group.attributes);
         for (number, recipe) in recipes.into_iter().enumerate() {
             let above = (&join(&group.path, &number.to_string())[..], all[number].shape());
             recipe.apply(&mut context.graph, &mut all[number + 1], above)?;
