@@ -8,7 +8,11 @@ use super::gather::{ChunkOverlaps, Gathered, with_gathered};
 use super::runner::PassRunner;
 use super::segments::Segments;
 use super::worker::{Worker, Workers};
-use crate::region;
+use crate::plan::Pass;
+use crate::region::{self, Region};
+
+/// With this many work items each, the workers of a team end at nearly the same time.
+const ITEMS_PER_WORKER: u64 = 64;
 
 pub(super) struct Overlap<'a> {
     pub region: &'a [Range<u64>],
@@ -35,6 +39,24 @@ pub(super) fn each_overlap(
         }
         Ok(())
     })
+}
+
+/// Cuts a tile at the lead's chunks, where its partitions alone are too few for a team. No result is in two slabs, so
+/// the bits do not depend on the cut.
+pub(super) fn slabs(pass: &Pass, workers: &Workers, tile: &[Range<u64>], partitions: u64) -> Vec<Region> {
+    let axis = pass.slab_axis(&region::extents(tile)).filter(|_| partitions > 0);
+    let (Workers::Team(team), Some((axis, _))) = (workers, axis) else { return vec![tile.into()] };
+    let mut line = Region::from_iter(pass.shape.iter().map(|_| 0..1));
+    line[axis] = tile[axis].clone();
+    let overlaps = ChunkOverlaps::new(&line, pass.lead());
+    let count = (ITEMS_PER_WORKER * team.workers.len() as u64).div_ceil(partitions).min(overlaps.count());
+    let slab = |n: u64| {
+        let (first, end) = (n * overlaps.count() / count, (n + 1) * overlaps.count() / count);
+        let mut slab = Region::from(tile);
+        slab[axis] = overlaps.nth(first)[axis].start..overlaps.nth(end - 1)[axis].end;
+        slab
+    };
+    (0..count).map(slab).collect()
 }
 
 /// Counts a tile of a reduction as done in the progress, a share at a time.

@@ -340,6 +340,15 @@ impl Pass {
         self.partitions.iter().zip(&self.members_of(results)[self.rank()..]).map(touched).collect()
     }
 
+    /// The axis of the result along which workers can share a reduction's tile, and the most chunks of the lead that
+    /// `extents` holds along it. Gathered operands rule it out, as each worker would read them again.
+    pub fn slab_axis(&self, extents: &[u64]) -> Option<(usize, u64)> {
+        let has_gathered = self.operands.iter().any(|operand| operand.access == Access::Gathered);
+        let lead = self.lead().filter(|_| self.work.has_partials() && self.partials.is_none() && !has_gathered)?;
+        let chunks = |axis: usize| Some((axis, lead.boundaries[axis].as_ref()?.count(extents[axis])));
+        (0..self.rank()).filter(|&axis| !self.groups.contains(axis)).filter_map(chunks).max_by_key(|&(_, count)| count)
+    }
+
     pub fn all_partitions(&self) -> Region {
         let count = |(partitions, &len): (&Partitioning, &u64)| 0..if len == 0 { 0 } else { partitions.count(len) };
         self.partitions.iter().zip(&self.shape[self.rank()..]).map(count).collect()

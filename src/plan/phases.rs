@@ -11,7 +11,7 @@ use crate::region::{self, Coords, product};
 use crate::store::Location;
 
 /// A pass is cut further where this many parts, each with a run of its objects, would read so much more than one run.
-const USUAL_PARTS: u64 = 32;
+pub(super) const USUAL_PARTS: u64 = 32;
 const MOST_REREADING: f64 = 1.2;
 /// An operand with less than this share of the job's bytes is not worth a phase.
 const LEAST_SHARE: f64 = 0.01;

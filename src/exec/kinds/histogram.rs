@@ -27,10 +27,14 @@ const SORTED_BYTES: u64 = 32;
 /// `MOST_SORTED`.
 const MANY_MEMBERS: u64 = 1 << 20;
 const MOST_SORTED: u64 = 1 << 28;
+/// The largest histograms of a chunk that each worker has a copy of.
+const FORKED_BYTES: u64 = 4 << 20;
 
 pub(super) struct Histogram {
     aggregation: Aggregation,
     digit_bits: u32,
+    /// Whether each worker of a team counts in histograms of its own. If not, they take turns with one set.
+    is_forked: bool,
 }
 
 impl Work for Histogram {
@@ -47,7 +51,8 @@ impl Work for Histogram {
     }
 
     fn state_bytes(&self) -> StateBytes {
-        StateBytes { shared: result_bytes(self.digit_bits, self.aggregation.methods.len()), ..StateBytes::default() }
+        let shared = result_bytes(self.digit_bits, self.aggregation.methods.len());
+        StateBytes { shared, per_worker: if self.is_forked { shared } else { 0 }, per_column: 0 }
     }
 }
 
@@ -79,7 +84,9 @@ impl PassKind for Histogram {
         {
             return super::map::through_chunks(builder, goal, chunks);
         }
-        found.lower(builder, goal, "quantiles", |aggregation| Self { aggregation, digit_bits: digit_bits(&chunks) })
+        let is_forked = region::product(chunks.iter().copied()).saturating_mul(bytes) <= FORKED_BYTES;
+        let digit_bits = digit_bits(&chunks);
+        found.lower(builder, goal, "quantiles", |aggregation| Self { aggregation, digit_bits, is_forked })
     }
 
     fn run_task(&self, runner: &PassRunner, workers: &mut Workers, task: &Task, region: &[Range<u64>]) -> Result<()> {
@@ -109,6 +116,7 @@ impl Histogram {
         let (partitions, rounds) = (pass.partitions_of(tile), u64::from(widest / self.digit_bits));
         for round in 0..rounds {
             let open = Vec::from_iter(searches.iter().enumerate().filter(|(_, search)| !search.lock().is_done()));
+            let (forks, has_forks) = (Mutex::new(Vec::new()), self.is_forked && matches!(workers, Workers::Team(_)));
             workers.each(region::volume(&partitions), runner.run.monitor, |worker, n| {
                 let (partition, all) =
                     (pass.partition(tile, &region::nth(&partitions, n)), region::volume(&partitions));
@@ -116,15 +124,28 @@ impl Histogram {
                 if Segments::of(pass, &partition, tile).is_none() {
                     return Ok(());
                 }
+                let idle = forks.lock().pop();
+                let fork = || Vec::from_iter(open.iter().map(|(_, search)| search.lock().fork()));
+                let mut own = idle.or_else(|| has_forks.then(fork));
                 each_overlap(runner, worker, &partition, tile, |worker, overlap| {
                     let tallies = scatter(runner, worker, &self.aggregation, &overlap, tile, |places, values| {
-                        open.iter().for_each(|(n, search)| search.lock().add(places.iter().copied(), &values[*n]));
+                        for (place, (n, shared)) in open.iter().enumerate() {
+                            match &mut own {
+                                Some(own) => own[place].add(places.iter().copied(), &values[*n]),
+                                None => shared.lock().add(places.iter().copied(), &values[*n]),
+                            }
+                        }
                         Ok(())
                     })?;
                     runner.count_operands(&self.aggregation, if round == 0 { &tallies } else { &[] });
                     Ok(())
-                })
+                })?;
+                forks.lock().extend(own);
+                Ok(())
             })?;
+            for own in forks.into_inner() {
+                open.iter().zip(&own).for_each(|((_, search), own)| search.lock().merge(own));
+            }
             open.iter().for_each(|(_, search)| search.lock().end_round());
         }
         let (finish, mut results) = (&self.aggregation.finish, Vec::new());

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use zarr_convert_kernels::dtype::DType;
 use zarr_convert_kernels::error::Result;
 use zarr_convert_kernels::kernel::{Accumulator, Fold, Tally};
@@ -15,7 +16,7 @@ use crate::exec::finish::{Finish, FinishInput, overflow};
 use crate::exec::gather::{distance, with_inputs};
 use crate::exec::packed::column_order;
 use crate::exec::partials::{Bundle, last_cut, runs};
-use crate::exec::partitions::{Overlap, advance, each_overlap};
+use crate::exec::partitions::{Overlap, advance, each_overlap, slabs};
 use crate::exec::runner::{PassRunner, Task};
 use crate::exec::scatter::{scatter, scatter_memory};
 use crate::exec::segments::{Segments, StateBox};
@@ -92,6 +93,9 @@ impl PassKind for Reduce {
         if !axes.free.is_superset(&varying) || !goal.roots.iter().all(|root| parts.binary_search(root).is_ok()) {
             return Ok(None);
         }
+        if let Some(chunks) = builder.chunks_for_parts(goal, &axes.over) {
+            return super::map::through_chunks(builder, goal, chunks);
+        }
         let (finish, reductions) = Tape::compile(&builder.graph, goal.roots);
         let fold = |&id| match *builder.graph.node(id) {
             Node::Fold { fold, arg, .. } => Some(((fold, builder.graph.dtype(arg)), arg)),
@@ -143,16 +147,21 @@ impl Reduce {
     /// Reduces a tile. Returns its states, in the pass's order of states.
     fn reduce(&self, runner: &PassRunner, workers: &mut Workers, tile: &[Range<u64>]) -> Result<Vec<Accumulator>> {
         let (pass, monitor, order) = (runner.pass, runner.run.monitor, runner.pass.state_order());
-        let total = InOrder::new(self.accumulators(runner, Vec::new(), region::volume(tile))?);
+        let total = Mutex::new(self.accumulators(runner, Vec::new(), region::volume(tile))?);
         let partitions = pass.partitions_of(tile);
         let count = if self.0.methods.is_empty() { 0 } else { region::volume(&partitions) };
-        workers.each(count, monitor, |worker, n| {
-            advance(runner, tile, n, count);
-            let results = self.fold_partition(runner, worker, tile, &region::nth(&partitions, n))?;
-            total.in_turn(n, monitor, |total| {
-                let merge =
-                    || results.iter().for_each(|results| merge((total, tile), (&worker.partial, results), &order));
-                timed(&mut worker.clock.process, merge);
+        let slabs = slabs(pass, workers, tile, count);
+        // Only the partitions of one slab have to take turns.
+        let (turns, across) = (Vec::from_iter(slabs.iter().map(|_| InOrder::new(()))), slabs.len() as u64);
+        workers.each(count * across, monitor, |worker, n| {
+            advance(runner, tile, n, count * across);
+            let (partition, slab) = (n / across, (n % across) as usize);
+            let results = self.fold_partition(runner, worker, &slabs[slab], &region::nth(&partitions, partition))?;
+            turns[slab].in_turn(partition, monitor, |()| {
+                if let Some(results) = &results {
+                    let total = &mut *total.lock();
+                    timed(&mut worker.clock.process, || merge((total, tile), (&worker.partial, results), &order));
+                }
                 Ok(())
             })
         })?;

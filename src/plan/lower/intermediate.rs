@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use zarr_convert_kernels::error::{Error, Result, printable};
 
-use super::{Domain, PassBuilder, domain_of};
+use super::{Domain, Goal, PassBuilder, domain_of};
 use crate::expr::derived::{self, Aggregate, Derived, WindowedArgument};
 use crate::expr::{
     AxisId, AxisMap, Index, MOST_GROUPS_IN_CHUNK, Membership, Node, NodeId, Source, aggregated_parts, axis_of,
     reduced_parts,
 };
 use crate::plan::pass::{Purpose, Target};
+use crate::plan::phases::USUAL_PARTS;
 use crate::region;
 use crate::source::{ChunkSource, Indexed, Packed, Positions, Scratch};
 
@@ -19,6 +20,10 @@ use crate::source::{ChunkSource, Indexed, Packed, Positions, Scratch};
 const IN_MEMORY_BYTES: u64 = 256 * 1024;
 /// The most that one chunk of an intermediate result takes, if the input's chunks would give more.
 const SCRATCH_CHUNK_BYTES: u64 = 16 << 20;
+/// A reduction of fewer members for each result gains too little from one more phase.
+const LEAST_MEMBERS: u64 = 16;
+/// One part reads every chunk that the others have left for it, so they must not be many.
+const MOST_SHARED_CHUNKS: u64 = 4096;
 
 impl PassBuilder<'_> {
     /// Adds a pass for each reduction and aggregate in `roots`, and gives roots that load the results in their place.
@@ -120,6 +125,24 @@ impl PassBuilder<'_> {
         let along = |&(axis, len): &(AxisId, u64)| self.chunk_along(roots, axis).unwrap_or(len).min(len).max(1);
         let chunks: Vec<u64> = domain.iter().map(along).collect();
         region::resized(&chunks, &chunks, 8, SCRATCH_CHUNK_BYTES)
+    }
+
+    /// Temporary chunks by which the parts of a job in phases can share a reduction over `reduced`, if its targets have
+    /// too few objects and the input's chunks give many more.
+    pub fn chunks_for_parts(&self, goal: &Goal, reduced: &Domain) -> Option<Vec<u64>> {
+        let along = |chunks: &[u64], axis: usize| goal.domain[axis].1.div_ceil(chunks[axis]);
+        let count = |chunks: &[u64]| region::product((0..chunks.len()).map(|axis| along(chunks, axis)));
+        let (objects, members) = (count(&goal.objects()), region::product(reduced.iter().map(|(_, len)| *len)));
+        if self.settings.sharing.is_none() || objects >= USUAL_PARTS || members < LEAST_MEMBERS {
+            return None;
+        }
+        let mut chunks = self.natural_chunks(goal.roots, goal.domain);
+        while count(&chunks) > MOST_SHARED_CHUNKS {
+            let axis = (0..chunks.len()).max_by_key(|&axis| along(&chunks, axis))?;
+            chunks[axis] *= 2;
+        }
+        (count(&chunks) >= USUAL_PARTS && region::product(chunks.iter().copied()) <= SCRATCH_CHUNK_BYTES / 8)
+            .then_some(chunks)
     }
 
     /// The length of a chunk of the first source that runs along an axis.

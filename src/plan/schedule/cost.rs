@@ -253,7 +253,9 @@ pub(super) fn estimate(
             let strips = strip.map_or(1, |strip| pass.chunks[strip.axis].div_ceil(strip.most_rows())) as f64;
             let tasks = match pass.work.grain() {
                 Grain::Reduction => {
-                    region::volume(&pass.partitions_of(&region::whole(&pass.held(tile, None)[..pass.rank()]))) as f64
+                    let held = pass.held(tile, None);
+                    let slabs = pass.slab_axis(&held).map_or(1, |(_, chunks)| chunks);
+                    region::volume(&pass.partitions_of(&region::whole(&held[..pass.rank()]))) as f64 * slabs as f64
                 }
                 Grain::Gathered => all_reads / tiles / pass.operands.len().max(1) as f64,
                 _ => pass.lead().map_or(1.0, |lead| reads(pass, lead, tile) / tiles / strips),

@@ -77,6 +77,19 @@ impl RadixSelect {
         }
     }
 
+    /// A copy with no counts, which can count some of this round's values for [`Self::merge`].
+    pub fn fork(&self) -> Self {
+        let searches = self.searches.iter().map(|search| RankSearch { all: 0, ..*search }).collect();
+        Self { searches, counts: vec![0; self.counts.len()], ..*self }
+    }
+
+    pub fn merge(&mut self, fork: &Self) {
+        self.counts.iter_mut().zip(&fork.counts).for_each(|(count, other)| *count += other);
+        for (search, other) in self.searches.iter_mut().zip(&fork.searches) {
+            (search.all, search.above) = (search.all + other.all, search.above.min(other.above));
+        }
+    }
+
     /// Narrows each search. Call it once every value has been added.
     pub fn end_round(&mut self) {
         let is_first = self.known_bits == 0;
