@@ -126,8 +126,11 @@ pub(super) fn pixel_sizes(text: &str) -> Result<Vec<(String, f64, Option<Unit>)>
         let (name, size) =
             item.split_once('=').ok_or_else(|| Error::usage("write each axis by name, as in z=2um,y=0.5um,x=0.5um"))?;
         let (number, symbol) = split_unit(size.trim());
-        let unknown =
-            || Error::usage(format!("{symbol:?} is no unit of length or time; write nm, um, mm, ms, s and so on"));
+        let unknown = || {
+            Error::usage(format!(
+                "{symbol:?} is no unit of length or time; write angstrom, nm, um, mm, ms, s and so on"
+            ))
+        };
         let unit = (!symbol.is_empty()).then(|| Unit::parse(symbol).ok_or_else(unknown)).transpose()?;
         match finite(number)? {
             size if size > 0.0 => Ok((name.trim().to_owned(), size, unit)),

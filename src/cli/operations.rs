@@ -19,8 +19,8 @@ use crate::ops::append::{CheckPacking, Fit, Grow, Orient};
 use crate::ops::shapes::{SamplePoints, ShapeOperands};
 use crate::ops::{
     ApplyLostMasks, AsLabel, BeforeRegridding, ByLabel, Choose, CommandLine, Compute, CorrectTransforms, DeclareCrs,
-    DescribeImage, DropLevels, Each, Encode, History, ImageOrArrays, InNodata, LeaveOut, NameDimensions, Operation,
-    Pack, PrintVariables, Pyramid, Rename, Rescale, SetAttribute, Transpose,
+    DescribeImage, DropLevels, Each, Encode, History, ImageOrArrays, InNodata, LeaveOut, MissingAsBackground,
+    NameDimensions, Operation, Pack, PrintVariables, Pyramid, Rename, Rescale, SetAttribute, Transpose,
 };
 use crate::regrid::Method;
 use crate::source::grib::Wanted;
@@ -137,10 +137,12 @@ fn choosing_and_computing(
             is_exported,
         });
         operations.push(match &flags.as_label {
-            Some(name) => Box::new(AsLabel {
-                name: label_name(name, is_exported)?,
-                operations: vec![each, Box::new(encode(flags)?)],
-            }),
+            Some(name) => {
+                let mut operations: Vec<Box<dyn Operation>> = vec![each];
+                operations.extend(flags.nodata.is_none().then(|| Box::new(MissingAsBackground) as _));
+                operations.push(Box::new(encode(flags)?));
+                Box::new(AsLabel { name: label_name(name, is_exported)?, operations })
+            }
             None => each,
         });
     }

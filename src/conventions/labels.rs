@@ -8,7 +8,7 @@ use super::registry::Convention;
 use crate::dataset::{AxisKind, Dataset, Dimension, Provenance, Variable};
 use crate::zarr::format::Attributes;
 
-const KEY: &str = "dimension_labels";
+pub(crate) const KEY: &str = "dimension_labels";
 
 /// The convention for labels in an attribute, which maps each dimension's name to a list of texts.
 pub(super) struct Recorded;

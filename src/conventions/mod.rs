@@ -13,7 +13,7 @@ mod encode;
 mod extract;
 pub(crate) mod geo;
 pub(crate) mod georeference;
-mod labels;
+pub(crate) mod labels;
 pub(crate) mod legend;
 pub(crate) mod mappings;
 pub(crate) mod masks;

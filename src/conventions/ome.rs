@@ -249,7 +249,7 @@ pub(crate) fn is_annotation(group: &Group) -> bool {
 }
 
 /// The objects that carry the version in 0.4.
-pub(super) fn versioned(ome: &mut Attributes) -> impl Iterator<Item = &mut Attributes> {
+pub(crate) fn versioned(ome: &mut Attributes) -> impl Iterator<Item = &mut Attributes> {
     let parts = ome.iter_mut().filter(|(key, _)| KEYS[..5].contains(&key.as_str()));
     let objects = parts.flat_map(|(_, part)| match part {
         Value::Array(several) => several.as_mut_slice(),

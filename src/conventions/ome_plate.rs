@@ -75,8 +75,16 @@ pub(crate) fn groups(wells: &BTreeMap<Well, Vec<String>>) -> Vec<(String, Attrib
 /// For each image of a plate, in the plate's order: its path, and its well and field as attributes.
 pub(crate) fn places(dataset: &Dataset) -> Vec<(String, Attributes)> {
     let plate = dataset.groups.get("").filter(|root| ome::is_plate(&root.attributes));
-    let wells =
-        plate.into_iter().flat_map(|plate| ome::listed_groups(plate)).filter_map(|path| dataset.groups.get(path));
+    let fields = |well: &str| {
+        let listed = Vec::from_iter(dataset.groups.get(well).into_iter().flat_map(|well| ome::listed_groups(well)));
+        if !listed.is_empty() {
+            return listed;
+        }
+        // Some writers leave out the well's own list.
+        let below = dataset.groups.range(format!("{well}/")..format!("{well}0")).map(|(_, group)| group);
+        let images = below.filter(|group| split(&group.path).0 == well && ome::is_image(&group.attributes));
+        images.map(|image| split(&image.path).1).collect()
+    };
     let place = |well: &str, field: &str| {
         let (row, column) = split(well);
         // Two numbers would run together.
@@ -87,5 +95,6 @@ pub(crate) fn places(dataset: &Dataset) -> Vec<(String, Attributes)> {
         };
         (join(well, field), Attributes::from_iter([(WELL.to_owned(), name.into()), (FIELD.to_owned(), field.into())]))
     };
-    wells.flat_map(|well| ome::listed_groups(well).map(|field| place(&well.path, field))).collect()
+    let wells = plate.into_iter().flat_map(|plate| ome::listed_groups(plate));
+    wells.flat_map(|well| fields(well).into_iter().map(|field| place(well, field))).collect()
 }

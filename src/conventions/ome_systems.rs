@@ -9,7 +9,7 @@ use crate::dataset::Dataset;
 use crate::zarr::format::Attributes;
 
 /// The attribute that holds a group's own documents while it has those of 0.5.
-const ORIGINAL: &str = "ome_0.6";
+pub(crate) const ORIGINAL: &str = "ome_0.6";
 const SYSTEMS: &str = "coordinateSystems";
 
 /// The scale and the translation of one transform, if it is made of nothing else.

@@ -1,5 +1,7 @@
 //! `omero`: the names, colours and display windows of an image's channels.
 
+use std::collections::HashMap;
+
 use serde_json::{Value, json};
 use zarr_convert_kernels::dtype::DType;
 
@@ -69,6 +71,18 @@ pub(crate) fn channels(attributes: &Attributes) -> &[Value] {
     items(section(attributes).get("omero").and_then(|omero| omero.get("channels")))
 }
 
+/// The name of each channel, which is empty where it has none.
+pub(crate) fn names(attributes: &Attributes) -> impl Iterator<Item = &str> {
+    channels(attributes).iter().map(|channel| channel["label"].as_str().unwrap_or_default())
+}
+
+/// What matches each channel with those of other images: its name, and its place among the channels of that name.
+pub(crate) fn channel_keys(attributes: &Attributes) -> Vec<String> {
+    let mut seen = HashMap::<&str, usize>::new();
+    let key = |name| format!("{} {name}", seen.entry(name).and_modify(|count| *count += 1).or_default());
+    names(attributes).map(key).collect()
+}
+
 /// The label and the colour that an image or its array states for one of `count` channels.
 pub(crate) fn stated<'a>(
     image: &'a Attributes,
@@ -91,16 +105,23 @@ pub(crate) fn light(image: &Attributes, place: usize) -> impl Iterator<Item = (&
     LIGHT_KEYS.into_iter().filter_map(|key| Some((key, light[key].as_str()?)))
 }
 
-fn usual_colour(label: &str, place: usize, count: usize) -> &'static str {
-    let named = NAMED_COLOURS.iter().find(|(part, _)| label.to_lowercase().contains(part));
-    named.map_or(if count == 1 { WHITE } else { PALETTE[place % PALETTE.len()] }, |(_, colour)| colour)
+fn named_colour(label: &str) -> Option<&'static str> {
+    NAMED_COLOURS.iter().find(|(part, _)| label.to_lowercase().contains(part)).map(|(_, colour)| *colour)
+}
+
+/// The colour for one of `count` channels. One whose name says none avoids the colours in `taken`.
+fn usual_colour(label: &str, place: usize, count: usize, taken: &[&str]) -> &'static str {
+    let mut palette = PALETTE.into_iter().cycle().skip(place % PALETTE.len()).take(PALETTE.len());
+    let free = palette.find(|colour| !taken.contains(colour)).unwrap_or(PALETTE[place % PALETTE.len()]);
+    named_colour(label).unwrap_or(if count == 1 { WHITE } else { free })
 }
 
 /// The colour of one of `count` channels. `None` if the channel is hidden.
 pub(crate) fn colour(attributes: &Attributes, place: usize, count: usize) -> Option<[u8; 3]> {
     let channel = channels(attributes).get(place).unwrap_or(&Value::Null);
     let own = channel["color"].as_str().and_then(|text| u32::from_str_radix(text.trim_start_matches('#'), 16).ok());
-    let usual = || u32::from_str_radix(usual_colour(channel["label"].as_str().unwrap_or(""), place, count), 16).ok();
+    let usual =
+        || u32::from_str_radix(usual_colour(channel["label"].as_str().unwrap_or(""), place, count, &[]), 16).ok();
     let [_, colour @ ..] = own.or_else(usual)?.to_be_bytes();
     (channel["active"] != false).then_some(colour)
 }
@@ -115,12 +136,17 @@ pub(crate) fn complete(
 ) -> bool {
     let mut all = channels(attributes).to_vec();
     let is_new = all.len() < count;
+    let mut taken = Vec::from_iter(labels.iter().filter_map(|label| named_colour(label)));
     let new = |place: usize| {
         let (label, sample) = (labels.get(place).map_or("", String::as_str), samples.get(place).copied().unwrap_or(""));
         match colour_of_sample(sample) {
             Some(colour) => channel(sample, colour, limits, sample != ALPHA && sample != OPACITY),
             None if sample == "gray" => channel(label, WHITE, limits, true),
-            None => channel(label, usual_colour(label, place, count), limits, place < PALETTE.len()),
+            None => {
+                let colour = usual_colour(label, place, count, &taken);
+                taken.extend((place < PALETTE.len()).then_some(colour));
+                channel(label, colour, limits, place < PALETTE.len())
+            }
         }
     };
     all.extend((all.len()..count).map(new));
@@ -152,16 +178,26 @@ pub(crate) fn drop_windows(attributes: &mut Attributes) {
     channels.iter_mut().filter_map(Value::as_object_mut).for_each(|channel| drop(channel.shift_remove("window")));
 }
 
-/// Quantiles that span those of several images, so that a plate's wells are shown alike.
-pub(crate) fn pooled<'a>(images: impl Iterator<Item = &'a Vec<Vec<f64>>>) -> Option<Vec<Vec<f64>>> {
-    let mut images = Vec::from_iter(images.filter(|own| own.len() == WINDOW_QUANTILES.len()));
-    let channels = images.iter().map(|own| own[0].len()).max()?;
-    images.retain(|own| own[0].len() == channels);
-    let ends = [f64::min, f64::min, f64::max, f64::max].into_iter().enumerate();
-    let each = |(place, end): (usize, fn(f64, f64) -> f64)| {
-        Vec::from_iter((0..channels).map(|channel| images.iter().map(|own| own[place][channel]).fold(f64::NAN, end)))
-    };
-    Some(ends.map(|(place, end)| each((place, end))).collect())
+/// Quantiles that span those of the channels of one name in several images, so that a plate's wells are shown alike.
+#[derive(Default)]
+pub(crate) struct PooledQuantiles(HashMap<String, [f64; 4]>);
+
+impl PooledQuantiles {
+    pub fn add(&mut self, image: &Attributes, quantiles: &[Vec<f64>]) {
+        for (place, key) in channel_keys(image).into_iter().enumerate() {
+            let pooled = self.0.entry(key).or_insert([f64::NAN; 4]).iter_mut();
+            for ((pooled, own), outer) in pooled.zip(quantiles).zip([f64::min, f64::min, f64::max, f64::max]) {
+                *pooled = outer(*pooled, own.get(place).copied().unwrap_or(f64::NAN));
+            }
+        }
+    }
+
+    /// The quantiles for an image's channels, as [`set_windows`] takes them.
+    pub fn of(&self, image: &Attributes) -> Vec<Vec<f64>> {
+        let keys = channel_keys(image);
+        let each = |place: usize| keys.iter().map(|key| self.0.get(key).map_or(f64::NAN, |own| own[place])).collect();
+        (0..WINDOW_QUANTILES.len()).map(each).collect()
+    }
 }
 
 /// Sets the display windows. `quantiles` has each of [`WINDOW_QUANTILES`] for each channel. A channel with no value

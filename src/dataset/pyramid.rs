@@ -48,6 +48,8 @@ pub(crate) struct LevelStep {
     /// The dimension's lengths before and after the step. Other writers may round an odd length down.
     pub from: u64,
     pub to: u64,
+    /// True if both levels start at one position, as where a writer states no translations.
+    pub keeps_start: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -91,6 +91,15 @@ impl Grouping {
     }
 }
 
+impl Dim {
+    /// Whether this dimension runs over labels that also vary along a dimension that was not reduced.
+    pub(super) fn has_partial_labels(&self) -> bool {
+        self.grouping.as_ref().is_some_and(|(grouping, _)| {
+            matches!(&grouping.grouper, Grouper::Labels { operand, names: None, .. } if operand.dims.len() > grouping.original.len())
+        })
+    }
+}
+
 fn are_grouped_alike(one: &Dim, other: &Dim) -> bool {
     match (&one.grouping, &other.grouping) {
         (Some((one, _)), Some((other, _))) => one.has_same_groups(other),
@@ -177,6 +186,9 @@ pub(super) fn ungroup(compiler: &mut Compiler, mut value: Value, place: usize, t
             value.dims[place] = target;
             take_or_missing(compiler, value, place, found)
         }
+        Grouper::Labels { .. } if value.dims[place].has_partial_labels() => Err(Error::usage(
+            "a result goes back to its labels' elements only if axis= has all of their dimensions, or none",
+        )),
         Grouper::Labels { operand, index, .. } => {
             if operand.lineage.is_masked || shape[place] < index.count() {
                 let float = compiler.builder.dtype(value.term).promote(DType::Float32);

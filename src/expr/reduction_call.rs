@@ -157,6 +157,11 @@ pub(super) fn reduction(
         let least = least.ok_or_else(|| mistake(&tree.span, "min_count is a number of values"))?;
         result = operands.with_enough(compiler, result, &request, least).locate(span)?;
     }
+    // A label may be absent at some position of a dimension that stays, and then has no statistic but a total.
+    let may_be_empty = groups.iter().flat_map(|own| own.dims.iter().flatten()).any(Dim::has_partial_labels);
+    if may_be_empty && !matches!(statistic, Statistic::Sum | Statistic::Product | Statistic::Count | Any | All) {
+        result = operands.with_enough(compiler, result, &request, 1).locate(span)?;
+    }
     Ok(result)
 }
 
@@ -386,6 +391,12 @@ impl Labels {
         let by_name = own.iter().map(|own| dims.iter().position(|dim| dim.name.is_some() && dim.name == own.name));
         let places =
             by_name.collect::<Option<Vec<_>>>().unwrap_or_else(|| (dims.len() - own.len()..dims.len()).collect());
+        // Where `axis=` names some of the labels' dimensions, the others stay.
+        let is_partial = places.iter().any(|axis| named.contains(axis));
+        let stays = |axis: &usize| is_partial && !named.contains(axis);
+        let original =
+            Vec::from_iter(own.iter().zip(&places).filter(|(_, axis)| !stays(axis)).map(|(own, _)| own.clone()));
+        let places = Vec::from_iter(places.into_iter().filter(|axis| !stays(axis)));
         let memberships = (0..dims.len()).map(|axis| {
             if places.contains(&axis) || named.contains(&axis) { Membership::All } else { Membership::Kept }
         });
@@ -393,7 +404,7 @@ impl Labels {
         let kept = Vec::from_iter((0..dims.len()).filter(|axis| !places.contains(axis)).map(|axis| dims[axis].clone()));
         Arc::make_mut(&mut groups.frame).labels = Some((first, index.clone()));
         groups.labels = Some(compiler.node_of(&met)?);
-        let (len, original) = (index.count(), own.clone());
+        let len = index.count();
         let grouping =
             Grouping { grouper: Grouper::Labels { operand: Box::new(operand), index, dtype, names: None }, original };
         groups.dims[first] = Some(grouping.dimension(len, Some(new_dimension_name(&kept, &name)?)));

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::conventions::{cf, ome, omero};
+use crate::conventions::{cf, ome, ome_systems, omero};
 use crate::zarr::Group;
 use crate::zarr::format::{Attributes, Format, json};
 
@@ -42,6 +42,24 @@ fn shown(value: Option<&Value>) -> String {
     text.char_indices().nth(MOST_SHOWN).map_or(text.clone(), |(end, _)| format!("{}...", &text[..end]))
 }
 
+/// The first part in which two documents differ, and its path, if they are too long to be shown whole.
+fn narrowed(path: String, values: [Option<&Value>; 2]) -> (String, [Option<&Value>; 2]) {
+    let parts = match values {
+        _ if values.iter().all(|own| shown(*own).chars().count() <= MOST_SHOWN) => Vec::new(),
+        [Some(Value::Object(one)), Some(Value::Object(other))] => {
+            one.keys().chain(other.keys()).map(|key| (format!(".{key}"), [one.get(key), other.get(key)])).collect()
+        }
+        [Some(Value::Array(one)), Some(Value::Array(other))] => {
+            (0..one.len().max(other.len())).map(|n| (format!("[{n}]"), [one.get(n), other.get(n)])).collect()
+        }
+        _ => Vec::new(),
+    };
+    match parts.into_iter().find(|(_, [one, other])| one.zip(*other).is_none_or(|(one, other)| !is_same(one, other))) {
+        Some((step, part)) => narrowed(path + &step, part),
+        None => (path, values),
+    }
+}
+
 /// A line for each difference, but for the keys that `is_ignored` accepts.
 pub(super) fn differences([one, other]: [&Attributes; 2], is_ignored: impl Fn(&str) -> bool) -> Vec<String> {
     let keys: indexmap::IndexSet<&String> = one.keys().chain(other.keys()).collect();
@@ -54,9 +72,11 @@ pub(super) fn differences([one, other]: [&Attributes; 2], is_ignored: impl Fn(&s
         _ => true,
     };
     let differing = keys.into_iter().filter(|key| !is_storage(key) && !is_ignored(key)).filter(differs);
-    differing
-        .map(|key| format!("the attribute {key} is {} and {}", shown(one.get(key)), shown(other.get(key))))
-        .collect()
+    let line = |key: &String| {
+        let (path, [one, other]) = narrowed(key.clone(), [one.get(key), other.get(key)]);
+        format!("the attribute {path} is {} and {}", shown(one), shown(other))
+    };
+    differing.map(line).collect()
 }
 
 /// The differences between two groups' attributes. OME's version depends on the Zarr format, so both groups are
@@ -67,6 +87,9 @@ pub(super) fn group_differences(groups: [&Group; 2], has_file: bool) -> Vec<Stri
         ome::translate(&mut translated, Format::V3)
             .map_or((*group.attributes).clone(), |()| (*translated.attributes).clone())
     });
+    for ome in in_v3.iter_mut().filter_map(|own| own.get_mut("ome")?.as_object_mut()) {
+        ome::versioned(ome).for_each(|part| drop(part.shift_remove("version")));
+    }
     in_v3.iter_mut().filter(|_| has_file).for_each(omero::drop_windows);
-    differences(in_v3.each_ref(), |_| false)
+    differences(in_v3.each_ref(), |key| key == ome_systems::ORIGINAL && groups[0].format != groups[1].format)
 }

@@ -272,13 +272,16 @@ impl AppendPair {
         let (mut edited, store) = (self.store.clone(), &self.store);
         let has_values = self.addition.fresh_len + self.addition.replaced.len() > 0;
         for (path, variable) in edited.variables.iter_mut().filter(|_| has_values) {
+            let axis = self.axes.axis_in(variable).filter(|_| !variable.is_overview());
+            if let (Some(labels), Some(axis)) = (&self.addition.recorded, axis) {
+                let dim = &mut Arc::make_mut(variable).dims[axis];
+                (dim.len, dim.axis.labels) = (labels.len() as u64, labels.clone());
+            }
             if let Some(new) = self.result.variables.get(path) {
-                let is_time = store.time_units(path).is_some();
-                let variable = Arc::make_mut(variable);
-                if let (Some(labels), Some(axis)) = (&self.addition.recorded, self.axes.axis_in(variable)) {
-                    (variable.dims[axis].len, variable.dims[axis].axis.labels) = (labels.len() as u64, labels.clone());
-                }
+                let (variable, is_time) = (Arc::make_mut(variable), store.time_units(path).is_some());
                 conventions::edit(variable, |old| *old = append::shared_attributes(old, &new.attributes, is_time));
+            } else if self.addition.recorded.is_some() {
+                conventions::encode_variable(Arc::make_mut(variable));
             }
         }
         for (path, group) in edited.groups.iter_mut().filter(|_| has_values) {

@@ -36,8 +36,8 @@ pub(crate) use metadata::self_contained::{drop_dangling_names, make_self_contain
 pub(crate) use metadata::set_attributes::{History, SetAttribute};
 pub(crate) use metadata::transforms::{CorrectTransforms, check_transforms};
 pub(crate) use pyramid::{
-    AsLabel, DescribeImage, DropLevels, LabelledImage, Levels, Overviews, Pyramid, StoredPyramid, comparable,
-    display_windows,
+    AsLabel, DescribeImage, DropLevels, LabelledImage, Levels, MissingAsBackground, Overviews, Pyramid, StoredPyramid,
+    comparable, display_windows,
 };
 pub(crate) use scan::{Answers, Outcome, Scan, answers};
 pub(crate) use selection::by_label::ByLabel;

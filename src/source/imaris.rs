@@ -2,14 +2,15 @@
 
 use std::collections::HashMap;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::file::{FileTree, stacked};
 use super::image::{self, AxisStep, Channel, ImageDescription};
+use crate::conventions::labels;
 use crate::store::relative;
 use crate::time::calendar::Calendar;
-use crate::time::dates::{self, SECOND};
+use crate::time::dates::{self, Instant, SECOND};
 use crate::zarr::format::Attributes;
 
 const FULL_LEVEL: &str = "DataSet/ResolutionLevel 0";
@@ -58,12 +59,17 @@ impl Texts {
         AxisStep::new(Some(size), unit).starting_at((first.min(last) + size.abs() / 2.0, None))
     }
 
-    /// The spacing of the times, if each is within a quarter of a step from its place.
-    fn time_step(&self, count: u64) -> Option<AxisStep> {
+    /// The date of each time point, if all have one.
+    fn dates(&self, count: u64) -> Option<Vec<Instant>> {
         let time = |number| {
             dates::parse_period(self.info("TimeInfo", &format!("TimePoint{number}"))?, Calendar::ProlepticGregorian)
         };
-        let times = (1..=count).map(|number| Some(time(number)?.start)).collect::<Option<Vec<_>>>()?;
+        (1..=count).map(|number| Some(time(number)?.start)).collect()
+    }
+
+    /// The spacing of the times, if each is within a quarter of a step from its place.
+    fn time_step(&self, count: u64) -> Option<AxisStep> {
+        let times = self.dates(count)?;
         let seconds = Vec::from_iter(times.iter().map(|time| (time - times[0]) as f64 / SECOND as f64));
         let step = seconds.last()? / (count - 1) as f64;
         let is_even = seconds.iter().zip(0..).all(|(own, number)| (own - step * f64::from(number)).abs() <= step / 4.0);
@@ -89,6 +95,11 @@ pub(super) fn image(mut file: FileTree) -> Result<FileTree> {
     let (texts, damaged) = (Texts::of(&file), |what: &str| Error::data(format!("it is a damaged Imaris file: {what}")));
     let first = format!("{FULL_LEVEL}/TimePoint 0/Channel");
     let (times, channels) = (texts.count(&format!("{FULL_LEVEL}/TimePoint")), texts.count(&first));
+    let stated =
+        ["FileTimePoints", "DatasetTimePoints"].iter().find_map(|key| texts.info("TimeInfo", key)?.parse().ok());
+    if let Some(stated) = stated.filter(|&stated: &u64| stated > times) {
+        return Err(damaged(&format!("it states {stated} time points, and holds {times}")));
+    }
     let len = |name: &str| {
         let stated = texts.text(&format!("{first} 0"), &format!("ImageSize{name}")).or(texts.info("Image", name));
         stated
@@ -111,12 +122,16 @@ pub(super) fn image(mut file: FileTree) -> Result<FileTree> {
     let axes = image::kept_axes([times, channels, lengths[2]]);
     let shape = Vec::from_iter(axes.iter().map(|&axis| lengths[axis]));
     let (leading, shape) = shape.split_at(axes.partition_point(|&axis| axis < 2));
-    let array = stacked(volumes, leading, shape)?;
+    let mut array = stacked(volumes, leading, shape)?;
+    // The dates order the files of a join, and show an append what it has already.
+    if let Some(all) = texts.dates(times).filter(|all| all.len() > 1 && all.is_sorted_by(|one, next| one < next)) {
+        let written = Vec::from_iter(all.iter().map(|&date| dates::format(date, Calendar::ProlepticGregorian)));
+        array.attributes.insert(labels::KEY.to_owned(), json!({"t": written}));
+    }
 
     let (mut tree, time_step) = (FileTree::default(), texts.time_step(times));
     if times > 1 && time_step.is_none() {
-        tree.warnings
-            .push("its times are not evenly spaced, so t only counts them; the attribute imaris has them".to_owned());
+        tree.warnings.push("its times are not evenly spaced, so t has their dates and no step".to_owned());
     }
     let [x, y, z] = [0, 1, 2].map(|axis| texts.space_step(axis, lengths[4 - axis]));
     let info = |(path, _): &(String, _)| {

@@ -6,7 +6,7 @@ use serde_json::json;
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::file::{FileArray, FileTree, InputFile, Manifest, attributes};
-use super::image::{AxisStep, ImageDescription, kept_axes};
+use super::image::{AxisStep, Channel, ImageDescription, kept_axes, limits};
 use crate::zarr::format::NumpyType;
 
 const HEADER_BYTES: u64 = 1024;
@@ -134,7 +134,11 @@ pub(super) fn read(file: &Arc<InputFile>) -> Result<FileTree> {
         return Err(Error::data("it holds no image"));
     }
     let manifest = Manifest::contiguous(file, header.element()?, &shape, order, start, None)?;
-    let mut tree = FileTree::default();
+    let (mut tree, array) = (FileTree::default(), FileArray::new(manifest));
+    let bytes = crate::region::product(lengths) * array.element.size().unwrap_or(1) as u64;
+    if let unread @ 1.. = file.size.saturating_sub(start + bytes) {
+        tree.warnings.push(format!("it has {unread} bytes more than its header describes, which are not read"));
+    }
     if !is_square {
         tree.warnings
             .push("its cell is not rectangular, which no pixel size describes; the attribute mrc has it".to_owned());
@@ -144,10 +148,8 @@ pub(super) fn read(file: &Arc<InputFile>) -> Result<FileTree> {
         "cell_lengths": cell.map(shortest), "cell_angles": header.floats(CELL_ANGLES).map(shortest),
         "sampling": ([0, 1, 2].map(|axis| header.integer(SAMPLING + axis))),
     }});
-    ImageDescription { axes, steps, attributes: attributes(stated), ..Default::default() }.add_to(
-        &mut tree,
-        "",
-        FileArray::new(manifest),
-    );
+    let channels = vec![Channel::default().entry("", limits(&array))];
+    ImageDescription { axes, steps, channels, attributes: attributes(stated), ..Default::default() }
+        .add_to(&mut tree, "", array);
     Ok(tree)
 }

@@ -129,7 +129,13 @@ impl Pattern {
         // Python's formats for a whole number are accepted, as in {z:03d}.
         let is_whole = format.strip_suffix('d').is_some_and(|width| width.chars().all(|c| c.is_ascii_digit()));
         if format.is_empty() || is_whole {
-            self.push("{}", if is_whole { "(-?[0-9]+)" } else { "(.+?)" }, Some((place, None)));
+            // A stated width decides where more digits follow the field.
+            let expression = match format.trim_end_matches('d').parse::<u8>() {
+                Ok(width @ 1..) => format!("(-?(?:[0-9]{{{width}}}|[0-9]+))"),
+                _ if is_whole => "(-?[0-9]+)".to_owned(),
+                _ => "(.+?)".to_owned(),
+            };
+            self.push("{}", &expression, Some((place, None)));
             return Ok(());
         }
         let wrong =

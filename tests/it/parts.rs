@@ -100,3 +100,19 @@ fn a_scan_is_run_again_once_the_coordinate_that_selects_its_values_has_changed()
         assert_scans_again(&Desk::with_cube(), "in/v", &flags, ("in/lat/c/0", |old| 80 - old));
     }
 }
+
+#[test]
+fn a_reduction_into_one_chunk_is_shared_by_its_input() {
+    let desk = Desk::with_cube();
+    desk.ok("in days --var v --chunks time=1 --codec none");
+    let flags = "--each nansum(a,axis=(lat,lon)) --chunks time=-1";
+    desk.ok(&format!("days/v one {flags} --threads 1"));
+    desk.ok(&format!("days/v team {flags} --threads 8"));
+    in_phases(&desk, &format!("days/v phases {flags}"));
+    let one = files(&desk.path("one"));
+    assert!(files(&desk.path("team")) == one && files(&desk.path("phases")) == one);
+    let read = |part: usize| {
+        desk.report(&format!("days/v shared {flags} --part {part}/2 --phase 0"))["bytes"]["read"].as_u64().unwrap()
+    };
+    assert!(read(0).min(read(1)) >= (DAYS.len() * ROWS * COLUMNS) as u64);
+}

@@ -5,6 +5,7 @@ import shutil
 import struct
 from pathlib import Path
 
+import h5py
 import mrcfile
 import ngff_zarr
 import numpy as np
@@ -13,7 +14,7 @@ import tifffile
 from numpy.testing import assert_allclose
 from PIL import Image
 
-from microscopes import axes, write_imaris, write_n5, write_svs
+from microscopes import axes, letters, write_imaris, write_n5, write_svs
 from stores import node, ome, validate_ome
 from support import DATA_AT_FAULT, assert_same, convert, fail, metadata, read, run, succeed, write
 
@@ -284,3 +285,25 @@ def test_a_time_lapse_grows_with_its_levels():
     for level in "12":
         assert_same(read(f"out/{level}"), read(f"whole/{level}"))
     validate_ome(Path("out"))
+
+
+def test_imaris_files_are_joined_and_appended_by_their_dates():
+    values = noise((4, 1, 2, 8, 8))
+    write_imaris("a.ims", values[2:], seconds=[60, 90])
+    write_imaris("b.ims", values[:2], seconds=[0, 30])
+    convert("a.ims", "b.ims", "joined.zarr", "--concat", "t")
+    for name in "baab":
+        convert(f"{name}.ims", "grown.zarr", "--append", "t")
+    assert_same(read("joined.zarr/0"), values[:, 0])
+    assert_same(read("grown.zarr/0"), values[:, 0])
+
+
+def test_a_header_that_disagrees_with_the_values_is_reported():
+    with h5py.File(write_imaris("in.ims", noise((2, 1, 2, 8, 8))), "a") as file:
+        file["DataSetInfo/TimeInfo"].attrs["DatasetTimePoints"] = letters(3)
+    assert "states 3 time points" in fail("in.ims", "out.zarr", status=DATA_AT_FAULT)
+    mrcfile.write("in.mrc", noise((3, 4, 5)))
+    with open("in.mrc", "ab") as file:
+        file.write(bytes(40))
+    assert "40 bytes more" in run("in.mrc", "out.zarr").stderr
+    assert ome("out.zarr")["omero"]["channels"][0]["window"]["max"] == noise((3, 4, 5)).max()

@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import tifffile
+import xarray as xr
 from ome_zarr_models import v04, v05
 
 from maps import write_tiff
 from microscopes import axes
 from stores import files, node, ome, validate_ome
-from support import COMMAND_AT_FAULT, DATA_AT_FAULT, assert_same, convert, fail, read
+from support import COMMAND_AT_FAULT, DATA_AT_FAULT, assert_same, convert, fail, read, succeed
 
 PATTERN = "{well}_s{field}_{c}.tif"
 WELLS = {"A01": "A/1", "B02": "B/2", "B10": "B/10", "AA03": "AA/3"}
@@ -147,3 +148,117 @@ def test_labels_are_integers_and_replace_their_namesakes(images):
     assert_same(read("plate/A/1/1/labels/cells/0"), (values[1] // 100).astype("u4"))
     assert (read("plate/A/1/1/labels/inner/0") == (values[1] > values[1].mean()) & (values[0] > 100)).all()
     validate_ome(Path("plate/A/1/1"))
+
+
+def lapse(times):
+    """Two wells of two planes at each of these times. Each pixel is 100 times its time, plus its plane."""
+    for time, well, plane in itertools.product(times, ("A1", "B2"), (1, 2)):
+        Path(f"t{time}").mkdir(exist_ok=True)
+        tifffile.imwrite(f"t{time}/{well}_p{plane}_sk{time}.tif", np.full((8, 8), 100 * time + plane, "u2"))
+
+
+def means(source, *flags):
+    convert(source, "out.csv", "--overwrite", "--each", "mean(a, axis=('y', 'x'))", *flags)
+    return pd.read_csv("out.csv")
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_times_and_planes_keep_the_labels_of_their_files(stored):
+    lapse([1, 2, 3])
+    source = "t*/{well}_p{z}_sk{t}.tif"
+    if stored:
+        convert(source, "plate.zarr", "--pyramid", "2")
+        source = "plate.zarr"
+    table = means(source)
+    assert len(table) == 12 and list(table.data) == list(100 * table.t + table.z)
+    assert list(means(source, "--sel", "t=1,z=2").data) == [102, 102]
+
+
+@pytest.mark.parametrize(("name", "level"), [("{well}_p{z}_sk{t}.tif", "B/2/0/1"), ("A1_p{z}_sk{t}.tif", "1")])
+def test_an_append_goes_by_the_times_in_the_names(name, level):
+    lapse([1, 2, 3, 4])
+    flags = ["out.zarr", "--append", "t", "--pixel-size", "z=2um,y=1um,x=1um", "--pyramid", "2"]
+    for time in (2, 3, 3, 2, 4):
+        convert(f"t{time}/{name}", *flags)
+    assert "does not come after" in fail(f"t1/{name}", *flags, status=DATA_AT_FAULT)
+    assert list(read(f"out.zarr/{level}")[:, 0, 0, 0]) == [201, 301, 401]
+    assert sorted(set(means("out.zarr").t)) == [2, 3, 4]
+
+
+def test_a_label_image_is_empty_at_appended_times():
+    lapse([1, 2])
+    pattern = "{well}_p{z}_sk{t}.tif"
+    convert(f"t1/{pattern}", "plate.zarr")
+    convert("plate.zarr", "out.zarr", "--each", "a > 0", "--as-label", "all")
+    convert(f"t2/{pattern}", "out.zarr", "--append", "t", "--allow-gaps")
+    assert list(read("out.zarr/A/1/0/labels/all/0")[:, 0, 0, 0]) == [1, 0]
+
+
+def test_the_colours_of_a_picture_are_its_channels():
+    for well in ("A1", "B2"):
+        tifffile.imwrite(f"{well}.tif", np.full((8, 8, 3), [1, 2, 3], "u1"), photometric="rgb")
+    table = means("{well}.tif")
+    assert list(table.columns) == ["well", "field", "channel", "data"]
+    assert list(zip(table.channel, table.data, strict=True)) == [("red", 1), ("green", 2), ("blue", 3)] * 2
+
+
+def test_channels_are_pooled_by_name():
+    planes = {"DAPI": np.arange(100, 164, dtype="u2"), "GFP": np.arange(900, 964, dtype="u2")}
+    for well, names in {"A1": ["DAPI", "GFP"], "B2": ["GFP", "DAPI"]}.items():
+        values = np.stack([planes[name].reshape(8, 8) for name in names])
+        tifffile.imwrite(f"{well}.ome.tif", values, metadata={"axes": "CYX", "Channel": {"Name": names}})
+    convert("{well}.ome.tif", "plate.zarr", "--allow-gaps")
+    convert("plate.zarr", "out.zarr", "--rescale", "p0:p100", "--dtype", "u8")
+    for image in ("A/1/0", "B/2/0"):
+        assert_same(read(f"out.zarr/{image}/0").ravel(), np.tile(np.rint(np.arange(64) * 255 / 63), 2).astype("u1"))
+        windows = {own["label"]: own["window"]["max"] for own in ome(f"plate.zarr/{image}")["omero"]["channels"]}
+        assert windows == {"DAPI": 163, "GFP": 963}
+    assert "names every image alike" in fail("plate.zarr", "named.zarr", "--channels", "a,b", status=COMMAND_AT_FAULT)
+
+
+def test_a_plate_with_a_gap_is_rescaled_and_labelled(images):
+    os.remove("B02_s1_GFP.tif")
+    convert(PATTERN, "plate.zarr", "--allow-gaps")
+    convert("plate.zarr", "out.zarr", "--rescale", "p1:p99", "--dtype", "f32")
+    low, high = np.percentile([own[0] for own in images.values()], [1, 99])
+    want = np.clip((images["A/1/1"][0] - low) / (high - low), 0, 1)
+    np.testing.assert_allclose(np.clip(read("out.zarr/A/1/1/0")[0], 0, 1), want, atol=1e-6)
+    convert("plate.zarr", "labelled.zarr", "--each", "GFP > 500", "--as-label", "bright", "--dtype", "u8")
+    assert not read("labelled.zarr/B/2/1/labels/bright/0").any()
+    assert_same(read("labelled.zarr/B/2/2/labels/bright/0"), (images["B/2/2"][1] > 500).astype("u1"))
+
+
+def test_the_columns_and_wells_that_a_user_names(images):
+    convert(PATTERN, "plate.zarr")
+    assert "--var B/2" in fail("plate.zarr", "out.zarr", "--var", "B02", status=COMMAND_AT_FAULT)
+    flags = ["--each", "mean(a, axis=('y', 'x'))", "--rename", "data=well"]
+    assert "two columns" in fail("plate.zarr", "out.csv", *flags, status=COMMAND_AT_FAULT)
+    assert list(means("plate.zarr", "--rename", "c=stain").columns) == ["well", "field", "stain", "data"]
+    convert("plate.zarr", "old.zarr", "--zarr-format", "2")
+    succeed("--compare", "plate.zarr", "old.zarr")
+    os.remove("old.zarr/B/2/.zattrs")
+    Path("old.zarr/.zmetadata").unlink(missing_ok=True)
+    assert means("old.zarr").equals(means("plate.zarr"))
+
+
+def test_a_width_ends_a_field():
+    for channel in (1, 2):
+        tifffile.imwrite(f"A1_w{channel}12AB.tif", np.full((8, 8), channel, "u2"))
+    table = means("{well}_w{c:1d}*.tif")
+    assert list(table.channel) == list(table.data) == [1, 2]
+
+
+@pytest.mark.parametrize("function", ["mean", "min", "max", "median", "std", "sum"])
+def test_labels_are_measured_in_each_frame(function):
+    rng, dims = np.random.default_rng(0), ("t", "y", "x")
+    values, cells = rng.integers(1, 999, (3, 12, 14), "u2"), rng.integers(0, 4, (3, 12, 14), "u1")
+    cells[1][cells[1] == 2] = 0
+    chunks = {name: {"chunks": (2, 5, 6)} for name in ("v", "cell")}
+    xr.Dataset({"v": (dims, values), "cell": (dims, cells)}).to_zarr("in.zarr", encoding=chunks, consolidated=False)
+    measure = f"{function}(v, by=cell, axis=('y', 'x'))"
+    convert("in.zarr", "out.zarr", "--expr", f"m={measure}", "--dtype", "f64")
+    frame = pd.DataFrame({"t": np.indices(values.shape)[0].ravel(), "cell": cells.ravel(), "v": values.ravel()})
+    groups = frame.groupby(["t", "cell"]).v
+    want = (groups.std(ddof=0) if function == "std" else groups.agg(function)).unstack()
+    np.testing.assert_allclose(read("out.zarr/m"), want.fillna(0) if function == "sum" else want, rtol=1e-6)
+    assert "all of their dimensions" in fail("in.zarr", "back.zarr", "--expr", f"v - {measure}", status=COMMAND_AT_FAULT)

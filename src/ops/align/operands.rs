@@ -249,7 +249,7 @@ impl<'a> Aligner<'a> {
                 "{why}; labels are matched by name, so take single ones by subscript, as in a[0]/b[1]"
             )),
             false if matches!(one, LabelSource::Image(_)) => Error::data(format!(
-                "{why}, so the images are not on one grid; add --like with one of them. \
+                "{why}, so the images are not on one grid; if that is along y or x, add --like with one of them. \
                  To use one wherever it lies, write it as a plain array first, with --expr NAME=a"
             )),
             false if first.are_times() => Error::data(format!(

@@ -28,7 +28,7 @@ pub(super) struct Partition {
     pub repeated: Positions,
     /// The result's new labels.
     pub fresh: Positions,
-    /// All the labels after the append, if the store is a single array that records them.
+    /// All the labels after the append, if the store is a single array or an image that records them.
     pub recorded: Option<Arc<[String]>>,
 }
 
@@ -107,7 +107,10 @@ impl Labelling<'_> {
                     return Err(Error::data(format!("{result} has no coordinate {path:?}, unlike {store}")));
                 }
             },
-            None => self.by_position(context, old, new)?,
+            None => match self.by_position(context, old, new)? {
+                None if recorded_labels(old).and(recorded_labels(new)).is_some() => self.by_record(context, old)?,
+                placed => placed,
+            },
         };
         if self.updates && labelled.is_none() {
             return Err(self.unlabelled_error());
@@ -169,7 +172,7 @@ impl Labelling<'_> {
         }
     }
 
-    /// Splits by the labels that a single array has recorded.
+    /// Splits by the labels that a single array or an image has recorded.
     fn by_record(&self, context: &mut Context, old: &Dimension) -> Result<Option<Partition>> {
         let (name, result, store) = (self.axes.name(), &self.result.location, &self.store.location);
         let texts = recorded_labels(old).or((old.len == 0).then_some(&[]));

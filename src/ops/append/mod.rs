@@ -454,7 +454,11 @@ pub(crate) fn addition(
                 continue;
             }
             let why = format!("{} has no {path:?}, unlike {}", result.location, store.location);
-            return Err(Error::data(format!("{why}; add --allow-gaps to fill it with missing values there")));
+            let advice = match old.cf.as_ref().is_none_or(|cf| tail::gap_value(old, cf).is_some()) {
+                true => "add --allow-gaps to fill it with missing values there",
+                false => "only a store that was made with --nodata has a value for such gaps",
+            };
+            return Err(Error::data(format!("{why}; {advice}")));
         }
         if axis.is_none() && !old.is_data() && !is_computed(&result, path) {
             continue;

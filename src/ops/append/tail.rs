@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use zarr_convert_kernels::dtype::{DType, Scalar};
+use zarr_convert_kernels::dtype::{DType, Number, Scalar};
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::{Addition, Positions};
-use crate::dataset::{Dataset, Provenance, Variable, VariablePath};
+use crate::dataset::{CfEncoding, Dataset, Provenance, Variable, VariablePath};
 use crate::expr::derived::{self, WindowedArgument};
 use crate::expr::{AxisMap, Node, Source};
 use crate::ops::Context;
 use crate::ops::concat::Axes;
+use crate::ops::concat::pyramid::is_label;
 use crate::ops::coordinates::values;
 use crate::source::{Arrangement, Concatenated, InputRun, InputSet, Piece};
 use crate::windowed::{Splice, SpliceRun};
@@ -191,8 +192,8 @@ impl Rows {
                 arrangement.runs.entry(0).or_default().push(InputRun { start, len, input, map });
             } else if let Some(cf) = &old.cf {
                 let why = "it has no marker for missing values, so it cannot have a gap";
-                let marker = cf.markers().first().copied().or(Scalar::nan(cf.dtype));
-                read_as.fill = Some(marker.ok_or_else(|| Error::data(why).at(&old.subject))?.bytes().to_vec());
+                let value = gap_value(old, cf).ok_or_else(|| Error::data(why).at(&old.subject))?;
+                read_as.fill = Some(value.bytes().to_vec());
             }
         }
         let stored = if let Node::Load { source: Source::Input(own), .. } = old.node {
@@ -208,4 +209,10 @@ impl Rows {
         context.sources.push(Arc::new(Concatenated::new(location, Arc::new(read_as), Arc::new(inputs), arrangement)));
         Ok(node)
     }
+}
+
+/// What a stored variable holds where no input has a value. In a label image that is 0, which labels nothing.
+pub(super) fn gap_value(variable: &Variable, cf: &CfEncoding) -> Option<Scalar> {
+    let background = || Scalar::exact(cf.dtype, Number::Int(0)).filter(|_| is_label(variable));
+    cf.markers().first().copied().or(Scalar::nan(cf.dtype)).or_else(background)
 }

@@ -12,7 +12,7 @@ use super::descriptions::keeps_band;
 use crate::conventions::cf::flags;
 use crate::conventions::legend::{self, Legend, LegendDifference};
 use crate::conventions::{cf, roles, structure};
-use crate::dataset::{ARRAY, Dataset, Dimension, Notation, Role, Spacing, Variable, VariablePath};
+use crate::dataset::{ARRAY, AxisKind, Dataset, Dimension, Notation, Role, Spacing, Variable, VariablePath};
 use crate::expr::{AxisMap, LabelOrder, Pick};
 use crate::ops::align::arrange::{self, Reordering};
 use crate::ops::align::labels::{AxisLabels, LabelSource};
@@ -247,7 +247,12 @@ impl Reference {
     fn check_labels(&self, other: &Variable, axis: usize, labels: Option<LabelSource>, is_joined: bool) -> Result<()> {
         let (own, dim) = (&self.variable.dims[axis], &other.dims[axis]);
         let along = dim.name.as_ref().map_or(format!("axis {axis}"), |name| format!("{name:?}"));
-        let mut remedy = if dim.axis.labels.is_empty() && own.axis.labels.is_empty() {
+        let is_off_plane =
+            matches!(labels, Some(LabelSource::Image(_))) && !matches!(dim.axis.kind, AxisKind::Y | AxisKind::X);
+        let mut remedy = if is_off_plane {
+            "\nonly rows and columns can be regridded; to join plain arrays without positions, add /0 to each input"
+                .to_owned()
+        } else if dim.axis.labels.is_empty() && own.axis.labels.is_empty() {
             self.grid_remedy().to_owned()
         } else {
             let way =

@@ -144,6 +144,12 @@ impl CoordinateLabels {
             let labels = &dim.axis.labels[..dim.axis.labels.len().min(dim.len as usize)];
             return Ok((!labels.is_empty()).then(|| Self::Text(labels.to_vec())));
         }
+        // The labels that an image has from its files' names say more than a count of its planes.
+        let is_image = || dataset.variables.get(path).is_some_and(|own| own.pyramid.is_some());
+        let only_counts = dim.axis.spacing.as_ref().map_or_else(is_image, |own| own.unit.is_none());
+        if let Some(recorded) = only_counts.then(|| Self::recorded(dim)).flatten() {
+            return Ok(Some(recorded));
+        }
         let by_transform = || match (dataset.grid(path).transform?, dim.axis.kind) {
             ([step, 0.0, corner, ..], AxisKind::X) | ([.., 0.0, step, corner], AxisKind::Y) => {
                 Some(Spacing { start: corner + step / 2.0, step, unit: None })
@@ -163,6 +169,23 @@ impl CoordinateLabels {
             unit: unit.as_deref().map(str::to_owned),
             is_longitude: dim.axis.kind == AxisKind::X && dataset.grid(path).crs.is_some_and(|crs| crs.is_geographic()),
         })))
+    }
+
+    /// The labels that a dimension records as text.
+    pub fn recorded(dim: &Dimension) -> Option<Self> {
+        let texts = Some(&dim.axis.labels).filter(|texts| !texts.is_empty() && texts.len() as u64 == dim.len)?;
+        let numbers: Option<Vec<Number>> =
+            texts.iter().map(|text| text.parse().ok().filter(|own: &Number| own.to_string() == *text)).collect();
+        let calendar = Calendar::ProlepticGregorian;
+        let time = |text: &String| {
+            let start = dates::parse_period(text, calendar).map(|own| own.start);
+            start.filter(|&time| dates::format(time, calendar) == *text)
+        };
+        Some(match (numbers, texts.iter().map(time).collect::<Option<Vec<_>>>()) {
+            (Some(numbers), _) => Self::of_numbers(numbers),
+            (_, Some(times)) => Self::Times(calendar, times.into_iter().map(Some).collect()),
+            _ => Self::Text(texts.to_vec()),
+        })
     }
 
     /// The labels at the `len` positions that `map` picks.

@@ -41,11 +41,19 @@ pub(crate) struct Encode {
     pub is_growing: bool,
 }
 
-/// A variable's path, and whether its dataset is an OME plate.
+/// A variable's path, and the plate that it is an image of.
 #[derive(Clone, Copy)]
 struct Place<'a> {
     path: &'a VariablePath,
-    is_plate: bool,
+    plate: Option<percentiles::OfPlate<'a>>,
+}
+
+/// Whether the values of all images are decoded to one type.
+fn has_one_type(dataset: &Dataset) -> bool {
+    let images = dataset.data_variables().filter(|(_, own)| own.pyramid.is_some());
+    let mut types =
+        images.filter_map(|(_, own)| own.cf.as_ref()).map(|cf| (cf.dtype, cf.is_packed(), cf.markers().is_empty()));
+    types.next().is_none_or(|first| types.all(|own| own == first))
 }
 
 impl Operation for Encode {
@@ -64,7 +72,7 @@ impl Operation for Encode {
                     "the group has no data variable, so --dtype changes nothing; give an array as IN to convert it";
                 context.warn(why.to_owned());
             }
-            let is_main = dataset.main_data_test();
+            let (is_main, has_one_type) = (dataset.main_data_test(), is_plate && has_one_type(dataset));
             for place in 0..dataset.variables.len() {
                 let Some((path, variable)) = dataset
                     .variables
@@ -76,8 +84,10 @@ impl Operation for Encode {
                 // Areas and the terms of a formula describe the data, so no flag changes their values.
                 let plain = Self { rule: self.rule, ..Self::default() };
                 let encode = if is_main(variable) { self } else { &plain };
+                let image = variable.image_path().filter(|_| is_plate).and_then(|image| dataset.groups.get(image));
+                let plate = image.map(|image| percentiles::OfPlate { image: &image.attributes, has_one_type });
                 dataset.variables[place] =
-                    Arc::new(encode.variable(context, dataset, Place { path, is_plate }, variable)?);
+                    Arc::new(encode.variable(context, dataset, Place { path, plate }, variable)?);
             }
             lost_masks::apply_dropped_masks(&mut context.graph, dataset)?;
             if self.rescale.is_some() {
@@ -197,7 +207,7 @@ impl Encode {
     fn physical_values(
         &self,
         context: &mut Context,
-        Place { path, is_plate }: Place,
+        Place { path, plate }: Place,
         mut variable: Variable,
         node: NodeId,
         default_type: DType,
@@ -226,7 +236,7 @@ impl Encode {
                 Rescale::Percentiles(fractions) => {
                     let shared = match variable.image_path() {
                         Some(image) if !path.is_array() => {
-                            if is_plate {
+                            if plate.is_some() {
                                 String::new()
                             } else {
                                 image.to_owned()
@@ -234,7 +244,7 @@ impl Encode {
                         }
                         _ => format!("{}{path}", percentiles::ARRAY_KEY),
                     };
-                    percentiles::ranges(context, &variable, node, (&shared, channel_axis), fractions)?
+                    percentiles::ranges(context, &variable, node, (&shared, channel_axis), plate, fractions)?
                 }
             };
             let alpha = bands::Transparency::of(&variable)

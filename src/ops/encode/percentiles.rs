@@ -6,10 +6,12 @@ use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{Quantile, RadixSelect};
 
 use super::scale::ESTIMATED_RANGE;
+use crate::conventions::omero;
 use crate::dataset::Variable;
 use crate::expr::derived::Observer;
 use crate::expr::{NodeId, Pick, nodes};
 use crate::ops::Context;
+use crate::zarr::format::Attributes;
 
 const DIGIT_BITS: u32 = 16;
 
@@ -92,6 +94,14 @@ impl Observer for Percentiles {
     }
 }
 
+/// What the images of a plate need in order to share their percentiles.
+#[derive(Clone, Copy)]
+pub(super) struct OfPlate<'a> {
+    /// The attributes of the variable's image, which name its channels.
+    pub image: &'a Attributes,
+    pub has_one_type: bool,
+}
+
 /// The percentiles of the finite values of `node` at each position of `channel_axis`, together with those of the other
 /// variables with this key. Until they are known, this asks for scans and gives estimates.
 pub(super) fn ranges(
@@ -99,12 +109,16 @@ pub(super) fn ranges(
     variable: &Variable,
     node: NodeId,
     (key, channel_axis): (&str, Option<usize>),
+    plate: Option<OfPlate>,
     fractions: [f64; 2],
 ) -> Result<Vec<(f64, f64)>> {
     let (Context { graph, scans, .. }, mut ranges) = (context, Vec::new());
     let is_counted = !variable.is_overview() || key.starts_with(ARRAY_KEY);
+    let names = plate.map(|plate| omero::channel_keys(plate.image)).unwrap_or_default();
+    let dtype = if plate.is_none_or(|plate| plate.has_one_type) { graph.dtype(node) } else { DType::Float64 };
     for channel in 0..channel_axis.map_or(1, |axis| variable.dims[axis].len) {
-        let (key, dtype) = (format!("percentiles {channel} {key}"), graph.dtype(node));
+        let name = names.get(channel as usize).cloned().unwrap_or(channel.to_string());
+        let key = format!("percentiles {name} {key}");
         if let Some(&[low, high]) = scans.answer(&key) {
             ranges.push((f64::from_bits(low), f64::from_bits(high)));
             continue;

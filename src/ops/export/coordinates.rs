@@ -13,8 +13,7 @@ use crate::ops::coordinates::values;
 use crate::ops::{Context, CoordinateLabels};
 use crate::source::Sources;
 use crate::store::{join, split};
-use crate::time::calendar::Calendar;
-use crate::time::dates::{self, SECOND};
+use crate::time::dates::SECOND;
 
 /// Names each dimension that has no name, and tells apart those of one name and different lengths in a group.
 pub(crate) fn name_dimensions(dataset: &mut Dataset) {
@@ -52,24 +51,10 @@ pub(crate) fn labels(
 ) -> Result<Option<CoordinateLabels>> {
     let counts_pixels =
         dim.axis.spacing.as_ref().is_some_and(|own| own.unit.is_none() && (own.start, own.step) == (0.0, 1.0));
-    if counts_pixels && dataset.coordinate(path, dim)?.is_none() {
+    if counts_pixels && dim.axis.labels.is_empty() && dataset.coordinate(path, dim)?.is_none() {
         return Ok(None);
     }
-    let (known, texts) = (CoordinateLabels::along(sources, dataset, path, dim)?, &dim.axis.labels);
-    if known.is_some() || texts.is_empty() || texts.len() as u64 != dim.len {
-        return Ok(known);
-    }
-    let numbers: Option<Vec<Number>> =
-        texts.iter().map(|text| text.parse().ok().filter(|own: &Number| own.to_string() == *text)).collect();
-    let calendar = Calendar::ProlepticGregorian;
-    let time = |text: &String| {
-        dates::parse_period(text, calendar).map(|own| own.start).filter(|&time| dates::format(time, calendar) == *text)
-    };
-    Ok(Some(match (numbers, texts.iter().map(time).collect::<Option<Vec<_>>>()) {
-        (Some(numbers), _) => CoordinateLabels::of_numbers(numbers),
-        (_, Some(times)) => CoordinateLabels::Times(calendar, times.into_iter().map(Some).collect()),
-        _ => CoordinateLabels::Text(texts.to_vec()),
-    }))
+    Ok(CoordinateLabels::along(sources, dataset, path, dim)?.or_else(|| CoordinateLabels::recorded(dim)))
 }
 
 /// The values of a variable that is a scalar or a list, and its dimension.

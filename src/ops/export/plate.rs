@@ -1,6 +1,6 @@
 //! A plate as one table: the rows of each image in turn, after its well and field.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use zarr_convert_kernels::error::{Error, Result};
 
@@ -10,8 +10,11 @@ use crate::conventions::ome_plate::{self, CHANNEL, FIELD, WELL};
 use crate::dataset::{AxisKind, Dataset, VariablePath};
 use crate::ops::Context;
 use crate::source::pattern::natural_order;
-use crate::store::{ancestors, join, relative};
+use crate::store::{ancestors, join, relative, split};
 use crate::zarr::format::Attributes;
+
+/// The folder in which Fractal and ngio keep tables beside an image.
+const TABLES: &str = "tables";
 
 /// The images of a plate, or the groups that hold their measurements, each with the attributes that place it.
 fn places(dataset: &Dataset) -> Vec<(String, Attributes)> {
@@ -33,8 +36,14 @@ pub(crate) fn tables(context: &mut Context, dataset: Dataset) -> Result<(Vec<Tab
     }
     let dataset = full_level(context, dataset)?;
     let empty = Dataset { groups: Default::default(), ..only(&dataset, []) };
+    let is_image = HashSet::<_>::from_iter(places.iter().map(|(path, _)| path.as_str()));
     let mut parts = HashMap::<_, _>::from_iter(places.iter().map(|(path, _)| (path.as_str(), empty.clone())));
-    for (path, variable) in &dataset.variables {
+    let in_tables =
+        |path: &str| ancestors(path).map(split).any(|(image, name)| name == TABLES && is_image.contains(image));
+    if dataset.variables.keys().any(|path| in_tables(path)) {
+        context.warn(format!("the images' {TABLES} are left out, as their rows are not the measurements'"));
+    }
+    for (path, variable) in dataset.variables.iter().filter(|(path, _)| !in_tables(path)) {
         match ancestors(path).find(|folder| parts.contains_key(folder)).and_then(|folder| parts.get_mut(folder)) {
             Some(part) => drop(part.variables.insert(path.clone(), variable.clone())),
             None if variable.is_data() => {
@@ -61,11 +70,17 @@ pub(crate) fn tables(context: &mut Context, dataset: Dataset) -> Result<(Vec<Tab
         for column in &mut own.columns {
             column.name = match relative(&column.name, folder).unwrap_or(&column.name) {
                 "" => UNNAMED,
-                name if Some(name) == channels.as_deref() => CHANNEL,
+                name @ ("c" | "band") if Some(name) == channels.as_deref() => CHANNEL,
                 name => name,
             }
             .to_owned();
             (column.path, column.hidden) = (placed(&column.path), column.hidden.as_ref().map(placed));
+        }
+        let names = own.names();
+        if let Some((_, name)) = names.iter().enumerate().find(|(place, name)| names[..*place].contains(name)) {
+            return Err(Error::usage(format!(
+                "the table would have two columns called {name:?}; --rename gives one another name"
+            )));
         }
         if let Some(first) = tables.first().filter(|first| first.names() != own.names()) {
             let why = format!(

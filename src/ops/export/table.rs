@@ -9,7 +9,7 @@ use zarr_convert_kernels::error::{Error, Result};
 use super::coordinates::{coordinate_of, name_dimensions, with_coordinates};
 use super::{UNNAMED, full_level, main_variables, only, transposed, ways_to_separate};
 use crate::conventions::{mappings, roles};
-use crate::dataset::{CfEncoding, Dataset, Provenance, Role, Variable, VariablePath};
+use crate::dataset::{AxisKind, CfEncoding, Dataset, Provenance, Role, Variable, VariablePath};
 use crate::ops::coordinates::labels::is_rows_of_characters;
 use crate::ops::encode::decode;
 use crate::ops::{Context, CoordinateLabels};
@@ -50,10 +50,24 @@ fn with_text(context: &mut Context, mut dataset: Dataset) -> Result<Dataset> {
     Ok(dataset)
 }
 
+/// Names each channel that has no name by its position, so that its rows can be told from the others'.
+fn number_unnamed_channels(dataset: &mut Dataset) {
+    for variable in dataset.variables.values_mut() {
+        let has_unnamed = |&axis: &usize| variable.dims[axis].axis.labels.iter().any(String::is_empty);
+        if let Some(axis) = variable.axis_of_kind(AxisKind::Channel).filter(has_unnamed) {
+            let labels = &mut Arc::make_mut(variable).dims[axis].axis.labels;
+            let named =
+                |(place, name): (usize, &String)| if name.is_empty() { place.to_string() } else { name.clone() };
+            *labels = labels.iter().enumerate().map(named).collect();
+        }
+    }
+}
+
 /// The table, and a dataset of the arrays that its columns are read from.
 pub(super) fn table(context: &mut Context, dataset: Dataset) -> Result<(Table, Dataset)> {
     let mut dataset = full_level(context, dataset)?;
     name_dimensions(&mut dataset);
+    number_unnamed_channels(&mut dataset);
     let dataset = with_text(context, dataset).and_then(|dataset| with_coordinates(context, dataset))?;
     let main = main_variables(&dataset);
     let (first_path, first) = *main

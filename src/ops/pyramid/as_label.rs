@@ -3,11 +3,13 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use zarr_convert_kernels::dtype::Number;
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::{LabelledImage, as_images, has_images, image, old_levels, plate};
-use crate::conventions::ome;
-use crate::dataset::{Dataset, Provenance};
+use crate::conventions::{cf, ome};
+use crate::dataset::{CfEncoding, Dataset, Provenance};
+use crate::expr::{nodes, split_nullable};
 use crate::ops::{Context, Operation, Outcome, apply_all};
 use crate::store::{ancestors, join};
 use crate::zarr::Group;
@@ -16,6 +18,29 @@ pub(crate) struct AsLabel {
     pub name: String,
     /// The operations that compute the labels from the images, and encode them.
     pub operations: Vec<Box<dyn Operation>>,
+}
+
+/// Makes missing labels 0 before they are encoded, as viewers would show a marker as one more object.
+pub(crate) struct MissingAsBackground;
+
+impl Operation for MissingAsBackground {
+    fn apply(&self, context: &mut Context, mut datasets: Vec<Dataset>) -> Result<Outcome> {
+        let (graph, variables) = (&mut context.graph, datasets.iter_mut().flat_map(|own| own.variables.values_mut()));
+        for labels in variables.filter(|own| own.is_data() && own.provenance == Provenance::Computed).map(Arc::make_mut)
+        {
+            let (node, is_nullable) = (graph.add(labels.node.clone()), labels.numeric()?.validity.is_nullable);
+            let (values, missing) = match split_nullable(graph, node).filter(|_| is_nullable) {
+                Some(parts) => parts,
+                None if graph.dtype(node).has_nan() => (node, nodes::is_nan(graph, node)?),
+                None => continue,
+            };
+            let (dtype, background) = (graph.dtype(values), graph.number(graph.dtype(values), Number::Int(0))?);
+            let filled = nodes::select(graph, missing, background, values)?;
+            (labels.node, labels.is_masked) = (graph.node(filled).clone(), false);
+            cf::replace_encoding(labels, Some(CfEncoding::plain(dtype, None)));
+        }
+        Ok(Outcome::Ready(datasets))
+    }
 }
 
 impl Operation for AsLabel {

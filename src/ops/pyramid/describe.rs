@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use zarr_convert_kernels::error::{Error, Result};
 
-use crate::conventions::geo;
 use crate::conventions::ome_axes::AxisType;
 use crate::conventions::ome_units::Unit;
+use crate::conventions::{geo, omero};
 use crate::dataset::{AxisKind, Dataset, Spacing, Variable};
 use crate::ops::{Context, Operation, Outcome, check_dimensions};
 use crate::zarr::format::Attributes;
@@ -25,6 +25,7 @@ impl Operation for DescribeImage {
         let (mut has_channels, has_own) =
             (self.channels.is_empty(), datasets.iter().any(|dataset| dataset.binding.is_none()));
         for dataset in datasets.iter_mut().filter(|dataset| dataset.binding.is_none() || !has_own) {
+            self.check_alike(dataset)?;
             for variable in
                 dataset.variables.values_mut().filter(|variable| variable.is_data() || variable.pyramid.is_some())
             {
@@ -52,6 +53,20 @@ impl Operation for DescribeImage {
 }
 
 impl DescribeImage {
+    /// Refuses one list of names for a plate whose images have different channels.
+    fn check_alike(&self, dataset: &Dataset) -> Result<()> {
+        let images = dataset.groups.values().filter(|_| !self.channels.is_empty() && super::is_plate(dataset));
+        let mut named = images
+            .map(|image| (&image.path, Vec::from_iter(omero::names(&image.attributes))))
+            .filter(|(_, names)| names.iter().any(|name| !name.is_empty()));
+        let Some((first, names)) = named.next() else { return Ok(()) };
+        let Some((other, theirs)) = named.find(|(_, own)| *own != names) else { return Ok(()) };
+        Err(Error::usage(format!(
+            "--channels names every image alike, and {first} has {names:?} where {other} has {theirs:?}; first write \
+             the plate with one order of channels, which --sel chooses"
+        )))
+    }
+
     /// With `is_on_stage` the image's start is a position of the stage, and no offset in pixels.
     fn set_sizes(&self, variable: &mut Variable, is_on_stage: bool) {
         for dim in &mut variable.dims {

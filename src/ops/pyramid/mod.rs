@@ -21,7 +21,7 @@ use std::any::Any;
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Downsample;
 
-pub(crate) use self::as_label::AsLabel;
+pub(crate) use self::as_label::{AsLabel, MissingAsBackground};
 pub(crate) use self::checks::{FIXED_AXES, FixedNames, check_images, is_plate};
 pub(crate) use self::compared::comparable;
 pub(crate) use self::computed::{

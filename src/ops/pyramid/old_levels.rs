@@ -93,7 +93,9 @@ fn steps(levels: &[Arc<Variable>], axis: usize) -> Option<Arc<[LevelStep]>> {
                 && (above.len / factor..=above.len.div_ceil(factor)).contains(&own.len)
         };
         let ratio = by_scale.into_iter().chain([above.len as f64 / own.len as f64]).find(fits)?;
-        Some(LevelStep { factor: ratio.round().max(1.0) as u64, from: above.len, to: own.len })
+        let [start, own_start] = [above, own].map(|dim| dim.axis.spacing.as_ref().map(|spacing| spacing.start));
+        let keeps_start = start.is_some() && start == own_start;
+        Some(LevelStep { factor: ratio.round().max(1.0) as u64, from: above.len, to: own.len, keeps_start })
     };
     levels.windows(2).map(step).collect()
 }

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use zarr_convert_kernels::error::{Error, Result};
 
 use super::{as_images, image};
+use crate::conventions::ome_axes::AxisType;
 use crate::conventions::ome_plate::{self, Well};
 use crate::conventions::{ome, ome_join, omero};
-use crate::dataset::{AxisKind, Dataset, Variable, VariablePath};
+use crate::dataset::{AxisKind, Dataset, Dimension, Variable, VariablePath};
 use crate::ops::Context;
 use crate::store::{join, split};
 use crate::zarr::Group;
@@ -42,6 +43,21 @@ pub(super) fn graft(whole: &mut Dataset, path: &str, part: Dataset) {
     whole.unreadable.extend(part.unreadable.into_iter().map(|(own, error)| (VariablePath::Member(moved(&own)), error)));
 }
 
+/// Gives each image's axis of channels its names, as reading the stored image would.
+fn mark_channels(images: &mut Dataset) {
+    for variable in images.variables.values_mut().filter(|variable| variable.is_data()) {
+        let Some(image) = variable.image_path().and_then(|path| images.groups.get(path)) else { continue };
+        let is_unmarked = |dim: &Dimension| {
+            dim.axis.kind != AxisKind::Channel && AxisType::of(&image.attributes, dim) == AxisType::Channel
+        };
+        if let Some(axis) = variable.dims.iter().position(is_unmarked) {
+            let axis = &mut Arc::make_mut(variable).dims[axis].axis;
+            (axis.kind, axis.labels) =
+                (AxisKind::Channel, omero::names(&image.attributes).map(str::to_owned).collect());
+        }
+    }
+}
+
 fn channel_names(image: &Group, full: &Variable) -> Vec<String> {
     let (count, stated) = (
         full.axis_of_kind(AxisKind::Channel).map_or(1, |axis| full.dims[axis].len),
@@ -63,6 +79,7 @@ impl Plate {
             .extend(input.files.first().map(|file| format!("files that are not Zarr, such as {file}, are left out")));
         let mut part = as_images(context, input)?;
         image::add_levels(context, &mut part, None, None).map_err(|error| error.at(&location))?;
+        mark_channels(&mut part);
         let mut fields = Vec::new();
         for (_, full) in part.data_variables() {
             let Some(image) = full.full_image_path().and_then(|path| part.groups.get(path)) else { continue };

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use globset::{GlobBuilder, GlobMatcher};
 use zarr_convert_kernels::error::{Error, Result};
 
+use crate::conventions::ome_plate::Well;
 use crate::conventions::{retain_members, roles, structure};
 use crate::dataset::{ARRAY, Dataset, VariablePath, candidates};
 use crate::ops::pyramid::{check_images, is_plate};
@@ -125,6 +126,13 @@ impl<'a> ArrayGlob<'a> {
     }
 
     pub fn no_match(&self, dataset: &Dataset) -> Error {
+        let typed = Well::parse(&self.text.replace('/', "")).map(Well::path);
+        if let Some(well) = typed.filter(|well| dataset.groups.contains_key(well)) {
+            return Error::usage(format!(
+                "{} {:?} matches no array; that well is {} {well}",
+                self.flag, self.text, self.flag
+            ));
+        }
         let names: Vec<_> = dataset.data_variables().take(MOST_LISTED).map(|(path, _)| path).collect();
         Error::usage(format!("{} {:?} matches no array; the data variables are {names:?}", self.flag, self.text))
     }

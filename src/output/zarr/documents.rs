@@ -34,13 +34,17 @@ pub(super) fn write(
     data: &Location,
 ) -> Result<()> {
     let of_plate = groups.iter().any(|group| group.path.is_empty() && ome::is_plate(&group.attributes));
-    let pooled = omero::pooled(attachments.display_windows.values()).filter(|_| of_plate);
+    let measured = |group: &Group| attachments.display_windows.get(&group.path[..]);
+    let mut pooled = omero::PooledQuantiles::default();
+    for (group, quantiles) in groups.iter().filter(|_| of_plate).filter_map(|group| Some((group, measured(group)?))) {
+        pooled.add(&group.attributes, quantiles);
+    }
     let document = |node: &Node| match *node {
         Node::Array(path, meta) => Document::of_array(path, meta),
         Node::Group(group) => {
-            let shared = pooled.as_ref().filter(|own| own[0].len() == omero::channels(&group.attributes).len());
+            let shared = of_plate.then(|| pooled.of(&group.attributes));
             let mut group = group.clone();
-            if let Some(quantiles) = shared.or(attachments.display_windows.get(&group.path[..])) {
+            if let Some(quantiles) = shared.as_ref().or(measured(&group)) {
                 omero::set_windows(&mut group.attributes, quantiles);
             }
             Ok(group.document())

@@ -100,6 +100,7 @@ fn image_levels(
     (levels, old_levels): (Option<Levels>, usize),
     method: Option<Downsample>,
 ) -> Result<(Vec<Variable>, Vec<LevelRecipe>)> {
+    let is_new_label = image.is_label && (context.labelled.is_some() || full.provenance == Provenance::Computed);
     if image.is_label && full.provenance != Provenance::Stored {
         label::to_integers(context, &mut full)?;
     }
@@ -137,6 +138,13 @@ fn image_levels(
             factors[axis] = old.map_or(halving, |old| old.factor);
             let len = old.filter(|old| old.from == dim.len).map_or(dim.len.div_ceil(factors[axis]), |old| old.to);
             dims[axis] = coarser(dim, factors[axis], len);
+            // A new label image lies on the levels that its image keeps.
+            if let (Some(new), Some(own)) = (&mut dims[axis].axis.spacing, &dim.axis.spacing)
+                && is_new_label
+                && old.is_some_and(|old| old.keeps_start)
+            {
+                new.start = own.start;
+            }
         }
         recipes.push(LevelRecipe::new(factors, method)?);
         let mut level = Variable { dims, pyramid: Some(ImageLevel::new(group.path.clone(), false)), ..above.clone() };
