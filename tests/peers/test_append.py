@@ -84,7 +84,7 @@ def with_t(dataset, change):
 
 
 REFUSED = {
-    "old values never change": with_t(days(5, 2), lambda t: t + 1),
+    "--append never changes those": with_t(days(5, 2), lambda t: t + 1),
     "does not come after": days(-1),
     "convert that first": with_t(days(6), lambda t: t - 9000),
     "out of range": with_t(days(6), lambda t: t + 9000),

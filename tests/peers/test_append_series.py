@@ -10,7 +10,6 @@ import tifffile
 import xarray as xr
 import zarr
 
-from stores import files
 from support import convert, run
 
 APPEND = ["--append", "time"]
@@ -101,7 +100,7 @@ def test_expressions_that_each_run_can_finish(series, flags):
     ("series", "flags", "cause"),
     [
         (monthly, "--each 'mean(a, every=\"3 months\")'", "whole periods"),
-        (monthly, "--each 'mean(a, every=\"year\")'", "whole periods"),
+        (monthly, "--each 'mean(a, every=\"year\")'", "give all of it"),
         (daily, "--each 'mean(a, every=\"2 days\")'", "whole periods"),
         (daily, "--each 'mean(a, every=\"9 hours\")'", "whole periods"),
         (daily, "--each 'sum(a > 0, every=\"month\")'", "whole periods"),
@@ -137,7 +136,7 @@ def test_a_mean_of_each_file_is_stacked():
         "--each 'diff(a, axis=lat)'",
         "--each 'mean(a, axis=lat, every=3)'",
         "--expr 'h=argmax(t, axis=lat)'",
-        "--expr 'h=t[lat=0]'",
+        "--expr 'h=t[lat=-4]'",
         "--expr 't - 273'",
         "--select lat=0",
         "--select lat=0:2",
@@ -212,19 +211,15 @@ def test_a_store_with_another_fill_names_the_default_fill():
 
 
 @pytest.mark.parametrize("flags", [[], ["--allow-gaps"]])
-def test_a_pyramid_takes_only_a_pyramid(tmp_path, flags):
+def test_an_addition_gets_the_levels_of_the_store(flags):
     values = np.arange(128, dtype="f4").reshape(2, 8, 8)
     tifffile.imwrite("a.ome.tif", values, metadata={"axes": "TYX"})
     convert("a.ome.tif", "o.zarr", "--pyramid", 2)
-    before = files(tmp_path / "o.zarr")
-    said = refusal("a.ome.tif", "o.zarr", "--append", "t", *flags)
-    assert "--pyramid" in said
-    assert "--allow-gaps" not in said
-    assert files(tmp_path / "o.zarr") == before
+    convert("a.ome.tif", "o.zarr", "--append", "t", *flags)
     convert("a.ome.tif", "new.zarr", "--pyramid", 2)
     convert("new.zarr", "o.zarr", "--append", "t", *flags)
     halved = values.reshape(2, 4, 2, 4, 2).mean((2, 4))
-    np.testing.assert_equal(zarr.open("o.zarr")["1"][...].squeeze(), np.concatenate([halved, halved]))
+    np.testing.assert_equal(zarr.open("o.zarr")["1"][...].squeeze(), np.concatenate([halved] * 3))
 
 
 def test_a_counter_that_repeats_points_to_the_times():

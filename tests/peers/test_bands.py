@@ -147,8 +147,8 @@ def test_a_position_that_is_another_bands_label_is_refused(tmp_path):
 def test_unlabelled_bands_are_never_guessed_and_the_suggested_command_works(tmp_path):
     given = write(tmp_path / "in.zarr", STACK)
     message = fail(given, "-", "--expr", "nir-red", status=COMMAND_AT_FAULT)
-    (command,) = [shlex.split(line) for line in message.splitlines() if line.strip().startswith("zarr-convert -i")]
-    assert json.loads(succeed(*command[1:])) == (STACK[0].astype(int) - STACK[1]).tolist()
+    (inputs,) = [shlex.split(line) for line in message.splitlines() if line.strip().startswith("-i")]
+    assert json.loads(succeed(*inputs, "-", "--expr", "nir-red")) == (STACK[0].astype(int) - STACK[1]).tolist()
 
 
 def test_inputs_may_be_named_with_a_subscript(tmp_path):

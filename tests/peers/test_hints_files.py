@@ -214,10 +214,6 @@ image.ome.zarr out.npy
   + --drop labels
   ~ out => out{var}
   ~ .zarr => .zarr/…
-plate.ome.zarr out.csv
-  ! write a file for each with {var} in OUT, or give one as IN, as in IN/…
-  ~ out => out{var}
-  ~ .zarr => .zarr/…
 apart out.csv
   ! choose with --var or --drop, or write a file for each with {var} in OUT
   + --var p

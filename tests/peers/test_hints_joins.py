@@ -349,7 +349,7 @@ d0.nc out && east.nc out --append time --var t
   + --like out
 d0.nc out && -i old=out/t out --expr t=old+1 --update time
   ! write the new values to a store of their own, and update from that
-  > -i old=out/t out1 --expr t=old+1 && out1 out --update time
+  > -i old=out/t out1 --expr t=old+1 --attr t@units=K && out1 out --update time
 n0.npy out --dims t,x && n1.npy out --dims t,x --update t
   ! --append adds everything
   ~ --update => --append
@@ -375,7 +375,7 @@ tile.tif out --expr v=a --append time
   ! take them from its name, with {k} in a pattern
   ~ n0.npy => 'n{k}.npy'
 'n*.npy' out --concat k && 'n{k}.npy' out --append k
-  ! make it again with --append, or, to add everything, write * in place of {k}
+  ! make it again with --append, or, to add everything, add --drop k, or in a pattern write * in place of {k}
   > $ rm -r out && AGAIN && AGAIN && --info out -> 2x4x4
   ~ {k} => * && --info out -> 4x4x4
 t0.ome.tif out --append t && t2.ome.tif out --append t
@@ -406,7 +406,7 @@ pair.nc out --append time --expr 'd=t - mean(t, axis="time")'
 d0.nc out --append time --each 'mean(a, axis="time", every=2)'
   ! give each run whole blocks
   ~ d0.nc => pair.nc
-pair.nc out --append time --each 'mean(a, every="month")' && next.nc out --append time --each 'mean(a, every="month")'
+pair.nc out --update time --each 'mean(a, every="month")' && next.nc out --append time --each 'mean(a, every="month")'
   ! give all of it, with --update in place of --append
   > pair.nc next.nc out --concat time --update time --each 'mean(a, every="month")'
 """)

@@ -35,6 +35,10 @@ def weather(tmp_path_factory):
     return save(tmp_path_factory.mktemp("weather") / "in", variables)
 
 
+def temperature(kind):
+    return {"units_metadata": f"temperature: {kind}"}
+
+
 @pytest.mark.parametrize(
     "expression, expected",
     [
@@ -48,9 +52,12 @@ def weather(tmp_path_factory):
             "nanmean(t)",
             {"units": "K", "long_name": "air", "cell_methods": "height: point time: mean", "source": "model"},
         ),
-        ("sum(t)", {"units": "K", "cell_methods": "height: point time: sum", "source": "model"}),
+        (
+            "sum(t)",
+            {"units": "K", "cell_methods": "height: point time: sum", "source": "model"} | temperature("unknown"),
+        ),
         ("max(t - 273.15)", {"cell_methods": "time: maximum", "source": "model"}),
-        ("t - u", {"units": "K"}),
+        ("t - u", {"units": "K"} | temperature("difference")),
         ("where(t > 0, 1, 0)", {"source": "model"}),
         ("raw(packed)", {}),
     ],

@@ -261,4 +261,6 @@ def test_labels_are_measured_in_each_frame(function):
     groups = frame.groupby(["t", "cell"]).v
     want = (groups.std(ddof=0) if function == "std" else groups.agg(function)).unstack()
     np.testing.assert_allclose(read("out.zarr/m"), want.fillna(0) if function == "sum" else want, rtol=1e-6)
-    assert "all of their dimensions" in fail("in.zarr", "back.zarr", "--expr", f"v - {measure}", status=COMMAND_AT_FAULT)
+    assert "all of their dimensions" in fail(
+        "in.zarr", "back.zarr", "--expr", f"v - {measure}", status=COMMAND_AT_FAULT
+    )

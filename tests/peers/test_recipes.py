@@ -42,9 +42,9 @@ def shell(script, folder):
     binary = shlex.join([os.path.abspath(shutil.which(BINARY)), *EVERY_RUN])
     command = ["bash", "-ec", f'zarr-convert() {{ {binary} "$@"; }}\n{script}']
     done = subprocess.run(command, cwd=folder, check=False, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0 and "warning" not in done.stderr.replace(f"warning: {CPU_IS_FASTER}", ""), (
-        script + done.stderr
-    )
+    expected = (CPU_IS_FASTER, "these pictures are left out")
+    warnings = [line for line in done.stderr.splitlines() if "warning" in line and not any(e in line for e in expected)]
+    assert done.returncode == 0 and not warnings, script + done.stderr
     return done.stdout
 
 

@@ -249,8 +249,8 @@ def test_a_mistake_is_underlined_and_explained(scene, text, place, advice):
 
 def test_a_band_name_that_is_unknown_gets_a_command_to_paste(scene, tmp_path):
     message = fail(scene, tmp_path / "the result", "--expr", "(nir - red) / (nir + red)", status=COMMAND_AT_FAULT)
-    [command] = [shlex.split(line) for line in message.splitlines() if line.strip().startswith("zarr-convert ")]
-    succeed(*command[1:])
+    [inputs] = [shlex.split(line) for line in message.splitlines() if line.strip().startswith("-i ")]
+    succeed(*inputs, tmp_path / "the result", "--expr", "(nir - red) / (nir + red)")
     nir, red = read(scene)[:2]
     assert_same(read(tmp_path / "the result"), (nir - red) / (nir + red))
 

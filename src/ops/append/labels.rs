@@ -185,7 +185,8 @@ impl Labelling<'_> {
             }
             (None, Some(_)) => {
                 let why = format!("{store} has no labels along {name:?}, so a repeat could not be skipped");
-                let advice = format!("to add everything, write * in place of {{{name}}}");
+                let advice =
+                    format!("to add everything, add --drop {name}, or in a pattern write * in place of {{{name}}}");
                 return Err(Error::usage(format!("{why}; make it again with --append, or, {advice}")));
             }
         };

@@ -13,6 +13,8 @@ const TRUNCATE: f64 = 4.0;
 /// Neighbouring slices share most of their terms, so this many are made together, in blocks that stay in the cache.
 const BATCH: usize = 4;
 const BLOCK: usize = 256;
+/// The same for slices that are no longer than a block.
+const SHORT_BATCH: usize = 8;
 
 /// The number of neighbours on either side that have a weight.
 pub fn radius(sigma: f64) -> u64 {
@@ -111,10 +113,16 @@ impl<'a, F: Real> Stage<'a, F> {
     /// Fills `out` with the slices of `len` elements from the position `first` on.
     fn smooth_slices(&mut self, isa: Isa, first: i64, (values, len): (&[F::Bytes], usize), out: &mut [F::Bytes]) {
         let (axis, taps) = (self.axis, self.weights.len());
+        let (radius, count) = (taps as i64 - 1, out.len() / len);
+        // Away from the ends, short slices and their neighbours lie side by side, and make one long run.
+        let is_run = len <= BLOCK && first >= radius && first + count as i64 + radius <= axis.len as i64;
         self.starts.clear();
-        for position in (first..).take(out.len() / len) {
+        for position in (first..).take(if is_run { 1 } else { count }) {
             let starts = |distance| [position - distance, position + distance].map(|own| axis.place(own) * len);
             self.starts.extend((0..taps as i64).map(starts));
+        }
+        if is_run {
+            return weighted_sum(isa, (values, &self.starts, &self.weights), out);
         }
         for block in (0..len).step_by(BLOCK) {
             for (starts, out) in self.starts.chunks(taps).zip(out.chunks_mut(len)) {
@@ -146,7 +154,7 @@ fn smooth_along<F: Real>(isa: Isa, stages: &mut [Stage<F>], values: &[F::Bytes],
     }
     let axis = stage.axis;
     let (len, is_last) = (values.len() / (axis.window.end - axis.window.start) as usize, faster.iter().all(is_idle));
-    let (out_len, batch) = (out.len() / axis.count(), if len > BLOCK { BATCH } else { 1 });
+    let (out_len, batch) = (out.len() / axis.count(), if len > BLOCK { BATCH } else { SHORT_BATCH });
     for (first, out) in (axis.results.start as i64..).step_by(batch).zip(out.chunks_mut(batch * out_len)) {
         if is_last {
             stage.smooth_slices(isa, first, (values, len), out);
