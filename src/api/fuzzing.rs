@@ -56,7 +56,8 @@ pub fn metadata(data: &[u8]) {
     let Ok(document) = json::parse(data) else { return };
     assert!(json::parse(&json::to_bytes(&document)).is_ok());
     let attributes = document["attributes"].as_object().cloned().unwrap_or_default();
-    let mut group = Group { path: String::new(), format: Format::V3, attributes, is_consolidated: false };
+    let mut group =
+        Group { path: String::new(), format: Format::V3, attributes: attributes.into(), is_consolidated: false };
     let levels = ome::levels(std::slice::from_ref(&group));
     let picks = [crate::expr::Pick::At(0), crate::expr::Pick::all(3), crate::expr::Pick::all(3)];
     ome::select(&mut group, |path| Some((levels.get(path)?.channel_axis, &picks[..]))).ok();

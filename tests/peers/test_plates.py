@@ -1,6 +1,7 @@
 """From a folder of TIFFs to a plate, its labels and a table."""
 
 import itertools
+import json
 import os
 from pathlib import Path
 
@@ -264,3 +265,15 @@ def test_labels_are_measured_in_each_frame(function):
     assert "all of their dimensions" in fail(
         "in.zarr", "back.zarr", "--expr", f"v - {measure}", status=COMMAND_AT_FAULT
     )
+
+
+def test_new_labels_lie_on_the_levels_of_an_image_without_translations():
+    tifffile.imwrite("in.tif", np.ones((8, 8), "u1"))
+    convert("in.tif", "in.zarr", "--pyramid", "2")
+    document = json.loads(Path("in.zarr/zarr.json").read_text())
+    for level in document["attributes"]["ome"]["multiscales"][0]["datasets"]:
+        del level["coordinateTransformations"][1:]
+    Path("in.zarr/zarr.json").write_text(json.dumps(document))
+    convert("in.zarr", "out.zarr", "--each", "a > 0", "--as-label", "all")
+    scale, *moves = ome("out.zarr/labels/all")["multiscales"][0]["datasets"][1]["coordinateTransformations"]
+    assert scale["scale"] == [2, 2] and all(move["translation"] == [0, 0] for move in moves)

@@ -250,7 +250,7 @@ impl Reference {
         let is_off_plane =
             matches!(labels, Some(LabelSource::Image(_))) && !matches!(dim.axis.kind, AxisKind::Y | AxisKind::X);
         let mut remedy = if is_off_plane {
-            "\nonly rows and columns can be regridded; to join plain arrays without positions, add /0 to each input"
+            "\nonly rows and columns can be regridded; to join them wherever they lie, first write each as a plain array, with --expr NAME=a"
                 .to_owned()
         } else if dim.axis.labels.is_empty() && own.axis.labels.is_empty() {
             self.grid_remedy().to_owned()

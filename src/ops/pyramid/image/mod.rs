@@ -100,7 +100,6 @@ fn image_levels(
     (levels, old_levels): (Option<Levels>, usize),
     method: Option<Downsample>,
 ) -> Result<(Vec<Variable>, Vec<LevelRecipe>)> {
-    let is_new_label = image.is_label && (context.labelled.is_some() || full.provenance == Provenance::Computed);
     if image.is_label && full.provenance != Provenance::Stored {
         label::to_integers(context, &mut full)?;
     }
@@ -123,6 +122,7 @@ fn image_levels(
     }
     Arc::make_mut(&mut full.encoding).keys = KeyEncoding::nested(full.encoding.format);
     let is_label = image.is_label || !full.is_data() || ome::is_under_labels(&group.path);
+    let is_new_label = is_label && (context.labelled.is_some() || full.provenance == Provenance::Computed);
     let (method, keeps_steps) = (
         method_for(&full, method, is_label),
         levels.is_none() && space.iter().all(|&axis| full.dims[axis].pyramid.steps.len() == old_levels),
