@@ -2,7 +2,7 @@
 
 use super::decode::read_meaning;
 use super::encode::encode_variable;
-use super::{bands, cf, roles};
+use super::{bands, cf, labels, roles};
 use crate::dataset::Variable;
 use crate::expr::Lineage;
 use crate::units::UnitFormula;
@@ -82,6 +82,8 @@ pub(crate) fn describe_result<'a>(
     if !methods.is_empty() {
         attributes.insert(CELL_METHODS.to_owned(), methods.into());
     }
+    // The result's dimensions have their own labels, which subscripts and groups have changed.
+    labels::drop_attribute(&mut attributes);
     result.attributes = attributes;
     bands::keep_colours(result, located);
     read_meaning(result);

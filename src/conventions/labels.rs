@@ -37,6 +37,11 @@ fn has_form(value: &Value) -> bool {
     value.as_object().is_some_and(|entries| entries.values().all(is_list))
 }
 
+/// Removes the attribute, as where it comes from a variable with other positions.
+pub(super) fn drop_attribute(attributes: &mut Attributes) {
+    attributes.retain(|key, value| key != KEY || !has_form(value));
+}
+
 impl Convention for Recorded {
     fn read(&self, variable: &mut Variable) {
         let Some(entries) = variable.attributes.get(KEY).filter(|value| has_form(value)) else { return };

@@ -21,6 +21,7 @@ use std::sync::Arc;
 pub(crate) use align::{Meeting, Mismatch, Placement, align};
 pub(crate) use compute::image_or_arrays::ImageOrArrays;
 pub(crate) use compute::{Compute, Each, PrintVariables};
+pub(crate) use concat::input::recorded_labels;
 pub(crate) use coordinates::compare::{Coordinate, agree};
 pub(crate) use coordinates::labels::CoordinateLabels;
 pub(crate) use coordinates::names::is_band;

@@ -1,5 +1,6 @@
 """From a folder of TIFFs to a plate, its labels and a table."""
 
+import html
 import itertools
 import json
 import os
@@ -277,3 +278,39 @@ def test_new_labels_lie_on_the_levels_of_an_image_without_translations():
     convert("in.zarr", "out.zarr", "--each", "a > 0", "--as-label", "all")
     scale, *moves = ome("out.zarr/labels/all")["multiscales"][0]["datasets"][1]["coordinateTransformations"]
     assert scale["scale"] == [2, 2] and all(move["translation"] == [0, 0] for move in moves)
+
+
+@pytest.mark.parametrize(
+    ("expression", "times"),
+    [
+        ("a[1:]", ["2", "3", "4"]),
+        ("a[::2]", ["1", "3"]),
+        ("diff(a, axis='t')", ["2", "3", "4"]),
+        ("mean(a, axis='t', every=2)", None),
+        ("mean(a, axis='t', keepdims=True)", None),
+    ],
+)
+def test_a_result_has_the_labels_of_its_own_times(expression, times):
+    lapse([1, 2, 3, 4])
+    convert("t*/{well}_p{z}_sk{t}.tif", "plate.zarr")
+    convert("plate.zarr", "out.zarr", "--each", expression)
+    labels = node("out.zarr/A/1/0/0").attrs["dimension_labels"]
+    assert labels.get("t") == times and labels["z"] == ["1", "2"]
+
+
+@pytest.mark.parametrize("image", ["", "/A/1/0"])
+def test_a_stored_image_is_appended_by_its_labels(image):
+    lapse([1, 2, 3, 4])
+    convert("t*/{well}_p{z}_sk{t}.tif", "plate.zarr", "--pyramid", "2")
+    convert(f"plate.zarr{image}", "out.zarr", "--select", "t=:2")
+    for _ in range(2):
+        convert(f"plate.zarr{image}", "out.zarr", "--select", "t=1:", "--append", "t")
+    level = node("out.zarr/0" if image else "out.zarr/B/2/0/0")
+    assert list(level[:, 0, 0, 0]) == [101, 201, 301, 401] and level.attrs["dimension_labels"]["t"] == list("1234")
+
+
+def test_an_ome_tiff_lists_the_labels():
+    lapse([2, 5])
+    convert("t*/A1_p{z}_sk{t}.tif", "out.ome.tif")
+    with tifffile.TiffFile("out.ome.tif") as file:
+        assert '<M K="t">["2","5"]</M>' in html.unescape(file.ome_metadata)

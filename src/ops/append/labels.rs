@@ -90,6 +90,21 @@ pub(super) fn to_record(context: &Context, array: &Dataset, name: &str) -> Resul
     Ok(Some((0..labels.len()).map(|i| labels.at(i).written(calendar)).collect()))
 }
 
+/// Moves the labels of a result from its coordinate to its variables, if that is where the store has them.
+pub(super) fn record_like(context: &Context, store: &Dataset, result: &mut Dataset, axes: &Axes) -> Result<()> {
+    let is_recorded = axes.dimensions_in(store).next().and_then(recorded_labels).is_some();
+    let is_wanted = is_recorded && !store.is_array() && axes.label_path(store).is_none();
+    let Some(path) = axes.label_path(result).filter(|_| is_wanted) else { return Ok(()) };
+    let Some(labels) = to_record(context, result, axes.name())? else { return Ok(()) };
+    result.variables.shift_remove(&path);
+    for variable in result.variables.values_mut().filter(|variable| !variable.is_overview()) {
+        if let Some(axis) = axes.axis_in(variable) {
+            Arc::make_mut(variable).dims[axis].axis.labels = labels.clone();
+        }
+    }
+    Ok(())
+}
+
 impl Labelling<'_> {
     pub fn partition(&self, context: &mut Context) -> Result<Partition> {
         let (Some(old), Some(new)) =
@@ -107,10 +122,8 @@ impl Labelling<'_> {
                     return Err(Error::data(format!("{result} has no coordinate {path:?}, unlike {store}")));
                 }
             },
-            None => match self.by_position(context, old, new)? {
-                None if recorded_labels(old).and(recorded_labels(new)).is_some() => self.by_record(context, old)?,
-                placed => placed,
-            },
+            None if recorded_labels(old).and(recorded_labels(new)).is_some() => self.by_record(context, old)?,
+            None => self.by_position(context, old, new)?,
         };
         if self.updates && labelled.is_none() {
             return Err(self.unlabelled_error());

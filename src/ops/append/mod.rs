@@ -415,6 +415,7 @@ pub(crate) fn addition(
         }
         references.insert(path.clone(), Reference::of_store(context, store, path, is_fixed)?);
     }
+    labels::record_like(context, store, &mut result, axes)?;
     match_dimension(context, store, &mut result, axes)?;
     let (mut result, _) = reorient(context, result, &references, axes.dimension.as_deref())?;
     match_masks(context, store, &mut result)?;

@@ -254,6 +254,8 @@ impl Reference {
                 .to_owned()
         } else if dim.axis.labels.is_empty() && own.axis.labels.is_empty() {
             self.grid_remedy().to_owned()
+        } else if dim.axis.kind != AxisKind::Channel && other.pyramid.is_some() {
+            String::new()
         } else {
             let way =
                 if self.is_stored { "--channels names them anew" } else { "first write one again with --channels" };

@@ -7,9 +7,10 @@ use super::xml::escaped;
 use crate::conventions::ome_units::Unit;
 use crate::conventions::{mappings, ome, omero, raster};
 use crate::dataset::{Dataset, Dimension, Spacing, Variable};
-use crate::ops::Context;
 use crate::ops::export::{self, Image};
+use crate::ops::{Context, recorded_labels};
 use crate::region;
+use crate::store::join;
 
 const NAMESPACE: &str = "http://www.openmicroscopy.org/Schemas/OME/2016-06";
 const CREATOR: &str = "zarr-convert";
@@ -65,6 +66,12 @@ fn annotations(context: &Context, dataset: &Dataset) -> Result<Vec<(&'static str
         coordinates += &entry(path, &texts.to_string());
         let units = variable.units.text().filter(|_| variable.time_units().is_none());
         coordinates.extend(units.map(|units| entry(&format!("{path} units"), units)));
+    }
+    for (image, variable) in dataset.members().filter_map(|(_, own)| Some((own.full_image_path()?, own))) {
+        for (dim, labels) in variable.dims.iter().filter_map(|dim| Some((dim, recorded_labels(dim)?))) {
+            let key = join(image, dim.name.as_deref().unwrap_or_default());
+            coordinates += &entry(&key, &serde_json::Value::from(labels).to_string());
+        }
     }
     if let (Some(root), Some(first)) = (dataset.groups.get(""), dataset.variables.values().next()) {
         attributes.extend(raster::file_items(&root.attributes, first).iter().map(|(key, value)| entry(key, value)));
