@@ -95,7 +95,7 @@ bands.npy out --pixel-size 2um
   ! as in z=2um,y=0.5um,x=0.5um
   ~ 2um => z=2um,y=0.5um,x=0.5um && --info out -> z 2 micrometer
 bands.npy out --pixel-size z=2kg
-  ! write nm, um, mm, ms, s and so on
+  ! write angstrom, nm, um, mm, ms, s and so on
   ~ kg => nm
   ~ z=2kg => t=2ms --dims t,y,x
 -i n.npy - --expr a
