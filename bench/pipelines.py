@@ -39,13 +39,17 @@ Peer = Callable[[Path, Path], None]
 
 @dataclass(frozen=True)
 class Pipeline:
-    """`make` fills a folder with inputs; `check` judges an output; `arguments` follow IN and OUT."""
+    """`make` fills a folder with inputs; `check` judges an output; `arguments` follow IN and OUT.
+
+    "{}" in an argument is the folder of inputs. An output that is one file is `file`, inside the output folder.
+    """
 
     make: Callable[[Path, np.random.Generator], object]
     inputs: str
     arguments: list[str]
     peers: dict[str, Peer]
     check: Callable[[Path, Path], None]
+    file: str = ""
 
 
 def field(shape: tuple[int, ...], dtype: str, rng: np.random.Generator) -> NDArray[Any]:
@@ -335,9 +339,13 @@ PIPELINES = {
 }
 
 
-if __name__ == "__main__":
+def time_peer(jobs: dict[str, Pipeline]) -> None:
     name, peer, *paths = sys.argv[1:]
     warnings.simplefilter("ignore")
     start = time.perf_counter()
-    PIPELINES[name].peers[peer](*map(Path, paths))
+    jobs[name].peers[peer](*map(Path, paths))
     print(time.perf_counter() - start)
+
+
+if __name__ == "__main__":
+    time_peer(PIPELINES)

@@ -28,16 +28,17 @@ def table(results: dict[str, Figures]) -> None:
         ours, others = rows[OURS], peers(rows)
         fastest = min(others, key=lambda tool: others[tool]["seconds"])
         peak, size = min(row["peak_mib"] for row in others.values()), others[fastest]["stored_mib"]
+        over_floor = f"{ours['seconds'] / rows[FLOOR]['seconds']:.2f}" if FLOOR in rows else ""
         print(
             f"| {name} | {ours['seconds']:.3f} s | {fastest}, {others[fastest]['seconds']:.3f} s | **{speedup(rows):.2f}** "
-            f"| {ours['seconds'] / rows[FLOOR]['seconds']:.2f} | {rows[ONE_THREAD]['seconds'] / ours['seconds']:.2f} "
+            f"| {over_floor} | {rows[ONE_THREAD]['seconds'] / ours['seconds']:.2f} "
             f"| {ours['peak_mib']:.0f} / {peak:.0f} | {ours['stored_mib'] / size:.3f} |"
         )
 
 
 def chart(results: dict[str, Figures], path: str) -> None:
     plt.rcParams.update({"svg.fonttype": "none", "axes.spines.top": False, "axes.spines.right": False})
-    figure, axes = plt.subplots(figsize=(7, 5), layout="constrained")
+    figure, axes = plt.subplots(figsize=(7, 7), layout="constrained")
     names = sorted(results, key=lambda name: speedup(results[name]))
     axes.bar_label(axes.barh(names, [speedup(results[name]) for name in names], color="#2b6cb0"), fmt=" %.1f")
     axes.axvline(1, color="black", linewidth=1)
@@ -48,6 +49,8 @@ def chart(results: dict[str, Figures], path: str) -> None:
 if __name__ == "__main__":
     figures = json.loads(Path(sys.argv[1]).read_text())
     table(figures)
-    sixteen = [speedup(rows) for name, rows in figures.items() if name != PLAIN_CONVERSION]
-    print(f"\nThe geometric mean over the first {len(sixteen)} is {statistics.geometric_mean(sixteen):.2f}.")
+    ratios = [speedup(rows) for name, rows in figures.items() if name != PLAIN_CONVERSION]
+    print(
+        f"\nThe geometric mean of the {len(ratios)} beside {PLAIN_CONVERSION} is {statistics.geometric_mean(ratios):.2f}."
+    )
     chart(figures, sys.argv[2])
