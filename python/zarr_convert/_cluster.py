@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import time
 from collections.abc import Sequence
@@ -24,18 +25,20 @@ def run_in_parts(args: list[str], client: Client, parts: int | None) -> Report:
         raise ValueError("parts must be at least 1")
     start, folder = time.monotonic(), os.getcwd()
     args = [*([] if has_flag(args, "--threads") else ["--threads", "1"]), *args]
-    if has_flag(args, "-", "--dry-run", "--info", "--stats", "--compare", "--append"):
+    if has_flag(args, "-", "--dry-run", "--info", "--stats", "--compare", "--append", "--update"):
         return _gather(client, [_with_memory(args, client)], folder)[0]
     # An adaptive cluster has no workers until it has tasks.
     if not client.nthreads():
-        _gather(client, [["--dry-run", *args]], folder)
+        client.submit(int, pure=False).result()
     args, reports = _with_memory(args, client), []
-    [plan] = _gather(client, [["--dry-run", *args]], folder)
     count = parts or PARTS_PER_THREAD * (sum(client.nthreads().values()) or 8)
     # No task depends on another, or Dask would repeat finished ones if their worker died later.
-    for phase in range(plan["phases"]):
+    for phase in itertools.count():
         shares = [["--part", f"{index}/{count}", "--phase", str(phase), *args] for index in range(count)]
         reports += _gather(client, shares, folder)
+        # Parts know the number of phases only once their scans are done, which `--dry-run` would run alone.
+        if reports[-1].get("phases") == phase + 1:
+            break
     [final] = _gather(client, [["--finalize", *args]], folder)
     return _merged(final, reports, time.monotonic() - start)
 

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use smallvec::SmallVec;
-use zarr_convert_kernels::dtype::Scalar;
+use zarr_convert_kernels::dtype::{DType, Scalar};
 use zarr_convert_kernels::error::Result;
 use zarr_convert_kernels::kernel::{Buffer, Fault, Isa, Kernel, Tally, fault_of};
 
@@ -34,6 +34,8 @@ pub(crate) struct Program {
     pub(super) folded_block: usize,
     /// A reduction skips these steps, and folds the inputs where they are.
     pub(super) final_copies: Vec<(usize, usize)>,
+    /// Whether the tape only copies its one input, of a type whose bytes all have a meaning.
+    pub(super) is_copy: bool,
     id: u64,
     kernels: Vec<Kernel>,
     /// The outputs that depend on each step, whose tallies it counts in.
@@ -65,6 +67,7 @@ impl Program {
         let (owners, input_owners) = owners(&tape);
         Ok(Self {
             kernels: kernels.collect::<Result<_>>()?,
+            is_copy: tape.is_copy() && tape.outputs[0] == tape.outputs[0].ordinary() && tape.outputs[0] != DType::Bool,
             owners,
             input_owners,
             tape,

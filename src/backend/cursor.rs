@@ -1,7 +1,7 @@
 //! Steps through strided elements in C order, a block at a time.
 
 use smallvec::SmallVec;
-use zarr_convert_kernels::kernel::copy_strided;
+use zarr_convert_kernels::kernel::{copy_strided, take_every};
 
 use crate::region::Strides;
 
@@ -33,7 +33,12 @@ pub(super) struct Cursor {
     wheels: SmallVec<[Wheel; 4]>,
     offset: usize,
     item: usize,
+    /// If every element is the same one: how many copies of it `read` has left in its spare block.
+    repeats: Option<usize>,
 }
+
+/// A packed row of this many elements is worth a block that ends with it, which saves copying it.
+const LONG_ROW: usize = 512;
 
 /// A run of elements: whole rows, or a part of one row.
 pub(super) struct ElementRun {
@@ -54,13 +59,25 @@ impl Cursor {
         while wheels.len() < 2 {
             wheels.push(Wheel { len: 1, stride: item as isize, at: 0 });
         }
-        Self { wheels, offset, item }
+        let repeats = strides.iter().all(|&stride| stride == 0).then_some(0);
+        Self { wheels, offset, item, repeats }
     }
 
     /// Whether the next `len` elements lie side by side.
     pub fn is_packed(&self, len: usize) -> bool {
         let row = self.wheels[0];
         row.stride == self.item as isize && len <= row.len - row.at
+    }
+
+    /// The bytes of the next `len` elements, or none unless they lie side by side.
+    pub fn upcoming<'a>(&self, bytes: &'a [u8], len: usize) -> &'a [u8] {
+        if self.is_packed(len) { &bytes[self.offset..][..len * self.item] } else { &[] }
+    }
+
+    /// The most elements that the next block should have.
+    pub fn best_len(&self) -> usize {
+        let row = self.wheels[0];
+        if row.stride == self.item as isize && row.len >= LONG_ROW { row.len - row.at } else { usize::MAX }
     }
 
     /// The next run, of at most `most` elements.
@@ -89,24 +106,39 @@ impl Cursor {
         }
     }
 
-    /// The next `len` elements: in place if they lie side by side, or else copied into `spare`.
-    pub fn read<'a>(&mut self, bytes: &'a [u8], len: usize, spare: &'a mut [u8]) -> &'a [u8] {
+    /// The next `len` elements: in place if they lie side by side, or else copied into `spare`, which must be the same
+    /// at each call. `upcoming` is brought into the cache meanwhile.
+    pub fn read<'a>(&mut self, bytes: &'a [u8], len: usize, spare: &'a mut [u8], upcoming: &[u8]) -> &'a [u8] {
         let item = self.item;
         if self.is_packed(len) {
             return &bytes[self.next(len).offset..][..len * item];
         }
-        self.each_run(len, |run, done, packed| {
-            copy_strided(item, &run.shape, bytes, run.offset, &run.strides, spare, done, packed);
-        });
+        let row = self.wheels[0];
+        if len <= row.len - row.at
+            && let Ok(stride) = usize::try_from(row.stride)
+            && take_every(item, stride, &bytes[self.offset..], &mut spare[..len * item], upcoming)
+        {
+            self.next(len);
+        } else if self.repeats.is_none_or(|repeats| repeats < len) {
+            self.copy_into(bytes, len, spare);
+            self.repeats = self.repeats.map(|_| len);
+        }
         &spare[..len * item]
+    }
+
+    fn copy_into(&mut self, bytes: &[u8], len: usize, block: &mut [u8]) {
+        let item = self.item;
+        self.each_run(len, |run, done, packed| {
+            copy_strided(item, &run.shape, bytes, run.offset, &run.strides, block, done, packed);
+        });
     }
 
     /// Copies the next `len` elements into `block`, which is just as long.
     pub fn read_into(&mut self, bytes: &[u8], len: usize, block: &mut [u8]) {
         if self.is_packed(len) {
-            block.copy_from_slice(self.read(bytes, len, &mut []));
+            block.copy_from_slice(self.read(bytes, len, &mut [], &[]));
         } else {
-            self.read(bytes, len, block);
+            self.copy_into(bytes, len, block);
         }
     }
 

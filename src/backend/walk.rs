@@ -64,6 +64,13 @@ impl Machine {
         outputs: &mut [Strided<&mut [u8]>],
         tallies: &mut [Tally],
     ) -> WalkResult {
+        if let ([from], [to], None) = (inputs, &mut *outputs, &program.offload)
+            && program.is_copy
+        {
+            let item = program.tape.outputs[0].size();
+            copy_strided(item, shape, from.bytes, from.offset, &from.strides, to.bytes, to.offset, &to.strides);
+            return Ok(Ok(()));
+        }
         let Some(deep) = inputs.iter().find_map(|input| crossing_axis(shape, &input.strides)) else {
             return self.walk(program, shape, inputs, outputs, None, tallies);
         };
@@ -152,11 +159,17 @@ impl Machine {
         let skipped = if folder.is_some() { &program.final_copies[..] } else { &[] };
         let steps = tape.steps.len() - skipped.len();
         while done < total {
-            let len =
-                folder.as_ref().map_or(longest, |folder| folder.block_len(program.folded_block)).min(total - done);
+            // A reduction's blocks set the order of its sums.
+            let len = match &folder {
+                Some(folder) => folder.block_len(program.folded_block),
+                None => readers.iter().chain(&writers).map(Cursor::best_len).fold(longest, usize::min),
+            };
+            let len = len.min(total - done);
+            let upcoming =
+                writers.first().zip(outputs.first()).map_or(&[][..], |(writer, out)| writer.upcoming(out.bytes, len));
             let sources = readers.iter_mut().zip(inputs).zip(&mut input_blocks);
             let sources: Few<&[u8]> =
-                sources.map(|((reader, input), spare)| reader.read(input.bytes, len, spare)).collect();
+                sources.map(|((reader, input), spare)| reader.read(input.bytes, len, spare, upcoming)).collect();
             let (mut targets, mut scattered) = (Few::<&mut [u8]>::new(), Few::new());
             let mut places = writers.iter_mut().zip(outputs.iter_mut());
             for (n, (spare, dtype)) in output_blocks.iter_mut().zip(&tape.outputs).enumerate() {

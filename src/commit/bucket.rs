@@ -3,7 +3,9 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::thread::{self, JoinHandle};
 
+use parking_lot::Mutex;
 use rayon::prelude::*;
 use zarr_convert_kernels::error::{Error, Result};
 
@@ -29,6 +31,10 @@ const MARK: &[u8] = b"1";
 
 pub(super) struct Bucket {
     destination: Destination,
+    /// The outcome of looking ahead for the parent groups, until it is asked for.
+    parents_found: Option<Result<()>>,
+    /// The request that marks a new output as unfinished. It runs beside the first reads, and ends before the lease.
+    marking: Mutex<Option<JoinHandle<Result<()>>>>,
     lease: Option<Lease>,
     /// True if nothing at all was at the output when it was last checked.
     was_empty: AtomicBool,
@@ -43,6 +49,8 @@ impl Bucket {
         let work_dir = join(&out.key, WORK_DIR_SUFFIX);
         Self {
             destination: Destination::new(out, work_dir),
+            parents_found: None,
+            marking: Mutex::default(),
             lease: None,
             was_empty: false.into(),
             is_new: false,
@@ -62,10 +70,13 @@ impl Bucket {
         if is_part && read_live(&withdrawn)?.is_some() && Document::read(out)?.is_none() {
             return Ok(());
         }
-        work_dir.join(UNFINISHED).put(MARK, false)?;
+        let marker = work_dir.join(UNFINISHED);
         if self.is_new {
+            // Until the marker is there, the lease marks the output.
+            *self.marking.lock() = Some(thread::Builder::new().spawn(move || marker.put(MARK, false))?);
             return Ok(());
         }
+        marker.put(MARK, false)?;
         let mut documents = keys_in(out, |key| METADATA_NAMES.contains(&split(key).1))?;
         if !documents.is_empty() {
             self.destination.refresh_groups(false)?;
@@ -77,6 +88,10 @@ impl Bucket {
             .chunk_by(|one, other| removal_order(one) == removal_order(other))
             .try_for_each(|keys| out.remove_each(keys))?;
         if is_part { withdrawn.put(MARK, false) } else { Ok(()) }
+    }
+
+    fn await_marker(&self) -> Result<()> {
+        self.marking.lock().take().and_then(|request| request.join().ok()).unwrap_or(Ok(()))
     }
 
     /// The keys in the work folder, except the leases and `spared`.
@@ -91,6 +106,12 @@ impl Bucket {
             keys.par_iter().try_for_each(|key| retire(&work_dir.join(key)).map(drop))?;
             Err(refusal)
         })
+    }
+}
+
+impl Drop for Bucket {
+    fn drop(&mut self) {
+        self.await_marker().ok();
     }
 }
 
@@ -114,8 +135,12 @@ impl Transaction for Bucket {
         &self.destination
     }
 
+    fn look_ahead(&mut self) {
+        self.parents_found = Some(self.destination.find_parent_groups(|_| false));
+    }
+
     fn find_parent_groups(&mut self) -> Result<()> {
-        self.destination.find_parent_groups(|_| false)
+        self.parents_found.take().unwrap_or_else(|| self.destination.find_parent_groups(|_| false))
     }
 
     fn check_input_survives(&self, input: &Location) -> Result<()> {
@@ -213,6 +238,7 @@ impl Transaction for Bucket {
     }
 
     fn publish(&mut self, commit: &Commit) -> Result<()> {
+        self.await_marker()?;
         let check = || rayon::join(|| self.check_held(), || retire(&self.destination.work_dir.join(WITHDRAWN)));
         let ((held, removed), keys) = rayon::join(check, || self.work_keys(&[WITHDRAWN]));
         held.and(removed)?;

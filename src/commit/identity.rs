@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 use zarr_convert_kernels::error::Result;
@@ -37,10 +37,6 @@ fn file_stamp(file: &InputFile) -> String {
 }
 
 impl Identity {
-    pub fn now() -> i64 {
-        SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as i64)
-    }
-
     pub fn new(command: &str, has_history: bool, plan: &PhysicalPlan, started: i64) -> Self {
         let (mut hash, mut inputs, mut files, mut folders) =
             (Xxh3::new(), BTreeMap::new(), BTreeMap::new(), BTreeMap::new());

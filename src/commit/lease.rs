@@ -7,7 +7,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc::{self, RecvTimeoutError, TryRecvError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -60,6 +60,7 @@ impl Lease {
             for beat in (1u64..).take_while(|_| ended.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout)) {
                 // A store that fails here fails the run's own requests too, and they report it.
                 match read_live(&own) {
+                    Ok(Some(_)) if ended.try_recv() == Err(TryRecvError::Disconnected) => return,
                     Ok(Some(_)) => drop(own.put(beat.to_string().as_bytes(), true)),
                     Ok(None) => {
                         is_lost.store(true, Relaxed);

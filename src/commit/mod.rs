@@ -16,6 +16,7 @@ mod lease;
 mod parents;
 mod phases;
 mod resize;
+mod scan_shares;
 mod scans;
 mod staging;
 mod write;
@@ -27,8 +28,9 @@ pub(crate) use destination::Destination;
 pub(crate) use files::{Batch, FileSet};
 pub(crate) use identity::Identity;
 pub(crate) use parents::ParentLocks;
-pub(crate) use phases::PhaseRecords;
+pub(crate) use phases::{LeadingPhases, PhaseRecords};
 pub(crate) use resize::{NodeChange, Resize, StagedTail};
+pub(crate) use scan_shares::ScanShares;
 pub(crate) use scans::{ScanRecord, scan_location};
 pub(crate) use write::{Safety, Share, Writer, run_unrecorded, sightings};
 use zarr_convert_kernels::error::{Error, Result};
@@ -63,6 +65,9 @@ pub(crate) struct Commit<'a> {
 /// One way to get an output into its place. The methods are in the order of a run.
 pub(crate) trait Transaction: Send + Sync {
     fn destination(&self) -> &Destination;
+
+    /// Makes the first requests of a run, while it is found out whether the output lies in a repository.
+    fn look_ahead(&mut self) {}
 
     /// Whether the output exists, and the job resizes it and writes the new region.
     fn appends(&self) -> bool {
@@ -148,9 +153,9 @@ pub(crate) fn open(
     append: Option<AppendOptions>,
 ) -> Result<Box<dyn Transaction>> {
     let out = strip_metadata_name(out);
-    let whole = for_output(opener.output(out)?);
+    let mut whole = for_output(opener.output(out)?);
     let to_create = || RepositoryPath::to_create(out, is_icechunk == Some(true)).filter(|_| is_icechunk != Some(false));
-    let found = RepositoryPath::find(&opener.of_output(), out, false);
+    let (found, ()) = rayon::join(|| RepositoryPath::find(&opener.of_output(), out, false), || whole.look_ahead());
     if let Some(path) = found.or_else(to_create) {
         #[cfg(feature = "icechunk")]
         return Ok(Box::new(icechunk::IcechunkCommit::open(opener, &path, append.is_some())?));

@@ -10,6 +10,31 @@ use super::{Destination, Identity, Share, Transaction};
 use crate::exec::PhaseShare;
 use crate::store::{Depth, Location};
 
+/// The phases that a job needs before it can be planned.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct LeadingPhases {
+    /// The phases that index the inputs: 1 or 0.
+    pub index: usize,
+    /// The phases that scan for labels or percentiles. The names of records do not count them.
+    pub scans: usize,
+}
+
+impl LeadingPhases {
+    pub fn count(self) -> usize {
+        self.index + self.scans
+    }
+}
+
+/// The error for a phase that lacks these parts, or with none named all of them.
+pub(super) fn incomplete(phase: usize, missing: &[String], has_other_memory: bool) -> Error {
+    let what = match missing {
+        [] => "no part has done it with this command and these inputs".to_owned(),
+        _ => format!("missing --part {}", list_parts(missing)),
+    };
+    let hint = if has_other_memory { "; every part of every phase needs the same --max-memory" } else { "" };
+    Error::data(format!("phase {phase} is not complete: {what}{hint}"))
+}
+
 /// Finished shares, each as its phase and its index.
 type Shares = Vec<(usize, u64)>;
 
@@ -18,15 +43,15 @@ pub(crate) struct PhaseRecords {
     folder: Location,
     /// The `--max-memory` of the parts, which decides how the job is cut.
     pub memory: Option<u64>,
-    /// The first phase that has records. The phase that writes an index has none.
-    first: usize,
+    /// The phases that come before the plan, and have no records.
+    leading: LeadingPhases,
     /// The shares that were done when this was opened, by their count and their memory.
     done: BTreeMap<(u64, Option<u64>), Shares>,
 }
 
 impl PhaseRecords {
     /// Lists the records of a job. `digest` is the digest of the job's first plan.
-    pub fn open(destination: &Destination, digest: &str, memory: Option<u64>, first: usize) -> Result<Self> {
+    pub fn open(destination: &Destination, digest: &str, memory: Option<u64>, leading: LeadingPhases) -> Result<Self> {
         let (folder, mut done) = (destination.phase_folder(digest), BTreeMap::<_, Vec<_>>::new());
         folder.join("done").list(Depth::Children, |entry| {
             if let Some(&[phase, index, count, memory]) =
@@ -34,11 +59,11 @@ impl PhaseRecords {
             {
                 done.entry((count, Some(memory).filter(|&memory| memory > 0)))
                     .or_default()
-                    .push((phase as usize, index));
+                    .push((phase as usize + leading.scans, index));
             }
             Ok(true)
         })?;
-        Ok(Self { folder, memory, first, done })
+        Ok(Self { folder, memory, leading, done })
     }
 
     /// Adopts the parts' `--max-memory`, for `--finalize`. `None` if no phase has been run.
@@ -53,6 +78,7 @@ impl PhaseRecords {
     }
 
     pub(super) fn record(&self, PhaseShare { phase, index, count }: PhaseShare) -> Location {
+        let phase = phase - self.leading.scans;
         self.folder.join(&format!("done/{phase}.{index}.{count}.{}", self.memory.unwrap_or(0)))
     }
 
@@ -75,23 +101,18 @@ impl PhaseRecords {
         let nearest = own
             .filter(|(_, done)| !done.is_empty())
             .min_by_key(|(count, done)| count.saturating_sub(done.len() as u64));
-        let what = match nearest {
-            Some((count, done)) => match Vec::from_iter(
-                (0..count).filter(|index| !done.contains(index)).map(|index| format!("{index}/{count}")),
-            ) {
-                missing if missing.is_empty() => return Ok(count),
-                missing => format!("missing --part {}", list_parts(&missing)),
-            },
-            None => "no part has done it with this command and these inputs".to_owned(),
-        };
-        let has_others = self.done.keys().any(|(_, memory)| *memory != self.memory);
-        let hint = if has_others { "; every part of every phase needs the same --max-memory" } else { "" };
-        Err(Error::data(format!("phase {phase} is not complete: {what}{hint}")))
+        let (count, done) = nearest.unwrap_or_default();
+        let missing = (0..count).filter(|index| !done.contains(index));
+        let missing = Vec::from_iter(missing.map(|index| format!("{index}/{count}")));
+        if count > 0 && missing.is_empty() {
+            return Ok(count);
+        }
+        Err(incomplete(phase, &missing, self.done.keys().any(|(_, memory)| *memory != self.memory)))
     }
 
     /// Fails unless every phase before this one is complete.
     pub fn check_before(&self, phase: usize) -> Result<()> {
-        (self.first..phase).try_for_each(|phase| self.count_of(phase).map(drop))
+        (self.leading.count()..phase).try_for_each(|phase| self.count_of(phase).map(drop))
     }
 
     /// Records a share that has written no output.
@@ -103,7 +124,7 @@ impl PhaseRecords {
     /// The work of all the shares of the first `phases` phases.
     pub(super) fn work(&self, phases: usize, identity: &Identity) -> Result<EarlierWork> {
         let (mut arrays, mut started) = (Arrays::new(), identity.started);
-        for phase in self.first..phases {
+        for phase in self.leading.count()..phases {
             let count = self.count_of(phase)?;
             for location in (0..count).map(|index| self.record(PhaseShare { phase, index, count })) {
                 let record = Record::read(&location)?

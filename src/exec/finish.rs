@@ -7,7 +7,8 @@ use zarr_convert_kernels::kernel::Buffer;
 
 use super::gather::Inputs;
 use super::runner::PassRunner;
-use super::tile::{TileBuffer, evaluate_into, walked};
+use super::tile::{evaluate_into, walked};
+use super::tile_buffer::TileBuffer;
 use super::worker::Worker;
 use crate::backend::{Failure, Machine, Program, Strided};
 use crate::plan::Pass;

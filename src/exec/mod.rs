@@ -15,7 +15,9 @@ mod scatter;
 mod segments;
 mod stream;
 mod strips;
+mod threads;
 mod tile;
+mod tile_buffer;
 mod worker;
 
 pub(crate) use kinds::KINDS;

@@ -5,14 +5,15 @@ use std::ops::{Range, RangeFrom};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
-use zarr_convert_kernels::error::{Error, Result};
+use zarr_convert_kernels::error::Result;
 use zarr_convert_kernels::kernel::Isa;
 
 use super::runner::PassRunner;
+use super::threads::Threads;
 use super::worker::{Clock, CpuPermits, Team, Worker, Workers};
 use super::{Monitor, RunOutput};
 use crate::plan::{Access, Pass, Purpose, Spread, Target};
-use crate::region;
+use crate::region::{self, Pieces};
 
 /// A worker takes neighbouring tasks together, so that two seldom write in one folder.
 const MOST_TASKS_AT_ONCE: u64 = 64;
@@ -25,6 +26,8 @@ pub(crate) struct Run<'a> {
     pub(super) isa: Isa,
     /// Set if this run does one share of one phase.
     pub(super) share: Option<PhaseShare>,
+    /// The index and the count of the share of the values that observers are shown.
+    pub(super) observed_share: (u64, u64),
     pub(super) permits: CpuPermits,
     /// Set by a fault in the data, which a retry would meet again.
     pub(super) has_data_fault: AtomicBool,
@@ -90,11 +93,23 @@ fn rounds(passes: Vec<(usize, Pass)>) -> Vec<Vec<Pass>> {
 impl<'a> Run<'a> {
     pub fn new(sink: Option<RunOutput<'a>>, monitor: &'a Monitor, passes: &[Pass], threads: usize) -> Result<Self> {
         let permits = CpuPermits::new(threads, team_size(passes));
-        Ok(Self { sink, monitor, isa: Isa::detect()?, share: None, permits, has_data_fault: AtomicBool::new(false) })
+        Ok(Self {
+            sink,
+            monitor,
+            isa: Isa::detect()?,
+            share: None,
+            observed_share: (0, 1),
+            permits,
+            has_data_fault: AtomicBool::new(false),
+        })
     }
 
     pub fn sharing(self, share: Option<PhaseShare>) -> Self {
         Self { share, ..self }
+    }
+
+    pub fn observing(self, observed_share: (u64, u64)) -> Self {
+        Self { observed_share, ..self }
     }
 
     /// This run's share of the `total` units of a pass: all of them, unless the parts share the pass.
@@ -114,12 +129,11 @@ impl<'a> Run<'a> {
     pub fn passes(&self, passes: Vec<Pass>, purpose: Purpose, effort: &mut Effort) -> Result<()> {
         let passes = self.needed(passes, purpose);
         let size = team_size(passes.iter().map(|(_, pass)| pass));
-        let pool = (size > 1).then(|| rayon::ThreadPoolBuilder::new().num_threads(size - 1).build()).transpose();
-        let pool = pool.map_err(|error| Error::data(format!("cannot start {size} threads: {error}")))?;
+        let threads = Threads::new(size - 1);
         let workers: Vec<Mutex<Worker>> = (0..size).map(|_| Mutex::default()).collect();
         let bytes = passes.iter().map(|(_, pass)| pass.elements().saturating_mul(pass.progress_bytes()));
         self.monitor.expect(bytes.fold(0, u64::saturating_add));
-        let team = |pass: &Pass| Team { pool: pool.as_ref(), workers: &workers[..pass.schedule.workers] };
+        let team = |pass: &Pass| Team { threads: &threads, workers: &workers[..pass.schedule.workers] };
         let numbers = &mut (0..);
         for round in rounds(passes) {
             let (mut together, alone): (Vec<_>, Vec<_>) = round.into_iter().partition(shares_threads);
@@ -133,7 +147,7 @@ impl<'a> Run<'a> {
                 match pass {
                     pass if pass.purpose == Purpose::Spill => spills.push(pass),
                     pass if spills.is_empty() => self.batch(std::slice::from_ref(&pass), numbers, team(&pass))?,
-                    pass => self.in_spill_regions(&std::mem::take(&mut spills), &pass, numbers, team)?,
+                    pass => self.in_spill_regions(&std::mem::take(&mut spills), &pass, numbers, &team)?,
                 }
             }
         }
@@ -192,8 +206,7 @@ impl<'a> Run<'a> {
         let runners = passes.iter().zip(numbers).map(|(pass, number)| PassRunner::new(self, pass, number, team));
         self.every_task(passes, &runners.collect::<Result<Vec<_>>>()?, team)?;
         passes.iter().for_each(Pass::release_sources);
-        team.release();
-        Ok(())
+        team.release()
     }
 
     fn every_task(&self, passes: &[Pass], runners: &[PassRunner], team: Team) -> Result<()> {
@@ -229,7 +242,7 @@ impl<'a> Run<'a> {
         spills: &[Pass],
         reader: &Pass,
         numbers: &mut RangeFrom<usize>,
-        team: impl Fn(&Pass) -> Team<'t>,
+        team: &impl Fn(&Pass) -> Team<'t>,
     ) -> Result<()> {
         let (all, objects) = (region::whole(&reader.shape), reader.object_grid());
         let place = match (&self.sink, reader.targets[0].output()) {
@@ -240,28 +253,49 @@ impl<'a> Run<'a> {
             let region = region::intersection(&region::cell_region(&coords, &reader.spill_region), &all);
             let is_wanted = region::positions(&region::covering(&region[..reader.rank()], &reader.objects))
                 .any(|object| self.is_wanted(reader, place, region::ordinal(&objects, &object), &objects));
-            for (pass, number) in spills.iter().chain([reader]).zip(&mut *numbers) {
-                if !is_wanted {
-                    self.monitor.advance(region::volume(&region[..pass.rank()]).saturating_mul(pass.progress_bytes()));
-                    continue;
-                }
-                let (team, tasks) = (team(pass), pass.tasks_in(&region));
-                let runner = PassRunner::new(self, pass, number, team)?;
-                let task = |workers: &mut Workers, n| {
-                    pass.task_at(&region::nth(&tasks, n)).map_or(Ok(()), |region| runner.task(workers, region))
-                };
-                let (mut workers, count) = (Workers::Team(team), region::volume(&tasks));
-                match pass.schedule.spread {
-                    Spread::Tasks => {
-                        workers.each(count, self.monitor, |worker, n| task(&mut Workers::Solo(worker), n))?
-                    }
-                    _ => (0..count).try_for_each(|n| task(&mut workers, n))?,
-                }
-                pass.release_sources();
-                team.release();
+            if !is_wanted {
+                let bytes = |pass: &Pass| region::volume(&region[..pass.rank()]).saturating_mul(pass.progress_bytes());
+                spills.iter().chain([reader]).for_each(|pass| self.monitor.advance(bytes(pass)));
+                continue;
             }
+            for chain in spills.chunk_by(Pass::feeds) {
+                self.spill(chain, &region, numbers, team)?;
+            }
+            self.tasks_in(reader, &region, numbers, team(reader))?;
             spills.iter().filter_map(|spill| spill.targets[0].scratch()).for_each(|scratch| scratch.clear());
         }
         Ok(())
+    }
+
+    /// Runs the last of a chain of spills on `region`, in turn with those that feed it on each of their regions.
+    fn spill<'t>(
+        &self,
+        chain: &[Pass],
+        region: &[Range<u64>],
+        numbers: &mut RangeFrom<usize>,
+        team: &impl Fn(&Pass) -> Team<'t>,
+    ) -> Result<()> {
+        let (last, before) = (&chain[chain.len() - 1], &chain[..chain.len() - 1]);
+        let Some(inner) = before.last() else { return self.tasks_in(last, region, numbers, team(last)) };
+        for part in Pieces::new(&region::intersection(region, &last.result()), &inner.spill_region).iter() {
+            self.spill(before, &part, numbers, team)?;
+            self.tasks_in(last, &part, numbers, team(last))?;
+            inner.targets[0].scratch().iter().for_each(|scratch| scratch.clear());
+        }
+        Ok(())
+    }
+
+    fn tasks_in(&self, pass: &Pass, region: &[Range<u64>], numbers: &mut RangeFrom<usize>, team: Team) -> Result<()> {
+        let (runner, tasks) = (PassRunner::new(self, pass, numbers.next().unwrap_or(0), team)?, pass.tasks_in(region));
+        let task = |workers: &mut Workers, n| {
+            pass.task_at(&region::nth(&tasks, n)).map_or(Ok(()), |region| runner.task(workers, region))
+        };
+        let (mut workers, count) = (Workers::Team(team), region::volume(&tasks));
+        match pass.schedule.spread {
+            Spread::Tasks => workers.each(count, self.monitor, |worker, n| task(&mut Workers::Solo(worker), n))?,
+            _ => (0..count).try_for_each(|n| task(&mut workers, n))?,
+        }
+        pass.release_sources();
+        team.release()
     }
 }

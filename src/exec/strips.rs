@@ -8,7 +8,8 @@ use zarr_convert_kernels::kernel::{Tally, fill};
 
 use super::emit::{append_block, block_sink, finish_blocks};
 use super::runner::{PassRunner, Task};
-use super::tile::{ChunkBuffer, TileBuffer, evaluate_tile, outcome};
+use super::tile::evaluate_tile;
+use super::tile_buffer::TileBuffer;
 use super::worker::{Worker, Workers};
 use crate::output::BlockSink;
 use crate::plan::Strip;
@@ -77,17 +78,17 @@ fn evaluate_strip(
     (axis, rows): (usize, Range<u64>),
     fresh: Range<usize>,
 ) -> Result<()> {
-    let (mut part, mut tile_buffer) = (Region::from(region), TileBuffer::new(region, &runner.pass.chunks));
+    let (mut part, mut tile_buffer) =
+        (Region::from(region), TileBuffer::of_strip(runner.pass, region, axis, rows.clone()));
     part[axis] = rows.start..rows.end.min(region[axis].end).max(rows.start);
-    tile_buffer.rows = Some((axis, rows));
     for (object, chunk) in task.objects.iter().zip(chunks.iter_mut()) {
-        tile_buffer.add(&object.coords, ChunkBuffer::new([&mut chunk.get_mut().bytes[fresh.clone()]]));
+        tile_buffer.add(runner, &object.coords, [&mut chunk.get_mut().bytes[fresh.clone()]]);
     }
     if region::volume(&part) > 0 {
         evaluate_tile(runner, workers, &tile_buffer, &part)?;
     }
     let evaluated: Vec<_> =
-        task.objects.iter().map(|object| outcome(runner, &tile_buffer, &object.coords, &part)).collect();
+        task.objects.iter().map(|object| tile_buffer.outcome(runner.pass, &object.coords, &part)).collect();
     drop(tile_buffer);
     for (chunk, (is_evaluated, tallies)) in chunks.iter_mut().map(Mutex::get_mut).zip(evaluated) {
         chunk.is_evaluated = is_evaluated;

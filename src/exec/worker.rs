@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
-use rayon::ThreadPool;
 use zarr_convert_kernels::error::{Error, ErrorKind, Result};
 use zarr_convert_kernels::kernel::{Accumulator, Buffer, Selector};
 
 use super::Monitor;
+use super::threads::Threads;
 use crate::backend::Machine;
 use crate::output::BlockTools;
 use crate::region::Coords;
@@ -59,6 +59,8 @@ pub(super) struct Worker {
     pub clock: Clock,
     /// The pass that the worker last worked on, and the memory that it had there.
     pub last_pass: Option<(usize, u64)>,
+    /// Whether the worker may have buffers.
+    is_used: bool,
 }
 
 /// Buffers up to this size are kept from one pass to the next.
@@ -73,7 +75,7 @@ impl Worker {
             Some((_, had)) if had.max(memory) > KEPT_BYTES => self.release(),
             _ => self.slots.iter_mut().for_each(|slot| slot.holds = None),
         }
-        (self.items, self.last_pass) = (None, Some((pass, memory)));
+        (self.items, self.last_pass, self.is_used) = (None, Some((pass, memory)), true);
         self.partial.clear();
     }
 
@@ -84,6 +86,11 @@ impl Worker {
         timed(&mut self.clock.write, || work(&mut tools))
     }
 
+    fn put_to_use(&mut self) -> &mut Self {
+        self.is_used = true;
+        self
+    }
+
     fn release(&mut self) {
         let reader = ChunkReader { bytes_read: self.reader.bytes_read, ..ChunkReader::default() };
         *self = Self { reader, clock: self.clock, ..Self::default() };
@@ -92,14 +99,15 @@ impl Worker {
 
 #[derive(Clone, Copy)]
 pub(super) struct Team<'a> {
-    /// The thread pool. `None` if the calling thread is the only worker.
-    pub pool: Option<&'a ThreadPool>,
+    pub threads: &'a Threads,
     pub workers: &'a [Mutex<Worker>],
 }
 
 impl Team<'_> {
-    pub fn release(self) {
-        self.workers.iter().for_each(|worker| worker.lock().release());
+    /// Frees the workers' buffers. Returning pages takes the system about as long as giving them, so all take part.
+    pub fn release(self) -> Result<()> {
+        let used = self.workers.iter().rposition(|worker| worker.lock().is_used).map_or(0, |last| last + 1);
+        self.threads.each(&self.workers[..used], &|worker| worker.lock().release())
     }
 }
 
@@ -114,7 +122,7 @@ impl Workers<'_> {
     pub fn leader<T>(&mut self, work: impl FnOnce(&mut Worker) -> T) -> T {
         match self {
             Self::Solo(worker) => work(worker),
-            Self::Team(team) => work(&mut team.workers[0].lock()),
+            Self::Team(team) => work(team.workers[0].lock().put_to_use()),
         }
     }
 
@@ -126,13 +134,14 @@ impl Workers<'_> {
         item: impl Fn(&mut Worker, u64) -> Result<()> + Sync,
     ) -> Result<()> {
         let item = |worker: &mut Worker, n| monitor.check().and_then(|()| item(worker, n));
-        let (pool, workers) = match self {
-            Self::Team(Team { pool: Some(pool), workers }) if count > 1 && workers.len() > 1 => (pool, *workers),
+        let Team { threads, workers } = match self {
+            Self::Team(team) if count > 1 && team.workers.len() > 1 => *team,
             _ => return self.leader(|worker| (0..count).try_for_each(|n| item(worker, n))),
         };
         let (next, failures) = (AtomicU64::new(0), Mutex::new(Vec::new()));
         let work = |worker: &Mutex<Worker>| {
-            let worker = &mut worker.lock();
+            let mut worker = worker.lock();
+            let worker = worker.put_to_use();
             while let n = next.fetch_add(1, Ordering::Relaxed)
                 && n < count
             {
@@ -142,10 +151,7 @@ impl Workers<'_> {
                 }
             }
         };
-        pool.in_place_scope(|scope| {
-            workers[1..].iter().take(count as usize - 1).for_each(|worker| scope.spawn(|_| work(worker)));
-            work(&workers[0]);
-        });
+        threads.each(&workers[..workers.len().min(count as usize)], &work)?;
         // One failure halts the others, and it is that one which the user should see.
         let first = failures
             .into_inner()
@@ -158,23 +164,24 @@ impl Workers<'_> {
 /// Lets work items that finish in any order update `T` in the order of their numbers.
 pub(super) struct InOrder<T> {
     state: Mutex<(u64, T)>,
-    moved: Condvar,
+    /// An item waits on the one for its number, so that a turn does not wake every worker.
+    moved: [Condvar; 32],
 }
 
 impl<T> InOrder<T> {
     pub fn new(value: T) -> Self {
-        Self { state: Mutex::new((0, value)), moved: Condvar::new() }
+        Self { state: Mutex::new((0, value)), moved: Default::default() }
     }
 
     pub fn in_turn<R>(&self, turn: u64, monitor: &Monitor, work: impl FnOnce(&mut T) -> Result<R>) -> Result<R> {
-        let mut state = self.state.lock();
+        let (mut state, moved) = (self.state.lock(), |turn: u64| &self.moved[turn as usize % self.moved.len()]);
         while state.0 != turn {
             monitor.check()?;
-            self.moved.wait_for(&mut state, Duration::from_millis(20));
+            moved(turn).wait_for(&mut state, Duration::from_millis(20));
         }
         let result = work(&mut state.1)?;
         state.0 += 1;
-        self.moved.notify_all();
+        moved(turn + 1).notify_all();
         Ok(result)
     }
 

@@ -15,6 +15,8 @@ use super::graph::{Graph, Node, NodeId, Source};
 use super::view::{AxisId, AxisMap, Index, View};
 use crate::windowed::Windowed;
 
+pub(crate) const SAVED_PIECE_WORDS: usize = 3 << 16;
+
 /// Sees every value of an array, in any order, during a scan that planning waits for.
 pub(crate) trait Observer: Send + Sync {
     fn observe(&self, values: &[u8]) -> Result<()>;
@@ -28,6 +30,12 @@ pub(crate) trait Observer: Send + Sync {
     fn check(&self) -> Result<()> {
         Ok(())
     }
+
+    /// Gives what this round has seen, for other parts to merge. The observer is not used afterwards.
+    fn save(&self) -> Vec<u64>;
+
+    /// Adds what another part has saved in the same round. More than [`SAVED_PIECE_WORDS`] come in pieces.
+    fn merge_saved(&self, saved: &[u64]) -> Result<()>;
 
     /// Called once every array has been seen. Returns the answer as bits, or `None` to ask for another round.
     fn end_round(&self) -> Option<Vec<u64>>;

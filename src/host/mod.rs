@@ -1,5 +1,7 @@
 //! What the machine has, and what this process has used of it.
 
+use std::time::{SystemTime, UNIX_EPOCH};
+
 #[cfg(not(target_os = "linux"))]
 use nix::sys::resource::UsageWho;
 #[cfg(not(target_os = "linux"))]
@@ -46,6 +48,11 @@ fn proc_figure(label: &str) -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let line = status.lines().find_map(|line| line.strip_prefix(label));
     line.and_then(|line| line.split_whitespace().next()?.parse::<u64>().ok()).unwrap_or(0) * 1024
+}
+
+/// The time in nanoseconds since 1970.
+pub(crate) fn now() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as i64)
 }
 
 /// An id that changes when the machine restarts, and so may have lost what had not reached the disk.

@@ -20,8 +20,13 @@ pub(super) fn run(job: &Job, monitor: &Monitor, effort: &mut Effort) -> Result<R
         return Ok(report);
     }
     let mut open = OpenJob::new(job, driver.transaction.as_deref(), driver.safety.overwrite, monitor)?;
+    if let Some(report) = driver.share_scan(&mut open)? {
+        *effort = open.effort;
+        return Ok(report);
+    }
     let planned = open.plan(driver.transaction.as_deref())?;
     let mut planned = driver.lock(&mut open, planned)?;
+    let phases = job.share.of_phase().map(|_| planned.plan.phases.all);
     let report = match driver.skip_or_scan_phase(&mut open, &mut planned)? {
         Some(report) => report,
         None => {
@@ -30,7 +35,7 @@ pub(super) fn run(job: &Job, monitor: &Monitor, effort: &mut Effort) -> Result<R
         }
     };
     *effort = open.effort;
-    Ok(report)
+    Ok(Report { phases, ..report })
 }
 
 pub(super) fn dry_run(job: &Job) -> Result<Report> {
@@ -48,7 +53,7 @@ pub(super) fn dry_run(job: &Job) -> Result<Report> {
     let (ptx, mut phases) = (job.uses_gpu.then(|| plan::ptx(&plan)), None);
     if let Some(transaction) = transaction.as_deref().filter(|_| job.append.is_none()) {
         drop(plan);
-        let (folder, earlier_phases) = (transaction.destination().phase_folder(""), open.index_phases);
+        let (folder, earlier_phases) = (transaction.destination().phase_folder(""), open.leading_phases.count());
         open.sharing = Some(Sharing { folder, memory: job.max_memory, earlier_phases });
         // A job that does not fit its budget in phases can still be run whole, and its report has no count of them.
         let in_phases = open.plan(Some(transaction));
@@ -117,6 +122,17 @@ impl<'a> Driver<'a> {
         is_written.then(|| self.empty_report()).transpose()
     }
 
+    /// In a phase that scans for labels or percentiles, reads this part's share of the values.
+    fn share_scan(&mut self, open: &mut OpenJob) -> Result<Option<Report>> {
+        let (Some(transaction), Some(share)) = (&mut self.transaction, self.job.share.of_phase()) else {
+            return Ok(None);
+        };
+        let Some(phase) = open.scans_of_phase(share.phase, transaction.destination())? else { return Ok(None) };
+        transaction.lock(Some(&phase.shares.identity.digest), self.monitor)?;
+        open.scan_share(phase, share)?;
+        self.empty_report().map(Some)
+    }
+
     /// Locks the output for the job with this plan. A job in phases then gets the plan that its parts share.
     fn lock(&mut self, open: &mut OpenJob, planned: Planned) -> Result<Planned> {
         let (job, share, digest) = (self.job, self.job.share.of_phase(), &planned.identity.digest);
@@ -126,13 +142,16 @@ impl<'a> Driver<'a> {
         if share.is_none() && job.share != Share::Finalize {
             return Ok(planned);
         }
-        let records = PhaseRecords::open(transaction.destination(), digest, job.max_memory, open.index_phases)?;
+        let records = PhaseRecords::open(transaction.destination(), digest, job.max_memory, open.leading_phases)?;
         let Some(records) = (if share.is_some() { Some(records) } else { records.of_parts() }) else {
             return Ok(planned);
         };
         drop(planned);
-        open.sharing =
-            Some(Sharing { folder: records.data(), memory: records.memory, earlier_phases: open.index_phases });
+        open.sharing = Some(Sharing {
+            folder: records.data(),
+            memory: records.memory,
+            earlier_phases: open.leading_phases.count(),
+        });
         let planned = open.plan(Some(&**transaction))?;
         let count = planned.plan.phases.all;
         if share.is_some_and(|share| share.phase >= count) {

@@ -12,7 +12,7 @@ use super::inputs::Opening;
 use super::scans::{self, ScanLog};
 use super::{Job, append, preview, rules};
 use crate::check::{check, check_for_file};
-use crate::commit::{Destination, Identity, Resize, Share, Transaction};
+use crate::commit::{Destination, Identity, LeadingPhases, Resize, Share, Transaction};
 use crate::dataset::Dataset;
 use crate::exec::{Effort, KINDS, Monitor, Run};
 use crate::ops::{self, Context, Outcome, Scan};
@@ -23,7 +23,7 @@ use crate::source::{OpenOptions, Surroundings};
 use crate::store::is_array_name;
 use crate::zarr::Document;
 use crate::zarr::format::Format;
-use crate::{backend, conventions};
+use crate::{backend, conventions, host};
 
 pub(super) struct Planned {
     pub plan: PhysicalPlan,
@@ -39,14 +39,13 @@ pub(super) struct Planned {
 
 pub(crate) struct OpenJob<'a> {
     pub(super) job: &'a Job,
-    monitor: &'a Monitor,
+    pub(super) monitor: &'a Monitor,
     /// What the job has read and written so far.
     pub(super) effort: Effort,
     pub context: Context,
     pub inputs: Vec<Dataset>,
     pub(super) started: i64,
-    /// The number of phases that index the inputs: 1 or 0.
-    pub(super) index_phases: usize,
+    pub(super) leading_phases: LeadingPhases,
     /// Set once the job is planned in phases.
     pub(super) sharing: Option<Sharing>,
     pub(super) scan_log: ScanLog,
@@ -114,7 +113,7 @@ impl<'a> OpenJob<'a> {
 
     /// Opens the inputs, without checking what is at the destination.
     fn open_inputs(job: &'a Job, destination: Option<&Destination>, monitor: &'a Monitor) -> Result<Self> {
-        let (started, mut context) = (Identity::now(), Context::default());
+        let (started, mut context) = (host::now(), Context::default());
         let (inputs, has_index) = opening(job, destination, monitor).open(&mut context, &job.inputs)?;
         if let Some(image) = destination.and_then(Destination::labelled_image) {
             context.labelled = Some(ops::LabelledImage::open(image)?);
@@ -126,7 +125,7 @@ impl<'a> OpenJob<'a> {
             context,
             inputs,
             started,
-            index_phases: has_index.into(),
+            leading_phases: LeadingPhases { index: has_index.into(), scans: 0 },
             sharing: None,
             scan_log: ScanLog::default(),
         })
@@ -147,14 +146,24 @@ impl<'a> OpenJob<'a> {
     /// scans.
     fn draft(&mut self, inputs: &[Dataset], destination: Option<&Destination>) -> Result<(Dataset, Vec<Scan>)> {
         loop {
-            match ops::apply_all(&self.job.operations, &mut self.context, inputs.to_vec())? {
+            match self.apply_once(inputs)? {
                 Outcome::Ready(datasets) => return Ok((encoded(datasets)?, Vec::new())),
-                Outcome::Needs { scans, draft: Some(draft) } if scans.iter().all(Scan::is_range) => {
-                    return Ok((encoded(draft)?, scans));
-                }
-                Outcome::Needs { scans, .. } => self.answer(&scans, destination)?,
+                Outcome::Needs { scans, draft: Some(draft) } => return Ok((encoded(draft)?, scans)),
+                Outcome::Needs { scans, draft: None } => self.answer(&scans, destination)?,
             }
         }
+    }
+
+    /// Applies the operations as far as the answers so far allow. Scans that have observers come first, and with no
+    /// draft. Any ranges are asked for again after them.
+    pub(super) fn apply_once(&mut self, inputs: &[Dataset]) -> Result<Outcome> {
+        Ok(match ops::apply_all(&self.job.operations, &mut self.context, inputs.to_vec())? {
+            Outcome::Needs { mut scans, .. } if !scans.iter().all(Scan::is_range) => {
+                scans.retain(|scan| !scan.is_range());
+                Outcome::Needs { scans, draft: None }
+            }
+            outcome => outcome,
+        })
     }
 
     /// Planner settings without an output.
@@ -177,7 +186,7 @@ impl<'a> OpenJob<'a> {
 
     /// The values of each node of each measurement.
     pub fn measure(&mut self, measurements: &[Measurement]) -> Result<Vec<Vec<Vec<Scalar>>>> {
-        let mut plan = self.plan_measurements(measurements)?;
+        let mut plan = self.plan_measurements(measurements, None)?;
         self.run_measurements(&mut plan)?;
         let scalars = |result: &InMemory| {
             let bytes = result.values.contents();
@@ -187,11 +196,16 @@ impl<'a> OpenJob<'a> {
         Ok(measurements.iter().map(|measurement| results.by_ref().take(measurement.nodes.len()).collect()).collect())
     }
 
-    pub(super) fn plan_measurements(&mut self, measurements: &[Measurement]) -> Result<PhysicalPlan> {
+    /// `sharing` is set if the parts of a job must all come to the same passes.
+    pub(super) fn plan_measurements(
+        &mut self,
+        measurements: &[Measurement],
+        sharing: Option<Sharing>,
+    ) -> Result<PhysicalPlan> {
         if self.job.uses_gpu {
             backend::require_gpu()?;
         }
-        let plan = plan::measure(&self.context, measurements, &Settings { sharing: None, ..self.settings()? })?;
+        let plan = plan::measure(&self.context, measurements, &Settings { sharing, ..self.settings()? })?;
         self.context.warnings.extend(plan.warnings.iter().cloned());
         Ok(plan)
     }

@@ -34,7 +34,7 @@ pub(super) fn measure(open: &mut OpenJob, result: &Dataset) -> Result<Option<Sam
     let Some((sample, channels)) = take_sample(open, result, false)? else { return Ok(None) };
     let measurement =
         Measurement { subject: "--preview".into(), shape: sample.shape(), nodes: vec![sample.node.clone()] };
-    let mut plan = open.plan_measurements(&[measurement])?;
+    let mut plan = open.plan_measurements(&[measurement], None)?;
     open.run_measurements(&mut plan)?;
     Ok(plan.printed.first().map(|values| drawn(values, sample.subject.to_string(), channels)))
 }

@@ -40,7 +40,7 @@ pub(crate) use pyramid::{
     AsLabel, DescribeImage, DropLevels, LabelledImage, Levels, MissingAsBackground, Overviews, Pyramid, StoredPyramid,
     comparable, display_windows,
 };
-pub(crate) use scan::{Answers, Outcome, Scan, answers};
+pub(crate) use scan::{Answers, Outcome, Scan, answers, observers};
 pub(crate) use selection::by_label::ByLabel;
 pub(crate) use selection::by_position::check_dimensions;
 pub(crate) use selection::choose::Choose;

@@ -79,6 +79,12 @@ pub(crate) trait Work: Any + Send + Sync {
         false
     }
 
+    /// The rounds in which parts can share the pass, if it only counts and so needs no order. Each round needs all the
+    /// counts of the one before.
+    fn counting_rounds(&self) -> Option<usize> {
+        None
+    }
+
     /// What the user should know of how this pass will run.
     fn warning(&self, _pass: &Pass) -> Option<String> {
         None
@@ -194,12 +200,14 @@ pub(crate) struct Shared {
 /// The states that each partition of a reduction leaves, on their way from the parts that fold to those that merge.
 #[derive(Clone)]
 pub(crate) struct Partials {
-    /// The folder that has an object for each chunk of the result and each bundle.
+    /// The folder that has an object for each chunk of the result and each bundle, or for each round and part.
     pub folder: Location,
     /// The number of partitions in one bundle, which follow each other in C order.
     pub bundle: u64,
     /// True for the pass that folds, and false for the pass that merges.
     pub is_folding: bool,
+    /// For a pass that counts in rounds: the rounds that earlier passes have counted.
+    pub earlier_rounds: usize,
 }
 
 #[derive(Clone)]
@@ -240,7 +248,7 @@ pub(crate) struct Pass {
     pub streams: bool,
     /// Set if the parts of a job share this pass. Any other pass is run by each part that needs it.
     pub shared: Option<Shared>,
-    /// Set on the two halves of a reduction whose partitions the parts share.
+    /// Set on the passes of a reduction whose partitions the parts share.
     pub partials: Option<Partials>,
 }
 
@@ -418,6 +426,11 @@ impl Pass {
     /// The bytes of one element of every operand.
     pub fn operand_bytes(&self) -> u64 {
         self.operands.iter().map(|operand| operand.item() as u64).sum()
+    }
+
+    /// Whether `next` is a spill of what this pass writes.
+    pub fn feeds(&self, next: &Self) -> bool {
+        next.purpose == Purpose::Spill && next.operands[0].source.id() == self.targets[0].source().id()
     }
 
     pub fn is_on_gpu(&self) -> bool {

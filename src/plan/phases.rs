@@ -31,7 +31,7 @@ pub(crate) struct Sharing {
     pub folder: Location,
     /// The `--max-memory` of the parts.
     pub memory: Option<u64>,
-    /// The number of phases before this plan's: one for an index, and those of finished range scans.
+    /// The number of phases before this plan's: one for an index, and those of finished scans.
     pub earlier_phases: usize,
 }
 
@@ -61,6 +61,8 @@ pub(super) fn cut(passes: &mut Vec<Pass>, sharing: &Sharing, settings: &Settings
         let folder = sharing.folder.join(&name);
         if is_worth_splitting(&pass, least_bytes) {
             cut.extend(split(pass, &folder));
+        } else if let Some(rounds) = pass.work.counting_rounds().filter(|_| is_worth_rounds(&pass, least_bytes)) {
+            cut.extend(split_rounds(pass, rounds, &folder));
         } else {
             let pass = with_shuffles(pass, &mut cut, (&folder, least_bytes), sharing, settings);
             let has_inputs = pass.operands.iter().any(PassOperand::is_input);
@@ -138,7 +140,8 @@ fn split(pass: Pass, folder: &Location) -> [Pass; 2] {
     let (partitions, state) = (region::volume(&pass.all_partitions()), pass.work.state_bytes().shared.max(1));
     let chunk_bytes = product(pass.chunks.iter().copied()).saturating_mul(state);
     let bundle = (OBJECT_BYTES / chunk_bytes).min(partitions / LEAST_BUNDLES).max(1);
-    let partials = |is_folding| Some(Partials { folder: folder.join("partials"), bundle, is_folding });
+    let partials =
+        |is_folding| Some(Partials { folder: folder.join("partials"), bundle, is_folding, earlier_rounds: 0 });
     let all_bytes = product([region::volume(&pass.result()), state, partitions]);
     let is_merged_by_each = pass.purpose == Purpose::RangeScan
         || (pass.purpose == Purpose::Intermediate && all_bytes <= MERGED_BY_EACH_BYTES);
@@ -146,6 +149,29 @@ fn split(pass: Pass, folder: &Location) -> [Pass; 2] {
     let folding =
         Pass { purpose: Purpose::Intermediate, shared: Some(shares(&pass)), partials: partials(true), ..pass };
     [folding, share_if(!is_merged_by_each, merging, folder)]
+}
+
+/// Whether a pass has one chunk of results, from an input that gives the parts something to share.
+fn is_worth_rounds(pass: &Pass, least_bytes: f64) -> bool {
+    let is_large = |operand: &PassOperand| operand.bytes_in(&pass.shape) as f64 >= least_bytes;
+    region::volume(&region::covering(&pass.result(), &pass.chunks)) == 1
+        && region::volume(&pass.all_partitions()) > 1
+        && pass.operands.iter().any(is_large)
+}
+
+/// Splits a pass into one for each round of counting, and one that makes the results of the counts.
+fn split_rounds(pass: Pass, rounds: usize, folder: &Location) -> Vec<Pass> {
+    let partials = |earlier_rounds| {
+        Some(Partials { folder: folder.join("counts"), bundle: 1, is_folding: earlier_rounds < rounds, earlier_rounds })
+    };
+    let counting = |round| Pass {
+        purpose: Purpose::Intermediate,
+        shared: Some(shares(&pass)),
+        partials: partials(round),
+        ..pass.clone()
+    };
+    let merging = Pass { operands: Vec::new(), partials: partials(rounds), ..pass.clone() };
+    (0..rounds).map(counting).chain([share_if(pass.purpose == Purpose::Result, merging, folder)]).collect()
 }
 
 /// Adds a rechunking pass for each input that the parts would read too often. Returns `pass`, reading the new chunks.

@@ -37,7 +37,8 @@ pub struct Report {
     /// The passes over the data, in order. Only a plan has them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub passes: Vec<PassReport>,
-    /// How many phases `--phase` cuts the job into. Only a plan that stores its result has them.
+    /// How many phases `--phase` cuts the job into. A plan that stores its result has them, and so has a part in a
+    /// phase once the job could be planned.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub phases: Option<usize>,
     /// Where the output is `-`: the result as JSON text. Of several, it is the last.

@@ -22,6 +22,7 @@ const MOST_FILES: u64 = 4;
 /// Under a low limit on open files, a scratch array takes at most this fraction of the limit.
 const FILE_SHARE: u64 = 64;
 const STRIPE_BYTES: u64 = 1 << 20;
+const CLOSED_APART_BYTES: u64 = 64 << 20;
 
 /// Raw chunks at fixed places in memory or in files. The files have no name, so a kill leaves nothing.
 pub(crate) struct Scratch {
@@ -149,6 +150,20 @@ impl Scratch {
         let mut bytes = self.memory.lock().clone();
         bytes.resize(region::product(self.layout.shape.iter().copied()) as usize * self.layout.fill.len(), 0);
         bytes
+    }
+}
+
+impl Drop for Scratch {
+    /// Freeing a file's pages and blocks takes about a second for each gibibyte, so large files are closed side by side.
+    fn drop(&mut self) {
+        if self.bytes() >= CLOSED_APART_BYTES {
+            std::thread::scope(|scope| {
+                // A file whose thread cannot start is closed here.
+                for file in self.files.drain(..) {
+                    std::thread::Builder::new().spawn_scoped(scope, || drop(file)).ok();
+                }
+            });
+        }
     }
 }
 

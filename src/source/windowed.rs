@@ -351,7 +351,8 @@ impl ChunkSource for WindowedSource {
 
     /// A tile may take several chunks of each argument, so this decodes and computes too.
     fn fetch(&self, chunk: &[u64], reader: &mut ChunkReader, out: &mut Buffer) -> Result<bool> {
-        if let Some(precomputed) = self.precomputed.lock().remove(chunk) {
+        let precomputed = self.precomputed.lock().remove(chunk);
+        if let Some(precomputed) = precomputed {
             self.budget.fetch_add(self.layout.chunk_bytes(), Relaxed);
             *out = precomputed;
             return Ok(true);

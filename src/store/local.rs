@@ -1,5 +1,8 @@
 //! A folder on a file system.
 
+mod remove;
+mod walk;
+
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
@@ -11,8 +14,9 @@ use rustix::io::Errno;
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::Buffer;
 
+use self::walk::Walk;
 use super::file_sink::FileSink;
-use super::{ByteRange, Depth, Disk, ListEntry, Sink, Stamp, Store, WORK_DIR_SUFFIX, join};
+use super::{ByteRange, Depth, Disk, ListEntry, Sink, Store};
 
 /// A limit on depth that no real store reaches: only a loop of links goes this deep.
 const MAX_FOLDER_DEPTH: usize = 128;
@@ -72,64 +76,6 @@ impl Local {
             Err(error) => Err(error.into()),
         }
     }
-
-    /// Whether the link leads to a folder.
-    fn follow(&self, link: &Path) -> Result<bool> {
-        let target = fs::canonicalize(link).map_err(broken_link)?;
-        match &self.replaced {
-            Some(replaced) if target.starts_with(replaced) && !link.starts_with(replaced) => {
-                Err(Error::usage("this input is a link into the output, which would swallow it"))
-            }
-            _ => Ok(target.is_dir()),
-        }
-    }
-
-    fn walk(
-        &self,
-        top: &Path,
-        folder: &str,
-        depth: Depth,
-        visit: &mut dyn FnMut(ListEntry) -> Result<bool>,
-    ) -> Result<bool> {
-        let blame = |error: Error| {
-            if folder.is_empty() { error } else { error.at(zarr_convert_kernels::error::printable(folder)) }
-        };
-        if folder.matches('/').count() > MAX_FOLDER_DEPTH {
-            return Err(blame(Error::data("the folders nest without end")));
-        }
-        let entries = match fs::read_dir(top.join(folder)) {
-            Err(error) if error.kind() == ErrorKind::NotFound && folder.is_empty() => return Ok(true),
-            entries => entries.map_err(|error| blame(error.into()))?,
-        };
-        // Subfolders are visited after this folder is closed, so that depth costs no open files.
-        let mut folders = Vec::new();
-        for entry in entries {
-            let entry = entry.map_err(|error| blame(error.into()))?;
-            let name = entry.file_name();
-            let name = name.to_str().ok_or_else(|| blame(Error::data(format!("the name {name:?} is not UTF-8"))))?;
-            let key = join(folder, name);
-            let examine = || -> Result<_> {
-                let kind = entry.file_type()?;
-                let is_folder = if kind.is_symlink() { self.follow(&entry.path())? } else { kind.is_dir() };
-                let metadata = (depth == Depth::AllWithStamps).then(|| fs::metadata(entry.path())).transpose()?;
-                Ok((is_folder, metadata.as_ref().map(Stamp::of)))
-            };
-            let (is_folder, stamp) =
-                examine().map_err(|error| error.at(zarr_convert_kernels::error::printable(&key)))?;
-            if !visit(ListEntry { key: &key, is_folder, stamp })? {
-                return Ok(false);
-            }
-            if is_folder && depth != Depth::Children && !name.ends_with(WORK_DIR_SUFFIX) {
-                folders.push(key);
-            }
-        }
-        for folder in folders {
-            if !self.walk(top, &folder, depth, visit)? {
-                return Ok(false);
-            }
-        }
-        Ok(true)
-    }
 }
 
 impl Store for Local {
@@ -150,7 +96,7 @@ impl Store for Local {
     }
 
     fn list(&self, folder: &str, depth: Depth, visit: &mut dyn FnMut(ListEntry) -> Result<bool>) -> Result<bool> {
-        self.walk(&self.path(folder), "", depth, visit)
+        Walk { store: self, top: &self.path(folder), depth }.visit(&[String::new()], visit)
     }
 
     fn create(&self, key: &str, atomic: bool) -> Result<Box<dyn Sink>> {
@@ -169,7 +115,7 @@ impl Store for Local {
     }
 
     fn remove_all(&self, folder: &str) -> Result<()> {
-        unless_missing(fs::remove_dir_all(self.path(folder)))
+        unless_missing(remove::remove_folder(&self.path(folder)))
     }
 
     fn disk(&self) -> Option<&dyn Disk> {

@@ -17,6 +17,7 @@ mod range_reader;
 mod references;
 #[cfg_attr(not(feature = "cloud"), path = "no_remote.rs")]
 mod remote;
+mod shares;
 mod spool;
 mod stdout;
 mod versioned;
@@ -37,6 +38,7 @@ pub(crate) use open::Opener;
 pub(crate) use probe::Probe;
 use range_reader::RangeReader;
 use rayon::prelude::*;
+pub(crate) use shares::{ShareName, Shares};
 pub(crate) use stdout::stdout;
 pub(crate) use versioned::Version;
 use zarr_convert_kernels::error::{Error, Result};

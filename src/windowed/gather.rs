@@ -179,8 +179,12 @@ impl<'a> Plane<'a> {
         }
         let (values, _) = self.bytes[self.start(run)..][..usize::from(run.len) * N].as_chunks::<N>();
         let (fours, rest) = values.as_chunks::<4>();
-        let sums =
-            fours.iter().fold([0.0; 4], |sums, four| [0, 1, 2, 3].map(|lane| sums[lane] + float::<N>(&four[lane])));
+        let mut sums = [0.0; 4];
+        for four in fours {
+            for lane in 0..4 {
+                sums[lane] += float::<N>(&four[lane]);
+            }
+        }
         rest.iter().fold((sums[0] + sums[1]) + (sums[2] + sums[3]), |sum, own| sum + float::<N>(own))
     }
 }
@@ -199,7 +203,12 @@ fn listed_sum<const N: usize>(pixels: &[(isize, f64)], values: Plane) -> f64 {
         float::<N>(&values.bytes[(values.corner + distance) as usize..][..N]) * weight
     };
     let (fours, rest) = pixels.as_chunks::<4>();
-    let sums = fours.iter().fold([0.0; 4], |sums, four| [0, 1, 2, 3].map(|lane| sums[lane] + term(&four[lane])));
+    let mut sums = [0.0; 4];
+    for four in fours {
+        for lane in 0..4 {
+            sums[lane] += term(&four[lane]);
+        }
+    }
     rest.iter().fold((sums[0] + sums[1]) + (sums[2] + sums[3]), |sum, own| sum + term(own))
 }
 

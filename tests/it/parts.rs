@@ -3,7 +3,7 @@
 use crate::Desk;
 use crate::cube::{COLUMNS, DAYS, ROWS, tabulate, value};
 use crate::reader::assert_close;
-use crate::support::files;
+use crate::support::{files, numbers, write_u16};
 
 const PARTS: usize = 3;
 const JOBS: [&str; 5] = [
@@ -98,6 +98,79 @@ fn a_scan_is_run_again_once_the_coordinate_that_selects_its_values_has_changed()
     for flags in SCANS {
         let flags = format!("{flags} --sel time=2020-01-01,lat=50");
         assert_scans_again(&Desk::with_cube(), "in/v", &flags, ("in/lat/c/0", |old| 80 - old));
+    }
+}
+
+/// A desk with an array `big` of 16 partitions.
+fn with_partitions() -> Desk {
+    let desk = Desk::new();
+    write_u16(&desk.path("big"), &[16, 512, 520], &[1, 512, 520], &[0, 1, 2], varied);
+    desk
+}
+
+fn varied(at: &[usize]) -> u16 {
+    ((at[0] * 977 + at[1] * at[2]) % (2000 + 100 * at[0]) + 1) as u16
+}
+
+/// The bytes that each of two parts reads, over all the phases.
+fn reads_of_two_parts(desk: &Desk, line: &str) -> [u64; 2] {
+    let mut reads = [0; 2];
+    for phase in 0.. {
+        let reports = [0, 1].map(|part| desk.report(&format!("{line} --part {part}/2 --phase {phase}")));
+        reads.iter_mut().zip(&reports).for_each(|(read, report)| *read += report["bytes"]["read"].as_u64().unwrap());
+        if reports[0]["phases"] == phase + 1 {
+            break;
+        }
+    }
+    assert_eq!(desk.report(&format!("{line} --finalize"))["bytes"]["read"], 0, "{line}");
+    reads
+}
+
+#[test]
+fn scans_and_whole_quantiles_are_shared_between_parts() {
+    let desk = with_partitions();
+    let jobs = ["--expr max(a,by=a//500)", "--dtype u8 --rescale p2:p98", "--expr a/2 --dtype u8 --rescale p2:p98"];
+    for (n, flags) in jobs.iter().chain(&["--expr median(a)", "--expr a>median(a)"]).enumerate() {
+        let whole = desk.report(&format!("big whole{n} {flags}"))["bytes"]["read"].as_u64().unwrap();
+        let reads = reads_of_two_parts(&desk, &format!("big parts{n} {flags}"));
+        assert!(reads.iter().all(|read| *read <= whole * 51 / 100), "{flags}: {reads:?} of {whole}");
+        assert!(files(&desk.path(&format!("parts{n}"))) == files(&desk.path(&format!("whole{n}"))), "{flags}");
+    }
+    let mut sorted = Vec::from_iter((0..16 * 512 * 520).map(|n| varied(&[n / 512 / 520, n / 520 % 512, n % 520])));
+    let half = sorted.len() / 2;
+    let (below, &mut middle, _) = sorted.select_nth_unstable(half);
+    assert_eq!(numbers(&desk.ok("parts3 -")), [f64::from(middle + below.iter().max().unwrap()) / 2.0]);
+}
+
+#[test]
+fn a_shared_scan_must_be_whole_and_of_the_input_as_it_is() {
+    let (desk, line) = (Desk::with_cube(), "in/v out --expr nanmax(a,by=a//100)");
+    desk.ok(&format!("{line} --part 0/2 --phase 0"));
+    desk.refused(&format!("{line} --part 0/2 --phase 1"), 1, "phase 0 is not complete: missing --part 1/2");
+    desk.ok(&format!("{line} --part 1/2 --phase 0 --max-memory 1GiB"));
+    desk.refused(&format!("{line} --part 0/2 --phase 1"), 1, "the same --max-memory");
+    desk.ok(&format!("{line} --part 1/2 --phase 0"));
+    assert_eq!(desk.report(&format!("{line} --part 1/2 --phase 0 --resume"))["bytes"]["read"], 0);
+    // A file's age is known only to a tick of the clock.
+    std::thread::sleep(std::time::Duration::from_millis(20));
+    let chunk = desk.path("in/v/c/0/0/0");
+    std::fs::write(&chunk, vec![9; std::fs::read(&chunk).unwrap().len()]).unwrap();
+    desk.refused(&format!("{line} --part 0/2 --phase 1"), 1, "has changed since phase 0 read it");
+    in_phases(&desk, line);
+    desk.ok("in/v whole --expr nanmax(a,by=a//100)");
+    assert!(files(&desk.path("out")) == files(&desk.path("whole")));
+}
+
+#[test]
+fn a_team_fills_one_chunk_with_its_padding_and_the_places_of_absent_inputs() {
+    let (desk, shape) = (Desk::new(), [90, 70, 60]);
+    let value = |at: &[usize]| if (20..70).contains(&at[0]) { 0 } else { varied(at) };
+    write_u16(&desk.path("raw"), &shape, &[5, 70, 60], &[0, 1, 2], value);
+    desk.ok("raw in --codec zstd:1");
+    write_u16(&desk.path("want"), &shape, &[128, 75, 64], &[0, 1, 2], value);
+    for (n, flags) in ["", "--expr a+a-a --dtype u16"].iter().enumerate() {
+        desk.ok(&format!("in out{n} {flags} --chunks 128,75,64 --codec none --verify --threads 4"));
+        assert!(files(&desk.path(&format!("out{n}/c"))) == files(&desk.path("want/c")), "{flags}");
     }
 }
 

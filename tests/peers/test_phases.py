@@ -54,7 +54,7 @@ def test_eight_parts_share_the_reading(inputs, job, tmp_path):
             f"{job} in {len(reports)} phases, {key}: {sum(each) / whole['bytes'][key]:.2f} times one run, most {max(each) * PARTS / sum(each):.2f} shares"
         )
         assert sum(each) + final["bytes"][key] <= 1.2 * whole["bytes"][key]
-        assert max(each) <= 2 * sum(each) / PARTS or (job, key) == ("mean", "written")
+        assert max(each) <= 2 * sum(each) / PARTS or (job in ("mean", "labels") and key == "written")
 
 
 @pytest.mark.parametrize("job", MORE_JOBS)

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use parking_lot::Mutex;
-use zarr_convert_kernels::error::Result;
+use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{RadixSelect, Selection};
 
 use super::PassKind;
@@ -13,12 +13,14 @@ use crate::exec::partitions::{advance, each_overlap};
 use crate::exec::runner::{PassRunner, Task};
 use crate::exec::scatter::{scatter, scatter_memory};
 use crate::exec::segments::Segments;
-use crate::exec::tile::{TileBuffer, fill_and_write};
+use crate::exec::tile::fill_and_write;
+use crate::exec::tile_buffer::TileBuffer;
 use crate::exec::worker::Workers;
 use crate::expr::Frame;
 use crate::expr::derived::Method;
 use crate::plan::{Goal, Grain, Lowered, PassBuilder, StateBytes, Work};
-use crate::region;
+use crate::store::{Location, ShareName, Shares};
+use crate::{host, region};
 
 /// Up to this many members are always sorted in memory, where each takes `SORTED_BYTES`.
 const FEW_MEMBERS: u64 = 1 << 14;
@@ -53,6 +55,10 @@ impl Work for Histogram {
     fn state_bytes(&self) -> StateBytes {
         let shared = result_bytes(self.digit_bits, self.aggregation.methods.len());
         StateBytes { shared, per_worker: if self.is_forked { shared } else { 0 }, per_column: 0 }
+    }
+
+    fn counting_rounds(&self) -> Option<usize> {
+        self.is_forked.then(|| self.rounds())
     }
 }
 
@@ -91,63 +97,131 @@ impl PassKind for Histogram {
 
     fn run_task(&self, runner: &PassRunner, workers: &mut Workers, task: &Task, region: &[Range<u64>]) -> Result<()> {
         runner.each_tile(workers, region, |workers, tile| {
-            fill_and_write(runner, workers, task, tile, |workers, buffer| self.select(runner, workers, buffer, tile))
+            let (searches, partials) = (self.searches(region::volume(tile)), runner.pass.partials.as_ref());
+            let end_round = || open(&searches).iter().for_each(|(_, search)| search.lock().end_round());
+            let earlier = partials.map_or(0, |partials| partials.earlier_rounds);
+            if let Some(partials) = partials {
+                let folder = |round: usize| partials.folder.join(&round.to_string());
+                for round in 0..earlier {
+                    merge_counts(&folder(round), &searches)?;
+                    end_round();
+                }
+                if partials.is_folding {
+                    self.count(runner, workers, tile, &searches, earlier)?;
+                    return save_counts(runner, &folder(earlier), &searches);
+                }
+            }
+            for round in earlier..self.rounds() {
+                self.count(runner, workers, tile, &searches, round)?;
+                end_round();
+            }
+            fill_and_write(runner, workers, task, tile, |workers, buffer| {
+                self.finish(runner, workers, buffer, tile, &searches)
+            })
         })
     }
 }
 
+/// The searches that need another round, each with the number of its method.
+fn open(searches: &[Mutex<RadixSelect>]) -> Vec<(usize, &Mutex<RadixSelect>)> {
+    searches.iter().enumerate().filter(|(_, search)| !search.lock().is_done()).collect()
+}
+
+/// Leaves this part's counts of one round in its folder.
+fn save_counts(runner: &PassRunner, folder: &Location, searches: &[Mutex<RadixSelect>]) -> Result<()> {
+    let ((index, count), mut saved) = (runner.run.share.map_or((0, 1), |share| (share.index, share.count)), Vec::new());
+    open(searches).iter().for_each(|(_, search)| search.lock().save(&mut saved));
+    // Each budget has a folder of its own, so the name need not tell them apart.
+    let name = ShareName { index, count, memory: 0, started: host::now() };
+    name.location(folder).put(bytemuck::cast_slice(&saved), true)
+}
+
+/// Adds every part's counts of one round.
+fn merge_counts(folder: &Location, searches: &[Mutex<RadixSelect>]) -> Result<()> {
+    let damaged = |location: &Location| {
+        Error::data("this partial result is missing or damaged; run the phases again from the first").at(location)
+    };
+    let (names, _) = Shares::list(folder)?.complete().ok_or_else(|| damaged(folder))?;
+    for location in names.into_iter().map(|name| name.location(folder)) {
+        let bytes = location.get(2 * FORKED_BYTES)?.ok_or_else(|| damaged(&location))?;
+        let mut saved = bytemuck::try_cast_slice(&bytes).map_err(|_| damaged(&location))?;
+        let merged = open(searches).iter().try_for_each(|(_, search)| search.lock().merge_saved(&mut saved));
+        merged.filter(|()| saved.is_empty()).ok_or_else(|| damaged(&location))?;
+    }
+    Ok(())
+}
+
 impl Histogram {
-    fn select(
+    fn rounds(&self) -> usize {
+        let widest = self.aggregation.methods.iter().map(|(_, dtype)| dtype.bits()).max().unwrap_or(0);
+        (widest / self.digit_bits) as usize
+    }
+
+    fn searches(&self, results: u64) -> Vec<Mutex<RadixSelect>> {
+        let search = |(method, dtype): &(Method, _)| match *method {
+            Method::Select(Selection::Quantile(quantile)) => {
+                Some(Mutex::new(RadixSelect::new(quantile, *dtype, results as usize, self.digit_bits)))
+            }
+            _ => None,
+        };
+        self.aggregation.methods.iter().filter_map(search).collect()
+    }
+
+    /// Counts the members of this run's partitions in one round.
+    fn count(
+        &self,
+        runner: &PassRunner,
+        workers: &mut Workers,
+        tile: &[Range<u64>],
+        searches: &[Mutex<RadixSelect>],
+        round: usize,
+    ) -> Result<()> {
+        let (pass, open, partitions) = (runner.pass, open(searches), runner.pass.partitions_of(tile));
+        let (all, is_shared) = (region::volume(&partitions), pass.is_folding_partials());
+        let own = if is_shared { runner.run.units_of(pass, all) } else { 0..all };
+        let (done, steps) =
+            if is_shared { (0, own.end - own.start) } else { (round as u64 * all, self.rounds() as u64 * all) };
+        let (forks, has_forks) = (Mutex::new(Vec::new()), self.is_forked && matches!(workers, Workers::Team(_)));
+        workers.each(own.end - own.start, runner.run.monitor, |worker, n| {
+            let partition = pass.partition(tile, &region::nth(&partitions, own.start + n));
+            advance(runner, tile, done + n, steps);
+            if Segments::of(pass, &partition, tile).is_none() {
+                return Ok(());
+            }
+            let idle = forks.lock().pop();
+            let new = || Vec::from_iter(open.iter().map(|(_, search)| search.lock().fork()));
+            let mut fork = idle.or_else(|| has_forks.then(new));
+            each_overlap(runner, worker, &partition, tile, |worker, overlap| {
+                let tallies = scatter(runner, worker, &self.aggregation, &overlap, tile, |places, values| {
+                    for (place, (n, shared)) in open.iter().enumerate() {
+                        match &mut fork {
+                            Some(fork) => fork[place].add(places.iter().copied(), &values[*n]),
+                            None => shared.lock().add(places.iter().copied(), &values[*n]),
+                        }
+                    }
+                    Ok(())
+                })?;
+                runner.count_operands(&self.aggregation, if round == 0 { &tallies } else { &[] });
+                Ok(())
+            })?;
+            forks.lock().extend(fork);
+            Ok(())
+        })?;
+        for fork in forks.into_inner() {
+            open.iter().zip(&fork).for_each(|((_, search), fork)| search.lock().merge(fork));
+        }
+        Ok(())
+    }
+
+    fn finish(
         &self,
         runner: &PassRunner,
         workers: &mut Workers,
         tile_buffer: &TileBuffer,
         tile: &[Range<u64>],
+        searches: &[Mutex<RadixSelect>],
     ) -> Result<()> {
         let (pass, count) = (runner.pass, region::volume(tile));
-        let search = |(method, dtype): &(Method, _)| match *method {
-            Method::Select(Selection::Quantile(quantile)) => {
-                Some(Mutex::new(RadixSelect::new(quantile, *dtype, count as usize, self.digit_bits)))
-            }
-            _ => None,
-        };
-        let searches = Vec::from_iter(self.aggregation.methods.iter().filter_map(search));
-        let widest = self.aggregation.methods.iter().map(|(_, dtype)| dtype.bits()).max().unwrap_or(0);
-        let (partitions, rounds) = (pass.partitions_of(tile), u64::from(widest / self.digit_bits));
-        for round in 0..rounds {
-            let open = Vec::from_iter(searches.iter().enumerate().filter(|(_, search)| !search.lock().is_done()));
-            let (forks, has_forks) = (Mutex::new(Vec::new()), self.is_forked && matches!(workers, Workers::Team(_)));
-            workers.each(region::volume(&partitions), runner.run.monitor, |worker, n| {
-                let (partition, all) =
-                    (pass.partition(tile, &region::nth(&partitions, n)), region::volume(&partitions));
-                advance(runner, tile, round * all + n, rounds * all);
-                if Segments::of(pass, &partition, tile).is_none() {
-                    return Ok(());
-                }
-                let idle = forks.lock().pop();
-                let fork = || Vec::from_iter(open.iter().map(|(_, search)| search.lock().fork()));
-                let mut own = idle.or_else(|| has_forks.then(fork));
-                each_overlap(runner, worker, &partition, tile, |worker, overlap| {
-                    let tallies = scatter(runner, worker, &self.aggregation, &overlap, tile, |places, values| {
-                        for (place, (n, shared)) in open.iter().enumerate() {
-                            match &mut own {
-                                Some(own) => own[place].add(places.iter().copied(), &values[*n]),
-                                None => shared.lock().add(places.iter().copied(), &values[*n]),
-                            }
-                        }
-                        Ok(())
-                    })?;
-                    runner.count_operands(&self.aggregation, if round == 0 { &tallies } else { &[] });
-                    Ok(())
-                })?;
-                forks.lock().extend(own);
-                Ok(())
-            })?;
-            for own in forks.into_inner() {
-                open.iter().zip(&own).for_each(|((_, search), own)| search.lock().merge(own));
-            }
-            open.iter().for_each(|(_, search)| search.lock().end_round());
-        }
         let (finish, mut results) = (&self.aggregation.finish, Vec::new());
         finish.allocate_results(&mut results, count)?;
         for (search, bytes) in searches.iter().zip(&mut results) {

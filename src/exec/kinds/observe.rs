@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use xxhash_rust::xxh3::xxh3_64;
 use zarr_convert_kernels::error::Result;
 
 use super::PassKind;
@@ -9,6 +10,7 @@ use crate::exec::aggregation::{AggregateGoal, Aggregation};
 use crate::exec::partitions::{advance, each_overlap};
 use crate::exec::runner::{PassRunner, Task};
 use crate::exec::scatter::{scatter, scatter_memory};
+use crate::exec::share_of;
 use crate::exec::tile::fill_and_write;
 use crate::exec::worker::Workers;
 use crate::expr::derived::Method;
@@ -51,12 +53,15 @@ impl PassKind for Observe {
     fn run_task(&self, runner: &PassRunner, workers: &mut Workers, task: &Task, region: &[Range<u64>]) -> Result<()> {
         let Some((Method::Observe(observer), _)) = self.aggregation.methods.first() else { return Ok(()) };
         let (pass, partitions) = (runner.pass, runner.pass.partitions_of(region));
-        workers.each(region::volume(&partitions), runner.run.monitor, |worker, n| {
-            advance(runner, region, n, region::volume(&partitions));
+        // Arrays with few partitions go to different parts. Parts agree on names, but not on the order of passes.
+        let rotation = xxh3_64(pass.subject.as_bytes()) as u32 as usize;
+        let own = share_of(region::volume(&partitions), runner.run.observed_share, rotation);
+        workers.each(own.end - own.start, runner.run.monitor, |worker, n| {
+            advance(runner, region, n, own.end - own.start);
             each_overlap(
                 runner,
                 worker,
-                &pass.partition(region, &region::nth(&partitions, n)),
+                &pass.partition(region, &region::nth(&partitions, own.start + n)),
                 region,
                 |worker, overlap| {
                     scatter(runner, worker, &self.aggregation, &overlap, region, |_, values| {

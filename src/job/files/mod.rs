@@ -52,7 +52,7 @@ pub(super) fn run(job: &Job, output: &FileOutput, monitor: &Monitor, effort: &mu
     report.files = shown(job, &set, if job.share == Share::Finalize { &all_paths } else { &paths });
     report.warnings.extend(set.finish()?);
     *effort = run.open.effort;
-    Ok(report)
+    Ok(Report { phases: job.share.of_phase().map(|_| 1), ..report })
 }
 
 pub(super) fn dry_run(job: &Job, output: &FileOutput) -> Result<Report> {

@@ -1,6 +1,6 @@
 //! `--rescale pLO:pHI`: exact percentiles of each channel, over an image or a whole plate.
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use zarr_convert_kernels::dtype::{DType, Kind};
 use zarr_convert_kernels::error::{Error, Result};
 use zarr_convert_kernels::kernel::{Quantile, RadixSelect};
@@ -15,67 +15,115 @@ use crate::zarr::format::Attributes;
 
 const DIGIT_BITS: u32 = 16;
 
+const COUNTED_VALUES: usize = 3 << 15;
+
 enum Search {
-    /// For integers of up to 16 bits, as `int32`: how often each value from `i16::MIN` on occurs. Each worker counts in
-    /// a table that it borrows from this pool.
-    Counts(Mutex<Vec<Vec<u64>>>),
-    Radix(Box<[Mutex<RadixSelect>; 2]>),
+    /// For integers of up to 16 bits, as `int32`: how often each value from `i16::MIN` on occurs.
+    Counts(Vec<u64>),
+    Radix(Box<[RadixSelect; 2]>),
 }
 
-const COUNTED_VALUES: usize = 3 << 15;
+impl Search {
+    /// A copy with no counts.
+    fn fork(&self) -> Self {
+        match self {
+            Self::Counts(_) => Self::Counts(vec![0; COUNTED_VALUES]),
+            Self::Radix(searches) => Self::Radix(Box::new(searches.each_ref().map(RadixSelect::fork))),
+        }
+    }
+
+    fn add(&mut self, values: &[u8]) {
+        match self {
+            Self::Radix(searches) => searches.iter_mut().for_each(|search| search.add(std::iter::repeat(0), values)),
+            Self::Counts(counts) => {
+                for &value in values.as_chunks().0 {
+                    counts[(i32::from_le_bytes(value) - i32::from(i16::MIN)) as usize] += 1;
+                }
+            }
+        }
+    }
+
+    fn save(&self) -> Vec<u64> {
+        let mut saved = Vec::new();
+        match self {
+            Self::Counts(counts) => saved.extend(counts),
+            Self::Radix(searches) => searches.iter().for_each(|search| search.save(&mut saved)),
+        }
+        saved
+    }
+
+    /// `None` if `saved` is not of this kind of search.
+    fn merge_saved(&mut self, mut saved: &[u64]) -> Option<()> {
+        match self {
+            Self::Radix(searches) => searches.iter_mut().try_for_each(|search| search.merge_saved(&mut saved))?,
+            Self::Counts(counts) => {
+                let pairs = counts.iter_mut().zip(saved.split_off(..COUNTED_VALUES)?);
+                pairs.for_each(|(count, other)| *count = count.saturating_add(*other));
+            }
+        }
+        saved.is_empty().then_some(())
+    }
+}
 
 struct Percentiles {
     fractions: [f64; 2],
     dtype: DType,
-    search: Search,
+    search: Mutex<Search>,
+    /// Each worker counts in a fork that it borrows from here.
+    forks: Mutex<Vec<Search>>,
 }
 
 impl Percentiles {
     fn new(fractions: [f64; 2], own: DType) -> Self {
         let (dtype, search) = if own.kind() <= Kind::Integer && own.bits() <= 16 {
-            (DType::Int32, Search::Counts(Mutex::default()))
+            (DType::Int32, Search::Counts(vec![0; COUNTED_VALUES]))
         } else {
             let dtype = own.promote(DType::Float32);
-            let search =
-                |fraction| Mutex::new(RadixSelect::new(Quantile::new(fraction, true, 0), dtype, 1, DIGIT_BITS));
+            let search = |fraction| RadixSelect::new(Quantile::new(fraction, true, 0), dtype, 1, DIGIT_BITS);
             (dtype, Search::Radix(Box::new(fractions.map(search))))
         };
-        Self { fractions, dtype, search }
+        Self { fractions, dtype, search: search.into(), forks: Mutex::default() }
+    }
+
+    /// The search, with the counts of all its forks.
+    fn merged(&self) -> MutexGuard<'_, Search> {
+        let mut search = self.search.lock();
+        for fork in std::mem::take(&mut *self.forks.lock()) {
+            search.merge_saved(&fork.save());
+        }
+        search
     }
 }
 
 impl Observer for Percentiles {
     fn observe(&self, values: &[u8]) -> Result<()> {
-        match &self.search {
-            Search::Radix(searches) => {
-                searches.iter().for_each(|search| search.lock().add(std::iter::repeat(0), values))
-            }
-            Search::Counts(tables) => {
-                let spare = tables.lock().pop();
-                let mut counts = spare.unwrap_or_else(|| vec![0; COUNTED_VALUES]);
-                for &value in values.as_chunks().0 {
-                    counts[(i32::from_le_bytes(value) - i32::from(i16::MIN)) as usize] += 1;
-                }
-                tables.lock().push(counts);
-            }
-        }
+        let idle = self.forks.lock().pop();
+        let mut fork = idle.unwrap_or_else(|| self.search.lock().fork());
+        fork.add(values);
+        self.forks.lock().push(fork);
         Ok(())
     }
 
+    fn save(&self) -> Vec<u64> {
+        self.merged().save()
+    }
+
+    fn merge_saved(&self, saved: &[u64]) -> Result<()> {
+        self.search.lock().merge_saved(saved).ok_or_else(|| Error::data("these are not the counts of this scan"))
+    }
+
     fn end_round(&self) -> Option<Vec<u64>> {
-        let (low, high) = match &self.search {
+        let (low, high) = match &mut *self.merged() {
             Search::Radix(searches) => {
-                let [low, high] = searches.each_ref().map(|search| {
-                    let mut search = search.lock();
+                let [low, high] = searches.each_mut().map(|search| {
                     search.end_round();
                     search.results().next().filter(|_| search.is_done())
                 });
                 (low?, high?)
             }
-            Search::Counts(tables) => {
-                let tables = std::mem::take(&mut *tables.lock());
-                let up_to = Vec::from_iter((0..COUNTED_VALUES).scan(0, |sum, place| {
-                    *sum += tables.iter().map(|counts| counts[place]).sum::<u64>();
+            Search::Counts(counts) => {
+                let up_to = Vec::from_iter(counts.iter().scan(0, |sum, count| {
+                    *sum += count;
                     Some(*sum)
                 }));
                 let value =

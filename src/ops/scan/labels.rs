@@ -101,6 +101,14 @@ impl Observer for DistinctValues {
         )))
     }
 
+    fn save(&self) -> Vec<u64> {
+        self.found.write().labels.take_bits()
+    }
+
+    fn merge_saved(&self, saved: &[u64]) -> Result<()> {
+        self.observe(bytemuck::cast_slice(saved))
+    }
+
     fn end_round(&self) -> Option<Vec<u64>> {
         Some(self.found.write().labels.take_bits())
     }

@@ -47,10 +47,15 @@ pub(crate) struct Scan {
 }
 
 impl Scan {
-    /// Whether the scan is a reduction, which parts can share as a phase.
+    /// Whether the scan is a reduction, and has no observer.
     pub fn is_range(&self) -> bool {
         self.observer.is_none()
     }
+}
+
+/// The observers of these scans, each once, in the order of their keys.
+pub(crate) fn observers(scans: &[Scan]) -> impl Iterator<Item = &Arc<dyn Observer>> {
+    BTreeMap::from_iter(scans.iter().filter_map(|scan| Some((&scan.key, scan.observer.as_ref()?)))).into_values()
 }
 
 /// The answers of scans that have run. `results` has the values of each scan's nodes. An observer that needs to see

@@ -6,6 +6,7 @@ mod encoding;
 mod names;
 mod part;
 mod predictor;
+mod read_ahead;
 mod spool;
 mod target;
 
@@ -25,6 +26,7 @@ pub(super) use self::encoding::{ChunkEncoding, Compression, Filter};
 pub(crate) use self::names::{FileName, NamePattern};
 pub(super) use self::part::{ArrayPart, FileContents};
 pub(super) use self::predictor::Rows;
+pub(super) use self::read_ahead::each_encoded;
 pub(super) use self::spool::{Extent, Storage};
 use self::spool::{Spool, SpooledArray};
 pub(super) use self::target::Target;

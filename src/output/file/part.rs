@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use zarr_convert_kernels::error::{Error, Result, printable};
-use zarr_convert_kernels::kernel::Buffer;
 
 use super::spool::{Extent, SpooledArray, Storage};
 use crate::output::Sighting;
@@ -85,7 +84,7 @@ impl ArrayPart<'_> {
         self.array.0.extent_or_fill(&self.in_array(chunk))
     }
 
-    pub fn read_encoded(&self, extent: Extent, out: &mut Buffer) -> Result<()> {
+    pub(super) fn read_encoded(&self, extent: Extent, out: &mut [u8]) -> Result<()> {
         self.array.0.read_encoded(extent, out)
     }
 

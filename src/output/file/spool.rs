@@ -56,6 +56,10 @@ impl Spool {
 
     fn read(&self, extent: Extent, out: &mut Buffer) -> Result<()> {
         out.resize(extent.len as usize)?;
+        self.read_into(extent, out)
+    }
+
+    fn read_into(&self, extent: Extent, out: &mut [u8]) -> Result<()> {
         self.file()?.read_exact_at(out, extent.start).map_err(|error| self.blame(error))
     }
 }
@@ -141,8 +145,8 @@ impl SpooledChunks {
         self.extent(chunk).map_or_else(|| self.filled.get_or_init(encode).clone(), Ok)
     }
 
-    pub fn read_encoded(&self, extent: Extent, out: &mut Buffer) -> Result<()> {
-        self.spool.read(extent, out)
+    pub fn read_encoded(&self, extent: Extent, out: &mut [u8]) -> Result<()> {
+        self.spool.read_into(extent, out)
     }
 }
 

@@ -12,7 +12,9 @@ use super::hdf5::{self, Owner, library_error};
 use super::model::{Model, NcDimension, NcVariable, characters};
 use crate::conventions::cf::{self, FILL_VALUE};
 use crate::conventions::netcdf::TypedValue;
-use crate::output::file::{ArrayPart, ChunkEncoding, Compression, FileContents, FileWriter, Filter, Target};
+use crate::output::file::{
+    ArrayPart, ChunkEncoding, Compression, FileContents, FileWriter, Filter, Target, each_encoded,
+};
 use crate::region::{self, Coords};
 use crate::source::Column;
 use crate::store::split;
@@ -196,11 +198,10 @@ impl Model {
             let len = storage.encoding.encode(array.read(&region::whole(&shape))?.all_bytes(), &mut encoded)?;
             put(&vec![0; shape.len()], &encoded[..len])?;
         } else if bytes > 0 {
-            for chunk in region::positions(&array.chunk_grid()) {
-                let Some(extent) = array.extent(&chunk) else { continue };
-                target.check_running().and_then(|()| array.read_encoded(extent, &mut encoded))?;
-                put(&chunk, &encoded)?;
-            }
+            let grid = array.chunk_grid();
+            let stored =
+                region::positions(&grid).filter_map(|chunk| array.extent(&chunk).map(|extent| (chunk, array, extent)));
+            each_encoded(stored, |chunk, encoded| target.check_running().and_then(|()| put(&chunk, encoded)))?;
         }
         Ok(dataset)
     }

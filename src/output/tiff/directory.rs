@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use zarr_convert_kernels::error::Result;
-use zarr_convert_kernels::kernel::Buffer;
 
-use crate::output::file::{ArrayPart, Extent, Target};
+use crate::output::file::{ArrayPart, Extent, Target, each_encoded};
 
 const TILE_OFFSETS: u16 = 324;
 const TILE_BYTE_COUNTS: u16 = 325;
@@ -160,19 +159,18 @@ impl Tiff<'_> {
     }
 
     fn write_as(&self, width: Width, target: &Target) -> Result<()> {
-        let (places, mut stream, mut encoded) = (self.places(width), target.stream()?, Buffer::default());
+        let (places, mut stream) = (self.places(width), target.stream()?);
         stream.write(&self.header(width, places.pages[0][0]))?;
         for area in 0..2 {
             (0..self.pages.len()).try_for_each(|page| stream.write(&self.directory(width, page, &places)[area]))?;
         }
-        for &(page, tile) in &self.order {
-            let (array, extent) = self.pages[page as usize].tiles[tile as usize];
-            array.read_encoded(extent, &mut encoded)?;
+        let tiles = self.order.iter().map(|&(page, tile)| self.pages[page as usize].tiles[tile as usize]);
+        each_encoded(tiles.map(|(array, extent)| (extent.len, array, extent)), |len, encoded| {
             let frame = if self.layout.is_some() { FRAME } else { 0 };
-            stream.write(&extent.len.to_le_bytes()[..frame])?;
-            stream.write(&encoded)?;
-            stream.write(&encoded[encoded.len().saturating_sub(frame)..])?;
-        }
+            stream.write(&len.to_le_bytes()[..frame])?;
+            stream.write(encoded)?;
+            stream.write(&encoded[encoded.len().saturating_sub(frame)..])
+        })?;
         stream.finish()
     }
 }

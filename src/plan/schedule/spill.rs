@@ -54,10 +54,31 @@ pub(super) fn spilled(pass: &Pass, n: usize, limits: &Limits, spill_depth: usize
 }
 
 /// Gives the passes that spill, and the last one, which reads, a spill region: a box that splits no task of any of them.
+/// A spill that only feeds another gets a smaller region of its own, so that it stays in the system's cache.
 pub(super) fn share_region(passes: &mut [Pass]) {
     let [writers @ .., reader] = &*passes else { return };
     let whole: Coords = reader.shape.iter().map(|&len| len.max(1)).collect();
-    let mut region = whole.clone();
+    let memory = passes.iter().map(|pass| pass.schedule.memory).max().unwrap_or(0);
+    let item = |writers: &[Pass]| writers.iter().map(|writer| writer.operands[0].item() as u64).sum::<u64>().max(1);
+    let room = |writers: &[Pass]| memory.saturating_mul(REGION_OVER_MEMORY) / item(writers);
+    let mut regions = vec![region_of(passes, &whole, room(writers)); passes.len()];
+    for inner in (0..writers.len().saturating_sub(1)).rev().filter(|&inner| writers[inner].feeds(&writers[inner + 1])) {
+        let first = (0..inner).rev().take_while(|&before| writers[before].feeds(&writers[before + 1])).last();
+        let chain = &writers[first.unwrap_or(inner)..=inner + 1];
+        regions[inner] = region_of(chain, &regions[inner + 1], room(&writers[inner..=inner]));
+    }
+    for (pass, region) in passes.iter_mut().zip(regions) {
+        if let Some(scratch) = pass.targets[0].scratch().filter(|_| pass.purpose == Purpose::Spill) {
+            scratch.set_spill_region(&region);
+        }
+        pass.spill_region = region;
+    }
+}
+
+/// A box within `most` that splits no task of these passes, and has about `room` elements if that is more. It is whole
+/// along the axes that the last pass reduces or groups.
+fn region_of(passes: &[Pass], most: &[u64], room: u64) -> Coords {
+    let (reader, mut region) = (&passes[passes.len() - 1], Coords::from(most));
     for (axis, extent) in
         region.iter_mut().enumerate().take(reader.rank()).filter(|(axis, _)| !reader.groups.contains(*axis))
     {
@@ -65,14 +86,7 @@ pub(super) fn share_region(passes: &mut [Pass]) {
         // The extent is the tasks' least common multiple, or the whole axis if that is less.
         *extent = tasks.fold(1, |all, task| (all / gcd(all, task)).saturating_mul(task).min(*extent));
     }
-    let memory = passes.iter().map(|pass| pass.schedule.memory).max().unwrap_or(0);
-    let item = writers.iter().map(|writer| writer.operands[0].item() as u64).sum::<u64>().max(1);
-    let region = min_extents(&grow_towards(&region, &whole, memory.saturating_mul(REGION_OVER_MEMORY) / item), &whole);
-    writers
-        .iter()
-        .filter_map(|writer| writer.targets[0].scratch())
-        .for_each(|scratch| scratch.set_spill_region(&region));
-    passes.iter_mut().for_each(|pass| pass.spill_region.clone_from(&region));
+    min_extents(&grow_towards(&region, most, room), most)
 }
 
 /// The pass that writes operand `n` in these chunks, and `pass` reading it from there.

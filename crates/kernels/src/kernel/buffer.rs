@@ -6,7 +6,7 @@ use memmap2::MmapMut;
 
 use crate::error::{Error, Result};
 
-const CACHE_LINE: usize = 64;
+pub(super) const CACHE_LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
 /// From this size up a buffer is its own mapping, which no allocator can hold on to.
 const MAPPED_FROM: usize = 64 << 10;

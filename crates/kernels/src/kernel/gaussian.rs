@@ -4,6 +4,7 @@
 use std::ops::Range;
 
 use super::Isa;
+use super::buffer::CACHE_LINE;
 use super::element::{Real, all_items, items_mut};
 use crate::dtype::DType;
 
@@ -163,9 +164,13 @@ fn smooth_along<F: Real>(isa: Isa, stages: &mut [Stage<F>], values: &[F::Bytes],
             slices.zip(out.chunks_mut(out_len)).for_each(|(slice, out)| smooth_along(isa, faster, slice, out));
         } else {
             let mut slices = std::mem::take(&mut stage.slice);
-            slices.resize(out.len() / out_len * len, F::zero().store());
-            stage.smooth_slices(isa, first, (values, len), &mut slices);
-            slices
+            let count = out.len() / out_len * len;
+            slices.resize(count + CACHE_LINE / F::SIZE, F::zero().store());
+            // Vectors that straddle two cache lines take twice as long to load.
+            let skipped = slices.as_ptr().addr().wrapping_neg() % CACHE_LINE / F::SIZE;
+            let aligned = &mut slices[skipped..][..count];
+            stage.smooth_slices(isa, first, (values, len), aligned);
+            aligned
                 .chunks(len)
                 .zip(out.chunks_mut(out_len))
                 .for_each(|(slice, out)| smooth_along(isa, faster, slice, out));

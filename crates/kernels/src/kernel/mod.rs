@@ -30,6 +30,7 @@ mod prefix_sum;
 pub mod resample;
 pub mod shuffle;
 mod strided;
+mod subsample;
 #[cfg(test)]
 mod tests;
 mod transpose;
@@ -48,6 +49,7 @@ pub use op::*;
 pub use packed_ints::PackedInts;
 pub use prefix_sum::prefix_sums;
 pub use strided::{copy_strided, fill, is_filled};
+pub use subsample::take_every;
 
 use crate::dtype::{Kind, Scalar};
 use crate::error::{Error, Result};

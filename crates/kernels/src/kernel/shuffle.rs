@@ -11,21 +11,23 @@ pub fn shuffle(isa: Isa, item: usize, src: &[u8], dst: &mut [u8]) {
     let whole = src.len() - src.len() % item;
     dst[whole..].copy_from_slice(&src[whole..]);
     if whole > 0 {
-        deinterleave(isa, item, &src[..whole], &mut dst[..whole], whole / item);
+        deinterleave(isa, &src[..whole], &mut dst[..whole].chunks_exact_mut(whole / item).collect::<PlanesMut>());
     }
 }
 
-/// Shuffles a nonzero number of whole items into planes that start `stride` bytes apart.
-pub fn deinterleave(isa: Isa, item: usize, src: &[u8], dst: &mut [u8], stride: usize) {
-    let dst = &mut dst[..(item - 1) * stride + src.len() / item];
-    match item {
-        1 => dst.copy_from_slice(src),
-        2 => split::<2>(isa, src, dst, stride),
-        4 => split::<4>(isa, src, dst, stride),
-        8 => split::<8>(isa, src, dst, stride),
-        16 => split::<16>(isa, src, dst, stride),
-        _ => {
-            for (byte, plane) in dst.chunks_mut(stride).enumerate() {
+pub type PlanesMut<'a> = smallvec::SmallVec<[&'a mut [u8]; MAX_PLANES]>;
+
+/// Shuffles whole items into planes that need not lie together.
+pub fn deinterleave(isa: Isa, src: &[u8], planes: &mut [&mut [u8]]) {
+    assert!(planes.iter().all(|plane| plane.len() * planes.len() == src.len()));
+    match planes.len() {
+        1 => planes[0].copy_from_slice(src),
+        2 => split::<2>(isa, src, planes),
+        4 => split::<4>(isa, src, planes),
+        8 => split::<8>(isa, src, planes),
+        16 => split::<16>(isa, src, planes),
+        item => {
+            for (byte, plane) in planes.iter_mut().enumerate() {
                 plane.iter_mut().zip(src.chunks_exact(item)).for_each(|(out, item)| *out = item[byte]);
             }
         }
@@ -93,15 +95,15 @@ fn transpose_bits(bytes: &mut [u8]) {
 }
 
 #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
-fn split<const N: usize>(isa: Isa, src: &[u8], dst: &mut [u8], stride: usize) {
+fn split<const N: usize>(isa: Isa, src: &[u8], planes: &mut [&mut [u8]]) {
     let items = src.as_chunks::<N>().0;
     let done = match () {
         #[cfg(target_arch = "x86_64")]
         // SAFETY: the instruction set has AVX2.
-        () if isa.has_avx2() => unsafe { avx2::split::<N>(src, dst, stride) },
+        () if isa.has_avx2() => unsafe { avx2::split::<N>(src, planes) },
         () => 0,
     };
-    for (byte, plane) in dst.chunks_mut(stride).enumerate() {
+    for (byte, plane) in planes.iter_mut().enumerate() {
         plane[done..].iter_mut().zip(&items[done..]).for_each(|(out, item)| *out = item[byte]);
     }
 }
@@ -128,9 +130,9 @@ mod avx2 {
     use std::arch::x86_64::*;
 
     #[target_feature(enable = "avx2")]
-    pub fn split<const N: usize>(src: &[u8], dst: &mut [u8], stride: usize) -> usize {
+    pub fn split<const N: usize>(src: &[u8], planes: &mut [&mut [u8]]) -> usize {
         let count = src.len() / N;
-        assert!(stride <= dst.len() && dst.len() >= (N - 1) * stride + count);
+        let starts: [*mut u8; N] = std::array::from_fn(|byte| planes[byte][..count].as_mut_ptr());
         let low = _mm256_set1_epi16(0xff);
         for (step, items) in src.chunks_exact(32 * N).enumerate() {
             let mut vectors = [low; N];
@@ -147,9 +149,9 @@ mod avx2 {
                     vectors[N / 2 + pair] = _mm256_packus_epi16(_mm256_srli_epi16(a, 8), _mm256_srli_epi16(b, 8));
                 }
             }
-            for (byte, vector) in vectors.into_iter().enumerate() {
-                // SAFETY: `32 * (step + 1) <= count` and `byte < N`, so the store ends within the length asserted.
-                unsafe { _mm256_storeu_si256(dst.as_mut_ptr().add(byte * stride + 32 * step).cast(), vector) };
+            for (start, vector) in starts.into_iter().zip(vectors) {
+                // SAFETY: `32 * (step + 1) <= count`, and each plane has `count` bytes.
+                unsafe { _mm256_storeu_si256(start.add(32 * step).cast(), vector) };
             }
         }
         count - count % 32

@@ -4,7 +4,7 @@ use std::ptr;
 
 use smallvec::SmallVec;
 
-use super::{Isa, transpose};
+use super::{take_every, transpose};
 
 const READS_OUTSIDE: &str = "a strided copy reads outside its source";
 const WRITES_OUTSIDE: &str = "a strided copy writes outside its target";
@@ -147,11 +147,12 @@ unsafe fn copy_plane<const ITEM: usize>(outer: CopyAxis, inner: CopyAxis, src: *
                     out.iter_mut().enumerate().for_each(|(index, out)| *out = first.sub(index).read());
                 }
             }
-        } else if inner.dst == item && inner.len >= 32 && ITEM <= 8 && is_short_step(outer, inner, item) {
-            match inner.src / item {
-                2 => copy_every::<ITEM, 2>(outer, inner.len, src, dst),
-                3 => copy_every::<ITEM, 3>(outer, inner.len, src, dst),
-                _ => copy_every::<ITEM, 4>(outer, inner.len, src, dst),
+        } else if inner.dst == item && inner.len >= 32 && is_short_step(outer, inner, item) {
+            let (stride, span) = (inner.src as usize, (inner.len - 1) * inner.src as usize + ITEM);
+            for row in 0..outer.len as isize {
+                let from = std::slice::from_raw_parts(src.offset(row * outer.src), span);
+                let out = std::slice::from_raw_parts_mut(dst.offset(row * outer.dst), inner.len * ITEM);
+                take_every(ITEM, stride, from, out, &[]);
             }
         } else if inner.dst == item && outer.src == item && transpose::fills_vectors::<ITEM>(outer, inner) {
             transpose::transpose::<ITEM>(outer, inner, src, dst);
@@ -164,30 +165,6 @@ unsafe fn copy_plane<const ITEM: usize>(outer: CopyAxis, inner: CopyAxis, src: *
 /// Whether rows take every second, third or fourth item, and share no cache lines that a tiled copy would reuse.
 fn is_short_step(outer: CopyAxis, inner: CopyAxis, item: isize) -> bool {
     [2 * item, 3 * item, 4 * item].contains(&inner.src) && (outer.len == 1 || outer.src.abs() >= inner.src)
-}
-
-/// Copies rows of `len` items that are `STEP` apart. A step that the compiler knows becomes wide loads and shuffles.
-///
-/// # Safety
-/// The contract of `copy_planes` applies.
-unsafe fn copy_every<const ITEM: usize, const STEP: usize>(outer: CopyAxis, len: usize, src: *const u8, dst: *mut u8) {
-    let isa = Isa::detect().unwrap_or(Isa::PORTABLE);
-    for row in 0..outer.len as isize {
-        // SAFETY: the target's row is contiguous, and the source's lies in one slice from its first item to its last.
-        let (items, out) = unsafe {
-            (
-                std::slice::from_raw_parts(src.offset(row * outer.src).cast::<[u8; ITEM]>(), (len - 1) * STEP + 1),
-                std::slice::from_raw_parts_mut(dst.offset(row * outer.dst).cast::<[u8; ITEM]>(), len),
-            )
-        };
-        out[len - 1] = items[items.len() - 1];
-        isa.run(
-            items.as_chunks::<STEP>().0,
-            out,
-            #[inline(always)]
-            |groups, out| out.iter_mut().zip(groups).for_each(|(out, group)| *out = group[0]),
-        );
-    }
 }
 
 /// Copies items of over 16 bytes that are too short to be worth a call each, 16 bytes at a time.

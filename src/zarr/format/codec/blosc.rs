@@ -8,7 +8,7 @@ mod blocks;
 
 pub(crate) use blocks::{BlockTable, BloscBlocks};
 use zarr_convert_kernels::error::{Error, Result};
-use zarr_convert_kernels::kernel::shuffle::{self, MAX_PLANES, Planes};
+use zarr_convert_kernels::kernel::shuffle::{self, MAX_PLANES, Planes, PlanesMut};
 use zarr_convert_kernels::kernel::{Buffer, Isa};
 
 use super::{Contexts, blosclz, copy, corrupt, lz4, read_u32, stream, trailing, truncated, write_u32, zstd};
@@ -27,6 +27,8 @@ const MIN_STREAM: usize = 128;
 /// The shortest plane for our LZ4 encoder. It leaves a plane's last bytes as literals, which would cost a shorter plane
 /// too much.
 const MIN_PLANE: usize = 8 << 10;
+/// Keeps planes from starting at the same place in a page, where they would compete for the cache.
+const PLANE_GAP: usize = 320;
 /// The largest block, which is well within the greatest that c-blosc reads.
 const MAX_BLOCK: usize = 512 << 20;
 
@@ -131,7 +133,7 @@ impl Blosc {
             Cname::Lz4Hc | Cname::Snappy => lz4::HIGH_ENCODE_MEMORY,
             Cname::Lz4 | Cname::BloscLz => lz4::ENCODE_MEMORY,
         };
-        let spare = if self.shuffle == Shuffle::Bits { header.block } else { 0 };
+        let spare = if self.shuffle == Shuffle::None { 0 } else { header.block + MAX_PLANES * PLANE_GAP };
         context + (header.block / header.streams(header.block) + spare) as u64
     }
 
@@ -168,8 +170,7 @@ impl Blosc {
         Ok(len)
     }
 
-    /// Lays the block out in `dst` as if no stream shrank, then replaces each one that does. The
-    /// noisy low bytes of numbers come first, and so are never copied again.
+    /// Lays the block out in `dst` as if no stream shrank, then replaces each one that does.
     fn encode_block(
         &self,
         contexts: &mut Contexts,
@@ -180,9 +181,17 @@ impl Blosc {
     ) -> Result<usize> {
         let (isa, item, streams) = (Isa::detect()?, header.item, header.streams(block.len()));
         let (len, whole) = (block.len() / streams, block.len() - block.len() % item);
-        let mut spread = true;
+        // The noisy low bytes of numbers go where they will stay, and the others are compressed straight into place. The
+        // last block tells which are which, and a wrong guess costs only a copy.
+        let (mut spread, mut in_place) = (true, streams);
         match header.shuffle(block.len()) {
-            Shuffle::Bytes if streams > 1 => shuffle::deinterleave(isa, item, block, &mut dst[4..], 4 + len),
+            Shuffle::Bytes if streams > 1 => {
+                in_place = contexts.plain_planes.min(streams);
+                spare.resize((streams - in_place) * (len + PLANE_GAP))?;
+                let low = dst[4..].chunks_mut(4 + len).take(in_place);
+                let planes = low.chain(spare.chunks_mut(len + PLANE_GAP)).map(|plane| &mut plane[..len]);
+                shuffle::deinterleave(isa, block, &mut PlanesMut::from_iter(planes));
+            }
             Shuffle::Bytes => shuffle::shuffle(isa, item, block, &mut dst[4..4 + len]),
             Shuffle::Bits => {
                 spare.resize(whole)?;
@@ -197,18 +206,26 @@ impl Blosc {
             }
         }
         compressed.resize(len - 1)?;
-        let mut at = 0;
+        let (mut at, mut plain_planes) = (0, 0);
         for stream in 0..streams {
-            let start = 4 * if spread { stream + 1 } else { streams } + stream * len;
-            let stored = self.compress(contexts, &dst[start..start + len], compressed)?;
-            match stored {
-                Some(stored) => dst[at + 4..][..stored].copy_from_slice(&compressed[..stored]),
-                None if start == at + 4 => {}
-                None => dst.copy_within(start..start + len, at + 4),
-            }
+            let stored = if let Some(high) = stream.checked_sub(in_place) {
+                let (plane, out) = (&spare[high * (len + PLANE_GAP)..][..len], &mut dst[at + 4..][..len]);
+                self.compress(contexts, plane, &mut out[..len - 1])?.or_else(|| copy(plane, out))
+            } else {
+                let start = 4 * if spread { stream + 1 } else { streams } + stream * len;
+                let stored = self.compress(contexts, &dst[start..start + len], compressed)?;
+                match stored {
+                    Some(stored) => dst[at + 4..][..stored].copy_from_slice(&compressed[..stored]),
+                    None if start == at + 4 => {}
+                    None => dst.copy_within(start..start + len, at + 4),
+                }
+                stored
+            };
             write_u32(dst, at, stored.unwrap_or(len));
             at += 4 + stored.unwrap_or(len);
+            plain_planes += usize::from(at == (stream + 1) * (4 + len));
         }
+        contexts.plain_planes = if streams > 1 { plain_planes } else { contexts.plain_planes };
         Ok(at)
     }
 

@@ -33,6 +33,8 @@ pub(super) struct Contexts {
     inflater: stream::Inflater,
     whole_inflater: Option<libdeflater::Decompressor>,
     planes: Option<kernel::lz4::Encoder>,
+    /// How many of the last shuffled Blosc block's first planes did not shrink.
+    plain_planes: usize,
     /// One Blosc block, or a filter's elements.
     blocks: [Buffer; 2],
 }

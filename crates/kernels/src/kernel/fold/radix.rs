@@ -90,6 +90,22 @@ impl RadixSelect {
         }
     }
 
+    /// Appends this round's counts to `out`, for another process to merge.
+    pub fn save(&self, out: &mut Vec<u64>) {
+        out.extend(self.searches.iter().flat_map(|search| [search.all, search.above]));
+        out.extend(&self.counts);
+    }
+
+    /// Merges the counts at the front of `saved`, which are of the same round. `None` if there are too few.
+    pub fn merge_saved(&mut self, saved: &mut &[u64]) -> Option<()> {
+        let (searches, counts) = (saved.split_off(..2 * self.searches.len())?, saved.split_off(..self.counts.len())?);
+        self.counts.iter_mut().zip(counts).for_each(|(count, other)| *count = count.saturating_add(*other));
+        for (search, &[all, above]) in self.searches.iter_mut().zip(searches.as_chunks().0) {
+            (search.all, search.above) = (search.all.saturating_add(all), search.above.min(above));
+        }
+        Some(())
+    }
+
     /// Narrows each search. Call it once every value has been added.
     pub fn end_round(&mut self) {
         let is_first = self.known_bits == 0;
