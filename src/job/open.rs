@@ -49,6 +49,9 @@ pub(crate) struct OpenJob<'a> {
     /// Set once the job is planned in phases.
     pub(super) sharing: Option<Sharing>,
     pub(super) scan_log: ScanLog,
+    /// What the operations gave after the phases of scans. Applying them again would renumber the sources that they
+    /// make, and the job's digest would differ from that of `--finalize`.
+    pub(super) applied: Option<Outcome>,
 }
 
 pub(super) fn opening<'a>(job: &'a Job, destination: Option<&'a Destination>, monitor: &'a Monitor) -> Opening<'a> {
@@ -128,6 +131,7 @@ impl<'a> OpenJob<'a> {
             leading_phases: LeadingPhases { index: has_index.into(), scans: 0 },
             sharing: None,
             scan_log: ScanLog::default(),
+            applied: None,
         })
     }
 
@@ -146,7 +150,7 @@ impl<'a> OpenJob<'a> {
     /// scans.
     fn draft(&mut self, inputs: &[Dataset], destination: Option<&Destination>) -> Result<(Dataset, Vec<Scan>)> {
         loop {
-            match self.apply_once(inputs)? {
+            match self.applied.take().map_or_else(|| self.apply_once(inputs), Ok)? {
                 Outcome::Ready(datasets) => return Ok((encoded(datasets)?, Vec::new())),
                 Outcome::Needs { scans, draft: Some(draft) } => return Ok((encoded(draft)?, scans)),
                 Outcome::Needs { scans, draft: None } => self.answer(&scans, destination)?,

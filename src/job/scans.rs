@@ -40,7 +40,14 @@ pub(super) struct ScanPhase {
 impl OpenJob<'_> {
     /// Merges the shares of the phases of scans before `phase`. Gives that phase, if it is one of them too.
     pub(super) fn scans_of_phase(&mut self, phase: usize, destination: &Destination) -> Result<Option<ScanPhase>> {
-        while let Outcome::Needs { scans, draft: None } = self.apply_once(&self.inputs.clone())? {
+        loop {
+            let scans = match self.apply_once(&self.inputs.clone())? {
+                Outcome::Needs { scans, draft: None } => scans,
+                outcome => {
+                    self.applied = Some(outcome);
+                    return Ok(None);
+                }
+            };
             if scans.iter().all(Scan::is_range) {
                 self.answer(&scans, Some(destination))?;
                 continue;
@@ -51,7 +58,6 @@ impl OpenJob<'_> {
             }
             self.answer_from_shares(&scans, &shares)??;
         }
-        Ok(None)
     }
 
     /// Reads a part's share of the values, and saves what the observers have seen.

@@ -6,12 +6,15 @@ use crate::reader::assert_close;
 use crate::support::{files, numbers, write_u16};
 
 const PARTS: usize = 3;
-const JOBS: [&str; 5] = [
+const JOBS: [&str; 8] = [
     "--chunks time=-1,lat=1,lon=1",
     "--var v --dtype i16 --pack auto",
     "--expr anomaly=v-nanmean(v,axis=time)",
     "--expr zonal=nanmax(v,by=zone)",
     "--pyramid 3",
+    "--var v --each \"nanmean(a,every='month')\"",
+    "--var v --each \"nanmean(a,every='month')\" --dtype u8 --rescale p2:p98 --nodata 255",
+    "--expr zonal=nanmean(v,by=zone) --dtype i16 --pack auto",
 ];
 
 const SCANS: [&str; 3] =
@@ -167,7 +170,8 @@ fn a_team_fills_one_chunk_with_its_padding_and_the_places_of_absent_inputs() {
     let value = |at: &[usize]| if (20..70).contains(&at[0]) { 0 } else { varied(at) };
     write_u16(&desk.path("raw"), &shape, &[5, 70, 60], &[0, 1, 2], value);
     desk.ok("raw in --codec zstd:1");
-    write_u16(&desk.path("want"), &shape, &[128, 75, 64], &[0, 1, 2], value);
+    let padded = |at: &[usize]| if at.iter().zip(shape).all(|(&at, len)| at < len) { value(at) } else { 0 };
+    write_u16(&desk.path("want"), &[128, 75, 64], &[128, 75, 64], &[0, 1, 2], padded);
     for (n, flags) in ["", "--expr a+a-a --dtype u16"].iter().enumerate() {
         desk.ok(&format!("in out{n} {flags} --chunks 128,75,64 --codec none --verify --threads 4"));
         assert!(files(&desk.path(&format!("out{n}/c"))) == files(&desk.path("want/c")), "{flags}");
