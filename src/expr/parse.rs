@@ -145,6 +145,17 @@ impl Expression {
         self.values().any(|tree| matches!(&tree.syntax, Syntax::Call(_, arguments) if arguments.iter().any(is_text)))
     }
 
+    /// The keyword that takes text and has been given `name` with no quotes, as when a shell has removed them.
+    pub fn keyword_lacking_quotes(&self, name: &str) -> Option<&str> {
+        let arguments = self.values().flat_map(|tree| match &tree.syntax {
+            Syntax::Call(_, arguments) => &arguments[..],
+            _ => &[],
+        });
+        arguments
+            .filter(|argument| matches!(&argument.value.syntax, Syntax::Name(given) if given == name))
+            .find_map(|argument| argument.name.as_deref().filter(|keyword| matches!(*keyword, "every" | "closed")))
+    }
+
     pub fn names(&self) -> Vec<&str> {
         self.uses().into_keys().collect()
     }

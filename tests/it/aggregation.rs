@@ -39,6 +39,11 @@ fn an_array_of_labels_groups_the_map() {
 }
 
 #[test]
+fn a_period_whose_quotes_the_shell_took_is_named() {
+    Desk::with_cube().refused("in out --expr m=mean(v,every='month')", 2, "write every='month'");
+}
+
+#[test]
 fn an_anomaly_subtracts_each_days_own_month() {
     let desk = Desk::with_cube();
     desk.ok("in out --expr \"anomaly=v-nanmean(v, by='month')\"");

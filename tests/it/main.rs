@@ -24,6 +24,7 @@ mod reader;
 mod regrid;
 mod selections;
 mod shapes;
+mod spills;
 mod support;
 mod tiff;
 mod updates;

@@ -206,6 +206,9 @@ impl<'a> Names<'a> {
     }
 
     fn unknown(&self, name: &str, expression: &Expression) -> Error {
+        if let Some(keyword) = expression.keyword_lacking_quotes(name) {
+            return Error::usage(format!("{keyword} takes text: write {keyword}='{name}', inside the shell's \"...\""));
+        }
         let bands = self.band_names().unwrap_or_default();
         let flags = if bands.is_empty() { self.band_flags(expression) } else { None };
         let names: Vec<&str> = self.all.iter().map(|(name, _)| name).chain(&bands).map(String::as_str).collect();
