@@ -268,7 +268,7 @@ impl Evaluator<'_> {
         let byte_strides =
             kept.iter().zip(&strides).map(|((axis, _), stride)| (*axis, stride * item as isize)).collect();
         let mut accumulators = [Accumulator::new(fold, graph.dtype(arg), Isa::detect()?)?];
-        accumulators[0].reset(count);
+        accumulators[0].reset(count)?;
         strides.resize(kept.len() + over.len(), 0);
         let states = States { layout: Strided { bytes: &mut accumulators, offset: 0, strides }, row_axes: over.len() };
         let outcome = self.run_program(arg, &[kept, over].concat(), |machine, program, shape, inputs, tallies| {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use zarr_convert_kernels::dtype::DType;
 use zarr_convert_kernels::error::Result;
-use zarr_convert_kernels::kernel::{Fold, LabelIndex};
+use zarr_convert_kernels::kernel::{Accumulator, Fold, Isa, LabelIndex};
 
 use super::finish::{Finish, FinishInput};
 use crate::backend::Program;
@@ -33,6 +33,14 @@ pub(super) struct Aggregation {
 impl Aggregation {
     pub fn folds(&self) -> impl Iterator<Item = (Fold, DType)> {
         folds_among(&self.methods)
+    }
+
+    /// Gives `reused` an accumulator for each fold, unless it has them from an earlier task of the pass.
+    pub fn add_accumulators(&self, reused: &mut Vec<Accumulator>, isa: Isa) -> Result<()> {
+        for (fold, dtype) in self.folds().skip(reused.len()) {
+            reused.push(Accumulator::new(fold, dtype, isa)?);
+        }
+        Ok(())
     }
 
     /// For each operand of the pass, the targets that depend on it.

@@ -140,23 +140,23 @@ pub(super) fn store(
     })
 }
 
-/// Writes the spilled chunks that lie side by side in `bytes`, neighbours in one call. An absent chunk has no place.
+/// Writes the spilled chunks that lie side by side in `bytes`, neighbours in one call. Each has its place, and
+/// whether it is present.
 pub(super) fn spill(
     runner: &PassRunner,
     workers: &mut Workers,
     scratch: &Scratch,
-    places: &[Option<u64>],
+    places: &[(u64, bool)],
     mut bytes: &[u8],
 ) -> Result<()> {
-    let follows = |one: &Option<u64>, next: &Option<u64>| match (*one, *next) {
-        (Some(one), Some(next)) => scratch.follows(one, next),
-        _ => false,
-    };
+    let follows = |one: &(u64, bool), next: &(u64, bool)| one.1 && next.1 && scratch.follows(one.0, next.0);
     let size = scratch.chunk_bytes() as usize;
     let runs: Vec<_> =
-        places.chunk_by(follows).filter_map(|run| run[0].zip(bytes.split_off(..run.len() * size))).collect();
+        places.chunk_by(follows).filter_map(|run| Some((run[0], bytes.split_off(..run.len() * size)?))).collect();
     workers.each(runs.len() as u64, runner.run.monitor, |worker, n| {
-        let (place, bytes) = runs[n as usize];
-        timed(&mut worker.clock.write, || scratch.write(place, bytes))
+        timed(&mut worker.clock.write, || match runs[n as usize] {
+            ((place, true), bytes) => scratch.write(place, bytes),
+            ((place, false), _) => scratch.write_absent(place),
+        })
     })
 }

@@ -4,11 +4,14 @@
 //! that wait on a network costs a quarter of a short job's CPU time.
 
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use zarr_convert_kernels::error::{Error, Result};
 
-pub(super) struct Threads(Vec<OnceLock<Result<ThreadPool>>>);
+type Thread = OnceLock<Result<ThreadPool>>;
+
+pub(super) struct Threads(Vec<Thread>);
 
 impl Threads {
     /// No thread starts until it has work.
@@ -18,32 +21,49 @@ impl Threads {
 
     /// Runs `work` on all the items at once, the first of them on this thread.
     pub fn each<T: Sync>(&self, items: &[T], work: &(impl Fn(&T) + Sync)) -> Result<()> {
-        let [own, others @ ..] = items else { return Ok(()) };
-        let start = || {
-            let built = ThreadPoolBuilder::new().num_threads(1).build();
-            built.map_err(|error| Error::data(format!("cannot start {} threads: {error}", self.0.len() + 1)))
-        };
-        let threads =
-            self.0[..others.len()].iter().map(|thread| thread.get_or_init(start).as_ref().map_err(Clone::clone));
-        let (threads, all_ready) = (threads.collect::<Result<Vec<_>>>()?, OnceLock::new());
-        let once_ready = |item: &T| {
-            all_ready.wait();
-            work(item);
-        };
-        // Threads that began at once would compete for the cores with this one, and hold up the rest.
-        hand_out(&threads, others, &once_ready, || {
-            all_ready.get_or_init(|| ());
-            work(own);
-        });
-        Ok(())
+        let gate = Gate { awaited: items.len().into(), open: OnceLock::new() };
+        hand_out(&self.0[..items.len().saturating_sub(1)], items, &gate, work)
     }
 }
 
-/// Gives each thread its item, calls `meanwhile`, and waits for them all.
-fn hand_out<T: Sync>(threads: &[&ThreadPool], items: &[T], work: &(impl Fn(&T) + Sync), meanwhile: impl FnOnce()) {
-    let ([thread, threads @ ..], [item, items @ ..]) = (threads, items) else { return meanwhile() };
+/// Holds threads until all have their items. With fewer cores than threads, the first would hold up the rest.
+struct Gate {
+    awaited: AtomicUsize,
+    open: OnceLock<()>,
+}
+
+impl Gate {
+    fn pass(&self) {
+        if self.awaited.fetch_sub(1, Ordering::Relaxed) == 1 {
+            self.open();
+        }
+        self.open.wait();
+    }
+
+    fn open(&self) {
+        self.open.get_or_init(|| ());
+    }
+}
+
+/// Gives half of the items to the first of their threads, which does the same with them. Threads so start and wake each
+/// other, and the last has its item after a few steps.
+fn hand_out<T: Sync>(threads: &[Thread], items: &[T], gate: &Gate, work: &(impl Fn(&T) + Sync)) -> Result<()> {
+    let (own_threads, [thread, its_threads @ ..]) = threads.split_at(threads.len() / 2) else {
+        if let [item] = items {
+            gate.pass();
+            work(item);
+        }
+        return Ok(());
+    };
+    let start = || {
+        let built = ThreadPoolBuilder::new().num_threads(1).build();
+        built.map_err(|error| Error::data(format!("cannot start a thread: {error}; fewer --threads may fit")))
+    };
+    let thread = thread.get_or_init(start).as_ref().map_err(Clone::clone).inspect_err(|_| gate.open())?;
+    let ((own_items, its_items), mut its_outcome) = (items.split_at(own_threads.len() + 1), Ok(()));
     thread.in_place_scope(|scope| {
-        scope.spawn(|_| work(item));
-        hand_out(threads, items, work, meanwhile);
-    });
+        scope.spawn(|_| its_outcome = hand_out(its_threads, its_items, gate, work));
+        hand_out(own_threads, own_items, gate, work)
+    })?;
+    its_outcome
 }

@@ -68,10 +68,8 @@ pub(super) fn fill_and_write(
     let outcomes: SmallVec<[_; 1]> = written.iter().map(|(_, chunk)| tile_buffer.outcome(pass, chunk, tile)).collect();
     drop(tile_buffer);
     if let (Purpose::Spill, [Target::Scratch(scratch)]) = (pass.purpose, &pass.targets[..]) {
-        let places = written
-            .iter()
-            .zip(&outcomes)
-            .map(|((_, chunk), (is_evaluated, _))| is_evaluated.then(|| scratch.place(chunk)));
+        let places =
+            written.iter().zip(&outcomes).map(|((_, chunk), (is_evaluated, _))| (scratch.place(chunk), *is_evaluated));
         spill(runner, workers, scratch, &Vec::from_iter(places), &buffer)?;
     } else {
         workers.each(written.len() as u64, runner.run.monitor, |worker, n| {

@@ -47,7 +47,9 @@ pub(super) struct Worker {
     pub checking: Buffer,
     pub tile_buffer: Buffer,
     pub gathered: Vec<Buffer>,
+    /// The states of a reduction for one partition, and for a whole tile.
     pub partial: Vec<Accumulator>,
+    pub total: Vec<Accumulator>,
     /// The values of an aggregation's operands in one small box, and its results.
     pub values: Vec<Buffer>,
     pub results: Vec<Buffer>,
@@ -77,6 +79,7 @@ impl Worker {
         }
         (self.items, self.last_pass, self.is_used) = (None, Some((pass, memory)), true);
         self.partial.clear();
+        self.total.clear();
     }
 
     /// Lends `work` the worker's coder and buffers, and counts its time as writing.

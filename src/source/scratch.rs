@@ -71,12 +71,16 @@ impl Scratch {
     }
 
     pub fn is_in_memory(&self) -> bool {
-        self.folder.is_none() && self.shared.get().is_none()
+        self.folder.is_none() && !self.is_shared()
     }
 
     /// Keeps the chunks where other processes find them. To be called before the array is scheduled.
     pub fn share(&self, folder: Location) {
         self.shared.get_or_init(|| folder);
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.shared.get().is_some()
     }
 
     /// The object of a chunk, if the array is shared. No folder gets more than some thousands.
@@ -122,7 +126,7 @@ impl Scratch {
 
     /// Writes chunks that follow each other, from `place` on.
     pub fn write(&self, place: u64, bytes: &[u8]) -> Result<()> {
-        if self.shared.get().is_some() {
+        if self.is_shared() {
             let chunks = bytes.chunks(self.chunk_bytes() as usize).zip(place..);
             return chunks.filter_map(|(bytes, place)| Some(self.object(place)?.put(bytes, true))).collect();
         }

@@ -179,6 +179,21 @@ fn a_team_fills_one_chunk_with_its_padding_and_the_places_of_absent_inputs() {
 }
 
 #[test]
+fn phases_tell_absent_chunks_from_lost_ones() {
+    let desk = Desk::new();
+    let value = |at: &[usize]| if (20..60).contains(&at[0]) || (at[0] < 20 && at[1] < 32) { 0 } else { varied(at) };
+    write_u16(&desk.path("in"), &[100, 90, 140], &[20, 32, 50], &[0, 1, 2], value);
+    let jobs =
+        ["--chunks 100,4,4", "--expr a*2 --chunks 1,90,140", "--expr median(a,axis=0,every=30) --chunks 1,90,140"];
+    for (n, flags) in jobs.iter().enumerate() {
+        assert_ne!(desk.report(&format!("in phases{n} {flags} --dry-run"))["phases"], 1, "{flags}");
+        desk.ok(&format!("in whole{n} {flags}"));
+        in_phases(&desk, &format!("in phases{n} {flags}"));
+        assert!(files(&desk.path(&format!("phases{n}"))) == files(&desk.path(&format!("whole{n}"))), "{flags}");
+    }
+}
+
+#[test]
 fn a_reduction_into_one_chunk_is_shared_by_its_input() {
     let desk = Desk::with_cube();
     desk.ok("in days --var v --chunks time=1 --codec none");

@@ -115,7 +115,9 @@ impl Members {
         let (groups, mut results) = (&row_groups(pass, piece, &members), std::mem::take(&mut worker.results));
         let columns = region::volume(&members[..pass.rank()]) as usize;
         finish.allocate_results(&mut results, region::volume(piece))?;
-        let Worker { values, selector, clock, .. } = worker;
+        let Worker { values, selector, clock, partial, .. } = worker;
+        self.aggregation.add_accumulators(partial, runner.run.isa)?;
+        let mut accumulators = partial.iter_mut();
         for (((method, dtype), values), out) in methods.iter().zip(&*values).zip(&mut results) {
             let table = Table { dtype: *dtype, values, columns, groups };
             timed(&mut clock.process, || match *method {
@@ -124,10 +126,10 @@ impl Members {
                     selector.select(runner.run.isa, quantile, table, out);
                     Ok(())
                 }
-                Method::Fold(fold) => {
-                    let totals = fold_rows(Accumulator::new(fold, *dtype, runner.run.isa)?, table);
+                Method::Fold(_) => accumulators.next().map_or(Ok(()), |totals| {
+                    fold_rows(totals, table)?;
                     totals.finish(0, out).map_or(Ok(()), |place| Err(overflow(runner, piece, &order, place)))
-                }
+                }),
                 _ => Ok(()),
             })?;
         }
@@ -137,15 +139,15 @@ impl Members {
     }
 }
 
-fn fold_rows(mut accumulator: Accumulator, table: Table) -> Accumulator {
+fn fold_rows(accumulator: &mut Accumulator, table: Table) -> Result<()> {
     let row_bytes = table.columns * table.dtype.size();
-    accumulator.reset(table.groups.ends.len() * table.columns);
+    accumulator.reset(table.groups.ends.len() * table.columns)?;
     for group in 0..table.groups.ends.len() {
         for &row in table.groups.of(group) {
             accumulator.fold_each(group * table.columns, &table.values[row as usize * row_bytes..][..row_bytes]);
         }
     }
-    accumulator
+    Ok(())
 }
 
 /// The rows of the table of `members` that each group in `results` has.

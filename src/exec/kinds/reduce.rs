@@ -7,7 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use zarr_convert_kernels::dtype::DType;
 use zarr_convert_kernels::error::Result;
-use zarr_convert_kernels::kernel::{Accumulator, Fold, Tally};
+use zarr_convert_kernels::kernel::{Accumulator, Fold, Tally, fill};
 
 use super::PassKind;
 use crate::backend::{Failure, Program, States, Strided};
@@ -33,6 +33,8 @@ use crate::region::{self, Pieces, Region};
 const STREAMED_STATES: u64 = 2048;
 /// This many results are finished at once, in the cache.
 const FINISHED_STATES: u64 = 16 * 1024;
+/// This many states of eight bytes fill a huge page.
+const EMPTIED_STATES: usize = 256 * 1024;
 
 pub(super) struct Reduce(Aggregation);
 
@@ -126,11 +128,14 @@ impl PassKind for Reduce {
         runner.each_tile(workers, region, |workers, tile| match &runner.pass.partials {
             Some(partials) if partials.is_folding => self.save_partials(runner, workers, tile, partials),
             partials => fill_and_write(runner, workers, task, tile, |workers, buffer| {
+                let empty = self.empty_total(runner, workers, region::volume(tile))?;
                 let total = match partials {
-                    Some(partials) => self.merge_partials(runner, workers, tile, partials)?,
-                    None => self.reduce(runner, workers, tile)?,
+                    Some(partials) => merge_partials(runner, workers, tile, partials, empty)?,
+                    None => self.reduce(runner, workers, tile, empty)?,
                 };
-                self.finish(runner, workers, buffer, tile, &total)
+                self.finish(runner, workers, buffer, tile, &total)?;
+                workers.leader(|worker| worker.total = total);
+                Ok(())
             }),
         })
     }
@@ -138,17 +143,36 @@ impl PassKind for Reduce {
 
 impl Reduce {
     fn accumulators(&self, runner: &PassRunner, mut reused: Vec<Accumulator>, count: u64) -> Result<Vec<Accumulator>> {
-        for (fold, dtype) in self.0.folds().skip(reused.len()) {
-            reused.push(Accumulator::new(fold, dtype, runner.run.isa)?);
-        }
-        reused.iter_mut().for_each(|accumulator| accumulator.reset(count as usize));
+        self.0.add_accumulators(&mut reused, runner.run.isa)?;
+        reused.iter_mut().try_for_each(|accumulator| accumulator.reset(count as usize))?;
         Ok(reused)
     }
 
-    /// Reduces a tile. Returns its states, in the pass's order of states.
-    fn reduce(&self, runner: &PassRunner, workers: &mut Workers, tile: &[Range<u64>]) -> Result<Vec<Accumulator>> {
+    /// The empty states of a tile. Their first use faults pages in, so the whole team takes part.
+    fn empty_total(&self, runner: &PassRunner, workers: &mut Workers, count: u64) -> Result<Vec<Accumulator>> {
+        let mut total = workers.leader(|worker| std::mem::take(&mut worker.total));
+        self.0.add_accumulators(&mut total, runner.run.isa)?;
+        for accumulator in &mut total {
+            let (states, empty) = accumulator.resize(count as usize)?;
+            let runs = Vec::from_iter(states.chunks_mut(EMPTIED_STATES * empty.len()).map(Mutex::new));
+            workers.each(runs.len() as u64, runner.run.monitor, |_, n| {
+                fill(&mut runs[n as usize].lock(), &empty);
+                Ok(())
+            })?;
+        }
+        Ok(total)
+    }
+
+    /// Reduces a tile into its `empty` states, which are in the pass's order of states.
+    fn reduce(
+        &self,
+        runner: &PassRunner,
+        workers: &mut Workers,
+        tile: &[Range<u64>],
+        empty: Vec<Accumulator>,
+    ) -> Result<Vec<Accumulator>> {
         let (pass, monitor, order) = (runner.pass, runner.run.monitor, runner.pass.state_order());
-        let total = Mutex::new(self.accumulators(runner, Vec::new(), region::volume(tile))?);
+        let total = Mutex::new(empty);
         let partitions = pass.partitions_of(tile);
         let count = if self.0.methods.is_empty() { 0 } else { region::volume(&partitions) };
         let slabs = slabs(pass, workers, tile, count);
@@ -217,25 +241,6 @@ impl Reduce {
         })
     }
 
-    fn merge_partials(
-        &self,
-        runner: &PassRunner,
-        workers: &mut Workers,
-        tile: &[Range<u64>],
-        partials: &Partials,
-    ) -> Result<Vec<Accumulator>> {
-        let (total, monitor) =
-            (InOrder::new(self.accumulators(runner, Vec::new(), region::volume(tile))?), runner.run.monitor);
-        workers.each(Bundle::count(runner.pass, partials), monitor, |worker, number| {
-            let bundle = Bundle { pass: runner.pass, partials, number };
-            let objects = timed(&mut worker.clock.read, || bundle.load(tile))?;
-            total.in_turn(number, monitor, |total| {
-                objects.iter().try_for_each(|(chunk, saved)| bundle.merge(chunk, saved, (total, tile)))
-            })
-        })?;
-        Ok(total.into_inner())
-    }
-
     fn finish(
         &self,
         runner: &PassRunner,
@@ -284,6 +289,25 @@ impl Reduce {
         runner.count_operands(&self.0, &tallies);
         Ok(())
     }
+}
+
+/// Merges the states that the parts stored into the `empty` states of a tile.
+fn merge_partials(
+    runner: &PassRunner,
+    workers: &mut Workers,
+    tile: &[Range<u64>],
+    partials: &Partials,
+    empty: Vec<Accumulator>,
+) -> Result<Vec<Accumulator>> {
+    let (total, monitor) = (InOrder::new(empty), runner.run.monitor);
+    workers.each(Bundle::count(runner.pass, partials), monitor, |worker, number| {
+        let bundle = Bundle { pass: runner.pass, partials, number };
+        let objects = timed(&mut worker.clock.read, || bundle.load(tile))?;
+        total.in_turn(number, monitor, |total| {
+            objects.iter().try_for_each(|(chunk, saved)| bundle.merge(chunk, saved, (total, tile)))
+        })
+    })?;
+    Ok(total.into_inner())
 }
 
 /// Adds the states of a part of a tile to the tile's. Both have their axes in `order`.

@@ -254,13 +254,12 @@ fn too_small(budget: u64, least: u64, pass: &Pass, limits: &Limits) -> Error {
     let room = limits.memory.saturating_sub(reading.saturating_mul(3)).saturating_sub(4 << 20)
         / (4 * pass.targets.len() as u64);
     let item = pass.targets[0].layout().fill.len().max(1) as u64 * if pass.partitions.is_empty() { 1 } else { 16 };
+    let smaller = region::resized(&pass.chunks, &pass.chunks, item, room.max(1024));
     let advice = match pass.targets[0].output() {
-        Some(output) if room >= 1024 && !output.layout().is_sharded => {
-            format!(
-                ", or use smaller chunks: --chunks {}",
-                listed(&region::resized(&pass.chunks, &pass.chunks, item, room))
-            )
+        Some(output) if room >= 1024 && !output.layout().is_sharded && smaller[..] != pass.chunks[..] => {
+            format!(", or use smaller chunks: --chunks {}", listed(&smaller))
         }
+        _ if reading < least / 8 => String::new(),
         _ => format!(" (an input chunk is {}, and is decoded whole)", HumanBytes(reading)),
     };
     let (subject, budget, least) =

@@ -3,14 +3,16 @@
 use roaring::RoaringTreemap;
 
 use crate::expr::Index;
-use crate::plan::{Pass, PassOperand};
+use crate::plan::{Pass, PassOperand, Target};
 use crate::region;
 
 /// The tasks that a stored object falls in. `None` unless every operand is known to be sparse, and the targets may be
 /// absent where all operands are.
 pub(super) fn stored_tasks(pass: &Pass) -> Option<RoaringTreemap> {
     let is_sparse = |operand: &PassOperand| operand.source.stored_share().is_some_and(|share| share < 1.0);
-    if pass.absent.is_none() || !pass.operands.iter().all(is_sparse) {
+    // Temporary data that parts share has an object for each absent chunk too.
+    let is_shared = pass.targets.iter().filter_map(Target::scratch).any(|scratch| scratch.is_shared());
+    if pass.absent.is_none() || is_shared || !pass.operands.iter().all(is_sparse) {
         return None;
     }
     let (task, all, mut tasks) = (pass.task_shape(&pass.schedule.tile), pass.task_grid(), RoaringTreemap::new());

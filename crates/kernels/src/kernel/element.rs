@@ -85,10 +85,12 @@ impl<T: LaneValue> LaneValue for Complex<T> {
 impl<T: LaneValue> LaneValue for (T, T) {
     type Bytes = [T::Bytes; 2];
 
+    #[inline(always)]
     fn load(bytes: &Self::Bytes) -> Self {
-        bytes.each_ref().map(T::load).into()
+        (T::load(&bytes[0]), T::load(&bytes[1]))
     }
 
+    #[inline(always)]
     fn store(self) -> Self::Bytes {
         [self.0.store(), self.1.store()]
     }
@@ -97,12 +99,14 @@ impl<T: LaneValue> LaneValue for (T, T) {
 impl<T: LaneValue> LaneValue for [T; 3] {
     type Bytes = [T::Bytes; 3];
 
+    #[inline(always)]
     fn load(bytes: &Self::Bytes) -> Self {
-        bytes.each_ref().map(T::load)
+        [T::load(&bytes[0]), T::load(&bytes[1]), T::load(&bytes[2])]
     }
 
+    #[inline(always)]
     fn store(self) -> Self::Bytes {
-        self.map(T::store)
+        [self[0].store(), self[1].store(), self[2].store()]
     }
 }
 

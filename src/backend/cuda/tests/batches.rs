@@ -82,7 +82,7 @@ fn reduce(op: Op, fold: Fold, values: &[u8], row: usize, batch: usize) -> [Vec<u
     let count = values.len() / dtype.size() / row;
     both(&single(op, &[dtype]), &[(fold, dtype)], batch).map(|(mut machine, program)| {
         let mut accumulators = [Accumulator::new(fold, dtype, Isa::detect().unwrap()).unwrap()];
-        accumulators[0].reset(count);
+        accumulators[0].reset(count).unwrap();
         let layout = Strided { bytes: &mut accumulators[..], offset: 0, strides: [1, 0][..].into() };
         let (states, inputs) = (States { layout, row_axes: 1 }, [rows(values, row, dtype)]);
         machine.fold(&program, &[count, row], &inputs, states, &mut program.tallies()).unwrap().unwrap();

@@ -236,11 +236,13 @@ impl<F: Real + Into<f64>> FloatSpread<F> {
 impl LaneValue for Moments {
     type Bytes = <[f64; 3] as LaneValue>::Bytes;
 
+    #[inline(always)]
     fn load(bytes: &Self::Bytes) -> Self {
         let [count, mean, spread] = LaneValue::load(bytes);
         Self { count, mean, spread }
     }
 
+    #[inline(always)]
     fn store(self) -> Self::Bytes {
         [self.count, self.mean, self.spread].store()
     }

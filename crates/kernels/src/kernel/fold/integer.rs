@@ -84,11 +84,13 @@ impl Factor {
 impl LaneValue for Factor {
     type Bytes = <(u64, u64) as LaneValue>::Bytes;
 
+    #[inline(always)]
     fn load(bytes: &Self::Bytes) -> Self {
         let (magnitude, flags): (u64, u64) = LaneValue::load(bytes);
         Self { magnitude, negative: flags & 1 != 0, overflowed: flags & 2 != 0 }
     }
 
+    #[inline(always)]
     fn store(self) -> Self::Bytes {
         (self.magnitude, u64::from(self.negative) | u64::from(self.overflowed) << 1).store()
     }

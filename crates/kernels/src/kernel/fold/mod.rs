@@ -13,7 +13,7 @@ use std::any::Any;
 use std::ops::Range;
 
 use super::element::{LaneValue, all_items, items_mut};
-use super::{Fold, Isa};
+use super::{Buffer, Fold, Isa, fill};
 use crate::dtype::{DType, Kind};
 use crate::error::{Error, Result};
 use extreme::{Least, OfComplex, OfFloats, OfIntegers};
@@ -59,7 +59,7 @@ type InputBytes<R> = <<R as Reducer>::Input as LaneValue>::Bytes;
 /// The states of one reducer, with its type hidden.
 trait ErasedStates: Any + Send + Sync {
     fn state_bytes(&self) -> usize;
-    fn reset(&mut self, len: usize);
+    fn resize(&mut self, len: usize) -> Result<(&mut [u8], Vec<u8>)>;
     fn fold_each(&mut self, first: usize, values: &[u8]);
     fn fold_all(&mut self, index: usize, values: &[u8]);
     fn fold_partials(&mut self, index: usize, partials: &[u8]);
@@ -75,29 +75,37 @@ trait ErasedStates: Any + Send + Sync {
 struct Running<R: Reducer> {
     reducer: R,
     isa: Isa,
-    states: Vec<R::State>,
+    states: Buffer,
+}
+
+impl<R: Reducer> Running<R> {
+    fn merge_stored(&mut self, first: usize, others: &[<R::State as LaneValue>::Bytes]) {
+        let states = &mut items_mut::<R::State>(&mut self.states)[first..first + others.len()];
+        for (state, other) in states.iter_mut().zip(others) {
+            *state = self.reducer.merge(LaneValue::load(state), LaneValue::load(other)).store();
+        }
+    }
 }
 
 impl<R: Reducer> ErasedStates for Running<R> {
     fn state_bytes(&self) -> usize {
-        size_of::<R::State>()
+        R::State::SIZE
     }
 
-    fn reset(&mut self, len: usize) {
-        self.states.clear();
-        self.states.reserve_exact(len);
-        self.states.resize(len, self.reducer.empty());
+    fn resize(&mut self, len: usize) -> Result<(&mut [u8], Vec<u8>)> {
+        self.states.resize(len.saturating_mul(R::State::SIZE))?;
+        Ok((&mut self.states, bytemuck::bytes_of(&self.reducer.empty().store()).to_vec()))
     }
 
     fn fold_each(&mut self, first: usize, values: &[u8]) {
         let (reducer, values) = (self.reducer, all_items::<R::Input>(values));
         self.isa.run(
             values,
-            &mut self.states[first..first + values.len()],
+            &mut items_mut::<R::State>(&mut self.states)[first..first + values.len()],
             #[inline(always)]
             move |values, states| {
                 for (state, value) in states.iter_mut().zip(values) {
-                    *state = reducer.add(*state, LaneValue::load(value));
+                    *state = reducer.add(LaneValue::load(state), LaneValue::load(value)).store();
                 }
             },
         );
@@ -107,44 +115,40 @@ impl<R: Reducer> ErasedStates for Running<R> {
         let reducer = self.reducer;
         self.isa.run(
             all_items::<R::Input>(values),
-            &mut self.states[index],
+            &mut items_mut::<R::State>(&mut self.states)[index],
             #[inline(always)]
-            move |values, state| *state = reducer.add_all(*state, values),
+            move |values, state| *state = reducer.add_all(LaneValue::load(state), values).store(),
         );
     }
 
     fn fold_partials(&mut self, index: usize, partials: &[u8]) {
+        let state = &mut items_mut::<R::State>(&mut self.states)[index];
         for &partial in partials.as_chunks().0 {
-            self.states[index] = self.reducer.add_partial(self.states[index], partial);
+            *state = self.reducer.add_partial(LaneValue::load(state), partial).store();
         }
     }
 
     fn fold_scattered(&mut self, indices: &[u32], values: &[u8]) {
+        let states = items_mut::<R::State>(&mut self.states);
         for (&index, value) in indices.iter().zip(all_items::<R::Input>(values)) {
-            if let Some(state) = self.states.get_mut(index as usize) {
-                *state = self.reducer.add(*state, LaneValue::load(value));
+            if let Some(state) = states.get_mut(index as usize) {
+                *state = self.reducer.add(LaneValue::load(state), LaneValue::load(value)).store();
             }
         }
     }
 
     fn merge(&mut self, first: usize, other: &dyn Any, theirs: Range<usize>) {
         let other: &Self = other.downcast_ref().expect("only accumulators of one fold and type are merged");
-        for (state, &other) in
-            self.states[first..].iter_mut().zip(&other.states[theirs.start..theirs.end.min(other.states.len())])
-        {
-            *state = self.reducer.merge(*state, other);
-        }
+        let other = all_items::<R::State>(&other.states);
+        self.merge_stored(first, &other[theirs.start..theirs.end.min(other.len())]);
     }
 
     fn save(&self, states: Range<usize>, out: &mut Vec<u8>) {
-        self.states[states].iter().for_each(|state| out.extend_from_slice(bytemuck::bytes_of(&state.store())));
+        out.extend_from_slice(&self.states[states.start * R::State::SIZE..states.end * R::State::SIZE]);
     }
 
     fn merge_saved(&mut self, states: Range<usize>, saved: &mut &[u8]) -> Option<()> {
-        let own = all_items::<R::State>(saved.split_off(..states.len() * R::State::SIZE)?);
-        for (state, other) in self.states[states].iter_mut().zip(own) {
-            *state = self.reducer.merge(*state, LaneValue::load(other));
-        }
+        self.merge_stored(states.start, all_items::<R::State>(saved.split_off(..states.len() * R::State::SIZE)?));
         Some(())
     }
 
@@ -154,9 +158,9 @@ impl<R: Reducer> ErasedStates for Running<R> {
 
     fn finish(&self, first: usize, out: &mut [u8]) -> Option<usize> {
         let out = items_mut::<R::Output>(out);
-        let mut overflow = None;
-        for (index, (state, out)) in self.states[first..first + out.len()].iter().zip(out).enumerate() {
-            match self.reducer.finish(*state) {
+        let (states, mut overflow) = (&all_items::<R::State>(&self.states)[first..first + out.len()], None);
+        for (index, (state, out)) in states.iter().zip(out).enumerate() {
+            match self.reducer.finish(LaneValue::load(state)) {
                 Some(result) => *out = result.store(),
                 None => overflow = overflow.or(Some(index)),
             }
@@ -180,8 +184,13 @@ impl Accumulator {
     }
 
     /// Makes `len` empty states.
-    pub fn reset(&mut self, len: usize) {
-        self.0.reset(len);
+    pub fn reset(&mut self, len: usize) -> Result<()> {
+        self.resize(len).map(|(states, empty)| fill(states, &empty))
+    }
+
+    /// Makes `len` states, for several threads to empty. Returns their bytes, and those of one empty state.
+    pub fn resize(&mut self, len: usize) -> Result<(&mut [u8], Vec<u8>)> {
+        self.0.resize(len)
     }
 
     /// Adds value `i` to state `first + i`.
@@ -241,7 +250,7 @@ fn choose(fold: Fold, input: DType, isa: Isa) -> Option<Box<dyn ErasedStates>> {
     use DType::{Bool, Complex128, Float32, Float64, Int64, UInt64};
     macro_rules! running {
         ($reducer:expr) => {
-            Box::new(Running { reducer: $reducer, isa, states: Vec::new() }) as Box<dyn ErasedStates>
+            Box::new(Running { reducer: $reducer, isa, states: Buffer::default() }) as Box<dyn ErasedStates>
         };
     }
     let signed = input.is_signed_integer();

@@ -8,10 +8,10 @@ fn three_ways(fold: Fold, dtype: DType, codes: &[u128]) -> [Option<u128>; 3] {
     let (bytes, out_type) = (bytes_of(dtype, codes.iter().copied()), fold.dtype(dtype));
     let mut results = Isa::available().into_iter().map(|isa| {
         let [mut main, mut other] = [(); 2].map(|()| Accumulator::new(fold, dtype, isa).unwrap());
-        main.reset(1);
+        main.reset(1).unwrap();
         main.fold_all(0, &bytes);
-        main.reset(40);
-        other.reset(40);
+        main.reset(40).unwrap();
+        other.reset(40).unwrap();
         main.fold_all(0, &bytes);
         bytes.chunks(dtype.size()).for_each(|value| main.fold_each(2, &value.repeat(38)));
         let (first, second) = bytes.split_at(codes.len() / 2 * dtype.size());
@@ -154,7 +154,7 @@ fn only_the_final_integer_total_can_overflow() {
     assert_integers(Fold::Product { wrap: true }, Int64, &[top, -3, 5], Some(top * -15));
 
     let mut sums = Accumulator::new(sum, UInt64, Isa::PORTABLE).unwrap();
-    sums.reset(4);
+    sums.reset(4).unwrap();
     sums.fold_all(2, &[0xff; 16]);
     assert_eq!(sums.finish(1, &mut [0; 24]), Some(1));
     assert_eq!(Accumulator::state_bytes(sum, UInt64), 16);
