@@ -8,7 +8,7 @@ use zarr_convert_kernels::error::{Error, Result};
 use super::audit::audit;
 use super::destination::{JOURNALS, PHASES};
 use super::journal::{Arrays, Record};
-use super::{Identity, Share, Transaction};
+use super::{Identity, PhaseRecords, Share, Transaction};
 use crate::plan::Output;
 use crate::store::Depth;
 
@@ -120,12 +120,14 @@ pub(super) fn verify_parts(
     identity: &Identity,
     outputs: &[Arc<Output>],
     work: EarlierWork,
+    phases: Option<&PhaseRecords>,
 ) -> Result<EarlierWork> {
     let destination = transaction.destination();
     let refuse =
         |why: String| Err(Error::data(format!("{} is not complete: {why}; run all the parts again", destination.out)));
     if let Some(changed) = identity.changed_since(work.started)? {
-        return refuse(format!("{changed} has changed since a part read it"));
+        let refusal = refuse(format!("{changed} has changed since a part read it"));
+        return refusal.map_err(|error| phases.into_iter().fold(error, |error, phases| phases.advise(error)));
     }
     let Some(damaged) = audit(&transaction.data(&identity.digest), outputs, &work.arrays)? else { return Ok(work) };
     // The journals are removed, or a part with --resume would go on trusting its own.

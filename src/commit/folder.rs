@@ -92,6 +92,12 @@ impl Folder {
     /// False if another run has the lock.
     fn try_lock(&mut self, is_shared: bool) -> Result<bool> {
         let folder = path(&self.destination.work_dir);
+        // A run empties its work folder, and whatever a link leads to is not its own.
+        if folder.is_symlink() {
+            let why =
+                "the work folder is a symbolic link; remove it, and name a place for temporary data with --temp-dir";
+            return Err(Error::usage(why).at(&self.destination.work_dir));
+        }
         let blame = |error: std::io::Error| Error::from(error).at(format!("cannot write {}", self.destination.out));
         // A run that is ending removes the folder, so the file that was locked may be gone by then.
         for _ in 0..100 {

@@ -115,6 +115,11 @@ impl PhaseRecords {
         (self.leading.count()..phase).try_for_each(|phase| self.count_of(phase).map(drop))
     }
 
+    /// Adds the way out to an error of `--finalize`, for a job whose phases were given up.
+    pub fn advise(&self, error: Error) -> Error {
+        error.reword(|why| format!("{why}\nif the parts have since been run without --phase, remove {}", self.folder))
+    }
+
     /// Records a share that has written no output.
     pub fn finish_scan(&self, transaction: &dyn Transaction, identity: &Identity, share: PhaseShare) -> Result<()> {
         let done = self.record(share);

@@ -116,7 +116,8 @@ impl Writer<'_> {
                 Some(phases) => phases.work(plan.phases.all, self.identity)?,
                 None => earlier::parts(transaction, self.identity)?,
             };
-            return earlier::verify_parts(transaction, self.identity, &plan.outputs, work).map(Some);
+            let verified = earlier::verify_parts(transaction, self.identity, &plan.outputs, work, self.phases);
+            return verified.map(Some);
         }
         transaction.begin(self.share, &self.identity.digest, self.safety.overwrite)?;
         if self.safety.resume {

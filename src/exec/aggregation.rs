@@ -87,7 +87,7 @@ impl AggregateGoal {
         goal: &Goal,
         accepts: impl Fn(&Frame, &Method) -> bool,
     ) -> Result<Option<Self>> {
-        let [(key, parts)] = &aggregated_parts(&builder.graph, goal.roots)[..] else { return Ok(None) };
+        let [(key, parts)] = &aggregated_parts(&builder.graph, goal.roots, goal.domain)[..] else { return Ok(None) };
         let is_all = goal.roots.iter().all(|root| parts.contains(root)) && accepts(&key.frame, &key.method);
         let Some(places) = places_in(key, goal.domain).filter(|_| is_all) else { return Ok(None) };
         let (tape, leaves) = Tape::compile(&builder.graph, goal.roots);

@@ -31,6 +31,12 @@ impl AxisMap {
         self.fine(i) / self.repeat
     }
 
+    /// Whether the first `count` values of `i` lead to every position in `0..len`.
+    pub fn covers(self, count: u64, len: u64) -> bool {
+        let ends = [0, count.saturating_sub(1)].map(|i| self.at(i));
+        len == 0 || (self.step.unsigned_abs() <= self.repeat && ends[0].abs_diff(ends[1]) == len - 1)
+    }
+
     /// The map that gives `self.at(inner.at(i))`, if there is one.
     pub fn after(self, inner: Self) -> Option<Self> {
         if inner.repeat == 1 {

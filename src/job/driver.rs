@@ -160,7 +160,10 @@ impl<'a> Driver<'a> {
                 "--phase counts from 0, and this job's last is {last}; --finalize comes next"
             )));
         }
-        records.check_before(share.map_or(count, |share| share.phase))?;
+        match share {
+            Some(share) => records.check_before(share.phase)?,
+            None => records.check_before(count).map_err(|error| records.advise(error))?,
+        }
         self.phases = Some(records);
         Ok(planned)
     }

@@ -161,3 +161,21 @@ fn medians_of_labels_do_not_depend_on_the_budget() {
         assert_eq!(desk.read("out/m").values, want);
     }
 }
+
+#[test]
+fn results_that_a_subscript_leaves_out_are_not_cast_or_counted() {
+    let desk = Desk::new();
+    desk.row("in", &[1, 3, 5, 7, 900, 1000]);
+    let jobs: [(&str, &[f64]); 4] = [
+        ("mean(a,axis=0,every=2)[:2]", &[2.0, 6.0]),
+        ("median(a,axis=0,every=2)[1::-1]", &[6.0, 2.0]),
+        ("cumsum(a,axis=0)[:4:3]", &[1.0, 16.0]),
+        ("max(a,axis=0,window=2,min_count=1)[1:4]", &[3.0, 5.0, 7.0]),
+    ];
+    for (expression, want) in jobs {
+        desk.ok(&format!("in out --overwrite --expr {expression} --dtype u8"));
+        assert_eq!(desk.read("out").values, want, "{expression}");
+        let report = desk.report(&format!("in out --overwrite --expr {expression} --dtype u8 --out-of-range clamp"));
+        assert_eq!(report["arrays"][0]["clamped"], 0, "{expression}");
+    }
+}

@@ -62,7 +62,7 @@ fn parts_and_a_resumed_run_give_the_files_of_one_run() {
     desk.ok(&format!("{CUBE} 'whole/{{time:%Y}}.nc'"));
     let line = |folder: &str, flags: &str| format!("{CUBE} '{folder}/{{time:%Y}}.nc' {flags}");
     desk.ok(&line("parts", "--part 1/2"));
-    desk.refused(&line("parts", "--finalize"), 1, "2020.nc and 0 more files are not finished");
+    desk.refused(&line("parts", "--finalize"), 1, "2020.nc is not finished");
     desk.ok(&line("parts", "--part 0/2"));
     desk.ok(&line("parts", "--finalize"));
     desk.ok(&line("resumed", "--part 0/2"));

@@ -100,3 +100,15 @@ fn the_environments_credentials_go_to_neither_of_two_endpoints() {
     let sides = format!("--in-option endpoint=http://{one} --out-option endpoint=http://{other}");
     Desk::new().refused(&format!("s3://bucket/in s3://bucket/out {sides}"), 2, "credentials=env");
 }
+
+#[test]
+fn a_link_in_place_of_the_work_folder_is_refused_and_what_it_leads_to_stays() {
+    let desk = Desk::with_cube();
+    fs::create_dir(desk.path("scratch")).unwrap();
+    fs::write(desk.path("scratch/notes"), "mine").unwrap();
+    for out in ["out", "out.nc", "out.zip"] {
+        symlink("scratch", desk.path(&format!(".{out}.zarr-convert"))).unwrap();
+        desk.refused(&format!("in {out}"), 2, "symbolic link");
+    }
+    assert_eq!(fs::read_dir(desk.path("scratch")).unwrap().count(), 1);
+}

@@ -208,3 +208,21 @@ fn a_reduction_into_one_chunk_is_shared_by_its_input() {
     };
     assert!(read(0).min(read(1)) >= (DAYS.len() * ROWS * COLUMNS) as u64);
 }
+
+#[test]
+fn a_file_is_the_same_whichever_others_its_part_has() {
+    let desk = Desk::with_cube();
+    desk.ok("in 'whole/{time:%m}.nc'");
+    in_parts(&desk, "in 'parts/{time:%m}.nc'", &[String::new()]);
+    assert!(files(&desk.path("parts")) == files(&desk.path("whole")));
+}
+
+#[test]
+fn finalize_names_the_records_of_phases_that_were_given_up() {
+    let (desk, line) = (Desk::with_cube(), "in out --var v --dtype i16 --pack auto");
+    desk.ok(&format!("{line} --part 0/2 --phase 0"));
+    (0..2).for_each(|part| drop(desk.ok(&format!("{line} --part {part}/2"))));
+    let message = desk.run(&format!("{line} --finalize")).stderr;
+    std::fs::remove_dir_all(desk.path(message.split_once("without --phase, remove ").unwrap().1.trim())).unwrap();
+    desk.ok(&format!("{line} --finalize"));
+}

@@ -46,9 +46,15 @@ impl FileJob<'_> {
     /// Plans the files of these steps.
     pub fn plan(&mut self, series: &Series, steps: &Range<usize>) -> Result<Planned> {
         let (job, context) = (self.open.job, &mut self.open.context);
-        let (divided, single) = (&series.divided, &series.single);
-        let options =
-            FileOptions { layout: &job.layout, flags: self.output.flags, threads: job.threads, divided, single };
+        let Series { divided, single, periods, .. } = series;
+        let options = FileOptions {
+            layout: &job.layout,
+            flags: self.output.flags,
+            threads: job.threads,
+            divided,
+            single,
+            periods,
+        };
         let place = FilePlace {
             temp_dir: self.temp_dir.clone(),
             folder: &self.folder,

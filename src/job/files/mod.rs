@@ -39,8 +39,8 @@ pub(super) fn run(job: &Job, output: &FileOutput, monitor: &Monitor, effort: &mu
     let paths =
         Vec::from_iter(all.iter().zip(&wanted).flat_map(|(series, own)| series.paths(|step| own.contains(&step))));
     if let (Share::Finalize, [missing, more @ ..]) = (job.share, &paths[..]) {
-        let why =
-            format!("{} and {} more files are not finished from these inputs", set.folder.join(missing), more.len());
+        let others = if more.is_empty() { "is".to_owned() } else { format!("and {} more are", more.len()) };
+        let why = format!("{} {others} not finished from these inputs", set.folder.join(missing));
         return Err(Error::data(format!("{why}; run each --part of this command again, with --resume")));
     }
     set.check_free(&paths)?;

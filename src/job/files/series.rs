@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use indexmap::IndexSet;
+use num_integer::Integer;
 use zarr_convert_kernels::error::{Error, Result};
 
 use crate::dataset::Dataset;
@@ -19,6 +20,8 @@ pub(super) struct Series {
     /// The dimensions that the files divide, and those of which each file has one position.
     pub divided: Vec<String>,
     pub single: Vec<String>,
+    /// For each dimension that several files share, the greatest length that divides all of theirs.
+    pub periods: Vec<(String, u64)>,
     /// The place in `divided` of the steps' dimension, and their ranges along it. With no dimension there is one step.
     axis: usize,
     steps: Vec<Range<u64>>,
@@ -58,9 +61,12 @@ impl Series {
         let all = Vec::from_iter((0..divided.len()).map(along));
         let single = divided.iter().zip(&all).filter(|(_, own)| own.iter().all(|range| range.end - range.start == 1));
         let single = single.map(|(name, _)| name.clone()).collect();
+        let period = |own: &[Range<u64>]| own.iter().fold(0, |period, range| (range.end - range.start).gcd(&period));
+        let shared = divided.iter().zip(&all).filter(|(_, own)| own.len() > 1);
+        let periods = shared.map(|(name, own)| (name.clone(), period(own))).collect();
         let longest = all.into_iter().enumerate().rev().max_by_key(|(_, own)| own.len());
         let (axis, steps) = longest.unwrap_or((0, vec![Range { start: 0, end: 1 }]));
-        Self { dataset, files, divided, single, axis, steps }
+        Self { dataset, files, divided, single, periods, axis, steps }
     }
 
     pub fn steps(&self) -> Range<usize> {

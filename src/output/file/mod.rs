@@ -11,12 +11,10 @@ mod spool;
 mod target;
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use num_integer::Integer;
 use parking_lot::Mutex;
 use zarr_convert_kernels::dtype::Scalar;
 use zarr_convert_kernels::error::{Error, Result, printable};
@@ -73,6 +71,8 @@ pub(crate) struct FileOptions<'a> {
     pub divided: &'a [String],
     /// Those of which each file has one position.
     pub single: &'a [String],
+    /// The lengths that chunks must divide. They are of the whole series, so a file is the same in any part or batch.
+    pub periods: &'a [(String, u64)],
 }
 
 impl FileOptions<'_> {
@@ -151,6 +151,7 @@ pub(crate) struct FilePlace<'a> {
 pub(crate) struct Files {
     format: Box<dyn FileFormat>,
     files: Vec<(FileName, Box<dyn FileWriter>)>,
+    periods: Vec<(String, u64)>,
     spool: Arc<Spool>,
     arrays: Mutex<BTreeMap<String, SpooledArray>>,
     folder: Location,
@@ -184,15 +185,13 @@ impl Files {
         let largest = stored.variables.values().map(bytes).fold(0, u64::saturating_add) / files.len().max(1) as u64;
         let store_memory = store.sink_memory(largest) + u64::from(store.is_remote()) * CLIENT_BYTES;
         let (spool, arrays) = (Arc::new(Spool::new(temp_dir)), Mutex::default());
-        Ok((Self { format, files, spool, arrays, folder, store_memory, verifies, is_stopped }, stored))
+        let periods = options.periods.to_vec();
+        Ok((Self { format, files, periods, spool, arrays, folder, store_memory, verifies, is_stopped }, stored))
     }
 
     /// The length that the chunks along a dimension must divide. `None` unless several files share the dimension.
     fn period(&self, dim: &Dimension) -> Option<u64> {
-        let ranges = self.files.iter().flat_map(|(name, _)| &name.ranges);
-        let own = ranges.filter(|(name, _)| Some(name) == dim.name.as_ref());
-        let lengths = own.map(|(_, range): &(String, Range<u64>)| range.end - range.start);
-        lengths.reduce(|one, other| one.gcd(&other)).filter(|&period| period < dim.len)
+        self.periods.iter().find(|(name, _)| Some(name) == dim.name.as_ref()).map(|(_, period)| *period)
     }
 
     fn add_array(&self, path: &str, variable: &Variable, storage: Storage) -> Result<Arc<dyn OutputArray>> {

@@ -26,7 +26,9 @@ impl FileContents<'_> {
             own.map_or(0..dim.len, |(_, range)| range.clone())
         };
         let sighting = self.sightings.get(path).copied().unwrap_or_default();
-        Ok(ArrayPart { array, region: array.0.dims.iter().map(range).collect(), sighting })
+        let is_divided =
+            self.ranges.iter().any(|(name, _)| array.0.dims.iter().any(|dim| dim.name.as_ref() == Some(name)));
+        Ok(ArrayPart { array, is_divided, region: array.0.dims.iter().map(range).collect(), sighting })
     }
 }
 
@@ -34,6 +36,8 @@ impl FileContents<'_> {
 pub(in crate::output) struct ArrayPart<'a> {
     array: &'a SpooledArray,
     region: Region,
+    /// Whether the files divide one of the array's dimensions.
+    pub is_divided: bool,
     /// What the run saw of the watched value, in all the files.
     pub sighting: Sighting,
 }
@@ -63,11 +67,6 @@ impl ArrayPart<'_> {
         (0..region::volume(&grid)).map(move |number| {
             region::intersection(&region::cell_region(&region::nth(&grid, number), &self.storage().chunks), &whole)
         })
-    }
-
-    /// Whether other files have other parts of the array.
-    pub fn is_divided(&self) -> bool {
-        *self.shape() != *self.array.0.grid().shape
     }
 
     fn in_array(&self, chunk: &[u64]) -> Coords {

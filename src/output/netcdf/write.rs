@@ -135,8 +135,7 @@ impl Model {
         };
         let (shape, marker) = (array.shape(), marker(variable, array)?);
         let bytes = region::product(shape.iter().copied()).saturating_mul(element.size().unwrap_or(64) as u64);
-        let is_joined =
-            shape.is_empty() || (array.is_divided() && bytes <= SMALL_BYTES && shape.len() <= 2 && bytes > 0);
+        let is_joined = shape.is_empty() || (array.is_divided && bytes <= SMALL_BYTES && shape.len() <= 2 && bytes > 0);
         let chunks = Vec::from_iter(
             (if is_joined { &shape[..] } else { &storage.chunks }).iter().copied().chain(characters(element)),
         );

@@ -34,7 +34,7 @@ impl PassBuilder<'_> {
             let stored = self.stored(&parts, &own, None)?;
             loads.extend(parts.into_iter().zip(stored));
         }
-        for (key, parts) in aggregated_parts(&self.graph, roots) {
+        for (key, parts) in aggregated_parts(&self.graph, roots, domain) {
             // An aggregate is computed whole, however it is subscripted.
             let shape = key.frame.result_shape();
             let unsubscripted = |_, node: &Node| match *node {

@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 use zarr_convert_kernels::error::Result;
-use zarr_convert_kernels::kernel::{Binary, Op, Overflow};
 
 use super::{PassBuilder, domain_of};
 use crate::backend::Program;
 use crate::expr::derived::{Derived, WindowedArgument};
-use crate::expr::{Index, Node, NodeId, Source, Step, Tape, View, axis_of};
+use crate::expr::{Index, Node, NodeId, Source, Tape, View, axis_of};
 use crate::source::{ArgumentSource, ChunkSource, Formula, WindowedSource};
 use crate::windowed::{Tiling, Windowed};
 
@@ -89,12 +88,7 @@ impl PassBuilder<'_> {
         let loads =
             views.into_iter().map(|(source, view)| Ok((self.resolve(source)?, view))).collect::<Result<Vec<_>>>()?;
         let Some((source, view)) = loads.first().cloned() else { return Ok(None) };
-        let can_fail = |step: &Step| match step.op {
-            Op::Cast { rule, .. } => rule.overflow != Overflow::Numpy || rule.exact,
-            Op::Binary(Binary::Power, _) => true,
-            op => !matches!(op, Op::Constant(_) | Op::Unary(..) | Op::Binary(..) | Op::Compare(..) | Op::Select(_)),
-        };
-        let is_conversion = loads.len() == 1 && !tape.steps.iter().any(can_fail);
+        let is_conversion = loads.len() == 1 && !tape.steps.iter().any(|step| step.op.can_fail());
         let (program, item) = (Program::new(tape, self.settings.isa)?, self.graph.dtype(arg.node).size());
         Ok(Some(ArgumentSource {
             source,

@@ -218,6 +218,16 @@ impl Op {
             | Self::Note(_, dtype) => dtype,
         }
     }
+
+    /// Whether an element may have no result.
+    pub fn can_fail(self) -> bool {
+        match self {
+            Self::Cast { rule, .. } => rule.overflow != Overflow::Numpy || rule.exact,
+            Self::Binary(op, _) => op == Binary::Power,
+            Self::Constant(_) | Self::Unary(..) | Self::Compare(..) | Self::Select(_) => false,
+            Self::Pack { .. } | Self::KeepBits { .. } | Self::Checked { .. } | Self::Note(..) => true,
+        }
+    }
 }
 
 /// What a kernel saw. Kernels count and do not fail; a caller that sees faults looks for the element.
