@@ -1,7 +1,8 @@
-//! GeoJSON, one feature at a time, so that a large file is never held as a tree.
+//! GeoJSON, a batch of features at a time, so that a large file is never held as a tree.
 
 use std::sync::Arc;
 
+use rayon::prelude::*;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
@@ -12,6 +13,9 @@ use zarr_convert_kernels::error::{Error, Result};
 use super::{Geometry, Layer, Table, space_of};
 use crate::crs::{Point, wkt_of_code};
 use crate::regrid::Space;
+
+/// This many features are parsed side by side.
+const BATCH: usize = 1024;
 
 /// A collection, a feature or a geometry.
 #[derive(Deserialize)]
@@ -47,10 +51,20 @@ pub(super) fn is_plain(text: &str) -> bool {
 pub(super) fn read(text: &str) -> Result<Layer> {
     let root: Object = parse(text)?;
     let mut layer = Layer { space: space(root.crs.as_ref())?, geometries: Vec::new(), table: Table::default() };
-    let Some(features) = &root.features else { return add(&mut layer, &root).map(|()| layer) };
-    for (number, feature) in features.iter().enumerate() {
-        let added = parse(feature.get()).and_then(|feature| add(&mut layer, &feature));
-        added.map_err(|error| error.at(format!("feature {number}")))?;
+    let Some(features) = &root.features else {
+        add(&mut layer, &root, geometry_of_feature(&root)?);
+        return Ok(layer);
+    };
+    for batch in features.chunks(BATCH) {
+        let parsed = batch.par_iter().map(|text| {
+            let feature = parse(text.get())?;
+            Result::<_>::Ok((geometry_of_feature(&feature)?, feature))
+        });
+        for outcome in parsed.collect::<Vec<_>>() {
+            let (geometry, feature) =
+                outcome.map_err(|error| error.at(format!("feature {}", layer.geometries.len())))?;
+            add(&mut layer, &feature, geometry);
+        }
     }
     Ok(layer)
 }
@@ -62,8 +76,12 @@ fn space(crs: Option<&Value>) -> Result<Arc<Space>> {
     space_of(code.or(name.ends_with("CRS84").then_some(4326)).and_then(wkt_of_code))
 }
 
-fn add(layer: &mut Layer, feature: &Object) -> Result<()> {
-    layer.geometries.push(geometry(feature.geometry.as_deref().unwrap_or(feature))?);
+fn geometry_of_feature(feature: &Object) -> Result<Geometry> {
+    geometry(feature.geometry.as_deref().unwrap_or(feature))
+}
+
+fn add(layer: &mut Layer, feature: &Object, geometry: Geometry) {
+    layer.geometries.push(geometry);
     let properties = feature.properties.iter().flatten().map(|(name, value)| (name.as_str(), value));
     for (name, value) in properties.chain(feature.id.iter().map(|id| ("id", id))) {
         match value {
@@ -73,7 +91,6 @@ fn add(layer: &mut Layer, feature: &Object) -> Result<()> {
         }
     }
     layer.table.end_row();
-    Ok(())
 }
 
 /// A position, whose height is left out.

@@ -331,8 +331,8 @@ impl Windowed for Gather {
             if is_plain_sum && targets.len() >= LISTED_PLANES && pixels <= MOST_LISTED {
                 let plane = Plane { corner: 0, ..targets[0].1 };
                 for &run in runs {
-                    let starts = (plane.start(run)..).step_by(plane.strides[1] as usize).take(run.len.into());
-                    listed.extend(starts.map(|start| (start as isize, f64::from(run.weight.abs()))));
+                    let (start, weight) = (plane.start(run) as isize, f64::from(run.weight.abs()));
+                    listed.extend((0..run.len).map(|pixel| (start + pixel as isize * plane.strides[1], weight)));
                 }
             }
             let weight: f64 = listed.iter().map(|(_, weight)| weight).sum();
