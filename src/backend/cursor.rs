@@ -69,6 +69,11 @@ impl Cursor {
         row.stride == self.item as isize && len <= row.len - row.at
     }
 
+    /// Whether long rows are walked forwards, in steps of more than one element.
+    pub fn skips_items(&self) -> bool {
+        self.wheels[0].stride > self.item as isize && self.wheels[0].len >= LONG_ROW
+    }
+
     /// The bytes of the next `len` elements, or none unless they lie side by side.
     pub fn upcoming<'a>(&self, bytes: &'a [u8], len: usize) -> &'a [u8] {
         if self.is_packed(len) { &bytes[self.offset..][..len * self.item] } else { &[] }

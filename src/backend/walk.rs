@@ -18,6 +18,8 @@ const PATCH: usize = 32 * 1024;
 const PATCH_DEPTH: usize = 64;
 /// The bytes that all the inputs' patches take, roughly. With many inputs a patch has fewer elements.
 const PATCH_BYTES: usize = 2 << 20;
+/// One step on every second item or so waits on memory, which the gathering keeps busy only across a block this short.
+const SKIPPING_BLOCK_BYTES: usize = 4096;
 
 type Shape = SmallVec<[usize; 6]>;
 type Few<T> = SmallVec<[T; 6]>;
@@ -155,7 +157,14 @@ impl Machine {
         // One step on packed operands needs no register and no spare block, so it takes them whole.
         let is_direct = tape.steps.len() == 1 && tape.registers.is_empty();
         let is_packed = readers.iter().chain(&writers).all(|cursor| cursor.is_packed(total));
-        let longest = if is_direct && is_packed { total } else { block };
+        let longest = match (is_direct, is_packed) {
+            (true, true) => total,
+            (true, false) if readers.iter().any(Cursor::skips_items) => {
+                let widest = tape.inputs.iter().chain(&tape.outputs).fold(1, |widest, dtype| dtype.size().max(widest));
+                block.min(SKIPPING_BLOCK_BYTES / widest)
+            }
+            _ => block,
+        };
         let skipped = if folder.is_some() { &program.final_copies[..] } else { &[] };
         let steps = tape.steps.len() - skipped.len();
         while done < total {

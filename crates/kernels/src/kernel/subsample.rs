@@ -5,8 +5,8 @@ use super::buffer::CACHE_LINE;
 
 /// The bytes of the source in one turn of the loop, for each unit of the step.
 const TURN_BYTES: usize = 128;
-/// How far ahead the source is fetched.
-const AHEAD_BYTES: usize = 2048;
+/// How far ahead the source is fetched: far enough that memory stays busy while the caller works on a block.
+const AHEAD_BYTES: usize = 8192;
 
 /// Fills `out` with the items that start `stride` bytes apart in `src`. False, with nothing done, if there is no loop
 /// for that stride or the row is short.
@@ -50,11 +50,11 @@ fn take<const ITEM: usize, const STEP: usize>(src: &[u8], out: &mut [u8], upcomi
             for (steps, out) in steps.chunks_exact(turn).zip(out.chunks_exact_mut(turn)) {
                 due += share;
                 while fetched < due {
-                    prefetch::<false>(upcoming.as_ptr().wrapping_add(fetched));
+                    prefetch(upcoming.as_ptr().wrapping_add(fetched));
                     fetched += CACHE_LINE;
                 }
                 for line in 0..STEP * TURN_BYTES / CACHE_LINE {
-                    prefetch::<true>(steps.as_ptr().cast::<u8>().wrapping_add(AHEAD_BYTES + line * CACHE_LINE));
+                    prefetch(steps.as_ptr().cast::<u8>().wrapping_add(AHEAD_BYTES + line * CACHE_LINE));
                 }
                 for index in 0..turn {
                     out[index] = steps[index][0];
@@ -67,12 +67,12 @@ fn take<const ITEM: usize, const STEP: usize>(src: &[u8], out: &mut [u8], upcomi
 
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
-fn prefetch<const INTO_L1: bool>(place: *const u8) {
+fn prefetch(place: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 CPU has SSE, and a prefetch of any address changes no memory and never faults.
     unsafe {
-        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
-        if INTO_L1 { _mm_prefetch::<_MM_HINT_T0>(place.cast()) } else { _mm_prefetch::<_MM_HINT_T1>(place.cast()) }
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(place.cast());
     }
 }
 
