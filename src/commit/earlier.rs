@@ -127,7 +127,10 @@ pub(super) fn verify_parts(
         |why: String| Err(Error::data(format!("{} is not complete: {why}; run all the parts again", destination.out)));
     if let Some(changed) = identity.changed_since(work.started)? {
         let refusal = refuse(format!("{changed} has changed since a part read it"));
-        return refusal.map_err(|error| phases.into_iter().fold(error, |error, phases| phases.advise(error)));
+        return match phases {
+            Some(phases) => refusal.map_err(|error| phases.advise(error)),
+            None => refusal,
+        };
     }
     let Some(damaged) = audit(&transaction.data(&identity.digest), outputs, &work.arrays)? else { return Ok(work) };
     // The journals are removed, or a part with --resume would go on trusting its own.

@@ -142,12 +142,6 @@ impl PassKind for Reduce {
 }
 
 impl Reduce {
-    fn accumulators(&self, runner: &PassRunner, mut reused: Vec<Accumulator>, count: u64) -> Result<Vec<Accumulator>> {
-        self.0.add_accumulators(&mut reused, runner.run.isa)?;
-        reused.iter_mut().try_for_each(|accumulator| accumulator.reset(count as usize))?;
-        Ok(reused)
-    }
-
     /// The empty states of a tile. Their first use faults pages in, so the whole team takes part.
     fn empty_total(&self, runner: &PassRunner, workers: &mut Workers, count: u64) -> Result<Vec<Accumulator>> {
         let mut total = workers.leader(|worker| std::mem::take(&mut worker.total));
@@ -203,9 +197,10 @@ impl Reduce {
     ) -> Result<Option<Region>> {
         let (pass, partition) = (runner.pass, runner.pass.partition(tile, coords));
         let Some(segments) = Segments::of(pass, &partition, tile) else { return Ok(None) };
-        let (results, reused) = (segments.narrow(pass, tile), std::mem::take(&mut worker.partial));
-        let mut partial =
-            timed(&mut worker.clock.process, || self.accumulators(runner, reused, region::volume(&results)))?;
+        let (results, mut partial) = (segments.narrow(pass, tile), std::mem::take(&mut worker.partial));
+        let count = region::volume(&results) as usize;
+        self.0.add_accumulators(&mut partial, runner.run.isa)?;
+        timed(&mut worker.clock.process, || partial.iter_mut().try_for_each(|accumulator| accumulator.reset(count)))?;
         let strides = &region::strides(&region::extents(&results), &pass.state_order(), 1);
         each_overlap(runner, worker, &partition, &results, |worker, overlap| {
             self.fold_overlap(

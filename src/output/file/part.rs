@@ -6,6 +6,7 @@ use std::ops::Range;
 use zarr_convert_kernels::error::{Error, Result, printable};
 
 use super::spool::{Extent, SpooledArray, Storage};
+use crate::dataset::Dimension;
 use crate::output::Sighting;
 use crate::region::{self, Coords, Region};
 use crate::source::Column;
@@ -21,14 +22,13 @@ pub(in crate::output) struct FileContents<'a> {
 impl FileContents<'_> {
     pub fn array(&self, path: &str) -> Result<ArrayPart<'_>> {
         let array = self.arrays.get(path).ok_or_else(|| Error::usage(format!("{} is not stored", printable(path))))?;
-        let range = |dim: &crate::dataset::Dimension| {
-            let own = self.ranges.iter().find(|(name, _)| Some(name) == dim.name.as_ref());
-            own.map_or(0..dim.len, |(_, range)| range.clone())
+        let divided_range = |dim: &Dimension| {
+            self.ranges.iter().find(|(name, _)| Some(name) == dim.name.as_ref()).map(|(_, range)| range.clone())
         };
+        let region = array.0.dims.iter().map(|dim| divided_range(dim).unwrap_or(0..dim.len)).collect();
+        let is_divided = array.0.dims.iter().any(|dim| divided_range(dim).is_some());
         let sighting = self.sightings.get(path).copied().unwrap_or_default();
-        let is_divided =
-            self.ranges.iter().any(|(name, _)| array.0.dims.iter().any(|dim| dim.name.as_ref() == Some(name)));
-        Ok(ArrayPart { array, is_divided, region: array.0.dims.iter().map(range).collect(), sighting })
+        Ok(ArrayPart { array, region, is_divided, sighting })
     }
 }
 
